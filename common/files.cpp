@@ -1,0 +1,66 @@
+#include "common/files.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+namespace hvd::common {
+
+void throw_errno(const std::string& what) { throw std::system_error(errno, std::generic_category(), what); }
+
+std::string error_text(int error_number) { return std::generic_category().message(error_number); }
+
+std::string read_file(const std::string& path, std::size_t limit) {
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
+  if (!file) throw_errno(path);
+  std::string content;
+  std::array<char, 16384> block;
+  while (true) {
+    const ssize_t count = ::read(file.get(), block.data(), block.size());
+    if (count == 0) return content;
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw_errno(path);
+    content.append(block.data(), count);
+    if (content.size() > limit) throw std::system_error(EFBIG, std::generic_category(), path);
+  }
+}
+
+std::optional<std::string> try_read_file(const std::string& path, std::size_t limit) {
+  if (::access(path.c_str(), R_OK) != 0) return std::nullopt;
+  try {
+    return read_file(path, limit);
+  } catch (const std::system_error&) {
+    return std::nullopt;
+  }
+}
+
+int write_all(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(fd, bytes.data(), bytes.size());
+    if (count >= 0) {
+      bytes.remove_prefix(count);
+    } else if (errno == EAGAIN) {
+      pollfd writable{fd, POLLOUT, 0};
+      ::poll(&writable, 1, -1);
+    } else if (errno != EINTR) {
+      return errno;
+    }
+  }
+  return 0;
+}
+
+Pipe::Pipe() {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot create a pipe");
+  read.reset(ends[0]);
+  write.reset(ends[1]);
+}
+
+void set_non_blocking(int fd) {
+  if (::fcntl(fd, F_SETFL, ::fcntl(fd, F_GETFL) | O_NONBLOCK) != 0) throw_errno("cannot set O_NONBLOCK");
+}
+
+}  // namespace hvd::common

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/handles.hpp"
+
+namespace hvd::common {
+
+/// Throws std::system_error for errno.
+[[noreturn]] void throw_errno(const std::string& what);
+std::string error_text(int error_number);
+
+/// Reads a file or pipe to its end. Throws std::system_error, with EFBIG past `limit` bytes.
+std::string read_file(const std::string& path, std::size_t limit);
+/// For files that may well be absent, such as those of /proc and /sys.
+std::optional<std::string> try_read_file(const std::string& path, std::size_t limit = std::size_t{1} << 20);
+
+/// Blocks until everything is written, also on a non-blocking descriptor. Returns 0 or an errno value.
+int write_all(int fd, std::string_view bytes);
+
+/// Both ends are close-on-exec.
+struct Pipe {
+  Pipe();
+  UniqueFd read;
+  UniqueFd write;
+};
+
+void set_non_blocking(int fd);
+
+}  // namespace hvd::common

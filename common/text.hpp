@@ -1,0 +1,49 @@
+#pragma once
+
+#include <charconv>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace hvd::common {
+
+std::string_view trim(std::string_view text);
+std::string lower_case(std::string_view text);
+
+/// Keeps empty pieces. An empty text has no piece.
+std::vector<std::string_view> split(std::string_view text, char separator);
+std::vector<std::string_view> split_words(std::string_view text);
+std::string join(std::span<const std::string> pieces, std::string_view separator);
+
+/// The number that the whole text spells, if there is one and it fits.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc{} || stop != end) return std::nullopt;
+  return value;
+}
+
+/// Users' text made safe for a message: control characters escaped, and cut after `limit` bytes.
+std::string printable(std::string_view text, std::size_t limit = 200);
+/// printable(), in single quotes.
+std::string quote(std::string_view text);
+
+/// "1 rank", "2 ranks".
+std::string counted(std::size_t count, std::string_view noun);
+/// Ascending numbers as "0-3,7".
+std::string number_ranges(std::span<const int> numbers);
+/// "SIGKILL".
+std::string signal_name(int number);
+
+/// Rows in aligned columns, a line each.
+std::string table(const std::vector<std::vector<std::string>>& rows);
+
+/// " Did you mean X?" for the candidate that `word` most likely misspells, or nothing.
+std::string suggestion(std::string_view word, std::span<const std::string> candidates);
+
+}  // namespace hvd::common

@@ -1,0 +1,3 @@
+foreach(folder os wire hosts cli supervisor transport driver agent)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,0 +1,118 @@
+#include "launcher/os/fd_streams.hpp"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "common/files.hpp"
+
+namespace hvdrun {
+namespace {
+
+constexpr std::size_t kReadBlockBytes = 65536;
+/// More than a pty or a socket holds; a pipe tells its own size.
+constexpr std::size_t kDefaultDrainBytes = std::size_t{1} << 19;
+
+}  // namespace
+
+void ByteQueue::push(SharedBytes bytes) {
+  if (!bytes->empty()) blocks_.push_back(std::move(bytes));
+}
+
+void ByteQueue::consume(std::size_t count) {
+  offset_ += count;
+  if (offset_ < blocks_.front()->size()) return;
+  blocks_.pop_front();
+  offset_ = 0;
+}
+
+FdReader::FdReader(EventLoop& loop, UniqueFd fd, std::function<void(std::string_view)> on_data, Callback on_end)
+    : fd_(std::move(fd)), watch_(loop, fd_.get()), on_data_(std::move(on_data)), on_end_(std::move(on_end)) {
+  set_non_blocking(fd_.get());
+  await_data();
+}
+
+void FdReader::resume() {
+  paused_ = false;
+  await_data();
+}
+
+void FdReader::drain() {
+  const int pipe_size = ::fcntl(fd_.get(), F_GETPIPE_SZ);
+  const std::size_t limit = pipe_size > 0 ? pipe_size : kDefaultDrainBytes;
+  for (std::size_t total = 0; total < limit;) {
+    const std::size_t count = read_block();
+    if (count == 0) break;
+    total += count;
+  }
+}
+
+bool FdReader::has_unread_bytes() const {
+  int count = 0;
+  return ::ioctl(fd_.get(), FIONREAD, &count) == 0 && count > 0;
+}
+
+void FdReader::await_data() {
+  if (paused_ || ended_) return;
+  watch_.when_readable([this] {
+    if (!paused_) read_block();
+    await_data();
+  });
+}
+
+std::size_t FdReader::read_block() {
+  if (ended_) return 0;
+  std::array<char, kReadBlockBytes> block;
+  const ssize_t count = ::read(fd_.get(), block.data(), block.size());
+  if (count > 0) {
+    on_data_({block.data(), static_cast<std::size_t>(count)});
+    return count;
+  }
+  // A pty reports its end as EIO.
+  if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
+    ended_ = true;
+    on_end_();
+  }
+  return 0;
+}
+
+FdWriter::FdWriter(EventLoop& loop, UniqueFd fd, std::function<void(std::size_t)> on_written, Callback on_broken)
+    : fd_(std::move(fd)),
+      watch_(loop, fd_.get()),
+      on_written_(std::move(on_written)),
+      on_broken_(std::move(on_broken)) {
+  set_non_blocking(fd_.get());
+}
+
+void FdWriter::write(SharedBytes bytes) {
+  if (broken_) return;
+  const bool was_idle = idle();
+  queue_.push(std::move(bytes));
+  if (was_idle) flush();
+}
+
+void FdWriter::flush() {
+  std::size_t written = 0;
+  while (!queue_.empty()) {
+    const std::string_view bytes = queue_.front();
+    const ssize_t count = ::write(fd_.get(), bytes.data(), bytes.size());
+    if (count >= 0) {
+      queue_.consume(count);
+      written += count;
+    } else if (errno == EAGAIN) {
+      watch_.when_writable([this] { flush(); });
+      break;
+    } else if (errno != EINTR) {
+      broken_ = true;
+      queue_ = {};
+      on_broken_();
+      return;
+    }
+  }
+  if (written > 0) on_written_(written);
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,75 @@
+// Non-blocking reading and writing of pipes, sockets and ptys on the event loop.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "launcher/os/event_loop.hpp"
+
+namespace hvdrun {
+
+/// Shared, so that a message for many hosts is held once.
+using SharedBytes = std::shared_ptr<const std::string>;
+
+inline SharedBytes share(std::string bytes) { return std::make_shared<const std::string>(std::move(bytes)); }
+
+/// Bytes that wait for their turn to be written.
+class ByteQueue {
+ public:
+  void push(SharedBytes bytes);
+  bool empty() const { return blocks_.empty(); }
+  std::string_view front() const { return std::string_view(*blocks_.front()).substr(offset_); }
+  /// At most front().size().
+  void consume(std::size_t count);
+
+ private:
+  std::deque<SharedBytes> blocks_;
+  std::size_t offset_ = 0;
+};
+
+/// Delivers what arrives, block by block. The callbacks must not destroy the reader.
+class FdReader : Pinned {
+ public:
+  FdReader(EventLoop& loop, UniqueFd fd, std::function<void(std::string_view)> on_data, Callback on_end);
+
+  void pause() { paused_ = true; }
+  void resume();
+  /// Delivers what has been written so far, even while paused. Bounded, though a writer may keep writing.
+  void drain();
+  bool has_unread_bytes() const;
+
+ private:
+  void await_data();
+  std::size_t read_block();
+
+  UniqueFd fd_;
+  FdWatch watch_;
+  std::function<void(std::string_view)> on_data_;
+  Callback on_end_;
+  bool paused_ = false;
+  bool ended_ = false;
+};
+
+/// Queues without limit: its user provides the back-pressure. The callbacks must not destroy the writer.
+class FdWriter : Pinned {
+ public:
+  /// After `on_broken`, writes are dropped.
+  FdWriter(EventLoop& loop, UniqueFd fd, std::function<void(std::size_t)> on_written, Callback on_broken);
+
+  void write(SharedBytes bytes);
+  bool idle() const { return queue_.empty(); }
+
+ private:
+  void flush();
+
+  UniqueFd fd_;
+  FdWatch watch_;
+  std::function<void(std::size_t)> on_written_;
+  Callback on_broken_;
+  ByteQueue queue_;
+  bool broken_ = false;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "common/environment.hpp"
+#include "launcher/namespace.hpp"
+
+namespace hvdrun {
+
+struct SpawnRequest {
+  /// The first word is looked up as a shell would, on the PATH of `environment` and from `folder`.
+  std::vector<std::string> command;
+  Environment environment;
+  std::string folder;  ///< Empty for the current one.
+  int input = -1;      ///< Each of the three is the null device when -1.
+  int output = -1;
+  int errors = -1;
+  int parent_death_signal = 0;  ///< Sent when the spawning thread ends, so spawn from the main thread.
+  std::vector<int> cpus;        ///< Empty for no binding.
+};
+
+/// Starts a program in a session of its own, so without a terminal to prompt on, with default signal handling
+/// and no descriptor beyond the three. The caller reaps it. Throws std::system_error.
+pid_t spawn(const SpawnRequest& request);
+
+/// The file that `name` runs. Throws std::system_error: ENOENT if there is none, EACCES if it cannot be executed.
+std::string find_program(const std::string& name, const Environment& environment, const std::string& folder);
+
+/// Lifts this process's descriptor limit as far as it may. Children get the former limit back.
+void raise_descriptor_limit();
+
+}  // namespace hvdrun

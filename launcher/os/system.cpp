@@ -1,0 +1,52 @@
+#include "launcher/os/system.hpp"
+
+#include <fcntl.h>
+#include <pwd.h>
+
+#include <array>
+#include <climits>
+#include <csignal>
+#include <filesystem>
+#include <random>
+
+#include "common/environment.hpp"
+
+namespace hvdrun {
+
+Account current_account() {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 16384> strings{};
+  ::getpwuid_r(::getuid(), &entry, strings.data(), strings.size(), &found);
+  if (found != nullptr) return {entry.pw_name, entry.pw_dir};
+  const Environment variables = read_environment();
+  return {lookup(variables, "USER").value_or(std::to_string(::getuid())), lookup(variables, "HOME").value_or("/")};
+}
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::string program_folder() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
+
+std::string random_token(int digits) {
+  std::random_device entropy;
+  std::string token;
+  while (std::ssize(token) < digits) token += "0123456789abcdef"[entropy() % 16];
+  return token;
+}
+
+bool signal_is_ignored(int number) {
+  struct sigaction current {};
+  return ::sigaction(number, nullptr, &current) == 0 && current.sa_handler == SIG_IGN;
+}
+
+void occupy_standard_descriptors() {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+    if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
+  }
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,26 @@
+// Small facts about this process and its machine.
+#pragma once
+
+#include <string>
+
+#include "launcher/namespace.hpp"
+
+namespace hvdrun {
+
+struct Account {
+  std::string name;
+  std::string home;
+};
+
+/// From the user database, as OpenSSH takes it; from the environment for a user id that has no entry.
+Account current_account();
+std::string host_name();
+/// The folder that holds the running program.
+std::string program_folder();
+/// Hexadecimal digits that cannot be guessed.
+std::string random_token(int digits);
+bool signal_is_ignored(int number);
+/// Opens the null device on each standard descriptor that is closed, so that no other file can take its number.
+void occupy_standard_descriptors();
+
+}  // namespace hvdrun

@@ -1,0 +1,1 @@
+hvd_component(hvdrun_wire SOURCES greeting.cpp messages.cpp PUBLIC hvd_protocol)

@@ -1,0 +1,221 @@
+// What the driver and an agent say to each other, after the agent's greeting, one message to a frame.
+//
+//   driver                         agent
+//   JobSetup, HostSetup      ->
+//                            <-    HostReport
+//   Probe                    ->                                    with several machines
+//                            <-    ProbeResult ...
+//   JobMap, Launch           ->
+//                            <-    RankStarted, Output, FenceEnter, RankEnded ...
+//   End                      ->
+//                            <-    Farewell
+//
+// The order of members and of the variants' alternatives is the format: raise kProtocolVersion with any change.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "common/environment.hpp"
+#include "launcher/wire/interface_address.hpp"
+
+namespace hvdrun::wire {
+
+inline constexpr int kProtocolVersion = 1;
+
+enum class Stream : std::uint8_t { out, err, last = err };
+enum class Controller : std::uint8_t { mpi, gloo, last = gloo };
+enum class Binding : std::uint8_t { none, core, numa, socket, last = socket };
+
+/// The same for every host.
+struct JobSetup {
+  std::string job_id;
+  std::vector<std::string> command;   ///< Empty when the hosts are only checked.
+  Environment forwarded;              ///< Inherited by the driver.
+  Environment assigned;               ///< Set by the user's flags; beats all but the rank variables.
+  std::vector<std::string> excluded;  ///< Names that a local agent inherits but must not pass on.
+  std::string driver_user;
+  Controller controller = Controller::mpi;
+  Binding binding = Binding::none;
+  bool tcp_only = false;
+  double grace_seconds = 0;
+  std::uint32_t output_window = 0;  ///< Bytes of each stream that may be on their way to the user.
+  int stdin_rank = -1;
+  bool stdout_is_terminal = false;  ///< The driver's.
+  bool stderr_is_terminal = false;
+  std::uint16_t terminal_rows = 0;
+  std::uint16_t terminal_columns = 0;
+  std::string probe_secret;  ///< Empty when nothing will be probed.
+};
+
+struct HostSetup {
+  int host = 0;           ///< Index in the job.
+  std::string name;       ///< As the user listed it.
+  std::string node_name;  ///< Unique in the job, for PMIx.
+  std::string folder;
+  bool local = false;  ///< The agent is the driver's child, with the driver's environment.
+};
+
+enum class Obstacle : std::uint8_t {
+  none,
+  folder,
+  program_missing,
+  program_not_executable,
+  last = program_not_executable
+};
+
+struct HostReport {
+  Obstacle obstacle = Obstacle::none;
+  std::string obstacle_text;
+  std::string version;
+  std::string user;
+  std::string folder;
+  bool local = false;
+  std::string boot_id;     ///< Equal on hosts that share a kernel, and with it their cores.
+  std::string network_id;  ///< Equal on hosts that share a network stack.
+  std::vector<int> cpus;
+  int usable_cores = 0;  ///< The CPUs, capped by the cgroup's quota.
+  int gpus = 0;
+  std::vector<InterfaceAddress> addresses;
+  std::uint16_t probe_port = 0;
+  std::uint16_t master_port = 0;  ///< Kept free until the launch.
+};
+
+struct ProbeTarget {
+  int host = 0;
+  std::string address;
+  std::uint16_t port = 0;
+};
+
+struct Probe {
+  std::vector<ProbeTarget> targets;
+  double timeout_seconds = 0;
+};
+
+struct ProbeResult {
+  int host = 0;
+  std::string address;
+  std::string error;  ///< Empty when that host's agent answered.
+};
+
+struct Node {
+  std::string name;
+  int ranks = 0;
+};
+
+/// The same for every host. Ranks fill the nodes in order.
+struct JobMap {
+  std::vector<Node> nodes;
+  std::string master_address;
+  std::uint16_t master_port = 0;
+};
+
+struct Launch {
+  InterfaceAddress network;  ///< Without an interface if the user named an address that no interface has.
+  bool oversubscribed = false;
+};
+
+struct RankStarted {
+  int rank = 0;
+  int pid = 0;
+};
+
+struct RankEnded {
+  int rank = 0;
+  int code = 0;
+  int signal = 0;
+  bool core_dumped = false;
+  std::string start_error;  ///< Set if the program never ran.
+  std::string last_errors;  ///< The last lines of its stderr.
+};
+
+/// MPI_Abort. The rank waits to be ended.
+struct RankAborted {
+  int rank = 0;
+  int code = 0;
+  std::string message;
+  std::string last_errors;
+};
+
+/// Whole lines. Only the last can be unfinished: on a terminal, when it is too long, or at the stream's end.
+struct Output {
+  int rank = 0;
+  Stream stream = Stream::out;
+  std::string bytes;
+};
+
+/// That many bytes have been written to the user, so that many more may be sent.
+struct OutputCredit {
+  Stream stream = Stream::out;
+  std::uint32_t bytes = 0;
+};
+
+/// For the rank that reads stdin. No bytes means end of file.
+struct Input {
+  std::string bytes;
+};
+
+struct InputCredit {
+  std::uint32_t bytes = 0;
+};
+
+/// All of this host's members have entered a fence.
+struct FenceEnter {
+  std::vector<int> ranks;  ///< The members, ascending; empty for the whole job.
+  std::string data;
+};
+
+/// Fences with the same members finish in the order in which they were entered.
+struct FenceDone {
+  std::vector<int> ranks;
+  std::string data;  ///< Every host's data, joined.
+};
+
+/// Asks for what one rank has published, without a fence. The driver passes it on to that rank's host.
+struct FetchRequest {
+  int asker = 0;  ///< A host.
+  std::uint32_t id = 0;
+  int rank = 0;
+};
+
+struct FetchReply {
+  int asker = 0;
+  std::uint32_t id = 0;
+  std::optional<std::string> data;
+};
+
+enum class Ending : std::uint8_t {
+  finished,  ///< Every rank has exited: clear up.
+  stop,      ///< SIGTERM, and SIGKILL after the grace period.
+  kill,      ///< SIGKILL now.
+  last = kill
+};
+
+struct End {
+  Ending how = Ending::finished;
+};
+
+/// The agent cannot go on, and is stopping its workers.
+struct AgentFailed {
+  std::string reason;
+};
+
+/// No process or file of the job is left on this host, and all output has been sent.
+struct Farewell {};
+
+using ToAgent = std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest,
+                             FetchReply, End>;
+using ToDriver = std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit,
+                              FenceEnter, FetchRequest, FetchReply, AgentFailed, Farewell>;
+
+/// These four throw protocol::ProtocolError.
+std::string frame_for_agent(const ToAgent& message);
+std::string frame_for_driver(const ToDriver& message);
+ToAgent decode_for_agent(std::string_view payload);
+ToDriver decode_for_driver(std::string_view payload);
+
+}  // namespace hvdrun::wire

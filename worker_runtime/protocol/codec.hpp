@@ -1,0 +1,158 @@
+// Plain structs to bytes and back. Strings are byte-exact, and the reader trusts nothing.
+//
+//   integer, double     fixed width, little-endian
+//   bool, enum          one byte; an enum declares its last value as `last`
+//   string, vector, map a 32-bit count, then the items
+//   optional            a bool, then the value
+//   variant             the alternative's index as one byte, then the value
+//   struct              its members in order
+#pragma once
+
+#include <bit>
+#include <boost/endian/conversion.hpp>
+#include <boost/pfr/core.hpp>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+#include "worker_runtime/protocol/framing.hpp"
+
+namespace hvd::protocol {
+
+class Encoder {
+ public:
+  explicit Encoder(std::string& bytes) : bytes_(bytes) {}
+
+  template <class T>
+  void put(const T& value) {
+    if constexpr (std::is_same_v<T, bool> || std::is_enum_v<T>) {
+      bytes_ += static_cast<char>(value);
+    } else if constexpr (std::is_same_v<T, double>) {
+      put(std::bit_cast<std::uint64_t>(value));
+    } else if constexpr (std::is_integral_v<T>) {
+      const T little = boost::endian::native_to_little(value);
+      bytes_.append(reinterpret_cast<const char*>(&little), sizeof little);
+    } else {
+      boost::pfr::for_each_field(value, [this](const auto& field) { this->put(field); });
+    }
+  }
+  void put(const std::string& text) {
+    put(static_cast<std::uint32_t>(text.size()));
+    bytes_ += text;
+  }
+  template <class T>
+  void put(const std::vector<T>& items) {
+    put(static_cast<std::uint32_t>(items.size()));
+    for (const T& item : items) put(item);
+  }
+  template <class Key, class Value, class Less>
+  void put(const std::map<Key, Value, Less>& items) {
+    put(static_cast<std::uint32_t>(items.size()));
+    for (const auto& [key, value] : items) {
+      put(key);
+      put(value);
+    }
+  }
+  template <class T>
+  void put(const std::optional<T>& value) {
+    put(value.has_value());
+    if (value) put(*value);
+  }
+  template <class... Alternatives>
+  void put(const std::variant<Alternatives...>& value) {
+    put(static_cast<std::uint8_t>(value.index()));
+    std::visit([this](const auto& alternative) { this->put(alternative); }, value);
+  }
+
+ private:
+  std::string& bytes_;
+};
+
+class Decoder {
+ public:
+  explicit Decoder(std::string_view bytes) : rest_(bytes) {}
+
+  bool at_end() const { return rest_.empty(); }
+
+  template <class T>
+  void get(T& value) {
+    if constexpr (std::is_same_v<T, bool>) {
+      value = choice(1) == 1;
+    } else if constexpr (std::is_enum_v<T>) {
+      value = static_cast<T>(choice(static_cast<std::size_t>(T::last)));
+    } else if constexpr (std::is_same_v<T, double>) {
+      value = std::bit_cast<double>(read<std::uint64_t>());
+    } else if constexpr (std::is_integral_v<T>) {
+      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+      value = boost::endian::little_to_native(value);
+    } else {
+      boost::pfr::for_each_field(value, [this](auto& field) { this->get(field); });
+    }
+  }
+  void get(std::string& text) { text = take(read<std::uint32_t>()); }
+  template <class T>
+  void get(std::vector<T>& items) {
+    // Grows item by item, so that a false count cannot claim memory that the input does not back.
+    for (auto count = read<std::uint32_t>(); count > 0; --count) get(items.emplace_back());
+  }
+  template <class Key, class Value, class Less>
+  void get(std::map<Key, Value, Less>& items) {
+    for (auto count = read<std::uint32_t>(); count > 0; --count) get(items[read<Key>()]);
+  }
+  template <class T>
+  void get(std::optional<T>& value) {
+    if (read<bool>()) get(value.emplace());
+  }
+  template <class... Alternatives>
+  void get(std::variant<Alternatives...>& value) {
+    const std::size_t wanted = choice(sizeof...(Alternatives) - 1);
+    std::size_t index = 0;
+    ((index++ == wanted ? get(value.template emplace<Alternatives>()) : void()), ...);
+  }
+
+ private:
+  template <class T>
+  T read() {
+    T value{};
+    get(value);
+    return value;
+  }
+  std::size_t choice(std::size_t last) {
+    const std::size_t value = read<std::uint8_t>();
+    if (value > last) throw ProtocolError("a message holds an unknown kind or value");
+    return value;
+  }
+  std::string_view take(std::size_t count) {
+    if (count > rest_.size()) throw ProtocolError("a message is cut short");
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(count);
+    return taken;
+  }
+
+  std::string_view rest_;
+};
+
+template <class Message>
+std::string encode_frame(const Message& message) {
+  std::string frame(kFrameHeaderBytes, '\0');
+  Encoder(frame).put(message);
+  seal_frame(frame);
+  return frame;
+}
+
+template <class Message>
+Message decode(std::string_view payload) {
+  Message message{};
+  Decoder decoder(payload);
+  decoder.get(message);
+  if (!decoder.at_end()) throw ProtocolError("a message has bytes left over");
+  return message;
+}
+
+}  // namespace hvd::protocol
