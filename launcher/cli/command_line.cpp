@@ -1,0 +1,177 @@
+// cxxopts knows no -np, prefixes or two-value options, and cannot tell where the command begins. So a first pass
+// rewrites each flag to --name=value.
+#include "launcher/cli/command_line.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+// Its regular expressions cost start-up time, and overflow the stack on a long host list.
+#define CXXOPTS_NO_REGEX
+#include <cxxopts.hpp>
+
+#include "common/text.hpp"
+#include "launcher/usage_error.hpp"
+
+namespace hvdrun {
+namespace {
+
+struct Spelling {
+  std::string_view text;
+  const Option* option = nullptr;
+  bool negated = false;
+};
+
+struct Flag {
+  Spelling spelling;
+  std::optional<std::string> value;
+};
+
+const std::vector<Spelling>& all_spellings() {
+  static const std::vector<Spelling> spellings = [] {
+    std::vector<Spelling> found;
+    for (const Option* option : all_options()) {
+      for (const std::string_view text : split_words(option->spellings)) found.push_back({text, option, false});
+      for (const std::string_view text : split_words(option->negations)) found.push_back({text, option, true});
+    }
+    return found;
+  }();
+  return spellings;
+}
+
+bool looks_like_flag(std::string_view word) {
+  return word.size() > 1 && word.front() == '-' && !parse_number<double>(word) &&
+         word.find(' ') == std::string_view::npos;
+}
+
+[[noreturn]] void refuse_unknown_flag(std::string_view name) {
+  std::vector<std::string> known;
+  for (const Spelling& spelling : all_spellings()) known.emplace_back(spelling.text);
+  const std::string hint = suggestion(name, known);
+  throw UsageError(
+      fmt::format("unknown flag {}.{}", printable(name), hint.empty() ? " hvdrun --help lists the flags." : hint));
+}
+
+Flag identify_flag(std::string_view word) {
+  const std::size_t equals = word.find('=');
+  const std::string_view name = word.substr(0, equals);
+  std::optional<std::string> attached;
+  if (equals != std::string_view::npos) attached = word.substr(equals + 1);
+
+  std::vector<Flag> matches;
+  for (const Spelling& spelling : all_spellings()) {
+    if (spelling.text == name) return {spelling, attached};
+    const auto same_meaning = [&](const Flag& match) {
+      return match.spelling.option == spelling.option && match.spelling.negated == spelling.negated;
+    };
+    if (std::any_of(matches.begin(), matches.end(), same_meaning)) continue;
+    if (spelling.text.size() == 2 && word.starts_with(spelling.text)) {
+      matches.push_back({spelling, std::string(word.substr(2))});
+    } else if (spelling.option->horovod && name != "-" && name != "--" && spelling.text.starts_with(name)) {
+      matches.push_back({spelling, attached});
+    }
+  }
+  if (matches.size() > 1) {
+    std::vector<std::string> names;
+    names.reserve(matches.size());
+    for (const Flag& match : matches) names.emplace_back(match.spelling.text);
+    throw UsageError(fmt::format("the flag {} is ambiguous: it could be {}", printable(name), join(names, ", ")));
+  }
+  // "-verbose" is a misspelt flag, not -v with a value.
+  if (matches.empty() ||
+      (matches[0].spelling.text.size() == 2 && matches[0].spelling.option->kind == ValueKind::none)) {
+    refuse_unknown_flag(name);
+  }
+  return matches.front();
+}
+
+class FlagScanner {
+ public:
+  explicit FlagScanner(std::span<const std::string> arguments) : rest_(arguments) {}
+
+  /// Each flag as "--name=value".
+  std::vector<std::string> rewrite_flags() {
+    std::vector<std::string> rewritten;
+    while (!rest_.empty() && rest_.front().size() > 1 && rest_.front().starts_with('-')) {
+      const std::string& word = next();
+      if (word == "--") break;
+      const Flag flag = identify_flag(word);
+      check_exclusions(flag.spelling);
+      const Option& option = *flag.spelling.option;
+      rewritten.push_back(
+          fmt::format("{}={}", option.name(), checked_value(option, value_of(flag), flag.spelling.text)));
+    }
+    return rewritten;
+  }
+
+  std::vector<std::string> command() const { return {rest_.begin(), rest_.end()}; }
+
+ private:
+  const std::string& next() {
+    const std::string& word = rest_.front();
+    rest_ = rest_.subspan(1);
+    return word;
+  }
+
+  bool value_follows() const { return !rest_.empty() && !looks_like_flag(rest_.front()); }
+
+  std::string next_value(const Spelling& spelling) {
+    if (value_follows()) return next();
+    const bool dashed = !rest_.empty() && spelling.option->kind == ValueKind::text;
+    throw UsageError(fmt::format("{} needs {}.{}", spelling.text, spelling.option->accepted_values(),
+                                 dashed ? fmt::format(" If it begins with '-', write {}=VALUE.", spelling.text) : ""));
+  }
+
+  std::string value_of(const Flag& flag) {
+    const ValueKind kind = flag.spelling.option->kind;
+    if (kind == ValueKind::none) {
+      if (flag.value) throw UsageError(fmt::format("{} takes no value", flag.spelling.text));
+      return flag.spelling.negated ? "0" : "1";
+    }
+    if (flag.value) return *flag.value;
+    if (kind == ValueKind::optional_text && !value_follows()) return "";
+    std::string value = next_value(flag.spelling);
+    return kind == ValueKind::integer_pair ? value + "," + next_value(flag.spelling) : value;
+  }
+
+  void check_exclusions(const Spelling& spelling) {
+    const Option& option = *spelling.option;
+    for (const Spelling& earlier : seen_) {
+      const bool clash = earlier.option == &option
+                             ? !option.negations.empty() && earlier.text != spelling.text
+                             : !option.excludes.empty() && earlier.option->excludes == option.excludes;
+      if (clash)
+        throw UsageError(fmt::format("{} and {} exclude each other; give only one", earlier.text, spelling.text));
+    }
+    const auto same = [&](const Spelling& earlier) { return earlier.text == spelling.text; };
+    if (std::none_of(seen_.begin(), seen_.end(), same)) seen_.push_back(spelling);
+  }
+
+  std::span<const std::string> rest_;
+  std::vector<Spelling> seen_;
+};
+
+}  // namespace
+
+CommandLine parse_command_line(std::span<const std::string> arguments) {
+  FlagScanner scanner(arguments);
+  const std::vector<std::string> flags = scanner.rewrite_flags();
+  std::vector<const char*> argv = {"hvdrun"};
+  for (const std::string& flag : flags) argv.push_back(flag.c_str());
+
+  cxxopts::Options parser("hvdrun");
+  for (const Option* option : all_options()) {
+    parser.add_options()(std::string(option->name().substr(2)), "", cxxopts::value<std::string>());
+  }
+  const cxxopts::ParseResult parsed = parser.parse(static_cast<int>(argv.size()), argv.data());
+
+  CommandLine line{.command = scanner.command()};
+  for (const cxxopts::KeyValue& flag : parsed.arguments()) {
+    const Option& option = option_named("--" + flag.key());
+    line.values.set(option, flag.value());
+    line.order.push_back(&option);
+  }
+  return line;
+}
+
+}  // namespace hvdrun

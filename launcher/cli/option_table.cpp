@@ -1,0 +1,296 @@
+#include "launcher/cli/option_table.hpp"
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+
+#include "launcher/hosts/host.hpp"
+
+namespace hvdrun {
+
+const std::vector<OptionGroup>& option_groups() {
+  using Kind = ValueKind;
+  // clang-format off
+  static const std::vector<OptionGroup> groups = {
+    {"General", {
+       {.spellings = "-h --help",
+        .help = "Print this help."},
+       {.spellings = "-v --version",
+        .help = "Print the version."},
+       {.spellings = "-cb --check-build",
+        .help = "List the frameworks, controllers and backends of this build."},
+       {.spellings = "--config-file", .kind = Kind::text, .value_name = "FILE",
+        .help = "Read settings from a YAML file. A flag beats the file, wherever it stands."},
+       {.spellings = "--dry-run", .excludes = "mode", .horovod = false,
+        .help = "Print the placement and the settings, and contact no host."},
+       {.spellings = "--check-hosts", .excludes = "mode", .horovod = false,
+        .help = "Test every host and every path between them, print a table, and run nothing."},
+       {.spellings = "--status", .kind = Kind::optional_text, .value_name = "JOB", .excludes = "mode",
+        .horovod = false, .acts = false,
+        .help = "Show a running job's ranks."},
+       {.spellings = "--json", .horovod = false,
+        .help = "Print JSON for --dry-run and --check-hosts."},
+       {.spellings = "--verbose",
+        .help = "Say what hvdrun is doing."},
+    }},
+    {"Ranks and hosts", {
+       {.spellings = "-np --num-proc", .kind = Kind::integer, .value_name = "N", .least = 1, .most = kMaxRanks,
+        .help = "The number of ranks. By default, all slots of the hosts."},
+       {.spellings = "-H --hosts", .kind = Kind::text, .value_name = "LIST", .excludes = "hosts",
+        .help = "The hosts and their slots, such as host1:4,host2:4. By default, the scheduler's allocation, or "
+                "else this machine."},
+       {.spellings = "-hostfile --hostfile", .kind = Kind::text, .value_name = "FILE", .excludes = "hosts",
+        .help = "Read the hosts from a file, with lines such as 'host1 slots=4'."},
+       {.spellings = "--host-discovery-script", .kind = Kind::text, .value_name = "COMMAND", .excludes = "hosts",
+        .help = "Read the hosts from a shell command's output, once, at the start."},
+       {.spellings = "--slots-per-host", .kind = Kind::integer, .value_name = "N", .least = 1,
+        .most = kMaxSlotsPerHost, .fallback = "1",
+        .help = "The slots of a host that is listed without a count."},
+       {.spellings = "--bind-to", .kind = Kind::choice, .value_name = "none|core|numa|socket", .fallback = "none",
+        .horovod = false,
+        .help = "Bind each rank to a core, a NUMA node or a socket."},
+       {.spellings = "--gpus", .kind = Kind::index_list, .value_name = "LIST", .horovod = false, .acts = false,
+        .help = "The GPU of each local rank, such as 0,0,0,1."},
+    }},
+    {"Reaching the hosts", {
+       {.spellings = "-p --ssh-port", .kind = Kind::integer, .value_name = "PORT", .least = 1, .most = 65535,
+        .help = "The SSH port of hosts that are listed without one."},
+       {.spellings = "-i --ssh-identity-file", .kind = Kind::text, .value_name = "FILE",
+        .help = "A private key to try first."},
+       {.spellings = "--host-key-policy", .kind = Kind::choice, .value_name = "accept-new|strict|off",
+        .horovod = false,
+        .help = "What to do with an unknown or changed host key. By default ssh_config decides, or else accept-new."},
+       {.spellings = "--rsh", .kind = Kind::text, .value_name = "COMMAND", .horovod = false,
+        .help = "Start agents by running COMMAND HOST ARGS..., such as ssh or a kubectl wrapper."},
+       {.spellings = "--agent-path", .kind = Kind::text, .value_name = "PATH", .horovod = false,
+        .help = "Where hvd-agent is on the other hosts. By default, where it is here."},
+       {.spellings = "--start-timeout", .kind = Kind::number, .value_name = "SECONDS", .least = 0.001,
+        .fallback = "30",
+        .help = "How long the hosts may take to answer. Also read from HOROVOD_START_TIMEOUT."},
+    }},
+    {"Network and controller", {
+       {.spellings = "--network-interface --network-interfaces", .kind = Kind::text, .value_name = "LIST",
+        .repeats_add_up = true,
+        .help = "Choose only among these interfaces or subnets, best first. Can be repeated."},
+       {.spellings = "--disable-cache",
+        .help = "Probe the network anew, and do not store the result."},
+       {.spellings = "--tcp", .variable = "NCCL_IB_DISABLE",
+        .help = "Keep MPI and NCCL on TCP between hosts."},
+       {.spellings = "--mpi", .excludes = "controller",
+        .help = "Join the workers through MPI. This is the default."},
+       {.spellings = "--gloo", .excludes = "controller", .acts = false,
+        .help = "Join the workers through Gloo, and serve no PMIx."},
+       {.spellings = "--jsrun", .excludes = "controller", .acts = false,
+        .help = "Launch through LSF's jsrun."},
+       {.spellings = "--mpi-args", .kind = Kind::text, .value_name = "ARGS", .acts = false,
+        .help = "Arguments for mpirun."},
+       {.spellings = "--binding-args", .kind = Kind::text, .value_name = "ARGS", .acts = false,
+        .help = "Binding arguments for mpirun or jsrun."},
+    }},
+    {"Environment", {
+       {.spellings = "-x --export", .kind = Kind::text, .value_name = "NAME[=VALUE]", .repeats_add_up = true,
+        .horovod = false,
+        .help = "Set a variable for the workers, or forward one that hvdrun would leave behind. Can be repeated."},
+       {.spellings = "--exclude-env", .kind = Kind::text, .value_name = "GLOB", .repeats_add_up = true,
+        .horovod = false,
+        .help = "Do not pass on the variables whose names match. Can be repeated."},
+       {.spellings = "--wdir", .kind = Kind::text, .value_name = "FOLDER", .horovod = false,
+        .help = "The folder in which the workers run. By default, the current one."},
+    }},
+    {"Input and output", {
+       {.spellings = "--stdin", .kind = Kind::text, .value_name = "RANK", .fallback = "0", .horovod = false,
+        .help = "The rank that reads hvdrun's standard input, or none."},
+       {.spellings = "--output-filename", .kind = Kind::text, .value_name = "FOLDER",
+        .help = "Also write each rank's output to FOLDER/rank.R/stdout and stderr."},
+       {.spellings = "--output-ranks", .kind = Kind::text, .value_name = "LIST", .horovod = false,
+        .help = "Show only these ranks' output, such as 0,4-7."},
+       {.spellings = "--no-prefix", .horovod = false,
+        .help = "Do not put [RANK]<stdout>: before each line."},
+       {.spellings = "-prefix-timestamp --prefix-output-with-timestamp", .excludes = "timestamp",
+        .help = "Put the time before each line."},
+       {.spellings = "--log-level", .kind = Kind::choice, .value_name = "TRACE|DEBUG|INFO|WARNING|ERROR|FATAL",
+        .fallback = "WARNING", .variable = "HOROVOD_LOG_LEVEL", .config_keys = "logging.level",
+        .help = "The least severe log messages to show, of the workers and of hvdrun."},
+       {.spellings = "--log-hide-timestamp --log-without-timestamp",
+        .negations = "--no-log-hide-timestamp --log-with-timestamp", .variable = "HOROVOD_LOG_HIDE_TIME",
+        .config_keys = "logging.hide_timestamp !logging.with_timestamp", .excludes = "timestamp",
+        .help = "Leave the time out of the workers' log messages."},
+       {.spellings = "--events", .kind = Kind::text, .value_name = "FILE", .horovod = false, .acts = false,
+        .help = "Write the job's events as JSON lines."},
+    }},
+    {"Supervision", {
+       {.spellings = "--grace-period", .kind = Kind::number, .value_name = "SECONDS", .fallback = "10",
+        .horovod = false,
+        .help = "The time between SIGTERM and SIGKILL when the job is stopped."},
+       {.spellings = "--host-timeout", .kind = Kind::number, .value_name = "SECONDS", .least = 0.001, .fallback = "30",
+        .horovod = false, .acts = false,
+        .help = "The silence after which a host counts as lost."},
+       {.spellings = "--first-iter-timeout --first_iter_timeout", .kind = Kind::number, .value_name = "SECONDS",
+        .fallback = "600", .horovod = false, .acts = false,
+        .help = "The limit for the first step; 0 for none."},
+       {.spellings = "--timeout", .kind = Kind::number, .value_name = "SECONDS", .fallback = "60", .horovod = false,
+        .acts = false,
+        .help = "The limit for each later step; 0 for none."},
+       {.spellings = "--job-timeout", .kind = Kind::number, .value_name = "SECONDS", .horovod = false, .acts = false,
+        .help = "The limit for the whole job."},
+       {.spellings = "--stall-check", .negations = "--no-stall-check", .variable = "HOROVOD_STALL_CHECK_DISABLE",
+        .scale = -1, .config_keys = "stall_check.enabled", .acts = false,
+        .help = "Report collectives that some ranks do not join. On by default."},
+       {.spellings = "--stall-check-warning-time-seconds", .kind = Kind::number, .value_name = "SECONDS",
+        .fallback = "60", .variable = "HOROVOD_STALL_CHECK_TIME_SECONDS",
+        .config_keys = "stall_check.warning_time_seconds", .acts = false,
+        .help = "Report a stall after this long."},
+       {.spellings = "--stall-check-shutdown-time-seconds", .kind = Kind::number, .value_name = "SECONDS",
+        .fallback = "0", .variable = "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS",
+        .config_keys = "stall_check.shutdown_time_seconds", .acts = false,
+        .help = "End the job after a stall this long; 0 for never."},
+    }},
+    {"Elastic jobs and restarts", {
+       {.spellings = "--min-np --min-num-proc", .kind = Kind::integer, .value_name = "N", .least = 1,
+        .most = kMaxRanks, .acts = false,
+        .help = "The fewest ranks to go on with."},
+       {.spellings = "--max-np --max-num-proc", .kind = Kind::integer, .value_name = "N", .least = 1,
+        .most = kMaxRanks, .acts = false,
+        .help = "The most ranks to grow to."},
+       {.spellings = "--elastic-timeout", .kind = Kind::number, .value_name = "SECONDS", .fallback = "600",
+        .variable = "HOROVOD_ELASTIC_TIMEOUT", .acts = false,
+        .help = "How long to wait for enough slots."},
+       {.spellings = "--reset-limit", .kind = Kind::integer, .value_name = "N", .acts = false,
+        .help = "How often the job may change its size."},
+       {.spellings = "--blacklist-cooldown-range", .kind = Kind::integer_pair, .value_name = "LOW HIGH", .least = 1,
+        .most = 3600, .acts = false,
+        .help = "The least and most seconds for which a failed host rests."},
+       {.spellings = "--max-restarts", .kind = Kind::integer, .value_name = "N", .fallback = "0", .horovod = false,
+        .acts = false,
+        .help = "How often to start a failed job again."},
+       {.spellings = "--restart-delay", .kind = Kind::number, .value_name = "SECONDS", .horovod = false, .acts = false,
+        .help = "The wait before a restart."},
+       {.spellings = "--no-restart-on", .kind = Kind::index_list, .value_name = "CODES", .horovod = false,
+        .acts = false,
+        .help = "Exit statuses after which not to restart."},
+    }},
+    {"Runtime tuning", {
+       {.spellings = "--fusion-threshold-mb", .kind = Kind::integer, .value_name = "MIB", .fallback = "64",
+        .variable = "HOROVOD_FUSION_THRESHOLD", .scale = 1 << 20, .config_keys = "params.fusion_threshold_mb",
+        .acts = false,
+        .help = "Fuse small tensors into messages of up to this size; 0 for no fusion."},
+       {.spellings = "--cycle-time-ms", .kind = Kind::number, .value_name = "MS", .fallback = "5",
+        .variable = "HOROVOD_CYCLE_TIME", .config_keys = "params.cycle_time_ms", .acts = false,
+        .help = "The longest that an operation waits for others to be fused with."},
+       {.spellings = "--cache-capacity", .kind = Kind::integer, .value_name = "N", .fallback = "1024",
+        .variable = "HOROVOD_CACHE_CAPACITY", .config_keys = "params.cache_capacity", .acts = false,
+        .help = "How many named operations to remember, so that they skip negotiation; 0 for none."},
+       {.spellings = "--hierarchical-allreduce", .negations = "--no-hierarchical-allreduce",
+        .variable = "HOROVOD_HIERARCHICAL_ALLREDUCE", .config_keys = "params.hierarchical_allreduce", .acts = false,
+        .help = "Reduce within each host, then between one rank of each."},
+       {.spellings = "--torus-allreduce", .negations = "--no-torus-allreduce", .variable = "HOROVOD_TORUS_ALLREDUCE",
+        .config_keys = "params.torus_allreduce", .acts = false,
+        .help = "Reduce within each host, then each local rank's slice between the hosts."},
+       {.spellings = "--hierarchical-allgather", .negations = "--no-hierarchical-allgather",
+        .variable = "HOROVOD_HIERARCHICAL_ALLGATHER", .config_keys = "params.hierarchical_allgather", .acts = false,
+        .help = "Gather within each host, then between one rank of each."},
+       {.spellings = "--mpi-threads-disable", .negations = "--no-mpi-threads-disable",
+        .variable = "HOROVOD_MPI_THREADS_DISABLE", .config_keys = "library_options.mpi_threads_disable", .acts = false,
+        .help = "Do not ask MPI for MPI_THREAD_MULTIPLE."},
+       {.spellings = "--thread-affinity", .kind = Kind::index_list, .value_name = "CORES",
+        .variable = "HOROVOD_THREAD_AFFINITY", .config_keys = "library_options.thread_affinity", .acts = false,
+        .help = "The core of the runtime's background thread, for each local rank."},
+       {.spellings = "--ccl-bgt-affinity", .kind = Kind::index_list, .value_name = "CORES",
+        .variable = "HOROVOD_CCL_BGT_AFFINITY", .config_keys = "library_options.ccl_bgt_affinity", .acts = false,
+        .help = "The older form of --thread-affinity."},
+       {.spellings = "--gloo-timeout-seconds", .kind = Kind::number, .value_name = "SECONDS", .fallback = "30",
+        .variable = "HOROVOD_GLOO_TIMEOUT_SECONDS", .config_keys = "library_options.gloo_timeout_seconds",
+        .acts = false,
+        .help = "The limit for Gloo to connect, and for a transfer that has begun."},
+       {.spellings = "--num-nccl-streams", .kind = Kind::integer, .value_name = "N", .fallback = "1",
+        .variable = "HOROVOD_NUM_NCCL_STREAMS", .config_keys = "library_options.num_nccl_streams", .acts = false,
+        .help = "The number of NCCL streams."},
+    }},
+    {"Autotuning and profiling", {
+       {.spellings = "--autotune", .negations = "--no-autotune", .variable = "HOROVOD_AUTOTUNE", .needs = "--autotune",
+        .config_keys = "autotune.enabled", .acts = false,
+        .help = "Tune fusion and cycle time while the job runs."},
+       {.spellings = "--autotune-log-file", .kind = Kind::text, .value_name = "FILE",
+        .variable = "HOROVOD_AUTOTUNE_LOG", .needs = "--autotune", .config_keys = "autotune.log_file", .acts = false,
+        .help = "Write each trial to a CSV file."},
+       {.spellings = "--autotune-warmup-samples", .kind = Kind::integer, .value_name = "N", .fallback = "3",
+        .variable = "HOROVOD_AUTOTUNE_WARMUP_SAMPLES", .needs = "--autotune", .config_keys = "autotune.warmup_samples",
+        .acts = false,
+        .help = "The number of first samples to discard."},
+       {.spellings = "--autotune-steps-per-sample", .kind = Kind::integer, .value_name = "N", .fallback = "10",
+        .variable = "HOROVOD_AUTOTUNE_STEPS_PER_SAMPLE", .needs = "--autotune",
+        .config_keys = "autotune.steps_per_sample", .acts = false,
+        .help = "The steps in one sample."},
+       {.spellings = "--autotune-bayes-opt-max-samples", .kind = Kind::integer, .value_name = "N", .fallback = "20",
+        .variable = "HOROVOD_AUTOTUNE_BAYES_OPT_MAX_SAMPLES", .needs = "--autotune",
+        .config_keys = "autotune.bayes_opt_max_samples", .acts = false,
+        .help = "The most samples for one Bayesian search."},
+       {.spellings = "--autotune-gaussian-process-noise", .kind = Kind::number, .value_name = "NOISE", .most = 1,
+        .fallback = "0.8", .variable = "HOROVOD_AUTOTUNE_GAUSSIAN_PROCESS_NOISE", .needs = "--autotune",
+        .config_keys = "autotune.gaussian_process_noise", .acts = false,
+        .help = "The noise that the search assumes."},
+       {.spellings = "--timeline-filename", .kind = Kind::text, .value_name = "FILE", .variable = "HOROVOD_TIMELINE",
+        .config_keys = "timeline.filename", .acts = false,
+        .help = "Write a Chrome trace of the collectives."},
+       {.spellings = "--timeline-mark-cycles", .negations = "--no-timeline-mark-cycles",
+        .variable = "HOROVOD_TIMELINE_MARK_CYCLES", .needs = "--timeline-filename",
+        .config_keys = "timeline.mark_cycles", .acts = false,
+        .help = "Mark each cycle in the timeline."},
+       {.spellings = "--profile", .horovod = false, .acts = false,
+        .help = "End with a table of where the time went."},
+       {.spellings = "--profile-skip", .kind = Kind::text, .value_name = "LIST", .needs = "--profile",
+        .horovod = false, .acts = false,
+        .help = "Leave names that contain one of these words out of the profile."},
+    }},
+  };
+  // clang-format on
+  return groups;
+}
+
+const std::vector<const Option*>& all_options() {
+  static const std::vector<const Option*> options = [] {
+    std::vector<const Option*> found;
+    for (const OptionGroup& group : option_groups()) {
+      for (const Option& option : group.options) found.push_back(&option);
+    }
+    return found;
+  }();
+  return options;
+}
+
+const Option& option_named(std::string_view name) {
+  for (const Option* option : all_options()) {
+    if (option->name() == name) return *option;
+  }
+  throw std::logic_error(fmt::format("the option table has no {}", name));
+}
+
+std::string_view Option::name() const {
+  const std::string_view from_long = spellings.substr(spellings.find("--"));
+  return from_long.substr(0, from_long.find(' '));
+}
+
+std::string Option::accepted_values() const {
+  const std::string range =
+      most == Option{}.most ? fmt::format("of {} or more", least) : fmt::format("from {} to {}", least, most);
+  switch (kind) {
+    case ValueKind::none:
+      return "true or false";
+    case ValueKind::integer:
+      return "a whole number " + range;
+    case ValueKind::number:
+      return "a number " + range;
+    case ValueKind::integer_pair:
+      return fmt::format("two whole numbers {}, the lower first", range);
+    case ValueKind::index_list:
+      return "whole numbers from 0, separated by commas";
+    case ValueKind::choice:
+      return fmt::format("one of {}", value_name);
+    case ValueKind::text:
+    case ValueKind::optional_text:
+      break;
+  }
+  return fmt::format("a value ({})", value_name);
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,239 @@
+#include "launcher/cli/settings.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cerrno>
+
+#include "common/files.hpp"
+#include "common/ip_address.hpp"
+#include "common/shell_words.hpp"
+#include "common/text.hpp"
+#include "launcher/cli/config_file.hpp"
+#include "launcher/usage_error.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// Kubeflow's MPI operator names this script in place of ssh.
+constexpr std::string_view kKubeflowRsh = "/etc/mpi/kubexec.sh";
+
+/// The enum's values are in the order of the option's choices.
+template <class Enum>
+Enum chosen(const OptionValues& values, std::string_view name) {
+  const auto choices = split(option_named(name).value_name, '|');
+  return static_cast<Enum>(std::find(choices.begin(), choices.end(), values.text(name)) - choices.begin());
+}
+
+void merge_config_file(CommandLine& line, std::vector<std::string>& warnings) {
+  ConfigFile config = read_config_file(line.values.text("--config-file"));
+  warnings = std::move(config.warnings);
+  const auto config_flag = std::find(line.order.rbegin(), line.order.rend(), &option_named("--config-file"));
+  const bool controller_given = line.values.given("--mpi") || line.values.given("--gloo");
+  for (const Option* option : all_options()) {
+    const std::string_view name = option->name();
+    if (!config.values.given(name) || (option->excludes == "controller" && controller_given)) continue;
+    if (!line.values.given(name)) {
+      line.values.set(*option, config.values.text(name));
+    } else if (line.values.text(name) != config.values.text(name) &&
+               std::find(line.order.rbegin(), config_flag, option) == config_flag) {
+      warnings.push_back(fmt::format("{} beats the config file, although --config-file comes later", name));
+    }
+  }
+}
+
+std::string exported_value(const Option& option, const OptionValues& values) {
+  if (option.scale == -1) return values.on(option.name()) ? "0" : "1";
+  if (option.scale == 1) return values.text(option.name());
+  return std::to_string(values.integer(option.name()).value_or(0) * option.scale);
+}
+
+void export_variables(const OptionValues& values, const Environment& inherited, Settings& settings) {
+  std::vector<std::string> idle;
+  for (const Option* option : all_options()) {
+    const std::string_view name = option->name();
+    if (!values.given(name)) continue;
+    if (!option->needs.empty() && !values.on(option->needs)) {
+      const auto from_outside = lookup(inherited, option_named(option->needs).variable);
+      // Exported only when on, as in Horovod; but "off" has to beat an inherited "on".
+      if (!from_outside || *from_outside == "0") {
+        if (name != option->needs && values.on(name) && !values.given(option->needs)) {
+          settings.warnings.push_back(fmt::format("{} has no effect without {}", name, option->needs));
+        }
+        continue;
+      }
+    }
+    if (!option->variable.empty()) settings.assigned[std::string(option->variable)] = exported_value(*option, values);
+    if (!option->acts) idle.emplace_back(name);
+  }
+  if (!idle.empty()) {
+    settings.warnings.push_back(fmt::format("accepted, but hvdrun and libhvd do not act on {} yet: {}",
+                                            idle.size() == 1 ? "it" : "them", join(idle, ", ")));
+  }
+}
+
+bool is_assignment(std::string_view word) {
+  const std::size_t equals = word.find('=');
+  return equals != std::string_view::npos && equals > 0 && std::isdigit(static_cast<unsigned char>(word[0])) == 0 &&
+         std::all_of(word.begin(), word.begin() + static_cast<std::ptrdiff_t>(equals),
+                     [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; });
+}
+
+void read_environment_flags(const CommandLine& line, const Environment& inherited, Settings& settings) {
+  std::vector<std::string> entries = line.values.all("--export");
+  const auto program = std::find_if_not(line.command.begin(), line.command.end(), is_assignment);
+  entries.insert(entries.end(), line.command.begin(), program);
+  settings.command.assign(program, line.command.end());
+  for (const std::string& entry : entries) {
+    const std::size_t equals = entry.find('=');
+    if (equals == 0) throw UsageError("-x needs NAME or NAME=VALUE, and the name is missing");
+    if (equals != std::string::npos) {
+      settings.assigned[entry.substr(0, equals)] = entry.substr(equals + 1);
+    } else if (inherited.contains(entry)) {
+      settings.forced_names.push_back(entry);
+    } else {
+      settings.warnings.push_back(fmt::format("-x {}: no such variable is set here", printable(entry)));
+    }
+  }
+  for (const std::string& globs : line.values.all("--exclude-env")) {
+    for (const std::string_view glob : split(globs, ',')) settings.excluded_globs.emplace_back(trim(glob));
+  }
+}
+
+std::string with_home(const std::string& path, const Environment& inherited) {
+  const auto home = lookup(inherited, "HOME");
+  return home && path.starts_with("~/") ? *home + path.substr(1) : path;
+}
+
+LoginOptions login_options(const OptionValues& values, const Environment& inherited, Mode mode) {
+  LoginOptions login{.port = values.integer("--ssh-port"),
+                     .identity_file = with_home(values.text("--ssh-identity-file"), inherited),
+                     .agent_path = values.text("--agent-path")};
+  if (values.given("--host-key-policy")) login.host_key_policy = chosen<HostKeyPolicy>(values, "--host-key-policy");
+  if (mode != Mode::dry_run && !login.identity_file.empty() && ::access(login.identity_file.c_str(), R_OK) != 0) {
+    throw UsageError(
+        fmt::format("-i (--ssh-identity-file): cannot read {}: {}", quote(login.identity_file), error_text(errno)));
+  }
+  if (values.given("--rsh")) {
+    const std::string command = values.text("--rsh");
+    // A program's path needs no inner quotes, whatever it contains.
+    const bool is_path = command.find('/') != std::string::npos && ::access(command.c_str(), X_OK) == 0;
+    login.rsh = is_path ? std::vector{command} : split_shell_words(command).value_or(std::vector<std::string>{});
+    if (login.rsh.empty())
+      throw UsageError(fmt::format("--rsh needs a command with closed quotes, not {}", quote(command)));
+  } else if (lookup(inherited, "OMPI_MCA_plm_rsh_agent") == kKubeflowRsh) {
+    login.rsh = {std::string(kKubeflowRsh)};
+  }
+  return login;
+}
+
+std::vector<std::string> wanted_interfaces(const OptionValues& values) {
+  std::vector<std::string> wanted;
+  for (const std::string& list : values.all("--network-interface")) {
+    for (const std::string_view item : split(list, ',')) {
+      if (item.find('/') != std::string_view::npos && !Subnet::parse(trim(item))) {
+        throw UsageError(
+            fmt::format("--network-interface needs names such as eth0 or subnets such as 10.0.0.0/16, "
+                        "not {}",
+                        quote(item)));
+      }
+      if (!trim(item).empty()) wanted.emplace_back(trim(item));
+    }
+  }
+  return wanted;
+}
+
+OutputSettings output_settings(const OptionValues& values) {
+  OutputSettings output{.prefix = !values.on("--no-prefix"),
+                        .timestamps = values.on("--prefix-output-with-timestamp"),
+                        .folder = values.text("--output-filename")};
+  const std::string list = values.text("--output-ranks");
+  for (const std::string_view item : split(list, ',')) {
+    const std::size_t dash = item.find('-');
+    const auto first = parse_number<int>(trim(item.substr(0, dash)));
+    const auto last = dash == std::string_view::npos ? first : parse_number<int>(trim(item.substr(dash + 1)));
+    if (!first || !last || *first > *last) {
+      throw UsageError(fmt::format("--output-ranks needs ranks and ranges such as 0,4-7, not {}", quote(list)));
+    }
+    output.shown_ranks.emplace_back(*first, *last);
+  }
+  return output;
+}
+
+std::optional<int> stdin_rank(const OptionValues& values) {
+  const auto rank = values.integer("--stdin");
+  if ((rank && *rank >= 0) || values.text("--stdin") == "none") return rank;
+  throw UsageError(fmt::format("--stdin needs a rank or none, not {}", quote(values.text("--stdin"))));
+}
+
+Verbosity verbosity(const OptionValues& values) {
+  const std::string level = values.text("--log-level");
+  if (values.on("--verbose") || level == "TRACE" || level == "DEBUG") return Verbosity::verbose;
+  return level == "ERROR" || level == "FATAL" ? Verbosity::errors : Verbosity::normal;
+}
+
+Mode mode_of(const OptionValues& values) {
+  if (values.given("--status")) throw UsageError("--status does not act yet: this version cannot show a running job");
+  if (values.on("--dry-run")) return Mode::dry_run;
+  if (values.on("--check-hosts")) return Mode::check_hosts;
+  if (values.on("--json")) throw UsageError("--json goes with --dry-run or --check-hosts");
+  return Mode::run;
+}
+
+void check_rank_bounds(const OptionValues& values) {
+  const std::initializer_list<std::pair<std::string_view, std::string_view>> ordered = {
+      {"--min-np", "--num-proc"}, {"--num-proc", "--max-np"}, {"--min-np", "--max-np"}};
+  for (const auto& [lower, upper] : ordered) {
+    if (values.given(lower) && values.given(upper) && values.integer(lower) > values.integer(upper)) {
+      throw UsageError(fmt::format("{} {} is more than {} {}", lower, values.text(lower), upper, values.text(upper)));
+    }
+  }
+}
+
+}  // namespace
+
+bool OutputSettings::shows(int rank) const {
+  return shown_ranks.empty() || std::any_of(shown_ranks.begin(), shown_ranks.end(), [rank](const auto& range) {
+           return rank >= range.first && rank <= range.second;
+         });
+}
+
+Settings resolve_settings(CommandLine line, const Environment& inherited) {
+  Settings settings;
+  OptionValues& values = line.values;
+  if (values.given("--config-file")) merge_config_file(line, settings.warnings);
+  if (const auto timeout = lookup(inherited, "HOROVOD_START_TIMEOUT"); timeout && !values.given("--start-timeout")) {
+    const Option& option = option_named("--start-timeout");
+    values.set(option, checked_value(option, *timeout, "the variable HOROVOD_START_TIMEOUT"));
+  }
+  check_rank_bounds(values);
+
+  settings.mode = mode_of(values);
+  settings.json = values.on("--json");
+  settings.verbosity = verbosity(values);
+  settings.ranks = values.integer("--num-proc");
+  settings.hosts = values.text("--hosts");
+  settings.hostfile = values.text("--hostfile");
+  settings.discovery_script = values.text("--host-discovery-script");
+  settings.slots_per_host = values.integer("--slots-per-host").value();
+  settings.login = login_options(values, inherited, settings.mode);
+  settings.start_timeout = values.number("--start-timeout").value();
+  settings.grace_period = values.number("--grace-period").value();
+  settings.interfaces = wanted_interfaces(values);
+  settings.use_cache = !values.on("--disable-cache");
+  settings.tcp_only = values.on("--tcp");
+  settings.controller = values.on("--gloo") ? wire::Controller::gloo : wire::Controller::mpi;
+  settings.binding = chosen<wire::Binding>(values, "--bind-to");
+  settings.wdir = values.text("--wdir");
+  settings.stdin_rank = stdin_rank(values);
+  settings.output = output_settings(values);
+  export_variables(values, inherited, settings);
+  read_environment_flags(line, inherited, settings);
+  if (settings.command.empty() && settings.mode == Mode::run) {
+    throw UsageError("no program to run. Usage: hvdrun -np 4 [-H host1:2,host2:2] PROGRAM [ARGUMENTS...]; see --help");
+  }
+  return settings;
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "common/environment.hpp"
+#include "launcher/cli/command_line.hpp"
+#include "launcher/transport/login_options.hpp"
+#include "launcher/wire/messages.hpp"
+
+namespace hvdrun {
+
+enum class Mode : std::uint8_t { run, dry_run, check_hosts };
+enum class Verbosity : std::uint8_t { errors, normal, verbose };
+
+struct OutputSettings {
+  bool prefix = true;
+  bool timestamps = false;
+  std::string folder;
+  std::vector<std::pair<int, int>> shown_ranks;  ///< Inclusive ranges; empty for all.
+
+  bool shows(int rank) const;
+};
+
+/// What the user asked for: flags, over the config file, over inherited variables, over the defaults.
+struct Settings {
+  Mode mode = Mode::run;
+  bool json = false;
+  Verbosity verbosity = Verbosity::normal;
+
+  std::optional<int> ranks;
+  std::string hosts;
+  std::string hostfile;
+  std::string discovery_script;
+  int slots_per_host = 1;
+
+  LoginOptions login;
+  double start_timeout = 0;
+  double grace_period = 0;
+  std::vector<std::string> interfaces;
+  bool use_cache = true;
+  bool tcp_only = false;
+  wire::Controller controller = wire::Controller::mpi;
+  wire::Binding binding = wire::Binding::none;
+
+  std::vector<std::string> command;
+  std::string wdir;
+  Environment assigned;                     ///< By flags, the config file, -x NAME=VALUE and leading NAME=VALUE words.
+  std::vector<std::string> forced_names;    ///< -x NAME
+  std::vector<std::string> excluded_globs;  ///< --exclude-env
+
+  std::optional<int> stdin_rank;
+  OutputSettings output;
+
+  std::vector<std::string> warnings;
+};
+
+/// Reads the config file, if there is one. Throws UsageError.
+Settings resolve_settings(CommandLine line, const Environment& inherited);
+
+}  // namespace hvdrun

@@ -1,0 +1,109 @@
+#include "launcher/hosts/host_list.hpp"
+
+#include <fmt/core.h>
+
+#include "common/text.hpp"
+#include "launcher/hosts/text_file.hpp"
+#include "launcher/usage_error.hpp"
+
+namespace hvdrun {
+namespace {
+
+constexpr std::size_t kMaxHostWarnings = 5;
+
+template <class Setting>
+void merge_setting(Setting& kept, const Setting& given, std::string_view key, const std::string& host) {
+  if (given.empty()) return;
+  if (!kept.empty() && kept != given) {
+    throw UsageError(fmt::format("{} is listed earlier with another {}; a host can have only one", host, key));
+  }
+  kept = given;
+}
+
+}  // namespace
+
+HostListBuilder::HostListBuilder(std::string origin, HostListRules rules) : rules_(rules) {
+  list_.origin = std::move(origin);
+}
+
+void HostListBuilder::add_text(std::string_view text, std::string_view source, bool numbered) {
+  for (std::size_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    const auto place = [&] { return numbered ? fmt::format("{}:{}", printable(source), number) : std::string(source); };
+    try {
+      for (HostEntry& entry : parse_host_line(line)) {
+        if (entry.slots_look_like_port) {
+          warn(fmt::format("{0}: {1} gets {2} slots. For an SSH port, write port={2} or use -p", place(),
+                           entry.names.front(), entry.settings.slots));
+        }
+        for (const std::string& name : entry.names) {
+          if (add(name, entry)) warn(fmt::format("{}: {} is listed again; its slots add up", place(), name));
+        }
+      }
+    } catch (const UsageError& error) {
+      throw UsageError(
+          fmt::format("{}: {}\n    {}\n{}", place(), error.what(), printable(trim(line)), accepted_host_forms()));
+    }
+  }
+}
+
+bool HostListBuilder::add(std::string name, const HostEntry& entry) {
+  if (++entries_ > kMaxHostEntries) throw UsageError(fmt::format("more than the limit of {} entries", kMaxHostEntries));
+  const Host& given = entry.settings;
+  const int slots = entry.slots_given ? given.slots : rules_.default_slots;
+  list_.has_bare_names |= !entry.slots_given;
+
+  std::string key = lower_case(name);
+  if (given.port && given.port != rules_.default_port) key += fmt::format(" {}", *given.port);
+  const auto [place, is_new] = index_.try_emplace(std::move(key), list_.hosts.size());
+  if (is_new) {
+    if (list_.hosts.size() == kMaxHosts) throw UsageError(fmt::format("more than the limit of {} hosts", kMaxHosts));
+    Host& host = list_.hosts.emplace_back(given);
+    host.name = std::move(name);
+    host.slots = slots;
+    counted_.push_back(entry.slots_given);
+    return false;
+  }
+
+  Host& host = list_.hosts[place->second];
+  merge_setting(host.user, given.user, "user", host.name);
+  merge_setting(host.gpus, given.gpus, "gpus", host.name);
+  merge_setting(host.address, given.address, "address", host.name);
+  merge_setting(host.wdir, given.wdir, "wdir", host.name);
+  host.slots = rules_.repeats_add_up ? host.slots + slots : slots;
+  if (host.slots > kMaxSlotsPerHost) {
+    throw UsageError(fmt::format("the slots of {} add up to more than the limit of {}", host.name, kMaxSlotsPerHost));
+  }
+  const bool counted_twice = counted_[place->second] && entry.slots_given;
+  counted_[place->second] = counted_[place->second] || entry.slots_given;
+  return counted_twice && rules_.repeats_add_up;
+}
+
+void HostListBuilder::warn(std::string warning) {
+  if (list_.warnings.size() < kMaxHostWarnings) list_.warnings.push_back(std::move(warning));
+}
+
+HostList HostListBuilder::finish() && {
+  const bool had_hosts = !list_.hosts.empty();
+  std::erase_if(list_.hosts, [](const Host& host) { return host.slots == 0; });
+  if (list_.hosts.empty()) {
+    throw UsageError(
+        fmt::format("{} lists no host{}.\n{}", list_.origin, had_hosts ? " with slots" : "", accepted_host_forms()));
+  }
+  return std::move(list_);
+}
+
+HostList parse_host_list(std::string_view text, std::string_view flag, HostListRules rules) {
+  HostListBuilder builder(std::string(flag), rules);
+  builder.add_text(normalise_text(text), flag, false);
+  return std::move(builder).finish();
+}
+
+HostList read_hostfile(const std::string& path, HostListRules rules) {
+  HostListBuilder builder("the hostfile " + quote(path), rules);
+  builder.add_text(read_text_file(path, "hostfile", kMaxHostFileBytes), path, true);
+  return std::move(builder).finish();
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "launcher/hosts/host_grammar.hpp"
+
+namespace hvdrun {
+
+struct HostListRules {
+  int default_slots = 1;
+  std::optional<int> default_port;  ///< Only decides which entries are the same host.
+  bool repeats_add_up = true;       ///< Otherwise a host's last entry counts, as in discovery output.
+};
+
+struct HostList {
+  std::string origin;  ///< For messages: "-H", "the hostfile 'hosts'".
+  std::vector<Host> hosts;
+  bool has_bare_names = false;
+  std::vector<std::string> warnings;
+};
+
+/// Merges entries into hosts, in the order of first appearance. Everything throws UsageError.
+class HostListBuilder {
+ public:
+  HostListBuilder(std::string origin, HostListRules rules);
+
+  /// Errors name the place as `source`:LINE, or as `source` alone if `numbered` is false.
+  void add_text(std::string_view text, std::string_view source, bool numbered);
+  /// Leaves out hosts without slots, and fails if none remains.
+  HostList finish() &&;
+
+ private:
+  /// Returns whether it repeats a host that had a count already.
+  bool add(std::string name, const HostEntry& entry);
+  void warn(std::string warning);
+
+  HostListRules rules_;
+  HostList list_;
+  std::vector<bool> counted_;
+  std::unordered_map<std::string, std::size_t> index_;
+  std::size_t entries_ = 0;
+};
+
+HostList parse_host_list(std::string_view text, std::string_view flag, HostListRules rules);
+HostList read_hostfile(const std::string& path, HostListRules rules);
+
+}  // namespace hvdrun
