@@ -1,0 +1,124 @@
+#include "launcher/supervisor/verdicts.hpp"
+
+#include <fmt/core.h>
+
+#include "common/shell_words.hpp"
+#include "common/text.hpp"
+#include "launcher/exit_status.hpp"
+
+namespace hvdrun {
+namespace {
+
+std::string indented(std::string_view text, std::string_view indent) {
+  constexpr std::size_t kLineShown = 1000;
+  std::string lines;
+  for (std::string_view line : split(text, '\n')) {
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    if (!trim(line).empty()) lines += fmt::format("{}{}\n", indent, printable(line, kLineShown));
+  }
+  return lines;
+}
+
+/// The rank's own words keep their bytes, colours included.
+std::string with_last_errors(const std::string& who, std::string_view last_errors, const std::string& fate) {
+  std::string report;
+  if (!trim(last_errors).empty()) {
+    if (last_errors.ends_with('\n')) last_errors.remove_suffix(1);
+    report = fmt::format("the last stderr lines of {}:\n", who);
+    for (const std::string_view line : split(last_errors, '\n')) report += fmt::format("  | {}\n", line);
+  }
+  return fmt::format("{}{} {}", report, who, fate);
+}
+
+int status_for(wire::Obstacle obstacle) {
+  if (obstacle == wire::Obstacle::program_missing) return exit_status::kNotFound;
+  return obstacle == wire::Obstacle::program_not_executable ? exit_status::kNotExecutable : exit_status::kLaunchFailure;
+}
+
+}  // namespace
+
+std::string fate_of(const wire::RankEnded& ended) {
+  if (!ended.start_error.empty()) return "could not be started: " + ended.start_error;
+  if (ended.signal == 0) return fmt::format("exited with status {}", ended.code);
+  return fmt::format("was killed by {} (signal {}, status {}{})", signal_name(ended.signal), ended.signal,
+                     exit_status::for_signal(ended.signal), ended.core_dumped ? ", core dumped" : "");
+}
+
+Verdict rank_failed(const Placement& placement, const wire::RankEnded& ended) {
+  return {ended.signal != 0 ? exit_status::for_signal(ended.signal) : ended.code,
+          with_last_errors(placement.rank_label(ended.rank), ended.last_errors, fate_of(ended))};
+}
+
+Verdict rank_aborted(const Placement& placement, const wire::RankAborted& aborted) {
+  // An exit status has eight bits, and a code of 256 must not read as success.
+  const int low_bits = aborted.code & 0xff;
+  std::string fate = fmt::format("called MPI_Abort with code {}", aborted.code);
+  if (!trim(aborted.message).empty() && aborted.message != "N/A") fate += ": " + printable(trim(aborted.message));
+  return {low_bits == 0 && aborted.code != 0 ? 1 : low_bits,
+          with_last_errors(placement.rank_label(aborted.rank), aborted.last_errors, fate)};
+}
+
+Verdict host_lost(const Placement& placement, int host, const LinkFailure& failure) {
+  const std::string ranks = (placement.hosts()[host].slots == 1 ? "rank " : "ranks ") + placement.rank_range(host);
+  return {exit_status::kLaunchFailure, fmt::format("{}lost {}, with {}: {}", indented(failure.printed, "  | "),
+                                                   placement.label(host), ranks, failure.cause)};
+}
+
+Verdict start_verdict(const Placement& placement, const Startup& startup, const HostReports& reports,
+                      const std::string& program, const TrialCommand& trial_command, std::optional<Seconds> timeout) {
+  Verdict verdict;
+  int failing = 0;
+  for (const int host : placement.all_hosts()) {
+    const auto failure = startup.failure_of(host);
+    if (!failure) continue;
+    const wire::Obstacle obstacle = reports[host] ? reports[host].value().obstacle : wire::Obstacle::none;
+    const int status = status_for(obstacle);
+    if (failing++ == 0 || status == exit_status::kLaunchFailure) verdict.status = status;
+    verdict.report +=
+        fmt::format("  {}: {}\n{}", placement.label(host), failure->cause, indented(failure->printed, "      | "));
+    std::string remote = "true";
+    if (obstacle == wire::Obstacle::folder) remote = "ls -ld " + shell_word(reports[host].value().folder);
+    if (status != exit_status::kLaunchFailure) {
+      remote = fmt::format("cd {} && {} {}", shell_word(reports[host].value().folder),
+                           program.find('/') == std::string::npos ? "which" : "ls -l", shell_word(program));
+    }
+    const bool was_local = reports[host] && reports[host].value().local;
+    const std::string trial = was_local ? "" : trial_command(placement.hosts()[host], remote);
+    if (!trial.empty()) verdict.report += fmt::format("      try: {}\n", trial);
+  }
+  if (failing == 0) return verdict;
+  verdict.report = fmt::format(
+      "{} of {} failed{}:\n{}", failing, counted(placement.host_count(), "host"),
+      timeout ? fmt::format(" or did not answer within {} s (--start-timeout)", timeout->count()) : "", verdict.report);
+  return verdict;
+}
+
+std::string why_no_candidate(const wire::HostReport& report, const std::vector<std::string>& wanted) {
+  std::vector<std::string> found;
+  found.reserve(report.addresses.size());
+  for (const InterfaceAddress& address : report.addresses) found.push_back(address.interface + " " + address.address);
+  return fmt::format("no address of its own{}; it has {}",
+                     wanted.empty() ? "" : " matches --network-interface " + printable(join(wanted, ",")),
+                     found.empty() ? "none" : join(found, ", "));
+}
+
+std::string describe_path(const Placement& placement, const NetworkChoice::Path& path) {
+  return fmt::format("{} cannot reach {} at {}: {}", placement.label(path.from), placement.label(path.to), path.address,
+                     printable(path.error));
+}
+
+Verdict network_failed(const Placement& placement, const HostReports& reports, const NetworkChoice::Outcome& outcome,
+                       const std::vector<std::string>& wanted) {
+  std::string report = "nothing was started, because the hosts cannot all reach each other:\n";
+  for (const int host : outcome.without_candidate) {
+    report += fmt::format("  {}: {}\n", placement.label(host), why_no_candidate(reports[host].value(), wanted));
+  }
+  for (const NetworkChoice::Path& path : outcome.broken)
+    report += fmt::format("  {}\n", describe_path(placement, path));
+  return {exit_status::kLaunchFailure,
+          report +
+              "Workers need TCP between the hosts on any port. --check-hosts tests every path; a host listed with "
+              "address=IP is not probed."};
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,121 @@
+// What goes into the job's state machine, and what comes out.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "launcher/hosts/network_choice.hpp"
+#include "launcher/transport/link_failure.hpp"
+#include "launcher/wire/messages.hpp"
+
+namespace hvdrun {
+
+/// A time counts from the job's beginning.
+using Seconds = std::chrono::duration<double>;
+inline constexpr Seconds kNever{std::numeric_limits<double>::infinity()};
+
+/// An earlier choice of addresses, which holds while the hosts' addresses have the same fingerprint.
+struct KnownNetwork {
+  std::string fingerprint;
+  std::vector<std::string> addresses;
+
+  bool operator==(const KnownNetwork&) const = default;
+};
+
+struct HostCheck {
+  std::optional<wire::HostReport> report;
+  std::string problem;
+  InterfaceAddress chosen;
+};
+
+struct CheckReport {
+  std::vector<HostCheck> hosts;
+  std::vector<NetworkChoice::Path> broken_paths;
+};
+
+struct Verdict {
+  int status = 0;
+  std::string report;  ///< The last thing to print; may have several lines.
+};
+
+namespace event {
+
+/// Begins the job, and tells it that a deadline has come.
+struct Tick {};
+/// What an attempt to reach a host waits for, as the cause to give if it never ends.
+struct Awaiting {
+  int host = 0;
+  std::string cause;
+};
+struct Greeted {
+  int host = 0;
+  bool local = false;  ///< The agent is the driver's own child.
+};
+struct Received {
+  int host = 0;
+  wire::ToDriver message;
+};
+/// Output or input passed between the driver and a host; the bytes themselves bypass the machine.
+struct Heard {
+  int host = 0;
+};
+struct Closed {
+  int host = 0;
+  LinkFailure failure;
+};
+struct StopSignal {
+  int number = 0;
+};
+/// The driver itself cannot go on, as when its output cannot be written.
+struct DriverFailed {
+  Verdict verdict;
+};
+
+}  // namespace event
+
+using Event = std::variant<event::Tick, event::Awaiting, event::Greeted, event::Received, event::Heard, event::Closed,
+                           event::StopSignal, event::DriverFailed>;
+
+namespace action {
+
+struct Connect {
+  int host = 0;
+};
+/// No event of that link follows.
+struct Disconnect {
+  int host = 0;
+};
+struct Send {
+  std::vector<int> hosts;
+  wire::ToAgent message;
+};
+enum class Weight : std::uint8_t { detail, notice, error };
+struct Say {
+  Weight weight = Weight::notice;
+  std::string text;
+};
+struct RememberNetwork {
+  KnownNetwork network;
+};
+/// The workers are being started.
+struct Launched {};
+struct ShowChecks {
+  CheckReport report;
+};
+/// The last action.
+struct Finish {
+  Verdict verdict;
+};
+
+}  // namespace action
+
+using Action = std::variant<action::Connect, action::Disconnect, action::Send, action::Say, action::RememberNetwork,
+                            action::Launched, action::ShowChecks, action::Finish>;
+using Actions = std::vector<Action>;
+
+}  // namespace hvdrun
