@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+
+#include "launcher/agent/job_folders.hpp"
+
+namespace hvdrun {
+
+/// The agent's body, which ends its process. `lifeline` reaches its end when the guardian dies.
+using GuardedMain = std::function<void(const JobFolders& folders, UniqueFd lifeline)>;
+
+/// Runs `agent` in a child process, and stays behind as its guardian: however the agent ends, the guardian kills what
+/// is left of the job and removes its files. Returns the agent's exit status, or dies of the agent's signal.
+///
+/// The guardian overwrites `own_name`, the process's argv[0], so that `pkill hvd-agent` spares it.
+int run_under_guardian(char* own_name, const GuardedMain& agent);
+
+}  // namespace hvdrun

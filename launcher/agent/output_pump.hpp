@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+
+#include "launcher/agent/line_cutter.hpp"
+#include "launcher/os/fd_streams.hpp"
+#include "launcher/wire/messages.hpp"
+
+namespace hvdrun {
+
+using SendToDriver = std::function<void(const wire::ToDriver&)>;
+
+/// The back-pressure on one stream, stdout or stderr, of all this host's ranks. When the driver has not yet written
+/// a window's worth, their pipes are no longer read. So the connection itself never fills, and control messages pass.
+class OutputWindow : Pinned {
+ public:
+  explicit OutputWindow(std::int64_t bytes) : room_(bytes) {}
+
+  /// Pauses the reader if the room is used up.
+  void spend(std::size_t bytes, FdReader& reader);
+  void credit(std::size_t bytes);
+
+ private:
+  std::int64_t room_;
+  std::deque<FdReader*> paused_;
+};
+
+/// Sends one stream of one rank to the driver, in whole lines.
+class OutputPump : Pinned {
+ public:
+  /// With `show_unfinished`, an unfinished line follows after a short delay. The window must not outlive the pump.
+  OutputPump(EventLoop& loop, UniqueFd fd, int rank, wire::Stream stream, bool show_unfinished, OutputWindow& window,
+             SendToDriver send_to_driver);
+
+  /// Sends the whole lines that have been written so far, whatever the window says.
+  void drain() { reader_.drain(); }
+  /// And the unfinished one.
+  void finish();
+  std::string last_lines() const { return tail_.last_lines(); }
+
+ private:
+  void on_data(std::string_view bytes);
+  void send(std::string bytes);
+
+  int rank_;
+  wire::Stream stream_;
+  bool show_unfinished_;
+  OutputWindow& window_;
+  SendToDriver send_;
+  LineCutter cutter_;
+  StreamTail tail_;
+  Timer unfinished_timer_;
+  FdReader reader_;
+};
+
+}  // namespace hvdrun

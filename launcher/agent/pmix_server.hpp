@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "launcher/os/event_loop.hpp"
+#include "launcher/wire/messages.hpp"
+
+namespace hvdrun {
+
+/// The PMIx server through which Open MPI programs find each other. Fences and fetches between hosts go through the
+/// driver. The PMIx library has global state, so a process has one server; it lasts until the process ends, because
+/// finalising can wait for clients that were killed.
+class PmixServer : Pinned {
+ public:
+  /// Call before any thread runs, since it sets variables. `user` is the workers' environment.
+  static void configure_process(const Environment& user);
+
+  PmixServer(EventLoop& loop, std::function<void(wire::ToDriver)> send, std::string job_id, wire::HostSetup host,
+             std::string folder);
+  ~PmixServer();
+
+  /// These two block, for tens of milliseconds, and can run on another thread. They throw std::runtime_error.
+  void start() const;
+  /// Returns the variables with which each of this host's ranks finds the server.
+  std::vector<Environment> register_job(const wire::JobMap& map) const;
+
+  void handle(const wire::FenceDone& done);
+  void handle(const wire::FetchRequest& request);
+  void handle(const wire::FetchReply& reply);
+
+  struct State;
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,24 @@
+// The descendants of this process. For a subreaper that is all that its children ever started, detached or not,
+// and nothing else.
+#pragma once
+
+#include <sys/types.h>
+
+#include <set>
+
+#include "launcher/namespace.hpp"
+
+namespace hvdrun {
+
+void become_subreaper();
+
+/// Zombies count until they are reaped.
+bool has_children();
+
+/// Each of `groups` that has a descendant gets the signal as a whole, which a member that is forking cannot escape.
+void signal_descendants(int signal, const std::set<pid_t>& groups = {});
+
+/// Blocks, killing and reaping, until no descendant is left or some prove unkillable.
+void kill_descendants();
+
+}  // namespace hvdrun

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <set>
+
+#include "launcher/os/event_loop.hpp"
+#include "launcher/wire/messages.hpp"
+
+namespace hvdrun {
+
+/// Ends every descendant of the agent: SIGTERM, a wait, then SIGKILL until none is left.
+///
+/// The grace period is for the ranks and what shares their process groups, such as a trainer under a wrapper script.
+/// Once those are gone, whatever detached itself gets a second more.
+class TreeStopper : Pinned {
+ public:
+  /// `done` is told whether the tree is empty; it is not if a process is stuck in the kernel.
+  TreeStopper(EventLoop& loop, std::set<pid_t> rank_groups, double grace_seconds, std::function<void(bool)> done);
+
+  /// Can be called again, with a harsher ending.
+  void end(wire::Ending how);
+  /// Call whenever children have been reaped.
+  void check();
+
+ private:
+  void terminate(double patience_seconds);
+  void kill_at(Timer::Clock::time_point time);
+  void kill();
+
+  std::set<pid_t> rank_groups_;
+  double grace_seconds_;
+  std::function<void(bool)> done_;
+  Timer drain_timer_;
+  Timer kill_timer_;
+  bool terminated_ = false;
+  Timer::Clock::time_point kill_time_ = Timer::Clock::time_point::max();
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+
+#include "launcher/agent/output_pump.hpp"
+#include "launcher/os/child_reaper.hpp"
+
+namespace hvdrun {
+
+/// What the workers of a host share.
+struct WorkerContext {
+  EventLoop& loop;
+  ChildReaper& reaper;
+  const wire::JobSetup& setup;
+  OutputWindow& stdout_window;
+  OutputWindow& stderr_window;
+  SendToDriver send;
+};
+
+/// One rank's process and its three streams. It tells the driver of its start and its end.
+/// The rank ends when its process does, whoever still holds its pipes.
+class Worker : Pinned {
+ public:
+  /// The request's descriptors are filled in here. A failure to start is reported as the rank's end.
+  Worker(const WorkerContext& context, int rank, SpawnRequest request);
+
+  int rank() const { return rank_; }
+  /// Also the id of its process group.
+  std::optional<pid_t> pid() const;
+
+  /// No bytes means end of file.
+  void give_input(std::string bytes);
+  std::string last_errors();
+  /// Sends what is left of the output.
+  void finish();
+
+ private:
+  void start(const WorkerContext& context, SpawnRequest& request);
+  void on_exit(ExitStatus status);
+  void close_input_when_written();
+
+  int rank_;
+  SendToDriver send_;
+  Mailbox mailbox_;
+  std::optional<FdWriter> input_;
+  bool input_ended_ = false;
+  std::optional<OutputPump> output_;
+  std::optional<OutputPump> errors_;
+  std::optional<ChildProcess> process_;
+};
+
+}  // namespace hvdrun

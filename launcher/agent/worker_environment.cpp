@@ -1,0 +1,148 @@
+#include "launcher/agent/worker_environment.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "common/files.hpp"
+#include "common/ip_address.hpp"
+#include "common/text.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// What a launcher that started hvdrun itself told it. A worker would join that launcher's job.
+bool is_from_outer_launcher(const std::string& name) {
+  if (name.starts_with("PMIX_")) {
+    return !name.starts_with("PMIX_MCA_") && !name.starts_with("PMIX_INSTALL_PREFIX") && name != "PMIX_PREFIX";
+  }
+  return name.starts_with("PMI_") || name.starts_with("OMPI_COMM_WORLD_") || name.starts_with("OMPI_MCA_ess") ||
+         name.starts_with("OMPI_MCA_orte_hnp_uri") || name.starts_with("OMPI_MCA_orte_local_daemon_uri");
+}
+
+class McaDefaults {
+ public:
+  McaDefaults(Environment& environment, const HostTraits& traits) : environment_(environment), traits_(traits) {}
+
+  bool user_set(const std::string& name) const {
+    return environment_.contains("OMPI_MCA_" + name) || traits_.mca_parameters.contains(name);
+  }
+  /// Yields to the environment only: distributions' parameter files set some of these, and not to the user's mind.
+  void suggest(const std::string& name, const std::string& value) {
+    environment_.try_emplace("OMPI_MCA_" + name, value);
+  }
+
+ private:
+  Environment& environment_;
+  const HostTraits& traits_;
+};
+
+/// Open MPI takes IPv4 subnets, which tell the addresses of one interface apart, but no others.
+std::string open_mpi_interface(const InterfaceAddress& network) {
+  const auto subnet = Subnet::parse(fmt::format("{}/{}", network.address, network.prefix_length));
+  return subnet && !network.is_ipv6() && network.prefix_length < 32 ? subnet->network() : network.interface;
+}
+
+void add_open_mpi_defaults(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,
+                           const HostTraits& traits) {
+  McaDefaults mca(environment, traits);
+  // Without this, each rank of Open MPI 4 silently runs as a job of one.
+  environment["OMPI_MCA_schizo"] = "^orte";
+  // In the job's folders, they go with the job, and two agents on one machine do not collide.
+  mca.suggest("orte_tmpdir_base", traits.temporary_folder);
+  for (const char* component : {"btl_vader", "btl_sm", "osc_sm", "osc_rdma"}) {
+    mca.suggest(fmt::format("{}_backing_directory", component), traits.shared_memory_folder);
+  }
+  if (launch.oversubscribed) mca.suggest("mpi_oversubscribe", "1");
+  // Loading the PSM libraries sleeps for about 200 ms.
+  if (!traits.has_fabric || job.tcp_only) mca.suggest("mtl", "^psm,psm2,ofi");
+  if (job.tcp_only) {
+    mca.suggest("pml", "ob1");
+    mca.suggest("btl", "self,vader,tcp");
+    mca.suggest("osc", "^ucx");
+    mca.suggest("coll", "^hcoll,ucc");
+  }
+  if (launch.network.interface.empty() || mca.user_set("btl_tcp_if_include") || mca.user_set("btl_tcp_if_exclude"))
+    return;
+  mca.suggest("btl_tcp_if_include", open_mpi_interface(launch.network));
+  if (launch.network.is_ipv6()) mca.suggest("btl_tcp_disable_family", "4");
+}
+
+}  // namespace
+
+Environment base_environment(Environment own, const std::string& own_user, const wire::JobSetup& job,
+                             const wire::HostSetup& host) {
+  for (const std::string& name : job.excluded) {
+    if (host.local) own.erase(name);
+  }
+  Environment forwarded = job.forwarded;
+  if (own_user != job.driver_user) {
+    for (const char* name : {"HOME", "USER", "LOGNAME", "SHELL", "MAIL"}) forwarded.erase(name);
+  }
+  overlay(own, forwarded);
+  std::erase_if(own, [](const auto& variable) { return is_from_outer_launcher(variable.first); });
+  overlay(own, job.assigned);
+  return own;
+}
+
+void read_host_traits(const Environment& environment, HostTraits& traits) {
+  std::error_code missing;
+  for (const char* devices : {"/sys/class/infiniband", "/sys/class/cxi"}) {
+    traits.has_fabric |= !std::filesystem::is_empty(devices, missing) && !missing;
+  }
+  for (const std::string& path : {lookup(environment, "HOME").value_or("") + "/.openmpi/mca-params.conf",
+                                  std::string("/etc/openmpi/openmpi-mca-params.conf")}) {
+    const std::string text = try_read_file(path).value_or("");
+    for (const std::string_view line : split(text, '\n'))
+      traits.mca_parameters.emplace(trim(line.substr(0, line.find('='))));
+  }
+}
+
+void add_host_defaults(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,
+                       const HostTraits& traits) {
+  environment.try_emplace("PYTHONUNBUFFERED", "1");
+  const std::string& interface = launch.network.interface;
+  if (!interface.empty()) {
+    for (const char* name : {"HOROVOD_GLOO_IFACE", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}) {
+      environment.try_emplace(name, interface);
+    }
+    if (launch.network.is_ipv6()) environment.try_emplace("NCCL_SOCKET_FAMILY", "AF_INET6");
+  }
+  if (job.controller == wire::Controller::gloo) {
+    environment["HOROVOD_CONTROLLER"] = "gloo";
+    environment["HOROVOD_CPU_OPERATIONS"] = "gloo";
+    return;
+  }
+  // hwloc's GL plug-in otherwise connects to X displays, local TCP ports included.
+  environment.try_emplace("HWLOC_COMPONENTS", "-gl");
+  add_open_mpi_defaults(environment, job, launch, traits);
+}
+
+void add_rank_variables(Environment& environment, const wire::JobSetup& job, const wire::HostSetup& host,
+                        const wire::JobMap& map, int rank, int size, const RankPlace& place) {
+  const std::initializer_list<std::pair<const char*, int>> numbers = {
+      {"HOROVOD_RANK", rank},
+      {"HOROVOD_SIZE", size},
+      {"HOROVOD_LOCAL_RANK", place.local_rank},
+      {"HOROVOD_LOCAL_SIZE", place.local_size},
+      {"HOROVOD_CROSS_RANK", place.cross_rank},
+      {"HOROVOD_CROSS_SIZE", place.cross_size},
+      {"RANK", rank},
+      {"WORLD_SIZE", size},
+      {"LOCAL_RANK", place.local_rank},
+      {"LOCAL_WORLD_SIZE", place.local_size},
+      {"GROUP_RANK", place.host},
+      {"GROUP_WORLD_SIZE", static_cast<int>(map.nodes.size())},
+      {"ROLE_RANK", rank},
+      {"ROLE_WORLD_SIZE", size},
+      {"HVD_RESTART_COUNT", 0}};
+  for (const auto& [name, value] : numbers) environment[name] = std::to_string(value);
+  environment["HOROVOD_HOSTNAME"] = host.name;
+  environment["ROLE_NAME"] = "default";
+  // One that is merely inherited is likely another job's; one from -x is meant.
+  if (!job.assigned.contains("MASTER_ADDR")) environment["MASTER_ADDR"] = map.master_address;
+  if (!job.assigned.contains("MASTER_PORT")) environment["MASTER_PORT"] = std::to_string(map.master_port);
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,37 @@
+// A worker's variables, in layers. Later ones win:
+//
+//   the agent's own, the driver's, the user's flags     base_environment()
+//   defaults, where nothing above set them              add_host_defaults()
+//   the rank's identity                                 add_rank_variables()
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "launcher/hosts/placement.hpp"
+#include "launcher/wire/messages.hpp"
+
+namespace hvdrun {
+
+/// `own` and `own_user` are the agent's.
+Environment base_environment(Environment own, const std::string& own_user, const wire::JobSetup& job,
+                             const wire::HostSetup& host);
+
+/// What the defaults need to know about the host.
+struct HostTraits {
+  std::string temporary_folder;
+  std::string shared_memory_folder;
+  bool has_fabric = false;               ///< InfiniBand, Omni-Path, EFA or Slingshot.
+  std::set<std::string> mca_parameters;  ///< Those that Open MPI's parameter files set.
+};
+
+/// Fills in the last two. Blocks on the file system.
+void read_host_traits(const Environment& environment, HostTraits& traits);
+
+void add_host_defaults(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,
+                       const HostTraits& traits);
+
+void add_rank_variables(Environment& environment, const wire::JobSetup& job, const wire::HostSetup& host,
+                        const wire::JobMap& map, int rank, int size, const RankPlace& place);
+
+}  // namespace hvdrun

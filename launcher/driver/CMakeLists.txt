@@ -1,0 +1,9 @@
+hvd_component(hvdrun_driver
+  SOURCES console.cpp driver.cpp forwarding.cpp job_hosts.cpp job_plan.cpp line_labeller.cpp network_cache.cpp
+          plan_reports.cpp serial_thread.cpp stdin_reader.cpp
+  PUBLIC hvdrun_cli hvdrun_supervisor hvdrun_transport
+  PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(hvdrun main.cpp)
+target_link_libraries(hvdrun PRIVATE hvdrun_driver)
+add_dependencies(hvdrun hvd-agent)

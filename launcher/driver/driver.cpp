@@ -1,0 +1,212 @@
+// Carries out the state machine's actions, and turns what happens into its events.
+#include "launcher/driver/driver.hpp"
+
+#include <csignal>
+#include <deque>
+
+#include "launcher/driver/console.hpp"
+#include "launcher/driver/network_cache.hpp"
+#include "launcher/driver/plan_reports.hpp"
+#include "launcher/driver/stdin_reader.hpp"
+#include "launcher/exit_status.hpp"
+#include "launcher/os/system.hpp"
+#include "launcher/transport/link.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// Once the user has asked hvdrun to stop, a reader that takes nothing for this long is not waited for.
+constexpr std::chrono::seconds kStuckReaderPatience{1};
+
+/// A signal that was ignored when hvdrun started, as under nohup, stays ignored.
+std::vector<int> stop_signals() {
+  std::vector<int> signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+  std::erase_if(signals, signal_is_ignored);
+  return signals;
+}
+
+class Driver : Pinned {
+ public:
+  Driver(const Settings& settings, const JobPlan& plan, std::optional<NetworkCache> cache)
+      : settings_(settings),
+        plan_(plan),
+        cache_(std::move(cache)),
+        job_(plan),
+        console_(loop_, plan.check_only ? OutputSettings{} : settings.output, plan.placement.rank_count(),
+                 [this](Verdict verdict) { on_output_failure(std::move(verdict)); }),
+        planner_(std::make_shared<RoutePlanner>(settings.login)),
+        links_(plan.placement.host_count()) {}
+
+  int run() {
+    tell(event::Tick{});
+    loop_.run();
+    return verdict_.value().status;
+  }
+
+ private:
+  /// Events that arise while actions are carried out wait their turn.
+  void tell(Event event) {
+    events_.push_back(std::move(event));
+    if (events_.size() > 1) return;
+    for (; !events_.empty(); events_.pop_front()) {
+      for (Action& action : job_.handle(events_.front(), Timer::Clock::now() - began_)) {
+        std::visit([this](auto& kind) { perform(kind); }, action);
+      }
+    }
+    const Seconds due = job_.next_deadline();
+    if (due == kNever || (deadline_.pending() && due >= armed_for_)) return;
+    armed_for_ = due;
+    deadline_.at(began_ + to_clock_duration(due.count()), [this] { tell(event::Tick{}); });
+  }
+
+  void perform(const action::Connect& connect) {
+    const int host = connect.host;
+    Link::Listener listener{[this, host](std::string cause) {
+                              tell(event::Awaiting{host, std::move(cause)});
+                            },
+                            [this, host](bool local) {
+                              tell(event::Greeted{host, local});
+                            },
+                            [this, host](wire::ToDriver message) { receive(host, std::move(message)); },
+                            [this, host](LinkFailure failure) {
+                              tell(event::Closed{host, std::move(failure)});
+                            }};
+    links_[host] = std::make_unique<Link>(loop_, reaper_, planner_, plan_.placement.hosts()[host], std::move(listener));
+  }
+
+  void perform(const action::Disconnect& disconnect) {
+    // This may run inside one of the link's own callbacks, so it is destroyed later.
+    links_[disconnect.host]->mute();
+    retired_links_.push_back(std::move(links_[disconnect.host]));
+    mailbox_.post([this] { retired_links_.clear(); });
+  }
+
+  void perform(const action::Send& message) {
+    try {
+      const SharedBytes frame = share(wire::frame_for_agent(message.message));
+      for (const int host : message.hosts) links_[host]->send(frame);
+    } catch (const protocol::ProtocolError& error) {
+      tell(event::DriverFailed{{exit_status::kLaunchFailure, std::string("cannot tell the agents: ") + error.what()}});
+    }
+  }
+
+  void perform(const action::Say& say) {
+    const Verbosity needed = say.weight == action::Weight::detail   ? Verbosity::verbose
+                             : say.weight == action::Weight::notice ? Verbosity::normal
+                                                                    : Verbosity::errors;
+    if (settings_.verbosity >= needed) console_.say(say.text);
+  }
+
+  void perform(const action::RememberNetwork& remember) {
+    if (!cache_) return;
+    console_.after_files(
+        [cache = *cache_, remember] { cache.store(remember.network, std::chrono::system_clock::now()); });
+  }
+
+  void perform(const action::Launched& /*launched*/) {
+    console_.empty_files();
+    if (!settings_.stdin_rank) return;
+    stdin_.emplace(loop_, [this, host = plan_.placement.host_of(*settings_.stdin_rank)](std::string bytes) {
+      send(host, wire::Input{std::move(bytes)});
+    });
+  }
+
+  void perform(const action::ShowChecks& checks) {
+    console_.print(check_report(checks.report, plan_.placement, settings_.json));
+  }
+
+  void perform(const action::Finish& finish) {
+    verdict_ = finish.verdict;
+    stdin_.reset();
+    // If the network has changed under the cache, the job fails or hangs; the next one should look again.
+    if (cache_ && plan_.known_network && finish.verdict.status != exit_status::kSuccess) {
+      console_.after_files([cache = *cache_] { cache.forget(); });
+    }
+    console_.flush([this] { say_last_words(); });
+    watch_for_stuck_reader();
+  }
+
+  void receive(int host, wire::ToDriver message) {
+    if (const auto* output = std::get_if<wire::Output>(&message); output != nullptr && is_rank_of(host, output->rank)) {
+      const wire::OutputCredit credit{output->stream, static_cast<std::uint32_t>(output->bytes.size())};
+      console_.show(*output, [this, host, credit] {
+        send(host, credit);
+        watch_for_stuck_reader();
+      });
+      tell(event::Heard{host});
+    } else if (const auto* credit = std::get_if<wire::InputCredit>(&message)) {
+      if (stdin_) stdin_->credit(credit->bytes);
+    } else {
+      tell(event::Received{host, std::move(message)});
+    }
+  }
+
+  bool is_rank_of(int host, int rank) const {
+    return plan_.placement.has_rank(rank) && plan_.placement.host_of(rank) == host;
+  }
+
+  void send(int host, const wire::ToAgent& message) {
+    if (links_[host]) links_[host]->send(share(wire::frame_for_agent(message)));
+  }
+
+  void on_signal(int number) {
+    interrupted_ = true;
+    if (!verdict_) return tell(event::StopSignal{number});
+    if (verdict_->status == exit_status::kSuccess) {
+      verdict_ = {exit_status::for_signal(number), "stopped before all output was written"};
+    }
+    say_last_words();
+  }
+
+  void on_output_failure(Verdict verdict) {
+    if (!verdict_) return tell(event::DriverFailed{std::move(verdict)});
+    if (verdict_->status == exit_status::kSuccess) verdict_ = std::move(verdict);
+  }
+
+  void say_last_words() {
+    if (std::exchange(last_words_said_, true)) return loop_.stop();
+    console_.say(verdict_.value().report, [this] { loop_.stop(); });
+    watch_for_stuck_reader();
+  }
+
+  void watch_for_stuck_reader() {
+    if (interrupted_ && verdict_) patience_.after(kStuckReaderPatience, [this] { say_last_words(); });
+  }
+
+  const Settings& settings_;
+  const JobPlan& plan_;
+  std::optional<NetworkCache> cache_;
+  Job job_;
+  std::deque<Event> events_;
+  Timer::Clock::time_point began_ = Timer::Clock::now();
+
+  EventLoop loop_;
+  ChildReaper reaper_{loop_};
+  Mailbox mailbox_{loop_};
+  Timer deadline_{loop_};
+  Seconds armed_for_{};
+  Console console_;
+  std::optional<StdinReader> stdin_;
+  std::shared_ptr<const RoutePlanner> planner_;
+  std::vector<std::unique_ptr<Link>> links_;
+  std::vector<std::unique_ptr<Link>> retired_links_;
+  SignalWatch signals_{loop_, stop_signals(), [this](int number) { on_signal(number); }};
+
+  std::optional<Verdict> verdict_;
+  Timer patience_{loop_};
+  bool interrupted_ = false;
+  bool last_words_said_ = false;
+};
+
+}  // namespace
+
+int drive(const Settings& settings, JobPlan plan, const Environment& inherited) {
+  std::optional<NetworkCache> cache;
+  if (settings.use_cache && !plan.check_only && plan.placement.host_count() > 1) {
+    cache.emplace(inherited, plan.placement.hosts(), plan.interfaces);
+    plan.known_network = cache->load(std::chrono::system_clock::now());
+  }
+  return Driver(settings, plan, std::move(cache)).run();
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,90 @@
+#include "launcher/driver/job_plan.hpp"
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <random>
+
+#include "launcher/driver/forwarding.hpp"
+#include "launcher/os/system.hpp"
+#include "launcher/transport/agent_command.hpp"
+#include "launcher/usage_error.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// Each stream's share of the driver's memory, divided among the hosts.
+constexpr int kOutputBudgetBytes = 4 << 20;
+constexpr int kLeastOutputWindow = 16 << 10;
+constexpr int kMostOutputWindow = 1 << 20;
+
+/// A path that begins with ~ is left for the host to complete.
+std::string absolute_folder(const std::string& folder) {
+  if (folder.starts_with('/') || folder == "~" || folder.starts_with("~/")) return folder;
+  std::error_code problem;
+  const std::filesystem::path here = std::filesystem::current_path(problem);
+  if (problem) throw UsageError(fmt::format("the current folder is gone ({}); change to another", problem.message()));
+  return folder.empty() ? here : here / folder;
+}
+
+void check_named_ranks(const Settings& settings, const Placement& placement) {
+  const auto check = [&](std::string_view flag, int rank) {
+    if (placement.has_rank(rank)) return;
+    throw UsageError(
+        fmt::format("{} names rank {}, but the job's ranks are 0 to {}", flag, rank, placement.rank_count() - 1));
+  };
+  if (settings.stdin_rank) check("--stdin", *settings.stdin_rank);
+  for (const auto& range : settings.output.shown_ranks) check("--output-ranks", range.first);
+}
+
+void describe_terminal(const OutputSettings& output, int ranks, wire::JobSetup& setup) {
+  setup.stdout_is_terminal = ::isatty(STDOUT_FILENO) != 0;
+  setup.stderr_is_terminal = ::isatty(STDERR_FILENO) != 0;
+  winsize size{};
+  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return;
+  // A progress bar as wide as the worker's terminal must fit behind the prefix.
+  constexpr int kTimestampWidth = 24;
+  const int prefix = (output.prefix ? static_cast<int>(fmt::formatted_size("[{}]<stdout>:", ranks - 1)) : 0) +
+                     (output.timestamps ? kTimestampWidth : 0);
+  setup.terminal_rows = size.ws_row;
+  setup.terminal_columns = static_cast<std::uint16_t>(std::max(size.ws_col - prefix, 0));
+}
+
+}  // namespace
+
+JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environment& inherited) {
+  const bool check_only = settings.mode == Mode::check_hosts;
+  for (Host& host : hosts.hosts) {
+    if (!host.wdir.empty()) host.wdir = absolute_folder(host.wdir);
+  }
+  JobPlan plan{.placement = Placement(std::move(hosts), settings.ranks),
+               .folder = absolute_folder(settings.wdir),
+               .start_timeout = Seconds(settings.start_timeout),
+               .check_only = check_only,
+               .interfaces = settings.interfaces,
+               .seed = std::random_device{}()};
+  check_named_ranks(settings, plan.placement);
+  plan.trial_command = [login = settings.login](const Host& host, const std::string& remote_command) {
+    return trial_command(login, host, remote_command);
+  };
+
+  wire::JobSetup& setup = plan.setup;
+  setup.job_id = random_token(12);
+  setup.command = settings.command;
+  choose_variables(settings, inherited, setup);
+  setup.driver_user = current_account().name;
+  setup.controller = check_only ? wire::Controller::gloo : settings.controller;
+  setup.binding = settings.binding;
+  setup.tcp_only = settings.tcp_only;
+  setup.grace_seconds = settings.grace_period;
+  setup.output_window =
+      std::clamp(kOutputBudgetBytes / plan.placement.host_count(), kLeastOutputWindow, kMostOutputWindow);
+  setup.stdin_rank = settings.stdin_rank.value_or(-1);
+  describe_terminal(settings.output, plan.placement.rank_count(), setup);
+  if (plan.placement.host_count() > 1) setup.probe_secret = random_token(32);
+  return plan;
+}
+
+}  // namespace hvdrun

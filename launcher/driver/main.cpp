@@ -1,0 +1,75 @@
+#include <fmt/core.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "common/files.hpp"
+#include "common/version.hpp"
+#include "launcher/cli/help.hpp"
+#include "launcher/driver/console.hpp"
+#include "launcher/driver/driver.hpp"
+#include "launcher/driver/job_hosts.hpp"
+#include "launcher/driver/job_plan.hpp"
+#include "launcher/driver/plan_reports.hpp"
+#include "launcher/exit_status.hpp"
+#include "launcher/os/spawn.hpp"
+#include "launcher/os/system.hpp"
+#include "launcher/usage_error.hpp"
+
+namespace hvdrun {
+namespace {
+
+void complain(std::string_view text) { write_all(STDERR_FILENO, own_lines(text)); }
+
+int print(std::string_view text) {
+  const int error = write_all(STDOUT_FILENO, text);
+  if (error == 0) return exit_status::kSuccess;
+  if (error == EPIPE) return exit_status::for_signal(SIGPIPE);
+  complain("cannot write to stdout: " + error_text(error));
+  return exit_status::kLaunchFailure;
+}
+
+int run(const std::vector<std::string>& arguments) {
+  CommandLine line = parse_command_line(arguments);
+  if (line.values.on("--help")) return print(help_text());
+  if (line.values.on("--version")) return print(fmt::format("{}\n", version()));
+  if (line.values.on("--check-build")) return print(check_build_text());
+
+  const Environment inherited = read_environment();
+  const Settings settings = resolve_settings(std::move(line), inherited);
+  const auto warn = [&](const std::vector<std::string>& warnings) {
+    for (const std::string& warning : warnings) {
+      if (settings.verbosity != Verbosity::errors) complain("warning: " + warning);
+    }
+  };
+  warn(settings.warnings);
+  HostList hosts = find_job_hosts(settings, inherited);
+  warn(hosts.warnings);
+  JobPlan plan = make_job_plan(settings, std::move(hosts), inherited);
+  if (settings.mode == Mode::dry_run) return print(dry_run_report(settings, plan));
+  raise_descriptor_limit();
+  return drive(settings, std::move(plan), inherited);
+}
+
+int run_and_report(const std::vector<std::string>& arguments) {
+  try {
+    return run(arguments);
+  } catch (const UsageError& error) {
+    complain(error.what());
+    return exit_status::kUsage;
+  } catch (const std::exception& error) {
+    complain(error.what());
+    return exit_status::kLaunchFailure;
+  }
+}
+
+}  // namespace
+}  // namespace hvdrun
+
+int main(int argc, char** argv) {
+  hvdrun::occupy_standard_descriptors();
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  // Without static destructors: a thread may still be stuck in a name look-up or in libssh.
+  std::_Exit(hvdrun::run_and_report({argv + 1, argv + argc}));
+}

@@ -1,0 +1,14 @@
+// What --dry-run and --check-hosts print, as a table or as JSON.
+#pragma once
+
+#include <string>
+
+#include "launcher/cli/settings.hpp"
+#include "launcher/supervisor/job.hpp"
+
+namespace hvdrun {
+
+std::string dry_run_report(const Settings& settings, const JobPlan& plan);
+std::string check_report(const CheckReport& report, const Placement& placement, bool json);
+
+}  // namespace hvdrun

@@ -1,0 +1,66 @@
+#include "launcher/transport/agent_command.hpp"
+
+#include <fmt/core.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "common/shell_words.hpp"
+#include "launcher/os/system.hpp"
+
+namespace hvdrun {
+namespace {
+
+bool is_openssh(const std::vector<std::string>& command) {
+  return std::filesystem::path(command.front()).filename() == "ssh";
+}
+
+std::vector<std::string> login_command(std::vector<std::string> command, const LoginOptions& options,
+                                       const Host& host) {
+  if (is_openssh(command)) {
+    const auto port = host.port ? host.port : options.port;
+    if (port) command.insert(command.end(), {"-p", std::to_string(*port)});
+    if (!options.identity_file.empty()) command.insert(command.end(), {"-i", options.identity_file});
+    if (options.host_key_policy) command.insert(command.end(), {"-o", openssh_option(*options.host_key_policy)});
+  }
+  command.push_back(host.user.empty() ? host.name : host.user + "@" + host.name);
+  return command;
+}
+
+}  // namespace
+
+std::string local_agent_path() { return program_folder() + "/hvd-agent"; }
+
+std::string remote_agent_path(const LoginOptions& options) {
+  return options.agent_path.empty() ? local_agent_path() : options.agent_path;
+}
+
+AgentCommand agent_command(const std::string& path) {
+  if (is_plain_word(path) && !path.starts_with('-')) return {path, ""};
+  const std::string word = path.starts_with("~/") ? "\"$HOME\"" + shell_word(path.substr(1))
+                                                  : shell_word(path.starts_with('-') ? "./" + path : path);
+  return {"/bin/sh", fmt::format("exec {}\n", word)};
+}
+
+SpawnRequest rsh_request(const LoginOptions& options, const Host& host, const std::string& word) {
+  std::vector<std::string> command = options.rsh;
+  if (is_openssh(command)) command.insert(command.end(), {"-T", "-o", "BatchMode=yes"});
+  SpawnRequest request{.command = login_command(std::move(command), options, host),
+                       .environment = read_environment(),
+                       .parent_death_signal = SIGTERM};
+  request.command.push_back(word);
+  request.environment["SSH_ASKPASS_REQUIRE"] = "never";
+  if (const auto port = host.port ? host.port : options.port)
+    request.environment["HVD_RSH_PORT"] = std::to_string(*port);
+  if (!options.identity_file.empty()) request.environment["HVD_RSH_IDENTITY_FILE"] = options.identity_file;
+  return request;
+}
+
+std::string trial_command(const LoginOptions& options, const Host& host, const std::string& remote_command) {
+  std::vector<std::string> command =
+      login_command(options.rsh.empty() ? std::vector<std::string>{"ssh"} : options.rsh, options, host);
+  command.push_back(remote_command);
+  return shell_line(command);
+}
+
+}  // namespace hvdrun

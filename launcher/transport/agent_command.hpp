@@ -1,0 +1,31 @@
+// The command lines that start an agent. The job's own arguments and variables are never on one.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "launcher/hosts/host.hpp"
+#include "launcher/os/spawn.hpp"
+#include "launcher/transport/login_options.hpp"
+
+namespace hvdrun {
+
+/// One word, which means the same to every login shell and to no shell at all. A path that would need quoting goes
+/// to /bin/sh through stdin instead, as `script`.
+struct AgentCommand {
+  std::string word;
+  std::string script;
+};
+
+/// Beside the running program.
+std::string local_agent_path();
+std::string remote_agent_path(const LoginOptions& options);
+AgentCommand agent_command(const std::string& path);
+
+/// `COMMAND [USER@]HOST WORD`. OpenSSH's client gets the port, key and policy as flags, any other as variables.
+SpawnRequest rsh_request(const LoginOptions& options, const Host& host, const std::string& word);
+
+/// What a user would type to run `remote_command` on the host.
+std::string trial_command(const LoginOptions& options, const Host& host, const std::string& remote_command);
+
+}  // namespace hvdrun

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "launcher/os/child_reaper.hpp"
+#include "launcher/os/fd_streams.hpp"
+#include "launcher/transport/link_failure.hpp"
+
+namespace hvdrun {
+
+/// A command's stdin, stdout and stderr, wherever it runs. Destroying the channel closes the command's stdin.
+class Channel : Pinned {
+ public:
+  /// Called on the loop, never from the constructor. None may destroy the channel, and none follows an end.
+  struct Listener {
+    std::function<void(std::string cause)> awaiting;
+    std::function<void(std::string_view)> output;
+    std::function<void(std::string_view)> errors;
+    std::function<void(ExitStatus)> exited;  ///< An end.
+    std::function<void(LinkFailure)> broke;  ///< An end.
+  };
+
+  virtual ~Channel() = default;
+
+  /// Queues the bytes, also while the channel is still being opened.
+  virtual void write(SharedBytes bytes) = 0;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,79 @@
+#include "launcher/transport/command_channel.hpp"
+
+#include "common/files.hpp"
+
+namespace hvdrun {
+namespace {
+
+struct StandardPipes {
+  Pipe input;
+  Pipe output;
+  Pipe errors;
+};
+
+SpawnRequest connected_to(SpawnRequest request, const StandardPipes& pipes) {
+  request.input = pipes.input.read.get();
+  request.output = pipes.output.write.get();
+  request.errors = pipes.errors.write.get();
+  return request;
+}
+
+class CommandChannel : public Channel {
+ public:
+  CommandChannel(EventLoop& loop, ChildReaper& reaper, SpawnRequest request, Listener listener, StandardPipes pipes)
+      : listener_(std::move(listener)),
+        child_(reaper, connected_to(std::move(request), pipes), [this](ExitStatus status) { on_exit(status); }),
+        input_(
+            loop, std::move(pipes.input.write), [](std::size_t) {}, [] {}),
+        output_(loop, std::move(pipes.output.read), listener_.output, [this] { on_output_end(); }),
+        errors_(loop, std::move(pipes.errors.read), listener_.errors, [] {}),
+        lingering_(loop) {}
+
+  void write(SharedBytes bytes) override { input_.write(std::move(bytes)); }
+
+ private:
+  /// The channel lasts as long as the command or its stdout, but neither waits long for the other: a connection
+  /// that ssh shares holds the pipes open, and an agent outlives its killed guardian only to clear up.
+  static constexpr std::chrono::seconds kLingerTime{1};
+
+  void on_exit(ExitStatus status) {
+    status_ = status;
+    output_.drain();
+    if (output_ended_) return conclude();
+    lingering_.after(kLingerTime, [this] { conclude(); });
+  }
+
+  void on_output_end() {
+    output_ended_ = true;
+    lingering_.after(status_ ? std::chrono::seconds(0) : kLingerTime, [this] { conclude(); });
+  }
+
+  void conclude() {
+    lingering_.cancel();
+    if (std::exchange(concluded_, true)) return;
+    errors_.drain();
+    errors_.pause();
+    output_.pause();
+    if (status_) return listener_.exited(*status_);
+    listener_.broke({"the command that starts the agent closed its output"});
+  }
+
+  Listener listener_;
+  ChildProcess child_;
+  FdWriter input_;
+  FdReader output_;
+  FdReader errors_;
+  Timer lingering_;
+  std::optional<ExitStatus> status_;
+  bool output_ended_ = false;
+  bool concluded_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Channel> open_command_channel(EventLoop& loop, ChildReaper& reaper, SpawnRequest request,
+                                              Channel::Listener listener) {
+  return std::make_unique<CommandChannel>(loop, reaper, std::move(request), std::move(listener), StandardPipes{});
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "launcher/transport/channel.hpp"
+#include "launcher/transport/route.hpp"
+#include "launcher/wire/greeting.hpp"
+#include "launcher/wire/messages.hpp"
+#include "worker_runtime/protocol/framing.hpp"
+
+namespace hvdrun {
+
+/// One attempt to start a host's agent, and then the messages to and from it.
+class Link : Pinned {
+ public:
+  /// Called on the loop, never from the constructor. None may destroy the link, and none follows `closed`.
+  struct Listener {
+    std::function<void(std::string cause)> awaiting;
+    std::function<void(bool local)> greeted;
+    std::function<void(wire::ToDriver)> received;
+    std::function<void(LinkFailure)> closed;
+  };
+
+  Link(EventLoop& loop, ChildReaper& reaper, std::shared_ptr<const RoutePlanner> planner, Host host, Listener listener);
+
+  /// Only after the greeting.
+  void send(SharedBytes frame);
+  /// No further call of the listener. Unlike destruction, this is safe from within one.
+  void mute() { closed_ = true; }
+
+ private:
+  void open(Route route);
+  void on_output(std::string_view bytes);
+  void on_greeting(const wire::Greeting& greeting);
+  LinkFailure explain_exit(ExitStatus status) const;
+  void close(LinkFailure failure);
+
+  EventLoop& loop_;
+  ChildReaper& reaper_;
+  std::shared_ptr<const RoutePlanner> planner_;
+  Host host_;
+  Listener listener_;
+  Mailbox mailbox_;
+
+  std::string agent_path_;
+  bool local_ = false;
+  bool greeted_ = false;
+  bool closed_ = false;
+  wire::GreetingScanner scanner_;
+  protocol::FrameReader frames_;
+  std::string errors_;
+  std::unique_ptr<Channel> channel_;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,222 @@
+#include "launcher/transport/ssh_channel.hpp"
+
+#include <fmt/core.h>
+#include <libssh/callbacks.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <csignal>
+
+#include "common/files.hpp"
+#include "common/text.hpp"
+#include "launcher/transport/ssh_login.hpp"
+
+namespace hvdrun {
+namespace {
+
+int signal_number(std::string_view name) {
+  for (int number = 1; number < NSIG; ++number) {
+    if (signal_name(number).substr(3) == name) return number;
+  }
+  return SIGKILL;
+}
+
+class SshChannel : public Channel {
+ public:
+  SshChannel(EventLoop& loop, ChildReaper& reaper, Route route, LoginOptions options, std::string command,
+             Listener listener)
+      : loop_(loop), command_(std::move(command)), listener_(std::move(listener)), mailbox_(loop), proxy_wait_(loop) {
+    // Shared only because std::function must be copyable.
+    const auto socket = std::make_shared<UniqueFd>(route.proxy.empty() ? UniqueFd() : start_proxy(reaper, route.proxy));
+    Pipe cancel;
+    cancel_login_ = std::move(cancel.write);
+    mailbox_.offload([this, route = std::move(route), options = std::move(options), socket, home = mailbox_.sender(),
+                      cancelled = std::make_shared<UniqueFd>(std::move(cancel.read))]() -> Callback {
+      const auto awaiting = [&](const std::string& cause) { home.post([this, cause] { listener_.awaiting(cause); }); };
+      try {
+        auto connection = ssh_login(route, options, std::move(*socket), cancelled->get(), awaiting);
+        return [this, connection] { adopt(connection); };
+      } catch (const LoginError& error) {
+        return [this, failure = error.failure()] { login_failed(failure); };
+      } catch (const std::system_error& error) {
+        return [this, failure = LinkFailure{error.what(), true}] { login_failed(failure); };
+      }
+    });
+  }
+
+  ~SshChannel() override {
+    if (!connection_) return;
+    ::ssh_remove_channel_callbacks(connection_->channel, &callbacks_);
+    ::ssh_event_remove_session(poller_.get(), connection_->session());
+  }
+
+  void write(SharedBytes bytes) override {
+    outbox_.push(std::move(bytes));
+    schedule_pump();
+  }
+
+ private:
+  /// libssh reads a few KiB at a time. The bound gives other hosts their turn.
+  static constexpr int kPollsPerTurn = 64;
+
+  UniqueFd start_proxy(ChildReaper& reaper, const std::vector<std::string>& command) {
+    std::array<int, 2> ends{};
+    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot create a socket");
+    UniqueFd ours(ends[0]);
+    const UniqueFd theirs(ends[1]);
+    set_non_blocking(ours.get());
+    Pipe errors;
+    SpawnRequest request{.command = command,
+                         .environment = read_environment(),
+                         .input = theirs.get(),
+                         .output = theirs.get(),
+                         .errors = errors.write.get(),
+                         .parent_death_signal = SIGTERM};
+    request.environment["SSH_ASKPASS_REQUIRE"] = "never";
+    proxy_.emplace(reaper, request, [this](ExitStatus status) {
+      proxy_status_ = status;
+      if (login_failure_) report_login_failure();
+    });
+    proxy_errors_.emplace(loop_, std::move(errors.read), listener_.errors, [] {});
+    return ours;
+  }
+
+  /// A dropped handshake usually means that the proxy failed, and its own words say why.
+  void login_failed(LinkFailure failure) {
+    const bool ask_proxy = proxy_ && failure.may_pass;
+    login_failure_ = std::move(failure);
+    if (!ask_proxy || proxy_status_) return report_login_failure();
+    proxy_wait_.after(std::chrono::milliseconds(500), [this] { report_login_failure(); });
+  }
+
+  void report_login_failure() {
+    LinkFailure failure = login_failure_.value();
+    if (failure.may_pass && proxy_status_ && proxy_status_->code != 0) {
+      failure.cause = fmt::format("the jump host or ProxyCommand failed with status {}", proxy_status_->code);
+    }
+    end([&] { listener_.broke(failure); });
+  }
+
+  void adopt(std::shared_ptr<SshConnection> connection) {
+    connection_ = std::move(connection);
+    cancel_login_.reset();
+    watch_.emplace(loop_, connection_->socket());
+    poller_.reset(::ssh_event_new());
+    ::ssh_event_add_session(poller_.get(), connection_->session());
+
+    // These only take note: libssh must not be entered again from inside its callbacks.
+    callbacks_.size = sizeof callbacks_;
+    callbacks_.userdata = this;
+    callbacks_.channel_data_function = [](ssh_session, ssh_channel, void* data, std::uint32_t size, int is_stderr,
+                                          void* self) {
+      auto& channel = *static_cast<SshChannel*>(self);
+      (is_stderr != 0 ? channel.errors_ : channel.output_).append(static_cast<const char*>(data), size);
+      return static_cast<int>(size);
+    };
+    callbacks_.channel_exit_status_function = [](ssh_session, ssh_channel, int code, void* self) {
+      static_cast<SshChannel*>(self)->status_ = ExitStatus{.code = code};
+    };
+    callbacks_.channel_exit_signal_function = [](ssh_session, ssh_channel, const char* name, int, const char*,
+                                                 const char*, void* self) {
+      static_cast<SshChannel*>(self)->status_ = ExitStatus{.signal = signal_number(name)};
+    };
+    callbacks_.channel_close_function = [](ssh_session, ssh_channel, void* self) {
+      static_cast<SshChannel*>(self)->closed_ = true;
+    };
+    ::ssh_set_channel_callbacks(connection_->channel, &callbacks_);
+    listener_.awaiting("logged in, but the agent has not started; does a start-up file of the login shell hang?");
+    pump();
+  }
+
+  void schedule_pump() {
+    if (!connection_ || std::exchange(pump_scheduled_, true)) return;
+    mailbox_.post([this] {
+      pump_scheduled_ = false;
+      pump();
+    });
+  }
+
+  void pump() {
+    if (ended_) return;
+    ssh_session session = connection_->session();
+    for (int turn = 0; turn < kPollsPerTurn && ::ssh_event_dopoll(poller_.get(), 0) == SSH_OK; ++turn) {
+    }
+    const bool usable = start_command();
+    send_queued();
+    if (!errors_.empty()) listener_.errors(std::exchange(errors_, {}));
+    if (!output_.empty()) listener_.output(std::exchange(output_, {}));
+
+    const bool connected = ::ssh_is_connected(session) != 0 && (::ssh_get_status(session) & SSH_CLOSED_ERROR) == 0;
+    if (status_ && (closed_ || !connected)) return end([this] { listener_.exited(status_.value()); });
+    if (closed_ || !connected) return end([this] { listener_.broke({"the SSH connection was dropped", true}); });
+    if (!usable) {
+      return end(
+          [&] { listener_.broke({fmt::format("sshd refused to run the agent: {}", ::ssh_get_error(session))}); });
+    }
+    connection_->acknowledge_at_once();
+    watch_.value().when_readable([this] { pump(); });
+    if ((::ssh_get_poll_flags(session) & SSH_WRITE_PENDING) != 0) watch_.value().when_writable([this] { pump(); });
+  }
+
+  bool start_command() {
+    if (started_) return true;
+    const int result = ::ssh_channel_request_exec(connection_->channel, command_.c_str());
+    started_ = result == SSH_OK;
+    return result != SSH_ERROR;
+  }
+
+  /// The peer's window bounds what libssh buffers. A failed write means that the channel is closing, which shows soon.
+  void send_queued() {
+    while (started_ && !outbox_.empty() && ::ssh_channel_window_size(connection_->channel) > 0) {
+      const std::string_view bytes = outbox_.front().substr(0, ::ssh_channel_window_size(connection_->channel));
+      const int written =
+          ::ssh_channel_write(connection_->channel, bytes.data(), static_cast<std::uint32_t>(bytes.size()));
+      if (written <= 0) break;
+      outbox_.consume(written);
+    }
+  }
+
+  void end(const Callback& tell) {
+    if (std::exchange(ended_, true)) return;
+    if (proxy_errors_) {
+      proxy_errors_->drain();
+      proxy_errors_->pause();
+    }
+    tell();
+  }
+
+  EventLoop& loop_;
+  std::string command_;
+  Listener listener_;
+  Mailbox mailbox_;
+  UniqueFd cancel_login_;
+
+  std::optional<ChildProcess> proxy_;
+  std::optional<FdReader> proxy_errors_;
+  std::optional<ExitStatus> proxy_status_;
+  std::optional<LinkFailure> login_failure_;
+  Timer proxy_wait_;
+
+  ssh_channel_callbacks_struct callbacks_{};
+  std::shared_ptr<SshConnection> connection_;
+  CHandle<ssh_event_struct, ::ssh_event_free> poller_;
+  std::optional<FdWatch> watch_;
+  ByteQueue outbox_;
+  std::string output_;
+  std::string errors_;
+  std::optional<ExitStatus> status_;
+  bool started_ = false;
+  bool closed_ = false;
+  bool ended_ = false;
+  bool pump_scheduled_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Channel> open_ssh_channel(EventLoop& loop, ChildReaper& reaper, Route route, LoginOptions options,
+                                          std::string command, Channel::Listener listener) {
+  return std::make_unique<SshChannel>(loop, reaper, std::move(route), std::move(options), std::move(command),
+                                      std::move(listener));
+}
+
+}  // namespace hvdrun
