@@ -1,0 +1,3 @@
+#pragma once
+
+#define HVD_API __attribute__((visibility("default")))

@@ -1,0 +1,7 @@
+// The whole API of libhvd. Names in hvd::detail are not part of it.
+#pragma once
+
+#include <hvd/communicator.hpp>
+#include <hvd/error.hpp>
+#include <hvd/session.hpp>
+#include <hvd/types.hpp>
