@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# The Debian 12 packages that each task needs, and how missing ones are installed. For sourcing.
+
+# shellcheck disable=SC2034
+{
+  build_packages=(g++ cmake ninja-build pkg-config ccache libboost1.81-dev libssh-dev libcxxopts-dev nlohmann-json3-dev
+    libyaml-cpp-dev libfmt-dev libspdlog-dev libopenmpi-dev openmpi-bin libpmix-dev libhwloc-dev libeigen3-dev
+    zlib1g-dev catch2 python3 dataset-fashion-mnist)
+  test_packages=(make python3-pytest)
+  test_host_packages=(openssh-server openssh-client iproute2 nftables tcsh fish)
+  lint_packages=(git clang-format clang-tidy shellcheck python3-venv)
+}
+
+install_missing() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian, so nothing is installed. You need the likes of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    as_root=(sudo)
+    if ! command -v sudo >/dev/null; then
+      echo "Packages are missing, and so is sudo. As root, run: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+  fi
+  echo "Installing${as_root[*]:+ through sudo}: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}

@@ -1,0 +1,103 @@
+"""Every test that runs a job also checks, at its end, that no process or file of the job is left."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from jobs import Job, ThisMachine, eventually
+from testbed import Testbed, why_unavailable
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("HVD_BUILD_DIR", SOURCE / "build"))
+
+
+@contextlib.contextmanager
+def shared_folder():
+    """Outside /tmp, which each test host has for itself, and open to the testbed's other users."""
+    with tempfile.TemporaryDirectory(prefix="hvd-test-", dir="/var/tmp") as name:
+        os.chmod(name, 0o755)
+        yield Path(name)
+
+
+@pytest.fixture(scope="session")
+def source():
+    return SOURCE
+
+
+@pytest.fixture(scope="session")
+def prefix():
+    """An install that has been moved since it was made, with the examples and test programs beside it."""
+    with shared_folder() as folder:
+        subprocess.run(["cmake", "--install", BUILD, "--prefix", folder / "first"], check=True, capture_output=True)
+        moved = (folder / "first").rename(folder / "moved")
+        for name in ("examples", "test-programs"):
+            (moved / name).mkdir()
+            for program in (BUILD / name).iterdir():
+                if program.is_file() and os.access(program, os.X_OK):
+                    shutil.copy(program, moved / name)
+        if not (moved / "lib").exists():
+            (moved / "lib").symlink_to("lib64")
+        yield moved
+
+
+class Launcher:
+    """Calling it starts hvdrun."""
+
+    def __init__(self, prefix, machine, wrapped):
+        self.path, self.machine, self.folder, self._wrapped = prefix / "bin/hvdrun", machine, machine.folder, wrapped
+
+    def __call__(self, *arguments, **options):
+        return self.start(self.path, *arguments, **options)
+
+    def start(self, *argv, env=None, **streams):
+        return Job(self.machine.command(argv, env), self._wrapped, **streams)
+
+
+def check_nothing_left(request, place):
+    if not getattr(request.node, "has_failed", False):
+        eventually(lambda: not place.leftovers(), place.leftovers)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    item.has_failed = report.failed or getattr(item, "has_failed", False)
+
+
+@pytest.fixture
+def local(request, prefix):
+    """hvdrun on this machine."""
+    with shared_folder() as folder:
+        machine = ThisMachine(folder)
+        try:
+            yield Launcher(prefix, machine, wrapped=False)
+            check_nothing_left(request, machine)
+        finally:
+            for pid in machine.processes():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def bed(request):
+    """A testbed without nodes."""
+    if reason := why_unavailable():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with shared_folder() as folder:
+        testbed = Testbed(folder)
+        try:
+            yield testbed
+            check_nothing_left(request, testbed)
+        finally:
+            testbed.shut_down()
+
+
+@pytest.fixture
+def hvdrun(prefix, bed):
+    """hvdrun on the testbed's login machine."""
+    return Launcher(prefix, bed.login, wrapped=True)

@@ -1,0 +1,88 @@
+"""What the workers' environment holds, and what it must not."""
+
+import json
+
+SHOW = ["python3", "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
+
+
+def environments(job):
+    return [json.loads(line) for line in job.exits().lines]
+
+
+def test_values_arrive_byte_for_byte(hvdrun, bed):
+    bed.add_nodes(1)
+    env = {"QUOTES": "'\" $(touch ran) `x` \\", "LINES\nODD.NAME": "a\nb\r", "BYTES": "\udcfe", "EMPTY": ""}
+    env |= {f"LARGE{index}": "x" * 120_000 for index in range(6)}
+    for seen in environments(hvdrun("-H", "localhost,node1", *SHOW, env=env)):
+        assert seen.items() >= env.items()
+
+
+def test_secrets_reach_no_command_line_and_no_log(hvdrun, bed):
+    (node,) = bed.add_nodes(1)
+    env = {"TOKEN": "hunter2", "SSH_TOKEN": "hunter2"}
+    flags = ["--verbose", "-x", "SSH_TOKEN", "--rsh", "ssh", "-H", "localhost,node1"]
+    job = hvdrun(*flags, "sh", "-c", "echo ${#TOKEN}${#SSH_TOKEN}; exec sleep 900", env=env).prints("77", 2)
+    assert "hunter2" not in str([node.processes(with_sshd=True), bed.login.processes()])
+    assert "hunter2" not in job.signal(15).exits(143).stderr
+    assert b"hunter2" not in hvdrun("--dry-run", *flags, env=env).exits().stdout
+
+
+def test_host_bound_variables_stay_on_their_host(hvdrun, bed):
+    own, plain = bed.add_nodes(2, sshd=False)
+    own.start_sshd(options="-o SetEnv=CUDA_VISIBLE_DEVICES=3")
+    plain.start_sshd()
+    env = {"CUDA_VISIBLE_DEVICES": "7", "HOSTNAME": "login", "SSH_AUTH_SOCK": "/run/none", "DISPLAY": ":0"}
+    here, first, second = environments(hvdrun("-H", "localhost,node1,node2", *SHOW, env=env))
+    assert here.items() >= env.items()
+    assert first["CUDA_VISIBLE_DEVICES"] == "3" and first["SSH_CONNECTION"].split()[2] == own.address
+    assert not env.keys() & second.keys()
+
+
+def test_export_and_exclude(hvdrun, bed):
+    bed.add_nodes(1)
+    env = {"AWS_KEY": "1", "AWS_REGION": "2", "KEPT": "3", "DISPLAY": ":0", "SET": "old"}
+    flags = [
+        "--exclude-env",
+        "AWS_*",
+        "-x",
+        "AWS_REGION",
+        "-x",
+        "DISPLAY",
+        "-x",
+        "SET=a=b",
+        "-xEMPTY=",
+        "-x",
+        "MASTER_PORT=5",
+    ]
+    for seen in environments(hvdrun(*flags, "-H", "localhost,node1", "WORD=1 2", *SHOW, env=env)):
+        expected = {"AWS_REGION": "2", "KEPT": "3", "DISPLAY": ":0", "SET": "a=b", "EMPTY": "", "WORD": "1 2"}
+        assert seen.items() >= expected.items() and seen["MASTER_PORT"] == "5" and "AWS_KEY" not in seen
+
+
+def test_another_user_keeps_their_own_home(hvdrun, bed):
+    bed.add_nodes(1)
+    (seen,) = environments(hvdrun("-H", "ann@node1", *SHOW))
+    assert (seen["USER"], seen["HOME"]) == ("ann", str(bed.folder / "ann"))
+
+
+def test_flag_beats_config_file_beats_inherited_variable(local):
+    (local.folder / "job.yaml").write_text("params:\n  cycle_time_ms: 2\n  cache_capacity: 2\n")
+    env = {"HOROVOD_CYCLE_TIME": "3", "HOROVOD_CACHE_CAPACITY": "3", "HOROVOD_FUSION_THRESHOLD": "3"}
+    (seen,) = environments(local("-np", 1, "--config-file", "job.yaml", "--cycle-time-ms", 1, *SHOW, env=env))
+    assert [seen[name] for name in env] == ["1", "2", "3"]
+
+
+def test_tcp_flag(local):
+    (seen,) = environments(local("-np", 1, "--tcp", *SHOW))
+    assert (seen["NCCL_IB_DISABLE"], seen["OMPI_MCA_pml"], seen["OMPI_MCA_btl"]) == ("1", "ob1", "self,vader,tcp")
+
+
+def test_no_pmix_server_under_gloo(local):
+    (seen,) = environments(local("-np", 1, "--gloo", *SHOW))
+    assert seen["HOROVOD_CONTROLLER"] == "gloo" and not [name for name in seen if name.startswith("PMIX_")]
+
+
+def test_mpi_yields_only_when_ranks_outnumber_cores(local):
+    show = ["sh", "-c", "echo ${OMPI_MCA_mpi_oversubscribe-no}"]
+    assert local("-np", 1, *show).exits().lines == ["no"]
+    assert local.start("taskset", "1", local.path, "-np", 2, *show).exits().lines == ["1", "1"]

@@ -1,0 +1,200 @@
+"""Machines for the integration tests.
+
+A Testbed is a set of namespaces on a private bridge with no route out: `login`, where hvdrun runs, and node1, node2,
+..., each with a real sshd. Every machine has its own processes, host name, /tmp and /dev/shm, and they share the
+testbed's folder. The users and their homes are the testbed's own, so nothing of the real machine's is read or changed.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+NAMESPACES = ["--net", "--uts", "--ipc", "--mount", "--pid"]
+SHELLS = {"root": "/bin/bash", "ann": "/bin/sh", "cas": "/usr/bin/tcsh", "fin": "/usr/bin/fish"}
+
+# The shell stays as the machine's init, where it reaps orphans, until its stdin closes.
+BOOT = """set -e
+hostname "$1"
+ip link set lo up
+for file in hosts passwd group nsswitch.conf; do mount --bind "$2/etc/$file" "/etc/$file"; done
+for folder in /tmp /dev/shm /run; do mount -t tmpfs none "$folder"; done
+mkdir /run/sshd
+echo booted
+read -r _
+"""
+
+
+@functools.cache
+def why_unavailable() -> str | None:
+    """The reason why no testbed can be made here, if there is one."""
+    if os.geteuid() != 0:
+        return "test hosts are network namespaces, which need root"
+    missing = [tool for tool in ("sshd", "ssh", "ip", "nft", "nsenter") if not shutil.which(tool, path=SYSTEM_PATH)]
+    if missing:
+        return f"test hosts need {', '.join(missing)}"
+    trial = subprocess.run(["unshare", *NAMESPACES, "--fork", "--mount-proc", "true"], capture_output=True, check=False)
+    return f"namespaces are not allowed here: {trial.stderr.decode().strip()}" if trial.returncode else None
+
+
+def only_child(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+
+
+def live_processes() -> dict[int, str]:
+    """Command lines by pid, without zombies."""
+    found = {}
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            found[int(path.parent.name)] = path.read_bytes().replace(b"\0", b" ").decode(errors="replace").strip()
+        except OSError:
+            continue
+    return {pid: line for pid, line in found.items() if line}
+
+
+def make_key(path: Path, *options: str, passphrase: str = "") -> str:
+    """Writes a key pair, and returns the public key as "TYPE BASE64"."""
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", *options, "-N", passphrase, "-f", path], check=True)
+    return " ".join(Path(f"{path}.pub").read_text().split()[:2])
+
+
+class Machine:
+    def __init__(self, name: str, address: str, folder: Path) -> None:
+        self.name, self.address, self.folder = name, address, folder
+        command = [
+            "unshare",
+            *NAMESPACES,
+            "--mount-proc",
+            "--kill-child",
+            "bash",
+            "-c",
+            BOOT,
+            "init",
+            name,
+            str(folder),
+        ]
+        self._holder = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={"PATH": SYSTEM_PATH}, cwd="/"
+        )
+        if self._holder.stdout is None or self._holder.stdout.readline() != b"booted\n":
+            raise RuntimeError(f"{name} did not boot")
+        self.init = only_child(self._holder.pid)
+
+    def command(self, argv: Sequence[object], env: Mapping[str, str] | None = None) -> list[str]:
+        """What runs `argv` on this machine, in the shared folder, with nothing of the caller's environment."""
+        variables = {"PATH": SYSTEM_PATH, "HOME": str(self.folder / "root"), "USER": "root", **(env or {})}
+        enter = ["nsenter", "--target", str(self.init), *NAMESPACES]
+        clean = ["env", "--default-signal", "--ignore-environment", f"--chdir={self.folder}"]
+        return [*enter, *clean, *(f"{name}={value}" for name, value in variables.items()), *map(str, argv)]
+
+    def sh(self, script: str) -> str:
+        return subprocess.check_output(self.command(["sh", "-ec", script]), stdin=subprocess.DEVNULL, text=True)
+
+    def start_sshd(self, port: int = 22, options: str = "") -> None:
+        self.sh(f"/usr/sbin/sshd -f etc/sshd_config -p {port} -o PidFile=/run/sshd.{port} {options} >/dev/null")
+
+    def drop(self, match: str = "iifname != lo") -> None:
+        """Silently drops the incoming packets that an nftables expression matches."""
+        self.sh(
+            "nft add table inet faults; nft add chain inet faults in '{ type filter hook input priority 0; }';"
+            f"nft add rule inet faults in {match} drop"
+        )
+
+    def processes(self, with_sshd: bool = False) -> dict[int, str]:
+        """Command lines by the pid that the real machine uses."""
+        own = os.readlink(f"/proc/{self.init}/ns/pid")
+        found = {}
+        for pid, line in live_processes().items():
+            try:
+                if pid != self.init and os.readlink(f"/proc/{pid}/ns/pid") == own:
+                    found[pid] = line
+            except OSError:
+                continue
+        return {
+            pid: line for pid, line in found.items() if with_sshd or not line.startswith(("sshd:", "/usr/sbin/sshd"))
+        }
+
+    def kill(self, text: str, number: int = signal.SIGKILL) -> None:
+        """Signals the processes whose command line has `text` in its first two words."""
+        victims = [pid for pid, line in self.processes(with_sshd=True).items() if text in " ".join(line.split()[:2])]
+        assert victims, f"no {text} on {self.name}"
+        for pid in victims:
+            os.kill(pid, number)
+
+    def leftovers(self) -> list[str]:
+        root = Path(f"/proc/{self.init}/root")
+        files = [str(path) for folder in ("tmp", "dev/shm") for path in (root / folder).iterdir()]
+        return [f"{self.name}: {item}" for item in [*self.processes().values(), *files]]
+
+    def shut_down(self) -> None:
+        self._holder.communicate()
+
+
+class Testbed:
+    __test__ = False
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.ssh = folder / "root/.ssh"
+        self.nodes: list[Machine] = []
+        self._write_files()
+        self.login = Machine("login", "10.213.0.1", folder)
+        self.login.sh("ip link add lan type bridge; ip addr add 10.213.0.1/16 dev lan; ip link set lan up")
+
+    def add_nodes(self, count: int, sshd: bool = True) -> list[Machine]:
+        for number in range(len(self.nodes) + 1, len(self.nodes) + count + 1):
+            node = Machine(f"node{number}", f"10.213.1.{number}", self.folder)
+            self.nodes.append(node)
+            self.plug(node, "lan", "eth0", f"{node.address}/16")
+            self.append("etc/hosts", f"{node.address} {node.name}\n")
+            self.append("root/.ssh/known_hosts", f"{node.name},{node.address} {self.host_key}\n")
+            if sshd:
+                node.start_sshd()
+        return self.nodes[-count:]
+
+    def plug(self, node: Machine, bridge: str, interface: str, address: str) -> None:
+        """Gives a node an interface on a bridge, which is made if it is new."""
+        port = f"{bridge}{node.name}"
+        ends = [port, "netns", str(self.login.init), "type", "veth", "peer", interface, "netns", str(node.init)]
+        subprocess.run(["ip", "link", "add", *ends], check=True, env={"PATH": SYSTEM_PATH})
+        self.login.sh(f"ip link add {bridge} up type bridge 2>/dev/null || true; ip link set {port} master {bridge} up")
+        node.sh(
+            f"ip addr add {address} dev {interface} {'nodad' if ':' in address else ''}; ip link set {interface} up"
+        )
+
+    def append(self, name: str, text: str) -> None:
+        with (self.folder / name).open("a") as file:
+            file.write(text)
+
+    def leftovers(self) -> list[str]:
+        return [item for machine in [self.login, *self.nodes] for item in machine.leftovers()]
+
+    def shut_down(self) -> None:
+        for machine in [*self.nodes, self.login]:
+            machine.shut_down()
+
+    def _write_files(self) -> None:
+        etc = self.folder / "etc"
+        etc.mkdir()
+        self.ssh.mkdir(parents=True)
+        self.host_key = make_key(etc / "host_key")
+        (etc / "authorized_keys").write_text(make_key(self.ssh / "id_ed25519") + "\n")
+        (etc / "hosts").write_text("127.0.0.1 localhost\n10.213.0.1 login\n")
+        (etc / "nsswitch.conf").write_text("".join(f"{kind}: files\n" for kind in ("passwd", "group", "hosts")))
+        (etc / "group").write_text("root:x:0:\ntty:x:5:\nusers:x:100:\n")
+        accounts = ["sshd:*:99:100::/run/sshd:/bin/false\n"]
+        for index, (user, shell) in enumerate(SHELLS.items()):
+            uid = 2000 + index if index else 0
+            (self.folder / user).mkdir(exist_ok=True)
+            os.chown(self.folder / user, uid, 100)
+            accounts.append(f"{user}:*:{uid}:{100 if uid else 0}::{self.folder / user}:{shell}\n")
+        (etc / "passwd").write_text("".join(accounts))
+        (etc / "sshd_config").write_text(
+            f"HostKey {etc}/host_key\nAuthorizedKeysFile {etc}/authorized_keys\nStrictModes no\nUsePAM no\n"
+        )

@@ -1,0 +1,22 @@
+find_package(Catch2 CONFIG REQUIRED)
+include(Catch)
+
+add_library(catch_main OBJECT main.cpp)
+target_include_directories(catch_main PUBLIC "${PROJECT_SOURCE_DIR}")
+target_link_libraries(catch_main PUBLIC Catch2::Catch2)
+target_compile_options(catch_main PRIVATE -O0)
+
+# hvd_unit_tests(NAME SOURCES files... LIBRARIES targets...)
+function(hvd_unit_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE catch_main ${arg_LIBRARIES})
+  target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  catch_discover_tests(${name} TEST_PREFIX "unit." PROPERTIES LABELS unit TIMEOUT 300)
+endfunction()
+
+hvd_unit_tests(launcher_tests
+  SOURCES agent_test.cpp allocation_test.cpp command_line_test.cpp config_file_test.cpp host_list_test.cpp job_test.cpp
+          lines_test.cpp network_cache_test.cpp network_choice_test.cpp ssh_config_test.cpp wire_test.cpp
+  LIBRARIES hvdrun_agent hvdrun_driver)

@@ -1,0 +1,53 @@
+#include "launcher/hosts/allocation.hpp"
+
+#include "launcher/usage_error.hpp"
+#include "tests/unit/catch.hpp"
+#include "tests/unit/host_summary.hpp"
+#include "tests/unit/scratch_folder.hpp"
+
+namespace hvdrun {
+namespace {
+
+HostList allocated(const Environment& variables) { return read_allocation(variables, {.default_slots = 9}).value(); }
+
+TEST_CASE("allocation: none outside a scheduler") { CHECK_FALSE(read_allocation({{"SLURM_CONF", "/etc/x"}}, {})); }
+
+TEST_CASE("allocation: Slurm") {
+  CHECK(summary(allocated({{"SLURM_JOB_NODELIST", "g[09-11],h3"}, {"SLURM_TASKS_PER_NODE", "4(x3),2"}})) ==
+        "g09:4 g10:4 g11:4 h3:2");
+  CHECK(summary(allocated({{"SLURM_NODELIST", "g1"}, {"SLURM_TASKS_PER_NODE", "22"}})) == "g1:22");
+}
+
+TEST_CASE("allocation: LSF") {
+  const ScratchFolder folder;
+  CHECK(summary(allocated({{"LSB_MCPU_HOSTS", "ash 4 elm 2 "}, {"LSB_HOSTS", "oak"}})) == "ash:4 elm:2");
+  CHECK(summary(allocated({{"LSB_DJOB_HOSTFILE", folder.write("h", "ash\nelm\nash\n")}})) == "ash:2 elm:1");
+  CHECK(summary(allocated({{"LSB_HOSTS", "ash ash elm"}})) == "ash:2 elm:1");
+  CHECK(allocated({{"LSB_MCPU_HOSTS", "ash 1 elm 1"}}).warnings.empty());
+  CHECK_MENTIONS(allocated({{"LSB_MCPU_HOSTS", "batch1 1 elm 42"}}).warnings.at(0),
+                 "batch1 has one slot and looks like");
+}
+
+TEST_CASE("allocation: PBS and Grid Engine") {
+  const ScratchFolder folder;
+  CHECK(summary(allocated({{"PBS_NODEFILE", folder.write("p", "ash\nelm\nash\n")}})) == "ash:2 elm:1");
+  CHECK(summary(allocated({{"PE_HOSTFILE", folder.write("g", "ash 4 a.q@ash UNDEFINED\nash 1 b.q@ash 0,1\n")}})) ==
+        "ash:5");
+}
+
+TEST_CASE("allocation: one that cannot be read is an error") {
+  const auto slurm = [](const char* tasks) {
+    return Environment{{"SLURM_JOB_NODELIST", "g[1-2]"}, {"SLURM_TASKS_PER_NODE", tasks}};
+  };
+  for (const Environment& variables :
+       {Environment{{"SLURM_JOB_ID", "1"}}, slurm(""), slurm("4"), slurm("4(x3)"), slurm("4(x"), slurm("four,4"),
+        slurm("1(x99999999999)"), slurm("0(x2)"), Environment{{"LSB_JOBID", "1"}},
+        Environment{{"LSB_MCPU_HOSTS", "ash 4 elm"}}, Environment{{"LSB_HOSTS", std::string(5000, 'a')}},
+        Environment{{"PBS_JOBID", "1"}}, Environment{{"PBS_NODEFILE", "/dev/null"}},
+        Environment{{"PE_HOSTFILE", "/no/such/file"}}}) {
+    CHECK_THROWS_AS(allocated(variables), UsageError);
+  }
+}
+
+}  // namespace
+}  // namespace hvdrun

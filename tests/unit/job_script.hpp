@@ -1,0 +1,101 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string>
+#include <vector>
+
+#include "common/overloaded.hpp"
+#include "launcher/supervisor/job.hpp"
+
+namespace hvdrun {
+
+/// Drives a Job on a clock of its own, and spells its actions so that a test reads as a transcript.
+class JobScript {
+ public:
+  explicit JobScript(const std::string& hosts)
+      : plan{.placement = Placement(parse_host_list(hosts, "-H", {}), std::nullopt),
+             .setup = {.command = {"train"}, .grace_seconds = 10},
+             .trial_command = [](const Host& host, const std::string& remote) { return host.name + " " + remote; }} {}
+
+  /// Leaves out what is only said with --verbose, and keeps the rest of what is said in `said`.
+  std::string tell(const Event& event) {
+    if (!job_) job_.emplace(plan);
+    std::vector<std::string> words;
+    last = job_->handle(event, now);
+    for (const Action& action : last) {
+      std::string word = spell(action);
+      if (!word.empty()) words.push_back(std::move(word));
+    }
+    return fmt::format("{}", fmt::join(words, ", "));
+  }
+  std::string hear(int host, wire::ToDriver message) { return tell(event::Received{host, std::move(message)}); }
+  std::string close(int host, LinkFailure failure = {"gone"}) { return tell(event::Closed{host, std::move(failure)}); }
+
+  Seconds deadline() const { return job_.value().next_deadline(); }
+  std::string wait() {
+    now = std::max(now, deadline());
+    return tell(event::Tick{});
+  }
+
+  /// As hosts that are one machine answer, so that nothing is probed.
+  std::string answer(int host, wire::HostReport report = {}) {
+    if (report.addresses.empty()) report.addresses = {{"lo", "127.0.0.1", 8}};
+    tell(event::Greeted{host});
+    return hear(host, std::move(report));
+  }
+  void launch() {
+    tell(event::Tick{});
+    for (const int host : plan.placement.all_hosts()) answer(host);
+  }
+  std::string leave(int host) {
+    hear(host, wire::Farewell{});
+    return close(host);
+  }
+
+  JobPlan plan;
+  Seconds now{};
+  Actions last;
+  std::string said;
+  std::optional<Verdict> verdict;
+
+ private:
+  static std::string spell(const wire::ToAgent& message) {
+    return std::visit(Overloaded{[](const wire::Probe&) -> std::string { return "probe"; },
+                                 [](const wire::Launch&) -> std::string { return "launch"; },
+                                 [](const wire::FenceDone& done) { return "fence " + done.data; },
+                                 [](const wire::FetchRequest&) -> std::string { return "fetch"; },
+                                 [](const wire::FetchReply&) -> std::string { return "fetched"; },
+                                 [](const wire::End& end) -> std::string {
+                                   return end.how == wire::Ending::finished ? "clear"
+                                          : end.how == wire::Ending::stop   ? "stop"
+                                                                            : "kill";
+                                 },
+                                 [](const auto&) -> std::string { return ""; }},
+                      message);
+  }
+
+  std::string spell(const Action& action) {
+    return std::visit(Overloaded{[](const action::Connect& connect) { return fmt::format("connect {}", connect.host); },
+                                 [](const action::Disconnect& drop) { return fmt::format("disconnect {}", drop.host); },
+                                 [](const action::Send& send) {
+                                   const std::string word = spell(send.message);
+                                   return word.empty() ? word : fmt::format("{} {}", word, fmt::join(send.hosts, "+"));
+                                 },
+                                 [this](const action::Say& say) -> std::string {
+                                   if (say.weight != action::Weight::detail) said += say.text + "\n";
+                                   return "";
+                                 },
+                                 [](const action::RememberNetwork&) -> std::string { return "remember"; },
+                                 [this](const action::Finish& finish) {
+                                   verdict = finish.verdict;
+                                   return fmt::format("exit {}", finish.verdict.status);
+                                 },
+                                 [](const auto&) -> std::string { return ""; }},
+                      action);
+  }
+
+  std::optional<Job> job_;
+};
+
+}  // namespace hvdrun

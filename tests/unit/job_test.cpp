@@ -1,0 +1,208 @@
+#include <csignal>
+#include <random>
+#include <set>
+
+#include "tests/unit/catch.hpp"
+#include "tests/unit/job_script.hpp"
+
+namespace hvdrun {
+namespace {
+
+wire::HostReport own_machine(int host) {
+  return {.network_id = std::to_string(host), .addresses = {{"eth0", fmt::format("10.0.0.{}", host + 1), 24}}};
+}
+
+TEST_CASE("job: from start to success") {
+  JobScript job("a:2,b:1");
+  CHECK(job.tell(event::Tick{}) == "connect 0, connect 1");
+  CHECK(job.answer(1, own_machine(1)).empty());
+  CHECK(job.answer(0, own_machine(0)) == "probe 0, probe 1");
+  CHECK(job.hear(0, wire::ProbeResult{1, "10.0.0.2"}).empty());
+  CHECK(job.hear(1, wire::ProbeResult{0, "10.0.0.1"}) == "remember, launch 0, launch 1");
+  CHECK(job.deadline() == kNever);
+  CHECK(job.hear(1, wire::RankEnded{2}).empty());
+  CHECK(job.hear(0, wire::RankEnded{0}).empty());
+  CHECK(job.hear(0, wire::RankEnded{1}) == "clear 0+1");
+  CHECK(job.leave(0) == "disconnect 0");
+  CHECK(job.leave(1) == "disconnect 1, exit 0");
+  CHECK((job.said + job.verdict.value().report).empty());
+}
+
+TEST_CASE("job: the first failure stands") {
+  JobScript job("a:2,b:2");
+  job.launch();
+  CHECK(job.hear(1, wire::RankEnded{.rank = 3, .code = 7, .last_errors = "boom"}) == "stop 0+1");
+  CHECK(job.hear(0, wire::RankEnded{.rank = 0, .signal = SIGSEGV}).empty());
+  CHECK(job.tell(event::StopSignal{SIGTERM}).empty());
+  job.close(0);
+  CHECK(job.leave(1) == "disconnect 1, exit 7");
+  CHECK(job.verdict.value().report ==
+        "stopped ranks 0-2\nthe last stderr lines of rank 3 on b:\n  | boom\nrank 3 on b exited with status 7");
+}
+
+TEST_CASE("job: an abort code never reads as success by accident") {
+  JobScript job("a:1");
+  job.launch();
+  CHECK(job.hear(0, wire::RankAborted{0, 256}) == "stop 0");
+  CHECK(job.leave(0) == "disconnect 0, exit 1");
+}
+
+TEST_CASE("job: a second Ctrl-C forces and a silent host is not awaited for ever") {
+  JobScript job("a,b");
+  job.launch();
+  CHECK(job.tell(event::StopSignal{SIGINT}) == "stop 0+1");
+  CHECK(job.deadline() == Seconds(10) + Job::kFarewellSlack);
+  CHECK(job.tell(event::StopSignal{SIGINT}) == "kill 0+1");
+  CHECK(job.deadline() < Job::kFarewellSlack);
+  job.leave(0);
+  CHECK(job.wait() == "disconnect 1, exit 130");
+  CHECK_MENTIONS(job.said, "b did not confirm");
+}
+
+TEST_CASE("job: a lost host ends it unless its ranks had finished") {
+  JobScript job("a,b,c:2");
+  job.launch();
+  job.hear(1, wire::RankEnded{1});
+  CHECK(job.close(1) == "disconnect 1");
+  CHECK(job.close(2) == "disconnect 2, stop 0");
+  CHECK(job.leave(0) == "disconnect 0, exit 125");
+  CHECK(job.verdict.value().report == "stopped rank 0\nlost c, with ranks 2-3: gone");
+}
+
+TEST_CASE("job: an agent that speaks for another host's rank is dropped") {
+  JobScript job("a,b");
+  job.launch();
+  CHECK(job.hear(0, wire::RankEnded{1}) == "disconnect 0, stop 1");
+  CHECK_MENTIONS(job.said, "broke the protocol");
+}
+
+TEST_CASE("job: hosts are tried again until the start timeout") {
+  JobScript job("a,b,c");
+  job.tell(event::Tick{});
+  job.answer(0);
+  job.tell(event::Awaiting{2, "no answer from c"});
+  int attempts = 0;
+  for (std::string actions = "connect 1"; actions.find("clear") == std::string::npos; actions = job.wait()) {
+    if (actions != "connect 1") continue;
+    ++attempts;
+    job.close(1, {"refused", true});
+  }
+  CHECK(job.now == Seconds(30));
+  CHECK((attempts > 20 && attempts < 60));
+  CHECK_MENTIONS(job.said, "still waiting for b, c after 3 of 30 s (b: refused)");
+  CHECK(job.leave(0) == "disconnect 0, exit 125");
+  CHECK(job.verdict.value().report ==
+        "nothing was started, because 2 of 3 hosts failed or did not answer within 30 s (--start-timeout):\n"
+        "  b: refused\n      try: b true\n  c: no answer from c\n      try: c true\n");
+}
+
+TEST_CASE("job: a failure for good shortens the wait") {
+  JobScript job("a,b");
+  job.tell(event::Tick{});
+  job.close(0, {"bad key"});
+  CHECK(job.wait() == "disconnect 1, exit 125");
+  CHECK(job.now == Startup::kAfterFailure);
+}
+
+TEST_CASE("job: a missing program is 127 only if nothing worse is wrong") {
+  for (const bool other_fails : {false, true}) {
+    JobScript job("a,b");
+    job.tell(event::Tick{});
+    job.answer(0, {.obstacle = wire::Obstacle::program_missing});
+    job.answer(1, {.obstacle = other_fails ? wire::Obstacle::folder : wire::Obstacle::none});
+    job.leave(0);
+    job.leave(1);
+    CHECK(job.verdict.value().status == (other_fails ? 125 : 127));
+  }
+}
+
+TEST_CASE("job: the fan-out is bounded and dead hosts do not use it up") {
+  JobScript job("h[1-200]");
+  job.tell(event::Tick{});
+  CHECK(job.last.size() == Startup::kFanOut);
+  CHECK(job.answer(5) == "connect 64");
+  job.wait();
+  CHECK((job.now == Startup::kSlowAttempt && job.last.size() == Startup::kFanOut));
+}
+
+TEST_CASE("job: fences and fetches") {
+  JobScript job("a:2,b:1,c:1");
+  job.launch();
+  CHECK(job.hear(0, wire::FenceEnter{{}, "A"}).empty());
+  CHECK(job.hear(0, wire::FenceEnter{{}, "next"}).empty());
+  CHECK(job.hear(2, wire::FenceEnter{{1, 3}, "c"}).empty());
+  CHECK(job.hear(2, wire::FenceEnter{{}, "C"}).empty());
+  CHECK(job.hear(0, wire::FenceEnter{{1, 3}, "a"}) == "fence ca 0+2");
+  CHECK(job.hear(1, wire::FenceEnter{{}, "B"}) == "fence ACB 0+1+2");
+  CHECK(job.hear(0, wire::FetchRequest{0, 1, 3}) == "fetch 2");
+  CHECK(job.hear(2, wire::FetchReply{0, 1, "x"}) == "fetched 0");
+}
+
+TEST_CASE("job: ranks are counted against the cores of their kernel") {
+  const Placement placement(parse_host_list("a:2,b:2,c:2,d:2", "-H", {}), std::nullopt);
+  const auto host = [](const char* boot_id, int usable) {
+    return wire::HostReport{.boot_id = boot_id, .cpus = {0, 1, 2}, .usable_cores = usable};
+  };
+  CHECK(oversubscribed_hosts(placement, {host("x", 3), host("x", 3), host("y", 3), host("z", 1)}) ==
+        std::vector{true, true, false, true});
+}
+
+TEST_CASE("job: thousands of hosts") {
+  JobScript job("h[1-4096]:8");
+  job.launch();
+  for (const int host : job.plan.placement.all_hosts()) job.hear(host, wire::FenceEnter{{}, "x"});
+  CHECK(std::get<action::Send>(job.last.at(0)).hosts.size() == 4096);
+  job.hear(4000, wire::RankEnded{.rank = 32001, .code = 3});
+  for (const int host : job.plan.placement.all_hosts()) job.leave(host);
+  CHECK(job.verdict.value().report == "stopped ranks 0-32000,32002-32767\nrank 32001 on h4001 exited with status 3");
+}
+
+TEST_CASE("job: any history ends and never uses a closed link") {
+  for (unsigned seed = 0; seed < 2000; ++seed) {
+    std::mt19937 random(seed);
+    JobScript job("a:2,b:2,c:2");
+    job.plan.check_only = seed % 10 == 0;
+    std::set<int> connected;
+    std::set<int> answered;
+    bool sound = true;
+    const auto audit = [&] {
+      for (const Action& action : job.last) {
+        if (const auto* connect = std::get_if<action::Connect>(&action))
+          sound &= connected.insert(connect->host).second;
+        if (const auto* drop = std::get_if<action::Disconnect>(&action)) sound &= connected.erase(drop->host) == 1;
+        if (std::holds_alternative<action::Launched>(action)) sound &= answered.size() == 3 && !job.plan.check_only;
+        const auto* send = std::get_if<action::Send>(&action);
+        for (const int host : send != nullptr ? send->hosts : std::vector<int>{}) sound &= connected.contains(host);
+      }
+    };
+    job.tell(event::Tick{});
+    for (int step = 0; audit(), !job.verdict && step < 1000; ++step) {
+      const int host = static_cast<int>(random() % 3);
+      const int rank = 2 * host + static_cast<int>(random() % 2);
+      const unsigned dice = step < 100 ? random() % 100 : 98 + step % 2;
+      if (dice < 50 && connected.contains(host) && answered.insert(host).second) {
+        job.answer(host);
+      } else if (dice >= 50 && dice < 56) {
+        answered.erase(host);
+        job.close(host, {"gone", dice > 50});
+      } else if (dice >= 56 && dice < 64) {
+        job.hear(host, wire::RankEnded{.rank = rank, .code = dice == 56 ? 1 : 0});
+      } else if (dice == 64) {
+        job.hear(host, wire::Farewell{});
+      } else if (dice == 65) {
+        job.hear(host, wire::AgentFailed{"broken"});
+      } else if (dice == 98) {
+        job.tell(event::StopSignal{SIGINT});
+      } else if (dice > 90 && job.deadline() != kNever) {
+        job.wait();
+      } else {
+        job.hear(host, wire::FenceEnter{});
+      }
+    }
+    INFO("seed " << seed);
+    REQUIRE((sound && job.verdict && connected.empty()));
+  }
+}
+
+}  // namespace
+}  // namespace hvdrun

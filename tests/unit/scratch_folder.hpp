@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <string>
+
+#include "common/files.hpp"
+
+class ScratchFolder : hvd::common::Pinned {
+ public:
+  ScratchFolder() {
+    if (::mkdtemp(path_.data()) == nullptr) hvd::common::throw_errno(path_);
+  }
+  ~ScratchFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  const std::string& path() const { return path_; }
+
+  std::string write(const std::string& name, const std::string& content) const {
+    std::ofstream(path_ + "/" + name, std::ios::binary) << content;
+    return path_ + "/" + name;
+  }
+
+ private:
+  std::string path_ = std::filesystem::temp_directory_path() / "hvd-unit-XXXXXX";
+};

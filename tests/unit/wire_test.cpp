@@ -1,0 +1,93 @@
+#include <random>
+
+#include "common/version.hpp"
+#include "launcher/wire/greeting.hpp"
+#include "launcher/wire/messages.hpp"
+#include "tests/unit/catch.hpp"
+#include "worker_runtime/protocol/framing.hpp"
+
+namespace hvdrun {
+namespace {
+
+using protocol::ProtocolError;
+
+wire::JobSetup sample_setup() {
+  return {.command = {"a b", "", std::string("\0\xff", 2)},
+          .forwarded = {{"A\n", "b"}},
+          .binding = wire::Binding::numa,
+          .grace_seconds = 0.5,
+          .stdin_rank = -1};
+}
+
+TEST_CASE("wire: messages survive any cutting of the stream") {
+  const std::string stream =
+      wire::frame_for_agent(sample_setup()) + wire::frame_for_agent(wire::End{wire::Ending::kill});
+  for (const std::size_t piece : {1, 3, 1000}) {
+    protocol::FrameReader reader;
+    std::vector<wire::ToAgent> messages;
+    for (std::size_t start = 0; start < stream.size(); start += piece) {
+      reader.feed(stream.substr(start, piece));
+      while (const auto payload = reader.next()) messages.push_back(wire::decode_for_agent(*payload));
+    }
+    REQUIRE(messages.size() == 2);
+    const auto& setup = std::get<wire::JobSetup>(messages[0]);
+    CHECK(setup.command == sample_setup().command);
+    CHECK(setup.forwarded == sample_setup().forwarded);
+    CHECK(wire::frame_for_agent(messages[0]) + wire::frame_for_agent(messages[1]) == stream);
+  }
+}
+
+TEST_CASE("wire: the bytes of a frame") {
+  CHECK(wire::frame_for_driver(wire::Output{258, wire::Stream::err, "hi"}) == std::string("\x0c\0\0\0"
+                                                                                          "\x05"
+                                                                                          "\x02\x01\0\0"
+                                                                                          "\x01"
+                                                                                          "\x02\0\0\0"
+                                                                                          "hi",
+                                                                                          16));
+}
+
+TEST_CASE("wire: the size limit holds both ways") {
+  protocol::FrameReader reader;
+  reader.feed("\x01\x01\x01\x04");
+  CHECK_THROWS_AS(reader.next(), ProtocolError);
+  CHECK_THROWS_AS(wire::frame_for_agent(wire::Input{std::string(protocol::kMaxFrameBytes, 'x')}), ProtocolError);
+}
+
+TEST_CASE("wire: damage gives a protocol error or another valid message") {
+  const std::string payload = wire::frame_for_agent(sample_setup()).substr(protocol::kFrameHeaderBytes);
+  for (std::size_t size = 0; size < payload.size(); ++size) {
+    CHECK_THROWS_AS(wire::decode_for_agent(payload.substr(0, size)), ProtocolError);
+  }
+  CHECK_THROWS_AS(wire::decode_for_agent(payload + "x"), ProtocolError);
+  std::mt19937 random(1);
+  int refused = 0;
+  for (int trial = 0; trial < 5000; ++trial) {
+    std::string damaged = payload;
+    damaged[random() % damaged.size()] = static_cast<char>(random());
+    try {
+      const wire::ToAgent message = wire::decode_for_agent(damaged);
+      CHECK(wire::frame_for_agent(message).substr(protocol::kFrameHeaderBytes) == damaged);
+    } catch (const ProtocolError&) {
+      ++refused;
+    }
+  }
+  CHECK(refused > 0);
+}
+
+TEST_CASE("wire: the greeting is found behind noise") {
+  const std::string stream = "Welcome\nHVD-AGENT-READY soon\nno newline" + wire::greeting_line() + "rest\n";
+  for (std::size_t cut = 0; cut < stream.size() - 5; ++cut) {
+    wire::GreetingScanner scanner;
+    std::string_view first = std::string_view(stream).substr(0, cut);
+    std::string_view second = std::string_view(stream).substr(cut);
+    CHECK_FALSE(scanner.feed(first));
+    const wire::Greeting greeting = scanner.feed(second).value();
+    CHECK((greeting.protocol == wire::kProtocolVersion && greeting.version == version()));
+    CHECK(second == "rest\n");
+    CHECK(scanner.noise() == "Welcome\nHVD-AGENT-READY soon\nno newline");
+  }
+}
+
+}  // namespace
+}  // namespace hvdrun
