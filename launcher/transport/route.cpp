@@ -23,6 +23,8 @@ bool shell_command_succeeds(const std::string& command) {
   return status == 0;
 }
 
+bool is_own_name(const std::string& name) { return lower_case(name) == lower_case(host_name()); }
+
 struct Resolution {
   std::vector<std::string> addresses;
   std::string error;
@@ -111,8 +113,6 @@ Route RoutePlanner::plan(const Host& host) const {
   }
   return route;
 }
-
-bool RoutePlanner::is_own_name(const std::string& name) const { return lower_case(name) == lower_case(host_name()); }
 
 bool RoutePlanner::is_own_address(const std::vector<std::string>& addresses) const {
   return std::find_first_of(addresses.begin(), addresses.end(), own_addresses_.begin(), own_addresses_.end()) !=

@@ -41,7 +41,6 @@ class RoutePlanner {
   Route plan(const Host& host) const;
 
  private:
-  bool is_own_name(const std::string& name) const;
   bool is_own_address(const std::vector<std::string>& addresses) const;
 
   LoginOptions options_;

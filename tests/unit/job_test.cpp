@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <csignal>
 #include <random>
 #include <set>
@@ -157,50 +158,66 @@ TEST_CASE("job: thousands of hosts") {
   CHECK(job.verdict.value().report == "stopped ranks 0-32000,32002-32767\nrank 32001 on h4001 exited with status 3");
 }
 
+/// Tells a job of three hosts of random events, and audits what it does with its links.
+class RandomHistory {
+ public:
+  explicit RandomHistory(unsigned seed) : random_(seed) { job_.plan.check_only = seed % 10 == 0; }
+
+  bool ends_soundly() {
+    job_.tell(event::Tick{});
+    for (unsigned step = 0; audit(), !job_.verdict && step < 1000; ++step) {
+      // In the end the user presses Ctrl-C, and time passes.
+      happen(step < 100 ? random_() % 100 : 98 + step % 2);
+    }
+    return sound_ && job_.verdict && connected_.empty();
+  }
+
+ private:
+  void happen(unsigned dice) {
+    const int host = static_cast<int>(random_() % 3);
+    if (dice < 50 && connected_.contains(host) && answered_.insert(host).second) {
+      job_.answer(host);
+    } else if (dice >= 50 && dice < 56) {
+      answered_.erase(host);
+      job_.close(host, {"gone", dice > 50});
+    } else if (dice >= 56 && dice < 64) {
+      job_.hear(host, wire::RankEnded{.rank = 2 * host + static_cast<int>(dice % 2), .code = dice == 56 ? 1 : 0});
+    } else if (dice == 64) {
+      job_.hear(host, wire::Farewell{});
+    } else if (dice == 65) {
+      job_.hear(host, wire::AgentFailed{"broken"});
+    } else if (dice == 98) {
+      job_.tell(event::StopSignal{SIGINT});
+    } else if (dice > 90 && job_.deadline() != kNever) {
+      job_.wait();
+    } else {
+      job_.hear(host, wire::FenceEnter{});
+    }
+  }
+
+  void audit() {
+    const Overloaded check{[this](const action::Connect& connect) { return connected_.insert(connect.host).second; },
+                           [this](const action::Disconnect& drop) { return connected_.erase(drop.host) == 1; },
+                           [this](const action::Launched&) { return answered_.size() == 3 && !job_.plan.check_only; },
+                           [this](const action::Send& send) {
+                             return std::includes(connected_.begin(), connected_.end(), send.hosts.begin(),
+                                                  send.hosts.end());
+                           },
+                           [](const auto&) { return true; }};
+    for (const Action& action : job_.last) sound_ &= std::visit(check, action);
+  }
+
+  std::mt19937 random_;
+  JobScript job_{"a:2,b:2,c:2"};
+  std::set<int> connected_;
+  std::set<int> answered_;
+  bool sound_ = true;
+};
+
 TEST_CASE("job: any history ends and never uses a closed link") {
   for (unsigned seed = 0; seed < 2000; ++seed) {
-    std::mt19937 random(seed);
-    JobScript job("a:2,b:2,c:2");
-    job.plan.check_only = seed % 10 == 0;
-    std::set<int> connected;
-    std::set<int> answered;
-    bool sound = true;
-    const auto audit = [&] {
-      for (const Action& action : job.last) {
-        if (const auto* connect = std::get_if<action::Connect>(&action))
-          sound &= connected.insert(connect->host).second;
-        if (const auto* drop = std::get_if<action::Disconnect>(&action)) sound &= connected.erase(drop->host) == 1;
-        if (std::holds_alternative<action::Launched>(action)) sound &= answered.size() == 3 && !job.plan.check_only;
-        const auto* send = std::get_if<action::Send>(&action);
-        for (const int host : send != nullptr ? send->hosts : std::vector<int>{}) sound &= connected.contains(host);
-      }
-    };
-    job.tell(event::Tick{});
-    for (int step = 0; audit(), !job.verdict && step < 1000; ++step) {
-      const int host = static_cast<int>(random() % 3);
-      const int rank = 2 * host + static_cast<int>(random() % 2);
-      const unsigned dice = step < 100 ? random() % 100 : 98 + step % 2;
-      if (dice < 50 && connected.contains(host) && answered.insert(host).second) {
-        job.answer(host);
-      } else if (dice >= 50 && dice < 56) {
-        answered.erase(host);
-        job.close(host, {"gone", dice > 50});
-      } else if (dice >= 56 && dice < 64) {
-        job.hear(host, wire::RankEnded{.rank = rank, .code = dice == 56 ? 1 : 0});
-      } else if (dice == 64) {
-        job.hear(host, wire::Farewell{});
-      } else if (dice == 65) {
-        job.hear(host, wire::AgentFailed{"broken"});
-      } else if (dice == 98) {
-        job.tell(event::StopSignal{SIGINT});
-      } else if (dice > 90 && job.deadline() != kNever) {
-        job.wait();
-      } else {
-        job.hear(host, wire::FenceEnter{});
-      }
-    }
     INFO("seed " << seed);
-    REQUIRE((sound && job.verdict && connected.empty()));
+    REQUIRE(RandomHistory(seed).ends_soundly());
   }
 }
 
