@@ -67,6 +67,7 @@ TEST_CASE("config: a bad value gives the line") {
   CHECK_MENTIONS(config_refusal("\nparams: 4"), "c.yaml:2: params must hold");
   CHECK_MENTIONS(config_refusal("just words"), "c.yaml:1: the file must hold");
   CHECK_MENTIONS(config_refusal("a: 1\nb: c: d\n"), "c.yaml:2: not valid YAML");
+  CHECK_MENTIONS(config_refusal("a:\n  b: 1\n\tc: 2\n"), "indents with tabs");
   CHECK_MENTIONS(config_refusal("a: 1\n---\nb: 2\n"), "a second YAML document");
 }
 
