@@ -15,6 +15,7 @@ class Fingerprint {
     for (const char letter : text) mix(static_cast<unsigned char>(letter));
     mix(0x100);
   }
+  std::uint64_t value() const { return hash_; }
   std::string hex() const { return fmt::format("{:016x}", hash_); }
 
  private:

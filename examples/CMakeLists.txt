@@ -1,4 +1,3 @@
-find_package(Eigen3 3.4 CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/examples")

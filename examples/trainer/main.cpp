@@ -24,12 +24,16 @@ std::span<const int> own_share(std::span<const int> samples, const hvd::Communic
   return samples.subspan(first, samples.size() * (world.rank() + 1) / world.size() - first);
 }
 
-/// Returns the summed loss of this rank's share.
+/// Each gradient's allreduce runs while the backward pass goes on to the next. Returns the summed loss of the share.
 float train_step(hvd::Communicator& world, Model& model, const Samples& samples, std::span<const int> batch) {
   const float weight = 1.0F / static_cast<float>(batch.size());
-  return model.backward(samples.batch(own_share(batch, world)), weight, [&](Parameter& parameter) {
-    world.allreduce(elements(parameter.gradient), {.name = parameter.name, .op = hvd::Op::sum});
+  std::vector<hvd::Handle> pending;
+  const float loss = model.backward(samples.batch(own_share(batch, world)), weight, [&](Parameter& parameter) {
+    pending.push_back(
+        world.allreduce_async(elements(parameter.gradient), {.name = parameter.name, .op = hvd::Op::sum}));
   });
+  for (hvd::Handle& handle : pending) handle.wait();
+  return loss;
 }
 
 void train(hvd::Communicator& world, Model& model, const Samples& samples, const Options& options) {

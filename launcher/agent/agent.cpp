@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <deque>
+#include <numeric>
 
 #include "common/text.hpp"
 #include "launcher/agent/cpu_binding.hpp"
@@ -12,6 +13,7 @@
 #include "launcher/agent/pmix_server.hpp"
 #include "launcher/agent/probes.hpp"
 #include "launcher/agent/process_tree.hpp"
+#include "launcher/agent/session_server.hpp"
 #include "launcher/agent/tree_stopper.hpp"
 #include "launcher/agent/worker.hpp"
 #include "launcher/agent/worker_environment.hpp"
@@ -143,8 +145,12 @@ class Agent : Pinned {
     for (const wire::Node& node : map.nodes) ranks_per_host.push_back(node.ranks);
     const std::vector<RankPlace> places = rank_places(ranks_per_host);
     const int size = static_cast<int>(places.size());
-    const WorkerContext context{loop_, reaper_, job, required(stdout_window_), required(stderr_window_), sender()};
+    const WorkerContext context{
+        loop_, reaper_, job, required(stdout_window_), required(stderr_window_), [this](const wire::ToDriver& message) {
+          send_for_worker(message);
+        }};
     master_port_.reset();
+    serve_sessions(ranks_per_host);
 
     for (int rank = 0; rank < size; ++rank) {
       const RankPlace& place = places[rank];
@@ -160,7 +166,20 @@ class Agent : Pinned {
     for (const Callback& deferred : std::exchange(until_started_, {})) deferred();
   }
 
-  /// Input, and another host's fetch, can arrive before this host's workers exist.
+  void serve_sessions(const std::vector<int>& ranks_per_host) {
+    const wire::Launch& launch = required(launch_);
+    const protocol::Welcome welcome{0,
+                                    ranks_per_host,
+                                    launch.network.address,
+                                    launch.network.interface,
+                                    folders_.shared_memory(),
+                                    launch.oversubscribed};
+    const auto own = ranks_per_host.begin() + required(host_).host;
+    sessions_.emplace(loop_, folders_.temporary(), welcome, std::reduce(ranks_per_host.begin(), own), *own, sender());
+    environment_[protocol::kAgentSocketVariable] = sessions_->socket_path();
+  }
+
+  /// Input, and word from other hosts, can arrive before this host's workers exist.
   void once_started(Callback work) {
     if (workers_.empty()) return until_started_.push_back(std::move(work));
     work();
@@ -172,7 +191,14 @@ class Agent : Pinned {
   void on(wire::Input input) {
     once_started([this, input = std::move(input)] { worker_of(required(job_).stdin_rank).give_input(input.bytes); });
   }
-  void on(const wire::FenceDone& done) { required(pmix_).handle(done); }
+  void on(const wire::FenceDone& done) {
+    if (done.name.empty()) return required(pmix_).handle(done);
+    required(sessions_).handle(done);
+  }
+  void on(const protocol::StoreEntry& entry) { required(sessions_).handle(entry); }
+  void on(const wire::Departure& departure) {
+    once_started([this, departure] { required(sessions_).handle(departure); });
+  }
   void on(const wire::FetchRequest& request) {
     once_started([this, request] { required(pmix_).handle(request); });
   }
@@ -184,6 +210,11 @@ class Agent : Pinned {
       if (worker.rank() == rank) return worker;
     }
     throw ProtocolError(fmt::format("rank {} does not run on this host", rank));
+  }
+
+  void send_for_worker(const wire::ToDriver& message) {
+    send(message);
+    if (const auto* ended = std::get_if<wire::RankEnded>(&message)) required(sessions_).rank_exited(ended->rank);
   }
 
   void send_for_pmix(wire::ToDriver message) {
@@ -293,6 +324,7 @@ class Agent : Pinned {
   std::optional<Probes> probes_;
   std::optional<PortReservation> master_port_;
   std::optional<PmixServer> pmix_;
+  std::optional<SessionServer> sessions_;
   int preparations_ = 0;
 
   std::deque<Worker> workers_;

@@ -69,8 +69,8 @@ std::string check_build_text() {
   return fmt::format(
       "hvdrun v{}:\n\n"
       "Available Frameworks:\n    [X] C++\n    [ ] TensorFlow\n    [ ] PyTorch\n    [ ] MXNet\n\n"
-      "Available Controllers:\n    [X] MPI\n    [ ] Gloo\n\n"
-      "Available Tensor Operations:\n    [ ] NCCL\n    [ ] DDL\n    [ ] CCL\n    [X] MPI\n    [ ] Gloo\n",
+      "Available Controllers:\n    [X] MPI\n    [X] Gloo\n\n"
+      "Available Tensor Operations:\n    [ ] NCCL\n    [ ] DDL\n    [ ] CCL\n    [X] MPI\n    [X] Gloo\n",
       version());
 }
 

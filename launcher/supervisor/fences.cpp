@@ -7,7 +7,7 @@
 namespace hvdrun {
 
 std::optional<action::Send> Fences::enter(int host, const wire::FenceEnter& entry) {
-  Group& group = groups_[entry.ranks];
+  Group& group = groups_[{entry.name, entry.ranks}];
   if (group.hosts.empty()) group.hosts = hosts_of(entry.ranks);
   if (!std::binary_search(group.hosts.begin(), group.hosts.end(), host)) {
     throw protocol::ProtocolError("a fence has no member on the host that entered it");
@@ -20,9 +20,9 @@ std::optional<action::Send> Fences::enter(int host, const wire::FenceEnter& entr
   if (round.entered.size() < group.hosts.size()) return std::nullopt;
 
   // Every host joins the oldest round that lacks it, so only the oldest can be complete.
-  action::Send done{group.hosts, wire::FenceDone{entry.ranks, std::move(round.data)}};
+  action::Send done{group.hosts, wire::FenceDone{entry.ranks, std::move(round.data), entry.name}};
   group.rounds.pop_front();
-  if (group.rounds.empty()) groups_.erase(entry.ranks);
+  if (group.rounds.empty()) groups_.erase({entry.name, entry.ranks});
   return done;
 }
 

@@ -33,7 +33,7 @@ class Fences {
   std::vector<int> hosts_of(const std::vector<int>& ranks) const;
 
   const Placement& placement_;
-  std::map<std::vector<int>, Group> groups_;
+  std::map<std::pair<std::string, std::vector<int>>, Group> groups_;
 };
 
 }  // namespace hvdrun

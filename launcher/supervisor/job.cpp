@@ -169,7 +169,7 @@ void Job::on(int host, const wire::RankAborted& aborted) {
 
 void Job::on(int host, const wire::FenceEnter& entry) {
   // Also while the job ends: a rank may leave through MPI_Finalize in its grace period.
-  if (auto done = fences_.enter(host, entry)) send(std::move(done->hosts), std::move(done->message));
+  send(fences_.enter(host, entry));
 }
 
 void Job::on(int host, const wire::FetchRequest& request) {
@@ -180,6 +180,11 @@ void Job::on(int host, const wire::FetchRequest& request) {
 void Job::on(int /*host*/, const wire::FetchReply& reply) {
   if (reply.asker < 0 || reply.asker >= placement_.host_count()) throw protocol::ProtocolError("a bad fetch reply");
   send({reply.asker}, reply);
+}
+
+void Job::on(int host, const wire::Departure& departure) {
+  expect_own_rank(host, departure.rank);
+  announce(sessions_.departed(departure));
 }
 
 void Job::on(int host, const wire::AgentFailed& failed) {
@@ -326,6 +331,14 @@ std::vector<int> Job::hosts_with(LinkState state) const {
 void Job::send(std::vector<int> hosts, wire::ToAgent message) {
   std::erase_if(hosts, [this](int host) { return links_[host] != LinkState::open; });
   if (!hosts.empty()) actions_.emplace_back(action::Send{std::move(hosts), std::move(message)});
+}
+
+void Job::send(std::optional<action::Send> answer) {
+  if (answer) send(std::move(answer->hosts), std::move(answer->message));
+}
+
+void Job::announce(const std::vector<wire::Departure>& departures) {
+  for (const wire::Departure& departure : departures) send(placement_.all_hosts(), departure);
 }
 
 void Job::say(Weight weight, std::string text) { actions_.emplace_back(action::Say{weight, std::move(text)}); }

@@ -26,6 +26,7 @@
 #include "launcher/hosts/placement.hpp"
 #include "launcher/supervisor/fences.hpp"
 #include "launcher/supervisor/network_survey.hpp"
+#include "launcher/supervisor/session_board.hpp"
 #include "launcher/supervisor/startup.hpp"
 #include "launcher/supervisor/verdicts.hpp"
 #include "launcher/supervisor/vocabulary.hpp"
@@ -78,6 +79,10 @@ class Job : Pinned {
   void on(int host, const wire::FenceEnter& entry);
   void on(int host, const wire::FetchRequest& request);
   void on(int host, const wire::FetchReply& reply);
+  void on(int /*host*/, const protocol::StoreEntry& entry) { send(sessions_.put(entry)); }
+  void on(int host, const protocol::StoreQuery& query) { send(sessions_.get(host, query)); }
+  void on(int /*host*/, const wire::SessionOpened& opened) { announce(sessions_.opened(opened.session)); }
+  void on(int host, const wire::Departure& departure);
   void on(int host, const wire::AgentFailed& failed);
   void on(int host, const wire::Farewell& farewell);
   void on(int host, const wire::Output& output) const { expect_own_rank(host, output.rank); }
@@ -99,6 +104,8 @@ class Job : Pinned {
   void set_link(int host, LinkState state);
   std::vector<int> hosts_with(LinkState state) const;
   void send(std::vector<int> hosts, wire::ToAgent message);
+  void send(std::optional<action::Send> answer);
+  void announce(const std::vector<wire::Departure>& departures);
   void say(action::Weight weight, std::string text);
 
   const JobPlan& plan_;
@@ -114,6 +121,7 @@ class Job : Pinned {
   int links_in_use_ = 0;
   std::optional<NetworkSurvey> survey_;
   Fences fences_;
+  SessionBoard sessions_;
 
   std::vector<bool> rank_running_;
   int ranks_running_ = 0;

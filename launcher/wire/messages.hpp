@@ -22,6 +22,7 @@
 
 #include "common/environment.hpp"
 #include "launcher/wire/interface_address.hpp"
+#include "worker_runtime/protocol/worker_messages.hpp"
 
 namespace hvdrun::wire {
 
@@ -167,12 +168,14 @@ struct InputCredit {
 struct FenceEnter {
   std::vector<int> ranks;  ///< The members, ascending; empty for the whole job.
   std::string data;
+  std::string name;  ///< Of a libhvd meeting; empty for PMIx.
 };
 
-/// Fences with the same members finish in the order in which they were entered.
+/// Fences with the same members and name finish in the order in which they were entered.
 struct FenceDone {
   std::vector<int> ranks;
   std::string data;  ///< Every host's data, joined.
+  std::string name;
 };
 
 /// Asks for what one rank has published, without a fence. The driver passes it on to that rank's host.
@@ -186,6 +189,20 @@ struct FetchReply {
   int asker = 0;
   std::uint32_t id = 0;
   std::optional<std::string> data;
+};
+
+/// A rank of this host has opened its libhvd session with this number, and is the first here to do so.
+struct SessionOpened {
+  int session = 0;
+};
+
+/// A rank takes no further part in a libhvd session. The driver passes it on to every host.
+struct Departure {
+  int rank = 0;
+  int session = 0;
+  bool and_later = false;  ///< Its process has exited.
+
+  bool concerns(int other_session) const { return other_session == session || (and_later && other_session > session); }
 };
 
 enum class Ending : std::uint8_t {
@@ -208,9 +225,10 @@ struct AgentFailed {
 struct Farewell {};
 
 using ToAgent = std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest,
-                             FetchReply, End>;
+                             FetchReply, End, protocol::StoreEntry, Departure>;
 using ToDriver = std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit,
-                              FenceEnter, FetchRequest, FetchReply, AgentFailed, Farewell>;
+                              FenceEnter, FetchRequest, FetchReply, AgentFailed, Farewell, protocol::StoreEntry,
+                              protocol::StoreQuery, SessionOpened, Departure>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

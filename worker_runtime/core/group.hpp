@@ -1,19 +1,55 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <vector>
 
-#include "worker_runtime/backends/backend.hpp"
+#include "worker_runtime/core/engine.hpp"
 
 namespace hvd::detail {
 
-struct Group {
-  std::unique_ptr<Backend> backend;  ///< None for a job of one.
-  int rank = 0;
-  int size = 1;
-  int local_rank = 0;
-  int local_size = 1;
-  int cross_rank = 0;
-  int cross_size = 1;
+/// What the groups of a session share.
+struct GroupContext {
+  Tunables tunables;
+  Log log;
+  HostResources resources;
+  std::vector<int> hosts;  ///< By rank in the job.
+  bool background_threads = true;
+};
+
+/// What stands behind a Communicator: the world or a process set, with this rank in it or not.
+class Group : common::Pinned {
+ public:
+  /// A group is made in steps, because opening its backend needs its interruption.
+  Group() = default;
+  ~Group() { shut_down(); }
+
+  /// Ranks of the job, ascending.
+  void set_members(std::vector<int> members) { members_ = std::move(members); }
+  /// On the members, all at the same time.
+  void open(std::unique_ptr<Backend> backend, const GroupContext& context);
+  /// Stops the engine and closes the connections, waiting for no peer.
+  void shut_down();
+
+  const std::vector<int>& members() const { return members_; }
+  Interruption& interruption() { return interruption_; }
+  bool included() const { return topology_.has_value(); }
+
+  /// These throw UsageError on a rank that is not included.
+  const Topology& topology() const;
+  Engine& engine();
+
+  /// From within one of this group's operations; see Backend::subgroup.
+  std::unique_ptr<Backend> split_off(const std::vector<int>& ranks, Interruption& interruption) {
+    return transport_->backend().subgroup(ranks, interruption);
+  }
+
+ private:
+  std::vector<int> members_;
+  Interruption interruption_;
+  std::optional<Topology> topology_;
+  std::unique_ptr<Transport> transport_;
+  std::shared_ptr<Engine> engine_;
 };
 
 }  // namespace hvd::detail

@@ -1,1 +1,1 @@
-hvd_component(hvd_protocol SOURCES framing.cpp PUBLIC hvd_common Boost::headers)
+hvd_component(hvd_protocol SOURCES framing.cpp worker_messages.cpp PUBLIC hvd_common Boost::headers)

@@ -1,7 +1,7 @@
 // Plain structs to bytes and back. Strings are byte-exact, and the reader trusts nothing.
 //
 //   integer, double     fixed width, little-endian
-//   bool, enum          one byte; an enum declares its last value as `last`
+//   bool, enum          one byte
 //   string, vector, map a 32-bit count, then the items
 //   optional            a bool, then the value
 //   variant             the alternative's index as one byte, then the value
@@ -24,6 +24,10 @@
 #include "worker_runtime/protocol/framing.hpp"
 
 namespace hvd::protocol {
+
+/// Specialise it for an enum that cannot have a value named `last`.
+template <class Enum>
+inline constexpr Enum kLastValue = Enum::last;
 
 class Encoder {
  public:
@@ -85,7 +89,7 @@ class Decoder {
     if constexpr (std::is_same_v<T, bool>) {
       value = choice(1) == 1;
     } else if constexpr (std::is_enum_v<T>) {
-      value = static_cast<T>(choice(static_cast<std::size_t>(T::last)));
+      value = static_cast<T>(choice(static_cast<std::size_t>(kLastValue<T>)));
     } else if constexpr (std::is_same_v<T, double>) {
       value = std::bit_cast<double>(read<std::uint64_t>());
     } else if constexpr (std::is_integral_v<T>) {
@@ -137,6 +141,13 @@ class Decoder {
 
   std::string_view rest_;
 };
+
+template <class Message>
+std::string encode(const Message& message) {
+  std::string payload;
+  Encoder(payload).put(message);
+  return payload;
+}
 
 template <class Message>
 std::string encode_frame(const Message& message) {

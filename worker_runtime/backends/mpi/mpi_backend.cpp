@@ -1,104 +1,204 @@
 #include "worker_runtime/backends/mpi/mpi_backend.hpp"
 
-#include <mpi.h>
+#include <climits>
+#include <numeric>
+#include <thread>
 
-#include <algorithm>
-#include <array>
-#include <cstdlib>
-#include <exception>
-#include <hvd/error.hpp>
+#include "worker_runtime/backends/mpi/mpi_library.hpp"
 
 namespace hvd::detail {
 namespace {
 
-/// MPI counts in ints.
-constexpr std::size_t kPiece = std::size_t{1} << 27;
+using namespace std::chrono_literals;
 
-void check(int status) {
-  if (status == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  MPI_Error_string(status, text.data(), &length);
-  throw Error(std::string("MPI failed: ") + text.data());
+/// MPI counts in ints.
+constexpr std::size_t kMostBytes = std::size_t{1} << 30;
+/// Open MPI allocates a buffer as large as an allreduce, and a larger one costs a page fault for each page.
+constexpr std::size_t kAllreduceBytes = std::size_t{4} << 20;
+constexpr int kMeetingTag = 1;
+constexpr int kAlltoallTag = 2;
+
+template <class Byte, class Call>
+void in_pieces(std::span<Byte> data, std::size_t most, const Call& call) {
+  while (!data.empty()) call(take_front(data, std::min(most, data.size())));
+}
+
+MPI_Datatype element_type(std::size_t width) {
+  return width == 1 ? MPI_UINT8_T : width == 2 ? MPI_UINT16_T : width == 4 ? MPI_UINT32_T : MPI_UINT64_T;
+}
+
+int rank_in(MPI_Comm comm) {
+  int rank = 0;
+  MPI_Comm_rank(comm, &rank);
+  return rank;
+}
+
+int size_of_comm(MPI_Comm comm) {
+  int size = 0;
+  MPI_Comm_size(comm, &size);
+  return size;
 }
 
 class MpiBackend : public Backend {
  public:
-  MpiBackend() {
-    int finalized = 0;
-    MPI_Finalized(&finalized);
-    if (finalized != 0) throw UsageError("MPI has ended in this process and cannot start again; keep one hvd::Session");
-    MPI_Initialized(&started_by_program_);
-    if (started_by_program_ == 0) check(MPI_Init(nullptr, nullptr));
-    check(MPI_Comm_dup(MPI_COMM_WORLD, &comm_));
+  /// Takes over the communicator.
+  MpiBackend(std::shared_ptr<MpiLibrary> library, MPI_Comm comm, Interruption& interruption)
+      : Backend(rank_in(comm), size_of_comm(comm)),
+        library_(std::move(library)),
+        comm_(comm),
+        interruption_(interruption) {
     MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
-    MPI_Comm_rank(comm_, &rank_);
   }
 
   ~MpiBackend() override {
-    if (std::uncaught_exceptions() > 0) return;
+    if (library_->abandoned()) return;
+    const auto turn = library_->turn();
     MPI_Comm_free(&comm_);
-    if (started_by_program_ == 0) MPI_Finalize();
   }
 
-  int rank() const override { return rank_; }
-
-  std::vector<int> hosts() const override {
-    MPI_Comm local = MPI_COMM_NULL;
-    check(MPI_Comm_split_type(comm_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &local));
-    int leader = rank_;
-    check(MPI_Bcast(&leader, 1, MPI_INT, 0, local));
-    MPI_Comm_free(&local);
-    int size = 0;
-    MPI_Comm_size(comm_, &size);
-    std::vector<int> leaders(size);
-    check(MPI_Allgather(&leader, 1, MPI_INT, leaders.data(), 1, MPI_INT, comm_));
-    return leaders;
+  void allreduce(Bytes data, Reduction reduction) override {
+    const std::size_t width = size_of(reduction.type);
+    in_pieces(data, kAllreduceBytes, [&](Bytes piece) {
+      run(MPI_Allreduce, MPI_Iallreduce, MPI_IN_PLACE, piece.data(), static_cast<int>(piece.size() / width),
+          element_type(width), library_->operation(reduction));
+    });
   }
 
-  void allreduce(void* data, std::size_t count, DataType type, Op op) override {
-    const std::array types = {MPI_INT8_T,   MPI_UINT8_T, MPI_INT16_T,  MPI_UINT16_T, MPI_INT32_T,
-                              MPI_UINT32_T, MPI_INT64_T, MPI_UINT64_T, MPI_FLOAT,    MPI_DOUBLE};
-    const std::array ops = {MPI_SUM, MPI_SUM, MPI_MIN, MPI_MAX, MPI_PROD};
-    MPI_Datatype element = types.at(static_cast<std::size_t>(type));
-    int width = 0;
-    MPI_Type_size(element, &width);
-    for (std::size_t done = 0; done < count; done += kPiece) {
-      check(MPI_Allreduce(MPI_IN_PLACE, static_cast<std::byte*>(data) + done * width,
-                          static_cast<int>(std::min(kPiece, count - done)), element,
-                          ops.at(static_cast<std::size_t>(op)), comm_));
+  void broadcast(Bytes data, int root) override {
+    in_pieces(data, kMostBytes, [&](Bytes piece) {
+      run(MPI_Bcast, MPI_Ibcast, piece.data(), static_cast<int>(piece.size()), MPI_BYTE, root);
+    });
+  }
+
+  void allgather(Bytes data, Sizes blocks) override {
+    if (data.empty()) return;
+    if (data.size() > INT_MAX) {
+      for (int root = 0; root < size(); ++root) broadcast(take_front(data, blocks[root]), root);
+      return;
     }
+    const std::vector<int> counts(blocks.begin(), blocks.end());
+    std::vector<int> offsets(counts.size());
+    std::exclusive_scan(counts.begin(), counts.end(), offsets.begin(), 0);
+    run(MPI_Allgatherv, MPI_Iallgatherv, MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, data.data(), counts.data(), offsets.data(),
+        MPI_BYTE);
   }
 
-  void broadcast(std::span<std::byte> data, int root) override {
-    for (std::size_t done = 0; done < data.size(); done += kPiece) {
-      check(MPI_Bcast(&data[done], static_cast<int>(std::min(kPiece, data.size() - done)), MPI_BYTE, root, comm_));
+  /// Point to point: no rank knows whether another's offsets would overflow MPI_Alltoallv's ints.
+  void alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) override {
+    std::vector<MPI_Request> requests;
+    for (int peer = 0; peer < size(); ++peer) {
+      const ConstBytes outgoing = take_front(input, sent[peer]);
+      const Bytes incoming = take_front(output, received[peer]);
+      if (peer == rank()) {
+        copy_bytes(incoming, outgoing);
+        continue;
+      }
+      const auto turn = library_->turn();
+      in_pieces(incoming, kMostBytes, [&](Bytes piece) {
+        check_mpi(MPI_Irecv(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, peer, kAlltoallTag, comm_,
+                            &requests.emplace_back()));
+      });
+      in_pieces(outgoing, kMostBytes, [&](ConstBytes piece) {
+        check_mpi(MPI_Isend(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, peer, kAlltoallTag, comm_,
+                            &requests.emplace_back()));
+      });
     }
+    finish(requests);
   }
 
-  void allgather(std::span<std::byte> data, std::span<const std::size_t> block_bytes) override {
-    for (int root = 0; root < std::ssize(block_bytes); ++root) {
-      broadcast(data.first(block_bytes[root]), root);
-      data = data.subspan(block_bytes[root]);
-    }
+  std::unique_ptr<Backend> subgroup(const std::vector<int>& ranks, Interruption& interruption) override {
+    // Holding the turn is safe here: groups are only made within the world's operations, so one at a time.
+    const auto turn = library_->turn();
+    MPI_Comm part = MPI_COMM_NULL;
+    check_mpi(MPI_Comm_split(comm_, ranks.empty() ? MPI_UNDEFINED : ranks.front(), rank(), &part));
+    return ranks.empty() ? nullptr : std::make_unique<MpiBackend>(library_, part, interruption);
   }
-
-  void barrier() override { check(MPI_Barrier(comm_)); }
 
  private:
-  int started_by_program_ = 0;
-  MPI_Comm comm_ = MPI_COMM_NULL;
-  int rank_ = 0;
+  template <class Blocking, class Starting, class... Arguments>
+  void run(Blocking blocking, Starting starting, Arguments... arguments) {
+    if (!library_->takes_turns()) return check_mpi(blocking(arguments..., comm_));
+    MPI_Request request = MPI_REQUEST_NULL;
+    {
+      const auto turn = library_->turn();
+      check_mpi(starting(arguments..., comm_, &request));
+    }
+    finish({&request, 1});
+  }
+
+  bool are_done(std::span<MPI_Request> requests) {
+    const auto turn = library_->turn();
+    int done = 0;
+    check_mpi(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE));
+    return done != 0;
+  }
+
+  /// Cannot be interrupted, since MPI would go on writing to the caller's buffer.
+  void finish(std::span<MPI_Request> requests) {
+    while (!are_done(requests)) {
+      if (library_->takes_turns()) std::this_thread::yield();
+    }
+  }
+
+  /// MPI can only be polled. The pauses grow with the wait, so they add at most a sixteenth to it.
+  void pass_on(std::vector<std::uint64_t>& words, int to, int from) override {
+    std::array<MPI_Request, 2> requests{};
+    const int count = static_cast<int>(words.size());
+    incoming_.resize(words.size());
+    {
+      const auto turn = library_->turn();
+      check_mpi(MPI_Irecv(incoming_.data(), count, MPI_UINT64_T, from, kMeetingTag, comm_, requests.data()));
+      check_mpi(MPI_Isend(words.data(), count, MPI_UINT64_T, to, kMeetingTag, comm_, &requests[1]));
+    }
+    const auto began = std::chrono::steady_clock::now();
+    while (!are_done(requests)) {
+      if (interruption_.raised()) give_up(words);
+      const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - began;
+      if (waited < (library_->oversubscribed() ? 200us : 2000us)) continue;
+      std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, 2ms));
+    }
+    words.swap(incoming_);
+  }
+
+  /// MPI keeps the unfinished requests, so their buffers must last as long as the process.
+  void give_up(std::vector<std::uint64_t>& outgoing) {
+    static std::mutex guard;
+    static auto& kept = *new std::list<std::vector<std::uint64_t>>;
+    const std::lock_guard lock(guard);
+    kept.push_back(std::move(outgoing));
+    kept.push_back(std::move(incoming_));
+    interruption_.check();
+  }
+
+  std::shared_ptr<MpiLibrary> library_;
+  MPI_Comm comm_;
+  Interruption& interruption_;
+  std::vector<std::uint64_t> incoming_;
 };
+
+std::vector<int> hosts_of_ranks(MPI_Comm comm) {
+  MPI_Comm local = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &local));
+  int leader = rank_in(comm);
+  check_mpi(MPI_Bcast(&leader, 1, MPI_INT, 0, local));
+  MPI_Comm_free(&local);
+  std::vector<int> leaders(size_of_comm(comm));
+  check_mpi(MPI_Allgather(&leader, 1, MPI_INT, leaders.data(), 1, MPI_INT, comm));
+  return leaders;
+}
 
 }  // namespace
 
-bool mpi_is_wanted() {
-  int started = 0;
-  MPI_Initialized(&started);
-  return started != 0 || std::getenv("PMIX_RANK") != nullptr || std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;
+MpiWorld open_mpi_world(MpiSettings settings, Interruption& interruption) {
+  const auto library = std::make_shared<MpiLibrary>(settings);
+  try {
+    MPI_Comm comm = MPI_COMM_NULL;
+    check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
+    return {library, std::make_unique<MpiBackend>(library, comm, interruption), hosts_of_ranks(comm)};
+  } catch (...) {
+    library->abandon();
+    throw;
+  }
 }
-
-std::unique_ptr<Backend> open_mpi_backend() { return std::make_unique<MpiBackend>(); }
 
 }  // namespace hvd::detail

@@ -1,65 +1,129 @@
 #pragma once
 
-#include <functional>
 #include <hvd/export.hpp>
+#include <hvd/handle.hpp>
 #include <hvd/types.hpp>
+#include <memory>
 #include <span>
 #include <vector>
 
 namespace hvd {
 
 namespace detail {
-struct Group;
+class Group;
 }
 
-/// A group of ranks, all of which make the same calls in the same order.
+/// A group of ranks: the whole job, or a process set. Its session owns it.
+///
+/// Every rank of the group takes part in each operation, and all get the same bits. If the ranks' calls differ, or one
+/// is invalid, all of them get a UsageError. Calls from several threads are safe; name their operations.
 class HVD_API Communicator {
+  template <class T>
+  using Plain = std::remove_const_t<T>;
+  template <class T>
+  using Vector = std::vector<Plain<T>>;
+
  public:
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
 
+  /// False in a process set that this rank is not part of. Then only size() can be used.
+  bool included() const;
   int rank() const;
   int size() const;
-  /// Among the ranks on this host.
+  /// Among the group's ranks on this host.
   int local_rank() const;
   int local_size() const;
-  /// Among the ranks with this local rank.
+  /// Among the group's ranks with this local rank.
   int cross_rank() const;
   int cross_size() const;
 
-  /// Replaces `data` with the reduction over all ranks. An integer average is rounded toward zero.
-  template <Element T, std::size_t Extent>
-  requires(!std::is_const_v<T>) void allreduce(std::span<T, Extent> data, const ReduceOptions& options = {}) {
-    reduce(data.data(), data.size(), detail::data_type<T>(), options);
+  /// Replaces `data` with the reduction over all ranks.
+  void allreduce(Buffer data, const ReduceOptions& options = {}) { reduce({&data, 1}, options, Wait::now).wait(); }
+  Handle allreduce_async(Buffer data, const ReduceOptions& options = {}) {
+    return reduce({&data, 1}, options, Wait::later);
   }
 
-  template <Element T, std::size_t Extent>
-  requires(!std::is_const_v<T>) void broadcast(std::span<T, Extent> data, int root) {
-    broadcast_bytes(std::as_writable_bytes(data), root);
+  /// Several allreduces that match, and finish, as one.
+  void grouped_allreduce(const std::vector<Buffer>& group, const ReduceOptions& options = {}) {
+    reduce(group, options, Wait::now).wait();
+  }
+  Handle grouped_allreduce_async(const std::vector<Buffer>& group, const ReduceOptions& options = {}) {
+    return reduce(group, options, Wait::later);
+  }
+
+  /// Replaces `data` with that of `root`, a rank of this communicator.
+  void broadcast(Buffer data, int root, const Options& options = {}) { spread(data, root, options, Wait::now).wait(); }
+  Handle broadcast_async(Buffer data, int root, const Options& options = {}) {
+    return spread(data, root, options, Wait::later);
   }
 
   /// Every rank's values, in rank order. Their numbers may differ.
-  template <Element T, std::size_t Extent>
-  std::vector<std::remove_const_t<T>> allgather(std::span<T, Extent> mine) {
-    std::vector<std::remove_const_t<T>> all;
-    gather_bytes(std::as_bytes(mine), [&all](std::size_t bytes) {
-      all.resize(bytes / sizeof(T));
-      return std::as_writable_bytes(std::span(all));
-    });
-    return all;
+  template <InputElement T, std::size_t Extent>
+  Vector<T> allgather(std::span<T, Extent> mine, const Options& options = {}) {
+    return with_result<Vector<T>>(&Communicator::gather, mine, options, Wait::now).get();
+  }
+  template <InputElement T, std::size_t Extent>
+  Future<Vector<T>> allgather_async(std::span<T, Extent> mine, const Options& options = {}) {
+    return with_result<Vector<T>>(&Communicator::gather, mine, options, Wait::later);
   }
 
-  void barrier();
+  /// Sends the first splits[0] values to rank 0, the next splits[1] to rank 1, and so on. Without splits, equal parts.
+  template <InputElement T, std::size_t Extent>
+  Received<Plain<T>> alltoall(std::span<T, Extent> values, const std::vector<std::size_t>& splits = {},
+                              const Options& options = {}) {
+    return with_result<Received<Plain<T>>>(&Communicator::exchange, values, splits, options, Wait::now).get();
+  }
+  template <InputElement T, std::size_t Extent>
+  Future<Received<Plain<T>>> alltoall_async(std::span<T, Extent> values, const std::vector<std::size_t>& splits = {},
+                                            const Options& options = {}) {
+    return with_result<Received<Plain<T>>>(&Communicator::exchange, values, splits, options, Wait::later);
+  }
+
+  /// This rank's part of the reduction. Of n values each rank gets n / size(), and the first n % size() one more.
+  template <InputElement T, std::size_t Extent>
+  Vector<T> reducescatter(std::span<T, Extent> values, const ReduceOptions& options = {}) {
+    return with_result<Vector<T>>(&Communicator::scatter, values, options, Wait::now).get();
+  }
+  template <InputElement T, std::size_t Extent>
+  Future<Vector<T>> reducescatter_async(std::span<T, Extent> values, const ReduceOptions& options = {}) {
+    return with_result<Vector<T>>(&Communicator::scatter, values, options, Wait::later);
+  }
+
+  void barrier(const Options& options = {}) { meet(options, Wait::now).wait(); }
+  Handle barrier_async(const Options& options = {}) { return meet(options, Wait::later); }
+
+  /// For a rank that has run out of data. Until all ranks have joined, it feeds zeros to their allreduces and passes
+  /// their barriers; their other operations fail. The result is the rank that joined last.
+  int join() { return retire(Wait::now).get(); }
+  Future<int> join_async() { return retire(Wait::later); }
 
  private:
   friend class Session;
-  explicit Communicator(detail::Group& group) : group_(group) {}
+  using Sink = std::shared_ptr<detail::ResultSink>;
+  /// An operation that is waited for at once need not wake the background thread.
+  enum class Wait : std::uint8_t { now, later };
 
-  void reduce(void* data, std::size_t count, detail::DataType type, const ReduceOptions& options);
-  void broadcast_bytes(std::span<std::byte> data, int root);
-  void gather_bytes(std::span<const std::byte> mine, const std::function<std::span<std::byte>(std::size_t)>& allocate);
+  explicit Communicator(detail::Group& group) : group_(&group) {}
 
-  detail::Group& group_;
+  template <class Result, class Start, class T, std::size_t Extent, class... Rest>
+  Future<Result> with_result(Start start, std::span<T, Extent> input, const Rest&... rest) {
+    auto sink = std::make_shared<detail::VectorSink<Plain<T>>>();
+    // These operations only read their input.
+    const Buffer buffer(std::span(const_cast<Plain<T>*>(input.data()), input.size()));
+    return {(this->*start)(buffer, sink, rest...), sink};
+  }
+
+  Handle reduce(std::span<const Buffer> buffers, const ReduceOptions& options, Wait wait);
+  Handle spread(Buffer data, int root, const Options& options, Wait wait);
+  Handle gather(Buffer input, Sink sink, const Options& options, Wait wait);
+  Handle exchange(Buffer input, Sink sink, const std::vector<std::size_t>& splits, const Options& options, Wait wait);
+  Handle scatter(Buffer input, Sink sink, const ReduceOptions& options, Wait wait);
+  Handle meet(const Options& options, Wait wait);
+  Future<int> retire(Wait wait);
+  Handle submit(std::shared_ptr<detail::Operation> operation, Wait wait);
+
+  detail::Group* group_;
 };
 
 }  // namespace hvd

@@ -11,7 +11,7 @@ class HVD_API Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A caller's mistake. Nothing was changed, and the session can still be used.
+/// A caller's mistake, or calls that differ between ranks. No buffer was changed, and the session can still be used.
 class HVD_API UsageError : public Error {
  public:
   using Error::Error;

@@ -1,3 +1,3 @@
 #pragma once
 
-#define HVD_API __attribute__((visibility("default")))
+#define HVD_API [[gnu::visibility("default")]]

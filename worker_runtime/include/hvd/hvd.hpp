@@ -3,5 +3,6 @@
 
 #include <hvd/communicator.hpp>
 #include <hvd/error.hpp>
+#include <hvd/handle.hpp>
 #include <hvd/session.hpp>
 #include <hvd/types.hpp>

@@ -1,38 +1,109 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <hvd/export.hpp>
 #include <span>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 namespace hvd {
 
-enum class Op : std::uint8_t { average, sum, min, max, product };
+/// IEEE half precision. Converting to it rounds to the nearest value, ties to even.
+struct HVD_API Float16 {
+  Float16() = default;
+  explicit Float16(float value);
+  explicit operator float() const;
 
+  std::uint16_t bits = 0;
+};
+
+/// The upper half of a float, rounded in the same way.
+struct HVD_API BFloat16 {
+  BFloat16() = default;
+  explicit BFloat16(float value);
+  explicit operator float() const;
+
+  std::uint16_t bits = 0;
+};
+
+enum class Op : std::uint8_t { average, sum, min, max, product, adasum };
+
+/// Floats and doubles travel, and are reduced, in this type. Other types are not affected.
+enum class Compression : std::uint8_t { none, fp16, bf16 };
+
+/// Operations with a name match by that name, in any order. Those without one match in the order of the calls.
+struct Options {
+  std::string name{};
+};
+
+/// The result is postscale * op(prescale * x), each step stored in the buffer's type. Integers round toward zero.
 struct ReduceOptions {
-  std::string name{};  ///< Shown in errors.
+  std::string name{};
   Op op = Op::average;
+  double prescale = 1;
+  double postscale = 1;
+  Compression compression = Compression::none;
+};
+
+/// What an alltoall brought: every rank's values in rank order, and how many came from each.
+template <class T>
+struct Received {
+  std::vector<T> values;
+  std::vector<std::size_t> splits;
 };
 
 namespace detail {
 
-enum class DataType : std::uint8_t { int8, uint8, int16, uint16, int32, uint32, int64, uint64, float32, float64 };
+// clang-format off
+enum class DataType : std::uint8_t {
+  int8, uint8, int16, uint16, int32, uint32, int64, uint64, boolean, float16, bfloat16, float32, float64
+};
+// clang-format on
+
+template <class T, class... Candidates>
+inline constexpr bool kIsOneOf = (std::is_same_v<T, Candidates> || ...);
 
 template <class T>
 constexpr DataType data_type() {
-  if constexpr (std::is_floating_point_v<T>) {
-    return sizeof(T) == 4 ? DataType::float32 : DataType::float64;
+  if constexpr (std::is_same_v<T, bool>) {
+    return DataType::boolean;
+  } else if constexpr (kIsOneOf<T, Float16, BFloat16>) {
+    return std::is_same_v<T, Float16> ? DataType::float16 : DataType::bfloat16;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return std::is_same_v<T, float> ? DataType::float32 : DataType::float64;
   } else {
-    constexpr int kWidthIndex = sizeof(T) == 1 ? 0 : sizeof(T) == 2 ? 1 : sizeof(T) == 4 ? 2 : 3;
-    return static_cast<DataType>(2 * kWidthIndex + (std::is_signed_v<T> ? 0 : 1));
+    return static_cast<DataType>(2 * std::countr_zero(sizeof(T)) + (std::is_signed_v<T> ? 0 : 1));
   }
 }
+
+struct RawBuffer {
+  std::span<std::byte> bytes;
+  DataType type;
+};
 
 }  // namespace detail
 
 /// The types that collectives carry.
 template <class T>
-concept Element = std::is_arithmetic_v<T> && sizeof(T) <= 8 && !std::is_same_v<std::remove_const_t<T>, bool>;
+concept Element = (std::is_integral_v<T> && sizeof(T) <= 8 && std::is_same_v<T, std::remove_cv_t<T>>) ||
+                  detail::kIsOneOf<T, std::byte, Float16, BFloat16, float, double>;
+
+/// An Element that is only read.
+template <class T>
+concept InputElement = Element<std::remove_const_t<T>>;
+
+/// A span of any Element, so that one group can hold several types.
+class Buffer {
+ public:
+  template <Element T, std::size_t Extent>
+  Buffer(std::span<T, Extent> values) : raw_{std::as_writable_bytes(values), detail::data_type<T>()} {}
+
+ private:
+  friend class Communicator;
+  detail::RawBuffer raw_;
+};
 
 }  // namespace hvd

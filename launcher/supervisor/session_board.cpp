@@ -1,0 +1,34 @@
+#include "launcher/supervisor/session_board.hpp"
+
+#include <algorithm>
+
+namespace hvdrun {
+
+std::optional<action::Send> SessionBoard::put(const protocol::StoreEntry& entry) {
+  values_[entry.key] = entry.value;
+  auto askers = askers_.extract(entry.key);
+  if (!askers) return std::nullopt;
+  return action::Send{std::move(askers.mapped()), entry};
+}
+
+std::optional<action::Send> SessionBoard::get(int host, const protocol::StoreQuery& query) {
+  const auto found = values_.find(query.key);
+  if (found != values_.end()) return action::Send{{host}, protocol::StoreEntry{query.key, found->second}};
+  askers_[query.key].push_back(host);
+  return std::nullopt;
+}
+
+std::vector<wire::Departure> SessionBoard::opened(int session) {
+  latest_session_ = std::max(latest_session_, session);
+  std::vector<wire::Departure> due;
+  while (!held_.empty() && held_.begin()->first <= latest_session_)
+    due.push_back(held_.extract(held_.begin()).mapped());
+  return due;
+}
+
+std::vector<wire::Departure> SessionBoard::departed(const wire::Departure& departure) {
+  held_.emplace(departure.session, departure);
+  return opened(latest_session_);
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,86 @@
+#include "worker_runtime/backends/mpi/mpi_library.hpp"
+
+#include <hvd/error.hpp>
+#include <utility>
+
+#include "common/environment.hpp"
+#include "worker_runtime/kernels/kernels.hpp"
+
+namespace hvd::detail {
+namespace {
+
+/// MPI passes no context to an operation, so each reduction has a function of its own.
+template <std::size_t Index>
+void apply_kernel(void* in, void* in_out, int* count, MPI_Datatype* /*type*/) {  // NOLINT(*-non-const-parameter)
+  constexpr auto kOp = static_cast<Op>(Index % MpiLibrary::kOps + static_cast<std::size_t>(Op::sum));
+  reduce_kernel(static_cast<DataType>(Index / MpiLibrary::kOps), kOp)(in_out, in, in_out, *count);
+}
+
+template <std::size_t... Indices>
+void create_operations(std::span<MPI_Op> operations, std::index_sequence<Indices...> /*all*/) {
+  (check_mpi(MPI_Op_create(apply_kernel<Indices>, /*commute=*/1, &operations[Indices])), ...);
+}
+
+/// A session started MPI and could not end it, so the ranks are out of step.
+std::atomic<bool> mpi_was_abandoned;
+
+bool mpi_has_started() {
+  int started = 0;
+  MPI_Initialized(&started);
+  return started != 0;
+}
+
+}  // namespace
+
+void check_mpi(int status) {
+  if (status == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(status, text.data(), &length);
+  throw Error(std::string("MPI failed: ") + text.data());
+}
+
+bool mpi_is_wanted() {
+  const common::Environment variables = common::read_environment();
+  return variables.contains("PMIX_RANK") || variables.contains("OMPI_COMM_WORLD_SIZE") || mpi_has_started();
+}
+
+void check_mpi_can_start() {
+  int ended = 0;
+  MPI_Finalized(&ended);
+  if (ended == 0 && !mpi_was_abandoned) return;
+  throw UsageError(
+      "MPI has ended in this process, and cannot start again. Keep one hvd::Session, call MPI_Init yourself "
+      "before the first, or use --gloo");
+}
+
+MpiLibrary::MpiLibrary(MpiSettings settings)
+    : started_here_(!mpi_has_started()), oversubscribed_(settings.oversubscribed) {
+  int level = MPI_THREAD_SINGLE;
+  if (started_here_) {
+    check_mpi(MPI_Init_thread(nullptr, nullptr, settings.threads_disabled ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE,
+                              &level));
+  } else {
+    check_mpi(MPI_Query_thread(&level));
+  }
+  takes_turns_ = level < MPI_THREAD_MULTIPLE;
+  // A program that started MPI itself makes calls of its own, which would not take turns with a thread of ours.
+  allows_background_thread_ = !takes_turns_ || (started_here_ && level == MPI_THREAD_SERIALIZED);
+  create_operations(operations_, std::make_index_sequence<kDataTypes * kOps>());
+}
+
+MpiLibrary::~MpiLibrary() {
+  if (abandoned_) {
+    mpi_was_abandoned = started_here_;
+    return;
+  }
+  for (MPI_Op& operation : operations_) MPI_Op_free(&operation);
+  if (started_here_) MPI_Finalize();
+}
+
+MPI_Op MpiLibrary::operation(Reduction reduction) const {
+  return operations_.at(static_cast<std::size_t>(reduction.type) * kOps + static_cast<std::size_t>(reduction.op) -
+                        static_cast<std::size_t>(Op::sum));
+}
+
+}  // namespace hvd::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <array>
+#include <mutex>
+
+#include "worker_runtime/backends/mpi/mpi_backend.hpp"
+
+namespace hvd::detail {
+
+/// Throws an Error with MPI's own words.
+void check_mpi(int status);
+
+/// MPI's process-wide state, which the backends of a session share.
+class MpiLibrary : public MpiControl {
+ public:
+  explicit MpiLibrary(MpiSettings settings);
+  ~MpiLibrary() override;
+
+  bool allows_background_thread() const override { return allows_background_thread_; }
+  void abandon() override { abandoned_ = true; }
+  bool abandoned() const { return abandoned_; }
+  bool oversubscribed() const { return oversubscribed_; }
+
+  /// Whether threads must take turns. Then no call that waits for a peer may be made while holding the turn.
+  bool takes_turns() const { return takes_turns_; }
+  std::unique_lock<std::mutex> turn() {
+    return takes_turns_ ? std::unique_lock(turn_) : std::unique_lock<std::mutex>();
+  }
+
+  /// Our kernels as MPI operations. MPI's own lack the 16-bit floats, and differ between CPUs on overflow and NaN.
+  MPI_Op operation(Reduction reduction) const;
+
+  static constexpr std::size_t kOps = 4;
+
+ private:
+  bool started_here_ = false;
+  bool takes_turns_ = false;
+  bool allows_background_thread_ = false;
+  bool oversubscribed_;
+  std::atomic<bool> abandoned_ = false;
+  std::mutex turn_;
+  std::array<MPI_Op, kDataTypes * kOps> operations_{};
+};
+
+}  // namespace hvd::detail

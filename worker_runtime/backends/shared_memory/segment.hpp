@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "common/handles.hpp"
+#include "worker_runtime/kernels/data_types.hpp"
+
+namespace hvd::detail {
+
+/// A file mapped into the memory of several processes, which only its owner's user can open.
+class Segment : common::Pinned {
+ public:
+  /// Makes a file of zeros, with its pages reserved, so that a full file system fails here and not as a later SIGBUS.
+  /// Null if it cannot be made, or would take more than half of the free space.
+  static std::unique_ptr<Segment> create(const std::string& folder, std::size_t bytes);
+  /// Null if it cannot be opened.
+  static std::unique_ptr<Segment> open(const std::string& path);
+  ~Segment();
+
+  const std::string& path() const { return path_; }
+  Bytes bytes() const { return bytes_; }
+  /// Once all have opened it. The memory then goes with its last process.
+  void unlink();
+
+ private:
+  Segment() = default;
+  bool map(int fd);
+
+  std::string path_;
+  bool owns_file_ = false;
+  Bytes bytes_;
+};
+
+}  // namespace hvd::detail

@@ -1,0 +1,213 @@
+#include "worker_runtime/backends/shared_memory/shared_memory_stage.hpp"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <climits>
+#include <hvd/error.hpp>
+#include <numeric>
+#include <thread>
+
+namespace hvd::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kCacheLine = 64;
+constexpr std::size_t kHeaderBytes = 4096;
+constexpr std::size_t kLeastSliceBytes = 256;
+/// Up to this many bytes from all ranks together, each rank reduces everything itself, which saves a barrier.
+constexpr std::size_t kWholeReductionBytes = 16384;
+
+void and_words(void* out, const void* a, const void* b, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    static_cast<std::uint64_t*>(out)[i] =
+        static_cast<const std::uint64_t*>(a)[i] & static_cast<const std::uint64_t*>(b)[i];
+  }
+}
+
+/// Up to `length` bytes from `offset` on, or fewer where the span ends.
+template <class Byte>
+std::span<Byte> window(std::span<Byte> whole, std::size_t offset, std::size_t length) {
+  const std::span<Byte> rest = whole.subspan(std::min(offset, whole.size()));
+  return rest.first(std::min(length, rest.size()));
+}
+
+void relax_cpu() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace
+
+struct SharedMemoryStage::Header {
+  /// Arrivals at all swaps so far. It wraps round, and so does the count that a rank waits for.
+  alignas(kCacheLine) std::atomic<std::uint32_t> arrivals;
+  alignas(kCacheLine) std::atomic<std::uint32_t> sleepers;
+  std::atomic<bool> abandoned;
+
+  void wake_all() { ::syscall(SYS_futex, &arrivals, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0); }
+};
+
+std::unique_ptr<Segment> SharedMemoryStage::create_segment(const std::string& folder, int size, bool oversubscribed) {
+  // Where ranks share cores, a barrier costs context switches, and fewer, larger chunks are better.
+  const auto ranks = static_cast<std::size_t>(size);
+  const std::size_t outbox = oversubscribed ? std::size_t{1} << 20 : std::min(ranks << 15, std::size_t{1} << 20);
+  for (std::size_t slice = std::max(std::bit_floor(outbox / ranks), kLeastSliceBytes); slice >= kLeastSliceBytes;
+       slice /= 2) {
+    if (auto segment = Segment::create(folder, kHeaderBytes + 2 * ranks * ranks * slice)) return segment;
+  }
+  return nullptr;
+}
+
+SharedMemoryStage::SharedMemoryStage(std::unique_ptr<Segment> segment, int rank, int size, bool oversubscribed,
+                                     Interruption& interruption)
+    : segment_(std::move(segment)),
+      header_(*reinterpret_cast<Header*>(segment_->bytes().data())),
+      rank_(rank),
+      size_(size),
+      oversubscribed_(oversubscribed),
+      interruption_(interruption),
+      slice_bytes_((segment_->bytes().size() - kHeaderBytes) / 2 / size / size) {}
+
+void SharedMemoryStage::meet(std::span<std::uint64_t> words) {
+  reduce_whole(std::as_writable_bytes(words), and_words, sizeof(std::uint64_t));
+}
+
+void SharedMemoryStage::allreduce(Bytes data, Reduction reduction) {
+  const ReduceKernel kernel = reduce_kernel(reduction.type, reduction.op);
+  if (data.size() * size_ <= kWholeReductionBytes) return reduce_whole(data, kernel, size_of(reduction.type));
+  reduce_by_slices(data, kernel, size_of(reduction.type));
+}
+
+/// Every rank reduces in rank order, so all get the same bits.
+void SharedMemoryStage::reduce_whole(Bytes data, ReduceKernel kernel, std::size_t width) {
+  while (!data.empty()) {
+    const Bytes chunk = take_front(data, std::min(data.size(), own_outbox().size()));
+    copy_bytes(own_outbox(), chunk);
+    swap();
+    for (int peer = 1; peer < size_; ++peer) {
+      kernel(chunk.data(), peer == 1 ? outbox_of(0).data() : chunk.data(), outbox_of(peer).data(),
+             chunk.size() / width);
+    }
+  }
+}
+
+void SharedMemoryStage::reduce_by_slices(Bytes data, ReduceKernel kernel, std::size_t width) {
+  // A short last chunk is shared out evenly too.
+  const auto slice_of = [&](Bytes chunk, int rank) {
+    const std::size_t lines = (chunk.size() + kCacheLine * size_ - 1) / (kCacheLine * size_);
+    return window(chunk, rank * lines * kCacheLine, lines * kCacheLine);
+  };
+  for (Bytes previous; !data.empty() || !previous.empty();) {
+    const Bytes chunk = take_front(data, std::min(data.size(), own_outbox().size()));
+    for (int peer = 0; peer < size_; ++peer) {
+      if (peer != rank_) copy_bytes(own_outbox().subspan(peer * slice_bytes_), slice_of(chunk, peer));
+    }
+    swap();
+    const Bytes mine = slice_of(chunk, rank_);
+    for (int peer = 0; peer < size_; ++peer) {
+      if (peer == rank_) continue;
+      kernel(mine.data(), mine.data(), &outbox_of(peer)[rank_ * slice_bytes_], mine.size() / width);
+      const Bytes theirs = slice_of(previous, peer);
+      copy_bytes(theirs, outbox_of(peer).subspan(peer * slice_bytes_, theirs.size()));
+    }
+    copy_bytes(own_outbox().subspan(rank_ * slice_bytes_), mine);
+    previous = chunk;
+  }
+}
+
+void SharedMemoryStage::broadcast(Bytes data, int root) {
+  while (!data.empty()) {
+    const Bytes chunk = take_front(data, std::min(data.size(), own_outbox().size()));
+    if (rank_ == root) copy_bytes(own_outbox(), chunk);
+    swap();
+    if (rank_ != root) copy_bytes(chunk, outbox_of(root).first(chunk.size()));
+  }
+}
+
+void SharedMemoryStage::allgather(Bytes data, Sizes blocks) {
+  const std::size_t step = own_outbox().size();
+  const Bytes mine = data.subspan(std::reduce(blocks.begin(), blocks.begin() + rank_), blocks[rank_]);
+  const std::size_t longest = *std::max_element(blocks.begin(), blocks.end());
+  for (std::size_t offset = 0; offset < longest; offset += step) {
+    copy_bytes(own_outbox(), window(mine, offset, step));
+    swap();
+    Bytes rest = data;
+    for (int peer = 0; peer < size_; ++peer) {
+      const Bytes chunk = window(take_front(rest, blocks[peer]), offset, step);
+      if (peer != rank_) copy_bytes(chunk, outbox_of(peer).first(chunk.size()));
+    }
+  }
+}
+
+void SharedMemoryStage::alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) {
+  std::uint64_t longest = *std::max_element(sent.begin(), sent.end());
+  allreduce(std::as_writable_bytes(std::span(&longest, 1)), {DataType::uint64, Op::max});
+  const ConstBytes kept = input.subspan(std::reduce(sent.begin(), sent.begin() + rank_), sent[rank_]);
+  copy_bytes(output.subspan(std::reduce(received.begin(), received.begin() + rank_)), kept);
+  for (std::size_t offset = 0; offset < longest; offset += slice_bytes_) {
+    ConstBytes unsent = input;
+    for (int peer = 0; peer < size_; ++peer) {
+      const ConstBytes chunk = window(take_front(unsent, sent[peer]), offset, slice_bytes_);
+      if (peer != rank_) copy_bytes(own_outbox().subspan(peer * slice_bytes_), chunk);
+    }
+    swap();
+    Bytes rest = output;
+    for (int peer = 0; peer < size_; ++peer) {
+      const Bytes chunk = window(take_front(rest, received[peer]), offset, slice_bytes_);
+      if (peer != rank_) copy_bytes(chunk, outbox_of(peer).subspan(rank_ * slice_bytes_, chunk.size()));
+    }
+  }
+}
+
+void SharedMemoryStage::abandon() {
+  header_.abandoned = true;
+  header_.wake_all();
+}
+
+Bytes SharedMemoryStage::outbox(int rank, unsigned turn) const {
+  const std::size_t bytes = slice_bytes_ * size_;
+  return segment_->bytes().subspan(kHeaderBytes + (2 * static_cast<std::size_t>(rank) + turn % 2) * bytes, bytes);
+}
+
+void SharedMemoryStage::swap() {
+  ++swaps_;
+  if (header_.arrivals.fetch_add(1) + 1 != swaps_ * size_) return wait_for_peers();
+  if (header_.sleepers > 0) header_.wake_all();
+}
+
+bool SharedMemoryStage::peers_have_come() const {
+  return static_cast<std::int32_t>(header_.arrivals - swaps_ * size_) >= 0;
+}
+
+/// Spins while a peer is likely to be moments away, then yields, then sleeps.
+void SharedMemoryStage::wait_for_peers() {
+  for (int spin = 0; !oversubscribed_ && spin < 2000; ++spin) {
+    if (peers_have_come()) return;
+    relax_cpu();
+  }
+  const auto sleep_at = std::chrono::steady_clock::now() + (oversubscribed_ ? 100us : 1000us);
+  while (std::chrono::steady_clock::now() < sleep_at) {
+    if (peers_have_come()) return;
+    std::this_thread::yield();
+  }
+  // The limit covers a wake-up that falls between the checks and the sleep.
+  const timespec limit{0, 200'000'000};
+  const Interruption::Alarm alarm(interruption_, [this] { header_.wake_all(); });
+  ++header_.sleepers;
+  for (std::uint32_t seen = header_.arrivals; !peers_have_come(); seen = header_.arrivals) {
+    if (interruption_.raised() || header_.abandoned) break;
+    ::syscall(SYS_futex, &header_.arrivals, FUTEX_WAIT, seen, &limit, nullptr, 0);
+  }
+  --header_.sleepers;
+  if (peers_have_come()) return;
+  interruption_.check();
+  throw PeerLostError("another rank on this host has lost a peer");
+}
+
+}  // namespace hvd::detail

@@ -1,0 +1,60 @@
+// Collectives among the ranks of one host, through shared memory.
+//
+// Each rank has two outboxes, of a size that stays in cache. It writes one while its peers read the other; swap(), a
+// barrier, exchanges their roles. So each chunk of a buffer costs one barrier.
+//
+// For an allreduce an outbox is cut into a slice for each rank. A rank puts its input for the others into their slices,
+// and after the swap reduces its own slice from all outboxes. The result goes into its own slice of its next outbox,
+// beside the next chunk's input, and the peers collect it one swap later.
+#pragma once
+
+#include <memory>
+
+#include "worker_runtime/backends/backend.hpp"
+#include "worker_runtime/backends/shared_memory/segment.hpp"
+#include "worker_runtime/kernels/kernels.hpp"
+
+namespace hvd::detail {
+
+class SharedMemoryStage : public Collectives {
+ public:
+  /// The largest useful segment that fits, for one rank to make and the others to open. Null if none does.
+  static std::unique_ptr<Segment> create_segment(const std::string& folder, int size, bool oversubscribed);
+
+  SharedMemoryStage(std::unique_ptr<Segment> segment, int rank, int size, bool oversubscribed,
+                    Interruption& interruption);
+
+  void meet(std::span<std::uint64_t> words) override;
+  void allreduce(Bytes data, Reduction reduction) override;
+  void broadcast(Bytes data, int root) override;
+  void allgather(Bytes data, Sizes blocks) override;
+  void alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) override;
+
+  /// Tells the peers that this rank will not come again.
+  void abandon();
+
+ private:
+  struct Header;
+
+  Bytes outbox(int rank, unsigned turn) const;
+  /// The one to write now, and those to read now.
+  Bytes own_outbox() const { return outbox(rank_, swaps_); }
+  ConstBytes outbox_of(int rank) const { return outbox(rank, swaps_ + 1); }
+  void swap();
+  void wait_for_peers();
+  bool peers_have_come() const;
+
+  void reduce_whole(Bytes data, ReduceKernel kernel, std::size_t width);
+  void reduce_by_slices(Bytes data, ReduceKernel kernel, std::size_t width);
+
+  std::unique_ptr<Segment> segment_;
+  Header& header_;
+  int rank_;
+  int size_;
+  bool oversubscribed_;
+  Interruption& interruption_;
+  std::size_t slice_bytes_;
+  unsigned swaps_ = 0;
+};
+
+}  // namespace hvd::detail

@@ -1,0 +1,236 @@
+#include "worker_runtime/core/engine.hpp"
+
+#include <fmt/core.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <hvd/error.hpp>
+
+#include "worker_runtime/core/quiet_thread.hpp"
+
+namespace hvd::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+bool pin(std::thread& thread, int core) {
+  cpu_set_t cores;
+  CPU_ZERO(&cores);
+  CPU_SET(core, &cores);
+  return ::pthread_setaffinity_np(thread.native_handle(), sizeof cores, &cores) == 0;
+}
+
+Operation* operation_of(const Agreed& agreed) { return static_cast<Operation*>(agreed.ticket.get()); }
+
+}  // namespace
+
+Engine::Engine(Transport& transport, Interruption& interruption, EngineSettings settings, Log log)
+    : transport_(transport),
+      interruption_(interruption),
+      settings_(std::move(settings)),
+      log_(std::move(log)),
+      negotiation_(transport.topology().rank, transport.topology().size, settings_.tunables.cache_capacity),
+      executor_(transport, log_) {
+  if (!settings_.background_thread) return;
+  background_ = start_quiet_thread("hvd-background", [this] { run_background_thread(); });
+  if (settings_.thread_core && !pin(background_, *settings_.thread_core)) {
+    log_.write(LogLevel::warning,
+               fmt::format("--thread-affinity: this process cannot use core {}", *settings_.thread_core));
+  }
+}
+
+void Engine::submit(const std::shared_ptr<Operation>& operation, bool wake) {
+  const Kind kind = operation->signature.kind;
+  const Lock lock(mutex_);
+  operation->engine = shared_from_this();
+  if (closure_) return finish(*operation, closure_error(*operation));
+  const auto refuse = [&](std::string_view why) {
+    throw UsageError(fmt::format("{}: {}", describe_operation(operation->name, kind), why));
+  };
+  if (leaving_) refuse("this communicator is being closed");
+  if (joining_ && kind != Kind::leave) refuse("this rank has called join(), which must finish first");
+  if (!operation->name.empty() && !pending_names_.insert(operation->name).second) {
+    refuse("an operation with this name is still pending; wait for it first, or use another name");
+  }
+  joining_ |= kind == Kind::join;
+  leaving_ |= kind == Kind::leave;
+  if (queued_.empty() || leaving_) due_ = Clock::now() + (leaving_ ? 0ns : settings_.cycle);
+  queued_.push_back(operation);
+  pending_.insert(operation);
+  for_driver_.notify_one();
+  if (wake && (background_sleeps_ || leaving_)) for_background_.notify_one();
+}
+
+void Engine::wait(Operation& operation) {
+  Lock lock(mutex_);
+  operation.awaited = true;
+  while (!operation.done) {
+    if (!driving_) {
+      drive(lock);
+      continue;
+    }
+    ++waiting_callers_;
+    for_callers_.wait(lock);
+    --waiting_callers_;
+  }
+  if (!pending_.empty() && background_sleeps_) for_background_.notify_one();
+}
+
+bool Engine::ready(Operation& operation) {
+  // Without the thread, polling would never see it done.
+  if (!settings_.background_thread) wait(operation);
+  return operation.done;
+}
+
+void Engine::detach(Operation& operation) {
+  Lock lock(mutex_);
+  operation.awaited = true;
+  for_callers_.wait(lock, [&] { return operation.done || !operation.in_transfer; });
+  if (operation.done) return;
+  for (Bytes& buffer : operation.buffers) buffer = operation.copies.emplace_back(buffer.begin(), buffer.end());
+}
+
+std::shared_ptr<Operation> Engine::leave() {
+  auto operation = std::make_shared<Operation>();
+  operation->signature.kind = Kind::leave;
+  submit(operation, true);
+  return operation;
+}
+
+void Engine::stop() {
+  {
+    Lock lock(mutex_);
+    if (!closure_) {
+      in_good_order_ = false;
+      interruption_.raise("the session has ended");
+      for_driver_.notify_one();
+      for_callers_.wait(lock, [this] { return !driving_; });
+      close({Closure::Blame::caller, "the session has ended"});
+    }
+    for_callers_.wait(lock, [this] { return !driving_; });
+  }
+  if (background_.joinable()) background_.join();
+}
+
+bool Engine::in_good_order() {
+  const Lock lock(mutex_);
+  return in_good_order_;
+}
+
+void Engine::run_background_thread() {
+  Lock lock(mutex_);
+  while (!closure_) {
+    if (pending_.empty() || driving_ || waiting_callers_ > 0) {
+      background_sleeps_ = true;
+      for_background_.wait(lock);
+      background_sleeps_ = false;
+    } else if (pending_.size() == queued_.size() && Clock::now() < due_) {
+      for_background_.wait_until(lock, Clock::time_point(due_));
+    } else {
+      drive(lock);
+    }
+  }
+}
+
+void Engine::drive(Lock& lock) {
+  driving_ = true;
+  const auto fail = [&](Closure::Blame blame, const char* reason) {
+    if (!lock.owns_lock()) lock.lock();
+    // A rank that ends its own session tells the others through the launcher.
+    if (std::exchange(in_good_order_, false)) transport_.abandon();
+    close({blame, reason});
+  };
+  try {
+    negotiate_and_execute(lock);
+  } catch (const PeerLostError& error) {
+    fail(Closure::Blame::peer, error.what());
+  } catch (const std::exception& error) {
+    fail(Closure::Blame::other, error.what());
+  }
+  driving_ = false;
+  for_callers_.notify_all();
+}
+
+void Engine::negotiate_and_execute(Lock& lock) {
+  for (std::shared_ptr<Operation>& operation : queued_) negotiation_.submit(std::move(operation));
+  queued_.clear();
+  lock.unlock();
+  interruption_.check();
+  const RoundResult round =
+      hold_round(negotiation_, transport_, transport_.topology().rank, transport_.topology().size);
+  const std::vector<Batch> batches =
+      plan_batches(round.agreed, executor_.fusion_limits(settings_.tunables.fusion_bytes));
+  ++rounds_;
+  coordinator_rounds_ += round.count.needs_coordinator ? 1 : 0;
+
+  lock.lock();
+  for (const Batch& batch : batches) {
+    for (const Part& part : batch) {
+      if (Operation* operation = operation_of(round.agreed[part.operation])) ++operation->parts_left;
+    }
+  }
+  for (const Batch& batch : batches) execute(round.agreed, batch, lock);
+
+  if (!round.leavers.empty()) {
+    log_.write(LogLevel::debug, fmt::format("closed a communicator after {} rounds, {} of them through the coordinator",
+                                            rounds_, coordinator_rounds_));
+    std::vector<int> leavers;
+    for (const int rank : round.leavers) leavers.push_back(settings_.job_ranks[rank]);
+    return close(leaving_ ? Closure{Closure::Blame::caller, "the session or process set has ended"}
+                          : Closure{Closure::Blame::peer, describe_ranks(leavers) + " left without taking part"});
+  }
+  idle_rounds_ = round.count.had_news ? 0 : idle_rounds_ + 1;
+  if (idle_rounds_ > 0) pause_for_news(lock);
+}
+
+void Engine::execute(const std::vector<Agreed>& agreed, const Batch& batch, Lock& lock) {
+  for (const Part& part : batch) {
+    if (Operation* operation = operation_of(agreed[part.operation])) operation->in_transfer = true;
+  }
+  lock.unlock();
+  executor_.run(agreed, batch);
+  lock.lock();
+  for (const Part& part : batch) {
+    Operation* operation = operation_of(agreed[part.operation]);
+    if (operation == nullptr || --operation->parts_left > 0) continue;
+    const std::string& error = agreed[part.operation].decision->error;
+    finish(*operation, error.empty() ? nullptr : std::make_exception_ptr(UsageError(error)));
+    pending_.erase(std::static_pointer_cast<Operation>(agreed[part.operation].ticket));
+  }
+}
+
+/// Every rank waits for something that another has not submitted. Rounds grow rarer, so that this costs no CPU.
+void Engine::pause_for_news(Lock& lock) {
+  const auto pause = std::min<std::chrono::microseconds>(20us * (1 << std::min(idle_rounds_ / 2, 10)), 10ms);
+  for_driver_.wait_for(lock, pause, [this] { return !queued_.empty() || interruption_.raised(); });
+}
+
+void Engine::finish(Operation& operation, std::exception_ptr error) {
+  pending_names_.erase(operation.name);
+  if (operation.signature.kind == Kind::join) joining_ = false;
+  operation.error = std::move(error);
+  operation.done = true;
+  if (operation.awaited) for_callers_.notify_all();
+}
+
+void Engine::close(Closure closure) {
+  if (closure_) return;
+  closure_ = std::move(closure);
+  for (const std::shared_ptr<Operation>& operation : pending_) finish(*operation, closure_error(*operation));
+  pending_.clear();
+  queued_.clear();
+  // The operations that it holds would keep this engine alive.
+  negotiation_ = Negotiation(0, 1, 0);
+  for_background_.notify_one();
+}
+
+std::exception_ptr Engine::closure_error(const Operation& operation) const {
+  const Closure& closure = closure_.value();
+  const std::string text =
+      fmt::format("{}: {}", describe_operation(operation.name, operation.signature.kind), closure.reason);
+  if (closure.blame == Closure::Blame::peer) return std::make_exception_ptr(PeerLostError(text));
+  return closure.blame == Closure::Blame::caller ? std::make_exception_ptr(UsageError(text))
+                                                 : std::make_exception_ptr(Error(text));
+}
+
+}  // namespace hvd::detail

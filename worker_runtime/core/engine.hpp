@@ -1,0 +1,100 @@
+// Drives one group's operations from submission to completion.
+//
+// Whichever thread needs progress holds the next round and carries out what it agrees, one thread at a time. A caller
+// that waits does so itself, at once, so a blocking call involves no other thread. The background thread steps in when
+// an operation has been left alone for the cycle time, and sleeps while nothing is pending.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <unordered_set>
+
+#include "worker_runtime/core/executor.hpp"
+#include "worker_runtime/core/rounds.hpp"
+
+namespace hvd::detail {
+
+struct EngineSettings {
+  SharedTunables tunables;
+  std::chrono::nanoseconds cycle{};
+  bool background_thread = true;
+  std::optional<int> thread_core;
+  std::vector<int> job_ranks;  ///< By rank in the group, for messages.
+};
+
+/// Handles keep the engine alive, but after stop() it touches neither the transport nor the interruption.
+class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
+ public:
+  Engine(Transport& transport, Interruption& interruption, EngineSettings settings, Log log);
+  ~Engine() { stop(); }
+
+  /// Without `wake`, the caller must wait() next. Throws UsageError if the call cannot even be negotiated.
+  void submit(const std::shared_ptr<Operation>& operation, bool wake);
+  /// Until it is done, with or without an error.
+  void wait(Operation& operation);
+  bool ready(Operation& operation);
+  /// Frees the caller's buffers without waiting for a peer to submit.
+  void detach(Operation& operation);
+
+  /// Tells the other ranks that this one is going. Wait for the result.
+  std::shared_ptr<Operation> leave();
+  /// Fails whatever is pending, and ends the thread. Does not wait for a peer to submit.
+  void stop();
+  /// Whether the group ended, or runs, with all ranks in step.
+  bool in_good_order();
+
+  const Log& log() const { return log_; }
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  using Clock = std::chrono::steady_clock;
+
+  struct Closure {
+    enum class Blame : std::uint8_t { peer, caller, other } blame;
+    std::string reason;
+  };
+
+  void run_background_thread();
+  void drive(Lock& lock);
+  void negotiate_and_execute(Lock& lock);
+  void execute(const std::vector<Agreed>& agreed, const Batch& batch, Lock& lock);
+  void pause_for_news(Lock& lock);
+  void finish(Operation& operation, std::exception_ptr error);
+  void close(Closure closure);
+  std::exception_ptr closure_error(const Operation& operation) const;
+
+  Transport& transport_;
+  Interruption& interruption_;
+  EngineSettings settings_;
+  Log log_;
+
+  // These belong to the thread that drives.
+  Negotiation negotiation_;
+  Executor executor_;
+  int idle_rounds_ = 0;
+  std::size_t rounds_ = 0;
+  std::size_t coordinator_rounds_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable for_callers_;
+  std::condition_variable for_background_;
+  std::condition_variable for_driver_;
+  std::vector<std::shared_ptr<Operation>> queued_;  ///< Pending, and not yet in the negotiation.
+  std::unordered_set<std::shared_ptr<Operation>> pending_;
+  std::unordered_set<std::string_view> pending_names_;
+  Clock::time_point due_;
+  bool driving_ = false;
+  bool background_sleeps_ = false;
+  bool joining_ = false;
+  bool leaving_ = false;
+  bool in_good_order_ = true;
+  int waiting_callers_ = 0;
+  std::optional<Closure> closure_;
+  std::thread background_;
+};
+
+}  // namespace hvd::detail

@@ -1,0 +1,197 @@
+#include "worker_runtime/core/executor.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "common/text.hpp"
+#include "worker_runtime/core/adasum.hpp"
+#include "worker_runtime/kernels/kernels.hpp"
+
+namespace hvd::detail {
+
+Bytes Executor::Scratch::take(std::size_t bytes) {
+  if (bytes > capacity_) {
+    capacity_ = 0;
+    memory_.reset();
+    memory_.reset(static_cast<std::byte*>(std::malloc(bytes)));
+    if (!memory_) throw std::bad_alloc();
+    capacity_ = bytes;
+  }
+  return {memory_.get(), bytes};
+}
+
+void Executor::Scratch::trim() {
+  constexpr std::size_t kMostKept = std::size_t{256} << 20;
+  if (capacity_ > kMostKept) *this = {};
+}
+
+FusionLimits Executor::fusion_limits(std::size_t threshold) const {
+  // About where two copies cost as much as one more message.
+  return {threshold, transport_.is_all_shared_memory() ? std::size_t{16} << 10 : std::size_t{512} << 10};
+}
+
+void Executor::run(std::span<const Agreed> agreed, const Batch& batch) {
+  const Agreed& first = agreed[batch.front().operation];
+  auto* operation = static_cast<Operation*>(first.ticket.get());
+  const Signature& signature = first.decision->signature;
+  if (!first.decision->error.empty()) return;
+  if (signature.kind == Kind::join) {
+    copy_bytes(operation->sink->allocate(sizeof(int)), std::as_bytes(std::span(&first.decision->last_to_join, 1)));
+  }
+  if (signature.kind == Kind::add_set) operation->action();
+  if (signature.tensors.empty()) return;
+
+  tensors_.clear();
+  for (const Part& part : batch) {
+    const Decision& decision = *agreed[part.operation].decision;
+    auto* own = static_cast<Operation*>(agreed[part.operation].ticket.get());
+    const TensorShape& shape = decision.signature.tensors[part.tensor];
+    tensors_.push_back({decision, own, shape, wire_type(shape.type, decision.signature.compression),
+                        own != nullptr ? own->buffers[part.tensor] : Bytes()});
+  }
+  if (signature.kind == Kind::allreduce) allreduce();
+  if (signature.kind == Kind::allgather) allgather();
+  if (signature.kind == Kind::reducescatter) reducescatter();
+  if (signature.kind == Kind::alltoall) alltoall(tensors_.front());
+  if (signature.kind == Kind::broadcast) {
+    trace(tensors_.front().data.size(), false, "");
+    transport_.broadcast(tensors_.front().data, signature.root);
+  }
+  packed_.trim();
+  incoming_.trim();
+}
+
+void Executor::allreduce() {
+  std::size_t total = 0;
+  for (const Tensor& tensor : tensors_) {
+    total += tensor.wire_bytes();
+    scale(tensor.data, tensor.shape.type, tensor.signature().prescale);
+  }
+  const Tensor& first = tensors_.front();
+  const bool in_place = tensors_.size() == 1 && first.operation != nullptr && first.wire == first.shape.type;
+  trace(total, !in_place, first.signature().op == Op::adasum ? "adasum" : transport_.allreduce_form(total));
+  if (in_place) {
+    reduce(first.data);
+    return finish_reduction(first, first.data);
+  }
+  const Bytes packed = packed_.take(total);
+  Bytes rest = packed;
+  for (const Tensor& tensor : tensors_) {
+    const Bytes place = take_front(rest, tensor.wire_bytes());
+    if (tensor.operation == nullptr) std::fill(place.begin(), place.end(), std::byte{0});
+    convert(place, tensor.wire, tensor.data, tensor.shape.type);
+  }
+  reduce(packed);
+  rest = packed;
+  for (const Tensor& tensor : tensors_) {
+    const Bytes place = take_front(rest, tensor.wire_bytes());
+    if (tensor.operation == nullptr) continue;
+    convert(tensor.data, tensor.shape.type, place, tensor.wire);
+    finish_reduction(tensor, tensor.data);
+  }
+}
+
+void Executor::reduce(Bytes data) {
+  const Tensor& first = tensors_.front();
+  if (first.signature().op != Op::adasum)
+    return transport_.allreduce(data, {first.wire, transfer_op(first.signature().op)});
+  std::vector<std::size_t> counts;
+  for (const Tensor& tensor : tensors_) counts.push_back(tensor.shape.count);
+  adasum(transport_, rank(), size(), data, first.wire, counts);
+}
+
+void Executor::finish_reduction(const Tensor& tensor, Bytes result) const {
+  scale(result, tensor.shape.type, tensor.signature().postscale, tensor.signature().op == Op::average ? size() : 1);
+}
+
+/// Fused, each rank's block is its parts of all tensors.
+void Executor::allgather() {
+  const std::size_t width = size_of(tensors_.front().wire);
+  std::vector<std::size_t> blocks(size());
+  std::vector<Bytes> results;
+  for (const Tensor& tensor : tensors_) {
+    const std::vector<std::uint64_t>& counts = tensor.decision.counts;
+    for (int peer = 0; peer < size(); ++peer) blocks[peer] += counts[peer] * width;
+    results.push_back(tensor.operation->sink->allocate(std::reduce(counts.begin(), counts.end()) * width));
+  }
+  const bool fused = tensors_.size() > 1;
+  const Bytes all = fused ? packed_.take(std::reduce(blocks.begin(), blocks.end())) : results.front();
+  trace(all.size(), fused, transport_.allgather_form());
+  Bytes rest = all.subspan(std::reduce(blocks.begin(), blocks.begin() + rank()));
+  for (const Tensor& tensor : tensors_) copy_bytes(take_front(rest, tensor.data.size()), tensor.data);
+  transport_.allgather(all, blocks);
+  rest = all;
+  for (int peer = 0; fused && peer < size(); ++peer) {
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      const std::size_t bytes = tensors_[i].decision.counts[peer] * width;
+      copy_bytes(take_front(results[i], bytes), take_front(rest, bytes));
+    }
+  }
+}
+
+/// Each rank is sent its share of every rank's input, and reduces those itself.
+void Executor::reducescatter() {
+  const Tensor& first = tensors_.front();
+  const std::size_t width = size_of(first.wire);
+  std::vector<std::size_t> sent(size());
+  for (const Tensor& tensor : tensors_) {
+    for (int peer = 0; peer < size(); ++peer) sent[peer] += Share(tensor.shape.count, size(), peer).count * width;
+  }
+  const bool as_it_is = tensors_.size() == 1 && first.wire == first.shape.type && first.signature().prescale == 1;
+  const Bytes input = as_it_is ? first.data : packed_.take(std::reduce(sent.begin(), sent.end()));
+  trace(input.size(), !as_it_is, "");
+  Bytes rest = input;
+  for (int peer = 0; !as_it_is && peer < size(); ++peer) {
+    for (const Tensor& tensor : tensors_) {
+      const Share share(tensor.shape.count, size(), peer);
+      const Bytes original = share.of(tensor.data, size_of(tensor.shape.type));
+      const Bytes scaled = incoming_.take(original.size());
+      copy_bytes(scaled, original);
+      scale(scaled, tensor.shape.type, tensor.signature().prescale);
+      convert(take_front(rest, share.count * width), tensor.wire, scaled, tensor.shape.type);
+    }
+  }
+
+  const std::size_t own = sent[rank()];
+  const Bytes shares = incoming_.take(own * size());
+  transport_.alltoall(input, sent, shares, std::vector(size(), own));
+  const ReduceKernel kernel = reduce_kernel(first.wire, transfer_op(first.signature().op));
+  for (int peer = 1; peer < size(); ++peer)
+    kernel(shares.data(), shares.data(), shares.subspan(peer * own).data(), own / width);
+  rest = shares;
+  for (const Tensor& tensor : tensors_) {
+    const std::size_t count = Share(tensor.shape.count, size(), rank()).count;
+    const Bytes result = tensor.operation->sink->allocate(count * size_of(tensor.shape.type));
+    convert(result, tensor.shape.type, take_front(rest, count * width), tensor.wire);
+    finish_reduction(tensor, result);
+  }
+}
+
+void Executor::alltoall(const Tensor& tensor) {
+  std::vector<std::size_t> sent = tensor.operation->splits;
+  std::vector<std::size_t>& counts = tensor.operation->sink->splits;
+  counts.resize(size());
+  const std::vector one_each(size(), sizeof(std::size_t));
+  transport_.alltoall(std::as_bytes(std::span(sent)), one_each, std::as_writable_bytes(std::span(counts)), one_each);
+  std::vector<std::size_t> received = counts;
+  for (int peer = 0; peer < size(); ++peer) {
+    sent[peer] *= size_of(tensor.wire);
+    received[peer] *= size_of(tensor.wire);
+  }
+  trace(tensor.data.size(), false, "");
+  transport_.alltoall(tensor.data, sent,
+                      tensor.operation->sink->allocate(std::reduce(received.begin(), received.end())), received);
+}
+
+void Executor::trace(std::size_t bytes, bool copied, std::string_view form) const {
+  if (!log_.shows(LogLevel::trace)) return;
+  const Tensor& first = tensors_.front();
+  log_.write(LogLevel::trace,
+             fmt::format("{}: {}, {} bytes, {}{}{}", describe_operation(first.decision.name, first.signature().kind),
+                         common::counted(tensors_.size(), "tensor"), bytes, copied ? "copied" : "in place",
+                         form.empty() ? "" : ", ", form));
+}
+
+}  // namespace hvd::detail

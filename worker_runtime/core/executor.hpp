@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdlib>
+#include <span>
+#include <vector>
+
+#include "worker_runtime/core/operation.hpp"
+#include "worker_runtime/core/transport.hpp"
+#include "worker_runtime/negotiation/fusion.hpp"
+
+namespace hvd::detail {
+
+/// Carries out agreed operations: packs, scales and compresses their tensors, and hands them to the transport.
+class Executor {
+ public:
+  Executor(Transport& transport, const Log& log) : transport_(transport), log_(log) {}
+
+  FusionLimits fusion_limits(std::size_t threshold) const;
+  void run(std::span<const Agreed> agreed, const Batch& batch);
+
+ private:
+  struct Tensor {
+    const Decision& decision;
+    Operation* operation;  ///< Null where this rank stands in with zeros.
+    TensorShape shape;
+    DataType wire;
+    Bytes data;
+
+    const Signature& signature() const { return decision.signature; }
+    std::size_t wire_bytes() const { return shape.count * size_of(wire); }
+  };
+
+  /// Memory that is kept between batches, and not cleared.
+  class Scratch {
+   public:
+    Bytes take(std::size_t bytes);
+    /// Gives back what only an unusually large tensor needed.
+    void trim();
+
+   private:
+    common::CHandle<std::byte, std::free> memory_;
+    std::size_t capacity_ = 0;
+  };
+
+  void allreduce();
+  void allgather();
+  void reducescatter();
+  void alltoall(const Tensor& tensor);
+  void reduce(Bytes data);
+  void finish_reduction(const Tensor& tensor, Bytes result) const;
+  void trace(std::size_t bytes, bool copied, std::string_view form) const;
+
+  int rank() const { return transport_.topology().rank; }
+  int size() const { return transport_.topology().size; }
+
+  Transport& transport_;
+  const Log& log_;
+  std::vector<Tensor> tensors_;  ///< Of the current batch.
+  Scratch packed_;
+  Scratch incoming_;
+};
+
+}  // namespace hvd::detail

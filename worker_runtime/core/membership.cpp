@@ -1,0 +1,209 @@
+#include "worker_runtime/core/membership.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <hvd/error.hpp>
+#include <numeric>
+
+#include "common/text.hpp"
+
+namespace hvd::detail {
+namespace {
+
+using common::Environment;
+using common::lookup;
+
+GroupContext context_from(const Environment& variables) {
+  const Tunables tunables = read_tunables(variables);
+  return {.tunables = tunables,
+          .log = Log(tunables.log_level, tunables.log_time),
+          .resources = {.oversubscribed = lookup(variables, "OMPI_MCA_mpi_oversubscribe") == "1"}};
+}
+
+int number_in(const Environment& variables, const char* name, int otherwise) {
+  return common::parse_number<int>(lookup(variables, name).value_or("")).value_or(otherwise);
+}
+
+/// Not when another launcher runs inside an hvdrun job, and its ranks only inherit the agent's socket.
+bool started_by_agent(const Environment& variables) {
+  const int size = number_in(variables, "HOROVOD_SIZE", 1);
+  return lookup(variables, protocol::kAgentSocketVariable) &&
+         number_in(variables, "OMPI_COMM_WORLD_SIZE", size) == size;
+}
+
+/// A job of one would train, and silently give wrong results.
+void refuse_unknown_launcher(const Environment& variables) {
+  for (const char* name : {"HOROVOD_SIZE", "WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (number_in(variables, name, 1) <= 1) continue;
+    throw UsageError(
+        fmt::format("{} says that this job has several ranks, but its launcher offers libhvd no way to reach "
+                    "them. Start it with hvdrun, or with Open MPI's mpirun",
+                    name));
+  }
+}
+
+}  // namespace
+
+Membership::Membership() : context_(context_from(common::read_environment())) {
+  try {
+    join_job(common::read_environment());
+  } catch (...) {
+    shut_down();
+    throw;
+  }
+}
+
+Membership::~Membership() { shut_down(); }
+
+void Membership::join_job(const Environment& variables) {
+  const bool has_agent = started_by_agent(variables);
+  const bool uses_gloo =
+      has_agent && common::lower_case(lookup(variables, "HOROVOD_CONTROLLER").value_or("")) == "gloo";
+  const bool uses_mpi = !uses_gloo && mpi_is_wanted();
+  if (uses_mpi) check_mpi_can_start();
+  if (!uses_gloo && !uses_mpi) refuse_unknown_launcher(variables);
+
+  if (has_agent) {
+    rank_ = number_in(variables, "HOROVOD_RANK", -1);
+    link_ = std::make_unique<AgentLink>(variables.at(protocol::kAgentSocketVariable), rank_,
+                                        [this](int rank) { on_gone(rank); });
+    context_.resources = {link_->welcome().shared_memory_folder, link_->welcome().oversubscribed};
+    // After this every rank is known to be on its way, so that connecting can have a time limit.
+    link_->meet("arrive", world_.interruption());
+  }
+
+  std::unique_ptr<Backend> backend;
+  if (uses_mpi) {
+    MpiWorld mpi = open_mpi_world({context_.tunables.mpi_threads_disabled, context_.resources.oversubscribed},
+                                  world_.interruption());
+    mpi_ = std::move(mpi.control);
+    context_.background_threads = mpi_->allows_background_thread();
+    context_.hosts = std::move(mpi.hosts);
+    backend = std::move(mpi.backend);
+  } else if (uses_gloo) {
+    backend = open_gloo(variables);
+  } else {
+    context_.hosts = {0};
+    backend = make_solo_backend();
+  }
+  rank_ = backend->rank();
+  backend->broadcast(std::as_writable_bytes(std::span(&context_.tunables.shared, 1)), 0);
+  std::vector<int> everyone(backend->size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  world_.set_members(std::move(everyone));
+  world_.open(std::move(backend), context_);
+  context_.log.write(LogLevel::info, fmt::format("joined as rank {} of {}, {}", rank_, world_.members().size(),
+                                                 uses_mpi    ? "through MPI"
+                                                 : uses_gloo ? "through Gloo"
+                                                             : "alone"));
+}
+
+std::unique_ptr<Backend> Membership::open_gloo(const Environment& variables) {
+  const protocol::Welcome& welcome = link_->welcome();
+  for (int host = 0; host < std::ssize(welcome.ranks_per_host); ++host) {
+    context_.hosts.insert(context_.hosts.end(), welcome.ranks_per_host[host], host);
+  }
+  GlooSettings settings{.rank = rank_,
+                        .size = static_cast<int>(context_.hosts.size()),
+                        .address = welcome.address,
+                        .timeout_seconds = context_.tunables.gloo_timeout_seconds};
+  // An interface can have several addresses, so its name is used only if the user chose another than the agent did.
+  for (const char* name : {"GLOO_SOCKET_IFNAME", "HOROVOD_GLOO_IFACE"}) {
+    const auto interface = lookup(variables, name);
+    if (interface && *interface != welcome.interface) settings.interface = common::split(*interface, ',').front();
+  }
+  return open_gloo_world(settings, *link_, world_.interruption());
+}
+
+void Membership::on_gone(int rank) {
+  const std::string reason = fmt::format("rank {} has exited, or left its session, without taking part", rank);
+  world_.interruption().raise(reason);
+  const std::lock_guard lock(mutex_);
+  for (Group& set : sets_) {
+    if (std::binary_search(set.members().begin(), set.members().end(), rank)) set.interruption().raise(reason);
+  }
+}
+
+Group& Membership::add_set(std::vector<int> ranks) {
+  std::sort(ranks.begin(), ranks.end());
+  Group* added = nullptr;
+  agree_on(Kind::add_set, ranks, fault_of_new_set(ranks), [&] {
+    {
+      const std::lock_guard lock(mutex_);
+      added = &sets_.emplace_back();
+      added->set_members(ranks);
+    }
+    const bool is_member = std::binary_search(ranks.begin(), ranks.end(), rank_);
+    auto backend = world_.split_off(is_member ? ranks : std::vector<int>{}, added->interruption());
+    if (is_member) added->open(std::move(backend), context_);
+  });
+  return *added;
+}
+
+std::string Membership::fault_of_new_set(const std::vector<int>& ranks) {
+  const int size = static_cast<int>(world_.members().size());
+  if (ranks.empty()) return "a process set needs at least one rank";
+  if (ranks.front() < 0 || ranks.back() >= size) return fmt::format("the job's ranks are 0 to {}", size - 1);
+  if (std::adjacent_find(ranks.begin(), ranks.end()) != ranks.end()) return "a rank is listed twice";
+  const std::lock_guard lock(mutex_);
+  const auto is_same = [&](const Group& set) { return !removed_.contains(&set) && set.members() == ranks; };
+  return std::any_of(sets_.begin(), sets_.end(), is_same) ? "a process set with these ranks exists already" : "";
+}
+
+void Membership::remove_set(Group& set) {
+  std::string fault = &set == &world_ ? "the world cannot be removed" : "";
+  {
+    const std::lock_guard lock(mutex_);
+    if (removed_.contains(&set)) fault = "this process set has been removed already";
+  }
+  agree_on(Kind::remove_set, set.members(), fault, {});
+  {
+    const std::lock_guard lock(mutex_);
+    removed_.insert(&set);
+  }
+  if (set.included()) set.engine().wait(*set.engine().leave());
+  // Closing a connection discards what is still on its way, so every member must be through first.
+  agree_on(Kind::remove_set, set.members(), "", {});
+  set.shut_down();
+}
+
+void Membership::agree_on(Kind kind, const std::vector<int>& ranks, std::string fault, std::function<void()> action) {
+  const auto operation = std::make_shared<Operation>();
+  operation->signature = {.kind = kind, .ranks = ranks};
+  operation->fault = std::move(fault);
+  operation->action = std::move(action);
+  world_.engine().submit(operation, false);
+  world_.engine().wait(*operation);
+  if (operation->error) std::rethrow_exception(operation->error);
+}
+
+void Membership::leave() {
+  // All at once: a peer may be waiting in any of them.
+  std::vector<std::shared_ptr<Operation>> leavings = {world_.engine().leave()};
+  for (Group& set : sets_) {
+    if (set.included()) leavings.push_back(set.engine().leave());
+  }
+  bool in_step = true;
+  for (const std::shared_ptr<Operation>& leaving : leavings) {
+    leaving->engine->wait(*leaving);
+    in_step &= leaving->engine->in_good_order();
+  }
+  if (in_step && link_) {
+    link_->meet("leave", world_.interruption());
+    link_->goodbye();
+  }
+  left_in_good_order_ = in_step;
+}
+
+void Membership::shut_down() {
+  if (mpi_ && !left_in_good_order_) mpi_->abandon();
+  // The world's engine first, since it may be opening a set.
+  if (world_.included()) world_.engine().stop();
+  for (Group& set : sets_) set.shut_down();
+  world_.shut_down();
+  link_.reset();
+  mpi_.reset();
+}
+
+}  // namespace hvd::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <hvd/handle.hpp>
+#include <memory>
+#include <vector>
+
+#include "worker_runtime/negotiation/requests.hpp"
+
+namespace hvd::detail {
+
+class Engine;
+
+/// One call on one rank: its request, its buffers and its fate. Every ticket that an engine submits is one.
+struct Operation : Request {
+  std::vector<Bytes> buffers;  ///< One for each tensor of the signature.
+  std::vector<std::size_t> splits;
+  std::shared_ptr<ResultSink> sink;
+  std::function<void()> action;  ///< Of a change to the process sets.
+
+  // The rest is the engine's, under its mutex.
+  std::shared_ptr<Engine> engine;
+  std::vector<std::vector<std::byte>> copies;  ///< The buffers, once the caller has taken its own away.
+  std::size_t parts_left = 0;
+  bool in_transfer = false;
+  bool awaited = false;
+  std::exception_ptr error;
+  std::atomic<bool> done = false;  ///< Once set, nothing else changes.
+  std::atomic<bool> error_seen = false;
+};
+
+}  // namespace hvd::detail

@@ -1,0 +1,71 @@
+// A group's collectives, made of a local stage (shared memory, or the backend) and the backend between hosts.
+//
+// The first L ranks of each host lead a lane to their counterparts, where L is the fewest ranks on any host. A staged
+// allreduce reduces within each host, then along the lanes, each for its own part of the buffer, and then shares the
+// parts within each host. With one lane that is the hierarchical form; with all L, the torus.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "worker_runtime/backends/backend.hpp"
+#include "worker_runtime/core/log.hpp"
+#include "worker_runtime/core/topology.hpp"
+#include "worker_runtime/core/tunables.hpp"
+
+namespace hvd::detail {
+
+class SharedMemoryStage;
+
+struct HostResources {
+  std::string shared_memory_folder = "/dev/shm";
+  bool oversubscribed = false;
+};
+
+class Transport : public Collectives {
+ public:
+  /// Every rank of the group constructs it at the same time.
+  Transport(std::unique_ptr<Backend> backend, Topology topology, const SharedTunables& tunables,
+            const HostResources& resources, Interruption& interruption, const Log& log);
+
+  Backend& backend() { return *backend_; }
+  const Topology& topology() const { return topology_; }
+  /// Whether messages are so cheap that only tiny tensors gain from fusion.
+  bool is_all_shared_memory() const { return flat_ != backend_.get(); }
+
+  void meet(std::span<std::uint64_t> words) override;
+  void allreduce(Bytes data, Reduction reduction) override;
+  void broadcast(Bytes data, int root) override { flat_->broadcast(data, root); }
+  void allgather(Bytes data, Sizes blocks) override;
+  void alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) override {
+    flat_->alltoall(input, sent, output, received);
+  }
+
+  /// For the log.
+  std::string_view allreduce_form(std::size_t bytes) const;
+  std::string_view allgather_form() const;
+
+  /// After a failure: frees the ranks on this host that wait for this one.
+  void abandon();
+
+ private:
+  std::unique_ptr<SharedMemoryStage> open_shared_memory(const HostResources& resources, Interruption& interruption,
+                                                        const Log& log);
+  /// 0 for the flat form.
+  int lanes_for(std::size_t bytes) const;
+  void allgather_by_host(Bytes data, Sizes blocks);
+
+  std::unique_ptr<Backend> backend_;
+  Topology topology_;
+  SharedTunables tunables_;
+  bool every_host_shares_memory_ = false;
+  SharedMemoryStage* shared_memory_ = nullptr;
+  std::unique_ptr<Collectives> local_;  ///< Null where nothing is staged.
+  std::unique_ptr<Backend> lane_;       ///< Null on a rank that leads none.
+  Collectives* flat_;                   ///< Reaches all ranks in one stage.
+  bool stages_allreduce_ = false;
+  bool stages_allgather_ = false;
+};
+
+}  // namespace hvd::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "common/environment.hpp"
+#include "worker_runtime/core/log.hpp"
+
+namespace hvd::detail {
+
+enum class Choice : std::uint8_t { automatic, on, off };
+
+/// These must be equal on all ranks, so rank 0's hold.
+struct SharedTunables {
+  std::uint64_t fusion_bytes = std::uint64_t{64} << 20;
+  std::uint64_t cache_capacity = 1024;
+  Choice hierarchical_allreduce = Choice::automatic;
+  Choice torus_allreduce = Choice::automatic;
+  Choice hierarchical_allgather = Choice::automatic;
+};
+
+struct Tunables {
+  SharedTunables shared;
+  double cycle_ms = 5;
+  double gloo_timeout_seconds = 30;
+  bool mpi_threads_disabled = false;
+  std::vector<int> thread_cores;  ///< By local rank; a single one serves all.
+  LogLevel log_level = LogLevel::warning;
+  bool log_time = true;
+};
+
+/// From Horovod's variables. Throws UsageError, naming the variable.
+Tunables read_tunables(const common::Environment& variables);
+
+}  // namespace hvd::detail

@@ -1,0 +1,226 @@
+#include "worker_runtime/kernels/kernels.hpp"
+
+#include <limits>
+#include <type_traits>
+
+#include "worker_runtime/kernels/half.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "worker_runtime/kernels/kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace hvd::detail::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// 16-bit floats are widened this many at a time.
+constexpr std::size_t kBlock = 512;
+
+template <Op Operation, class D>
+hn::Vec<D> combine(D d, hn::Vec<D> a, hn::Vec<D> b) {
+  const auto nan = hn::Set(d, std::numeric_limits<hn::TFromD<D>>::quiet_NaN());
+  if constexpr (Operation == Op::sum || Operation == Op::product) {
+    const auto result = Operation == Op::sum ? hn::Add(a, b) : hn::Mul(a, b);
+    return hn::IfThenElse(hn::Eq(result, result), result, nan);
+  } else {
+    const auto of_equals = Operation == Op::min ? hn::Or(a, b) : hn::And(a, b);
+    const auto of_others = hn::IfThenElse(Operation == Op::min ? hn::Lt(a, b) : hn::Gt(a, b), a, b);
+    return hn::IfThenElse(hn::And(hn::Eq(a, a), hn::Eq(b, b)), hn::IfThenElse(hn::Eq(a, b), of_equals, of_others), nan);
+  }
+}
+
+template <class T, Op Operation>
+void reduce_floats(T* out, const T* a, const T* b, std::size_t count) {
+  const hn::ScalableTag<T> wide;
+  const hn::CappedTag<T, 1> single;
+  std::size_t i = 0;
+  for (; i + hn::Lanes(wide) <= count; i += hn::Lanes(wide)) {
+    hn::StoreU(combine<Operation>(wide, hn::LoadU(wide, a + i), hn::LoadU(wide, b + i)), wide, out + i);
+  }
+  for (; i < count; ++i) {
+    hn::StoreU(combine<Operation>(single, hn::LoadU(single, a + i), hn::LoadU(single, b + i)), single, out + i);
+  }
+}
+
+/// Plain loops, which the compiler vectorises for each target: Highway 1.0 cannot multiply every width.
+template <class T, Op Operation>
+void reduce_integers(T* out, const T* a, const T* b, std::size_t count) {
+  using Wrapping = std::common_type_t<std::make_unsigned_t<T>, unsigned>;
+  for (std::size_t i = 0; i < count; ++i) {
+    if constexpr (Operation == Op::sum)
+      out[i] = static_cast<T>(static_cast<Wrapping>(a[i]) + static_cast<Wrapping>(b[i]));
+    if constexpr (Operation == Op::product)
+      out[i] = static_cast<T>(static_cast<Wrapping>(a[i]) * static_cast<Wrapping>(b[i]));
+    if constexpr (Operation == Op::min) out[i] = a[i] < b[i] ? a[i] : b[i];
+    if constexpr (Operation == Op::max) out[i] = a[i] > b[i] ? a[i] : b[i];
+  }
+}
+
+// Highway's emulation of float16, on targets without the instructions, mishandles infinities.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+constexpr bool kNativeFloat16 = true;
+#else
+constexpr bool kNativeFloat16 = false;
+#endif
+
+void widen(float* out, const std::uint16_t* in, std::size_t count, DataType type) {
+  std::size_t i = 0;
+  if (type == DataType::bfloat16) {
+    for (; i < count; ++i) out[i] = from_bfloat16(in[i]);
+  }
+  const hn::ScalableTag<float> wide;
+  const hn::Rebind<hwy::float16_t, decltype(wide)> narrow;
+  for (; kNativeFloat16 && i + hn::Lanes(wide) <= count; i += hn::Lanes(wide)) {
+    hn::StoreU(hn::PromoteTo(wide, hn::LoadU(narrow, reinterpret_cast<const hwy::float16_t*>(in + i))), wide, out + i);
+  }
+  for (; i < count; ++i) out[i] = from_float16(in[i]);
+}
+
+void round_to_halves(std::uint16_t* out, const float* in, std::size_t count, DataType type) {
+  std::size_t i = 0;
+  if (type == DataType::bfloat16) {
+    for (; i < count; ++i) out[i] = to_bfloat16(in[i]);
+  }
+  const hn::ScalableTag<float> wide;
+  const hn::Rebind<hwy::float16_t, decltype(wide)> narrow;
+  for (; kNativeFloat16 && i + hn::Lanes(wide) <= count; i += hn::Lanes(wide)) {
+    hn::StoreU(hn::DemoteTo(narrow, hn::LoadU(wide, in + i)), narrow, reinterpret_cast<hwy::float16_t*>(out + i));
+  }
+  for (; i < count; ++i) out[i] = to_float16(in[i]);
+}
+
+template <class T, Op Operation>
+void reduce(void* out, const void* a, const void* b, std::size_t count) {
+  if constexpr (std::is_floating_point_v<T>) {
+    reduce_floats<T, Operation>(static_cast<T*>(out), static_cast<const T*>(a), static_cast<const T*>(b), count);
+  } else if constexpr (std::is_same_v<T, bool>) {
+    constexpr bool kAny = Operation == Op::sum || Operation == Op::max;
+    reduce<std::uint8_t, kAny ? Op::max : Op::min>(out, a, b, count);
+  } else if constexpr (std::is_integral_v<T>) {
+    reduce_integers<T, Operation>(static_cast<T*>(out), static_cast<const T*>(a), static_cast<const T*>(b), count);
+  } else {
+    std::array<float, kBlock> left;
+    std::array<float, kBlock> right;
+    for (std::size_t first = 0; first < count; first += kBlock) {
+      const std::size_t block = std::min(kBlock, count - first);
+      widen(left.data(), static_cast<const std::uint16_t*>(a) + first, block, data_type<T>());
+      widen(right.data(), static_cast<const std::uint16_t*>(b) + first, block, data_type<T>());
+      reduce_floats<float, Operation>(left.data(), left.data(), right.data(), block);
+      round_to_halves(static_cast<std::uint16_t*>(out) + first, left.data(), block, data_type<T>());
+    }
+  }
+}
+
+template <class T>
+T saturated(double value) {
+  constexpr T kMost = std::numeric_limits<T>::max();
+  constexpr T kLeast = std::numeric_limits<T>::min();
+  return value >= static_cast<double>(kMost)    ? kMost
+         : value <= static_cast<double>(kLeast) ? kLeast
+                                                : static_cast<T>(value);
+}
+
+/// A plain average divides, since multiplying by 1 / divisor would round twice.
+template <class T>
+void scale_values(void* data, std::size_t count, double factor, int divisor) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    using Quotient = std::conditional_t<sizeof(T) < sizeof(int), int, T>;
+    T* values = static_cast<T*>(data);
+    if (factor == 1) {
+      for (std::size_t i = 0; i < count; ++i) values[i] = static_cast<T>(values[i] / static_cast<Quotient>(divisor));
+    } else if constexpr (std::is_integral_v<T>) {
+      for (std::size_t i = 0; i < count; ++i)
+        values[i] = saturated<T>(static_cast<double>(values[i]) * factor / divisor);
+    } else {
+      for (std::size_t i = 0; i < count; ++i) values[i] = static_cast<T>(values[i] * (factor / divisor));
+    }
+  } else {
+    std::array<float, kBlock> wide;
+    for (std::size_t first = 0; first < count; first += kBlock) {
+      const std::size_t block = std::min(kBlock, count - first);
+      widen(wide.data(), static_cast<std::uint16_t*>(data) + first, block, data_type<T>());
+      scale_values<float>(wide.data(), block, factor, divisor);
+      round_to_halves(static_cast<std::uint16_t*>(data) + first, wide.data(), block, data_type<T>());
+    }
+  }
+}
+
+struct TypeKernels {
+  std::array<ReduceKernel, 4> reduce;  ///< From Op::sum on.
+  void (*scale)(void*, std::size_t, double, int);
+};
+
+template <class... Types>
+constexpr std::array<TypeKernels, kDataTypes> kernel_table() {
+  std::array<TypeKernels, kDataTypes> table{};
+  ((table[static_cast<std::size_t>(data_type<Types>())] =
+        {{reduce<Types, Op::sum>, reduce<Types, Op::min>, reduce<Types, Op::max>, reduce<Types, Op::product>},
+         scale_values<std::conditional_t<std::is_same_v<Types, bool>, std::uint8_t, Types>>}),
+   ...);
+  return table;
+}
+
+const TypeKernels& kernels_of(DataType type) {
+  static constexpr auto kTable =
+      kernel_table<std::int8_t, std::uint8_t, std::int16_t, std::uint16_t, std::int32_t, std::uint32_t, std::int64_t,
+                   std::uint64_t, bool, Float16, BFloat16, float, double>();
+  return kTable.at(static_cast<std::size_t>(type));
+}
+
+}  // namespace
+
+ReduceKernel find_reduce_kernel(DataType type, Op op) {
+  return kernels_of(type).reduce.at(static_cast<std::size_t>(op) - static_cast<std::size_t>(Op::sum));
+}
+
+void scale_buffer(void* values, std::size_t count, DataType type, double factor, int divisor) {
+  kernels_of(type).scale(values, count, factor, divisor);
+}
+
+void convert_buffer(void* to, DataType to_type, const void* from, DataType from_type, std::size_t count) {
+  auto* halves_out = static_cast<std::uint16_t*>(to);
+  const auto* halves_in = static_cast<const std::uint16_t*>(from);
+  if (from_type == DataType::float32)
+    return round_to_halves(halves_out, static_cast<const float*>(from), count, to_type);
+  if (to_type == DataType::float32) return widen(static_cast<float*>(to), halves_in, count, from_type);
+  std::array<float, kBlock> between;
+  for (std::size_t first = 0; first < count; first += kBlock) {
+    const std::size_t block = std::min(kBlock, count - first);
+    if (from_type == DataType::float64) {
+      for (std::size_t i = 0; i < block; ++i)
+        between[i] = static_cast<float>(static_cast<const double*>(from)[first + i]);
+      round_to_halves(halves_out + first, between.data(), block, to_type);
+    } else {
+      widen(between.data(), halves_in + first, block, from_type);
+      std::copy_n(between.begin(), block, static_cast<double*>(to) + first);
+    }
+  }
+}
+
+}  // namespace hvd::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace hvd::detail {
+
+HWY_EXPORT(find_reduce_kernel);
+HWY_EXPORT(scale_buffer);
+HWY_EXPORT(convert_buffer);
+
+ReduceKernel reduce_kernel(DataType type, Op op) { return HWY_DYNAMIC_DISPATCH(find_reduce_kernel)(type, op); }
+
+void scale(Bytes values, DataType type, double factor, int divisor) {
+  if (factor == 1 && divisor == 1) return;
+  HWY_DYNAMIC_DISPATCH(scale_buffer)(values.data(), values.size() / size_of(type), type, factor, divisor);
+}
+
+void convert(Bytes to, DataType to_type, ConstBytes from, DataType from_type) {
+  if (to_type == from_type) return copy_bytes(to, from);
+  HWY_DYNAMIC_DISPATCH(convert_buffer)(to.data(), to_type, from.data(), from_type, from.size() / size_of(from_type));
+}
+
+}  // namespace hvd::detail
+#endif

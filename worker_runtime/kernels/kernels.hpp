@@ -1,0 +1,23 @@
+// Arithmetic on whole buffers, with the best vector instructions that the CPU has. Results do not depend on which.
+#pragma once
+
+#include "worker_runtime/kernels/data_types.hpp"
+
+namespace hvd::detail {
+
+/// out[i] = a[i] op b[i]. `out` may be `a` or `b`.
+///
+/// Swapping `a` and `b` never changes a bit, since backends combine a pair in different orders on different ranks:
+/// every NaN comes out as the same one, and -0 counts as less than +0. Integers wrap round.
+using ReduceKernel = void (*)(void* out, const void* a, const void* b, std::size_t count);
+
+/// For sum, min, max and product.
+ReduceKernel reduce_kernel(DataType type, Op op);
+
+/// Each value times `factor`, over `divisor`. Integers round toward zero and saturate. Not for bool.
+void scale(Bytes values, DataType type, double factor, int divisor = 1);
+
+/// Between equal types, or between a 16-bit float and float32 or float64. `to` has room for all of `from`.
+void convert(Bytes to, DataType to_type, ConstBytes from, DataType from_type);
+
+}  // namespace hvd::detail

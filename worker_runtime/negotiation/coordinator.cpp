@@ -1,0 +1,72 @@
+#include "worker_runtime/negotiation/coordinator.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace hvd::detail {
+
+Ruling Coordinator::rule(std::vector<std::vector<Request>> requests,
+                         const std::function<bool(const std::string&)>& is_cached) {
+  Ruling ruling;
+  for (int rank = 0; rank < size_; ++rank) {
+    for (Request& request : requests[rank]) {
+      if (!by_name_.contains(request.name) && is_cached(request.name)) ruling.evictions.push_back(request.name);
+      collect(rank, std::move(request), ruling);
+    }
+  }
+  for (; !unnamed_.empty() && is_complete(unnamed_.front()); unnamed_.pop_front()) {
+    ruling.decisions.push_back(decide(unnamed_.front()));
+    for (const auto& entry : unnamed_.front()) --unnamed_asked_[entry.first];
+  }
+  named_.remove_if([&](const RequestsByRank& asked) {
+    if (!is_complete(asked)) return false;
+    by_name_.erase(ruling.decisions.emplace_back(decide(asked)).name);
+    return true;
+  });
+  ruling.cache_suspended = !joined_.empty();
+  if (std::ssize(joined_) == size_) {
+    ruling.decisions.push_back({.signature = {.kind = Kind::join}, .last_to_join = joined_.back()});
+    joined_.clear();
+  }
+  return ruling;
+}
+
+void Coordinator::collect(int rank, Request request, Ruling& ruling) {
+  if (request.signature.kind == Kind::leave) {
+    ruling.leavers.push_back(rank);
+  } else if (request.signature.kind == Kind::join) {
+    joined_.push_back(rank);
+  } else if (request.name.empty()) {
+    if (unnamed_asked_[rank] == unnamed_.size()) unnamed_.emplace_back();
+    unnamed_[unnamed_asked_[rank]++].emplace(rank, std::move(request));
+  } else {
+    RequestsByRank*& asked = by_name_[request.name];
+    if (asked == nullptr) asked = &named_.emplace_back();
+    asked->emplace(rank, std::move(request));
+  }
+}
+
+bool Coordinator::is_complete(const RequestsByRank& requests) const {
+  const auto stands_in = [&](int rank) { return !requests.contains(rank); };
+  return std::ssize(requests) + std::count_if(joined_.begin(), joined_.end(), stands_in) == size_;
+}
+
+Decision Coordinator::decide(const RequestsByRank& requests) const {
+  const Request& first = requests.begin()->second;
+  Decision decision{.name = first.name, .signature = first.signature, .error = find_mismatch(requests)};
+  if (!decision.error.empty()) return decision;
+  const Kind kind = first.signature.kind;
+  if (std::ssize(requests) < size_ && kind != Kind::allreduce && kind != Kind::barrier) {
+    std::vector<int> absent = joined_;
+    std::erase_if(absent, [&](int rank) { return requests.contains(rank); });
+    std::sort(absent.begin(), absent.end());
+    decision.error = fmt::format("{} needs every rank, but {} called join()", describe_operation(first.name, kind),
+                                 describe_ranks(absent));
+  } else if (kind == Kind::allgather) {
+    for (const auto& entry : requests) decision.counts.push_back(entry.second.signature.tensors[0].count);
+  }
+  return decision;
+}
+
+}  // namespace hvd::detail

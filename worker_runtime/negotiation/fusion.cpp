@@ -1,0 +1,49 @@
+#include "worker_runtime/negotiation/fusion.hpp"
+
+#include <map>
+#include <numeric>
+#include <tuple>
+
+namespace hvd::detail {
+
+std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits limits) {
+  struct OpenBatch {
+    std::size_t index;
+    std::size_t bytes;
+  };
+  // Scale factors need not be equal, since each tensor is scaled on its own.
+  std::map<std::tuple<Kind, DataType, Op>, OpenBatch> open;
+  std::vector<Batch> batches;
+  for (std::size_t operation = 0; operation < agreed.size(); ++operation) {
+    const Decision& decision = *agreed[operation].decision;
+    const Signature& signature = decision.signature;
+    const Kind kind = signature.kind;
+    if (!decision.error.empty() || signature.tensors.empty() ||
+        (kind != Kind::allreduce && kind != Kind::allgather && kind != Kind::reducescatter)) {
+      batches.push_back({{operation, 0}});
+      continue;
+    }
+    for (std::size_t tensor = 0; tensor < signature.tensors.size(); ++tensor) {
+      const TensorShape& shape = signature.tensors[tensor];
+      const DataType type = wire_type(shape.type, signature.compression);
+      const std::size_t count =
+          kind == Kind::allgather ? std::reduce(decision.counts.begin(), decision.counts.end()) : shape.count;
+      const std::size_t bytes = count * size_of(type);
+      if (limits.batch_bytes == 0 || bytes > std::min(limits.tensor_bytes, limits.batch_bytes)) {
+        batches.push_back({{operation, tensor}});
+        continue;
+      }
+      const auto [entry, is_new] = open.try_emplace({kind, type, transfer_op(signature.op)});
+      OpenBatch& batch = entry->second;
+      if (is_new || batch.bytes + bytes > limits.batch_bytes) {
+        batch = {batches.size(), 0};
+        batches.emplace_back();
+      }
+      batch.bytes += bytes;
+      batches[batch.index].push_back({operation, tensor});
+    }
+  }
+  return batches;
+}
+
+}  // namespace hvd::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "worker_runtime/negotiation/negotiation.hpp"
+
+namespace hvd::detail {
+
+struct FusionLimits {
+  std::size_t batch_bytes = 0;   ///< 0 turns fusion off.
+  std::size_t tensor_bytes = 0;  ///< A larger tensor goes alone: copying it would cost more than a message of its own.
+};
+
+/// One tensor of one agreed operation. An operation without tensors has one part all the same.
+struct Part {
+  std::size_t operation = 0;
+  std::size_t tensor = 0;
+
+  bool operator==(const Part&) const = default;
+};
+
+/// Parts that travel as one message.
+using Batch = std::vector<Part>;
+
+/// Merges allreduces, allgathers and reducescatters with their like, looking past those that do not fit.
+/// It reads only the decisions, so every rank makes the same plan.
+std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits limits);
+
+/// An average is a sum until it is scaled.
+constexpr Op transfer_op(Op op) { return op == Op::average ? Op::sum : op; }
+
+}  // namespace hvd::detail

@@ -1,0 +1,133 @@
+#include "worker_runtime/negotiation/negotiation.hpp"
+
+#include <algorithm>
+
+#include "common/fingerprint.hpp"
+
+namespace hvd::detail {
+namespace {
+
+// The ballot's words. Each flag is set for "no", so that it survives the AND only if no rank says yes.
+enum Word : std::size_t { kFlags, kDigest, kInverseDigest, kFirstSlotWord };
+enum Flag : std::uint64_t { kNoRequests = 1, kNoUnnamed = 2, kNoNews = 4 };
+
+constexpr std::size_t kSlotsPerWord = 64;
+constexpr std::size_t slot_word(std::size_t slot) { return kFirstSlotWord + slot / kSlotsPerWord; }
+constexpr std::uint64_t slot_bit(std::size_t slot) { return std::uint64_t{1} << (slot % kSlotsPerWord); }
+
+std::vector<Request> requests_of(const std::vector<Ticket>& tickets) {
+  std::vector<Request> requests;
+  requests.reserve(tickets.size());
+  for (const Ticket& ticket : tickets) requests.push_back(*ticket);
+  return requests;
+}
+
+}  // namespace
+
+void Negotiation::submit(Ticket ticket) {
+  has_news_ = true;
+  if (ticket->signature.kind >= Kind::join) {
+    farewells_.push_back(std::move(ticket));
+  } else if (ticket->name.empty()) {
+    unnamed_.push_back(std::move(ticket));
+  } else {
+    named_.push_back({std::move(ticket), std::nullopt});
+  }
+}
+
+/// Not while earlier ones are with the coordinator, which these must not overtake.
+bool Negotiation::offers_unnamed() const {
+  return cache_.enabled() && !unnamed_.empty() && sent_unnamed_.empty() &&
+         std::all_of(unnamed_.begin(), unnamed_.end(), [](const Ticket& ticket) { return ticket->fault.empty(); });
+}
+
+std::span<std::uint64_t> Negotiation::ballot() {
+  ballot_.assign(slot_word(cache_.slots() + kSlotsPerWord - 1), 0);
+  bool has_requests = !farewells_.empty();
+  for (Named& named : named_) {
+    named.slot = cache_.find(*named.ticket, rank_);
+    if (named.slot) ballot_[slot_word(*named.slot)] |= slot_bit(*named.slot);
+    has_requests |= !named.slot;
+  }
+  if (offers_unnamed()) {
+    common::Fingerprint digest;
+    digest.add(encode(requests_of(unnamed_)));
+    ballot_[kDigest] = digest.value();
+    ballot_[kInverseDigest] = ~digest.value();
+  }
+  ballot_[kFlags] = (has_requests ? 0 : +kNoRequests) | (unnamed_.empty() ? +kNoUnnamed : 0) |
+                    (std::exchange(has_news_, false) ? 0 : +kNoNews);
+  return ballot_;
+}
+
+Negotiation::Count Negotiation::count() {
+  // A bit in which two digests differ is clear in both words, and so is every bit if a rank gave none.
+  const bool unnamed_agreed = (ballot_[kDigest] | ballot_[kInverseDigest]) == ~std::uint64_t{0};
+  if (unnamed_agreed) agree_on_unnamed();
+
+  std::vector<Named> hits;
+  std::erase_if(named_, [&](Named& named) {
+    if (!named.slot || (ballot_[slot_word(*named.slot)] & slot_bit(*named.slot)) == 0) return false;
+    hits.push_back(named);
+    return true;
+  });
+  std::sort(hits.begin(), hits.end(), [](const Named& a, const Named& b) { return a.slot < b.slot; });
+  for (Named& hit : hits) agreed_.push_back({std::move(hit.ticket), cache_.use(hit.slot.value())});
+
+  const std::uint64_t flags = ballot_[kFlags];
+  const bool needs_coordinator = (flags & kNoRequests) == 0 || ((flags & kNoUnnamed) == 0 && !unnamed_agreed);
+  return {needs_coordinator, needs_coordinator || (flags & kNoNews) == 0};
+}
+
+void Negotiation::agree_on_unnamed() {
+  for (Ticket& ticket : std::exchange(unnamed_, {})) {
+    auto decision = std::make_shared<Decision>(Decision{.signature = ticket->signature});
+    if (ticket->signature.kind == Kind::allgather) decision->counts.assign(size_, ticket->signature.tensors[0].count);
+    agreed_.push_back({std::move(ticket), std::move(decision)});
+  }
+}
+
+std::vector<Request> Negotiation::requests() {
+  std::vector<Ticket> outgoing = std::exchange(unnamed_, {});
+  sent_unnamed_.insert(sent_unnamed_.end(), outgoing.begin(), outgoing.end());
+  // A rank that joins also sends what it voted for, or the coordinator would take it as absent from those.
+  std::erase_if(named_, [&](const Named& named) {
+    if (named.slot && farewells_.empty()) return false;
+    outgoing.push_back(named.ticket);
+    sent_named_.emplace(named.ticket->name, named.ticket);
+    return true;
+  });
+  for (const Ticket& ticket : std::exchange(farewells_, {})) {
+    if (ticket->signature.kind == Kind::join) sent_join_ = ticket;
+    outgoing.push_back(ticket);
+  }
+  return requests_of(outgoing);
+}
+
+Ruling Negotiation::rule(std::vector<std::vector<Request>> requests) {
+  return coordinator_.rule(std::move(requests), [this](const std::string& name) { return cache_.contains(name); });
+}
+
+void Negotiation::apply(Ruling ruling) {
+  if (ruling.cache_suspended) cache_.clear();
+  for (const std::string& name : ruling.evictions) cache_.erase(name);
+  for (Decision& decided : ruling.decisions) {
+    const auto decision = std::make_shared<const Decision>(std::move(decided));
+    if (!decision->name.empty() && decision->error.empty() && !ruling.cache_suspended) cache_.insert(decision);
+    agreed_.push_back({take_sent(*decision), decision});
+  }
+}
+
+Ticket Negotiation::take_sent(const Decision& decision) {
+  if (decision.signature.kind == Kind::join) return std::exchange(sent_join_, nullptr);
+  if (!decision.name.empty()) {
+    auto sent = sent_named_.extract(decision.name);
+    return sent ? std::move(sent.mapped()) : nullptr;
+  }
+  if (sent_unnamed_.empty()) return nullptr;
+  Ticket oldest = std::move(sent_unnamed_.front());
+  sent_unnamed_.pop_front();
+  return oldest;
+}
+
+}  // namespace hvd::detail

@@ -1,0 +1,80 @@
+// One rank's side of agreeing on which operations to carry out, and in which order. It only decides: the caller moves
+// the bytes. All ranks go through each round together:
+//
+//   1. ballot()    Each rank fills in a few words, and all are combined with a bitwise AND.
+//   2. count()     An operation is agreed if every rank set the bit of its cache slot. Unnamed operations are agreed if
+//                  all ranks' digests of theirs are equal. A repeated step ends here.
+//   3. requests()  Only if some rank has anything else: rank 0 gathers it, rule()s, and all apply() the ruling.
+//
+// A rank need not enter a round while it has nothing pending, since nothing can be agreed without it.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <span>
+#include <unordered_map>
+#include <utility>
+
+#include "worker_runtime/negotiation/coordinator.hpp"
+#include "worker_runtime/negotiation/response_cache.hpp"
+
+namespace hvd::detail {
+
+/// A request, under an identity that the caller knows it by.
+using Ticket = std::shared_ptr<Request>;
+
+struct Agreed {
+  Ticket ticket;  ///< Null where this rank has joined, and only stands in.
+  std::shared_ptr<const Decision> decision;
+};
+
+class Negotiation {
+ public:
+  struct Count {
+    bool needs_coordinator = false;
+    bool had_news = false;  ///< If not, every rank waits for something, and another round now would be in vain.
+  };
+
+  Negotiation(int rank, int size, std::size_t cache_capacity)
+      : rank_(rank), size_(size), cache_(cache_capacity), coordinator_(size) {}
+
+  /// Between rounds. No pending request may have its name, and none may follow a pending join or a leave.
+  void submit(Ticket ticket);
+
+  std::span<std::uint64_t> ballot();
+  /// Once the ballot has been combined in place.
+  Count count();
+  std::vector<Request> requests();
+  Ruling rule(std::vector<std::vector<Request>> requests);
+  void apply(Ruling ruling);
+
+  /// In an order that is the same on every rank.
+  std::vector<Agreed> take_agreed() { return std::exchange(agreed_, {}); }
+
+ private:
+  struct Named {
+    Ticket ticket;
+    std::optional<std::size_t> slot;
+  };
+
+  bool offers_unnamed() const;
+  void agree_on_unnamed();
+  Ticket take_sent(const Decision& decision);
+
+  int rank_;
+  int size_;
+  ResponseCache cache_;
+  Coordinator coordinator_;
+  std::vector<std::uint64_t> ballot_;
+  bool has_news_ = false;
+
+  std::vector<Named> named_;  ///< These three are not with the coordinator.
+  std::vector<Ticket> unnamed_;
+  std::vector<Ticket> farewells_;  ///< A join or a leave.
+  std::unordered_map<std::string, Ticket> sent_named_;
+  std::deque<Ticket> sent_unnamed_;
+  Ticket sent_join_;
+  std::vector<Agreed> agreed_;
+};
+
+}  // namespace hvd::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "worker_runtime/negotiation/requests.hpp"
+
+namespace hvd::detail {
+
+/// The latest decisions on named operations, least recently used first out. Every rank changes its copy in the same way
+/// and order, so a slot's number means the same operation everywhere.
+class ResponseCache {
+ public:
+  explicit ResponseCache(std::size_t capacity) : capacity_(capacity) {}
+
+  bool enabled() const { return capacity_ > 0; }
+  /// One past the highest slot.
+  std::size_t slots() const { return slots_.size(); }
+  bool contains(const std::string& name) const { return slot_of_.contains(name); }
+
+  /// The slot of the decision that answers exactly this request of this rank.
+  std::optional<std::size_t> find(const Request& request, int rank) const;
+  std::shared_ptr<const Decision> use(std::size_t slot);
+
+  void insert(std::shared_ptr<const Decision> decision);
+  void erase(const std::string& name);
+  void clear() { *this = ResponseCache(capacity_); }
+
+ private:
+  struct Slot {
+    std::shared_ptr<const Decision> decision;
+    std::list<std::size_t>::iterator age;
+  };
+
+  std::size_t capacity_;
+  std::vector<Slot> slots_;
+  std::vector<std::size_t> free_slots_;
+  std::list<std::size_t> by_age_;
+  std::unordered_map<std::string, std::size_t> slot_of_;
+};
+
+}  // namespace hvd::detail
