@@ -37,6 +37,7 @@ std::optional<std::vector<std::string>> split_shell_words(std::string_view text)
       in_word = false;
       continue;
     }
+    if (!in_word && letter == '#') break;
     if (!std::exchange(in_word, true)) words.emplace_back();
     if (letter == '\\' && open_quote != '\'' && i + 1 < text.size()) {
       words.back() += text[++i];

@@ -13,7 +13,8 @@ bool is_plain_word(std::string_view text);
 std::string shell_word(std::string_view text);
 std::string shell_line(std::vector<std::string> words);
 
-/// Splits at blanks, honouring quotes and backslashes, and expands nothing. Nothing if a quote is not closed.
+/// Splits at blanks, honouring quotes and backslashes, and expands nothing. A word that begins with a bare # begins a
+/// comment. Nothing if a quote is not closed.
 std::optional<std::vector<std::string>> split_shell_words(std::string_view text);
 
 }  // namespace hvd::common

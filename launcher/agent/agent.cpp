@@ -26,6 +26,8 @@ namespace {
 
 using protocol::ProtocolError;
 
+constexpr std::size_t kLastOutputBytes = std::size_t{2} << 20;
+
 template <class T>
 T& required(std::optional<T>& part) {
   if (!part) throw ProtocolError("a message came out of turn");
@@ -255,13 +257,17 @@ class Agent : Pinned {
 
   void on_driver_lost() {
     if (std::exchange(driver_lost_, true)) return;
-    for (auto* window : {&stdout_window_, &stderr_window_}) {
-      if (*window) (*window)->credit(std::size_t{1} << 40);
-    }
+    widen_windows(std::size_t{1} << 40);
     mailbox_.post([this] {
       end(wire::Ending::stop);
       leave_when_sent();
     });
+  }
+
+  void widen_windows(std::size_t bytes) {
+    for (auto* window : {&stdout_window_, &stderr_window_}) {
+      if (*window) (*window)->credit(bytes);
+    }
   }
 
   void fail(const std::string& reason, wire::Ending how) {
@@ -272,11 +278,13 @@ class Agent : Pinned {
   void end(wire::Ending how) {
     probes_.reset();
     if (!stopper_) {
-      std::set<pid_t> groups;
+      // What is on its way through a rank's own pipeline must get out before that is ended, however slow the reader.
+      widen_windows(workers_.size() * kLastOutputBytes);
+      std::set<pid_t> sessions;
       for (const Worker& worker : workers_) {
-        if (const auto pid = worker.pid()) groups.insert(*pid);
+        if (const auto pid = worker.pid()) sessions.insert(*pid);
       }
-      stopper_.emplace(loop_, std::move(groups), job_ ? job_->grace_seconds : 0, [this](bool empty) {
+      stopper_.emplace(loop_, std::move(sessions), job_ ? job_->grace_seconds : 0, [this](bool empty) {
         tree_is_empty_ = empty;
         leave_when_clear();
       });

@@ -7,14 +7,20 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <tuple>
 
 #include "common/files.hpp"
 #include "launcher/agent/process_tree.hpp"
+#include "launcher/os/child_reaper.hpp"
+#include "launcher/wire/messages.hpp"
 
 namespace hvdrun {
 namespace {
 
-constexpr const char* kGuardianName = "hvd-guardian";
+void take_name(char* own_name, const char* name) {
+  ::prctl(PR_SET_NAME, name);
+  std::strncpy(own_name, name, std::strlen(own_name));
+}
 
 /// Passes stop signals on to the agent, and returns its wait status.
 int outlive(pid_t agent, const sigset_t& signals) {
@@ -26,12 +32,21 @@ int outlive(pid_t agent, const sigset_t& signals) {
   }
 }
 
-/// So that the driver learns of the signal, and not of an exit status.
-void die_of(int signal) {
+/// The exit status to end with. After a signal it dies of the same one, so that the driver learns of that.
+int end_as(int status) {
+  if (!WIFSIGNALED(status)) return WEXITSTATUS(status);
   const rlimit no_core{0, 0};
   ::setrlimit(RLIMIT_CORE, &no_core);
-  std::signal(signal, SIG_DFL);
-  ::raise(signal);
+  std::signal(WTERMSIG(status), SIG_DFL);
+  ::raise(WTERMSIG(status));
+  return EXIT_FAILURE;
+}
+
+/// The connection's end would tell the driver too, but other processes of the login can keep it open.
+void speak_for_agent(int status) {
+  const wire::AgentFailed failed{"its agent " + ExitStatus::from_wait_status(status).describe()};
+  const std::string frames = wire::frame_for_driver(failed) + wire::frame_for_driver(wire::Farewell{});
+  std::ignore = ::write(STDOUT_FILENO, frames.data(), frames.size());
 }
 
 }  // namespace
@@ -43,6 +58,15 @@ int run_under_guardian(char* own_name, const GuardedMain& agent) {
   std::signal(SIGCHLD, SIG_DFL);
   // The agent unblocks them once it has handlers.
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  if (has_children()) {
+    // A login shell that execs the agent hands it its own background processes, which are not the job's to end.
+    const pid_t guardian = ::fork();
+    if (guardian < 0) throw_errno("cannot start the guardian's process");
+    if (guardian > 0) {
+      take_name(own_name, "hvd-login");
+      return end_as(outlive(guardian, signals));
+    }
+  }
   become_subreaper();
   const JobFolders folders;
   Pipe lifeline;
@@ -57,13 +81,12 @@ int run_under_guardian(char* own_name, const GuardedMain& agent) {
     std::_Exit(EXIT_FAILURE);
   }
 
-  ::prctl(PR_SET_NAME, kGuardianName);
-  std::strncpy(own_name, kGuardianName, std::strlen(own_name));
+  take_name(own_name, "hvd-guardian");
   const int status = outlive(child, signals);
   kill_descendants();
   folders.remove();
-  if (WIFSIGNALED(status)) die_of(WTERMSIG(status));
-  return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
+  if (status != 0) speak_for_agent(status);
+  return end_as(status);
 }
 
 }  // namespace hvdrun

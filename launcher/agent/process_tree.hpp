@@ -15,8 +15,10 @@ void become_subreaper();
 /// Zombies count until they are reaped.
 bool has_children();
 
-/// Each of `groups` that has a descendant gets the signal as a whole, which a member that is forking cannot escape.
-void signal_descendants(int signal, const std::set<pid_t>& groups = {});
+bool has_descendants_in(const std::set<pid_t>& sessions);
+
+/// Within `sessions`, each process group gets the signal as a whole, which a member that is forking cannot escape.
+void signal_descendants(int signal, const std::set<pid_t>& sessions = {});
 
 /// Blocks, killing and reaping, until no descendant is left or some prove unkillable.
 void kill_descendants();

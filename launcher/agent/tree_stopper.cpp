@@ -16,9 +16,9 @@ constexpr std::chrono::seconds kUnkillableAfter{60};
 
 }  // namespace
 
-TreeStopper::TreeStopper(EventLoop& loop, std::set<pid_t> rank_groups, double grace_seconds,
+TreeStopper::TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, double grace_seconds,
                          std::function<void(bool)> done)
-    : rank_groups_(std::move(rank_groups)),
+    : rank_sessions_(std::move(rank_sessions)),
       grace_seconds_(grace_seconds),
       done_(std::move(done)),
       drain_timer_(loop),
@@ -42,12 +42,12 @@ void TreeStopper::check() {
     kill_timer_.cancel();
     return std::exchange(done_, {})(true);
   }
-  std::erase_if(rank_groups_, [](pid_t group) { return ::kill(-group, 0) != 0; });
-  if (terminated_ && rank_groups_.empty()) kill_at(Timer::Clock::now() + to_clock_duration(kStraySeconds));
+  const auto strays_due = Timer::Clock::now() + to_clock_duration(kStraySeconds);
+  if (terminated_ && strays_due < kill_time_ && !has_descendants_in(rank_sessions_)) kill_at(strays_due);
 }
 
 void TreeStopper::terminate(double patience_seconds) {
-  if (!std::exchange(terminated_, true)) signal_descendants(SIGTERM, rank_groups_);
+  if (!std::exchange(terminated_, true)) signal_descendants(SIGTERM, rank_sessions_);
   kill_at(Timer::Clock::now() + to_clock_duration(patience_seconds));
 }
 
@@ -59,7 +59,7 @@ void TreeStopper::kill_at(Timer::Clock::time_point time) {
 
 void TreeStopper::kill() {
   if (Timer::Clock::now() > kill_time_ + kUnkillableAfter) return std::exchange(done_, {})(false);
-  signal_descendants(SIGKILL, rank_groups_);
+  signal_descendants(SIGKILL, rank_sessions_);
   kill_timer_.after(kKillInterval, [this] { kill(); });
   check();
 }

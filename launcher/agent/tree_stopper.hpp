@@ -11,12 +11,12 @@ namespace hvdrun {
 
 /// Ends every descendant of the agent: SIGTERM, a wait, then SIGKILL until none is left.
 ///
-/// The grace period is for the ranks and what shares their process groups, such as a trainer under a wrapper script.
+/// The grace period is for the ranks and what shares their sessions, such as a trainer under a wrapper script.
 /// Once those are gone, whatever detached itself gets a second more.
 class TreeStopper : Pinned {
  public:
   /// `done` is told whether the tree is empty; it is not if a process is stuck in the kernel.
-  TreeStopper(EventLoop& loop, std::set<pid_t> rank_groups, double grace_seconds, std::function<void(bool)> done);
+  TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, double grace_seconds, std::function<void(bool)> done);
 
   /// Can be called again, with a harsher ending.
   void end(wire::Ending how);
@@ -28,7 +28,7 @@ class TreeStopper : Pinned {
   void kill_at(Timer::Clock::time_point time);
   void kill();
 
-  std::set<pid_t> rank_groups_;
+  std::set<pid_t> rank_sessions_;
   double grace_seconds_;
   std::function<void(bool)> done_;
   Timer drain_timer_;

@@ -25,7 +25,7 @@ class Worker : Pinned {
   Worker(const WorkerContext& context, int rank, SpawnRequest request);
 
   int rank() const { return rank_; }
-  /// Also the id of its process group.
+  /// Also the id of its session.
   std::optional<pid_t> pid() const;
 
   /// No bytes means end of file.

@@ -269,8 +269,7 @@ std::string_view Option::name() const {
 }
 
 std::string Option::accepted_values() const {
-  const std::string range =
-      most == Option{}.most ? fmt::format("of {} or more", least) : fmt::format("from {} to {}", least, most);
+  const std::string range = fmt::format("from {} to {}", least, most);
   switch (kind) {
     case ValueKind::none:
       return "true or false";

@@ -18,13 +18,6 @@ namespace {
 /// Once the user has asked hvdrun to stop, a reader that takes nothing for this long is not waited for.
 constexpr std::chrono::seconds kStuckReaderPatience{1};
 
-/// A signal that was ignored when hvdrun started, as under nohup, stays ignored.
-std::vector<int> stop_signals() {
-  std::vector<int> signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
-  std::erase_if(signals, signal_is_ignored);
-  return signals;
-}
-
 class Driver : Pinned {
  public:
   Driver(const Settings& settings, const JobPlan& plan, std::optional<NetworkCache> cache)

@@ -10,6 +10,7 @@
 #include "launcher/hosts/text_file.hpp"
 #include "launcher/os/child_reaper.hpp"
 #include "launcher/os/fd_streams.hpp"
+#include "launcher/os/system.hpp"
 #include "launcher/usage_error.hpp"
 
 namespace hvdrun {
@@ -34,6 +35,7 @@ std::string discovery_output(const Settings& settings, const Environment& inheri
                              .output = pipe.write.get(),
                              .errors = STDERR_FILENO,
                              .parent_death_signal = SIGTERM};
+  const SignalWatch signals(loop, stop_signals(), [](int number) { throw StoppedBySignal{number}; });
   const ChildProcess script(reaper, request, [&](ExitStatus status) {
     if (status.code != 0 || status.signal != 0) refuse(status.describe());
     reader.drain();

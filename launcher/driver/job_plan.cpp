@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <random>
+#include <tuple>
 
 #include "launcher/driver/forwarding.hpp"
 #include "launcher/os/system.hpp"
@@ -56,10 +57,12 @@ void describe_terminal(const OutputSettings& output, int ranks, wire::JobSetup& 
 
 JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environment& inherited) {
   const bool check_only = settings.mode == Mode::check_hosts;
+  // A check covers every host, but still refuses more ranks than there are slots.
+  if (check_only) std::ignore = Placement(hosts, settings.ranks);
   for (Host& host : hosts.hosts) {
     if (!host.wdir.empty()) host.wdir = absolute_folder(host.wdir);
   }
-  JobPlan plan{.placement = Placement(std::move(hosts), settings.ranks),
+  JobPlan plan{.placement = Placement(std::move(hosts), check_only ? std::nullopt : settings.ranks),
                .folder = absolute_folder(settings.wdir),
                .start_timeout = Seconds(settings.start_timeout),
                .check_only = check_only,

@@ -54,6 +54,8 @@ int run(const std::vector<std::string>& arguments) {
 int run_and_report(const std::vector<std::string>& arguments) {
   try {
     return run(arguments);
+  } catch (const StoppedBySignal& signal) {
+    return exit_status::for_signal(signal.number);
   } catch (const UsageError& error) {
     complain(error.what());
     return exit_status::kUsage;

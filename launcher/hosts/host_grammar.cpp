@@ -130,6 +130,10 @@ class LineParser {
       const auto address = text.find('/') == std::string_view::npos ? Subnet::parse(text) : std::nullopt;
       if (!address) throw UsageError(fmt::format("address must be a numeric IP address, not {}", quote(text)));
       host.address = address->address();
+    } else if (key == "ifhn" && Subnet::parse(text)) {
+      set("address", text);
+    } else if (key == "ifhn" || key == "binding") {
+      entry_.ignored_key = key;
     } else if (key == "wdir") {
       host.wdir = text;
     } else {

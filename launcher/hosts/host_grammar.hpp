@@ -19,6 +19,7 @@ struct HostEntry {
   Host settings;  ///< Without a name.
   bool slots_given = false;
   bool slots_look_like_port = false;
+  std::string ignored_key;  ///< One of MPICH's that hvdrun has no use for.
 };
 
 /// Throws UsageError, whose message lacks the place. A line may stand for at most kMaxHosts names.

@@ -37,6 +37,10 @@ void HostListBuilder::add_text(std::string_view text, std::string_view source, b
           warn(fmt::format("{0}: {1} gets {2} slots. For an SSH port, write port={2} or use -p", place(),
                            entry.names.front(), entry.settings.slots));
         }
+        if (!entry.ignored_key.empty()) {
+          warn(fmt::format("{}: {}= is ignored; use {}", place(), entry.ignored_key,
+                           entry.ignored_key == "ifhn" ? "address=IP or --network-interface" : "--bind-to"));
+        }
         for (const std::string& name : entry.names) {
           if (add(name, entry)) warn(fmt::format("{}: {} is listed again; its slots add up", place(), name));
         }

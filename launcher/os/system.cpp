@@ -38,9 +38,13 @@ std::string random_token(int digits) {
   return token;
 }
 
-bool signal_is_ignored(int number) {
-  struct sigaction current {};
-  return ::sigaction(number, nullptr, &current) == 0 && current.sa_handler == SIG_IGN;
+std::vector<int> stop_signals() {
+  std::vector<int> signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+  std::erase_if(signals, [](int number) {
+    struct sigaction current {};
+    return ::sigaction(number, nullptr, &current) == 0 && current.sa_handler == SIG_IGN;
+  });
+  return signals;
 }
 
 void occupy_standard_descriptors() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "launcher/namespace.hpp"
 
@@ -19,7 +20,8 @@ std::string host_name();
 std::string program_folder();
 /// Hexadecimal digits that cannot be guessed.
 std::string random_token(int digits);
-bool signal_is_ignored(int number);
+/// Those that ask a program to stop. One that was ignored from the start, as under nohup, is left out.
+std::vector<int> stop_signals();
 /// Opens the null device on each standard descriptor that is closed, so that no other file can take its number.
 void occupy_standard_descriptors();
 

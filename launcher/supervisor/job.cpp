@@ -57,7 +57,8 @@ Actions Job::handle(const Event& event, Seconds now) {
 Seconds Job::next_deadline() const {
   if (phase_ == Phase::connecting) return startup_.next_deadline();
   if (phase_ == Phase::probing) return survey_.value().next_deadline();
-  return phase_ == Phase::ending ? last_heard_ + patience_ : kNever;
+  if (phase_ != Phase::ending) return kNever;
+  return last_heard_ + (links_leaving_ == links_in_use_ ? kClosingTime : patience_);
 }
 
 void Job::advance() {
@@ -138,6 +139,11 @@ void Job::on(int host, const wire::HostReport& report) {
   if (phase_ != Phase::connecting) return;
   reports_[host] = report;
   say(Weight::detail, fmt::format("{} has answered after {:.3f} s", placement_.label(host), now_.count()));
+  const std::string& given = placement_.hosts()[host].address;
+  const auto is_given = [&](const InterfaceAddress& own) { return own.address == given; };
+  if (!given.empty() && std::none_of(report.addresses.begin(), report.addresses.end(), is_given)) {
+    say(Weight::notice, fmt::format("warning: no interface of {} has its address={}", placement_.label(host), given));
+  }
   if (report.obstacle == wire::Obstacle::none) return startup_.answered(host);
   startup_.failed(host, {report.obstacle_text}, now_);
 }
@@ -319,6 +325,7 @@ void Job::disconnect(int host) {
 
 void Job::set_link(int host, LinkState state) {
   links_in_use_ += (state != LinkState::closed ? 1 : 0) - (links_[host] != LinkState::closed ? 1 : 0);
+  links_leaving_ += (state == LinkState::leaving ? 1 : 0) - (links_[host] == LinkState::leaving ? 1 : 0);
   links_[host] = state;
 }
 

@@ -50,6 +50,9 @@ class Job : Pinned {
   /// How long an agent may stay silent, past the grace period, before the job ends without its farewell.
   static constexpr Seconds kFarewellSlack{3};
 
+  /// How long links may take to close once every agent has said farewell.
+  static constexpr Seconds kClosingTime{0.25};
+
   /// The plan must outlive the job.
   explicit Job(const JobPlan& plan);
 
@@ -119,6 +122,7 @@ class Job : Pinned {
   std::vector<std::string> node_names_;
   std::vector<LinkState> links_;
   int links_in_use_ = 0;
+  int links_leaving_ = 0;
   std::optional<NetworkSurvey> survey_;
   Fences fences_;
   SessionBoard sessions_;

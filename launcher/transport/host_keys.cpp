@@ -59,14 +59,6 @@ std::string base64_of(const Key& key) {
   return CHandle<char, ::ssh_string_free_char>(text).get();
 }
 
-/// What the known_hosts files say about one host and the key that it showed.
-struct Findings {
-  bool known = false;
-  bool has_authority = false;
-  std::string other_key_at;
-  std::string revoked_at;
-};
-
 bool names_host(std::string_view patterns, std::string_view line, const std::string& name) {
   if (!patterns.starts_with('|')) return matches_ssh_patterns(patterns, name);
   ssh_knownhosts_entry* entry = nullptr;
@@ -75,25 +67,28 @@ bool names_host(std::string_view patterns, std::string_view line, const std::str
   return result == SSH_OK;
 }
 
-void search_file(const std::string& path, const std::string& name, const std::string& key, Findings& findings) {
+void search_file(const std::string& path, const std::string& name, KnownHostKeys& known) {
   const std::string text = try_read_file(path, kMaxKnownHostsBytes).value_or("");
   int number = 0;
   for (const std::string_view line : split(text, '\n')) {
     ++number;
     const auto words = split_words(line);
     if (words.size() < 3 || words[0].starts_with('#')) continue;
+    const auto key_at = [&](std::size_t index) {
+      return KnownHostKeys::Key{std::string(words[index]), std::string(words[index + 1]),
+                                fmt::format("{}:{}", path, number)};
+    };
     if (words[0] == "@revoked") {
-      if (words.size() > 3 && words[3] == key) findings.revoked_at = fmt::format("{}:{}", path, number);
+      if (words.size() > 3) known.revoked.push_back(key_at(2));
     } else if (words[0] == "@cert-authority") {
-      findings.has_authority |= matches_ssh_patterns(words[1], name);
-    } else if (!findings.known && names_host(words[0], fmt::format("{} {} {}", words[0], words[1], words[2]), name)) {
-      findings.known = words[2] == key;
-      findings.other_key_at = fmt::format("{}:{}", path, number);
+      known.has_authority |= matches_ssh_patterns(words[1], name);
+    } else if (names_host(words[0], fmt::format("{} {} {}", words[0], words[1], words[2]), name)) {
+      known.keys.push_back(key_at(1));
     }
   }
 }
 
-void check_revocation_list(const SshSettings& ssh, const std::string& key, Findings& findings) {
+void read_revocation_list(const SshSettings& ssh, KnownHostKeys& known) {
   if (ssh.get("revokedhostkeys").empty()) return;
   const std::string path = ssh.expand_path(ssh.get("revokedhostkeys"));
   const auto text = try_read_file(path, kMaxKnownHostsBytes);
@@ -102,8 +97,18 @@ void check_revocation_list(const SshSettings& ssh, const std::string& key, Findi
     throw LoginError(
         fmt::format("libssh cannot check the host key against the revocation list {}; use --rsh ssh", path));
   }
-  const auto words = split_words(*text);
-  if (std::find(words.begin(), words.end(), key) != words.end()) findings.revoked_at = path;
+  for (const std::string_view word : split_words(*text)) known.revoked.push_back({"", std::string(word), path});
+}
+
+/// The kinds that are on record come first, so that a host with several keys shows one of those.
+std::string host_key_algorithms(const KnownHostKeys& known) {
+  std::vector<std::string> algorithms = {"ssh-ed25519",         "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384",
+                                         "ecdsa-sha2-nistp521", "rsa-sha2-512",        "rsa-sha2-256"};
+  std::stable_partition(algorithms.begin(), algorithms.end(), [&](const std::string& algorithm) {
+    const std::string type = algorithm.starts_with("rsa") ? "ssh-rsa" : algorithm;
+    return std::any_of(known.keys.begin(), known.keys.end(), [&](const auto& key) { return key.type == type; });
+  });
+  return join(algorithms, ",");
 }
 
 /// A home folder that cannot be written is no reason to fail, as in OpenSSH.
@@ -122,12 +127,16 @@ void record_key(ssh_session session, const SshSettings& ssh) {
 
 }  // namespace
 
-void name_known_hosts(ssh_session session, const Route& route) {
+KnownHostKeys look_up_host_keys(ssh_session session, const Route& route) {
+  KnownHostKeys known;
   const std::vector<std::string> user = user_files(route.ssh);
-  const std::vector<std::string> global = global_files(route.ssh);
+  for (const auto& files : {user, global_files(route.ssh)}) {
+    for (const std::string& file : files) search_file(file, recorded_name(route.ssh), known);
+  }
+  read_revocation_list(route.ssh, known);
+  ::ssh_options_set(session, SSH_OPTIONS_HOSTKEYS, host_key_algorithms(known).c_str());
   set_file(session, SSH_OPTIONS_KNOWNHOSTS, user.empty() ? kNoFile : user.front());
-  set_file(session, SSH_OPTIONS_GLOBAL_KNOWNHOSTS, global.empty() ? kNoFile : global.front());
-  // The socket is ours, so this name and port serve only to look the key up.
+  // The socket is ours, so this name and port serve only to record a new key.
   const bool aliased = route.ssh.has("hostkeyalias");
   const std::string name = aliased ? route.ssh.get("hostkeyalias") : route.ssh.host_name();
   const int port = aliased ? 22 : route.ssh.port();
@@ -135,26 +144,24 @@ void name_known_hosts(ssh_session session, const Route& route) {
       ::ssh_options_set(session, SSH_OPTIONS_PORT, &port) != SSH_OK) {
     throw LoginError(fmt::format("libssh does not accept {} port {}; use --rsh ssh", quote(name), port));
   }
+  return known;
 }
 
-void verify_host_key(ssh_session session, const Route& route) {
-  const std::string key = base64_of(server_key(session));
-  const std::string name = recorded_name(route.ssh);
-  Findings findings;
-  for (const auto& files : {user_files(route.ssh), global_files(route.ssh)}) {
-    for (const std::string& file : files) search_file(file, name, key, findings);
+void verify_host_key(ssh_session session, const Route& route, const KnownHostKeys& known) {
+  const auto is_shown = [shown = base64_of(server_key(session))](const auto& key) { return key.base64 == shown; };
+  if (const auto revoked = std::find_if(known.revoked.begin(), known.revoked.end(), is_shown);
+      revoked != known.revoked.end()) {
+    throw LoginError(fmt::format("its host key is revoked ({})", revoked->place));
   }
-  check_revocation_list(route.ssh, key, findings);
-
-  if (!findings.revoked_at.empty()) throw LoginError(fmt::format("its host key is revoked ({})", findings.revoked_at));
-  if (findings.known || route.host_key_policy == HostKeyPolicy::off) return;
-  if (!findings.other_key_at.empty()) {
+  if (route.host_key_policy == HostKeyPolicy::off || std::any_of(known.keys.begin(), known.keys.end(), is_shown))
+    return;
+  if (!known.keys.empty()) {
     throw LoginError(
         fmt::format("its host key has changed: it is not the one at {}. If the change is expected, run "
                     "ssh-keygen -R {}",
-                    findings.other_key_at, shell_word(name)));
+                    known.keys.back().place, shell_word(recorded_name(route.ssh))));
   }
-  if (findings.has_authority) {
+  if (known.has_authority) {
     throw LoginError(
         "its host key is unknown, and libssh cannot check it against the @cert-authority in known_hosts; "
         "use --rsh ssh");

@@ -39,7 +39,7 @@ Link::Link(EventLoop& loop, ChildReaper& reaper, std::shared_ptr<const RoutePlan
       listener_(std::move(listener)),
       mailbox_(loop) {
   mailbox_.post([this] {
-    if (!closed_) listener_.awaiting("the look-up of its name does not finish");
+    if (!closed_) listener_.awaiting("the look-up of its name, or a Match exec in ssh_config, does not finish");
   });
   mailbox_.offload([this, routes = planner_, target = host_]() -> Callback {
     try {

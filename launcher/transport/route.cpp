@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 
 #include "common/handles.hpp"
 #include "common/text.hpp"
@@ -16,7 +17,8 @@ namespace hvdrun {
 namespace {
 
 bool shell_command_succeeds(const std::string& command) {
-  const pid_t pid = spawn({.command = {"/bin/sh", "-c", command}, .environment = read_environment()});
+  const pid_t pid =
+      spawn({.command = {"/bin/sh", "-c", command}, .environment = read_environment(), .parent_death_signal = SIGKILL});
   int status = -1;
   while (::waitpid(pid, &status, 0) < 0 && errno == EINTR) {
   }
@@ -102,6 +104,7 @@ Route RoutePlanner::plan(const Host& host) const {
   const bool own_login = host.port || (!host.user.empty() && host.user != account_.name) ||
                          (aliased && (ssh.port() != 22 || ssh.user() != account_.name));
   route.local = !own_login && (lower_case(host.name) == "localhost" || (is_own_name(ssh.host_name()) && !aliased));
+  if (!route.local && options_.rsh.empty() && !config_.problem().empty()) throw LoginError(config_.problem());
   if (route.local || !route.proxy.empty()) return route;
 
   Resolution resolution = resolve(ssh.host_name(), lower_case(ssh.get("addressfamily")));

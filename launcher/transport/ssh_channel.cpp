@@ -25,7 +25,7 @@ class SshChannel : public Channel {
  public:
   SshChannel(EventLoop& loop, ChildReaper& reaper, Route route, LoginOptions options, std::string command,
              Listener listener)
-      : loop_(loop), command_(std::move(command)), listener_(std::move(listener)), mailbox_(loop), proxy_wait_(loop) {
+      : loop_(loop), command_(std::move(command)), listener_(std::move(listener)), mailbox_(loop), short_wait_(loop) {
     // Shared only because std::function must be copyable.
     const auto socket = std::make_shared<UniqueFd>(route.proxy.empty() ? UniqueFd() : start_proxy(reaper, route.proxy));
     Pipe cancel;
@@ -86,7 +86,7 @@ class SshChannel : public Channel {
     const bool ask_proxy = proxy_ && failure.may_pass;
     login_failure_ = std::move(failure);
     if (!ask_proxy || proxy_status_) return report_login_failure();
-    proxy_wait_.after(std::chrono::milliseconds(500), [this] { report_login_failure(); });
+    short_wait_.after(std::chrono::milliseconds(500), [this] { report_login_failure(); });
   }
 
   void report_login_failure() {
@@ -153,6 +153,9 @@ class SshChannel : public Channel {
       return end(
           [&] { listener_.broke({fmt::format("sshd refused to run the agent: {}", ::ssh_get_error(session))}); });
     }
+    // A background process of the login shell's can hold the channel open after the command has ended.
+    if (status_)
+      short_wait_.after(std::chrono::seconds(1), [this] { end([this] { listener_.exited(status_.value()); }); });
     connection_->acknowledge_at_once();
     watch_.value().when_readable([this] { pump(); });
     if ((::ssh_get_poll_flags(session) & SSH_WRITE_PENDING) != 0) watch_.value().when_writable([this] { pump(); });
@@ -195,7 +198,7 @@ class SshChannel : public Channel {
   std::optional<FdReader> proxy_errors_;
   std::optional<ExitStatus> proxy_status_;
   std::optional<LinkFailure> login_failure_;
-  Timer proxy_wait_;
+  Timer short_wait_;
 
   ssh_channel_callbacks_struct callbacks_{};
   std::shared_ptr<SshConnection> connection_;

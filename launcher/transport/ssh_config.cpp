@@ -1,5 +1,6 @@
 #include "launcher/transport/ssh_config.hpp"
 
+#include <fmt/core.h>
 #include <fnmatch.h>
 #include <glob.h>
 
@@ -24,12 +25,13 @@ std::vector<std::string> files_matching(const std::string& pattern) {
   return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
 }
 
-std::vector<std::string> arguments_of(const std::string& keyword, std::string_view text) {
-  if (keyword == "proxycommand") return {std::string(text)};
-  std::vector<std::string> words = split_shell_words(text).value_or(std::vector<std::string>{});
-  words.erase(std::find_if(words.begin(), words.end(), [](const std::string& word) { return word.starts_with('#'); }),
-              words.end());
-  return words;
+/// Nothing for a line that OpenSSH would refuse.
+std::optional<std::vector<std::string>> arguments_of(const std::string& keyword, std::string_view text) {
+  if (keyword == "proxycommand") return std::vector{std::string(text)};
+  auto words = split_shell_words(text);
+  const bool bad_port =
+      words && keyword == "port" && (words->empty() || parse_number<std::uint16_t>(words->front()).value_or(0) == 0);
+  return bad_port ? std::nullopt : words;
 }
 
 /// Nothing for a criterion that this reader does not know: its block is then skipped.
@@ -160,14 +162,18 @@ std::vector<SshConfig::Line> SshConfig::read(const std::string& path, const std:
                                              const std::string& home, int depth) {
   std::vector<Line> lines;
   const std::string text = try_read_file(path, kMaxSshConfigBytes).value_or("");
+  int number = 0;
   for (std::string_view row : split(text, '\n')) {
+    ++number;
     row = trim(row);
     const std::size_t end = row.find_first_of(" \t=");
     if (row.starts_with('#') || end == std::string_view::npos) continue;
     std::string_view rest = trim(row.substr(end));
     if (rest.starts_with('=')) rest = trim(rest.substr(1));
     Line& line = lines.emplace_back(Line{lower_case(row.substr(0, end))});
-    line.arguments = arguments_of(line.keyword, rest);
+    const auto arguments = arguments_of(line.keyword, rest);
+    if (!arguments && problem_.empty()) problem_ = fmt::format("cannot read {}:{}: {}", path, number, printable(row));
+    line.arguments = arguments.value_or(std::vector<std::string>{});
     if (line.keyword != "include" || depth == kMaxIncludeDepth) continue;
     for (const std::string& pattern : line.arguments) {
       const std::string full =

@@ -50,6 +50,9 @@ class SshConfig {
   /// Adds to `settings`, in which the user's own choices are already set. Can be called from several threads.
   void apply(SshSettings& settings, const CommandRunner& run) const;
 
+  /// The first line that cannot be read, if there is one.
+  const std::string& problem() const { return problem_; }
+
  private:
   struct Line {
     std::string keyword;
@@ -57,11 +60,12 @@ class SshConfig {
     std::vector<std::vector<Line>> included;
   };
 
-  static std::vector<Line> read(const std::string& path, const std::string& folder, const std::string& home, int depth);
+  std::vector<Line> read(const std::string& path, const std::string& folder, const std::string& home, int depth);
   /// Returns whether a line asks for a final pass.
   static bool apply(const std::vector<Line>& lines, SshSettings& settings, const CommandRunner& run, bool final_pass);
 
   std::vector<std::vector<Line>> files_;
+  std::string problem_;
 };
 
 /// OpenSSH's pattern lists: `*` and `?`, separated by commas, with `!` to exclude.

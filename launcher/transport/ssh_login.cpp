@@ -40,7 +40,7 @@ class Login {
   void shake_hands() {
     const int no = 0;
     ::ssh_options_set(session_, SSH_OPTIONS_PROCESS_CONFIG, &no);
-    name_known_hosts(session_, route_);
+    const KnownHostKeys known = look_up_host_keys(session_, route_);
     if (::ssh_options_set(session_, SSH_OPTIONS_USER, ssh_.user().c_str()) != SSH_OK) {
       throw LoginError(fmt::format("libssh does not accept the user name {}; use --rsh ssh", quote(ssh_.user())));
     }
@@ -53,7 +53,7 @@ class Login {
       }
       throw LoginError("the SSH handshake was dropped: " + error, true);
     }
-    verify_host_key(session_, route_);
+    verify_host_key(session_, route_, known);
   }
 
   void authenticate() {
@@ -116,8 +116,9 @@ class Login {
     cause += tried_.empty() ? "there is no key in ~/.ssh and no ssh-agent"
                             : "no key was accepted; tried " + join(tried_, ", ");
     const std::string lacking = missing_feature();
-    if (!lacking.empty()) throw LoginError(fmt::format("{}. libssh lacks {}; use --rsh ssh", cause, lacking));
-    throw LoginError(cause + ". hvdrun never asks for a password: use ssh-copy-id, ssh-add or -i");
+    cause += ". hvdrun never asks for a password: use ssh-copy-id, ssh-add or -i";
+    throw LoginError(
+        lacking.empty() ? cause : fmt::format("{}. If ssh gets in: libssh lacks {}; use --rsh ssh", cause, lacking));
   }
 
   /// What this host's set-up relies on that only OpenSSH's client can do.

@@ -131,6 +131,7 @@ def test_a_firewall_between_hosts_and_a_given_address(hvdrun, bed):
     assert not (bed.folder / "ran").exists()
     hosts = f"node1 address={first.address},node2 address={second.address}"
     assert hvdrun("-H", hosts, *INTERFACE).exits().lines == ["eth0", "eth0"]
+    assert "no interface of node2 has its address=10.213.1.29" in hvdrun("-H", hosts + "9", "true").exits().stderr
 
 
 def test_two_jobs_share_hosts(hvdrun, bed, prefix):
@@ -151,8 +152,14 @@ def test_two_jobs_share_hosts(hvdrun, bed, prefix):
 def test_check_hosts(hvdrun, bed):
     bed.add_nodes(4)
     version = hvdrun("--version").exits().stdout.decode().strip()
-    table = hvdrun("--check-hosts", "-H", "ann@node1:2,node[2-4]", "touch", "ran").exits().stdout.decode().splitlines()
+    table = (
+        hvdrun("--check-hosts", "-np", 1, "-H", "ann@node1:2,node[2-4]", "touch", "ran")
+        .exits()
+        .stdout.decode()
+        .splitlines()
+    )
     assert table[0].split() == ["HOST", "LOGIN", "AGENT", "FOLDER", "SLOTS", "CORES", "GPUS", "ADDRESS", "STATE"]
+    assert table[4].startswith("node4")
     row = table[1].split()
     assert row[:5] == ["node1", "ann", version, str(bed.folder), "2"] and row[7:] == ["10.213.1.1", "eth0", "ok"]
     assert int(row[5]) >= 1 and not (bed.folder / "ran").exists()

@@ -103,6 +103,15 @@ def test_a_slow_reader_loses_nothing_and_fills_no_buffer(hvdrun, bed):
     job.exits()
 
 
+def test_a_slow_reader_does_not_cut_a_rank_s_own_pipeline_short(local):
+    # More than the window holds, and less than the window and the pipeline together.
+    job = local("-np", 1, "bash", "-c", "exec > >(cat | cat | tee log); seq 190000", stdout=subprocess.PIPE)
+    eventually(lambda: (local.folder / "log").exists() and list(local.machine.processes()) == [job.pid])
+    assert len(job.process.communicate()[0].splitlines()) == 190000
+    assert len((local.folder / "log").read_text().splitlines()) == 190000
+    job.exits()
+
+
 def test_a_reader_that_does_not_read_delays_no_control_message(hvdrun, bed):
     (node,) = bed.add_nodes(1)
     script = f"[ $RANK = 0 ] || exec {FLOOD}; read -r _; echo why >&2; exit 3"

@@ -232,6 +232,27 @@ def test_any_login_shell_with_noisy_start_up_files(hvdrun, bed, prefix, user):
     node.sh("rm -rf /tmp/fish*")
 
 
+@TRANSPORTS
+def test_a_background_process_of_the_login_hides_nothing_and_is_spared(hvdrun, bed, transport):
+    (node,) = bed.add_nodes(1)
+    (bed.folder / "root/.bashrc").write_text("sleep 901 &\n")
+    job = [*transport, "--grace-period", 900, "-H", "node1", "sh", "-c"]
+    assert hvdrun(*job, "hostname").exits().lines == ["node1"]
+    running = hvdrun(*job, "echo up; exec sleep 900").prints("up")
+    node.kill("hvd-agent")
+    assert "its agent was killed by SIGKILL" in running.exits(125).stderr
+    eventually(lambda: list(node.processes().values()) == ["sleep 901"] * 2, node.processes)
+    node.kill("sleep 901")
+
+
+def test_a_key_of_another_kind_in_a_second_file(hvdrun, bed):
+    (node,) = bed.add_nodes(1, sshd=False)
+    (bed.ssh / "second").write_text(f"node1 {make_key(bed.folder / 'ecdsa', '-t', 'ecdsa')}\n")
+    (bed.ssh / "config").write_text("UserKnownHostsFile /dev/null ~/.ssh/second\nStrictHostKeyChecking yes\n")
+    node.start_sshd(options=f"-h {bed.folder}/ecdsa")
+    assert hvdrun("-H", "node1", "hostname").exits().lines == ["node1"]
+
+
 def test_what_a_failing_login_printed_is_shown(hvdrun, bed):
     bed.add_nodes(1)
     (bed.folder / "root/.bashrc").write_text("echo This node is drained; exit 1\n")

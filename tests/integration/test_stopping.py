@@ -100,14 +100,19 @@ def test_only_this_job_s_processes_are_ended(local):
     assert second.exits().lines == ["up", "still here"]
 
 
-def test_a_trainer_under_a_wrapper_gets_the_grace_period(local):
+def test_a_trainer_under_wrappers_gets_the_grace_period(local):
+    # It saves for longer than a process that has detached itself is given.
     write_script(
-        local.folder / "trainer", "trap 'echo saving; read -r _; echo saved; exit' TERM; echo up; sleep 900 & wait"
+        local.folder / "trainer", "trap 'trap \"\" TERM; sleep 2; echo saved; exit' TERM; echo up; sleep 900 & wait"
     )
-    job = local("-np", 1, "--grace-period", 900, "sh", "-c", "./trainer; true", stdin=subprocess.PIPE).prints("up")
-    job.signal(signal.SIGTERM).prints("saving")
-    job.process.stdin.close()
-    assert job.exits(143).lines[-1] == "saved"
+    job = local("-np", 1, "--grace-period", 900, "sh", "-c", "timeout 900 ./trainer; true").prints("up")
+    assert job.signal(signal.SIGTERM).exits(143).lines[-1] == "saved"
+
+
+def test_ctrl_c_ends_the_discovery_script(local):
+    local("--host-discovery-script", "sleep 900 & echo begun >&2; wait", "true").says("begun").signal(
+        signal.SIGINT
+    ).exits(130)
 
 
 def test_sigkill_follows_the_grace_period_or_a_second_ctrl_c(local):

@@ -67,6 +67,8 @@ TEST_CASE("hosts: settings") {
 TEST_CASE("hosts: warnings") {
   CHECK(hostfile("ash\nash\nash:2\nelm slots=22").warnings.empty());
   CHECK_MENTIONS(hostfile("ash:2\nash:2").warnings.at(0), "hosts:2: ash is listed again");
+  CHECK_MENTIONS(hostfile("ash:2 binding=user:0").warnings.at(0), "binding= is ignored");
+  CHECK(hostfile("ash:2 ifhn=10.0.0.4").hosts.at(0).address == "10.0.0.4");
   CHECK_MENTIONS(hostfile("ash:2222").warnings.at(0), "port=2222");
 }
 

@@ -28,6 +28,14 @@ TEST_CASE("ssh_config: the first value wins and key files add up") {
   CHECK(configured("elm", "Host * !elm\n Port 1").port() == 22);
 }
 
+TEST_CASE("ssh_config: a comment can hold anything and a bad line is named") {
+  CHECK(configured("ash", "Host ash # ann's\n Port 1 # don't \"touch").port() == 1);
+  const ScratchFolder folder;
+  for (const char* line : {"Port 22x", "HostName 'ash"}) {
+    CHECK_MENTIONS(SshConfig({folder.write("config", std::string("\n") + line)}, "").problem(), "config:2: ");
+  }
+}
+
 TEST_CASE("ssh_config: Include applies only where its block does") {
   CHECK(configured("ash", "Include *.conf\nUser ann").port() == 2);
   CHECK(configured("ash", "Include *.conf\nUser ann").user() == "ann");
