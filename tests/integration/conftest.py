@@ -38,7 +38,7 @@ def prefix():
         for name in ("examples", "test-programs"):
             (moved / name).mkdir()
             for program in (BUILD / name).iterdir():
-                if program.is_file() and os.access(program, os.X_OK):
+                if program.is_file():
                     shutil.copy(program, moved / name)
         if not (moved / "lib").exists():
             (moved / "lib").symlink_to("lib64")

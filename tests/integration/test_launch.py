@@ -80,15 +80,6 @@ def test_inside_another_job(local, prefix):
     assert sorted(job.lines) == [f"hello from rank {rank} of 2; the ranks sum to 1" for rank in range(2)]
 
 
-def test_runtime_across_hosts(hvdrun, bed, prefix):
-    bed.add_nodes(3)
-    assert hvdrun("-H", UNEVEN, prefix / "test-programs/collectives").exits().lines == PLACES
-
-
-def test_runtime_alone(local, prefix):
-    assert local.start(prefix / "test-programs/collectives").exits().stdout == b"0/1 0/1 0/1\n"
-
-
 def test_missing_program_is_named_for_each_host_and_nothing_starts(hvdrun, bed):
     first, _, _ = bed.add_nodes(3)
     first.sh("printf '#!/bin/sh\\ntouch ran' > /run/only-here; chmod +x /run/only-here")

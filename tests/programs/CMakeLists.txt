@@ -1,8 +1,16 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test-programs")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+add_compile_definitions(OMPI_SKIP_MPICXX)
+add_compile_options(-O1)
 
 add_executable(plain_mpi plain_mpi.cpp)
 target_link_libraries(plain_mpi PRIVATE MPI::MPI_C)
-target_compile_definitions(plain_mpi PRIVATE OMPI_SKIP_MPICXX)
 
-add_executable(collectives collectives.cpp)
-target_link_libraries(collectives PRIVATE hvd::hvd)
+add_library(faulty_mpi MODULE faulty_mpi.cpp)
+target_link_libraries(faulty_mpi PRIVATE MPI::MPI_C)
+
+add_executable(collective_suite collective_suite.cpp)
+target_link_libraries(collective_suite PRIVATE hvd::hvd)
+
+add_executable(scenarios lifetime_scenarios.cpp scenarios.cpp semantic_scenarios.cpp tuning_scenarios.cpp)
+target_link_libraries(scenarios PRIVATE hvd::hvd MPI::MPI_C)

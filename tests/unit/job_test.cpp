@@ -139,6 +139,17 @@ TEST_CASE("job: fences and fetches") {
   CHECK(job.hear(2, wire::FetchReply{0, 1, "x"}) == "fetched 0");
 }
 
+TEST_CASE("job: the store answers when it can and departures are told only if they matter") {
+  SessionBoard board;
+  CHECK_FALSE(board.get(2, {"key"}));
+  CHECK(board.put({"key", "value"}).value().hosts == std::vector{2});
+  CHECK(std::get<protocol::StoreEntry>(board.get(1, {"key"}).value().message).value == "value");
+  CHECK(board.opened(0).empty());
+  CHECK(board.departed({.rank = 3, .session = 1, .and_later = true}).empty());
+  CHECK(board.departed({.rank = 4, .session = 0}).size() == 1);
+  CHECK(board.opened(1).at(0).rank == 3);
+}
+
 TEST_CASE("job: ranks are counted against the cores of their kernel") {
   const Placement placement(parse_host_list("a:2,b:2,c:2,d:2", "-H", {}), std::nullopt);
   const auto host = [](const char* boot_id, int usable) {

@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <future>
+#include <numeric>
+
+#include "scenarios.hpp"
+
+namespace {
+
+using hvd::Op;
+using hvd::UsageError;
+
+void mismatches() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  const bool odd = world.rank() == 1;
+  std::vector<float> floats(7, 1);
+  std::vector<int> ints(7);
+  const std::span<float> five = std::span(floats).first(5);
+  for (int i = 0; i < 2; ++i) world.allreduce(five, {.name = "cached"});
+  print_error<UsageError>([&] { world.allreduce(odd ? std::span(floats) : five, {.name = "cached"}); });
+  print_error<UsageError>(
+      [&] { world.allreduce(odd ? hvd::Buffer(std::span(ints)) : std::span(floats), {.name = "t"}); });
+  print_error<UsageError>([&] { world.allreduce(five, {.op = odd ? Op::max : Op::sum}); });
+  print_error<UsageError>([&] { world.broadcast(five, odd ? 1 : 0, {.name = "r"}); });
+  print_error<UsageError>([&] { odd ? world.barrier() : world.allreduce(five); });
+  print_error<UsageError>([&] { world.broadcast(five, 3); });
+  print_error<UsageError>([&] { world.alltoall(five, {1, 1, odd ? 9UL : 1UL}); });
+  print_error<UsageError>([&] { world.allreduce(five, {.op = Op::adasum}); });
+  bool flag = true;
+  print_error<UsageError>([&] { world.allreduce(std::span(&flag, 1)); });
+  expect(floats == std::vector<float>(7, 1) && count_ranks(world, "cached") == 3, "the session goes on");
+}
+
+void name_in_use() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  // Rank 0's first call cannot finish before the others, behind the barrier, make theirs.
+  hvd::Handle first;
+  if (world.rank() == 0) {
+    first = world.barrier_async({.name = "twice"});
+    print_error<UsageError>([&] { world.barrier({.name = "twice"}); });
+  }
+  world.barrier();
+  if (world.rank() != 0) world.barrier({.name = "twice"});
+}
+
+/// Rank r has r + 1 batches. The second epoch finds the cache warm.
+void uneven_data() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  for (int epoch = 0; epoch < 2; ++epoch) {
+    for (int batch = 0; batch <= world.rank(); ++batch) {
+      std::vector<double> gradient(batch == 1 ? 200'000 : 3, world.size());
+      world.allreduce(std::span(gradient), {.name = "gradient"});
+      expect(gradient.back() == world.size() - batch && count_ranks(world) == world.size() - batch,
+             "zeros from joined ranks");
+      world.barrier();
+    }
+    const int rank = world.rank();
+    if (rank == world.size() - 1 && epoch == 0) print_error<UsageError>([&] { world.allgather(std::span(&rank, 1)); });
+    expect(world.join() == world.size() - 1 && count_ranks(world, "gradient") == world.size(), "join");
+  }
+}
+
+void process_sets() {
+  hvd::Session session;
+  const int rank = session.world().rank();
+  hvd::Communicator& low = session.add_process_set({2, 0, 1});
+  hvd::Communicator& high = session.add_process_set({1, 2, 3});
+  expect(low.included() == (rank < 3) && low.size() == 3 && (rank == 0 || high.rank() == rank - 1), "membership");
+  // Overlapping sets, awaited in opposite orders.
+  std::vector<hvd::Future<std::vector<int>>> gathers;
+  for (hvd::Communicator* set : {rank == 1 ? &low : &high, rank == 1 ? &high : &low}) {
+    if (set->included()) gathers.push_back(set->allgather_async(std::span(&rank, 1)));
+  }
+  for (auto& gather : gathers) expect(gather.get().back() == gather.get().front() + 2, "a set's allgather");
+  if (rank == 0) print_error<UsageError>([&] { high.barrier(); });
+  print_error<UsageError>([&] { session.add_process_set({0, 1, 2}); });
+  print_error<UsageError>([&] { session.add_process_set({0, 4}); });
+  print_error<UsageError>([&] { session.add_process_set({0, rank == 3 ? 2 : 1}); });
+  session.remove_process_set(low);
+  if (rank == 0) print_error<UsageError>([&] { low.barrier(); });
+  hvd::Communicator& again = session.add_process_set({0, 1, 2});
+  expect(!again.included() || count_ranks(again) == 3, "a set that was added again");
+  // Rank 0 leaves while the others go on without it.
+  for (int i = 0; high.included() && i < 50; ++i) expect(count_ranks(high) == 3, "a set without rank 0");
+}
+
+void threads() {
+  hvd::Session session;
+  std::vector<int> everyone(session.world().size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  const std::array groups = {&session.world(), &session.add_process_set(everyone)};
+  const auto work = [&](int thread) {
+    hvd::Communicator& group = *groups.at(thread % 2);
+    for (int step = 0; step < 40; ++step) {
+      std::vector<long> values(1 + 997 * step, thread + step);
+      hvd::Handle handle = group.allreduce_async(std::span(values), {.name = std::to_string(thread), .op = Op::sum});
+      expect(count_ranks(group, "count " + std::to_string(thread)) == group.size(), "a thread's count");
+      handle.wait();
+      expect(values == std::vector<long>(values.size(), long{thread + step} * group.size()), "a thread's sum");
+    }
+  };
+  std::array<std::future<void>, 4> workers;
+  for (int thread = 0; thread < 4; ++thread) workers.at(thread) = std::async(std::launch::async, work, thread);
+  for (auto& worker : workers) worker.get();
+}
+
+void compression() {
+  hvd::Session session;
+  for (const auto kind : {hvd::Compression::none, hvd::Compression::fp16, hvd::Compression::bf16}) {
+    double third = 1.0 / 3;
+    int whole = 4097;
+    session.world().grouped_allreduce({std::span(&third, 1), std::span(&whole, 1)}, {.compression = kind});
+    std::printf("%.6f %d\n", third, whole);
+  }
+}
+
+/// Two ranks, with more bytes in one message than an int can count.
+void past_two_gibibytes() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  constexpr std::size_t kCount = (std::size_t{1} << 31) + 4099;
+  constexpr std::size_t kStride = 4099;
+  const bool first = world.rank() == 0;
+  std::vector<std::uint8_t> data(kCount, 1);
+  for (std::size_t i = 0; first && i < kCount; i += kStride) data[i] = static_cast<std::uint8_t>(i % 251);
+  const auto is_right = [&](std::span<const std::uint8_t> values, int added) {
+    bool right = values.size() == kCount && values.back() == 1 + added;
+    for (std::size_t i = 0; right && i < kCount; i += kStride) right = values[i] == i % 251 + added;
+    return right;
+  };
+  world.allreduce(std::span(data), {.op = Op::sum});
+  expect(is_right(data, 1), "allreduce");
+  const std::span<const std::uint8_t> sent = std::span(data).first(first ? kCount : 0);
+  expect(is_right(world.allgather(sent), 1), "allgather");
+  const std::vector<std::uint8_t> received = world.alltoall(sent, {0, sent.size()}).values;
+  expect(first ? received.empty() : is_right(received, 1), "alltoall");
+  if (!first) std::fill(data.begin(), data.end(), 0);
+  world.broadcast(std::span(data), 0);
+  expect(is_right(data, 1), "broadcast");
+}
+
+}  // namespace
+
+Scenarios semantic_scenarios() {
+  return {{"mismatches", mismatches},
+          {"name_in_use", name_in_use},
+          {"uneven_data", uneven_data},
+          {"process_sets", process_sets},
+          {"threads", threads},
+          {"compression", compression},
+          {"past_two_gibibytes", past_two_gibibytes}};
+}
