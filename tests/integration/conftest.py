@@ -42,6 +42,9 @@ def prefix():
                     shutil.copy(program, moved / name)
         if not (moved / "lib").exists():
             (moved / "lib").symlink_to("lib64")
+        if sanitized := os.environ.get("HVD_WORKER_BUILD_DIR"):
+            for name in ("lib", "test-programs"):
+                shutil.copytree(Path(sanitized, name), moved / name, dirs_exist_ok=True)
         yield moved
 
 

@@ -1,5 +1,7 @@
 """One suite and one set of scenarios, on every backend."""
 
+import re
+
 import pytest
 
 pytestmark = pytest.mark.parametrize("backend", ["--mpi", "--gloo"])
@@ -107,8 +109,10 @@ def test_dropped_handles(scenario):
 @pytest.mark.parametrize("form", [[], ["--no-hierarchical-allreduce"]], ids=["shared-memory", "backend"])
 def test_a_rank_that_leaves_gives_the_others_an_error(scenario, how, form):
     first, unwound, third = scenario(3, "one_leaves", *form, "-x", f"LEAVE={how}").exits().lines
-    assert first.startswith("allreduce 'late': rank 1 ") and third.startswith("allreduce 'late': rank 1 ")
-    assert unwound.startswith("unwound by an unnamed barrier: rank 1 ")
+    assert third.startswith("allreduce 'late': rank 1 ")
+    # Rank 2 leaves as soon as it has its error, which can be before rank 0 asks.
+    assert re.match(r"allreduce 'late': (rank 1|ranks 1-2) ", first)
+    assert re.match(r"unwound by an unnamed barrier: (rank 1|ranks 1-2) ", unwound)
 
 
 def test_a_rank_that_never_opens_a_session(scenario):

@@ -43,7 +43,8 @@ class Ranks {
       for (Negotiation& rank : ranks_) rank.apply(ruling);
     }
     agreed.clear();
-    for (Negotiation& rank : ranks_) REQUIRE(spell(agreed.emplace_back(rank.take_agreed())) == spell(agreed[0]));
+    for (Negotiation& rank : ranks_) agreed.push_back(rank.take_agreed());
+    for (const auto& own : agreed) REQUIRE(spell(own) == spell(agreed[0]));
     return (count.needs_coordinator ? "*" : "") + spell(agreed[0]);
   }
 

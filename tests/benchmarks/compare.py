@@ -1,6 +1,6 @@
-"""Times hvdrun beside mpirun on namespace hosts, in alternating runs. Needs root and an idle machine.
+"""Times hvdrun beside mpirun, and libhvd beside plain MPI, on namespace hosts, in alternating runs. Needs root and an idle machine.
 
-usage: PYTHONPATH=tests/support python3 tests/benchmarks/launch.py [BUILD_DIR]
+usage: PYTHONPATH=tests/support python3 tests/benchmarks/compare.py [BUILD_DIR]
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def compare(bed: Testbed, title: str, arguments: Sequence[object]) -> None:
     print(f"| {title} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |", flush=True)
 
 
-def run_all(bed: Testbed) -> None:
+def run_launches(bed: Testbed) -> None:
     # OpenSSH's first choice is slower than libssh's, which is not the launchers' doing.
     (bed.ssh / "config").write_text("KexAlgorithms curve25519-sha256\n")
     sixteen = ",".join(f"{node.name}:1" for node in bed.add_nodes(16))
@@ -50,6 +50,13 @@ def run_all(bed: Testbed) -> None:
     print(f"--dry-run --json, 100,000 hosts x 8: {statistics.median(seconds(bed, plan) for _ in range(RUNS)):.2f} s")
 
 
+def run_allreduces(bed: Testbed) -> None:
+    print("\n| Ranks | Allreduce | libhvd, µs | Open MPI, µs | Ratio |\n|---|---|---|---|---|")
+    for title, hosts in (("2, one host", "node1:2"), ("2, two hosts", "node1:1,node2:1"), ("8, one host", "node1:8")):
+        for line in bed.login.sh(f"bin/hvdrun --no-prefix -H {hosts} test-programs/allreduce_speed").splitlines():
+            print(f"| {title} {line}", flush=True)
+
+
 def main() -> None:
     build = Path(sys.argv[1] if len(sys.argv) > 1 else "build")
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
@@ -57,7 +64,8 @@ def main() -> None:
             shutil.copytree(build / part, Path(folder, part))
         bed = Testbed(Path(folder))
         try:
-            run_all(bed)
+            run_launches(bed)
+            run_allreduces(bed)
         finally:
             bed.shut_down()
 
