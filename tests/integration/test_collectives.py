@@ -1,6 +1,7 @@
 """One suite and one set of scenarios, on every backend."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -68,7 +69,8 @@ def test_mismatches_fail_on_every_rank(scenario):
 
 
 def test_a_pending_name_cannot_be_used_again(scenario):
-    assert "'twice': an operation with this name is still pending" in scenario(2, "name_in_use").exits().lines[0]
+    first, second = scenario(2, "name_in_use").exits().lines
+    assert first == second and "'twice': an operation with this name is still pending" in first
 
 
 def test_join(scenario):
@@ -113,6 +115,13 @@ def test_a_rank_that_leaves_gives_the_others_an_error(scenario, how, form):
     # Rank 2 leaves as soon as it has its error, which can be before rank 0 asks.
     assert re.match(r"allreduce 'late': (rank 1|ranks 1-2) ", first)
     assert re.match(r"unwound by an unnamed barrier: (rank 1|ranks 1-2) ", unwound)
+
+
+def test_a_rank_that_leaves_in_the_middle_of_a_round(local, prefix, backend):
+    flags = [backend, "--verbose", "--cycle-time-ms", 0, "--stdin", 1, "-H", "localhost,127.0.0.1"]
+    job = local(*flags, prefix / "test-programs/scenarios", "one_leaves_a_ballot", stdin=subprocess.PIPE)
+    job.says("rank 0 on localhost exited").process.stdin.close()
+    assert job.exits().lines[0].startswith("barrier 'cast': rank 0 has exited")
 
 
 def test_a_rank_that_never_opens_a_session(scenario):

@@ -154,6 +154,8 @@ def test_under_mpirun_with_ranks_dealt_out_in_turn(hvdrun, bed, prefix):
 def test_beside_the_program_s_own_mpi_calls(local, scenarios, form):
     assert local("-np", 2, *form, scenarios, "beside_own_calls").exits().stderr == ""
     assert local("-np", 2, *form, scenarios, "inside_own_mpi").exits().lines == ["2", "2"]
+    job = local("-np", 2, *form, scenarios, "finalize_inside_session").exits()
+    assert job.lines == ["an unnamed barrier: rank 0 left without taking part"]
 
 
 def test_bench_smoke_test(local, prefix):

@@ -29,6 +29,21 @@ void one_leaves() {
   }
 }
 
+/// Rank 0 unwinds with its ballot cast. Rank 1 submits at the end of its input.
+void one_leaves_a_ballot() try {
+  hvd::Session session;
+  hvd::Communicator& other = session.add_process_set({0, 1});
+  if (session.world().rank() == 1) {
+    other.barrier();
+    std::getchar();
+    return print_error<hvd::PeerLostError>([&] { session.world().barrier({.name = "cast"}); });
+  }
+  const hvd::Handle cast = session.world().barrier_async({.name = "cast"});
+  other.barrier();
+  throw OwnFailure();
+} catch (const OwnFailure&) {
+}
+
 void one_never_comes() {
   if (std::string(std::getenv("HOROVOD_RANK")) != "1") print_error<hvd::PeerLostError>([] { hvd::Session(); });
 }
@@ -113,6 +128,15 @@ void inside_own_mpi() {
   MPI_Finalize();
 }
 
+/// Without background threads, rank 0 leaves while rank 1 waits in a set; MPI_Finalize is what makes it leave.
+void finalize_inside_session() {
+  MPI_Init(nullptr, nullptr);
+  hvd::Session session;
+  hvd::Communicator& set = session.add_process_set({0, 1});
+  if (set.rank() == 1) print_error<hvd::PeerLostError>([&] { set.barrier(); });
+  MPI_Finalize();
+}
+
 void mpi_thread_level() {
   const hvd::Session session;
   int level = 0;
@@ -124,6 +148,8 @@ void mpi_thread_level() {
 
 Scenarios lifetime_scenarios() {
   return {{"one_leaves", one_leaves},
+          {"one_leaves_a_ballot", one_leaves_a_ballot},
+          {"finalize_inside_session", finalize_inside_session},
           {"one_never_comes", one_never_comes},
           {"one_fails", one_fails},
           {"dropped_handles", dropped_handles},

@@ -1,14 +1,17 @@
 // Read by the sanitizers, where a program is built with one. Open MPI and PMIx are not instrumented: they leak at exit,
-// and synchronise in ways that ThreadSanitizer cannot see. Nothing of libhvd's own is suppressed.
+// and synchronise in ways that ThreadSanitizer cannot see. Only reports with a frame of theirs are suppressed.
 
 #include <cstdlib>
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" {
 
+/// With several threads in Open MPI, one copies another's message into place (mca_pml, mca_btl), and tells it so with
+/// instructions that the sanitizer does not see.
 [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
-  return "called_from_lib:libpmix.so\ncalled_from_lib:libopen-pal.so\ncalled_from_lib:libopen-rte.so\n"
-         "called_from_lib:libevent_core\ncalled_from_lib:libevent_pthreads\n";
+  return "race:mca_pmix_\nmutex:mca_pmix_\ndeadlock:mca_pmix_\nrace:libpmix.so\nmutex:libpmix.so\n"
+         "race:mca_pml_\nrace:mca_btl_\nrace:mca_coll_libnbc\nrace:ompi_request_default_wait\nrace:ompi_sync_wait\n"
+         "deadlock:ompi_sync_wait\ndeadlock:mca_btl_\ndeadlock:libevent\n";
 }
 
 /// Open MPI has unloaded the plug-ins that its leaks come from by the time they are listed, so they cannot be told from

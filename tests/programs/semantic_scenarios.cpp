@@ -34,14 +34,11 @@ void mismatches() {
 void name_in_use() {
   hvd::Session session;
   hvd::Communicator& world = session.world();
-  // Rank 0's first call cannot finish before the others, behind the barrier, make theirs.
-  hvd::Handle first;
-  if (world.rank() == 0) {
-    first = world.barrier_async({.name = "twice"});
-    print_error<UsageError>([&] { world.barrier({.name = "twice"}); });
-  }
+  hvd::Handle first = world.barrier_async({.name = "twice"});
   world.barrier();
-  if (world.rank() != 0) world.barrier({.name = "twice"});
+  print_error<UsageError>([&] { world.barrier({.name = "twice"}); });
+  first.wait();
+  world.barrier({.name = "twice"});
 }
 
 /// Rank r has r + 1 batches. The second epoch finds the cache warm.

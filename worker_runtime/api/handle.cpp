@@ -21,13 +21,13 @@ Handle::~Handle() { release(); }
 
 void Handle::wait() {
   if (!operation_) return;
-  if (!operation_->done) operation_->engine->wait(*operation_);
+  operation_->engine->wait(*operation_);
   if (!operation_->error) return;
   operation_->error_seen = true;
   std::rethrow_exception(operation_->error);
 }
 
-bool Handle::ready() const { return !operation_ || operation_->done || operation_->engine->ready(*operation_); }
+bool Handle::ready() const { return !operation_ || operation_->engine->ready(*operation_); }
 
 void Handle::release() noexcept {
   if (!operation_ || operation_->error_seen) return;

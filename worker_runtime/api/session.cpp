@@ -32,12 +32,7 @@ struct Session::State {
 Session::Session() : state_(std::make_unique<State>()) {}
 
 Session::~Session() {
-  if (std::uncaught_exceptions() > state_->exceptions_at_start) return;
-  try {
-    state_->membership.leave();
-  } catch (const std::exception& error) {
-    state_->membership.log().write(detail::LogLevel::info, std::string("leaving alone: ") + error.what());
-  }
+  if (std::uncaught_exceptions() <= state_->exceptions_at_start) state_->membership.leave();
 }
 
 Communicator& Session::world() { return state_->world; }

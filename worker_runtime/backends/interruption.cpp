@@ -28,6 +28,11 @@ void Interruption::check() const {
   if (raised_) throw PeerLostError(reason_);
 }
 
+void Interruption::check_before_starting() {
+  if (announced_) wait_for(std::chrono::seconds(5));
+  check();
+}
+
 void Interruption::wait_for(std::chrono::milliseconds limit) {
   std::unique_lock lock(mutex_);
   changed_.wait_for(lock, limit, [this] { return raised(); });

@@ -32,12 +32,18 @@ class Interruption : common::Pinned {
   bool raised() const { return raised_; }
   /// Throws PeerLostError once raised.
   void check() const;
+  /// Says that raise() will follow shortly.
+  void announce() { announced_ = true; }
+  /// As check(), but first waits for a raise() that has been announced. A rank that has gone may have left a ballot
+  /// behind, and a round begun on that would lead into a transfer that cannot end.
+  void check_before_starting();
   void wait_for(std::chrono::milliseconds limit);
 
  private:
   std::mutex mutex_;
   std::condition_variable changed_;
   std::atomic<bool> raised_ = false;
+  std::atomic<bool> announced_ = false;
   std::string reason_;
   std::list<std::function<void()>> alarms_;
 };

@@ -16,7 +16,7 @@ namespace hvd::detail {
 
 using std::chrono::milliseconds;
 
-AgentLink::AgentLink(const std::string& socket_path, int rank, std::function<void(int)> on_gone)
+AgentLink::AgentLink(const std::string& socket_path, int rank, std::function<void(int, bool)> on_gone)
     : socket_(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)), on_gone_(std::move(on_gone)) {
   const common::UnixAddress address(socket_path);
   if (!socket_ || ::connect(socket_.get(), address.get(), common::UnixAddress::size()) != 0) {
@@ -93,13 +93,16 @@ void AgentLink::listen() {
     answers_[key] = value;
     answered_.notify_all();
   };
-  const common::Overloaded take{
-      [&](const protocol::StoreEntry& entry) { answer(entry.key, entry.value); },
-      [&](const protocol::Meeting& meeting) { answer(meeting.name, ""); },
-      [&](const protocol::PeerGone& gone) { going.emplace_back(Clock::now() + kGoingDelay, gone.rank); },
-      [](const auto&) {}};
+  const common::Overloaded take{[&](const protocol::StoreEntry& entry) { answer(entry.key, entry.value); },
+                                [&](const protocol::Meeting& meeting) { answer(meeting.name, ""); },
+                                [&](const protocol::PeerGone& gone) {
+                                  on_gone_(gone.rank, false);
+                                  going.emplace_back(Clock::now() + kGoingDelay, gone.rank);
+                                },
+                                [](const auto&) {}};
   while (!ended_) {
-    for (; !going.empty() && going.front().first <= Clock::now(); going.pop_front()) on_gone_(going.front().second);
+    for (; !going.empty() && going.front().first <= Clock::now(); going.pop_front())
+      on_gone_(going.front().second, true);
     std::optional<milliseconds> limit;
     if (!going.empty()) limit = std::chrono::ceil<milliseconds>(going.front().first - Clock::now());
     if (const auto message = receive(limit)) std::visit(take, *message);

@@ -18,11 +18,11 @@ namespace hvd::detail {
 class AgentLink : public KeyValueStore {
  public:
   /// A rank may leave while its peers still finish its last operation, and a rank that fails should be on record
-  /// before they fail too. So word of its going is held back this long.
+  /// before they fail too. So its peers are only interrupted after this long.
   static constexpr std::chrono::milliseconds kGoingDelay{1000};
 
-  /// `on_gone` runs on the link's own thread. Throws Error.
-  AgentLink(const std::string& socket_path, int rank, std::function<void(int rank)> on_gone);
+  /// `on_gone` runs on the link's own thread: at once, and again as `due` after the delay. Throws Error.
+  AgentLink(const std::string& socket_path, int rank, std::function<void(int rank, bool due)> on_gone);
   ~AgentLink() override;
 
   const protocol::Welcome& welcome() const { return welcome_; }
@@ -45,7 +45,7 @@ class AgentLink : public KeyValueStore {
   common::UniqueFd socket_;
   protocol::FrameReader frames_;
   protocol::Welcome welcome_;
-  std::function<void(int)> on_gone_;
+  std::function<void(int, bool)> on_gone_;
   std::mutex sending_;
 
   std::mutex mutex_;

@@ -50,8 +50,9 @@ void Engine::submit(const std::shared_ptr<Operation>& operation, bool wake) {
   if (leaving_) refuse("this communicator is being closed");
   if (joining_ && kind != Kind::leave) refuse("this rank has called join(), which must finish first");
   if (!operation->name.empty() && !pending_names_.insert(operation->name).second) {
-    refuse("an operation with this name is still pending; wait for it first, or use another name");
+    refuse("an operation with this name is still pending; call wait() on its handle first, or use another name");
   }
+  operation->holds_name = !operation->name.empty();
   joining_ |= kind == Kind::join;
   leaving_ |= kind == Kind::leave;
   if (queued_.empty() || leaving_) due_ = Clock::now() + (leaving_ ? 0ns : settings_.cycle);
@@ -73,21 +74,24 @@ void Engine::wait(Operation& operation) {
     for_callers_.wait(lock);
     --waiting_callers_;
   }
+  free_name(operation);
   if (!pending_.empty() && background_sleeps_) for_background_.notify_one();
 }
 
 bool Engine::ready(Operation& operation) {
   // Without the thread, polling would never see it done.
-  if (!settings_.background_thread) wait(operation);
-  return operation.done;
+  if (settings_.background_thread && !operation.done) return false;
+  wait(operation);
+  return true;
 }
 
 void Engine::detach(Operation& operation) {
   Lock lock(mutex_);
   operation.awaited = true;
   for_callers_.wait(lock, [&] { return operation.done || !operation.in_transfer; });
-  if (operation.done) return;
+  if (operation.done) return free_name(operation);
   for (Bytes& buffer : operation.buffers) buffer = operation.copies.emplace_back(buffer.begin(), buffer.end());
+  operation.detached = true;
 }
 
 std::shared_ptr<Operation> Engine::leave() {
@@ -155,7 +159,7 @@ void Engine::negotiate_and_execute(Lock& lock) {
   for (std::shared_ptr<Operation>& operation : queued_) negotiation_.submit(std::move(operation));
   queued_.clear();
   lock.unlock();
-  interruption_.check();
+  interruption_.check_before_starting();
   const RoundResult round =
       hold_round(negotiation_, transport_, transport_.topology().rank, transport_.topology().size);
   const std::vector<Batch> batches =
@@ -206,11 +210,15 @@ void Engine::pause_for_news(Lock& lock) {
 }
 
 void Engine::finish(Operation& operation, std::exception_ptr error) {
-  pending_names_.erase(operation.name);
+  if (operation.detached) free_name(operation);
   if (operation.signature.kind == Kind::join) joining_ = false;
   operation.error = std::move(error);
   operation.done = true;
   if (operation.awaited) for_callers_.notify_all();
+}
+
+void Engine::free_name(Operation& operation) {
+  if (std::exchange(operation.holds_name, false)) pending_names_.erase(operation.name);
 }
 
 void Engine::close(Closure closure) {
@@ -221,6 +229,7 @@ void Engine::close(Closure closure) {
   queued_.clear();
   // The operations that it holds would keep this engine alive.
   negotiation_ = Negotiation(0, 1, 0);
+  executor_.release_memory();
   for_background_.notify_one();
 }
 

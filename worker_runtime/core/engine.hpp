@@ -34,7 +34,8 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
 
   /// Without `wake`, the caller must wait() next. Throws UsageError if the call cannot even be negotiated.
   void submit(const std::shared_ptr<Operation>& operation, bool wake);
-  /// Until it is done, with or without an error.
+  /// Until it is done, with or without an error. Only this, a true ready() or detach() frees its name, so that whether
+  /// a name can be used again does not depend on timing, which differs between ranks.
   void wait(Operation& operation);
   bool ready(Operation& operation);
   /// Frees the caller's buffers without waiting for a peer to submit.
@@ -64,6 +65,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   void execute(const std::vector<Agreed>& agreed, const Batch& batch, Lock& lock);
   void pause_for_news(Lock& lock);
   void finish(Operation& operation, std::exception_ptr error);
+  void free_name(Operation& operation);
   void close(Closure closure);
   std::exception_ptr closure_error(const Operation& operation) const;
 

@@ -16,6 +16,10 @@ class Executor {
   Executor(Transport& transport, const Log& log) : transport_(transport), log_(log) {}
 
   FusionLimits fusion_limits(std::size_t threshold) const;
+  void release_memory() {
+    packed_ = {};
+    incoming_ = {};
+  }
   void run(std::span<const Agreed> agreed, const Batch& batch);
 
  private:

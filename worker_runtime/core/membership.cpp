@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <future>
 #include <hvd/error.hpp>
 #include <numeric>
 
@@ -67,7 +68,7 @@ void Membership::join_job(const Environment& variables) {
   if (has_agent) {
     rank_ = number_in(variables, "HOROVOD_RANK", -1);
     link_ = std::make_unique<AgentLink>(variables.at(protocol::kAgentSocketVariable), rank_,
-                                        [this](int rank) { on_gone(rank); });
+                                        [this](int rank, bool due) { on_gone(rank, due); });
     context_.resources = {link_->welcome().shared_memory_folder, link_->welcome().oversubscribed};
     // After this every rank is known to be on its way, so that connecting can have a time limit.
     link_->meet("arrive", world_.interruption());
@@ -78,6 +79,10 @@ void Membership::join_job(const Environment& variables) {
     MpiWorld mpi = open_mpi_world({context_.tunables.mpi_threads_disabled, context_.resources.oversubscribed},
                                   world_.interruption());
     mpi_ = std::move(mpi.control);
+    mpi_->before_finalize([this] {
+      leave();
+      shut_down();
+    });
     context_.background_threads = mpi_->allows_background_thread();
     context_.hosts = std::move(mpi.hosts);
     backend = std::move(mpi.backend);
@@ -116,12 +121,13 @@ std::unique_ptr<Backend> Membership::open_gloo(const Environment& variables) {
   return open_gloo_world(settings, *link_, world_.interruption());
 }
 
-void Membership::on_gone(int rank) {
+void Membership::on_gone(int rank, bool due) {
   const std::string reason = fmt::format("rank {} has exited, or left its session, without taking part", rank);
-  world_.interruption().raise(reason);
+  const auto tell = [&](Group& group) { due ? group.interruption().raise(reason) : group.interruption().announce(); };
+  tell(world_);
   const std::lock_guard lock(mutex_);
   for (Group& set : sets_) {
-    if (std::binary_search(set.members().begin(), set.members().end(), rank)) set.interruption().raise(reason);
+    if (std::binary_search(set.members().begin(), set.members().end(), rank)) tell(set);
   }
 }
 
@@ -178,11 +184,25 @@ void Membership::agree_on(Kind kind, const std::vector<int>& ranks, std::string 
   if (operation->error) std::rethrow_exception(operation->error);
 }
 
-void Membership::leave() {
+void Membership::leave() noexcept {
+  if (std::exchange(has_left_, true)) return;
+  try {
+    leave_groups();
+  } catch (const std::exception& error) {
+    context_.log.write(LogLevel::info, std::string("leaving alone: ") + error.what());
+  }
+}
+
+void Membership::leave_groups() {
   // All at once: a peer may be waiting in any of them.
   std::vector<std::shared_ptr<Operation>> leavings = {world_.engine().leave()};
   for (Group& set : sets_) {
     if (set.included()) leavings.push_back(set.engine().leave());
+  }
+  // Without background threads the sets need helpers. The program is in here, so their MPI calls meet none of its own.
+  std::vector<std::future<void>> helpers;
+  for (std::size_t i = 1; !context_.background_threads && i < leavings.size(); ++i) {
+    helpers.push_back(std::async(std::launch::async, [leaving = leavings[i]] { leaving->engine->wait(*leaving); }));
   }
   bool in_step = true;
   for (const std::shared_ptr<Operation>& leaving : leavings) {

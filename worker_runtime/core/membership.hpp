@@ -19,23 +19,25 @@ class Membership : common::Pinned {
   ~Membership();
 
   Group& world() { return world_; }
-  const Log& log() const { return context_.log; }
   Group& add_set(std::vector<int> ranks);
   void remove_set(Group& set);
 
   /// In good order: closes every group together with its peers, and waits until all ranks have done so.
-  void leave();
+  /// Where a peer is gone, it goes alone. Only the first call does anything.
+  void leave() noexcept;
 
  private:
   void join_job(const common::Environment& variables);
   std::unique_ptr<Backend> open_gloo(const common::Environment& variables);
-  void on_gone(int rank);
+  void on_gone(int rank, bool due);
   std::string fault_of_new_set(const std::vector<int>& ranks);
   void agree_on(Kind kind, const std::vector<int>& ranks, std::string fault, std::function<void()> action);
+  void leave_groups();
   void shut_down();
 
   GroupContext context_;
   int rank_ = 0;
+  bool has_left_ = false;
   bool left_in_good_order_ = false;
   std::shared_ptr<MpiControl> mpi_;
   Group world_;

@@ -26,6 +26,8 @@ struct Operation : Request {
   std::size_t parts_left = 0;
   bool in_transfer = false;
   bool awaited = false;
+  bool holds_name = false;
+  bool detached = false;
   std::exception_ptr error;
   std::atomic<bool> done = false;  ///< Once set, nothing else changes.
   std::atomic<bool> error_seen = false;

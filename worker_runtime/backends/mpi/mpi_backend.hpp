@@ -18,8 +18,10 @@ class MpiControl : common::Pinned {
   virtual ~MpiControl() = default;
 
   virtual bool allows_background_thread() const = 0;
-  /// From now on no destructor calls MPI, which would wait for the other ranks.
+  /// From now on no destructor makes an MPI call that could wait for the other ranks.
   virtual void abandon() = 0;
+  /// For a program that calls MPI_Finalize while its session lives. `leave` must destroy the backends and this.
+  virtual void before_finalize(std::function<void()> leave) = 0;
 };
 
 struct MpiWorld {

@@ -69,13 +69,32 @@ MpiLibrary::MpiLibrary(MpiSettings settings)
   create_operations(operations_, std::make_index_sequence<kDataTypes * kOps>());
 }
 
+void MpiLibrary::before_finalize(std::function<void()> leave) {
+  leave_ = std::move(leave);
+  // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, while MPI can still be used.
+  const auto on_delete = [](MPI_Comm /*comm*/, int /*key*/, void* self, void* /*extra*/) -> int {
+    auto& library = *static_cast<MpiLibrary*>(self);
+    if (const auto leave_now = std::exchange(library.leave_, {})) {
+      library.finalizing_ = true;
+      leave_now();
+    }
+    return MPI_SUCCESS;
+  };
+  check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &finalize_key_, nullptr));
+  check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, finalize_key_, this));
+}
+
 MpiLibrary::~MpiLibrary() {
+  if (std::exchange(leave_, {})) {
+    MPI_Comm_delete_attr(MPI_COMM_SELF, finalize_key_);
+    MPI_Comm_free_keyval(&finalize_key_);
+  }
   if (abandoned_) {
     mpi_was_abandoned = started_here_;
     return;
   }
   for (MPI_Op& operation : operations_) MPI_Op_free(&operation);
-  if (started_here_) MPI_Finalize();
+  if (started_here_ && !finalizing_) MPI_Finalize();
 }
 
 MPI_Op MpiLibrary::operation(Reduction reduction) const {

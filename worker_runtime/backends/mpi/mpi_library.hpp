@@ -20,6 +20,7 @@ class MpiLibrary : public MpiControl {
 
   bool allows_background_thread() const override { return allows_background_thread_; }
   void abandon() override { abandoned_ = true; }
+  void before_finalize(std::function<void()> leave) override;
   bool abandoned() const { return abandoned_; }
   bool oversubscribed() const { return oversubscribed_; }
 
@@ -40,6 +41,9 @@ class MpiLibrary : public MpiControl {
   bool allows_background_thread_ = false;
   bool oversubscribed_;
   std::atomic<bool> abandoned_ = false;
+  int finalize_key_ = MPI_KEYVAL_INVALID;
+  bool finalizing_ = false;
+  std::function<void()> leave_;
   std::mutex turn_;
   std::array<MPI_Op, kDataTypes * kOps> operations_{};
 };
