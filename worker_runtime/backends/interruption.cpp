@@ -28,7 +28,7 @@ void Interruption::check() const {
   if (raised_) throw PeerLostError(reason_);
 }
 
-void Interruption::check_before_starting() {
+void Interruption::check_soon() {
   if (announced_) wait_for(std::chrono::seconds(5));
   check();
 }

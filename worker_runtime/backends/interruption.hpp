@@ -34,9 +34,8 @@ class Interruption : common::Pinned {
   void check() const;
   /// Says that raise() will follow shortly.
   void announce() { announced_ = true; }
-  /// As check(), but first waits for a raise() that has been announced. A rank that has gone may have left a ballot
-  /// behind, and a round begun on that would lead into a transfer that cannot end.
-  void check_before_starting();
+  /// As check(), but first waits for a raise() that has been announced.
+  void check_soon();
   void wait_for(std::chrono::milliseconds limit);
 
  private:

@@ -159,7 +159,8 @@ void Engine::negotiate_and_execute(Lock& lock) {
   for (std::shared_ptr<Operation>& operation : queued_) negotiation_.submit(std::move(operation));
   queued_.clear();
   lock.unlock();
-  interruption_.check_before_starting();
+  // A rank that has gone may have left a ballot behind, which would lead into a transfer that cannot end.
+  interruption_.check_soon();
   const RoundResult round =
       hold_round(negotiation_, transport_, transport_.topology().rank, transport_.topology().size);
   const std::vector<Batch> batches =

@@ -206,7 +206,8 @@ void SharedMemoryStage::wait_for_peers() {
   }
   --header_.sleepers;
   if (peers_have_come()) return;
-  interruption_.check();
+  // That rank may only have heard a moment sooner of the one that has gone.
+  interruption_.check_soon();
   throw PeerLostError("another rank on this host has lost a peer");
 }
 
