@@ -1,4 +1,4 @@
-"""Times hvdrun beside mpirun, and libhvd beside plain MPI, on namespace hosts, in alternating runs. Needs root and an idle machine.
+"""Times hvdrun beside mpirun, and libhvd beside plain MPI, in alternating runs. Needs root and an idle machine.
 
 usage: PYTHONPATH=tests/support python3 tests/benchmarks/compare.py [BUILD_DIR]
 """

@@ -123,32 +123,41 @@ TEST_CASE("negotiation: a joined rank stands in until all have joined") {
   CHECK(ranks.ruling.leavers == std::vector{1});
 }
 
+/// Six names from each of three ranks, shuffled. Now and then a size changes, on all ranks or on one.
+std::vector<std::pair<int, Request>> random_step(std::mt19937& random) {
+  std::vector<std::pair<int, Request>> calls;
+  for (int name = 0; name < 6; ++name) {
+    const std::uint64_t count = random() % 4 / 3;
+    for (int rank = 0; rank < 3; ++rank)
+      calls.emplace_back(rank, tensor(std::to_string(name), count + random() % 30 / 29));
+  }
+  std::shuffle(calls.begin(), calls.end(), random);
+  return calls;
+}
+
+bool answers_its_request(const Agreed& own) {
+  const Decision& decision = *own.decision;
+  return own.ticket->name == decision.name && (!decision.error.empty() || own.ticket->signature == decision.signature);
+}
+
 TEST_CASE("negotiation: under any timing each request gets its own decision once") {
   for (unsigned seed = 0; seed < 200; ++seed) {
+    INFO("seed " << seed);
     std::mt19937 random(seed);
     Ranks ranks(3, seed % 8);
     for (int step = 0; step < 4; ++step) {
-      std::vector<std::pair<int, Request>> calls;
-      for (int name = 0; name < 6; ++name) {
-        const std::uint64_t count = random() % 4 / 3;
-        for (int rank = 0; rank < 3; ++rank)
-          calls.emplace_back(rank, tensor(std::to_string(name), count + random() % 30 / 29));
-      }
-      std::shuffle(calls.begin(), calls.end(), random);
-      int decided = 0;
-      for (std::size_t turn = 0; turn < calls.size() + 12; ++turn) {
-        if (turn < calls.size()) ranks.submit(calls[turn].first, calls[turn].second);
-        if (turn < calls.size() && random() % 3 != 0) continue;
+      std::vector<Agreed> decided;
+      const auto hold_round = [&] {
         ranks.round();
-        for (const Agreed& own : ranks.agreed[seed % 3]) {
-          decided += own.ticket->name == own.decision->name &&
-                             (!own.decision->error.empty() || own.ticket->signature == own.decision->signature)
-                         ? 1
-                         : 100;
-        }
+        decided.insert(decided.end(), ranks.agreed[seed % 3].begin(), ranks.agreed[seed % 3].end());
+      };
+      for (const auto& [rank, request] : random_step(random)) {
+        ranks.submit(rank, request);
+        if (random() % 3 == 0) hold_round();
       }
-      INFO("seed " << seed);
-      REQUIRE(decided == 6);
+      for (int turn = 0; turn < 12; ++turn) hold_round();
+      REQUIRE(decided.size() == 6);
+      REQUIRE(std::all_of(decided.begin(), decided.end(), answers_its_request));
     }
   }
 }

@@ -45,7 +45,7 @@ void relax_cpu() {
 }  // namespace
 
 struct SharedMemoryStage::Header {
-  /// Arrivals at all swaps so far. It wraps round, and so does the count that a rank waits for.
+  /// Arrivals at all trades so far. It wraps round, and so does the count that a rank waits for.
   alignas(kCacheLine) std::atomic<std::uint32_t> arrivals;
   alignas(kCacheLine) std::atomic<std::uint32_t> sleepers;
   std::atomic<bool> abandoned;
@@ -89,7 +89,7 @@ void SharedMemoryStage::reduce_whole(Bytes data, ReduceKernel kernel, std::size_
   while (!data.empty()) {
     const Bytes chunk = take_front(data, std::min(data.size(), own_outbox().size()));
     copy_bytes(own_outbox(), chunk);
-    swap();
+    trade();
     for (int peer = 1; peer < size_; ++peer) {
       kernel(chunk.data(), peer == 1 ? outbox_of(0).data() : chunk.data(), outbox_of(peer).data(),
              chunk.size() / width);
@@ -108,7 +108,7 @@ void SharedMemoryStage::reduce_by_slices(Bytes data, ReduceKernel kernel, std::s
     for (int peer = 0; peer < size_; ++peer) {
       if (peer != rank_) copy_bytes(own_outbox().subspan(peer * slice_bytes_), slice_of(chunk, peer));
     }
-    swap();
+    trade();
     const Bytes mine = slice_of(chunk, rank_);
     for (int peer = 0; peer < size_; ++peer) {
       if (peer == rank_) continue;
@@ -125,7 +125,7 @@ void SharedMemoryStage::broadcast(Bytes data, int root) {
   while (!data.empty()) {
     const Bytes chunk = take_front(data, std::min(data.size(), own_outbox().size()));
     if (rank_ == root) copy_bytes(own_outbox(), chunk);
-    swap();
+    trade();
     if (rank_ != root) copy_bytes(chunk, outbox_of(root).first(chunk.size()));
   }
 }
@@ -136,7 +136,7 @@ void SharedMemoryStage::allgather(Bytes data, Sizes blocks) {
   const std::size_t longest = *std::max_element(blocks.begin(), blocks.end());
   for (std::size_t offset = 0; offset < longest; offset += step) {
     copy_bytes(own_outbox(), window(mine, offset, step));
-    swap();
+    trade();
     Bytes rest = data;
     for (int peer = 0; peer < size_; ++peer) {
       const Bytes chunk = window(take_front(rest, blocks[peer]), offset, step);
@@ -156,7 +156,7 @@ void SharedMemoryStage::alltoall(ConstBytes input, Sizes sent, Bytes output, Siz
       const ConstBytes chunk = window(take_front(unsent, sent[peer]), offset, slice_bytes_);
       if (peer != rank_) copy_bytes(own_outbox().subspan(peer * slice_bytes_), chunk);
     }
-    swap();
+    trade();
     Bytes rest = output;
     for (int peer = 0; peer < size_; ++peer) {
       const Bytes chunk = window(take_front(rest, received[peer]), offset, slice_bytes_);
@@ -175,14 +175,14 @@ Bytes SharedMemoryStage::outbox(int rank, unsigned turn) const {
   return segment_->bytes().subspan(kHeaderBytes + (2 * static_cast<std::size_t>(rank) + turn % 2) * bytes, bytes);
 }
 
-void SharedMemoryStage::swap() {
-  ++swaps_;
-  if (header_.arrivals.fetch_add(1) + 1 != swaps_ * size_) return wait_for_peers();
+void SharedMemoryStage::trade() {
+  ++trades_;
+  if (header_.arrivals.fetch_add(1) + 1 != trades_ * size_) return wait_for_peers();
   if (header_.sleepers > 0) header_.wake_all();
 }
 
 bool SharedMemoryStage::peers_have_come() const {
-  return static_cast<std::int32_t>(header_.arrivals - swaps_ * size_) >= 0;
+  return static_cast<std::int32_t>(header_.arrivals - trades_ * size_) >= 0;
 }
 
 /// Spins while a peer is likely to be moments away, then yields, then sleeps.

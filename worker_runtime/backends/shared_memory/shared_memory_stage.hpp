@@ -1,11 +1,11 @@
 // Collectives among the ranks of one host, through shared memory.
 //
-// Each rank has two outboxes, of a size that stays in cache. It writes one while its peers read the other; swap(), a
+// Each rank has two outboxes, of a size that stays in cache. It writes one while its peers read the other; trade(), a
 // barrier, exchanges their roles. So each chunk of a buffer costs one barrier.
 //
 // For an allreduce an outbox is cut into a slice for each rank. A rank puts its input for the others into their slices,
-// and after the swap reduces its own slice from all outboxes. The result goes into its own slice of its next outbox,
-// beside the next chunk's input, and the peers collect it one swap later.
+// and after the trade reduces its own slice from all outboxes. The result goes into its own slice of its next outbox,
+// beside the next chunk's input, and the peers collect it one trade later.
 #pragma once
 
 #include <memory>
@@ -38,9 +38,9 @@ class SharedMemoryStage : public Collectives {
 
   Bytes outbox(int rank, unsigned turn) const;
   /// The one to write now, and those to read now.
-  Bytes own_outbox() const { return outbox(rank_, swaps_); }
-  ConstBytes outbox_of(int rank) const { return outbox(rank, swaps_ + 1); }
-  void swap();
+  Bytes own_outbox() const { return outbox(rank_, trades_); }
+  ConstBytes outbox_of(int rank) const { return outbox(rank, trades_ + 1); }
+  void trade();
   void wait_for_peers();
   bool peers_have_come() const;
 
@@ -54,7 +54,7 @@ class SharedMemoryStage : public Collectives {
   bool oversubscribed_;
   Interruption& interruption_;
   std::size_t slice_bytes_;
-  unsigned swaps_ = 0;
+  unsigned trades_ = 0;
 };
 
 }  // namespace hvd::detail
