@@ -15,6 +15,9 @@ extern "C" {
          "deadlock:ompi_sync_wait\ndeadlock:mca_btl_\ndeadlock:libevent\n";
 }
 
+/// A suppression can only match a stack that the sanitizer still remembers.
+[[gnu::visibility("default")]] const char* __tsan_default_options() { return "history_size=7"; }
+
 /// Open MPI has unloaded the plug-ins that its leaks come from by the time they are listed, so they cannot be told from
 /// ours. Leaks are looked for under Gloo, where it does not run.
 [[gnu::visibility("default")]] int __lsan_is_turned_off() { return std::getenv("PMIX_RANK") != nullptr ? 1 : 0; }
