@@ -6,11 +6,12 @@
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" {
 
-/// With several threads in Open MPI, one copies another's message into place (opal_convertor, mca_pml), and tells it so
-/// with instructions that the sanitizer does not see.
+/// With several threads in Open MPI, one copies another's message into place (libopen-pal, mca_pml), and tells it so
+/// with instructions that the sanitizer does not see. Suppressing a race for each word of a large copy would take
+/// minutes, so libopen-pal's copies are not tracked at all.
 [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
   return "race:mca_pmix_\nmutex:mca_pmix_\ndeadlock:mca_pmix_\nrace:libpmix.so\nmutex:libpmix.so\n"
-         "race:opal_convertor_\n"
+         "called_from_lib:libopen-pal.so\nmutex:libmpi.so\nmutex:mca_\n"
          "race:mca_pml_\nrace:mca_btl_\nrace:mca_coll_libnbc\nrace:ompi_request_default_wait\nrace:ompi_sync_wait\n"
          "deadlock:ompi_sync_wait\ndeadlock:mca_btl_\ndeadlock:libevent\n";
 }

@@ -131,11 +131,16 @@ void past_two_gibibytes() {
   expect(is_right(data, 1), "allreduce");
   const std::span<const std::uint8_t> sent = std::span(data).first(first ? kCount : 0);
   expect(is_right(world.allgather(sent), 1), "allgather");
-  const std::vector<std::uint8_t> received = world.alltoall(sent, {0, sent.size()}).values;
-  expect(first ? received.empty() : is_right(received, 1), "alltoall");
+  {
+    const std::vector<std::uint8_t> received = world.alltoall(sent, {0, sent.size()}).values;
+    expect(first ? received.empty() : is_right(received, 1), "alltoall");
+  }
   if (!first) std::fill(data.begin(), data.end(), 0);
   world.broadcast(std::span(data), 0);
   expect(is_right(data, 1), "broadcast");
+  const std::vector<std::uint8_t> half = world.reducescatter(std::span(data), {.op = Op::max});
+  const auto own_half = first ? std::span(data).first(kCount - kCount / 2) : std::span(data).last(kCount / 2);
+  expect(std::equal(half.begin(), half.end(), own_half.begin(), own_half.end()), "reducescatter");
 }
 
 }  // namespace

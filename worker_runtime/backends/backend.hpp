@@ -48,6 +48,10 @@ class Backend : public Collectives {
   /// The interruption must outlive the result.
   virtual std::unique_ptr<Backend> subgroup(const std::vector<int>& ranks, Interruption& interruption) = 0;
 
+  /// Moves on what earlier calls have left queued. MPI returns from a send whose bytes it still holds, and sends them
+  /// only during a later call: whoever waits for a peer by other means must call this, or that peer may never come.
+  virtual void nudge() {}
+
   /// By dissemination: in step k each rank passes what it knows to the rank 2^k after it.
   void meet(std::span<std::uint64_t> words) final;
 

@@ -73,7 +73,7 @@ std::unique_ptr<SharedMemoryStage> Transport::open_shared_memory(const HostResou
   if (!segment || !every_host_shares_memory_) return nullptr;
   segment->unlink();
   return std::make_unique<SharedMemoryStage>(std::move(segment), topology_.local_rank, local_size,
-                                             resources.oversubscribed, interruption);
+                                             resources.oversubscribed, *backend_, interruption);
 }
 
 void Transport::meet(std::span<std::uint64_t> words) {

@@ -17,6 +17,7 @@ constexpr std::size_t kMostBytes = std::size_t{1} << 30;
 constexpr std::size_t kAllreduceBytes = std::size_t{4} << 20;
 constexpr int kMeetingTag = 1;
 constexpr int kAlltoallTag = 2;
+constexpr int kUnusedTag = 3;
 
 template <class Byte, class Call>
 void in_pieces(std::span<Byte> data, std::size_t most, const Call& call) {
@@ -112,6 +113,12 @@ class MpiBackend : public Backend {
     MPI_Comm part = MPI_COMM_NULL;
     check_mpi(MPI_Comm_split(comm_, ranks.empty() ? MPI_UNDEFINED : ranks.front(), rank(), &part));
     return ranks.empty() ? nullptr : std::make_unique<MpiBackend>(library_, part, interruption);
+  }
+
+  void nudge() override {
+    const auto turn = library_->turn();
+    int unused = 0;
+    check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, kUnusedTag, comm_, &unused, MPI_STATUS_IGNORE));
   }
 
  private:

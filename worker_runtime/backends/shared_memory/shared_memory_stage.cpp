@@ -65,12 +65,13 @@ std::unique_ptr<Segment> SharedMemoryStage::create_segment(const std::string& fo
 }
 
 SharedMemoryStage::SharedMemoryStage(std::unique_ptr<Segment> segment, int rank, int size, bool oversubscribed,
-                                     Interruption& interruption)
+                                     Backend& backend, Interruption& interruption)
     : segment_(std::move(segment)),
       header_(*reinterpret_cast<Header*>(segment_->bytes().data())),
       rank_(rank),
       size_(size),
       oversubscribed_(oversubscribed),
+      backend_(backend),
       interruption_(interruption),
       slice_bytes_((segment_->bytes().size() - kHeaderBytes) / 2 / size / size) {}
 
@@ -196,13 +197,15 @@ void SharedMemoryStage::wait_for_peers() {
     if (peers_have_come()) return;
     std::this_thread::yield();
   }
-  // The limit covers a wake-up that falls between the checks and the sleep.
-  const timespec limit{0, 200'000'000};
+  // The limit paces the nudges, and covers a wake-up that falls between the checks and the sleep.
+  timespec limit{0, 1'000'000};
   const Interruption::Alarm alarm(interruption_, [this] { header_.wake_all(); });
   ++header_.sleepers;
   for (std::uint32_t seen = header_.arrivals; !peers_have_come(); seen = header_.arrivals) {
     if (interruption_.raised() || header_.abandoned) break;
     ::syscall(SYS_futex, &header_.arrivals, FUTEX_WAIT, seen, &limit, nullptr, 0);
+    if (!peers_have_come()) backend_.nudge();
+    limit.tv_nsec = std::min(limit.tv_nsec + limit.tv_nsec / 4, 50'000'000L);
   }
   --header_.sleepers;
   if (peers_have_come()) return;

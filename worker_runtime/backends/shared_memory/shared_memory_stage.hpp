@@ -21,7 +21,8 @@ class SharedMemoryStage : public Collectives {
   /// The largest useful segment that fits, for one rank to make and the others to open. Null if none does.
   static std::unique_ptr<Segment> create_segment(const std::string& folder, int size, bool oversubscribed);
 
-  SharedMemoryStage(std::unique_ptr<Segment> segment, int rank, int size, bool oversubscribed,
+  /// The backend is nudged during waits, and must outlive the stage.
+  SharedMemoryStage(std::unique_ptr<Segment> segment, int rank, int size, bool oversubscribed, Backend& backend,
                     Interruption& interruption);
 
   void meet(std::span<std::uint64_t> words) override;
@@ -52,6 +53,7 @@ class SharedMemoryStage : public Collectives {
   int rank_;
   int size_;
   bool oversubscribed_;
+  Backend& backend_;
   Interruption& interruption_;
   std::size_t slice_bytes_;
   unsigned trades_ = 0;
