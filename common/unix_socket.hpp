@@ -3,23 +3,25 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <optional>
+#include <span>
 #include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/handles.hpp"
 
 namespace hvd::common {
 
-class UnixAddress {
- public:
-  /// A path of more than 107 bytes is cut short.
-  explicit UnixAddress(const std::string& path) {
-    address_.sun_family = AF_UNIX;
-    path.copy(address_.sun_path, sizeof address_.sun_path - 1);
-  }
+/// A non-blocking stream socket. A path of more than 107 bytes is cut short. Throws std::system_error.
+UniqueFd listen_at(const std::string& path);
+/// Empty on failure, with errno set. `flags` are further ones for socket(2).
+UniqueFd connect_to(const std::string& path, int flags = 0);
+std::optional<ucred> peer_of(int socket);
 
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
-  static socklen_t size() { return sizeof(sockaddr_un); }
-
- private:
-  sockaddr_un address_{};
-};
+/// For a few bytes on a socket that has nothing else to send. Returns whether all were sent.
+bool send_with_descriptors(int socket, std::string_view bytes, std::span<const int> descriptors);
+/// As recv(2), without waiting. Descriptors that came along are appended, and are close-on-exec.
+ssize_t receive_with_descriptors(int socket, std::span<char> bytes, std::vector<UniqueFd>& descriptors);
 
 }  // namespace hvd::common

@@ -4,7 +4,11 @@
 namespace hvdrun::exit_status {
 
 inline constexpr int kSuccess = 0;
+/// A rank exited 0 although the others cannot go on without it; mpirun's status for that.
+inline constexpr int kDeserted = 1;
+inline constexpr int kNoSuchJob = 1;
 inline constexpr int kUsage = 2;
+inline constexpr int kLimit = 124;
 inline constexpr int kLaunchFailure = 125;
 inline constexpr int kNotExecutable = 126;
 inline constexpr int kNotFound = 127;

@@ -6,7 +6,7 @@
   build_packages=(g++ cmake ninja-build pkg-config ccache libboost1.81-dev libssh-dev libcxxopts-dev nlohmann-json3-dev
     libyaml-cpp-dev libfmt-dev libspdlog-dev libopenmpi-dev openmpi-bin libpmix-dev libhwloc-dev libeigen3-dev
     libgloo-dev libhwy-dev zlib1g-dev catch2 python3 dataset-fashion-mnist)
-  test_packages=(make python3-pytest)
+  test_packages=(make python3-pytest elfutils gdb)
   test_host_packages=(openssh-server openssh-client iproute2 nftables tcsh fish)
   lint_packages=(git clang-format clang-tidy shellcheck python3-venv)
 }

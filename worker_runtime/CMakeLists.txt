@@ -5,11 +5,11 @@ foreach(folder protocol kernels negotiation backends core)
   add_subdirectory(${folder})
 endforeach()
 
-add_library(hvd SHARED api/communicator.cpp api/float16.cpp api/handle.cpp api/session.cpp)
+add_library(hvd SHARED api/communicator.cpp api/float16.cpp api/handle.cpp api/session.cpp api/step.cpp)
 add_library(hvd::hvd ALIAS hvd)
 target_sources(hvd PUBLIC FILE_SET HEADERS BASE_DIRS include FILES
   include/hvd/communicator.hpp include/hvd/error.hpp include/hvd/export.hpp include/hvd/handle.hpp include/hvd/hvd.hpp
-  include/hvd/session.hpp include/hvd/types.hpp)
+  include/hvd/session.hpp include/hvd/step.hpp include/hvd/types.hpp)
 target_compile_features(hvd PUBLIC cxx_std_20)
 target_link_libraries(hvd PRIVATE hvd_core)
 # A program's own copy of Gloo or spdlog must not be mixed up with ours.

@@ -36,13 +36,15 @@ float train_step(hvd::Communicator& world, Model& model, const Samples& samples,
   return loss;
 }
 
-void train(hvd::Communicator& world, Model& model, const Samples& samples, const Options& options) {
+void train(hvd::Session& session, Model& model, const Samples& samples, const Options& options) {
+  hvd::Communicator& world = session.world();
   std::vector<int> order = first_numbers(samples.size());
   std::mt19937 random(1);
   for (int epoch = 0; epoch < options.epochs; ++epoch) {
     std::shuffle(order.begin(), order.end(), random);
     float loss = 0;
     for (std::size_t first = 0; first < order.size(); first += options.batch_size) {
+      const hvd::Step step(session);
       const std::size_t count = std::min<std::size_t>(options.batch_size, order.size() - first);
       loss += train_step(world, model, samples, std::span(order).subspan(first, count));
       const double progress = (epoch + static_cast<double>(first) / samples.size()) / options.epochs;
@@ -83,7 +85,7 @@ void run(const Options& options) {
   Model model(data.train.pixels_per_image, data.classes(), world.rank());
   for (Parameter& parameter : model.parameters()) world.broadcast(elements(parameter.value), 0);
 
-  train(world, model, data.train, options);
+  train(session, model, data.train, options);
   const double result = accuracy(world, model, data.test);
   if (world.rank() != 0) return;
   if (!options.weights_file.empty()) save(model, options.weights_file);

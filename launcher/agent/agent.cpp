@@ -4,29 +4,25 @@
 
 #include <csignal>
 #include <cstdlib>
-#include <deque>
 #include <numeric>
 
 #include "common/text.hpp"
 #include "launcher/agent/cpu_binding.hpp"
+#include "launcher/agent/crew.hpp"
+#include "launcher/agent/driver_link.hpp"
 #include "launcher/agent/host_inspection.hpp"
 #include "launcher/agent/pmix_server.hpp"
 #include "launcher/agent/probes.hpp"
 #include "launcher/agent/process_tree.hpp"
 #include "launcher/agent/session_server.hpp"
 #include "launcher/agent/tree_stopper.hpp"
-#include "launcher/agent/worker.hpp"
 #include "launcher/agent/worker_environment.hpp"
 #include "launcher/os/system.hpp"
-#include "launcher/wire/greeting.hpp"
-#include "worker_runtime/protocol/framing.hpp"
 
 namespace hvdrun {
 namespace {
 
 using protocol::ProtocolError;
-
-constexpr std::size_t kLastOutputBytes = std::size_t{2} << 20;
 
 template <class T>
 T& required(std::optional<T>& part) {
@@ -38,17 +34,18 @@ class Agent : Pinned {
  public:
   Agent(const JobFolders& folders, UniqueFd guardian_lifeline)
       : folders_(folders),
-        from_driver_(
-            loop_, UniqueFd(STDIN_FILENO), [this](std::string_view bytes) { on_bytes(bytes); },
-            [this] { on_driver_lost(); }),
-        to_driver_(
-            loop_, UniqueFd(STDOUT_FILENO), [this](std::size_t) { leave_when_sent(); }, [this] { on_driver_lost(); }),
+        driver_(
+            loop_,
+            {.received =
+                 [this](wire::ToAgent message) { std::visit([this](auto& kind) { on(std::move(kind)); }, message); },
+             .garbled = [this](const std::string& why) { fail("its agent failed: " + why, wire::Ending::stop); },
+             .lost = [this] { on_driver_lost(); },
+             .pulse_due = [this] { pulse(); }}),
         guardian_(
             loop_, std::move(guardian_lifeline), [](std::string_view) {},
             [this] { fail("its agent's guardian was killed", wire::Ending::kill); }) {}
 
   void run() {
-    to_driver_.write(share(wire::greeting_line()));
     while (true) {
       try {
         return loop_.run();
@@ -59,24 +56,18 @@ class Agent : Pinned {
   }
 
  private:
-  void on_bytes(std::string_view bytes) {
-    if (garbled_) return;
-    frames_.feed(bytes);
-    try {
-      while (const auto payload = frames_.next()) {
-        std::visit([this](auto message) { on(std::move(message)); }, wire::decode_for_agent(*payload));
-      }
-    } catch (const std::exception& error) {
-      garbled_ = true;
-      fail(fmt::format("its agent failed: {}", error.what()), wire::Ending::stop);
-    }
-  }
-
   void on(wire::JobSetup setup) {
     if (job_) throw ProtocolError("a second job");
-    stdout_window_.emplace(setup.output_window);
-    stderr_window_.emplace(setup.output_window);
-    job_ = std::move(setup);
+    const wire::JobSetup& job = job_.emplace(std::move(setup));
+    crew_.emplace(loop_, reaper_, job, folders_.temporary(), sender(),
+                  [this](int rank) { required(sessions_).rank_exited(rank); });
+    driver_.watch(job.pulse_seconds, job.driver_timeout);
+  }
+
+  void pulse() {
+    wire::AgentPulse pulse{monotonic_seconds()};
+    required(crew_).add_to(pulse);
+    send(pulse);
   }
 
   void on(wire::HostSetup setup) {
@@ -89,8 +80,8 @@ class Agent : Pinned {
     if (job.controller == wire::Controller::mpi) {
       PmixServer::configure_process(environment_);
       pmix_.emplace(
-          loop_, [this](wire::ToDriver message) { send_for_pmix(std::move(message)); }, job.job_id, host,
-          folders_.temporary());
+          loop_, [this](wire::ToDriver message) { send_for_pmix(std::move(message)); },
+          [this](int rank) { required(crew_).set_inside_mpi(rank, false); }, job.job_id, host, folders_.temporary());
     }
     if (!job.probe_secret.empty()) probes_.emplace(loop_, job.probe_secret, host.host, sender());
     if (host.host == 0) master_port_.emplace();
@@ -147,10 +138,6 @@ class Agent : Pinned {
     for (const wire::Node& node : map.nodes) ranks_per_host.push_back(node.ranks);
     const std::vector<RankPlace> places = rank_places(ranks_per_host);
     const int size = static_cast<int>(places.size());
-    const WorkerContext context{
-        loop_, reaper_, job, required(stdout_window_), required(stderr_window_), [this](const wire::ToDriver& message) {
-          send_for_worker(message);
-        }};
     master_port_.reset();
     serve_sessions(ranks_per_host);
 
@@ -163,7 +150,7 @@ class Agent : Pinned {
       if (!domains_.empty()) {
         request.cpus = domains_[domain_of_rank(job.binding, place.local_rank, place.local_size, domains_.size())];
       }
-      workers_.emplace_back(context, rank, std::move(request));
+      required(crew_).start(rank, std::move(request));
     }
     for (const Callback& deferred : std::exchange(until_started_, {})) deferred();
   }
@@ -177,21 +164,22 @@ class Agent : Pinned {
                                     folders_.shared_memory(),
                                     launch.oversubscribed};
     const auto own = ranks_per_host.begin() + required(host_).host;
-    sessions_.emplace(loop_, folders_.temporary(), welcome, std::reduce(ranks_per_host.begin(), own), *own, sender());
+    sessions_.emplace(loop_, folders_.temporary(), welcome, std::reduce(ranks_per_host.begin(), own), *own, sender(),
+                      [this](int rank, pid_t owner) { return required(crew_).monitor(rank).open_page(owner); });
     environment_[protocol::kAgentSocketVariable] = sessions_->socket_path();
   }
 
   /// Input, and word from other hosts, can arrive before this host's workers exist.
   void once_started(Callback work) {
-    if (workers_.empty()) return until_started_.push_back(std::move(work));
+    if (required(crew_).is_empty()) return until_started_.push_back(std::move(work));
     work();
   }
 
-  void on(const wire::OutputCredit& credit) {
-    required(credit.stream == wire::Stream::out ? stdout_window_ : stderr_window_).credit(credit.bytes);
-  }
+  void on(const wire::OutputCredit& credit) { required(crew_).window(credit.stream).credit(credit.bytes); }
   void on(wire::Input input) {
-    once_started([this, input = std::move(input)] { worker_of(required(job_).stdin_rank).give_input(input.bytes); });
+    once_started([this, input = std::move(input)] {
+      required(crew_).worker(required(job_).stdin_rank).give_input(input.bytes);
+    });
   }
   void on(const wire::FenceDone& done) {
     if (done.name.empty()) return required(pmix_).handle(done);
@@ -207,35 +195,23 @@ class Agent : Pinned {
   void on(const wire::FetchReply& reply) { required(pmix_).handle(reply); }
   void on(const wire::End& ending) { end(ending.how); }
 
-  Worker& worker_of(int rank) {
-    for (Worker& worker : workers_) {
-      if (worker.rank() == rank) return worker;
-    }
-    throw ProtocolError(fmt::format("rank {} does not run on this host", rank));
-  }
-
-  void send_for_worker(const wire::ToDriver& message) {
-    send(message);
-    if (const auto* ended = std::get_if<wire::RankEnded>(&message)) required(sessions_).rank_exited(ended->rank);
+  void on(const wire::DriverPulse& pulse) { driver_.heard(pulse); }
+  void on(const wire::Survey& survey) { required(crew_).survey(survey.id); }
+  void on(const wire::StackRequest& request) { required(crew_).dump_stacks(request, environment_); }
+  void on(const wire::Forward& forward) {
+    once_started([this, forward] { required(crew_).forward(forward.signal); });
   }
 
   void send_for_pmix(wire::ToDriver message) {
     if (auto* aborted = std::get_if<wire::RankAborted>(&message)) {
-      aborted->last_errors = worker_of(aborted->rank).last_errors();
+      aborted->last_errors = required(crew_).worker(aborted->rank).last_errors();
+    } else if (const auto* begun = std::get_if<wire::MpiBegun>(&message)) {
+      required(crew_).set_inside_mpi(begun->rank, true);
     }
     send(message);
   }
 
-  void send(const wire::ToDriver& message) {
-    if (driver_lost_) {
-      // Workers that are saving a checkpoint must not block on output that nobody will read.
-      if (const auto* output = std::get_if<wire::Output>(&message)) {
-        on(wire::OutputCredit{output->stream, static_cast<std::uint32_t>(output->bytes.size())});
-      }
-    } else if (!leaving_) {
-      to_driver_.write(share(wire::frame_for_driver(message)));
-    }
-  }
+  void send(const wire::ToDriver& message) { driver_.send(message); }
 
   SendToDriver sender() {
     return [this](const wire::ToDriver& message) { send(message); };
@@ -256,18 +232,11 @@ class Agent : Pinned {
   }
 
   void on_driver_lost() {
-    if (std::exchange(driver_lost_, true)) return;
-    widen_windows(std::size_t{1} << 40);
     mailbox_.post([this] {
+      // Workers that are saving a checkpoint must not block on output that nobody will read.
+      if (crew_) crew_->widen_windows(std::size_t{1} << 50);
       end(wire::Ending::stop);
-      leave_when_sent();
     });
-  }
-
-  void widen_windows(std::size_t bytes) {
-    for (auto* window : {&stdout_window_, &stderr_window_}) {
-      if (*window) (*window)->credit(bytes);
-    }
   }
 
   void fail(const std::string& reason, wire::Ending how) {
@@ -278,31 +247,22 @@ class Agent : Pinned {
   void end(wire::Ending how) {
     probes_.reset();
     if (!stopper_) {
-      // What is on its way through a rank's own pipeline must get out before that is ended, however slow the reader.
-      widen_windows(workers_.size() * kLastOutputBytes);
-      std::set<pid_t> sessions;
-      for (const Worker& worker : workers_) {
-        if (const auto pid = worker.pid()) sessions.insert(*pid);
-      }
-      stopper_.emplace(loop_, std::move(sessions), job_ ? job_->grace_seconds : 0, [this](bool empty) {
-        tree_is_empty_ = empty;
-        leave_when_clear();
-      });
+      stopper_.emplace(loop_, crew_ ? crew_->begin_ending() : std::set<pid_t>(), job_ ? job_->grace_seconds : 0,
+                       [this](bool empty) {
+                         tree_is_empty_ = empty;
+                         leave_when_clear();
+                       });
     }
     stopper_->end(how);
   }
 
   void leave_when_clear() {
     if (!tree_is_empty_ || preparations_ > 0 || leaving_) return;
-    for (Worker& worker : workers_) worker.finish();
+    if (crew_) crew_->finish();
     folders_.remove();
     if (*tree_is_empty_) send(wire::Farewell{});
     leaving_ = true;
-    leave_when_sent();
-  }
-
-  void leave_when_sent() {
-    if (leaving_ && (driver_lost_ || to_driver_.idle())) loop_.stop();
+    driver_.close([this] { loop_.stop(); });
   }
 
   const JobFolders& folders_;
@@ -314,12 +274,8 @@ class Agent : Pinned {
   SignalWatch signals_{loop_, {SIGTERM, SIGINT, SIGHUP}, [this](int number) {
                          fail("its agent got " + signal_name(number), wire::Ending::stop);
                        }};
-  protocol::FrameReader frames_;
-  FdReader from_driver_;
-  FdWriter to_driver_;
+  DriverLink driver_;
   FdReader guardian_;
-  bool garbled_ = false;
-  bool driver_lost_ = false;
 
   std::optional<wire::JobSetup> job_;
   std::optional<wire::HostSetup> host_;
@@ -335,9 +291,7 @@ class Agent : Pinned {
   std::optional<SessionServer> sessions_;
   int preparations_ = 0;
 
-  std::deque<Worker> workers_;
-  std::optional<OutputWindow> stdout_window_;
-  std::optional<OutputWindow> stderr_window_;
+  std::optional<Crew> crew_;
   std::vector<Callback> until_started_;
 
   std::optional<TreeStopper> stopper_;

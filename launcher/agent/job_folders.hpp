@@ -2,27 +2,25 @@
 
 #include <string>
 
-#include "common/handles.hpp"
-#include "launcher/namespace.hpp"
+#include "launcher/os/private_folder.hpp"
 
 namespace hvdrun {
 
-/// Two private folders that hold every file of the job on this host, and go with all that is in them.
+/// Two private folders that hold every file of the job on this host. Making them throws std::system_error.
 class JobFolders : Pinned {
  public:
-  /// Throws std::system_error.
-  JobFolders();
-  ~JobFolders() { remove(); }
-
-  const std::string& temporary() const { return temporary_; }
+  const std::string& temporary() const { return temporary_.path(); }
   /// In /dev/shm, where there is one.
-  const std::string& shared_memory() const { return shared_memory_; }
+  const std::string& shared_memory() const { return shared_memory_.path(); }
 
-  void remove() const;
+  void remove() const {
+    shared_memory_.remove();
+    temporary_.remove();
+  }
 
  private:
-  std::string temporary_;
-  std::string shared_memory_;
+  PrivateFolder temporary_{temporary_parents()};
+  PrivateFolder shared_memory_{{"/dev/shm", temporary_.path()}};
 };
 
 }  // namespace hvdrun

@@ -5,6 +5,7 @@
 namespace hvdrun {
 
 void OutputWindow::spend(std::size_t bytes, FdReader& reader) {
+  if (room_ > 0) last_change_ = Timer::Clock::now();
   room_ -= static_cast<std::int64_t>(bytes);
   if (room_ > 0) return;
   reader.pause();
@@ -12,9 +13,14 @@ void OutputWindow::spend(std::size_t bytes, FdReader& reader) {
 }
 
 void OutputWindow::credit(std::size_t bytes) {
+  last_change_ = Timer::Clock::now();
   room_ += static_cast<std::int64_t>(bytes);
   if (room_ <= 0) return;
   for (FdReader* reader : std::exchange(paused_, {})) reader->resume();
+}
+
+bool OutputWindow::is_shut_for(std::chrono::duration<double> time) const {
+  return room_ <= 0 && Timer::Clock::now() - last_change_ >= time;
 }
 
 OutputPump::OutputPump(EventLoop& loop, UniqueFd fd, int rank, wire::Stream stream, bool show_unfinished,
@@ -34,6 +40,12 @@ void OutputPump::finish() {
   send(cutter_.flush());
 }
 
+bool OutputPump::is_blocked_for(std::chrono::duration<double> time) const {
+  // A full pty shows 4095 bytes, and a full pipe more.
+  constexpr std::size_t kLeastWhenFull = 4000;
+  return window_.is_shut_for(time) && reader_.unread_bytes() >= kLeastWhenFull;
+}
+
 void OutputPump::on_data(std::string_view bytes) {
   constexpr std::chrono::milliseconds kUnfinishedLineDelay{50};
   if (stream_ == wire::Stream::err) tail_.feed(bytes);
@@ -44,7 +56,7 @@ void OutputPump::on_data(std::string_view bytes) {
   if (!may_show() || unfinished_timer_.pending()) return;
   unfinished_timer_.after(kUnfinishedLineDelay, [this, may_show] {
     // While paused, the rest of the line may be waiting in the pipe.
-    if (may_show() && !reader_.has_unread_bytes()) send(cutter_.flush());
+    if (may_show() && reader_.unread_bytes() == 0) send(cutter_.flush());
   });
 }
 

@@ -20,9 +20,12 @@ class OutputWindow : Pinned {
   /// Pauses the reader if the room is used up.
   void spend(std::size_t bytes, FdReader& reader);
   void credit(std::size_t bytes);
+  /// The user has taken nothing for this long, and there is no room.
+  bool is_shut_for(std::chrono::duration<double> time) const;
 
  private:
   std::int64_t room_;
+  Timer::Clock::time_point last_change_;
   std::deque<FdReader*> paused_;
 };
 
@@ -37,6 +40,8 @@ class OutputPump : Pinned {
   void drain() { reader_.drain(); }
   /// And the unfinished one.
   void finish();
+  /// The rank may be stuck in a write, because the user has taken no output for this long.
+  bool is_blocked_for(std::chrono::duration<double> time) const;
   std::string last_lines() const { return tail_.last_lines(); }
 
  private:

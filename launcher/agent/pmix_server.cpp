@@ -79,6 +79,7 @@ struct PmixServer::State {
   }
 
   std::function<void(wire::ToDriver)> send;
+  std::function<void(int)> on_finalized;
   std::string job_namespace;
   wire::HostSetup host;
   std::string folder;
@@ -133,6 +134,21 @@ pmix_status_t on_fetch(const pmix_proc_t* process, const pmix_info_t* /*info*/, 
   return PMIX_SUCCESS;
 }
 
+pmix_status_t on_connected(const pmix_proc_t* client, void* /*object*/, pmix_op_cbfunc_t /*callback*/,
+                           void* /*context*/) {
+  on_loop([rank = static_cast<int>(client->rank)](PmixServer::State& state) { state.send(wire::MpiBegun{rank}); });
+  return PMIX_OPERATION_SUCCEEDED;
+}
+
+/// Answered from the loop, so that this is known before the rank can exit.
+pmix_status_t on_finalized(const pmix_proc_t* client, void* /*object*/, pmix_op_cbfunc_t callback, void* context) {
+  on_loop([rank = static_cast<int>(client->rank), callback, context](PmixServer::State& state) {
+    state.on_finalized(rank);
+    if (callback != nullptr) callback(PMIX_SUCCESS, context);
+  });
+  return PMIX_SUCCESS;
+}
+
 /// The caller is never answered: it waits until the job is ended.
 pmix_status_t on_abort(const pmix_proc_t* caller, void* /*object*/, int code, const char* message,
                        pmix_proc_t* /*targets*/, std::size_t /*target_count*/, pmix_op_cbfunc_t /*callback*/,
@@ -162,10 +178,10 @@ void PmixServer::configure_process(const Environment& user) {
   ::setenv("PMIX_MCA_gds", "hash", 0);
 }
 
-PmixServer::PmixServer(EventLoop& loop, std::function<void(wire::ToDriver)> send, std::string job_id,
-                       wire::HostSetup host, std::string folder)
-    : state_(new State{std::move(send), "hvdrun-" + std::move(job_id), std::move(host), std::move(folder),
-                       Mailbox(loop)}) {
+PmixServer::PmixServer(EventLoop& loop, std::function<void(wire::ToDriver)> send, std::function<void(int)> on_finalized,
+                       std::string job_id, wire::HostSetup host, std::string folder)
+    : state_(new State{std::move(send), std::move(on_finalized), "hvdrun-" + std::move(job_id), std::move(host),
+                       std::move(folder), Mailbox(loop)}) {
   callback_route.emplace(CallbackRoute{state_->mailbox.sender(), state_.get()});
 }
 
@@ -173,6 +189,8 @@ PmixServer::~PmixServer() = default;
 
 void PmixServer::start() const {
   static pmix_server_module_t callbacks{};
+  callbacks.client_connected = on_connected;
+  callbacks.client_finalized = on_finalized;
   callbacks.fence_nb = on_fence;
   callbacks.direct_modex = on_fetch;
   callbacks.abort = on_abort;

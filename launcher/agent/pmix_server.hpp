@@ -17,8 +17,8 @@ class PmixServer : Pinned {
   /// Call before any thread runs, since it sets variables. `user` is the workers' environment.
   static void configure_process(const Environment& user);
 
-  PmixServer(EventLoop& loop, std::function<void(wire::ToDriver)> send, std::string job_id, wire::HostSetup host,
-             std::string folder);
+  PmixServer(EventLoop& loop, std::function<void(wire::ToDriver)> send, std::function<void(int rank)> on_finalized,
+             std::string job_id, wire::HostSetup host, std::string folder);
   ~PmixServer();
 
   /// These two block, for tens of milliseconds, and can run on another thread. They throw std::runtime_error.

@@ -3,21 +3,14 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include <array>
+
 #include "common/files.hpp"
 #include "common/unix_socket.hpp"
 #include "worker_runtime/protocol/framing.hpp"
 
 namespace hvdrun {
 namespace {
-
-UniqueFd listen_at(const std::string& path) {
-  UniqueFd listener(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (!listener || ::bind(listener.get(), UnixAddress(path).get(), UnixAddress::size()) != 0 ||
-      ::listen(listener.get(), SOMAXCONN) != 0) {
-    throw_errno("cannot listen on " + path);
-  }
-  return listener;
-}
 
 UniqueFd duplicate(const UniqueFd& fd) {
   UniqueFd copy(::fcntl(fd.get(), F_DUPFD_CLOEXEC, 0));
@@ -29,7 +22,8 @@ UniqueFd duplicate(const UniqueFd& fd) {
 
 struct SessionServer::Connection {
   Connection(SessionServer& server, UniqueFd socket)
-      : writer(
+      : fd(socket.get()),
+        writer(
             server.loop_, duplicate(socket), [](std::size_t) {}, [] {}),
         reader(
             server.loop_, std::move(socket), [this, &server](std::string_view bytes) { server.on_bytes(*this, bytes); },
@@ -40,6 +34,7 @@ struct SessionServer::Connection {
     if (session >= 0 && departure.concerns(session)) tell(protocol::PeerGone{departure.rank});
   }
 
+  int fd;
   FdWriter writer;
   FdReader reader;
   protocol::FrameReader frames;
@@ -51,11 +46,12 @@ struct SessionServer::Connection {
 };
 
 SessionServer::SessionServer(EventLoop& loop, const std::string& folder, protocol::Welcome welcome, int first_rank,
-                             int ranks, SendToDriver send)
+                             int ranks, SendToDriver send, OpenPage open_page)
     : loop_(loop),
       path_(folder + "/agent.socket"),
       welcome_(std::move(welcome)),
       send_(std::move(send)),
+      open_page_(std::move(open_page)),
       listener_(listen_at(path_)),
       watch_(loop, listener_.get()),
       mailbox_(loop) {
@@ -107,7 +103,11 @@ void SessionServer::on(Connection& connection, const protocol::Hello& hello) {
   }
   connection.rank = hello.rank;
   connection.session = welcome_.session = opened->second++;
-  connection.tell(welcome_);
+  const UniqueFd page = open_page_(hello.rank, peer_of(connection.fd).value_or(ucred{}).pid);
+  // Its first byte takes the descriptor along. If the worker has gone, that shows as the end of the connection.
+  const std::string frame = protocol::frame_to_worker(welcome_);
+  send_with_descriptors(connection.fd, frame.substr(0, 1), std::array{page.get()});
+  connection.writer.write(share(frame.substr(1)));
   for (const wire::Departure& departure : departures_) connection.tell_if_concerned(departure);
   if (connection.session == sessions_announced_) send_(wire::SessionOpened{sessions_announced_++});
 }

@@ -14,9 +14,11 @@ namespace hvdrun {
 /// store and fences, and word of ranks that have gone.
 class SessionServer : Pinned {
  public:
+  using OpenPage = std::function<UniqueFd(int rank, pid_t owner)>;
+
   /// `welcome` lacks the session's number. Throws std::system_error.
   SessionServer(EventLoop& loop, const std::string& folder, protocol::Welcome welcome, int first_rank, int ranks,
-                SendToDriver send);
+                SendToDriver send, OpenPage open_page);
   ~SessionServer();
 
   const std::string& socket_path() const { return path_; }
@@ -42,6 +44,7 @@ class SessionServer : Pinned {
   std::string path_;
   protocol::Welcome welcome_;
   SendToDriver send_;
+  OpenPage open_page_;
   UniqueFd listener_;
   FdWatch watch_;
   Mailbox mailbox_;

@@ -46,12 +46,12 @@ wire::RankEnded start_failure(int rank, const SpawnRequest& request, const std::
 }  // namespace
 
 Worker::Worker(const WorkerContext& context, int rank, SpawnRequest request)
-    : rank_(rank), send_(context.send), mailbox_(context.loop) {
+    : rank_(rank), send_(context.send), on_end_(context.on_end), mailbox_(context.loop) {
   try {
     start(context, request);
     send_(wire::RankStarted{rank, process_.value().pid()});
   } catch (const std::system_error& error) {
-    send_(start_failure(rank, request, error));
+    on_end_(start_failure(rank, request, error));
   }
 }
 
@@ -100,6 +100,10 @@ std::string Worker::last_errors() {
   return errors_->last_lines();
 }
 
+bool Worker::is_blocked_for(std::chrono::duration<double> time) const {
+  return (output_ && output_->is_blocked_for(time)) || (errors_ && errors_->is_blocked_for(time));
+}
+
 void Worker::finish() {
   if (output_) output_->finish();
   if (errors_) errors_->finish();
@@ -108,7 +112,7 @@ void Worker::finish() {
 void Worker::on_exit(ExitStatus status) {
   std::string errors = last_errors();
   const bool failed = status.code != 0 || status.signal != 0;
-  send_(wire::RankEnded{rank_, status.code, status.signal, status.core_dumped, "", failed ? std::move(errors) : ""});
+  on_end_({rank_, status.code, status.signal, status.core_dumped, "", failed ? std::move(errors) : ""});
 }
 
 }  // namespace hvdrun

@@ -15,9 +15,10 @@ struct WorkerContext {
   OutputWindow& stdout_window;
   OutputWindow& stderr_window;
   SendToDriver send;
+  std::function<void(wire::RankEnded)> on_end;
 };
 
-/// One rank's process and its three streams. It tells the driver of its start and its end.
+/// One rank's process and its three streams. It tells the driver of its start.
 /// The rank ends when its process does, whoever still holds its pipes.
 class Worker : Pinned {
  public:
@@ -31,6 +32,7 @@ class Worker : Pinned {
   /// No bytes means end of file.
   void give_input(std::string bytes);
   std::string last_errors();
+  bool is_blocked_for(std::chrono::duration<double> time) const;
   /// Sends what is left of the output.
   void finish();
 
@@ -41,6 +43,7 @@ class Worker : Pinned {
 
   int rank_;
   SendToDriver send_;
+  std::function<void(wire::RankEnded)> on_end_;
   Mailbox mailbox_;
   std::optional<FdWriter> input_;
   bool input_ended_ = false;

@@ -11,6 +11,7 @@
 #include "common/shell_words.hpp"
 #include "common/text.hpp"
 #include "launcher/cli/config_file.hpp"
+#include "launcher/cli/limit_settings.hpp"
 #include "launcher/usage_error.hpp"
 
 namespace hvdrun {
@@ -174,10 +175,10 @@ Verbosity verbosity(const OptionValues& values) {
 }
 
 Mode mode_of(const OptionValues& values) {
-  if (values.given("--status")) throw UsageError("--status does not act yet: this version cannot show a running job");
+  if (values.given("--status")) return Mode::status;
   if (values.on("--dry-run")) return Mode::dry_run;
   if (values.on("--check-hosts")) return Mode::check_hosts;
-  if (values.on("--json")) throw UsageError("--json goes with --dry-run or --check-hosts");
+  if (values.on("--json")) throw UsageError("--json goes with --dry-run, --check-hosts or --status");
   return Mode::run;
 }
 
@@ -210,6 +211,7 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   check_rank_bounds(values);
 
   settings.mode = mode_of(values);
+  settings.status_job = values.text("--status");
   settings.json = values.on("--json");
   settings.verbosity = verbosity(values);
   settings.ranks = values.integer("--num-proc");
@@ -228,8 +230,10 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   settings.wdir = values.text("--wdir");
   settings.stdin_rank = stdin_rank(values);
   settings.output = output_settings(values);
+  settings.events_file = values.text("--events");
   export_variables(values, inherited, settings);
   read_environment_flags(line, inherited, settings);
+  settings.limits = read_limits(values, inherited, settings.assigned, settings.warnings);
   if (settings.command.empty() && settings.mode == Mode::run) {
     throw UsageError("no program to run. Usage: hvdrun -np 4 [-H host1:2,host2:2] PROGRAM [ARGUMENTS...]; see --help");
   }

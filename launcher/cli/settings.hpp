@@ -8,12 +8,13 @@
 
 #include "common/environment.hpp"
 #include "launcher/cli/command_line.hpp"
+#include "launcher/supervisor/limits.hpp"
 #include "launcher/transport/login_options.hpp"
 #include "launcher/wire/messages.hpp"
 
 namespace hvdrun {
 
-enum class Mode : std::uint8_t { run, dry_run, check_hosts };
+enum class Mode : std::uint8_t { run, dry_run, check_hosts, status };
 enum class Verbosity : std::uint8_t { errors, normal, verbose };
 
 struct OutputSettings {
@@ -28,6 +29,7 @@ struct OutputSettings {
 /// What the user asked for: flags, over the config file, over inherited variables, over the defaults.
 struct Settings {
   Mode mode = Mode::run;
+  std::string status_job;
   bool json = false;
   Verbosity verbosity = Verbosity::normal;
 
@@ -40,6 +42,7 @@ struct Settings {
   LoginOptions login;
   double start_timeout = 0;
   double grace_period = 0;
+  Limits limits;
   std::vector<std::string> interfaces;
   bool use_cache = true;
   bool tcp_only = false;
@@ -54,6 +57,7 @@ struct Settings {
 
   std::optional<int> stdin_rank;
   OutputSettings output;
+  std::string events_file;
 
   std::vector<std::string> warnings;
 };

@@ -4,9 +4,13 @@
 #include <csignal>
 #include <deque>
 
+#include "common/version.hpp"
 #include "launcher/driver/console.hpp"
+#include "launcher/driver/event_log.hpp"
 #include "launcher/driver/network_cache.hpp"
 #include "launcher/driver/plan_reports.hpp"
+#include "launcher/driver/status_reports.hpp"
+#include "launcher/driver/status_socket.hpp"
 #include "launcher/driver/stdin_reader.hpp"
 #include "launcher/exit_status.hpp"
 #include "launcher/os/system.hpp"
@@ -17,6 +21,7 @@ namespace {
 
 /// Once the user has asked hvdrun to stop, a reader that takes nothing for this long is not waited for.
 constexpr std::chrono::seconds kStuckReaderPatience{1};
+constexpr std::chrono::milliseconds kTimeToTellAgents{20};
 
 class Driver : Pinned {
  public:
@@ -27,10 +32,21 @@ class Driver : Pinned {
         job_(plan),
         console_(loop_, plan.check_only ? OutputSettings{} : settings.output, plan.placement.rank_count(),
                  [this](Verdict verdict) { on_output_failure(std::move(verdict)); }),
+        event_log_(loop_, settings.events_file, [this](const std::string& problem) { warn(problem); }),
         planner_(std::make_shared<RoutePlanner>(settings.login)),
         links_(plan.placement.host_count()) {}
 
   int run() {
+    event_log_.write({"job_start",
+                      {{"format", EventLog::kFormat},
+                       {"version", std::string(version())},
+                       {"job", ::getpid()},
+                       {"command", plan_.setup.command}}});
+    try {
+      status_server_.emplace(loop_, [this] { tell(event::StatusAsked{}); });
+    } catch (const std::system_error& error) {
+      warn(std::string("hvdrun --status will not find this job: ") + error.what());
+    }
     tell(event::Tick{});
     loop_.run();
     return verdict_.value().status;
@@ -90,6 +106,15 @@ class Driver : Pinned {
     if (settings_.verbosity >= needed) console_.say(say.text);
   }
 
+  void warn(const std::string& text) { perform(action::Say{action::Weight::notice, "warning: " + text}); }
+
+  void perform(const action::Record& record) { event_log_.write(record); }
+
+  void perform(const action::ShowStatus& status) {
+    status_server_.value().answer(
+        status_document(status, plan_.setup.command, Timer::Clock::now() - began_ + absence_));
+  }
+
   void perform(const action::RememberNetwork& remember) {
     if (!cache_) return;
     console_.after_files(
@@ -111,6 +136,7 @@ class Driver : Pinned {
   void perform(const action::Finish& finish) {
     verdict_ = finish.verdict;
     stdin_.reset();
+    status_server_.reset();
     // If the network has changed under the cache, the job fails or hangs; the next one should look again.
     if (cache_ && plan_.known_network && finish.verdict.status != exit_status::kSuccess) {
       console_.after_files([cache = *cache_] { cache.forget(); });
@@ -129,6 +155,7 @@ class Driver : Pinned {
       tell(event::Heard{host});
     } else if (const auto* credit = std::get_if<wire::InputCredit>(&message)) {
       if (stdin_) stdin_->credit(credit->bytes);
+      tell(event::Heard{host});
     } else {
       tell(event::Received{host, std::move(message)});
     }
@@ -151,6 +178,27 @@ class Driver : Pinned {
     say_last_words();
   }
 
+  /// The agents must hear of it first, or they would take the silence for a loss.
+  void suspend() {
+    tell(event::Suspending{});
+    suspension_.after(kTimeToTellAgents, [this] {
+      const Timer::Clock::time_point stopped = Timer::Clock::now();
+      ::raise(SIGSTOP);
+      const Timer::Clock::duration absence = Timer::Clock::now() - stopped;
+      began_ += absence;
+      absence_ += absence;
+      tell(event::Resumed{absence});
+    });
+  }
+
+  void on_other_signal(int number) {
+    if (number == SIGTSTP) return suspend();
+    if (number != SIGCONT) return tell(event::UserSignal{number});
+    if (!suspension_.pending()) return;
+    suspension_.cancel();
+    tell(event::Resumed{});
+  }
+
   void on_output_failure(Verdict verdict) {
     if (!verdict_) return tell(event::DriverFailed{std::move(verdict)});
     if (verdict_->status == exit_status::kSuccess) verdict_ = std::move(verdict);
@@ -158,7 +206,8 @@ class Driver : Pinned {
 
   void say_last_words() {
     if (std::exchange(last_words_said_, true)) return loop_.stop();
-    console_.say(verdict_.value().report, [this] { loop_.stop(); });
+    event_log_.write({"job_end", {{"status", verdict_.value().status}}});
+    console_.say(verdict_.value().report, [this] { event_log_.flush([this] { loop_.stop(); }); });
     watch_for_stuck_reader();
   }
 
@@ -171,7 +220,8 @@ class Driver : Pinned {
   std::optional<NetworkCache> cache_;
   Job job_;
   std::deque<Event> events_;
-  Timer::Clock::time_point began_ = Timer::Clock::now();
+  Timer::Clock::time_point began_ = Timer::Clock::now();  ///< Moves on by each suspension.
+  Timer::Clock::duration absence_{};
 
   EventLoop loop_;
   ChildReaper reaper_{loop_};
@@ -179,11 +229,16 @@ class Driver : Pinned {
   Timer deadline_{loop_};
   Seconds armed_for_{};
   Console console_;
+  EventLog event_log_;
+  std::optional<StatusServer> status_server_;
   std::optional<StdinReader> stdin_;
   std::shared_ptr<const RoutePlanner> planner_;
   std::vector<std::unique_ptr<Link>> links_;
   std::vector<std::unique_ptr<Link>> retired_links_;
   SignalWatch signals_{loop_, stop_signals(), [this](int number) { on_signal(number); }};
+  SignalWatch other_signals_{loop_, unless_ignored({SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT}),
+                             [this](int number) { on_other_signal(number); }};
+  Timer suspension_{loop_};
 
   std::optional<Verdict> verdict_;
   Timer patience_{loop_};

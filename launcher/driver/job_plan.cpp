@@ -65,6 +65,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   JobPlan plan{.placement = Placement(std::move(hosts), check_only ? std::nullopt : settings.ranks),
                .folder = absolute_folder(settings.wdir),
                .start_timeout = Seconds(settings.start_timeout),
+               .limits = settings.limits,
                .check_only = check_only,
                .interfaces = settings.interfaces,
                .seed = std::random_device{}()};
@@ -84,6 +85,9 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   setup.grace_seconds = settings.grace_period;
   setup.output_window =
       std::clamp(kOutputBudgetBytes / plan.placement.host_count(), kLeastOutputWindow, kMostOutputWindow);
+  setup.pulse_seconds = plan.limits.pulse().count();
+  setup.driver_timeout = plan.limits.host.count();
+  setup.limits_cover_heartbeats = plan.limits.cover_heartbeats;
   setup.stdin_rank = settings.stdin_rank.value_or(-1);
   describe_terminal(settings.output, plan.placement.rank_count(), setup);
   if (plan.placement.host_count() > 1) setup.probe_secret = random_token(32);

@@ -11,6 +11,7 @@
 #include "launcher/driver/job_hosts.hpp"
 #include "launcher/driver/job_plan.hpp"
 #include "launcher/driver/plan_reports.hpp"
+#include "launcher/driver/status_reports.hpp"
 #include "launcher/exit_status.hpp"
 #include "launcher/os/spawn.hpp"
 #include "launcher/os/system.hpp"
@@ -29,6 +30,13 @@ int print(std::string_view text) {
   return exit_status::kLaunchFailure;
 }
 
+int show_status(const Settings& settings) {
+  const StatusAnswer answer = ask_for_status(settings.status_job, settings.json);
+  if (answer.found) return print(answer.text);
+  complain(answer.text);
+  return exit_status::kNoSuchJob;
+}
+
 int run(const std::vector<std::string>& arguments) {
   CommandLine line = parse_command_line(arguments);
   if (line.values.on("--help")) return print(help_text());
@@ -43,6 +51,7 @@ int run(const std::vector<std::string>& arguments) {
     }
   };
   warn(settings.warnings);
+  if (settings.mode == Mode::status) return show_status(settings);
   HostList hosts = find_job_hosts(settings, inherited);
   warn(hosts.warnings);
   JobPlan plan = make_job_plan(settings, std::move(hosts), inherited);
@@ -72,6 +81,8 @@ int main(int argc, char** argv) {
   hvdrun::occupy_standard_descriptors();
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  // Under `stty tostop`, output in the background would stop the driver, and the agents would give it up.
+  std::signal(SIGTTOU, SIG_IGN);
   // Without static destructors: a thread may still be stuck in a name look-up or in libssh.
   std::_Exit(hvdrun::run_and_report({argv + 1, argv + argc}));
 }

@@ -3,20 +3,12 @@
 #include <fmt/compile.h>
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
 #include "common/shell_words.hpp"
 #include "common/text.hpp"
+#include "launcher/driver/json_text.hpp"
 
 namespace hvdrun {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-/// Users' bytes need not be UTF-8.
-std::string dump(const Json& value, int indent = -1) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
 
 std::string controller_name(const Settings& settings) {
   return settings.controller == wire::Controller::gloo ? "gloo" : "mpi";

@@ -70,6 +70,18 @@ std::string Placement::label(int host) const {
 
 std::string Placement::rank_label(int rank) const { return fmt::format("rank {} on {}", rank, label(host_of(rank))); }
 
+std::string Placement::ranks_label(std::span<const int> ranks) const {
+  constexpr std::size_t kHostsShown = 8;
+  std::vector<std::string> parts;
+  while (!ranks.empty() && parts.size() < kHostsShown) {
+    const int host = host_of(ranks.front());
+    const std::span<const int> own(ranks.begin(), std::lower_bound(ranks.begin(), ranks.end(), first_ranks_[host + 1]));
+    parts.push_back(fmt::format("rank{} {} on {}", own.size() == 1 ? "" : "s", number_ranges(own), label(host)));
+    ranks = ranks.subspan(own.size());
+  }
+  return join(parts, ", ") + (ranks.empty() ? "" : " and " + counted(ranks.size(), "more rank"));
+}
+
 std::string Placement::rank_range(int host) const {
   const int first = first_ranks_[host];
   return hosts_[host].slots == 1 ? std::to_string(first) : fmt::format("{}-{}", first, first_ranks_[host + 1] - 1);

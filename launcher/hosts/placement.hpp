@@ -43,6 +43,8 @@ class Placement {
   std::string label(int host) const;
   /// "rank 5 on host2".
   std::string rank_label(int rank) const;
+  /// Ascending ranks: "rank 1 on host1, ranks 4-7 on host2 and 12 more ranks".
+  std::string ranks_label(std::span<const int> ranks) const;
   /// A host's ranks: "4-7".
   std::string rank_range(int host) const;
   /// "host1, host2, host3 and 9 more".

@@ -50,9 +50,9 @@ void FdReader::drain() {
   }
 }
 
-bool FdReader::has_unread_bytes() const {
+std::size_t FdReader::unread_bytes() const {
   int count = 0;
-  return ::ioctl(fd_.get(), FIONREAD, &count) == 0 && count > 0;
+  return ::ioctl(fd_.get(), FIONREAD, &count) == 0 ? count : 0;
 }
 
 void FdReader::await_data() {

@@ -38,7 +38,7 @@ class FdReader : Pinned {
   void resume();
   /// Delivers what has been written so far, even while paused. Bounded, though a writer may keep writing.
   void drain();
-  bool has_unread_bytes() const;
+  std::size_t unread_bytes() const;
 
  private:
   void await_data();

@@ -92,6 +92,7 @@ class ChildSetup {
       ::prctl(PR_SET_PDEATHSIG, request_.parent_death_signal);
       if (::getppid() != parent_) ::_exit(127);
     }
+    if (request_.traceable_by_siblings) ::prctl(PR_SET_PTRACER, parent_);
     int target = STDIN_FILENO;
     for (const int source : {request_.input, request_.output, request_.errors}) {
       if (::dup2(source >= 0 ? source : null_device_.get(), target++) < 0) return false;

@@ -20,6 +20,8 @@ struct SpawnRequest {
   int errors = -1;
   int parent_death_signal = 0;  ///< Sent when the spawning thread ends, so spawn from the main thread.
   std::vector<int> cpus;        ///< Empty for no binding.
+  /// Where Yama lets only ancestors trace a process, a debugger that its parent starts may too.
+  bool traceable_by_siblings = false;
 };
 
 /// Starts a program in a session of its own, so without a terminal to prompt on, with default signal handling

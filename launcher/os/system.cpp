@@ -38,8 +38,9 @@ std::string random_token(int digits) {
   return token;
 }
 
-std::vector<int> stop_signals() {
-  std::vector<int> signals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+std::vector<int> stop_signals() { return unless_ignored({SIGINT, SIGTERM, SIGHUP, SIGQUIT}); }
+
+std::vector<int> unless_ignored(std::vector<int> signals) {
   std::erase_if(signals, [](int number) {
     struct sigaction current {};
     return ::sigaction(number, nullptr, &current) == 0 && current.sa_handler == SIG_IGN;

@@ -20,7 +20,9 @@ std::string host_name();
 std::string program_folder();
 /// Hexadecimal digits that cannot be guessed.
 std::string random_token(int digits);
-/// Those that ask a program to stop. One that was ignored from the start, as under nohup, is left out.
+/// Without those that this process was started to ignore, as under nohup.
+std::vector<int> unless_ignored(std::vector<int> signals);
+/// Those that ask a program to stop, unless ignored.
 std::vector<int> stop_signals();
 /// Opens the null device on each standard descriptor that is closed, so that no other file can take its number.
 void occupy_standard_descriptors();

@@ -42,39 +42,84 @@ Job::Job(const JobPlan& plan)
       startup_(placement_, plan.start_timeout, plan.check_only, plan.seed),
       reports_(placement_.host_count()),
       node_names_(unique_node_names(placement_)),
-      links_(placement_.host_count(), LinkState::closed),
-      fences_(placement_),
-      rank_running_(placement_.rank_count()) {}
+      links_(placement_.host_count(), plan.limits),
+      next_pulse_(plan.limits.pulse()),
+      job_deadline_(plan.limits.job) {}
 
 Actions Job::handle(const Event& event, Seconds now) {
   if (phase_ == Phase::done) return {};
   now_ = now;
+  links_.advance_to(now);
+  if (generation_) generation_->set_time(now);
   std::visit([this](const auto& kind) { on(kind); }, event);
   advance();
   return std::exchange(actions_, {});
 }
 
 Seconds Job::next_deadline() const {
-  if (phase_ == Phase::connecting) return startup_.next_deadline();
-  if (phase_ == Phase::probing) return survey_.value().next_deadline();
-  if (phase_ != Phase::ending) return kNever;
-  return last_heard_ + (links_leaving_ == links_in_use_ ? kClosingTime : patience_);
+  if (phase_ == Phase::done) return kNever;
+  const Seconds routine = std::min(next_pulse_, generation_ ? generation_->next_deadline() : kNever);
+  if (phase_ == Phase::connecting) return std::min({routine, job_deadline_, startup_.next_deadline()});
+  if (phase_ == Phase::probing) return std::min({routine, job_deadline_, survey_.value().next_deadline()});
+  return std::min(routine, phase_ == Phase::running ? job_deadline_ : farewell_deadline());
+}
+
+Seconds Job::farewell_deadline() const {
+  return last_heard_ + (links_.leaving() == links_.in_use() ? kClosingTime : patience_);
 }
 
 void Job::advance() {
+  if (now_ >= next_pulse_) pulse();
+  if (phase_ < Phase::ending && now_ >= job_deadline_) {
+    const std::string report =
+        fmt::format("the job has reached its limit of {} s (--job-timeout)", plan_.limits.job.count());
+    actions_.emplace_back(action::Record{"job_timeout", {{"culprits", std::vector<int>()}, {"message", report}}});
+    if (phase_ == Phase::running) say(Weight::notice, report + "; stopping it");
+    end(wire::Ending::stop, {exit_status::kLimit, report});
+  }
   if (phase_ == Phase::connecting && startup_.is_over(now_)) conclude_startup();
   if (phase_ == Phase::connecting) {
     const std::size_t first = actions_.size();
     startup_.advance(now_, actions_);
     for (std::size_t i = first; i < actions_.size(); ++i) {
-      if (const auto* connect = std::get_if<action::Connect>(&actions_[i])) set_link(connect->host, LinkState::opening);
+      if (const auto* connect = std::get_if<action::Connect>(&actions_[i]))
+        links_.set(connect->host, LinkState::opening);
     }
   }
   if (phase_ == Phase::probing) {
     if (const auto outcome = survey_.value().outcome(now_)) conclude_probing(*outcome);
   }
-  if (phase_ == Phase::running && ranks_running_ == 0) end(wire::Ending::finished, {});
-  if (phase_ == Phase::ending && (links_in_use_ == 0 || now_ >= next_deadline())) finish();
+  advance_generation();
+  if (phase_ == Phase::running && generation().must_stop()) end(wire::Ending::stop, {exit_status::kLaunchFailure});
+  if (phase_ == Phase::running && !generation().has_running_ranks()) end(wire::Ending::finished, {});
+  if (phase_ == Phase::ending && (links_.in_use() == 0 || now_ >= farewell_deadline())) finish();
+}
+
+void Job::pulse() {
+  const Limits& limits = plan_.limits;
+  next_pulse_ = now_ + limits.pulse();
+  for (const int host : links_.silent_for(limits.host)) {
+    if (phase_ == Phase::ending) unconfirmed_hosts_.push_back(host);
+    on(event::Closed{host, {fmt::format("it has not answered for {} s (--host-timeout)", limits.host.count()), true}});
+  }
+  send(links_.with(LinkState::open), wire::DriverPulse{suspending_});
+  if (generation_) generation_->review(!links_.silent_for(4 * limits.pulse()).empty());
+}
+
+void Job::advance_generation() {
+  if (!generation_) return;
+  for (Action& action : generation_->advance()) {
+    if (auto* message = std::get_if<action::Send>(&action)) {
+      send(std::move(message->hosts), std::move(message->message));
+    } else {
+      actions_.push_back(std::move(action));
+    }
+  }
+}
+
+Generation& Job::generation() {
+  if (!generation_) throw protocol::ProtocolError("a message about ranks came before the launch");
+  return *generation_;
 }
 
 void Job::on(const event::Awaiting& awaiting) { startup_.awaiting(awaiting.host, awaiting.cause); }
@@ -82,17 +127,20 @@ void Job::on(const event::Awaiting& awaiting) { startup_.awaiting(awaiting.host,
 void Job::on(const event::Greeted& greeted) {
   const int host = greeted.host;
   if (links_[host] != LinkState::opening) return;
-  set_link(host, LinkState::open);
+  links_.set(host, LinkState::open);
   startup_.awaiting(host, "the agent started, but has not finished looking at the host; is a file system hanging?");
   const Host& entry = placement_.hosts()[host];
   send({host}, plan_.setup);
+  if (suspending_) send({host}, wire::DriverPulse{.suspending = true});
   send({host}, wire::HostSetup{host, entry.name, node_names_[host], entry.wdir.empty() ? plan_.folder : entry.wdir,
                                greeted.local});
 }
 
 void Job::on(const event::Received& received) {
   if (links_[received.host] != LinkState::open) return;
-  last_heard_ = now_;
+  links_.heard(received.host);
+  // An agent that cannot end its ranks still pulses.
+  if (!std::holds_alternative<wire::AgentPulse>(received.message)) last_heard_ = now_;
   try {
     std::visit([&](const auto& message) { on(received.host, message); }, received.message);
   } catch (const protocol::ProtocolError& error) {
@@ -100,7 +148,10 @@ void Job::on(const event::Received& received) {
   }
 }
 
-void Job::on(const event::Heard& /*heard*/) { last_heard_ = now_; }
+void Job::on(const event::Heard& heard) {
+  links_.heard(heard.host);
+  last_heard_ = now_;
+}
 
 void Job::on(const event::Closed& closed) {
   const LinkState before = links_[closed.host];
@@ -108,6 +159,7 @@ void Job::on(const event::Closed& closed) {
   disconnect(closed.host);
   if (before == LinkState::leaving) return;
   if (phase_ != Phase::ending) return host_failed(closed.host, closed.failure);
+  if (generation_) generation_->host_lost(closed.host, closed.failure);
   if (verdict_.status == exit_status::kSuccess && !plan_.check_only) {
     say(Weight::notice, fmt::format("lost {} after its ranks had finished, perhaps with the end of their output: {}",
                                     placement_.label(closed.host), closed.failure.cause));
@@ -115,6 +167,7 @@ void Job::on(const event::Closed& closed) {
 }
 
 void Job::on(const event::StopSignal& signal) {
+  actions_.emplace_back(action::Record{"signal", {{"signal", signal_name(signal.number)}}});
   if (phase_ != Phase::ending) {
     const std::string name = signal_name(signal.number);
     if (phase_ == Phase::running) {
@@ -124,9 +177,37 @@ void Job::on(const event::StopSignal& signal) {
     end(wire::Ending::stop, {exit_status::for_signal(signal.number), fmt::format("the job was stopped by {}", name)});
   } else if (signal.number == SIGINT) {
     // Not on a second SIGTERM: tools such as timeout(1) send one to the process and one to its group.
-    send(hosts_with(LinkState::open), wire::End{wire::Ending::kill});
+    send(links_.with(LinkState::open), wire::End{wire::Ending::kill});
     patience_ = std::min(patience_, now_ - last_heard_ + kFarewellSlack / 2);
   }
+}
+
+void Job::on(const event::UserSignal& signal) {
+  const std::string name = signal_name(signal.number);
+  actions_.emplace_back(action::Record{"signal", {{"signal", name}}});
+  if (!generation_) return say(Weight::notice, fmt::format("got {}, but no rank runs yet to pass it on to", name));
+  send(links_.with(LinkState::open), wire::Forward{signal.number});
+}
+
+void Job::on(const event::Suspending& /*suspending*/) {
+  actions_.emplace_back(action::Record{"suspend"});
+  send(links_.with(LinkState::open), wire::DriverPulse{.suspending = true});
+  suspending_ = true;
+}
+
+void Job::on(const event::Resumed& resumed) {
+  actions_.emplace_back(action::Record{"resume", {{"seconds", resumed.absence.count()}}});
+  suspending_ = false;
+  send(links_.with(LinkState::open), wire::DriverPulse{});
+  // The ranks ran on meanwhile.
+  job_deadline_ -= resumed.absence;
+}
+
+void Job::on(const event::StatusAsked& /*asked*/) {
+  if (generation_) return generation_->ask_status();
+  RankViews ranks;
+  for (int rank = 0; rank < placement_.rank_count(); ++rank) ranks.emplace_back(wire::RankView{rank});
+  actions_.emplace_back(action::ShowStatus{"starting", placement_.hosts(), std::move(ranks)});
 }
 
 void Job::on(const event::DriverFailed& failed) {
@@ -152,45 +233,13 @@ void Job::on(int host, const wire::ProbeResult& result) {
   if (phase_ == Phase::probing) survey_.value().record(host, result, now_);
 }
 
-void Job::on(int host, const wire::RankStarted& started) {
-  expect_own_rank(host, started.rank);
-  say(Weight::detail, fmt::format("{} has pid {}", placement_.rank_label(started.rank), started.pid));
+void Job::on(int host, const wire::AgentPulse& pulse) {
+  links_.compare_clocks(host, pulse.time);
+  if (generation_) generation_->on(host, pulse);
 }
 
 void Job::on(int host, const wire::RankEnded& ended) {
-  expect_own_rank(host, ended.rank);
-  if (!rank_running_[ended.rank]) throw protocol::ProtocolError("the end of a rank that was not running");
-  rank_running_[ended.rank] = false;
-  --ranks_running_;
-  say(Weight::detail, fmt::format("{} {}", placement_.rank_label(ended.rank), fate_of(ended)));
-  if (phase_ == Phase::running && (ended.code != 0 || ended.signal != 0)) fail(rank_failed(placement_, ended));
-}
-
-void Job::on(int host, const wire::RankAborted& aborted) {
-  expect_own_rank(host, aborted.rank);
-  if (phase_ != Phase::running) return;
-  fail(rank_aborted(placement_, aborted));
-  std::erase(stopped_ranks_, aborted.rank);
-}
-
-void Job::on(int host, const wire::FenceEnter& entry) {
-  // Also while the job ends: a rank may leave through MPI_Finalize in its grace period.
-  send(fences_.enter(host, entry));
-}
-
-void Job::on(int host, const wire::FetchRequest& request) {
-  if (request.asker != host || !placement_.has_rank(request.rank)) throw protocol::ProtocolError("a bad fetch");
-  send({placement_.host_of(request.rank)}, request);
-}
-
-void Job::on(int /*host*/, const wire::FetchReply& reply) {
-  if (reply.asker < 0 || reply.asker >= placement_.host_count()) throw protocol::ProtocolError("a bad fetch reply");
-  send({reply.asker}, reply);
-}
-
-void Job::on(int host, const wire::Departure& departure) {
-  expect_own_rank(host, departure.rank);
-  announce(sessions_.departed(departure));
+  generation().on(host, ended, links_.job_time(host, ended.time));
 }
 
 void Job::on(int host, const wire::AgentFailed& failed) {
@@ -198,7 +247,7 @@ void Job::on(int host, const wire::AgentFailed& failed) {
 }
 
 void Job::on(int host, const wire::Farewell& /*farewell*/) {
-  set_link(host, LinkState::leaving);
+  links_.set(host, LinkState::leaving);
   if (phase_ != Phase::ending) host_failed(host, {"its agent left unasked"});
 }
 
@@ -208,14 +257,8 @@ void Job::host_failed(int host, const LinkFailure& failure) {
     reports_[host].reset();
     return startup_.failed(host, failure, now_);
   }
-  const auto first = rank_running_.begin() + placement_.first_rank(host);
-  const auto last = first + placement_.hosts()[host].slots;
-  if (phase_ == Phase::running && std::find(first, last, true) == last) {
-    return say(Weight::notice,
-               fmt::format("lost {} after its ranks had finished: {}", placement_.label(host), failure.cause));
-  }
-  fail(host_lost(placement_, host, failure));
-  std::erase_if(stopped_ranks_, [&](int rank) { return placement_.host_of(rank) == host; });
+  if (generation_) return generation_->host_lost(host, failure);
+  end(wire::Ending::stop, host_lost(placement_, host, failure));
 }
 
 void Job::conclude_startup() {
@@ -228,7 +271,7 @@ void Job::conclude_startup() {
   if (verdict_.status != exit_status::kSuccess && !plan_.check_only) {
     return end(wire::Ending::finished, {verdict_.status, "nothing was started, because " + verdict_.report});
   }
-  if (links_in_use_ == 0) return conclude_check({.chosen = std::vector<InterfaceAddress>(reports_.size())});
+  if (links_.in_use() == 0) return conclude_check({.chosen = std::vector<InterfaceAddress>(reports_.size())});
   phase_ = Phase::probing;
   survey_.emplace(placement_, reports_, plan_.interfaces, plan_.check_only).begin(plan_.known_network, now_, actions_);
 }
@@ -262,8 +305,8 @@ void Job::conclude_check(const NetworkChoice::Outcome& outcome) {
 
 void Job::launch(const std::vector<InterfaceAddress>& addresses) {
   phase_ = Phase::running;
-  ranks_running_ = placement_.rank_count();
-  rank_running_.assign(ranks_running_, true);
+  generation_.emplace(placement_, plan_.limits, now_);
+  actions_.emplace_back(launch_record(placement_));
   wire::JobMap map{.master_address = addresses.front().address, .master_port = reports_.front().value().master_port};
   for (const int host : placement_.all_hosts())
     map.nodes.push_back({node_names_[host], placement_.hosts()[host].slots});
@@ -277,75 +320,39 @@ void Job::launch(const std::vector<InterfaceAddress>& addresses) {
   actions_.emplace_back(action::Launched{});
 }
 
-void Job::fail(Verdict verdict) {
-  // Said at once too, because the report has to wait for the other ranks and for all output.
-  if (ranks_running_ > 0) {
-    say(Weight::notice, fmt::format("{}; stopping the job", split(verdict.report, '\n').back()));
-  }
-  end(wire::Ending::stop, std::move(verdict));
-}
-
 void Job::end(wire::Ending how, Verdict verdict) {
   verdict_ = std::move(verdict);
   patience_ = kFarewellSlack + Seconds(phase_ == Phase::running ? plan_.setup.grace_seconds : 0);
   phase_ = Phase::ending;
   last_heard_ = now_;
-  for (int rank = 0; rank < placement_.rank_count(); ++rank) {
-    if (rank_running_[rank]) stopped_ranks_.push_back(rank);
-  }
-  for (const int host : hosts_with(LinkState::opening)) disconnect(host);
-  send(hosts_with(LinkState::open), wire::End{how});
+  if (generation_) generation_->stop();
+  advance_generation();
+  for (const int host : links_.with(LinkState::opening)) disconnect(host);
+  send(links_.with(LinkState::open), wire::End{how});
 }
 
 void Job::finish() {
-  phase_ = Phase::done;
-  if (const std::vector<int> silent = hosts_with(LinkState::open); !silent.empty()) {
+  for (const int host : links_.with(LinkState::open)) unconfirmed_hosts_.push_back(host);
+  if (!unconfirmed_hosts_.empty()) {
     say(Weight::error, fmt::format("{} did not confirm that the job has ended there; processes may be left",
-                                   placement_.labels(silent)));
+                                   placement_.labels(unconfirmed_hosts_)));
   }
   for (const int host : placement_.all_hosts()) disconnect(host);
-  if (!stopped_ranks_.empty()) {
-    verdict_.report = fmt::format("stopped rank{} {}\n{}", stopped_ranks_.size() > 1 ? "s" : "",
-                                  number_ranges(stopped_ranks_), verdict_.report);
-  }
+  if (generation_) verdict_ = generation_->conclude(std::move(verdict_));
+  advance_generation();
+  phase_ = Phase::done;
   actions_.emplace_back(action::Finish{verdict_});
-}
-
-void Job::expect_own_rank(int host, int rank) const {
-  if (!placement_.has_rank(rank) || placement_.host_of(rank) != host) {
-    throw protocol::ProtocolError(fmt::format("rank {} is not one of this host's", rank));
-  }
 }
 
 void Job::disconnect(int host) {
   if (links_[host] == LinkState::closed) return;
-  set_link(host, LinkState::closed);
+  links_.set(host, LinkState::closed);
   actions_.emplace_back(action::Disconnect{host});
-}
-
-void Job::set_link(int host, LinkState state) {
-  links_in_use_ += (state != LinkState::closed ? 1 : 0) - (links_[host] != LinkState::closed ? 1 : 0);
-  links_leaving_ += (state == LinkState::leaving ? 1 : 0) - (links_[host] == LinkState::leaving ? 1 : 0);
-  links_[host] = state;
-}
-
-std::vector<int> Job::hosts_with(LinkState state) const {
-  std::vector<int> hosts = placement_.all_hosts();
-  std::erase_if(hosts, [&](int host) { return links_[host] != state; });
-  return hosts;
 }
 
 void Job::send(std::vector<int> hosts, wire::ToAgent message) {
   std::erase_if(hosts, [this](int host) { return links_[host] != LinkState::open; });
   if (!hosts.empty()) actions_.emplace_back(action::Send{std::move(hosts), std::move(message)});
-}
-
-void Job::send(std::optional<action::Send> answer) {
-  if (answer) send(std::move(answer->hosts), std::move(answer->message));
-}
-
-void Job::announce(const std::vector<wire::Departure>& departures) {
-  for (const wire::Departure& departure : departures) send(placement_.all_hosts(), departure);
 }
 
 void Job::say(Weight weight, std::string text) { actions_.emplace_back(action::Say{weight, std::move(text)}); }

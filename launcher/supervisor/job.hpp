@@ -7,14 +7,16 @@
 //   probing     every host has an address that works      running
 //               a path is broken                          ending (125)
 //   running     the last rank has exited 0                ending (0)
-//               a rank failed or aborted                  ending (its status)
+//               a rank failed or aborted                  ending (its status), once the cause is known
+//               a stall or step limit                     ending (124), once the stacks are in
 //   those three a host is lost                            ending (125), but connecting tries again
+//               the job's limit                           ending (124)
 //               a stop signal                             ending (128 + signal)
 //   ending      every link has closed                     done
 //               silence past the grace period             done, naming the hosts that did not confirm
 //               SIGINT                                    ending, with SIGKILL at once
 //
-// The verdict that enters `ending` stands: later failures follow from the first.
+// A host is lost when its link closes or falls silent. Generation, which runs the ranks, finds the cause of a failure.
 // When the hosts are only checked, probing covers those that answered and leads to ending.
 #pragma once
 
@@ -24,9 +26,9 @@
 
 #include "common/handles.hpp"
 #include "launcher/hosts/placement.hpp"
-#include "launcher/supervisor/fences.hpp"
+#include "launcher/supervisor/generation.hpp"
+#include "launcher/supervisor/host_links.hpp"
 #include "launcher/supervisor/network_survey.hpp"
-#include "launcher/supervisor/session_board.hpp"
 #include "launcher/supervisor/startup.hpp"
 #include "launcher/supervisor/verdicts.hpp"
 #include "launcher/supervisor/vocabulary.hpp"
@@ -38,6 +40,7 @@ struct JobPlan {
   wire::JobSetup setup;
   std::string folder;  ///< For hosts that name none.
   Seconds start_timeout{30};
+  Limits limits;
   bool check_only = false;
   std::vector<std::string> interfaces;
   std::optional<KnownNetwork> known_network;
@@ -63,7 +66,6 @@ class Job : Pinned {
 
  private:
   enum class Phase : std::uint8_t { connecting, probing, running, ending, done };
-  enum class LinkState : std::uint8_t { closed, opening, open, leaving };
 
   void on(const event::Tick& /*tick*/) {}
   void on(const event::Awaiting& awaiting);
@@ -72,43 +74,41 @@ class Job : Pinned {
   void on(const event::Heard& heard);
   void on(const event::Closed& closed);
   void on(const event::StopSignal& signal);
+  void on(const event::UserSignal& signal);
+  void on(const event::Suspending& suspending);
+  void on(const event::Resumed& resumed);
+  void on(const event::StatusAsked& asked);
   void on(const event::DriverFailed& failed);
 
   void on(int host, const wire::HostReport& report);
   void on(int host, const wire::ProbeResult& result);
-  void on(int host, const wire::RankStarted& started);
+  void on(int host, const wire::AgentPulse& pulse);
   void on(int host, const wire::RankEnded& ended);
-  void on(int host, const wire::RankAborted& aborted);
-  void on(int host, const wire::FenceEnter& entry);
-  void on(int host, const wire::FetchRequest& request);
-  void on(int host, const wire::FetchReply& reply);
-  void on(int /*host*/, const protocol::StoreEntry& entry) { send(sessions_.put(entry)); }
-  void on(int host, const protocol::StoreQuery& query) { send(sessions_.get(host, query)); }
-  void on(int /*host*/, const wire::SessionOpened& opened) { announce(sessions_.opened(opened.session)); }
-  void on(int host, const wire::Departure& departure);
   void on(int host, const wire::AgentFailed& failed);
   void on(int host, const wire::Farewell& farewell);
-  void on(int host, const wire::Output& output) const { expect_own_rank(host, output.rank); }
   void on(int /*host*/, const wire::InputCredit& /*credit*/) {}
+  template <class Message>
+  void on(int host, const Message& message) {
+    generation().on(host, message);
+  }
+  /// Throws ProtocolError before the launch.
+  Generation& generation();
 
   /// Takes every step that the last event or the time has made due.
   void advance();
+  Seconds farewell_deadline() const;
+  void pulse();
+  void advance_generation();
   void conclude_startup();
   void conclude_probing(const NetworkChoice::Outcome& outcome);
   void conclude_check(const NetworkChoice::Outcome& outcome);
   void launch(const std::vector<InterfaceAddress>& addresses);
   void host_failed(int host, const LinkFailure& failure);
-  void fail(Verdict verdict);
   void end(wire::Ending how, Verdict verdict);
   void finish();
 
-  void expect_own_rank(int host, int rank) const;
   void disconnect(int host);
-  void set_link(int host, LinkState state);
-  std::vector<int> hosts_with(LinkState state) const;
   void send(std::vector<int> hosts, wire::ToAgent message);
-  void send(std::optional<action::Send> answer);
-  void announce(const std::vector<wire::Departure>& departures);
   void say(action::Weight weight, std::string text);
 
   const JobPlan& plan_;
@@ -120,18 +120,15 @@ class Job : Pinned {
   Startup startup_;
   HostReports reports_;
   std::vector<std::string> node_names_;
-  std::vector<LinkState> links_;
-  int links_in_use_ = 0;
-  int links_leaving_ = 0;
+  HostLinks links_;
+  Seconds next_pulse_;
+  bool suspending_ = false;
+  Seconds job_deadline_;
   std::optional<NetworkSurvey> survey_;
-  Fences fences_;
-  SessionBoard sessions_;
-
-  std::vector<bool> rank_running_;
-  int ranks_running_ = 0;
+  std::optional<Generation> generation_;
 
   Verdict verdict_;
-  std::vector<int> stopped_ranks_;
+  std::vector<int> unconfirmed_hosts_;
   Seconds patience_{};
   Seconds last_heard_{};
 };

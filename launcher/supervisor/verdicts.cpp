@@ -30,6 +30,10 @@ std::string with_last_errors(const std::string& who, std::string_view last_error
   return fmt::format("{}{} {}", report, who, fate);
 }
 
+int status_of(const wire::RankEnded& ended) {
+  return ended.signal != 0 ? exit_status::for_signal(ended.signal) : ended.code;
+}
+
 int status_for(wire::Obstacle obstacle) {
   if (obstacle == wire::Obstacle::program_missing) return exit_status::kNotFound;
   return obstacle == wire::Obstacle::program_not_executable ? exit_status::kNotExecutable : exit_status::kLaunchFailure;
@@ -39,14 +43,34 @@ int status_for(wire::Obstacle obstacle) {
 
 std::string fate_of(const wire::RankEnded& ended) {
   if (!ended.start_error.empty()) return "could not be started: " + ended.start_error;
-  if (ended.signal == 0) return fmt::format("exited with status {}", ended.code);
-  return fmt::format("was killed by {} (signal {}, status {}{})", signal_name(ended.signal), ended.signal,
-                     exit_status::for_signal(ended.signal), ended.core_dumped ? ", core dumped" : "");
+  const char* killer = ended.memory == wire::MemoryVerdict::killed
+                           ? ": it ran out of memory, and the kernel's OOM killer ended it"
+                       : ended.memory == wire::MemoryVerdict::likely
+                           ? ": the kernel's OOM killer has just run on that host, so it likely ran out of memory"
+                           : "";
+  if (ended.signal == 0) return fmt::format("exited with status {}{}", ended.code, killer);
+  return fmt::format("was killed by {} (signal {}, status {}{}){}", signal_name(ended.signal), ended.signal,
+                     status_of(ended), ended.core_dumped ? ", core dumped" : "", killer);
+}
+
+action::Record launch_record(const Placement& placement) {
+  std::vector<std::string> names;
+  for (const Host& host : placement.hosts()) names.push_back(host.name);
+  return {"launch", {{"ranks", placement.rank_count()}, {"hosts", names}, {"slots", placement.ranks_per_host()}}};
+}
+
+action::Record exit_record(const std::string& host, const wire::RankEnded& ended) {
+  action::Record record{
+      "rank_exit", {{"rank", ended.rank}, {"host", host}, {"status", status_of(ended)}, {"stopped", ended.stopped}}};
+  if (ended.signal != 0) record.fields.emplace_back("signal", signal_name(ended.signal));
+  if (ended.memory != wire::MemoryVerdict::unknown) record.fields.emplace_back("out_of_memory", true);
+  return record;
 }
 
 Verdict rank_failed(const Placement& placement, const wire::RankEnded& ended) {
-  return {ended.signal != 0 ? exit_status::for_signal(ended.signal) : ended.code,
-          with_last_errors(placement.rank_label(ended.rank), ended.last_errors, fate_of(ended))};
+  return {status_of(ended),
+          with_last_errors(placement.rank_label(ended.rank), ended.last_errors, fate_of(ended)),
+          {ended.rank}};
 }
 
 Verdict rank_aborted(const Placement& placement, const wire::RankAborted& aborted) {
@@ -55,7 +79,8 @@ Verdict rank_aborted(const Placement& placement, const wire::RankAborted& aborte
   std::string fate = fmt::format("called MPI_Abort with code {}", aborted.code);
   if (!trim(aborted.message).empty() && aborted.message != "N/A") fate += ": " + printable(trim(aborted.message));
   return {low_bits == 0 && aborted.code != 0 ? 1 : low_bits,
-          with_last_errors(placement.rank_label(aborted.rank), aborted.last_errors, fate)};
+          with_last_errors(placement.rank_label(aborted.rank), aborted.last_errors, fate),
+          {aborted.rank}};
 }
 
 Verdict host_lost(const Placement& placement, int host, const LinkFailure& failure) {

@@ -15,6 +15,9 @@ namespace hvdrun {
 /// "exited with status 7", "was killed by SIGSEGV (signal 11)".
 std::string fate_of(const wire::RankEnded& ended);
 
+action::Record launch_record(const Placement& placement);
+action::Record exit_record(const std::string& host, const wire::RankEnded& ended);
+
 /// The report of these two ends with a line that names the rank, its host and its fate.
 Verdict rank_failed(const Placement& placement, const wire::RankEnded& ended);
 Verdict rank_aborted(const Placement& placement, const wire::RankAborted& aborted);

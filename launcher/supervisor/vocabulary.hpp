@@ -1,23 +1,22 @@
 // What goes into the job's state machine, and what comes out.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "launcher/hosts/host.hpp"
 #include "launcher/hosts/network_choice.hpp"
+#include "launcher/supervisor/limits.hpp"
 #include "launcher/transport/link_failure.hpp"
 #include "launcher/wire/messages.hpp"
 
 namespace hvdrun {
 
-/// A time counts from the job's beginning.
-using Seconds = std::chrono::duration<double>;
-inline constexpr Seconds kNever{std::numeric_limits<double>::infinity()};
+/// By rank; nothing where the host did not answer.
+using RankViews = std::vector<std::optional<wire::RankView>>;
 
 /// An earlier choice of addresses, which holds while the hosts' addresses have the same fingerprint.
 struct KnownNetwork {
@@ -40,7 +39,8 @@ struct CheckReport {
 
 struct Verdict {
   int status = 0;
-  std::string report;  ///< The last thing to print; may have several lines.
+  std::string report;         ///< The last thing to print; may have several lines.
+  std::vector<int> culprits;  ///< Ascending.
 };
 
 namespace event {
@@ -71,6 +71,16 @@ struct Closed {
 struct StopSignal {
   int number = 0;
 };
+/// A signal that is meant for the ranks.
+struct UserSignal {
+  int number = 0;
+};
+/// Ctrl-Z. The job's clock stands still until Resumed.
+struct Suspending {};
+struct Resumed {
+  Seconds absence{};
+};
+struct StatusAsked {};
 /// The driver itself cannot go on, as when its output cannot be written.
 struct DriverFailed {
   Verdict verdict;
@@ -79,7 +89,8 @@ struct DriverFailed {
 }  // namespace event
 
 using Event = std::variant<event::Tick, event::Awaiting, event::Greeted, event::Received, event::Heard, event::Closed,
-                           event::StopSignal, event::DriverFailed>;
+                           event::StopSignal, event::UserSignal, event::Suspending, event::Resumed, event::StatusAsked,
+                           event::DriverFailed>;
 
 namespace action {
 
@@ -99,6 +110,17 @@ struct Say {
   Weight weight = Weight::notice;
   std::string text;
 };
+/// A line of the job's history, for --events.
+struct Record {
+  using Value = std::variant<bool, int, double, std::string, std::vector<int>, std::vector<std::string>>;
+  std::string event;
+  std::vector<std::pair<const char*, Value>> fields;
+};
+struct ShowStatus {
+  std::string phase;
+  std::vector<Host> hosts;  ///< The ranks fill their slots in order.
+  RankViews ranks;
+};
 struct RememberNetwork {
   KnownNetwork network;
 };
@@ -114,8 +136,9 @@ struct Finish {
 
 }  // namespace action
 
-using Action = std::variant<action::Connect, action::Disconnect, action::Send, action::Say, action::RememberNetwork,
-                            action::Launched, action::ShowChecks, action::Finish>;
+using Action =
+    std::variant<action::Connect, action::Disconnect, action::Send, action::Say, action::Record, action::ShowStatus,
+                 action::RememberNetwork, action::Launched, action::ShowChecks, action::Finish>;
 using Actions = std::vector<Action>;
 
 }  // namespace hvdrun

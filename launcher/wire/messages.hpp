@@ -10,6 +10,7 @@
 //   End                      ->
 //                            <-    Farewell
 //
+// From JobSetup on, each side also sends pulses; see supervision.hpp.
 // The order of members and of the variants' alternatives is the format: raise kProtocolVersion with any change.
 #pragma once
 
@@ -22,11 +23,12 @@
 
 #include "common/environment.hpp"
 #include "launcher/wire/interface_address.hpp"
+#include "launcher/wire/supervision.hpp"
 #include "worker_runtime/protocol/worker_messages.hpp"
 
 namespace hvdrun::wire {
 
-inline constexpr int kProtocolVersion = 1;
+inline constexpr int kProtocolVersion = 2;
 
 enum class Stream : std::uint8_t { out, err, last = err };
 enum class Controller : std::uint8_t { mpi, gloo, last = gloo };
@@ -50,6 +52,9 @@ struct JobSetup {
   bool stderr_is_terminal = false;
   std::uint16_t terminal_rows = 0;
   std::uint16_t terminal_columns = 0;
+  double pulse_seconds = 0;
+  double driver_timeout = 0;
+  bool limits_cover_heartbeats = false;
   std::string probe_secret;  ///< Empty when nothing will be probed.
 };
 
@@ -125,6 +130,9 @@ struct RankStarted {
   int pid = 0;
 };
 
+/// Whether the OOM killer ended a rank: it is certain to have run in the job's cgroup, or only on the host.
+enum class MemoryVerdict : std::uint8_t { unknown, likely, killed, last = killed };
+
 struct RankEnded {
   int rank = 0;
   int code = 0;
@@ -132,6 +140,13 @@ struct RankEnded {
   bool core_dumped = false;
   std::string start_error;  ///< Set if the program never ran.
   std::string last_errors;  ///< The last lines of its stderr.
+  double time = 0;          ///< On the agent's own clock.
+  bool stopped = false;     ///< The agent had told it to end.
+  MemoryVerdict memory = MemoryVerdict::unknown;
+  bool skipped_mpi_finalize = false;
+  std::optional<protocol::PeerLoss> peer_loss;
+
+  bool failed() const { return code != 0 || signal != 0; }
 };
 
 /// MPI_Abort. The rank waits to be ended.
@@ -224,11 +239,13 @@ struct AgentFailed {
 /// No process or file of the job is left on this host, and all output has been sent.
 struct Farewell {};
 
-using ToAgent = std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest,
-                             FetchReply, End, protocol::StoreEntry, Departure>;
-using ToDriver = std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit,
-                              FenceEnter, FetchRequest, FetchReply, AgentFailed, Farewell, protocol::StoreEntry,
-                              protocol::StoreQuery, SessionOpened, Departure>;
+using ToAgent =
+    std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest, FetchReply,
+                 End, protocol::StoreEntry, Departure, DriverPulse, Survey, StackRequest, Forward>;
+using ToDriver =
+    std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit, FenceEnter,
+                 FetchRequest, FetchReply, AgentFailed, Farewell, protocol::StoreEntry, protocol::StoreQuery,
+                 SessionOpened, Departure, AgentPulse, SurveyReply, StackReply, MpiBegun, UnknownHeartbeat>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

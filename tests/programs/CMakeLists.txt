@@ -9,12 +9,17 @@ target_link_libraries(plain_mpi PRIVATE MPI::MPI_C)
 add_library(faulty_mpi MODULE faulty_mpi.cpp)
 target_link_libraries(faulty_mpi PRIVATE MPI::MPI_C)
 
+add_library(leaping_clock MODULE leaping_clock.cpp)
+
 add_executable(collective_suite collective_suite.cpp sanitizer_settings.cpp)
 target_link_libraries(collective_suite PRIVATE hvd::hvd)
 
 add_executable(scenarios
   lifetime_scenarios.cpp sanitizer_settings.cpp scenarios.cpp semantic_scenarios.cpp tuning_scenarios.cpp)
 target_link_libraries(scenarios PRIVATE hvd::hvd MPI::MPI_C)
+
+add_executable(stepper stepper.cpp)
+target_link_libraries(stepper PRIVATE hvd::hvd)
 
 add_executable(allreduce_speed ../benchmarks/allreduce_speed.cpp)
 target_link_libraries(allreduce_speed PRIVATE hvd::hvd MPI::MPI_C)

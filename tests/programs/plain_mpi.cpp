@@ -1,4 +1,6 @@
 // An MPI program that knows nothing of hvdrun. With "abort" the last rank aborts; with "wait" all stay for good.
+// With "desert" the last exits 0 while the others wait for it; with "linger" none finalises, and rank 0 reads its
+// input.
 #include <mpi.h>
 #include <sched.h>
 #include <unistd.h>
@@ -28,6 +30,9 @@ int main(int argc, char** argv) {
   std::fflush(stdout);
 
   if (mode == "abort" && rank == size - 1) MPI_Abort(MPI_COMM_WORLD, 42);
+  if (mode == "desert" && rank == size - 1) return 0;
+  if (mode == "desert") MPI_Barrier(MPI_COMM_WORLD);
+  if (mode == "linger") return rank == 0 && std::getchar() != EOF ? 1 : 0;
   if (mode == "wait") pause();
   MPI_Win_free(&window);
   return MPI_Finalize();

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import signal
@@ -33,6 +34,20 @@ def write_script(path: Path, body: str) -> Path:
     path.write_text(f"#!/bin/sh\n{body}\n")
     path.chmod(0o755)
     return path
+
+
+def read_events(path: Path) -> list[dict[str, Any]]:
+    """The whole lines that are there so far."""
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def culprits(path: Path) -> set[int]:
+    return {rank for event in read_events(path) for rank in event.get("culprits", [])}
+
+
+def outlast(seconds: float) -> None:
+    """Lets a limit pass that must not act. No condition could show that something has not happened."""
+    time.sleep(seconds)
 
 
 def _content(file: IO[bytes]) -> bytes:

@@ -127,6 +127,14 @@ class Machine:
         for pid in victims:
             os.kill(pid, number)
 
+    def pid_of_rank(self, rank: int, program: object) -> int:
+        """Of the process that was started as this rank, on the real machine."""
+        for pid, line in self.processes().items():
+            variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0") if line.startswith(str(program)) else []
+            if f"HOROVOD_RANK={rank}".encode() in variables:
+                return pid
+        raise AssertionError(f"rank {rank} does not run on {self.name}")
+
     def leftovers(self) -> list[str]:
         root = Path(f"/proc/{self.init}/root")
         files = [str(path) for folder in ("tmp", "dev/shm") for path in (root / folder).iterdir()]

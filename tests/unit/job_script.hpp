@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -53,11 +54,24 @@ class JobScript {
     return close(host);
   }
 
+  /// Every rank that an event blames.
+  std::set<int> culprits() const {
+    std::set<int> ranks;
+    for (const action::Record& record : records) {
+      for (const auto& [name, value] : record.fields) {
+        if (std::string_view(name) != "culprits") continue;
+        ranks.insert(std::get<std::vector<int>>(value).begin(), std::get<std::vector<int>>(value).end());
+      }
+    }
+    return ranks;
+  }
+
   JobPlan plan;
   Seconds now{};
   Actions last;
   std::string said;
   std::optional<Verdict> verdict;
+  std::vector<action::Record> records;
 
  private:
   static std::string spell(const wire::ToAgent& message) {
@@ -84,6 +98,10 @@ class JobScript {
                                  },
                                  [this](const action::Say& say) -> std::string {
                                    if (say.weight != action::Weight::detail) said += say.text + "\n";
+                                   return "";
+                                 },
+                                 [this](const action::Record& record) -> std::string {
+                                   records.push_back(record);
                                    return "";
                                  },
                                  [](const action::RememberNetwork&) -> std::string { return "remember"; },

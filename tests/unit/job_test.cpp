@@ -33,7 +33,7 @@ TEST_CASE("job: the first failure stands") {
   JobScript job("a:2,b:2");
   job.launch();
   CHECK(job.hear(1, wire::RankEnded{.rank = 3, .code = 7, .last_errors = "boom"}) == "stop 0+1");
-  CHECK(job.hear(0, wire::RankEnded{.rank = 0, .signal = SIGSEGV}).empty());
+  CHECK(job.hear(0, wire::RankEnded{.rank = 0, .signal = SIGSEGV, .stopped = true}).empty());
   CHECK(job.tell(event::StopSignal{SIGTERM}).empty());
   job.close(0);
   CHECK(job.leave(1) == "disconnect 1, exit 7");

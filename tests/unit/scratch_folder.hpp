@@ -20,6 +20,7 @@ class ScratchFolder : hvd::common::Pinned {
   const std::string& path() const { return path_; }
 
   std::string write(const std::string& name, const std::string& content) const {
+    std::filesystem::create_directories(std::filesystem::path(path_ + "/" + name).parent_path());
     std::ofstream(path_ + "/" + name, std::ios::binary) << content;
     return path_ + "/" + name;
   }

@@ -1,5 +1,5 @@
 hvd_component(hvd_core
-  SOURCES adasum.cpp agent_link.cpp engine.cpp executor.cpp group.cpp log.cpp membership.cpp rounds.cpp topology.cpp
-          transport.cpp tunables.cpp
+  SOURCES adasum.cpp agent_link.cpp engine.cpp executor.cpp group.cpp log.cpp membership.cpp progress_board.cpp
+          rounds.cpp stall_warner.cpp topology.cpp transport.cpp tunables.cpp
   PUBLIC hvd_backend_gloo hvd_backend_mpi hvd_backend_shared_memory hvd_negotiation
   PRIVATE spdlog::spdlog)

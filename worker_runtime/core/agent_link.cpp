@@ -16,10 +16,8 @@ namespace hvd::detail {
 
 using std::chrono::milliseconds;
 
-AgentLink::AgentLink(const std::string& socket_path, int rank, std::function<void(int, bool)> on_gone)
-    : socket_(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)), on_gone_(std::move(on_gone)) {
-  const common::UnixAddress address(socket_path);
-  if (!socket_ || ::connect(socket_.get(), address.get(), common::UnixAddress::size()) != 0) {
+AgentLink::AgentLink(const std::string& socket_path, int rank) : socket_(common::connect_to(socket_path)) {
+  if (!socket_) {
     throw Error(fmt::format("cannot reach hvdrun's agent at {}: {}", socket_path, common::error_text(errno)));
   }
   send(protocol::Hello{protocol::kWorkerProtocolVersion, rank});
@@ -28,13 +26,19 @@ AgentLink::AgentLink(const std::string& socket_path, int rank, std::function<voi
     const auto* refusal = answer ? std::get_if<protocol::Refusal>(&*answer) : nullptr;
     throw Error("hvdrun's agent refused this session: " + (refusal != nullptr ? refusal->reason : "it hung up"));
   }
+  if (descriptors_.empty()) throw Error("hvdrun's agent sent no progress page; is this process out of descriptors?");
   welcome_ = std::get<protocol::Welcome>(*answer);
-  listener_ = start_quiet_thread("hvd-agent-link", [this] { listen(); });
+  page_file_ = std::move(descriptors_.front());
+}
+
+void AgentLink::listen(std::function<void(int, bool)> on_gone) {
+  on_gone_ = std::move(on_gone);
+  listener_ = start_quiet_thread("hvd-agent-link", [this] { take_messages(); });
 }
 
 AgentLink::~AgentLink() {
   ::shutdown(socket_.get(), SHUT_RDWR);
-  listener_.join();
+  if (listener_.joinable()) listener_.join();
 }
 
 void AgentLink::put(const std::string& key, const std::string& value) {
@@ -46,9 +50,11 @@ std::optional<std::string> AgentLink::get(const std::string& key, milliseconds l
   return await(in_session(key), limit, interruption);
 }
 
-void AgentLink::meet(const std::string& name, Interruption& interruption) {
+void AgentLink::meet(const std::string& name, Interruption& interruption, const std::function<void()>& meanwhile) {
   send(protocol::Meeting{in_session(name)});
-  while (!await(in_session(name), std::chrono::hours(1), interruption)) {
+  for (milliseconds pause(1); !await(in_session(name), meanwhile ? pause : std::chrono::hours(1), interruption);) {
+    if (meanwhile) meanwhile();
+    pause = std::min(pause + milliseconds(1), milliseconds(50));
   }
 }
 
@@ -72,7 +78,7 @@ std::optional<protocol::ToWorker> AgentLink::receive(std::optional<milliseconds>
       pollfd readable{socket_.get(), POLLIN, 0};
       if (::poll(&readable, 1, limit ? static_cast<int>(std::max(limit->count(), 0L)) : -1) == 0) return std::nullopt;
       std::array<char, 16384> block;
-      const ssize_t count = ::recv(socket_.get(), block.data(), block.size(), MSG_DONTWAIT);
+      const ssize_t count = common::receive_with_descriptors(socket_.get(), block, descriptors_);
       if (count == 0 || (count < 0 && errno != EINTR && errno != EAGAIN)) break;
       frames_.feed({block.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0))});
     }
@@ -85,7 +91,7 @@ std::optional<protocol::ToWorker> AgentLink::receive(std::optional<milliseconds>
   return std::nullopt;
 }
 
-void AgentLink::listen() {
+void AgentLink::take_messages() {
   using Clock = std::chrono::steady_clock;
   std::deque<std::pair<Clock::time_point, int>> going;
   const auto answer = [this](const std::string& key, const std::string& value) {

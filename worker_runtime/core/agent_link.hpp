@@ -21,30 +21,37 @@ class AgentLink : public KeyValueStore {
   /// before they fail too. So its peers are only interrupted after this long.
   static constexpr std::chrono::milliseconds kGoingDelay{1000};
 
-  /// `on_gone` runs on the link's own thread: at once, and again as `due` after the delay. Throws Error.
-  AgentLink(const std::string& socket_path, int rank, std::function<void(int rank, bool due)> on_gone);
+  /// Throws Error.
+  AgentLink(const std::string& socket_path, int rank);
   ~AgentLink() override;
 
+  /// Call it before any wait. `on_gone` runs on the link's own thread: at once, and again as `due` after the delay.
+  void listen(std::function<void(int rank, bool due)> on_gone);
+
   const protocol::Welcome& welcome() const { return welcome_; }
+  const common::UniqueFd& page_file() const { return page_file_; }
 
   void put(const std::string& key, const std::string& value) override;
   std::optional<std::string> get(const std::string& key, std::chrono::milliseconds limit,
                                  Interruption& interruption) override;
   /// Waits, without a time limit, until every rank of the job has come to the meeting of this name.
-  void meet(const std::string& name, Interruption& interruption);
+  /// `meanwhile` is called every few milliseconds.
+  void meet(const std::string& name, Interruption& interruption, const std::function<void()>& meanwhile = {});
   void goodbye() { send(protocol::Goodbye{}); }
 
  private:
   void send(const protocol::FromWorker& message);
   /// Nothing at the end of the connection, or if `limit` passes first.
   std::optional<protocol::ToWorker> receive(std::optional<std::chrono::milliseconds> limit);
-  void listen();
+  void take_messages();
   std::optional<std::string> await(const std::string& key, std::chrono::milliseconds limit, Interruption& interruption);
   std::string in_session(const std::string& key) const;
 
   common::UniqueFd socket_;
   protocol::FrameReader frames_;
+  std::vector<common::UniqueFd> descriptors_;
   protocol::Welcome welcome_;
+  common::UniqueFd page_file_;
   std::function<void(int, bool)> on_gone_;
   std::mutex sending_;
 

@@ -24,9 +24,10 @@ Operation* operation_of(const Agreed& agreed) { return static_cast<Operation*>(a
 
 }  // namespace
 
-Engine::Engine(Transport& transport, Interruption& interruption, EngineSettings settings, Log log)
+Engine::Engine(Transport& transport, Interruption& interruption, GroupBoard& board, EngineSettings settings, Log log)
     : transport_(transport),
       interruption_(interruption),
+      board_(board),
       settings_(std::move(settings)),
       log_(std::move(log)),
       negotiation_(transport.topology().rank, transport.topology().size, settings_.tunables.cache_capacity),
@@ -43,7 +44,10 @@ void Engine::submit(const std::shared_ptr<Operation>& operation, bool wake) {
   const Kind kind = operation->signature.kind;
   const Lock lock(mutex_);
   operation->engine = shared_from_this();
-  if (closure_) return finish(*operation, closure_error(*operation));
+  if (closure_) {
+    if (!stopped_) note_failure(*operation);
+    return finish(*operation, closure_error(*operation));
+  }
   const auto refuse = [&](std::string_view why) {
     throw UsageError(fmt::format("{}: {}", describe_operation(operation->name, kind), why));
   };
@@ -58,6 +62,7 @@ void Engine::submit(const std::shared_ptr<Operation>& operation, bool wake) {
   if (queued_.empty() || leaving_) due_ = Clock::now() + (leaving_ ? 0ns : settings_.cycle);
   queued_.push_back(operation);
   pending_.insert(operation);
+  operation->shown_as = board_.add(*operation);
   for_driver_.notify_one();
   if (wake && (background_sleeps_ || leaving_)) for_background_.notify_one();
 }
@@ -65,6 +70,9 @@ void Engine::submit(const std::shared_ptr<Operation>& operation, bool wake) {
 void Engine::wait(Operation& operation) {
   Lock lock(mutex_);
   operation.awaited = true;
+  const bool is_timed = !operation.done && board_.rank_board().in_step();
+  const protocol::Instant began = is_timed ? protocol::precise_instant() : 0;
+  if (!operation.done) board_.mark_awaited(operation.shown_as);
   while (!operation.done) {
     if (!driving_) {
       drive(lock);
@@ -74,6 +82,7 @@ void Engine::wait(Operation& operation) {
     for_callers_.wait(lock);
     --waiting_callers_;
   }
+  if (is_timed && !stopped_) board_.rank_board().add_wait(began);
   free_name(operation);
   if (!pending_.empty() && background_sleeps_) for_background_.notify_one();
 }
@@ -112,6 +121,7 @@ void Engine::stop() {
       close({Closure::Blame::caller, "the session has ended"});
     }
     for_callers_.wait(lock, [this] { return !driving_; });
+    stopped_ = true;
   }
   if (background_.joinable()) background_.join();
 }
@@ -171,7 +181,8 @@ void Engine::negotiate_and_execute(Lock& lock) {
   lock.lock();
   for (const Batch& batch : batches) {
     for (const Part& part : batch) {
-      if (Operation* operation = operation_of(round.agreed[part.operation])) ++operation->parts_left;
+      Operation* operation = operation_of(round.agreed[part.operation]);
+      if (operation != nullptr && operation->parts_left++ == 0) board_.mark_begun(operation->shown_as);
     }
   }
   for (const Batch& batch : batches) execute(round.agreed, batch, lock);
@@ -181,6 +192,7 @@ void Engine::negotiate_and_execute(Lock& lock) {
                                             rounds_, coordinator_rounds_));
     std::vector<int> leavers;
     for (const int rank : round.leavers) leavers.push_back(settings_.job_ranks[rank]);
+    if (!leaving_) board_.rank_board().note_gone(leavers.front());
     return close(leaving_ ? Closure{Closure::Blame::caller, "the session or process set has ended"}
                           : Closure{Closure::Blame::peer, describe_ranks(leavers) + " left without taking part"});
   }
@@ -199,6 +211,7 @@ void Engine::execute(const std::vector<Agreed>& agreed, const Batch& batch, Lock
     Operation* operation = operation_of(agreed[part.operation]);
     if (operation == nullptr || --operation->parts_left > 0) continue;
     const std::string& error = agreed[part.operation].decision->error;
+    strike_off(*operation);
     finish(*operation, error.empty() ? nullptr : std::make_exception_ptr(UsageError(error)));
     pending_.erase(std::static_pointer_cast<Operation>(agreed[part.operation].ticket));
   }
@@ -208,6 +221,18 @@ void Engine::execute(const std::vector<Agreed>& agreed, const Batch& batch, Lock
 void Engine::pause_for_news(Lock& lock) {
   const auto pause = std::min<std::chrono::microseconds>(20us * (1 << std::min(idle_rounds_ / 2, 10)), 10ms);
   for_driver_.wait_for(lock, pause, [this] { return !queued_.empty() || interruption_.raised(); });
+}
+
+void Engine::strike_off(Operation& operation) {
+  board_.remove(operation.shown_as);
+  board_.note_finished(operation);
+  if (operation.signature.kind == Kind::join) board_.rank_board().restart_step_clock();
+}
+
+void Engine::note_failure(const Operation& operation) {
+  if (closure_.value().blame == Closure::Blame::peer && operation.signature.kind != Kind::leave) {
+    board_.note_peer_lost(operation);
+  }
 }
 
 void Engine::finish(Operation& operation, std::exception_ptr error) {
@@ -225,7 +250,11 @@ void Engine::free_name(Operation& operation) {
 void Engine::close(Closure closure) {
   if (closure_) return;
   closure_ = std::move(closure);
-  for (const std::shared_ptr<Operation>& operation : pending_) finish(*operation, closure_error(*operation));
+  for (const std::shared_ptr<Operation>& operation : pending_) {
+    board_.remove(operation->shown_as);
+    note_failure(*operation);
+    finish(*operation, closure_error(*operation));
+  }
   pending_.clear();
   queued_.clear();
   // The operations that it holds would keep this engine alive.

@@ -26,10 +26,10 @@ struct EngineSettings {
   std::vector<int> job_ranks;  ///< By rank in the group, for messages.
 };
 
-/// Handles keep the engine alive, but after stop() it touches neither the transport nor the interruption.
+/// Handles keep the engine alive, but after stop() it touches none of what it was given by reference.
 class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
  public:
-  Engine(Transport& transport, Interruption& interruption, EngineSettings settings, Log log);
+  Engine(Transport& transport, Interruption& interruption, GroupBoard& board, EngineSettings settings, Log log);
   ~Engine() { stop(); }
 
   /// Without `wake`, the caller must wait() next. Throws UsageError if the call cannot even be negotiated.
@@ -64,6 +64,8 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   void negotiate_and_execute(Lock& lock);
   void execute(const std::vector<Agreed>& agreed, const Batch& batch, Lock& lock);
   void pause_for_news(Lock& lock);
+  void strike_off(Operation& operation);
+  void note_failure(const Operation& operation);
   void finish(Operation& operation, std::exception_ptr error);
   void free_name(Operation& operation);
   void close(Closure closure);
@@ -71,6 +73,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
 
   Transport& transport_;
   Interruption& interruption_;
+  GroupBoard& board_;
   EngineSettings settings_;
   Log log_;
 
@@ -94,6 +97,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   bool joining_ = false;
   bool leaving_ = false;
   bool in_good_order_ = true;
+  bool stopped_ = false;
   int waiting_callers_ = 0;
   std::optional<Closure> closure_;
   std::thread background_;

@@ -29,13 +29,14 @@ void Group::open(std::unique_ptr<Backend> backend, const GroupContext& context) 
   const std::chrono::duration<double, std::milli> cycle(context.tunables.cycle_ms);
   EngineSettings settings{context.tunables.shared, std::chrono::round<std::chrono::nanoseconds>(cycle),
                           context.background_threads, background_core(context, members_[topology.rank]), members_};
-  engine_ = std::make_shared<Engine>(*transport_, interruption_, std::move(settings), context.log);
+  engine_ = std::make_shared<Engine>(*transport_, interruption_, board(), std::move(settings), context.log);
   topology_ = topology;
 }
 
 void Group::shut_down() {
   if (engine_) engine_->stop();
   transport_.reset();
+  board_.reset();
 }
 
 const Topology& Group::topology() const {

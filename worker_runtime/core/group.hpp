@@ -26,6 +26,8 @@ class Group : common::Pinned {
 
   /// Ranks of the job, ascending.
   void set_members(std::vector<int> members) { members_ = std::move(members); }
+  /// On a member, before it waits for the others. `id` must be the same on all.
+  GroupBoard& show_on(ProgressBoard& board, int id) { return board_.emplace(board, id); }
   /// On the members, all at the same time.
   void open(std::unique_ptr<Backend> backend, const GroupContext& context);
   /// Stops the engine and closes the connections, waiting for no peer.
@@ -33,11 +35,15 @@ class Group : common::Pinned {
 
   const std::vector<int>& members() const { return members_; }
   Interruption& interruption() { return interruption_; }
+  GroupBoard& board() { return board_.value(); }
   bool included() const { return topology_.has_value(); }
 
   /// These throw UsageError on a rank that is not included.
   const Topology& topology() const;
   Engine& engine();
+
+  /// While no operation runs; see Backend::nudge.
+  void nudge() { transport_->backend().nudge(); }
 
   /// From within one of this group's operations; see Backend::subgroup.
   std::unique_ptr<Backend> split_off(const std::vector<int>& ranks, Interruption& interruption) {
@@ -47,6 +53,7 @@ class Group : common::Pinned {
  private:
   std::vector<int> members_;
   Interruption interruption_;
+  std::optional<GroupBoard> board_;
   std::optional<Topology> topology_;
   std::unique_ptr<Transport> transport_;
   std::shared_ptr<Engine> engine_;

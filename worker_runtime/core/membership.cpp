@@ -15,6 +15,10 @@ namespace {
 using common::Environment;
 using common::lookup;
 
+constexpr std::string_view kArrivalLabel = "the start of hvd::Session";
+/// MPI_Init and Gloo's mesh take seconds on a large or busy cluster, which is no stall.
+constexpr std::int64_t kConnectingAllowanceNs = 10'000'000'000;
+
 GroupContext context_from(const Environment& variables) {
   const Tunables tunables = read_tunables(variables);
   return {.tunables = tunables,
@@ -49,6 +53,10 @@ void refuse_unknown_launcher(const Environment& variables) {
 Membership::Membership() : context_(context_from(common::read_environment())) {
   try {
     join_job(common::read_environment());
+  } catch (const PeerLostError&) {
+    if (board_) board_->note_peer_lost(kArrivalLabel, "", false);
+    shut_down();
+    throw;
   } catch (...) {
     shut_down();
     throw;
@@ -66,14 +74,12 @@ void Membership::join_job(const Environment& variables) {
   if (!uses_gloo && !uses_mpi) refuse_unknown_launcher(variables);
 
   if (has_agent) {
-    rank_ = number_in(variables, "HOROVOD_RANK", -1);
-    link_ = std::make_unique<AgentLink>(variables.at(protocol::kAgentSocketVariable), rank_,
-                                        [this](int rank, bool due) { on_gone(rank, due); });
-    context_.resources = {link_->welcome().shared_memory_folder, link_->welcome().oversubscribed};
-    // After this every rank is known to be on its way, so that connecting can have a time limit.
-    link_->meet("arrive", world_.interruption());
+    meet_peers(variables);
+  } else {
+    world_.show_on(board_.emplace(common::UniqueFd()), protocol::kWorldGroup);
   }
 
+  const ShownWait connecting(world_.board(), "the set-up of the connections", false, kConnectingAllowanceNs);
   std::unique_ptr<Backend> backend;
   if (uses_mpi) {
     MpiWorld mpi = open_mpi_world({context_.tunables.mpi_threads_disabled, context_.resources.oversubscribed},
@@ -98,10 +104,24 @@ void Membership::join_job(const Environment& variables) {
   std::iota(everyone.begin(), everyone.end(), 0);
   world_.set_members(std::move(everyone));
   world_.open(std::move(backend), context_);
+  if (!has_agent && context_.tunables.stall_check && world_.members().size() > 1) {
+    stall_warner_.emplace(board().page(), rank_, context_.tunables.stall_warning_seconds, context_.log);
+  }
   context_.log.write(LogLevel::info, fmt::format("joined as rank {} of {}, {}", rank_, world_.members().size(),
                                                  uses_mpi    ? "through MPI"
                                                  : uses_gloo ? "through Gloo"
                                                              : "alone"));
+}
+
+/// After this every rank is known to be on its way, so that connecting can have a time limit.
+void Membership::meet_peers(const Environment& variables) {
+  rank_ = number_in(variables, "HOROVOD_RANK", -1);
+  link_ = std::make_unique<AgentLink>(variables.at(protocol::kAgentSocketVariable), rank_);
+  context_.resources = {link_->welcome().shared_memory_folder, link_->welcome().oversubscribed};
+  world_.show_on(board_.emplace(link_->page_file()), protocol::kWorldGroup);
+  link_->listen([this](int rank, bool due) { on_gone(rank, due); });
+  const ShownWait arriving(world_.board(), kArrivalLabel, false);
+  link_->meet("arrive", world_.interruption());
 }
 
 std::unique_ptr<Backend> Membership::open_gloo(const Environment& variables) {
@@ -124,6 +144,7 @@ std::unique_ptr<Backend> Membership::open_gloo(const Environment& variables) {
 void Membership::on_gone(int rank, bool due) {
   const std::string reason = fmt::format("rank {} has exited, or left its session, without taking part", rank);
   const auto tell = [&](Group& group) { due ? group.interruption().raise(reason) : group.interruption().announce(); };
+  board().note_gone(rank);
   tell(world_);
   const std::lock_guard lock(mutex_);
   for (Group& set : sets_) {
@@ -135,12 +156,13 @@ Group& Membership::add_set(std::vector<int> ranks) {
   std::sort(ranks.begin(), ranks.end());
   Group* added = nullptr;
   agree_on(Kind::add_set, ranks, fault_of_new_set(ranks), [&] {
+    const bool is_member = std::binary_search(ranks.begin(), ranks.end(), rank_);
     {
       const std::lock_guard lock(mutex_);
       added = &sets_.emplace_back();
       added->set_members(ranks);
+      if (is_member) added->show_on(board(), static_cast<int>(sets_.size()));
     }
-    const bool is_member = std::binary_search(ranks.begin(), ranks.end(), rank_);
     auto backend = world_.split_off(is_member ? ranks : std::vector<int>{}, added->interruption());
     if (is_member) added->open(std::move(backend), context_);
   });
@@ -210,7 +232,8 @@ void Membership::leave_groups() {
     in_step &= leaving->engine->in_good_order();
   }
   if (in_step && link_) {
-    link_->meet("leave", world_.interruption());
+    const ShownWait leaving(world_.board(), "the end of hvd::Session", true);
+    link_->meet("leave", world_.interruption(), [this] { world_.nudge(); });
     link_->goodbye();
   }
   left_in_good_order_ = in_step;

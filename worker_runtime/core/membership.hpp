@@ -8,6 +8,7 @@
 #include "worker_runtime/backends/mpi/mpi_backend.hpp"
 #include "worker_runtime/core/agent_link.hpp"
 #include "worker_runtime/core/group.hpp"
+#include "worker_runtime/core/stall_warner.hpp"
 
 namespace hvd::detail {
 
@@ -19,6 +20,7 @@ class Membership : common::Pinned {
   ~Membership();
 
   Group& world() { return world_; }
+  ProgressBoard& board() { return board_.value(); }
   Group& add_set(std::vector<int> ranks);
   void remove_set(Group& set);
 
@@ -28,6 +30,7 @@ class Membership : common::Pinned {
 
  private:
   void join_job(const common::Environment& variables);
+  void meet_peers(const common::Environment& variables);
   std::unique_ptr<Backend> open_gloo(const common::Environment& variables);
   void on_gone(int rank, bool due);
   std::string fault_of_new_set(const std::vector<int>& ranks);
@@ -40,6 +43,8 @@ class Membership : common::Pinned {
   bool has_left_ = false;
   bool left_in_good_order_ = false;
   std::shared_ptr<MpiControl> mpi_;
+  std::optional<ProgressBoard> board_;
+  std::optional<StallWarner> stall_warner_;
   Group world_;
 
   std::mutex mutex_;       ///< For the next two.

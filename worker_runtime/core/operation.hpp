@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "worker_runtime/core/progress_board.hpp"
 #include "worker_runtime/negotiation/requests.hpp"
 
 namespace hvd::detail {
@@ -23,6 +24,7 @@ struct Operation : Request {
   // The rest is the engine's, under its mutex.
   std::shared_ptr<Engine> engine;
   std::vector<std::vector<std::byte>> copies;  ///< The buffers, once the caller has taken its own away.
+  GroupBoard::Entry shown_as = GroupBoard::kUnlisted;
   std::size_t parts_left = 0;
   bool in_transfer = false;
   bool awaited = false;

@@ -81,6 +81,8 @@ Tunables read_tunables(const common::Environment& variables) {
   reader.read("HOROVOD_THREAD_AFFINITY", tunables.thread_cores);
   reader.read("HOROVOD_LOG_LEVEL", tunables.log_level);
   tunables.mpi_threads_disabled = reader.is_on("HOROVOD_MPI_THREADS_DISABLE");
+  reader.read("HOROVOD_STALL_CHECK_TIME_SECONDS", tunables.stall_warning_seconds);
+  tunables.stall_check = !reader.is_on("HOROVOD_STALL_CHECK_DISABLE");
   tunables.log_time = !reader.is_on("HOROVOD_LOG_HIDE_TIME");
   return tunables;
 }

@@ -23,6 +23,8 @@ struct Tunables {
   SharedTunables shared;
   double cycle_ms = 5;
   double gloo_timeout_seconds = 30;
+  bool stall_check = true;
+  double stall_warning_seconds = 60;
   bool mpi_threads_disabled = false;
   std::vector<int> thread_cores;  ///< By local rank; a single one serves all.
   LogLevel log_level = LogLevel::warning;

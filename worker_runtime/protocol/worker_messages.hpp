@@ -10,7 +10,7 @@
 
 namespace hvd::protocol {
 
-inline constexpr int kWorkerProtocolVersion = 1;
+inline constexpr int kWorkerProtocolVersion = 2;
 inline constexpr const char* kAgentSocketVariable = "HVD_AGENT_SOCKET";
 
 struct Hello {
@@ -22,6 +22,7 @@ struct Refusal {
   std::string reason;
 };
 
+/// An empty progress page comes with it, as a descriptor.
 struct Welcome {
   int session = 0;  ///< How many this rank has had before.
   std::vector<int> ranks_per_host;

@@ -5,4 +5,5 @@
 #include <hvd/error.hpp>
 #include <hvd/handle.hpp>
 #include <hvd/session.hpp>
+#include <hvd/step.hpp>
 #include <hvd/types.hpp>

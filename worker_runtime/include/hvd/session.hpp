@@ -27,6 +27,8 @@ class HVD_API Session {
   void remove_process_set(Communicator& set);
 
  private:
+  friend class LongPhase;
+  friend class Step;
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -1,0 +1,75 @@
+#include "launcher/agent/driver_link.hpp"
+
+#include <fmt/core.h>
+
+#include "launcher/wire/greeting.hpp"
+
+namespace hvdrun {
+
+DriverLink::DriverLink(EventLoop& loop, Listener listener)
+    : listener_(std::move(listener)),
+      reader_(
+          loop, UniqueFd(STDIN_FILENO), [this](std::string_view bytes) { on_bytes(bytes); }, [this] { lose(); }),
+      writer_(
+          loop, UniqueFd(STDOUT_FILENO), [this](std::size_t) { close_when_sent(); }, [this] { lose(); }),
+      pulse_timer_(loop) {
+  writer_.write(share(wire::greeting_line()));
+}
+
+void DriverLink::watch(double pulse_seconds, double timeout_seconds) {
+  pulse_ = Seconds(pulse_seconds);
+  timeout_ = Seconds(timeout_seconds);
+  clock_ = wire::AttentiveClock(pulse_);
+  wind_clock();
+  last_heard_ = clock_.elapsed();
+  on_pulse();
+}
+
+void DriverLink::send(const wire::ToDriver& message) {
+  if (!is_lost_ && !closed_) writer_.write(share(wire::frame_for_driver(message)));
+}
+
+void DriverLink::close(Callback closed) {
+  closed_ = std::move(closed);
+  close_when_sent();
+}
+
+void DriverLink::on_bytes(std::string_view bytes) {
+  wind_clock();
+  last_heard_ = clock_.elapsed();
+  if (is_garbled_ || is_lost_) return;
+  frames_.feed(bytes);
+  try {
+    while (const auto payload = frames_.next()) listener_.received(wire::decode_for_agent(*payload));
+  } catch (const std::exception& error) {
+    is_garbled_ = true;
+    listener_.garbled(error.what());
+  }
+}
+
+void DriverLink::on_pulse() {
+  wind_clock();
+  if (!driver_is_suspended_ && clock_.elapsed() - last_heard_ >= timeout_) {
+    // For a driver that was only stopped, and reads this later.
+    send(wire::AgentFailed{fmt::format(
+        "its agent heard nothing from hvdrun for {} s (--host-timeout), and ended its ranks", timeout_.count())});
+    return lose();
+  }
+  pulse_timer_.after(to_clock_duration(pulse_.count()), [this] { on_pulse(); });
+  listener_.pulse_due();
+}
+
+void DriverLink::lose() {
+  if (std::exchange(is_lost_, true)) return;
+  pulse_timer_.cancel();
+  listener_.lost();
+  close_when_sent();
+}
+
+void DriverLink::close_when_sent() {
+  if (closed_ && (is_lost_ || writer_.idle())) closed_();
+}
+
+void DriverLink::wind_clock() { clock_.advance_to(Timer::Clock::now().time_since_epoch()); }
+
+}  // namespace hvdrun

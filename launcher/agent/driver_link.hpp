@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "launcher/os/fd_streams.hpp"
+#include "launcher/wire/attentive_clock.hpp"
+#include "launcher/wire/messages.hpp"
+#include "worker_runtime/protocol/framing.hpp"
+
+namespace hvdrun {
+
+/// The agent's end of its connection to the driver, on stdin and stdout.
+class DriverLink : Pinned {
+ public:
+  struct Listener {
+    std::function<void(wire::ToAgent)> received;
+    std::function<void(std::string why)> garbled;  ///< Nothing more is received.
+    Callback lost;                                 ///< It has closed or fallen silent. Nothing more is sent.
+    Callback pulse_due;
+  };
+
+  /// Sends the greeting.
+  DriverLink(EventLoop& loop, Listener listener);
+
+  void watch(double pulse_seconds, double timeout_seconds);
+  void heard(const wire::DriverPulse& pulse) { driver_is_suspended_ = pulse.suspending; }
+
+  void send(const wire::ToDriver& message);
+  bool is_lost() const { return is_lost_; }
+  /// Sends nothing further, and calls back once the rest is on its way.
+  void close(Callback closed);
+
+ private:
+  using Seconds = wire::AttentiveClock::Seconds;
+
+  void on_bytes(std::string_view bytes);
+  void on_pulse();
+  void lose();
+  void close_when_sent();
+  void wind_clock();
+
+  Listener listener_;
+  protocol::FrameReader frames_;
+  FdReader reader_;
+  FdWriter writer_;
+  bool is_garbled_ = false;
+  bool is_lost_ = false;
+  Callback closed_;
+
+  Timer pulse_timer_;
+  Seconds pulse_{};
+  Seconds timeout_{};
+  wire::AttentiveClock clock_{Seconds()};
+  Seconds last_heard_{};
+  bool driver_is_suspended_ = false;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,85 @@
+#include "launcher/agent/heartbeat.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "common/files.hpp"
+#include "common/text.hpp"
+
+namespace hvdrun {
+namespace {
+
+constexpr std::size_t kLongestHeartbeatWord = 100;
+constexpr std::chrono::milliseconds kHeartbeatRest{50};
+
+/// Open for writing too, so that it never reaches its end and no writer waits for a reader.
+UniqueFd open_named_pipe(const std::string& path) {
+  if (::mkfifo(path.c_str(), 0600) != 0) throw_errno("cannot create " + path);
+  UniqueFd pipe(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+  if (!pipe) throw_errno("cannot open " + path);
+  return pipe;
+}
+
+}  // namespace
+
+std::optional<std::string> HeartbeatLog::feed(std::string_view bytes, double now) {
+  std::optional<std::string> unknown;
+  int steps = 0;
+  for (const char byte : bytes) {
+    if (byte != '\n') {
+      if (unfinished_.size() < kLongestHeartbeatWord) unfinished_ += byte;
+      continue;
+    }
+    const std::string_view word = trim(unfinished_);
+    if (word.empty() || word == "step") {
+      ++steps;
+      if (std::exchange(paused_at_, std::nullopt)) pause_ended_ = now;
+    } else if (word == "pause") {
+      paused_at_ = now;
+    } else if (!std::exchange(has_warned_, true)) {
+      unknown = word;
+    }
+    unfinished_.clear();
+  }
+  if (steps > 0) end_steps(steps, now);
+  return unknown;
+}
+
+void HeartbeatLog::end_steps(int count, double now) {
+  const double each = (now - step_began_) / count;
+  // The first step is not typical, and neither is one with a pause in it.
+  if (done_ <= 1 || pause_ended_ < now) mean_ = done_ <= 1 ? each : mean_ + (each - mean_) / 4;
+  if (done_ == 0) first_ended_ = now;
+  done_ += count;
+  step_began_ = now;
+}
+
+void HeartbeatLog::end_pause_if_before(double step_ended) {
+  if (!paused_at_ || *paused_at_ >= step_ended) return;
+  paused_at_.reset();
+  pause_ended_ = step_ended;
+}
+
+protocol::StepProgress HeartbeatLog::steps(double now) const {
+  return {.done = done_,
+          .current = now - step_began_,
+          .is_first = done_ == 0,
+          .since_first = now - first_ended_,
+          .since_last = done_ > 0 ? now - step_began_ : protocol::kLongAgo,
+          .mean = mean_,
+          .mean_busy = mean_};
+}
+
+HeartbeatPipe::HeartbeatPipe(EventLoop& loop, std::string path, std::function<void(std::string_view)> on_bytes)
+    : path_(std::move(path)),
+      rest_(loop),
+      reader_(
+          loop, open_named_pipe(path_),
+          [this, on_bytes = std::move(on_bytes)](std::string_view bytes) {
+            on_bytes(bytes);
+            reader_.pause();
+            rest_.after(kHeartbeatRest, [this] { reader_.resume(); });
+          },
+          [] {}) {}
+
+}  // namespace hvdrun

@@ -1,0 +1,57 @@
+// HVD_HEARTBEAT: how a program without libhvd marks its steps.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "launcher/os/fd_streams.hpp"
+#include "worker_runtime/protocol/progress.hpp"
+
+namespace hvdrun {
+
+/// The meaning of the lines. Times are seconds on any one clock.
+class HeartbeatLog {
+ public:
+  /// The first step begins now.
+  explicit HeartbeatLog(double now) : step_began_(now) {}
+
+  /// Returns the first unknown word of the log's life, if it is among these bytes.
+  std::optional<std::string> feed(std::string_view bytes, double now);
+  /// For a step that was marked in another way.
+  void end_pause_if_before(double step_ended);
+
+  protocol::StepProgress steps(double now) const;
+  double since_pause(double now) const { return paused_at_ ? 0 : now - pause_ended_; }
+
+ private:
+  void end_steps(int count, double now);
+
+  std::string unfinished_;
+  bool has_warned_ = false;
+  std::uint64_t done_ = 0;
+  double step_began_;
+  double first_ended_ = -protocol::kLongAgo;
+  double mean_ = 0;
+  std::optional<double> paused_at_;
+  double pause_ended_ = -protocol::kLongAgo;
+};
+
+/// A named pipe, so that it never grows. It is read in batches, so that fast steps cost the agent little.
+class HeartbeatPipe : Pinned {
+ public:
+  /// Throws std::system_error.
+  HeartbeatPipe(EventLoop& loop, std::string path, std::function<void(std::string_view)> on_bytes);
+  ~HeartbeatPipe() { ::unlink(path_.c_str()); }
+
+  const std::string& path() const { return path_; }
+  void drain() { reader_.drain(); }
+
+ private:
+  std::string path_;
+  Timer rest_;
+  FdReader reader_;
+};
+
+}  // namespace hvdrun

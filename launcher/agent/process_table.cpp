@@ -1,0 +1,79 @@
+#include "launcher/agent/process_table.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <set>
+
+#include "common/files.hpp"
+#include "common/text.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// As proc(5) numbers them.
+enum StatField : std::size_t {
+  kState = 3,
+  kParent = 4,
+  kGroup = 5,
+  kSession = 6,
+  kKernelFlags = 9,
+  kUserTicks = 14,
+  kSystemTicks = 15,
+  kResidentPages = 24,
+  kBlockedSignals = 32,
+  kCaughtSignals = 34,
+};
+/// PF_EXITING, PF_DUMPCORE and PF_SIGNALED.
+constexpr std::uint64_t kDyingFlags = 0x4 | 0x200 | 0x400;
+
+}  // namespace
+
+std::optional<Process> parse_process(std::string_view stat) {
+  // "pid (name) state parent ...", where the name may hold anything.
+  const auto fields = split_words(stat.substr(stat.rfind(')') + 1));
+  if (fields.size() <= kCaughtSignals - kState) return std::nullopt;
+  const auto number = [&](StatField field) { return parse_number<std::uint64_t>(fields[field - kState]).value_or(0); };
+  return Process{.pid = parse_number<pid_t>(stat.substr(0, stat.find(' '))).value_or(0),
+                 .parent = static_cast<pid_t>(number(kParent)),
+                 .group = static_cast<pid_t>(number(kGroup)),
+                 .session = static_cast<pid_t>(number(kSession)),
+                 .state = fields.front().front(),
+                 .is_dying = (number(kKernelFlags) & kDyingFlags) != 0,
+                 .cpu_seconds = static_cast<double>(number(kUserTicks) + number(kSystemTicks)) /
+                                static_cast<double>(::sysconf(_SC_CLK_TCK)),
+                 .resident_bytes = number(kResidentPages) * ::sysconf(_SC_PAGESIZE),
+                 .handled_signals = number(kBlockedSignals) | number(kCaughtSignals)};
+}
+
+std::optional<Process> read_process(pid_t pid) {
+  return parse_process(try_read_file("/proc/" + std::to_string(pid) + "/stat").value_or(""));
+}
+
+std::vector<Process> read_descendants() {
+  std::multimap<pid_t, Process> children;
+  std::error_code ignored;
+  for (std::filesystem::directory_iterator entry("/proc", ignored), end; entry != end; entry.increment(ignored)) {
+    const auto pid = parse_number<pid_t>(entry->path().filename().string());
+    if (const auto process = pid ? read_process(*pid) : std::nullopt) children.emplace(process->parent, *process);
+  }
+  std::vector<Process> found = {{.pid = ::getpid()}};
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    while (const auto child = children.extract(found[i].pid)) found.push_back(child.mapped());
+  }
+  found.erase(found.begin());
+  return found;
+}
+
+std::vector<Process> family_of(const std::vector<Process>& descendants, pid_t session) {
+  std::vector<Process> family;
+  std::set<pid_t> pids;
+  for (const Process& process : descendants) {
+    if (process.session != session && !pids.contains(process.parent)) continue;
+    family.push_back(process);
+    pids.insert(process.pid);
+  }
+  return family;
+}
+
+}  // namespace hvdrun

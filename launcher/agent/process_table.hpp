@@ -1,0 +1,39 @@
+// What /proc says about processes.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "launcher/namespace.hpp"
+
+namespace hvdrun {
+
+struct Process {
+  pid_t pid = 0;
+  pid_t parent = 0;
+  pid_t group = 0;
+  pid_t session = 0;
+  char state = '?';
+  bool is_dying = false;  ///< It has exited or begun to, or is dumping core.
+  double cpu_seconds = 0;
+  std::uint64_t resident_bytes = 0;
+  std::uint64_t handled_signals = 0;  ///< Caught, or blocked for sigwait. Bit 0 is signal 1.
+
+  bool is_stopped() const { return state == 'T' || state == 't'; }
+};
+
+/// From the text of /proc/PID/stat.
+std::optional<Process> parse_process(std::string_view stat);
+std::optional<Process> read_process(pid_t pid);
+
+/// This process's descendants at one moment, parents before their children.
+std::vector<Process> read_descendants();
+/// Those among them that are in the session, or descend from one that is.
+std::vector<Process> family_of(const std::vector<Process>& descendants, pid_t session);
+
+}  // namespace hvdrun

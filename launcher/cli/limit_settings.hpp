@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/environment.hpp"
+#include "launcher/cli/option_values.hpp"
+#include "launcher/supervisor/limits.hpp"
+
+namespace hvdrun {
+
+/// From the flags, or else their variables, of which the `assigned` beat the `inherited`. Throws UsageError.
+Limits read_limits(OptionValues values, const Environment& inherited, const Environment& assigned,
+                   std::vector<std::string>& warnings);
+
+}  // namespace hvdrun

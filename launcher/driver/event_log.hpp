@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "launcher/driver/serial_thread.hpp"
+#include "launcher/os/event_loop.hpp"
+#include "launcher/supervisor/vocabulary.hpp"
+
+namespace hvdrun {
+
+/// The file of --events: one JSON object a line, each with `time` (Unix seconds) and `event`.
+class EventLog : Pinned {
+ public:
+  /// Events and members are only added within a format.
+  static constexpr int kFormat = 1;
+
+  /// Without a path it does nothing. Throws UsageError. `on_failure` hears of the first write that fails.
+  EventLog(EventLoop& loop, const std::string& path, std::function<void(std::string)> on_failure);
+
+  void write(const action::Record& record);
+  /// Calls back when all so far is written.
+  void flush(Callback flushed);
+
+ private:
+  std::string path_;
+  std::function<void(std::string)> on_failure_;
+  Mailbox mailbox_;
+  std::shared_ptr<UniqueFd> file_;  ///< Belongs to the writer's thread.
+  SerialThread writer_;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,123 @@
+#include "launcher/supervisor/failures.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "common/text.hpp"
+#include "launcher/supervisor/verdicts.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// A loss that a rank has outlived for longer was handled, and is not why it ended.
+constexpr double kRecentLossSeconds = 60;
+
+/// What Gloo, NCCL, Open MPI, MPICH, PyTorch and Horovod print when a peer has gone.
+bool tells_of_lost_peer(const std::string& last_errors) {
+  constexpr std::array kPhrases = {"connection reset",
+                                   "connection closed",
+                                   "connection refused",
+                                   "connectionreset",
+                                   "broken pipe",
+                                   "remote process exited",
+                                   "ncclremoteerror",
+                                   "socket closed",
+                                   "horovod has been shut down",
+                                   "communication error",
+                                   "connection was likely closed"};
+  const std::string text = lower_case(last_errors);
+  return std::any_of(kPhrases.begin(), kPhrases.end(),
+                     [&](const char* phrase) { return text.find(phrase) != std::string::npos; });
+}
+
+}  // namespace
+
+void Failures::rank_ended(const wire::RankEnded& ended, Seconds at) {
+  const bool lost_peer = ended.peer_loss && ended.peer_loss->seconds < kRecentLossSeconds;
+  if (lost_peer) losses_.emplace(ended.rank, *ended.peer_loss);
+  if (ended.stopped) return;
+  if (!ended.failed()) {
+    exited_well_[ended.rank] = true;
+    return;
+  }
+  const bool is_sudden = ended.signal == SIGKILL || ended.memory != wire::MemoryVerdict::unknown;
+  const bool follows_on = !is_sudden && (lost_peer || tells_of_lost_peer(ended.last_errors));
+  add(rank_failed(placement_, ended), is_sudden ? at - kHeadStart : at, follows_on);
+}
+
+void Failures::rank_aborted(const wire::RankAborted& aborted, Seconds at) {
+  add(hvdrun::rank_aborted(placement_, aborted), at, tells_of_lost_peer(aborted.last_errors));
+}
+
+void Failures::rank_departed(int rank) {
+  if (!first_departed_) first_departed_ = rank;
+}
+
+void Failures::add(Verdict verdict, Seconds at, bool follows_on) {
+  incidents_.push_back({std::move(verdict), at, follows_on});
+  if (std::pair(follows_on, at) < std::pair(first().follows_on, first().at)) first_ = incidents_.size() - 1;
+}
+
+const Failures::Incident& Failures::first() const { return incidents_.at(first_); }
+
+Seconds Failures::settled_at() const {
+  if (!any()) return kNever;
+  if (!first().follows_on) return -kNever;
+  const auto origin = origin_of_loss(first().verdict.culprits.front());
+  return origin && exited_well_[*origin] ? -kNever : first().at + kPatience;
+}
+
+std::optional<int> Failures::origin_of_loss(int rank) const {
+  std::optional<int> origin;
+  // Bounded, since two ranks can each have lost the other.
+  for (std::size_t hops = 0; hops <= losses_.size(); ++hops) {
+    const auto loss = losses_.find(origin.value_or(rank));
+    if (loss == losses_.end()) return origin;
+    origin = loss->second.rank ? loss->second.rank : first_departed_;
+    if (!origin || !placement_.has_rank(*origin)) break;
+  }
+  return std::nullopt;
+}
+
+std::string Failures::desertion(int deserter, int waiter) const {
+  return fmt::format("{} {} while rank {} waited for it in {}", placement_.rank_label(deserter),
+                     exited_well_[deserter] ? "exited with status 0" : "left its session", waiter,
+                     printable(losses_.at(waiter).operation));
+}
+
+Verdict Failures::verdict(const std::vector<int>& frozen) const {
+  Verdict verdict = first().verdict;
+  if (!first().follows_on) return verdict;
+  const int waiter = verdict.culprits.front();
+  if (const auto origin = origin_of_loss(waiter)) {
+    verdict.report += "\n" + desertion(*origin, waiter);
+    verdict.culprits = {*origin};
+  } else if (!frozen.empty()) {
+    verdict.report += fmt::format("\n{} had been stopped by a signal or a debugger, and rank {} gave up waiting",
+                                  placement_.ranks_label(frozen), waiter);
+    verdict.culprits = frozen;
+  }
+  return verdict;
+}
+
+std::vector<int> Failures::failed_ranks() const {
+  std::vector<int> failed;
+  for (const Incident& incident : incidents_) {
+    failed.insert(failed.end(), incident.verdict.culprits.begin(), incident.verdict.culprits.end());
+  }
+  std::sort(failed.begin(), failed.end());
+  failed.erase(std::unique(failed.begin(), failed.end()), failed.end());
+  return failed;
+}
+
+std::optional<std::string> Failures::survived_loss() const {
+  for (const auto& entry : losses_) {
+    if (const auto origin = origin_of_loss(entry.first)) return desertion(*origin, entry.first);
+  }
+  return std::nullopt;
+}
+
+}  // namespace hvdrun

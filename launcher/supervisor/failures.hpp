@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "launcher/hosts/placement.hpp"
+#include "launcher/supervisor/vocabulary.hpp"
+
+namespace hvdrun {
+
+/// Tells the real first failure from those that follow from it, whatever the order in which word of them arrives.
+///
+/// A rank whose libhvd lost a peer, or whose last words are a connection error, follows on. Among the others the
+/// earliest counts, by the hosts' own clocks.
+class Failures {
+ public:
+  /// How long the cause gets to show itself, when all failures so far follow on. It may be printing a traceback.
+  static constexpr Seconds kPatience{2.5};
+  /// SIGKILL and a lost host follow from no other failure, but a peer can be quicker to notice them than hvdrun is.
+  static constexpr Seconds kHeadStart{0.25};
+
+  explicit Failures(const Placement& placement) : placement_(placement) {}
+
+  /// Every end of a rank, good or bad.
+  void rank_ended(const wire::RankEnded& ended, Seconds at);
+  void rank_aborted(const wire::RankAborted& aborted, Seconds at);
+  /// It has left its libhvd session, or exited.
+  void rank_departed(int rank);
+  /// The verdict's culprits are the ranks that have failed.
+  void add(Verdict verdict, Seconds at, bool follows_on = false);
+
+  bool any() const { return !incidents_.empty(); }
+  /// Until when it is worth waiting for the cause, before the other ranks are stopped.
+  Seconds settled_at() const;
+  /// Ascending.
+  std::vector<int> failed_ranks() const;
+
+  /// Needs any(). `frozen` are the ranks that are known to be stopped. The report's last line names the cause.
+  Verdict verdict(const std::vector<int>& frozen) const;
+  /// For a job that succeeds although some rank lost a peer.
+  std::optional<std::string> survived_loss() const;
+
+ private:
+  struct Incident {
+    Verdict verdict;
+    Seconds at;
+    bool follows_on = false;
+  };
+
+  const Incident& first() const;
+  /// The rank with which the losses began that `rank` suffered from.
+  std::optional<int> origin_of_loss(int rank) const;
+  std::string desertion(int deserter, int waiter) const;
+
+  const Placement& placement_;
+  std::vector<Incident> incidents_;
+  std::size_t first_ = 0;
+  std::map<int, protocol::PeerLoss> losses_;  ///< By the rank that suffered it.
+  std::vector<bool> exited_well_ = std::vector<bool>(placement_.rank_count());
+  std::optional<int> first_departed_;
+};
+
+}  // namespace hvdrun

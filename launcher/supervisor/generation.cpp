@@ -1,0 +1,300 @@
+#include "launcher/supervisor/generation.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "common/text.hpp"
+#include "launcher/exit_status.hpp"
+#include "launcher/supervisor/stall_reports.hpp"
+#include "launcher/supervisor/verdicts.hpp"
+#include "worker_runtime/protocol/error.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// A user who sets tight limits wants a quick end; a debugger needs seconds to load a large program.
+Seconds stack_time(const Limits& limits) {
+  return std::clamp(std::min({limits.stall_shutdown, limits.first_step, limits.later_step}) / 4, Seconds(2),
+                    Seconds(15));
+}
+
+std::string last_line(const std::string& text) { return std::string(split(text, '\n').back()); }
+
+}  // namespace
+
+Generation::Generation(Placement placement, const Limits& limits, Seconds now)
+    : placement_(std::move(placement)),
+      limits_(limits),
+      now_(now),
+      watchdog_(limits, placement_, now),
+      rank_running_(placement_.rank_count(), true),
+      ranks_running_(placement_.rank_count()),
+      host_lost_(placement_.host_count()),
+      frozen_by_host_(placement_.host_count()) {}
+
+void Generation::on(int host, const wire::RankStarted& started) {
+  expect_own_rank(host, started.rank);
+  say(action::Weight::detail, fmt::format("{} has pid {}", placement_.rank_label(started.rank), started.pid));
+  actions_.emplace_back(action::Record{
+      "rank_start", {{"rank", started.rank}, {"host", placement_.hosts()[host].name}, {"pid", started.pid}}});
+}
+
+void Generation::on(int host, const wire::RankEnded& ended, Seconds at) {
+  expect_own_rank(host, ended.rank);
+  if (!rank_running_[ended.rank]) throw protocol::ProtocolError("the end of a rank that was not running");
+  rank_running_[ended.rank] = false;
+  --ranks_running_;
+  say(action::Weight::detail, fmt::format("{} {}", placement_.rank_label(ended.rank), fate_of(ended)));
+  actions_.emplace_back(exit_record(placement_.hosts()[host].name, ended));
+  if (!ended.stopped) std::erase(stopped_ranks_, ended.rank);
+  failures_.rank_ended(ended, at);
+  mpi_.rank_ended(ended, now_);
+}
+
+void Generation::on(int host, const wire::RankAborted& aborted) {
+  expect_own_rank(host, aborted.rank);
+  if (!stopping_) failures_.rank_aborted(aborted, now_);
+}
+
+void Generation::on(int host, const wire::MpiBegun& begun) {
+  expect_own_rank(host, begun.rank);
+  mpi_.begun(begun.rank, now_);
+}
+
+void Generation::on(int host, const wire::UnknownHeartbeat& unknown) {
+  expect_own_rank(host, unknown.rank);
+  if (std::exchange(warned_of_heartbeat_, true)) return;
+  say(action::Weight::notice,
+      fmt::format("warning: {} wrote {} to HVD_HEARTBEAT, which is ignored. An empty line or 'step' "
+                  "ends a step, and 'pause' holds the limits",
+                  placement_.rank_label(unknown.rank), quote(unknown.word)));
+}
+
+void Generation::on(int host, const wire::FetchRequest& request) {
+  if (request.asker != host || !placement_.has_rank(request.rank)) throw protocol::ProtocolError("a bad fetch");
+  send(action::Send{{placement_.host_of(request.rank)}, request});
+}
+
+void Generation::on(int /*host*/, const wire::FetchReply& reply) {
+  if (reply.asker < 0 || reply.asker >= placement_.host_count()) throw protocol::ProtocolError("a bad fetch reply");
+  send(action::Send{{reply.asker}, reply});
+}
+
+void Generation::on(int host, const wire::Departure& departure) {
+  expect_own_rank(host, departure.rank);
+  failures_.rank_departed(departure.rank);
+  announce(sessions_.departed(departure));
+}
+
+void Generation::on(int host, const wire::AgentPulse& pulse) {
+  for (const int rank : pulse.frozen_ranks) expect_own_rank(host, rank);
+  // Stopping a rank lets it run again.
+  if (!stopping_) frozen_by_host_[host] = pulse.frozen_ranks;
+  watchdog_.hear(host, pulse.clocks, now_);
+}
+
+void Generation::on(int host, const wire::SurveyReply& reply) {
+  if (!survey_.accept(host, reply.id)) return;
+  const int first = placement_.first_rank(host);
+  for (int rank = first; rank < first + placement_.hosts()[host].slots; ++rank) views_[rank] = wire::RankView{rank};
+  wire::Clocks clocks;
+  for (const wire::RankView& view : reply.ranks) {
+    expect_own_rank(host, view.rank);
+    views_[view.rank] = view;
+    clocks.merge(view.clocks);
+  }
+  watchdog_.hear(host, clocks, now_);
+}
+
+void Generation::on(int host, const wire::StackReply& reply) {
+  if (!stack_inquiry_.accept(host, reply.id)) return;
+  for (const wire::RankStack& stack : reply.stacks) expect_own_rank(host, stack.rank);
+  stacks_.insert(stacks_.end(), reply.stacks.begin(), reply.stacks.end());
+}
+
+void Generation::host_lost(int host, const LinkFailure& failure) {
+  host_lost_[host] = true;
+  survey_.excuse(host);
+  stack_inquiry_.excuse(host);
+  watchdog_.hear(host, {}, now_);
+  std::vector<int> ranks;
+  for (int rank = placement_.first_rank(host); rank < placement_.first_rank(host + 1); ++rank) {
+    if (rank_running_[rank]) ranks.push_back(rank);
+    rank_running_[rank] = false;
+  }
+  ranks_running_ -= static_cast<int>(ranks.size());
+  if (stopping_) return;
+  actions_.emplace_back(action::Record{
+      "host_lost", {{"host", placement_.hosts()[host].name}, {"culprits", ranks}, {"message", failure.cause}}});
+  if (ranks.empty()) {
+    return say(action::Weight::notice,
+               fmt::format("lost {} after its ranks had finished: {}", placement_.label(host), failure.cause));
+  }
+  Verdict verdict = hvdrun::host_lost(placement_, host, failure);
+  verdict.culprits = std::move(ranks);
+  failures_.add(std::move(verdict), now_ - Failures::kHeadStart);
+}
+
+void Generation::review(bool some_host_is_silent) {
+  some_host_is_silent_ = some_host_is_silent;
+  if (!is_watching()) return;
+  watchdog_.hear(placement_.host_count(), mpi_.clocks(now_), now_);
+  watchdog_.review(now_, actions_);
+}
+
+void Generation::ask_status() { status_asked_ = true; }
+
+Actions Generation::advance() {
+  if (survey_.conclude(now_)) conclude_survey();
+  if (stack_inquiry_.conclude(now_)) conclude_stacks();
+  if (is_watching() && has_running_ranks()) {
+    if (auto verdict = mpi_.absentee()) failures_.add(std::move(*verdict), now_);
+  }
+  if (is_watching() && now_ >= mpi_.next_look()) {
+    mpi_.looking();
+    gather_stacks({}, Seconds(3));
+  }
+  if (!survey_.is_open() && (status_asked_ || (is_watching() && now_ >= watchdog_.survey_due()))) begin_survey();
+  return std::exchange(actions_, {});
+}
+
+Seconds Generation::next_deadline() const {
+  const Seconds answers = std::min(survey_.deadline(), stack_inquiry_.deadline());
+  if (is_watching()) return std::min({answers, mpi_.next_look(), survey_.is_open() ? kNever : watchdog_.survey_due()});
+  return std::min(answers, !stopping_ && failures_.settled_at() > now_ ? failures_.settled_at() : kNever);
+}
+
+void Generation::begin_survey() {
+  views_.assign(placement_.rank_count(), std::nullopt);
+  for (int rank = 0; rank < placement_.rank_count(); ++rank) {
+    if (!rank_running_[rank]) views_[rank] = wire::RankView{.rank = rank, .state = wire::ProcessState::exited};
+  }
+  std::vector<int> hosts = hosts_in_reach();
+  const wire::Survey question{survey_.begin(hosts, now_ + kSurveyTime)};
+  send(action::Send{std::move(hosts), question});
+}
+
+void Generation::conclude_survey() {
+  RankViews views = std::exchange(views_, {});
+  mpi_.show_wait(views, now_);
+  if (is_watching()) {
+    if (auto verdict = watchdog_.judge(views, now_, actions_)) {
+      limit_reached_ = true;
+      gather_stacks(verdict->culprits, stack_time(limits_));
+      failures_.add(std::move(*verdict), -kNever);
+    }
+  }
+  if (std::exchange(status_asked_, false)) {
+    actions_.emplace_back(action::ShowStatus{stopping_ ? "ending" : "running", placement_.hosts(), std::move(views)});
+  }
+}
+
+void Generation::gather_stacks(const std::vector<int>& first_wanted, Seconds limit) {
+  std::map<int, wire::StackRequest> requests;
+  std::set<int> chosen;
+  const auto choose = [&](int rank, std::size_t most) {
+    if (chosen.size() < most && rank_running_[rank] && chosen.insert(rank).second) {
+      requests[placement_.host_of(rank)].ranks.push_back(rank);
+    }
+  };
+  for (const int rank : first_wanted) choose(rank, kMostStacks / 2);
+  for (int rank = 0; rank < placement_.rank_count(); ++rank) choose(rank, kMostStacks);
+  std::vector<int> hosts;
+  for (const auto& entry : requests) hosts.push_back(entry.first);
+  stacks_.clear();
+  const std::uint32_t id = stack_inquiry_.begin(hosts, now_ + limit + Seconds(0.25));
+  for (auto& [host, request] : requests) {
+    send(action::Send{{host}, wire::StackRequest{id, std::move(request.ranks), limit.count()}});
+  }
+}
+
+void Generation::conclude_stacks() {
+  const std::vector<wire::RankStack> stacks = std::exchange(stacks_, {});
+  if (limit_reached_) {
+    if (!stacks.empty() && !stopping_) say(action::Weight::error, stacks_report(placement_, stacks));
+  } else if (is_watching() && has_running_ranks()) {
+    if (auto verdict = mpi_.judge(stacks, now_)) failures_.add(std::move(*verdict), now_);
+  }
+}
+
+bool Generation::must_stop() const {
+  if (!failures_.any()) return false;
+  if (limit_reached_) return !stack_inquiry_.is_open() || !has_running_ranks();
+  if (!has_running_ranks() || failures_.settled_at() == -kNever) return true;
+  return now_ >= failures_.settled_at() && !some_host_is_silent_;
+}
+
+void Generation::stop() {
+  if (std::exchange(stopping_, true)) return;
+  failed_before_stop_ = failures_.any();
+  const std::vector<int> failed = failures_.failed_ranks();
+  for (int rank = 0; rank < placement_.rank_count(); ++rank) {
+    // A rank that has called MPI_Abort waits to be ended, but that is its own doing.
+    const bool has_aborted = !limit_reached_ && std::binary_search(failed.begin(), failed.end(), rank);
+    if (rank_running_[rank] && !has_aborted) stopped_ranks_.push_back(rank);
+  }
+  // Said at once too, because the report has to wait for the other ranks and for all output.
+  if (failed_before_stop_ && has_running_ranks() && !limit_reached_) {
+    say(action::Weight::notice, last_line(failures_.verdict(known_frozen_ranks()).report) + "; stopping the job");
+  }
+}
+
+Verdict Generation::conclude(Verdict otherwise) {
+  Verdict verdict = failed_before_stop_ ? failures_.verdict(known_frozen_ranks()) : std::move(otherwise);
+  std::string others;
+  if (failed_before_stop_) {
+    std::vector<int> follow_on = failures_.failed_ranks();
+    std::erase_if(follow_on,
+                  [&](int rank) { return std::binary_search(verdict.culprits.begin(), verdict.culprits.end(), rank); });
+    if (!follow_on.empty()) {
+      others =
+          fmt::format("first failure: {}\nfollow-on failures: {}\n", last_line(verdict.report), ranks_text(follow_on));
+    }
+    actions_.emplace_back(action::Record{"failure",
+                                         {{"culprits", verdict.culprits},
+                                          {"follow_on", follow_on},
+                                          {"stopped", stopped_ranks_},
+                                          {"status", verdict.status},
+                                          {"message", last_line(verdict.report)}}});
+  } else if (verdict.status == exit_status::kSuccess) {
+    if (const auto loss = failures_.survived_loss()) say(action::Weight::notice, "warning: " + *loss);
+  }
+  if (!stopped_ranks_.empty()) others += fmt::format("stopped {}\n", ranks_text(stopped_ranks_));
+  verdict.report = others + verdict.report;
+  return verdict;
+}
+
+std::vector<int> Generation::hosts_in_reach() const {
+  std::vector<int> hosts = placement_.all_hosts();
+  std::erase_if(hosts, [this](int host) { return host_lost_[host]; });
+  return hosts;
+}
+
+std::vector<int> Generation::known_frozen_ranks() const {
+  std::vector<int> ranks;
+  for (const std::vector<int>& own : frozen_by_host_) ranks.insert(ranks.end(), own.begin(), own.end());
+  std::sort(ranks.begin(), ranks.end());
+  return ranks;
+}
+
+void Generation::expect_own_rank(int host, int rank) const {
+  if (!placement_.has_rank(rank) || placement_.host_of(rank) != host) {
+    throw protocol::ProtocolError(fmt::format("rank {} is not one of this host's", rank));
+  }
+}
+
+void Generation::send(std::optional<action::Send> message) {
+  if (message) actions_.emplace_back(std::move(*message));
+}
+
+void Generation::announce(const std::vector<wire::Departure>& departures) {
+  for (const wire::Departure& departure : departures) send(action::Send{placement_.all_hosts(), departure});
+}
+
+void Generation::say(action::Weight weight, std::string text) {
+  actions_.emplace_back(action::Say{weight, std::move(text)});
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "common/handles.hpp"
+#include "launcher/supervisor/failures.hpp"
+#include "launcher/supervisor/fences.hpp"
+#include "launcher/supervisor/inquiry.hpp"
+#include "launcher/supervisor/mpi_attendance.hpp"
+#include "launcher/supervisor/session_board.hpp"
+#include "launcher/supervisor/watchdog.hpp"
+
+namespace hvdrun {
+
+/// One set of ranks, from its launch until it has finished or failed: serves its rendezvous, watches it, and finds out
+/// why it failed. Hosts go by their index in the placement.
+class Generation : Pinned {
+ public:
+  /// An agent samples the ranks' CPU time for a part of this.
+  static constexpr Seconds kSurveyTime{0.7};
+  /// Only so many stacks are gathered, the culprits' first.
+  static constexpr std::size_t kMostStacks = 64;
+
+  /// The limits must outlive it.
+  Generation(Placement placement, const Limits& limits, Seconds now);
+
+  const Placement& placement() const { return placement_; }
+
+  /// Before anything else that happens at this time.
+  void set_time(Seconds now) { now_ = now; }
+  /// These throw ProtocolError.
+  void on(int host, const wire::RankStarted& started);
+  void on(int host, const wire::RankEnded& ended, Seconds at);
+  void on(int host, const wire::RankAborted& aborted);
+  void on(int host, const wire::MpiBegun& begun);
+  void on(int host, const wire::UnknownHeartbeat& unknown);
+  void on(int host, const wire::FenceEnter& entry) { send(fences_.enter(host, entry)); }
+  void on(int host, const wire::FetchRequest& request);
+  void on(int host, const wire::FetchReply& reply);
+  void on(int /*host*/, const protocol::StoreEntry& entry) { send(sessions_.put(entry)); }
+  void on(int host, const protocol::StoreQuery& query) { send(sessions_.get(host, query)); }
+  void on(int /*host*/, const wire::SessionOpened& opened) { announce(sessions_.opened(opened.session)); }
+  void on(int host, const wire::Departure& departure);
+  void on(int host, const wire::AgentPulse& pulse);
+  void on(int host, const wire::SurveyReply& reply);
+  void on(int host, const wire::StackReply& reply);
+  void on(int host, const wire::Output& output) const { expect_own_rank(host, output.rank); }
+
+  void host_lost(int host, const LinkFailure& failure);
+  /// Once a pulse. While a host is silent, it may turn out to be the cause of a failure.
+  void review(bool some_host_is_silent);
+  /// A ShowStatus follows.
+  void ask_status();
+
+  /// Takes every step that has become due, and returns what is to be done.
+  Actions advance();
+  Seconds next_deadline() const;
+
+  bool has_running_ranks() const { return ranks_running_ > 0; }
+  bool has_failure() const { return failures_.any(); }
+  /// The cause of its failure is as well known as it will be while the other ranks run.
+  bool must_stop() const;
+  /// The ranks that still run are being stopped. Says why, if it has failed.
+  void stop();
+  /// Once all is over. `otherwise` stands if nothing had failed before stop().
+  Verdict conclude(Verdict otherwise);
+
+ private:
+  void begin_survey();
+  void conclude_survey();
+  void gather_stacks(const std::vector<int>& first_wanted, Seconds limit);
+  void conclude_stacks();
+  std::vector<int> hosts_in_reach() const;
+  std::vector<int> known_frozen_ranks() const;
+  bool is_watching() const { return !stopping_ && !failures_.any(); }
+
+  void expect_own_rank(int host, int rank) const;
+  void send(std::optional<action::Send> message);
+  void announce(const std::vector<wire::Departure>& departures);
+  void say(action::Weight weight, std::string text);
+
+  Placement placement_;
+  const Limits& limits_;
+  Seconds now_;
+  Actions actions_;
+
+  Fences fences_{placement_};
+  SessionBoard sessions_;
+  MpiAttendance mpi_{placement_};
+  Watchdog watchdog_;
+  Failures failures_{placement_};
+
+  std::vector<bool> rank_running_;
+  int ranks_running_;
+  std::vector<bool> host_lost_;
+  std::vector<std::vector<int>> frozen_by_host_;
+  bool some_host_is_silent_ = false;
+  bool warned_of_heartbeat_ = false;
+
+  Inquiry survey_;
+  RankViews views_;
+  bool status_asked_ = false;
+  Inquiry stack_inquiry_;
+  std::vector<wire::RankStack> stacks_;
+  bool limit_reached_ = false;
+
+  bool stopping_ = false;
+  bool failed_before_stop_ = false;
+  std::vector<int> stopped_ranks_;
+};
+
+}  // namespace hvdrun

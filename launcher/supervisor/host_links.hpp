@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vector>
+
+#include "launcher/supervisor/limits.hpp"
+#include "launcher/wire/attentive_clock.hpp"
+
+namespace hvdrun {
+
+enum class LinkState : std::uint8_t { closed, opening, open, leaving };
+
+/// The state of the way to each host's agent, and when each was last heard.
+class HostLinks {
+ public:
+  HostLinks(int hosts, const Limits& limits);
+
+  LinkState operator[](int host) const { return links_[host].state; }
+  void set(int host, LinkState state);
+  std::vector<int> with(LinkState state) const;
+  int in_use() const { return in_use_; }
+  int leaving() const { return leaving_; }
+
+  /// Before anything else that happens at this time.
+  void advance_to(Seconds now);
+  void heard(int host) { links_[host].heard = clock_.elapsed(); }
+  /// The open links that have been silent for this long.
+  std::vector<int> silent_for(Seconds limit) const;
+
+  void compare_clocks(int host, double agent_time);
+  /// A time on an agent's clock, on the job's; late by the quickest delivery seen.
+  Seconds job_time(int host, double agent_time) const;
+
+ private:
+  struct Link {
+    LinkState state = LinkState::closed;
+    Seconds heard{};
+    Seconds offset = kNever;
+    Seconds compared{};
+  };
+
+  std::vector<Link> links_;
+  int in_use_ = 0;
+  int leaving_ = 0;
+  Seconds now_{};
+  wire::AttentiveClock clock_;
+};
+
+}  // namespace hvdrun

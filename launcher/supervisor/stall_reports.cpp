@@ -1,0 +1,153 @@
+#include "launcher/supervisor/stall_reports.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "common/text.hpp"
+
+namespace hvdrun {
+namespace {
+
+using wire::ProcessState;
+
+constexpr std::size_t kCulpritsDescribed = 4;
+constexpr std::size_t kStacksShown = 4;
+constexpr std::size_t kFramesShown = 12;
+constexpr double kBusyCores = 0.05;
+
+std::string step_text(const wire::RankView& view) {
+  const protocol::StepProgress& steps = view.progress.steps;
+  if (view.step_source == wire::StepSource::none || view.state == ProcessState::exited) return "";
+  if (view.step_source == wire::StepSource::heartbeat && steps.done == 0) return ", no line in HVD_HEARTBEAT yet";
+  if (!steps.current) return fmt::format(", after step {}", steps.done);
+  return fmt::format(", in step {} for {}", steps.done + 1, duration_text(*steps.current));
+}
+
+std::string suggestion_for(const wire::RankView& view) {
+  if (view.state == ProcessState::starting) return "its process has not been started yet";
+  if (view.state == ProcessState::exited) return "it has exited without taking part";
+  if (view.state == ProcessState::stopped) {
+    return "a signal or a debugger has stopped it; SIGCONT would let it go on";
+  }
+  if (const protocol::PendingOperation* other = awaited_operation(view.progress)) {
+    return fmt::format("it has gone on to a different collective, {}: the ranks' code paths differ", other->label);
+  }
+  if (view.state == ProcessState::in_kernel) return "it is stuck in the kernel, as on a disk, a file server or a GPU";
+  if (view.cores >= kBusyCores) return "it is still computing";
+  return "it is not computing, so it waits for something else, such as data, a lock or a GPU";
+}
+
+std::string culprit_lines(const Placement& placement, int rank, const std::optional<wire::RankView>& view) {
+  if (!view) return fmt::format("\n  {}: its host does not answer", placement.rank_label(rank));
+  const std::vector<std::string>& finished = view->progress.finished;
+  return fmt::format("\n  {} (pid {}): {}, {:.0f}% CPU{}{}\n    {}", placement.rank_label(rank), view->pid,
+                     state_name(view->state), 100 * view->cores, step_text(*view),
+                     finished.empty() ? "" : "; last finished " + printable(join(finished, ", "), 500),
+                     suggestion_for(*view));
+}
+
+bool is_mpi_call(std::string_view frame) {
+  return frame.starts_with("MPI_") || frame.starts_with("PMPI_") || frame.starts_with("ompi_");
+}
+
+/// Without what lies inside a call of libhvd or MPI, where ranks that wait alike differ from moment to moment.
+std::vector<std::string> own_frames(const wire::RankStack& stack) {
+  const auto is_call = [](const std::string& frame) { return is_mpi_call(frame) || frame.starts_with("hvd::"); };
+  const auto innermost = std::find_if(stack.frames.begin(), stack.frames.end(), is_call);
+  if (innermost == stack.frames.end()) return stack.frames;
+  // hvd::elastic::run lies outside the program's training loop.
+  const auto is_outer_call = [&](const std::string& frame) {
+    return is_call(frame) && !frame.starts_with("hvd::elastic::run");
+  };
+  const auto outermost = std::find_if(stack.frames.rbegin(), stack.frames.rend(), is_outer_call);
+  return outermost == stack.frames.rend() ? stack.frames : std::vector(std::prev(outermost.base()), stack.frames.end());
+}
+
+}  // namespace
+
+std::string duration_text(double seconds) {
+  return seconds < 10 ? fmt::format("{:.2g} s", seconds) : fmt::format("{:.0f} s", seconds);
+}
+
+std::string ranks_text(const std::vector<int>& ranks) {
+  return fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", number_ranges(ranks));
+}
+
+std::string state_name(ProcessState state) {
+  constexpr std::array kNames = {"starting", "running", "sleeping", "uninterruptible", "stopped", "exited"};
+  return kNames.at(static_cast<std::size_t>(state));
+}
+
+std::string stall_headline(const Placement& placement, const Diagnosis& diagnosis, double seconds) {
+  if (diagnosis.operation.empty()) {
+    return fmt::format("{} {} been stopped for {}", placement.ranks_label(diagnosis.culprits),
+                       diagnosis.culprits.size() == 1 ? "has" : "have", duration_text(seconds));
+  }
+  if (diagnosis.culprits.empty()) {
+    return fmt::format("{} has not ended in {}, although no rank is missing", diagnosis.operation,
+                       duration_text(seconds));
+  }
+  return fmt::format("{} has waited {} for {}", diagnosis.operation, duration_text(seconds),
+                     placement.ranks_label(diagnosis.culprits));
+}
+
+std::string diagnosis_details(const Placement& placement, const RankViews& views, const Diagnosis& diagnosis) {
+  std::string text;
+  const std::vector<int>& culprits = diagnosis.culprits;
+  for (std::size_t i = 0; i < std::min(culprits.size(), kCulpritsDescribed); ++i) {
+    text += culprit_lines(placement, culprits[i], views[culprits[i]]);
+  }
+  if (culprits.size() > kCulpritsDescribed) {
+    text += fmt::format("\n  and {} more, which hvdrun --status shows", culprits.size() - kCulpritsDescribed);
+  }
+  if (!diagnosis.waiting.empty()) {
+    text += fmt::format("\n  waiting in {}: {}", diagnosis.operation, printable(ranks_text(diagnosis.waiting)));
+  }
+  if (culprits.empty()) {
+    text += "\n  the network between the hosts, or the backend, may have failed; hvdrun --check-hosts tests the paths";
+  }
+  return text;
+}
+
+std::string stacks_report(const Placement& placement, const std::vector<wire::RankStack>& stacks) {
+  std::map<std::vector<std::string>, std::vector<int>> ranks_by_frames;
+  std::map<std::string, std::vector<int>> ranks_by_problem;
+  for (const wire::RankStack& stack : stacks) {
+    (stack.frames.empty() ? ranks_by_problem[stack.problem] : ranks_by_frames[own_frames(stack)]).push_back(stack.rank);
+  }
+  std::vector<std::pair<std::vector<int>, const std::vector<std::string>*>> groups;
+  for (auto& [frames, ranks] : ranks_by_frames) {
+    std::sort(ranks.begin(), ranks.end());
+    groups.emplace_back(ranks, &frames);
+  }
+  std::sort(groups.begin(), groups.end(), [](const auto& a, const auto& b) {
+    return std::pair(a.first.size(), a.first.front()) < std::pair(b.first.size(), b.first.front());
+  });
+
+  std::string text;
+  for (std::size_t i = 0; i < std::min(groups.size(), kStacksShown); ++i) {
+    const auto& [ranks, frames] = groups[i];
+    const bool is_odd = i == 0 && groups.size() > 1 && ranks.size() < groups[1].first.size();
+    text += fmt::format("the stack of {}{}:\n", is_odd ? placement.ranks_label(ranks) : ranks_text(ranks),
+                        is_odd ? ", which differs from the others" : "");
+    for (std::size_t frame = 0; frame < std::min(frames->size(), kFramesShown); ++frame) {
+      text += fmt::format("  | {}\n", printable((*frames)[frame]));
+    }
+    if (frames->size() > kFramesShown) text += fmt::format("  | and {} more\n", frames->size() - kFramesShown);
+  }
+  if (groups.size() > kStacksShown) text += fmt::format("and {} other stacks\n", groups.size() - kStacksShown);
+  for (auto& [problem, ranks] : ranks_by_problem) {
+    std::sort(ranks.begin(), ranks.end());
+    text += fmt::format("no stack of {}: {}\n", ranks_text(ranks), printable(problem));
+  }
+  return text;
+}
+
+bool is_inside_mpi(const wire::RankStack& stack) {
+  return std::any_of(stack.frames.begin(), stack.frames.end(), is_mpi_call);
+}
+
+}  // namespace hvdrun

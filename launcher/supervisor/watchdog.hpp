@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "launcher/hosts/placement.hpp"
+#include "launcher/supervisor/diagnosis.hpp"
+#include "launcher/supervisor/vocabulary.hpp"
+
+namespace hvdrun {
+
+/// The stall check and the step limits. The hosts' pulses tell when a limit may be reached; only a survey of all ranks,
+/// taken then, decides.
+///
+/// Every clock counts from the end of the last hold at the earliest. A later step's also counts from the end of the
+/// last first step, since it may have waited for that.
+class Watchdog {
+ public:
+  Watchdog(const Limits& limits, const Placement& placement, Seconds now);
+
+  /// `source` is a host, or host_count() for waits that only the driver knows of.
+  void hear(int source, const wire::Clocks& clocks, Seconds now);
+  /// Goes through what has been heard, and says if a stall has cleared. Call it once a pulse.
+  void review(Seconds now, Actions& actions);
+  Seconds survey_due() const { return survey_due_; }
+
+  /// Reports what has passed its limit, and returns the verdict if that is fatal. Hear the survey's clocks first.
+  std::optional<Verdict> judge(const RankViews& views, Seconds now, Actions& actions);
+
+ private:
+  /// A Clocks, as points in time.
+  struct Marks {
+    Seconds stall_began = kNever;
+    Seconds first_step_began = kNever;
+    Seconds later_step_began = kNever;
+    Seconds hold_ended = -kNever;
+    Seconds first_step_ended = -kNever;
+  };
+
+  Marks worst_marks() const;
+  std::optional<Verdict> judge_steps(const RankViews& views, bool first, Seconds now, Actions& actions) const;
+  std::optional<Verdict> judge_stall(const RankViews& views, Seconds now, Actions& actions);
+
+  const Limits& limits_;
+  const Placement& placement_;
+  Seconds began_;
+  std::vector<Marks> marks_;
+  Seconds survey_due_ = kNever;
+  Seconds last_survey_ = -kNever;
+  Seconds next_warning_;                   ///< The length at which a stall is reported, or reported again.
+  std::optional<Seconds> reported_stall_;  ///< When it began.
+};
+
+}  // namespace hvdrun

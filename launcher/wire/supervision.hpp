@@ -1,0 +1,98 @@
+// The messages with which the driver and the agents watch each other and the ranks. Times are seconds.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "launcher/namespace.hpp"
+#include "worker_runtime/protocol/progress.hpp"
+
+namespace hvdrun::wire {
+
+/// What the limits apply to, of one rank or the worst of several. The first three are 0 while there is none.
+struct Clocks {
+  double stalled = 0;  ///< An operation has been pending, or the process stopped, for this long.
+  double first_step = 0;
+  double later_step = 0;
+  double since_hold = protocol::kLongAgo;        ///< A long phase, or output that nobody takes; 0 during one.
+  double since_first_step = protocol::kLongAgo;  ///< Its end; 0 during it.
+
+  void merge(const Clocks& other) {
+    stalled = std::max(stalled, other.stalled);
+    first_step = std::max(first_step, other.first_step);
+    later_step = std::max(later_step, other.later_step);
+    since_hold = std::min(since_hold, other.since_hold);
+    since_first_step = std::min(since_first_step, other.since_first_step);
+  }
+};
+
+struct AgentPulse {
+  double time = 0;  ///< On the agent's own clock.
+  Clocks clocks;
+  std::vector<int> frozen_ranks;
+};
+
+struct DriverPulse {
+  bool suspending = false;  ///< Ctrl-Z: until the next pulse, silence means nothing.
+};
+
+struct Survey {
+  std::uint32_t id = 0;
+};
+
+enum class ProcessState : std::uint8_t { starting, running, sleeping, in_kernel, stopped, exited, last = exited };
+enum class StepSource : std::uint8_t { none, runtime, heartbeat, last = heartbeat };
+
+/// The figures are of the rank's process together with its descendants.
+struct RankView {
+  int rank = 0;
+  int pid = 0;
+  ProcessState state = ProcessState::starting;
+  double cores = 0;
+  std::uint64_t resident_bytes = 0;
+  Clocks clocks;
+  StepSource step_source = StepSource::none;
+  protocol::Progress progress;
+};
+
+struct SurveyReply {
+  std::uint32_t id = 0;
+  std::vector<RankView> ranks;
+};
+
+struct StackRequest {
+  std::uint32_t id = 0;
+  std::vector<int> ranks;  ///< The most wanted first.
+  double seconds = 0;
+};
+
+struct RankStack {
+  int rank = 0;
+  std::vector<std::string> frames;  ///< Of the main thread, innermost first.
+  std::string problem;              ///< Why there are none.
+};
+
+struct StackReply {
+  std::uint32_t id = 0;
+  std::vector<RankStack> stacks;
+};
+
+/// The rank has begun MPI_Init, which waits for every other rank.
+struct MpiBegun {
+  int rank = 0;
+};
+
+/// The first line of a rank's HVD_HEARTBEAT that means nothing.
+struct UnknownHeartbeat {
+  int rank = 0;
+  std::string word;
+};
+
+/// A signal for the ranks.
+struct Forward {
+  int signal = 0;
+};
+
+}  // namespace hvdrun::wire

@@ -1,0 +1,92 @@
+// The writing side of the progress page.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+#include "common/memory_file.hpp"
+#include "worker_runtime/negotiation/requests.hpp"
+#include "worker_runtime/protocol/progress_page.hpp"
+
+namespace hvd::detail {
+
+/// What concerns the whole rank. Safe from any thread.
+class ProgressBoard : common::Pinned {
+ public:
+  /// On an empty page that the agent holds, or else on one of its own.
+  explicit ProgressBoard(const common::UniqueFd& page_file);
+
+  const protocol::ProgressPage& page() const { return page_; }
+
+  /// Throws UsageError if a step is open.
+  void begin_step();
+  /// A step that an exception has ended does not count.
+  void end_step(bool completed);
+  bool in_step() const { return page_.step_began.get() != 0; }
+  /// Time that the open step spent on other ranks' account.
+  void add_wait(protocol::Instant began) { waited_ns_ += protocol::precise_instant() - began; }
+  /// After a wait that no limit applies to.
+  void restart_step_clock();
+
+  void begin_long_phase();
+  void end_long_phase();
+
+  /// The first call of each stands.
+  void note_gone(int rank);
+  void note_peer_lost(std::string_view kind, std::string_view name, bool can_have_name);
+
+ private:
+  friend class GroupBoard;
+
+  common::Mapping mapping_;
+  protocol::ProgressPage& page_;
+  std::mutex mutex_;
+  std::atomic<std::int64_t> waited_ns_ = 0;
+  std::atomic<std::uint64_t> operations_finished_ = 0;
+};
+
+/// One group's pending and finished operations. One thread at a time calls it. What the page has no room for is left
+/// out.
+class GroupBoard : common::Pinned {
+ public:
+  using Entry = int;
+  static constexpr Entry kUnlisted = -1;
+
+  GroupBoard(ProgressBoard& board, int id);
+  ~GroupBoard();
+
+  ProgressBoard& rank_board() const { return board_; }
+
+  Entry add(const Request& request);
+  /// A wait of the runtime's own, whose time only starts to count after `allowance_ns`.
+  Entry add_wait(std::string_view label, bool stands_by, std::int64_t allowance_ns = 0);
+  void mark_awaited(Entry entry);
+  void mark_begun(Entry entry);
+  void remove(Entry entry);
+  void note_finished(const Request& request);
+  void note_peer_lost(const Request& request);
+
+ private:
+  Entry occupy(std::string_view kind, std::string_view name, bool can_have_name, bool stands_by,
+               protocol::Instant since);
+
+  ProgressBoard& board_;
+  protocol::GroupPage* page_ = nullptr;
+  std::vector<Entry> free_entries_;
+  std::size_t finished_ = 0;
+};
+
+/// Shows a wait of the runtime's own for as long as it lives.
+class ShownWait : common::Pinned {
+ public:
+  ShownWait(GroupBoard& board, std::string_view label, bool stands_by, std::int64_t allowance_ns = 0)
+      : board_(board), entry_(board.add_wait(label, stands_by, allowance_ns)) {}
+  ~ShownWait() { board_.remove(entry_); }
+
+ private:
+  GroupBoard& board_;
+  GroupBoard::Entry entry_;
+};
+
+}  // namespace hvd::detail

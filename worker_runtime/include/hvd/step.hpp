@@ -1,0 +1,37 @@
+#pragma once
+
+#include <exception>
+#include <hvd/export.hpp>
+#include <hvd/session.hpp>
+
+namespace hvd {
+
+/// Marks one training step, for as long as it lives. hvdrun holds the first to --first-iter-timeout and each later one
+/// to --timeout. The session must outlive it.
+class HVD_API Step {
+ public:
+  /// Throws UsageError if another step is open.
+  explicit Step(Session& session);
+  ~Step();
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+
+ private:
+  Session& session_;
+  int exceptions_at_start_ = std::uncaught_exceptions();
+};
+
+/// Marks work that may take any time, such as an evaluation or a checkpoint. While one lives on any rank, the step
+/// limits and the stall check are held for the whole job; they then count from zero. The session must outlive it.
+class HVD_API LongPhase {
+ public:
+  explicit LongPhase(Session& session);
+  ~LongPhase();
+  LongPhase(const LongPhase&) = delete;
+  LongPhase& operator=(const LongPhase&) = delete;
+
+ private:
+  Session& session_;
+};
+
+}  // namespace hvd

@@ -1,0 +1,60 @@
+// What a worker's progress page says, as plain values. Times are seconds before the moment of reading.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace hvd::protocol {
+
+inline constexpr double kLongAgo = std::numeric_limits<double>::infinity();
+inline constexpr int kWorldGroup = 0;
+
+struct PendingOperation {
+  std::string label;      ///< "allreduce 'fc1.weight'".
+  std::uint32_t key = 0;  ///< Equal on all ranks for operations that match.
+  double seconds = 0;
+  bool awaited = false;  ///< A caller is blocked in it.
+  bool begun = false;    ///< Every rank has submitted it.
+};
+
+struct GroupProgress {
+  int id = kWorldGroup;  ///< Process sets count from 1, in the order of their making.
+  /// It has called join() or is leaving, so nobody waits for it to submit anything, and it may wait for ever.
+  bool stands_by = false;
+  std::vector<PendingOperation> oldest;  ///< A few, awaited ones first.
+  std::vector<std::uint32_t> keys;       ///< Of all pending operations, ascending.
+  bool has_unlisted = false;             ///< More are pending than the page holds.
+};
+
+struct StepProgress {
+  std::uint64_t done = 0;
+  std::optional<double> current;  ///< How long the open step has run.
+  bool is_first = true;           ///< The open step, or else the next, has the first one's allowance.
+  double since_first = kLongAgo;  ///< Since that one ended.
+  double since_last = kLongAgo;
+  double mean = 0;       ///< Of recent steps.
+  double mean_busy = 0;  ///< Without the waits for collectives.
+};
+
+/// An operation has failed because of another rank.
+struct PeerLoss {
+  std::string operation;
+  std::optional<int> rank;  ///< The first that is known to have gone.
+  double seconds = 0;
+};
+
+struct Progress {
+  StepProgress steps;
+  double since_long_phase = kLongAgo;  ///< 0 during one.
+  std::vector<GroupProgress> groups;
+  std::vector<std::string> finished;  ///< The last few operations, oldest first.
+  std::optional<PeerLoss> peer_loss;
+
+  /// The operation that has been pending for longest; null if there is none.
+  const PendingOperation* longest_wait() const;
+};
+
+}  // namespace hvd::protocol

@@ -1,0 +1,132 @@
+#include "worker_runtime/protocol/progress_page.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <ctime>
+#include <map>
+#include <span>
+
+#include "common/text.hpp"
+
+namespace hvd::protocol {
+namespace {
+
+constexpr std::size_t kLabelHeadBytes = 3;
+constexpr std::size_t kOperationsShown = 4;
+
+Instant read_clock(clockid_t clock) {
+  timespec time{};
+  ::clock_gettime(clock, &time);
+  return Instant{time.tv_sec} * 1'000'000'000 + time.tv_nsec;
+}
+
+double seconds_between(Instant then, Instant now) {
+  return then <= 0 ? kLongAgo : static_cast<double>(std::max<Instant>(now - then, 0)) / 1e9;
+}
+
+template <class Array>
+auto touched_part(const Array& entries, std::size_t count) {
+  return std::span(entries).first(std::min(count, entries.size()));
+}
+
+StepProgress read_steps(const ProgressPage& page, Instant now) {
+  StepProgress steps{.done = page.steps_done.get(),
+                     .mean = static_cast<double>(page.mean_step_ns.get()) / 1e9,
+                     .mean_busy = static_cast<double>(page.mean_busy_ns.get()) / 1e9};
+  // In this order, a first step that ends meanwhile is not taken for a later one.
+  steps.since_first = seconds_between(page.first_step_ended.get(), now);
+  steps.is_first = steps.since_first == kLongAgo;
+  if (const Instant began = page.step_began.get(); began > 0) steps.current = seconds_between(began, now);
+  steps.since_last = seconds_between(page.last_step_ended.get(), now);
+  return steps;
+}
+
+GroupProgress read_group(const GroupPage& page, Instant now) {
+  GroupProgress group{.id = page.id.get(), .has_unlisted = page.unlisted.get() > 0};
+  std::vector<std::tuple<bool, Instant, const PendingSlot*>> waits;
+  for (const PendingSlot& slot : touched_part(page.pending, page.slots_touched.get())) {
+    const Instant since = slot.since.get();
+    if (since <= 0) continue;
+    if (slot.stands_by.get()) {
+      group.stands_by = true;
+    } else {
+      group.keys.push_back(slot.key.get());
+      waits.emplace_back(!slot.awaited.get(), since, &slot);
+    }
+  }
+  std::sort(group.keys.begin(), group.keys.end());
+  std::sort(waits.begin(), waits.end());
+  for (const auto& [unawaited, since, slot] : touched_part(waits, kOperationsShown)) {
+    group.oldest.push_back(
+        {slot->label.get(), slot->key.get(), seconds_between(since, now), !unawaited, slot->begun.get()});
+  }
+  return group;
+}
+
+}  // namespace
+
+Instant precise_instant() { return read_clock(CLOCK_MONOTONIC); }
+Instant rough_instant() { return read_clock(CLOCK_MONOTONIC_COARSE); }
+
+void OperationLabel::set(std::string_view kind, std::string_view name, bool can_have_name) {
+  std::array<char, kWords * sizeof(std::uint64_t)> bytes{};
+  kind = kind.substr(0, kMostKindBytes);
+  const std::size_t kept = std::min(name.size(), bytes.size() - kLabelHeadBytes - kind.size());
+  const Form form = !can_have_name ? kBare : name.empty() ? kUnnamed : kept == name.size() ? kNamed : kCut;
+  bytes[0] = static_cast<char>(form);
+  bytes[1] = static_cast<char>(kind.size());
+  bytes[2] = static_cast<char>(kept);
+  kind.copy(bytes.data() + kLabelHeadBytes, kind.size());
+  name.copy(bytes.data() + kLabelHeadBytes + kind.size(), kept, name.size() - kept);
+  for (std::size_t i = 0; i * sizeof(std::uint64_t) < kLabelHeadBytes + kind.size() + kept; ++i) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, &bytes[i * sizeof word], sizeof word);
+    words_[i].set(word);
+  }
+}
+
+std::string OperationLabel::get() const {
+  std::array<std::uint64_t, kWords> words{};
+  std::transform(words_.begin(), words_.end(), words.begin(), [](const auto& word) { return word.get(); });
+  const std::string_view bytes(reinterpret_cast<const char*>(words.data()), sizeof words);
+  const std::size_t kind_size = std::min<std::size_t>(static_cast<std::uint8_t>(bytes[1]), kMostKindBytes);
+  std::string kind = common::printable(bytes.substr(kLabelHeadBytes, kind_size));
+  const std::string name(bytes.substr(kLabelHeadBytes + kind_size, static_cast<std::uint8_t>(bytes[2])));
+  if (bytes[0] == kBare) return kind;
+  if (bytes[0] == kUnnamed) return "an unnamed " + kind;
+  return kind + " " + common::quote(bytes[0] == kCut ? "..." + name : name);
+}
+
+const PendingOperation* Progress::longest_wait() const {
+  const PendingOperation* longest = nullptr;
+  for (const GroupProgress& group : groups) {
+    for (const PendingOperation& operation : group.oldest) {
+      if (longest == nullptr || operation.seconds > longest->seconds) longest = &operation;
+    }
+  }
+  return longest;
+}
+
+Progress read_progress(const ProgressPage& page) {
+  const Instant now = precise_instant();
+  Progress progress{.steps = read_steps(page, now)};
+  progress.since_long_phase = page.long_phases.get() > 0 ? 0 : seconds_between(page.long_phase_ended.get(), now);
+  std::map<std::uint64_t, const OperationLabel*> finished;
+  for (const GroupPage& group : touched_part(page.groups, page.groups_touched.get())) {
+    if (!group.in_use.get()) continue;
+    progress.groups.push_back(read_group(group, now));
+    for (const FinishedSlot& slot : group.finished) {
+      if (slot.order.get() > 0) finished.emplace(slot.order.get(), &slot.label);
+      if (finished.size() > kOperationsShown) finished.erase(finished.begin());
+    }
+  }
+  for (const auto& entry : finished) progress.finished.push_back(entry.second->get());
+  if (const Instant lost_at = page.peer_lost_at.get(); lost_at > 0) {
+    const int gone = page.first_gone_plus_one.get();
+    progress.peer_loss = {page.lost_in.get(), gone > 0 ? std::optional(gone - 1) : std::nullopt,
+                          seconds_between(lost_at, now)};
+  }
+  return progress;
+}
+
+}  // namespace hvd::protocol

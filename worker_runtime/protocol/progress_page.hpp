@@ -1,0 +1,93 @@
+// The memory in which a worker shows how far it has come, and which its agent reads, also while the worker is frozen.
+//
+// Nothing is locked. An entry that changes while it is read can come out garbled, but then it is too young to matter.
+// The reader trusts no count and no text. The layout is part of the worker protocol. All zeros is an empty page, and
+// only the parts in use take memory.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "worker_runtime/protocol/progress.hpp"
+
+namespace hvd::protocol {
+
+/// A value that one process writes and another reads.
+template <class T>
+class Published {
+ public:
+  void set(T value) { value_.store(value, std::memory_order_release); }
+  T get() const { return value_.load(std::memory_order_acquire); }
+
+ private:
+  static_assert(std::atomic<T>::is_always_lock_free);
+  std::atomic<T> value_;
+};
+
+/// Nanoseconds on the host's monotonic clock; 0 for never.
+using Instant = std::int64_t;
+Instant precise_instant();
+/// Up to a few milliseconds behind, and several times cheaper.
+Instant rough_instant();
+
+/// An operation's kind and name. A long name keeps its end, which is what tells a model's layers apart.
+class OperationLabel {
+ public:
+  void set(std::string_view kind, std::string_view name, bool can_have_name);
+  std::string get() const;
+
+ private:
+  enum Form : std::uint8_t { kBare, kUnnamed, kNamed, kCut };
+  static constexpr std::size_t kMostKindBytes = 40;
+  static constexpr std::size_t kWords = 14;
+  /// A byte each for the form and the two lengths, then the two texts.
+  std::array<Published<std::uint64_t>, kWords> words_;
+};
+
+struct PendingSlot {
+  Published<Instant> since;  ///< 0 while the slot is free. Written last.
+  Published<std::uint32_t> key;
+  Published<bool> awaited;
+  Published<bool> begun;
+  Published<bool> stands_by;
+  OperationLabel label;
+};
+
+struct FinishedSlot {
+  Published<std::uint64_t> order;  ///< Counts through all groups, from 1.
+  OperationLabel label;
+};
+
+struct GroupPage {
+  Published<bool> in_use;
+  Published<int> id;
+  Published<std::uint32_t> slots_touched;
+  Published<std::uint32_t> unlisted;
+  std::array<FinishedSlot, 4> finished;
+  std::array<PendingSlot, 1024> pending;
+};
+
+struct ProgressPage {
+  Published<std::uint64_t> steps_done;
+  Published<Instant> step_began;  ///< 0 between steps.
+  Published<Instant> first_step_ended;
+  Published<Instant> last_step_ended;
+  Published<std::int64_t> mean_step_ns;
+  Published<std::int64_t> mean_busy_ns;
+  Published<int> long_phases;
+  Published<Instant> long_phase_ended;
+
+  Published<int> first_gone_plus_one;
+  Published<Instant> peer_lost_at;
+  OperationLabel lost_in;
+
+  Published<std::uint32_t> groups_touched;
+  std::array<GroupPage, 256> groups;
+};
+
+Progress read_progress(const ProgressPage& page);
+
+}  // namespace hvd::protocol
