@@ -1,17 +1,18 @@
 add_library(hvd_api INTERFACE)
 target_include_directories(hvd_api INTERFACE include)
 
-foreach(folder protocol kernels negotiation backends core)
+foreach(folder protocol kernels negotiation backends core elastic)
   add_subdirectory(${folder})
 endforeach()
 
-add_library(hvd SHARED api/communicator.cpp api/float16.cpp api/handle.cpp api/session.cpp api/step.cpp)
+add_library(hvd SHARED
+  api/communicator.cpp api/elastic.cpp api/float16.cpp api/handle.cpp api/sampler.cpp api/session.cpp api/step.cpp)
 add_library(hvd::hvd ALIAS hvd)
 target_sources(hvd PUBLIC FILE_SET HEADERS BASE_DIRS include FILES
-  include/hvd/communicator.hpp include/hvd/error.hpp include/hvd/export.hpp include/hvd/handle.hpp include/hvd/hvd.hpp
-  include/hvd/session.hpp include/hvd/step.hpp include/hvd/types.hpp)
+  include/hvd/communicator.hpp include/hvd/elastic.hpp include/hvd/error.hpp include/hvd/export.hpp
+  include/hvd/handle.hpp include/hvd/hvd.hpp include/hvd/session.hpp include/hvd/step.hpp include/hvd/types.hpp)
 target_compile_features(hvd PUBLIC cxx_std_20)
-target_link_libraries(hvd PRIVATE hvd_core)
+target_link_libraries(hvd PRIVATE hvd_core hvd_elastic)
 # A program's own copy of Gloo or spdlog must not be mixed up with ours.
 target_link_options(hvd PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(hvd PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

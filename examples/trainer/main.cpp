@@ -1,11 +1,8 @@
-// Data-parallel SGD. Every rank holds the whole model and shuffles the samples alike. Each computes the gradient of
-// its share of a batch, and an allreduce adds the shares up, so the result does not depend on the number of ranks.
-#include <algorithm>
+// Data-parallel SGD. Every rank holds the whole model. Each computes the gradient of its share of a batch, and an
+// allreduce adds the shares up, so the result does not depend on the number of ranks, nor on changes of that number.
 #include <cstdio>
 #include <fstream>
 #include <hvd/hvd.hpp>
-#include <numeric>
-#include <random>
 
 #include "dataset.hpp"
 #include "model.hpp"
@@ -13,50 +10,60 @@
 
 namespace {
 
-std::vector<int> first_numbers(int count) {
-  std::vector<int> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
+/// A failure costs at most this many steps.
+constexpr int kStepsPerCommit = 8;
+
+/// With the model, all that a rank needs in order to go on.
+struct Progress {
+  hvd::elastic::Sampler sampler;
+  int steps = 0;
+  float epoch_loss = 0;
+};
+
+void check_same_data(hvd::Communicator& world, const Dataset& data) {
+  std::array<int, 2> sample_counts = {data.train.size(), -data.train.size()};
+  world.allreduce(std::span(sample_counts), {.name = "sample counts", .op = hvd::Op::max});
+  if (sample_counts[0] != -sample_counts[1]) throw std::runtime_error("not every host has " + data.origin);
 }
 
-std::span<const int> own_share(std::span<const int> samples, const hvd::Communicator& world) {
-  const std::size_t first = samples.size() * world.rank() / world.size();
-  return samples.subspan(first, samples.size() * (world.rank() + 1) / world.size() - first);
-}
-
-/// Each gradient's allreduce runs while the backward pass goes on to the next. Returns the summed loss of the share.
-float train_step(hvd::Communicator& world, Model& model, const Samples& samples, std::span<const int> batch) {
-  const float weight = 1.0F / static_cast<float>(batch.size());
+/// Each gradient's allreduce runs while the backward pass goes on to the next. Returns the summed loss of the batch.
+float train_step(hvd::Communicator& world, Model& model, const Samples& samples,
+                 const hvd::elastic::Sampler::Batch& batch) {
+  const std::vector<int> own(batch.own.begin(), batch.own.end());
+  float loss = 0;
   std::vector<hvd::Handle> pending;
-  const float loss = model.backward(samples.batch(own_share(batch, world)), weight, [&](Parameter& parameter) {
+  loss = model.backward(samples.batch(own), 1.0F / static_cast<float>(batch.total), [&](Parameter& parameter) {
     pending.push_back(
         world.allreduce_async(elements(parameter.gradient), {.name = parameter.name, .op = hvd::Op::sum}));
   });
+  world.allreduce(std::span(&loss, 1), {.name = "loss", .op = hvd::Op::sum});
   for (hvd::Handle& handle : pending) handle.wait();
   return loss;
 }
 
-void train(hvd::Session& session, Model& model, const Samples& samples, const Options& options) {
+void train(hvd::Session& session, hvd::elastic::State& state, Model& model, Progress& progress, const Samples& samples,
+           const Options& options) {
   hvd::Communicator& world = session.world();
-  std::vector<int> order = first_numbers(samples.size());
-  std::mt19937 random(1);
-  for (int epoch = 0; epoch < options.epochs; ++epoch) {
-    std::shuffle(order.begin(), order.end(), random);
-    float loss = 0;
-    for (std::size_t first = 0; first < order.size(); first += options.batch_size) {
-      const hvd::Step step(session);
-      const std::size_t count = std::min<std::size_t>(options.batch_size, order.size() - first);
-      loss += train_step(world, model, samples, std::span(order).subspan(first, count));
-      const double progress = (epoch + static_cast<double>(first) / samples.size()) / options.epochs;
-      model.update(options.learning_rate * static_cast<float>(1 - progress));
+  hvd::elastic::Sampler& sampler = progress.sampler;
+  while (static_cast<int>(sampler.epoch()) < options.epochs) {
+    const hvd::Step step(session);
+    const double epochs_done =
+        static_cast<double>(sampler.epoch()) + static_cast<double>(sampler.position()) / samples.size();
+    progress.epoch_loss += train_step(world, model, samples, sampler.next_batch(world, options.batch_size));
+    model.update(options.learning_rate * static_cast<float>(1 - epochs_done / options.epochs));
+    const bool ends_epoch = sampler.position() == 0;
+    if (ends_epoch) {
+      const float loss = std::exchange(progress.epoch_loss, 0) / static_cast<float>(samples.size());
+      if (world.rank() == 0) std::printf("epoch %zu loss %.4f\n", sampler.epoch(), loss);
     }
-    world.allreduce(std::span(&loss, 1), {.name = "loss", .op = hvd::Op::sum});
-    if (world.rank() == 0) std::printf("epoch %d loss %.4f\n", epoch + 1, loss / static_cast<float>(samples.size()));
+    if (++progress.steps % kStepsPerCommit == 0 || ends_epoch) state.commit();
   }
 }
 
 double accuracy(hvd::Communicator& world, const Model& model, const Samples& samples) {
-  int correct = model.count_correct(samples.batch(own_share(first_numbers(samples.size()), world)));
+  std::vector<int> own;
+  for (int sample = world.rank(); sample < samples.size(); sample += world.size()) own.push_back(sample);
+  int correct = model.count_correct(samples.batch(own));
   world.allreduce(std::span(&correct, 1), {.name = "correct", .op = hvd::Op::sum});
   return static_cast<double>(correct) / samples.size();
 }
@@ -73,21 +80,27 @@ void save(Model& model, const std::string& path) {
 void run(const Options& options) {
   const Dataset data = load_dataset(options.data_folder);
   hvd::Session session;
-  hvd::Communicator& world = session.world();
-  std::array<int, 2> sample_counts = {data.train.size(), -data.train.size()};
-  world.allreduce(std::span(sample_counts), {.name = "sample counts", .op = hvd::Op::max});
-  if (sample_counts[0] != -sample_counts[1]) throw std::runtime_error("not every host has " + data.origin);
-  if (world.rank() == 0) {
-    std::printf("training on %s: %d samples, %d ranks\n", data.origin.c_str(), data.train.size(), world.size());
+  Model model(data.train.pixels_per_image, data.classes(), session.world().rank());
+  Progress progress{hvd::elastic::Sampler(data.train.size())};
+  hvd::elastic::State state;
+  state.track("progress", progress);
+  for (Parameter& parameter : model.parameters()) {
+    state.track(parameter.name, elements(parameter.value));
+    state.track(parameter.name + " velocity", elements(parameter.velocity));
   }
 
-  // All ranks start from rank 0's weights.
-  Model model(data.train.pixels_per_image, data.classes(), world.rank());
-  for (Parameter& parameter : model.parameters()) world.broadcast(elements(parameter.value), 0);
-
-  train(session, model, data.train, options);
-  const double result = accuracy(world, model, data.test);
-  if (world.rank() != 0) return;
+  double result = 0;
+  // All ranks start from rank 0's weights, and after a change of the ranks from the last commit.
+  hvd::elastic::run(session, state, [&](hvd::Communicator& world) {
+    check_same_data(world, data);
+    if (world.rank() == 0) {
+      std::printf("%s on %s: %d samples, %d ranks\n", progress.steps == 0 ? "training" : "still training",
+                  data.origin.c_str(), data.train.size(), world.size());
+    }
+    train(session, state, model, progress, data.train, options);
+    result = accuracy(world, model, data.test);
+  });
+  if (session.world().rank() != 0) return;
   if (!options.weights_file.empty()) save(model, options.weights_file);
   std::printf("test accuracy %.3f\n", result);
 }

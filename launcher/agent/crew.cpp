@@ -2,10 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <csignal>
 #include <thread>
 
-#include "common/text.hpp"
+#include "launcher/agent/process_tree.hpp"
 #include "launcher/exit_status.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
@@ -14,14 +15,14 @@ namespace {
 
 /// The kernel counts CPU time in hundredths of a second.
 constexpr std::chrono::milliseconds kCpuSampleTime{150};
+/// What is on its way through a rank's own pipeline must get out before that is ended, however slow the reader.
+constexpr std::int64_t kLastOutputBytes = 2 << 20;
+
+std::optional<protocol::Stamp> stamp_in(const std::optional<protocol::StoreFiles>& store) {
+  return store ? protocol::read_stamp(*store) : std::nullopt;
+}
 
 }  // namespace
-
-Crew::Member::Member(Crew& crew, int rank)
-    : monitor(crew.loop_, fmt::format("{}/heartbeat.{}", crew.folder_, rank), crew.setup_.limits_cover_heartbeats,
-              [&crew, rank](const std::string& word) {
-                crew.send_(wire::UnknownHeartbeat{rank, word});
-              }) {}
 
 Crew::Crew(EventLoop& loop, ChildReaper& reaper, const wire::JobSetup& setup, std::string folder, SendToDriver send,
            std::function<void(int)> on_exit)
@@ -32,43 +33,100 @@ Crew::Crew(EventLoop& loop, ChildReaper& reaper, const wire::JobSetup& setup, st
       send_(std::move(send)),
       on_exit_(std::move(on_exit)) {}
 
-void Crew::start(int rank, SpawnRequest request) {
-  Member& added = members_.try_emplace(rank, *this, rank).first->second;
-  request.environment["HVD_HEARTBEAT"] = added.monitor.heartbeat_path();
-  request.traceable_by_siblings = true;
-  const WorkerContext context{
-      loop_, reaper_, setup_, stdout_window_, stderr_window_, send_, [this](wire::RankEnded ended) {
-        report_end(std::move(ended));
-      }};
-  added.monitor.started(added.worker.emplace(context, rank, std::move(request)).pid().value_or(0));
+bool Crew::appoint(int worker, int rank, const std::string& interface) {
+  const auto [entry, is_new] = members_.try_emplace(worker);
+  Member& appointed = entry->second;
+  appointed.rank = rank;
+  if (is_new) appointed.first_interface = interface;
+  if (appointed.process) appointed.process->set_rank(rank);
+  if (appointed.monitor) appointed.monitor->begin_generation();
+  return is_new;
 }
 
-Crew::Member& Crew::member(int rank) {
-  const auto found = members_.find(rank);
-  if (found == members_.end()) throw protocol::ProtocolError(fmt::format("rank {} does not run on this host", rank));
+void Crew::start(int worker, SpawnRequest request) {
+  Member& added = member(worker);
+  RankMonitor& monitor = added.monitor.emplace(fmt::format("{}/heartbeat.{}", folder_, worker),
+                                               setup_.limits_cover_heartbeats, [this, &added](const std::string& word) {
+                                                 if (!added.is_dismissed)
+                                                   send_(wire::UnknownHeartbeat{added.rank, word});
+                                               });
+  request.environment["HVD_HEARTBEAT"] = monitor.heartbeat_path();
+  request.environment[protocol::kWorkerVariable] = std::to_string(worker);
+  request.traceable_by_siblings = true;
+  if (added.rank == setup_.stdin_rank) input_reader_ = worker;
+  const WorkerContext context{
+      loop_, reaper_, setup_, stdout_window_, stderr_window_, send_, [this, worker](wire::RankEnded ended) {
+        report_end(worker, std::move(ended));
+      }};
+  added.is_running = true;
+  monitor.started(added.process.emplace(context, added.rank, std::move(request)).pid().value_or(0));
+}
+
+bool Crew::is_wanted(int worker) const { return members_.contains(worker) && !members_.at(worker).is_dismissed; }
+
+Crew::Member& Crew::member(int worker) {
+  const auto found = members_.find(worker);
+  if (found == members_.end())
+    throw protocol::ProtocolError(fmt::format("worker {} does not run on this host", worker));
   return found->second;
 }
 
-void Crew::widen_windows(std::size_t bytes) {
+/// A dismissed worker may have the rank that a later one has now.
+Crew::Member* Crew::with_rank(int rank) {
+  Member* found = nullptr;
+  for (auto& [worker, member] : members_) {
+    if (member.rank == rank && member.is_running && (found == nullptr || found->is_dismissed)) found = &member;
+  }
+  return found;
+}
+
+const protocol::StoreFiles& Crew::store_for(int worker) {
+  std::optional<protocol::StoreFiles>& own = member(worker).store;
+  if (stamp_in(spare_store_) > stamp_in(own)) own = std::exchange(spare_store_, std::nullopt);
+  return own ? *own : own.emplace(protocol::create_store_files());
+}
+
+void Crew::set_inside_mpi(int rank, bool inside) {
+  if (Member* found = with_rank(rank)) found->inside_mpi = inside;
+}
+
+std::string Crew::last_errors_of(int rank) {
+  Member* found = with_rank(rank);
+  return found != nullptr ? found->process.value().last_errors() : "";
+}
+
+void Crew::give_input(const std::string& bytes) {
+  if (input_reader_ && members_.contains(*input_reader_)) member(*input_reader_).process.value().give_input(bytes);
+}
+
+void Crew::widen_windows(std::int64_t bytes) {
   stdout_window_.credit(bytes);
   stderr_window_.credit(bytes);
 }
 
-wire::RankView Crew::look_at(int rank, Member& member) {
-  const std::chrono::duration<double> patience(setup_.pulse_seconds);
-  wire::RankView view = member.is_running ? member.monitor.look(member.worker.value().is_blocked_for(patience))
-                                          : member.monitor.look_back();
-  view.rank = rank;
+wire::RankView Crew::look_at(Member& member) const {
+  // The ranks were then likely suspended along with this process, as a scheduler does it.
+  const bool was_away = monotonic_seconds() - last_pulse_ > std::max(4 * setup_.pulse_seconds, 1.0);
+  wire::RankView view{.clocks = {.blocked = 0}};
+  if (member.monitor && member.process) {
+    view = member.is_running ? member.monitor->look(was_away || member.process->is_blocked())
+                             : member.monitor->look_back();
+  }
+  view.rank = member.rank;
   return view;
 }
 
 void Crew::add_to(wire::AgentPulse& pulse) {
   oom_.poll(Timer::Clock::now());
-  for (auto& [rank, member] : members_) {
-    const wire::RankView view = look_at(rank, member);
+  for (auto& [worker, member] : members_) {
+    if (setup_.can_recover)
+      pulse.commits = std::max(pulse.commits, stamp_in(member.store).value_or(protocol::Stamp{}).commits);
+    if (member.is_dismissed) continue;
+    const wire::RankView view = look_at(member);
     pulse.clocks.merge(view.clocks);
-    if (view.state == wire::ProcessState::stopped) pulse.frozen_ranks.push_back(rank);
+    if (view.state == wire::ProcessState::stopped) pulse.frozen_ranks.push_back(member.rank);
   }
+  last_pulse_ = monotonic_seconds();
 }
 
 void Crew::survey(std::uint32_t id) {
@@ -78,10 +136,13 @@ void Crew::survey(std::uint32_t id) {
     std::this_thread::sleep_for(kCpuSampleTime);
     const double seconds = monotonic_seconds() - began;
     return [this, id, before, after = read_descendants(), seconds] {
+      // Once the whole job is ending, no other worker takes a dismissed one's rank.
+      const bool shows_dismissed = retirements_.empty();
       wire::SurveyReply reply{id};
-      for (auto& [rank, member] : members_) {
-        wire::RankView& view = reply.ranks.emplace_back(look_at(rank, member));
-        if (member.is_running) member.monitor.add_usage(before, after, seconds, view);
+      for (auto& [worker, member] : members_) {
+        if (member.is_dismissed && !shows_dismissed) continue;
+        wire::RankView& view = reply.ranks.emplace_back(look_at(member));
+        if (member.is_running) member.monitor.value().add_usage(before, after, seconds, view);
       }
       send_(reply);
     };
@@ -92,11 +153,9 @@ void Crew::dump_stacks(const wire::StackRequest& request, const Environment& env
   const std::vector<Process> descendants = read_descendants();
   std::vector<StackDumper::Target> targets;
   for (const int rank : request.ranks) {
-    const auto found = members_.find(rank);
-    if (found == members_.end() || !found->second.is_running) continue;
-    targets.push_back({rank, found->second.monitor.main_process(descendants)});
+    if (Member* found = with_rank(rank)) targets.push_back({rank, found->monitor.value().main_process(descendants)});
   }
-  stacks_.emplace(loop_, reaper_, environment, targets, request.seconds,
+  stacks_.emplace(loop_, reaper_, environment, targets, request,
                   [this, id = request.id](std::vector<wire::RankStack> stacks) {
                     send_(wire::StackReply{id, std::move(stacks)});
                   });
@@ -105,55 +164,83 @@ void Crew::dump_stacks(const wire::StackRequest& request, const Environment& env
 void Crew::forward(int signal) {
   if (signal != SIGUSR1 && signal != SIGUSR2) throw protocol::ProtocolError("a signal that is not forwarded");
   const std::vector<Process> descendants = read_descendants();
-  for (auto& [rank, member] : members_) {
-    if (!member.is_running) continue;
-    const pid_t own = member.worker.value().pid().value();
-    std::set<pid_t> covered;
-    for (const Process& process : family_of(descendants, own)) {
-      const bool is_below_handler = covered.contains(process.parent);
-      if (!is_below_handler && (process.handled_signals >> (signal - 1) & 1) == 0) continue;
-      covered.insert(process.pid);
-      if (!is_below_handler) ::kill(process.pid, signal);
-    }
-    if (covered.empty()) ::kill(own, signal);
+  for (auto& [worker, member] : members_) {
+    if (member.is_running) signal_handlers_among(descendants, member.process.value().pid().value(), signal);
   }
+}
+
+void Crew::dismiss(Member& member, std::set<pid_t>& sessions) {
+  const auto pid = member.process ? member.process->pid() : std::nullopt;
+  if (pid) sessions.insert(*pid);
+  if (std::exchange(member.is_dismissed, true)) return;
+  member.was_stopped = pid && member.is_running && !read_process(*pid).value_or(Process{}).is_dying;
+}
+
+void Crew::retire(const std::vector<int>& workers, std::function<void(bool)> done) {
+  std::set<pid_t> sessions;
+  for (const int worker : workers) dismiss(member(worker), sessions);
+  const std::int64_t room = std::ssize(workers) * kLastOutputBytes;
+  widen_windows(room);
+  // What has detached itself cannot be told apart by worker, so it goes with the last of them.
+  const bool are_all =
+      std::all_of(members_.begin(), members_.end(), [](const auto& entry) { return entry.second.is_dismissed; });
+  const auto retirement = retirements_.emplace(retirements_.end());
+  const auto on_gone = [this, workers, room, retirement, done = std::move(done)](bool are_gone) {
+    mailbox_.post([=, this] {
+      for (const int worker : workers) forget(worker);
+      widen_windows(-room);
+      retirements_.erase(retirement);
+      done(are_gone);
+    });
+  };
+  retirement
+      ->emplace(loop_, std::move(sessions), are_all ? TreeStopper::Scope::all : TreeStopper::Scope::families,
+                setup_.grace_seconds, on_gone)
+      .end(wire::Ending::stop);
+}
+
+void Crew::check_retirements() {
+  for (std::optional<TreeStopper>& retirement : retirements_) retirement.value().check();
+}
+
+void Crew::forget(int worker) {
+  Member& gone = member(worker);
+  if (gone.process) gone.process->finish();
+  if (stamp_in(gone.store) > stamp_in(spare_store_)) spare_store_ = std::move(gone.store);
+  members_.erase(worker);
 }
 
 std::set<pid_t> Crew::begin_ending() {
   stacks_.reset();
-  // What is on its way through a rank's own pipeline must get out before that is ended, however slow the reader.
-  constexpr std::size_t kLastOutputBytes = std::size_t{2} << 20;
-  widen_windows(members_.size() * kLastOutputBytes);
+  widen_windows(std::ssize(members_) * kLastOutputBytes);
   std::set<pid_t> sessions;
-  for (auto& [rank, member] : members_) {
-    const auto pid = member.worker ? member.worker->pid() : std::nullopt;
-    if (!pid) continue;
-    sessions.insert(*pid);
-    member.told_to_end = member.is_running && !read_process(*pid).value_or(Process{}).is_dying;
-  }
+  for (auto& [worker, member] : members_) dismiss(member, sessions);
   return sessions;
 }
 
 void Crew::finish() {
-  for (auto& [rank, member] : members_) {
-    if (member.worker) member.worker->finish();
+  for (auto& [worker, member] : members_) {
+    if (member.process) member.process->finish();
   }
 }
 
-void Crew::report_end(wire::RankEnded ended) {
-  Member& gone = member(ended.rank);
+void Crew::report_end(int worker, wire::RankEnded ended) {
+  Member& gone = member(worker);
+  RankMonitor& monitor = gone.monitor.value();
   // A hold that lasted until the exit ends now.
-  gone.monitor.look(false);
+  monitor.look(false);
   gone.is_running = false;
+  ended.worker = worker;
   ended.time = monotonic_seconds();
-  ended.stopped = gone.told_to_end;
+  ended.stopped = gone.was_stopped;
   // libhvd gives the peers an error itself, and skips MPI_Finalize on purpose after a failure.
-  ended.skipped_mpi_finalize = gone.inside_mpi && !gone.monitor.has_had_session();
-  ended.peer_loss = gone.monitor.peer_loss();
+  ended.skipped_mpi_finalize = gone.inside_mpi && !monitor.has_had_session();
+  ended.peer_loss = monitor.peer_loss();
+  ended.commits = stamp_in(gone.store).value_or(protocol::Stamp{}).commits;
   const bool was_killed = ended.signal == SIGKILL || ended.code == exit_status::for_signal(SIGKILL);
   if (was_killed && !ended.stopped) ended.memory = oom_.verdict(Timer::Clock::now());
   send_(ended);
-  on_exit_(ended.rank);
+  on_exit_(worker);
 }
 
 }  // namespace hvdrun

@@ -1,63 +1,90 @@
 #pragma once
 
+#include <list>
 #include <map>
-#include <memory>
 #include <optional>
 #include <set>
 
 #include "launcher/agent/oom_watch.hpp"
 #include "launcher/agent/rank_monitor.hpp"
 #include "launcher/agent/stack_dumper.hpp"
+#include "launcher/agent/tree_stopper.hpp"
 #include "launcher/agent/worker.hpp"
+#include "worker_runtime/protocol/commit_store.hpp"
 
 namespace hvdrun {
 
-/// This host's ranks: starts them, and tells the driver how they fare and how they end.
+/// This host's workers, from their appointment until they are retired: starts them, tells the driver how they fare and
+/// how they end, and keeps what they have committed. They go by their worker numbers.
 class Crew : Pinned {
  public:
-  /// The setup must outlive the crew. `on_exit` follows the word of a rank's end.
+  /// The setup must outlive the crew. `on_exit` follows the word of a worker's end.
   Crew(EventLoop& loop, ChildReaper& reaper, const wire::JobSetup& setup, std::string folder, SendToDriver send,
-       std::function<void(int rank)> on_exit);
+       std::function<void(int worker)> on_exit);
 
-  /// Adds HVD_HEARTBEAT. A failure to start is reported as the rank's end.
-  void start(int rank, SpawnRequest request);
-  bool is_empty() const { return members_.empty(); }
+  /// A new worker, or a new rank for one that is here. Returns whether it is new.
+  bool appoint(int worker, int rank, const std::string& interface);
+  /// Adds HVD_HEARTBEAT. A failure to start is reported as the worker's end.
+  void start(int worker, SpawnRequest request);
+  /// It is here, and has not been told to end.
+  bool is_wanted(int worker) const;
 
-  /// These throw ProtocolError for a rank that does not run here.
-  Worker& worker(int rank) { return member(rank).worker.value(); }
-  RankMonitor& monitor(int rank) { return member(rank).monitor; }
-  void set_inside_mpi(int rank, bool inside) { member(rank).inside_mpi = inside; }
+  /// These throw ProtocolError for a worker that is not here.
+  int rank_of(int worker) { return member(worker).rank; }
+  const std::string& first_interface_of(int worker) { return member(worker).first_interface; }
+  RankMonitor& monitor(int worker) { return member(worker).monitor.value(); }
+  /// Its own, unless a retired worker has left a newer commit.
+  const protocol::StoreFiles& store_for(int worker);
+  void drop_spare_store() { spare_store_.reset(); }
 
+  /// These do nothing for a rank that is not here any more.
+  void set_inside_mpi(int rank, bool inside);
+  std::string last_errors_of(int rank);
+
+  void give_input(const std::string& bytes);
   OutputWindow& window(wire::Stream stream) { return stream == wire::Stream::out ? stdout_window_ : stderr_window_; }
-  void widen_windows(std::size_t bytes);
+  /// Negative to narrow them again.
+  void widen_windows(std::int64_t bytes);
 
   void add_to(wire::AgentPulse& pulse);
   void survey(std::uint32_t id);
   /// `environment` is the workers'.
   void dump_stacks(const wire::StackRequest& request, const Environment& environment);
+  void cancel_stacks() { stacks_.reset(); }
   /// To the outermost processes of each rank that handle it, so that it passes wrapper scripts and spares data loaders;
   /// to the rank's own process if none does.
   void forward(int signal);
 
-  /// The ranks that still live are about to be told to end. Returns the ids of all ranks' sessions.
+  /// Ends these workers and what they started, forgets them, and calls back with whether all of that has gone.
+  void retire(const std::vector<int>& workers, std::function<void(bool)> done);
+  /// Call whenever children have been reaped.
+  void check_retirements();
+  bool is_empty() const { return members_.empty(); }
+
+  /// All workers are about to be told to end. Returns the ids of their sessions.
   std::set<pid_t> begin_ending();
   /// Sends what is left of the output.
   void finish();
 
  private:
   struct Member {
-    Member(Crew& crew, int rank);
-
-    RankMonitor monitor;
-    std::optional<Worker> worker;
-    bool is_running = true;
-    bool told_to_end = false;
+    int rank = 0;
+    std::string first_interface;
+    std::optional<RankMonitor> monitor;
+    std::optional<Worker> process;
+    std::optional<protocol::StoreFiles> store;
+    bool is_running = false;
+    bool is_dismissed = false;
+    bool was_stopped = false;  ///< It was alive and well when it was dismissed.
     bool inside_mpi = false;
   };
 
-  Member& member(int rank);
-  wire::RankView look_at(int rank, Member& member);
-  void report_end(wire::RankEnded ended);
+  Member& member(int worker);
+  Member* with_rank(int rank);
+  wire::RankView look_at(Member& member) const;
+  void report_end(int worker, wire::RankEnded ended);
+  static void dismiss(Member& member, std::set<pid_t>& sessions);
+  void forget(int worker);
 
   EventLoop& loop_;
   ChildReaper& reaper_;
@@ -67,10 +94,14 @@ class Crew : Pinned {
   std::function<void(int)> on_exit_;
   Mailbox mailbox_{loop_};
   OomWatch oom_;
-  std::map<int, Member> members_;  ///< By rank.
+  double last_pulse_ = monotonic_seconds();
   OutputWindow stdout_window_{setup_.output_window};
   OutputWindow stderr_window_{setup_.output_window};
+  std::map<int, Member> members_;
+  std::optional<int> input_reader_;
+  std::optional<protocol::StoreFiles> spare_store_;
   std::optional<StackDumper> stacks_;
+  std::list<std::optional<TreeStopper>> retirements_;
 };
 
 }  // namespace hvdrun

@@ -1,7 +1,10 @@
 #include "launcher/agent/heartbeat.hpp"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
+
+#include <ctime>
 
 #include "common/files.hpp"
 #include "common/text.hpp"
@@ -10,12 +13,12 @@ namespace hvdrun {
 namespace {
 
 constexpr std::size_t kLongestHeartbeatWord = 100;
-constexpr std::chrono::milliseconds kHeartbeatRest{50};
+constexpr int kPipeBytes = 1 << 20;
 
 /// Open for writing too, so that it never reaches its end and no writer waits for a reader.
 UniqueFd open_named_pipe(const std::string& path) {
   if (::mkfifo(path.c_str(), 0600) != 0) throw_errno("cannot create " + path);
-  UniqueFd pipe(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+  UniqueFd pipe(::open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
   if (!pipe) throw_errno("cannot open " + path);
   return pipe;
 }
@@ -48,7 +51,7 @@ std::optional<std::string> HeartbeatLog::feed(std::string_view bytes, double now
 void HeartbeatLog::end_steps(int count, double now) {
   const double each = (now - step_began_) / count;
   // The first step is not typical, and neither is one with a pause in it.
-  if (done_ <= 1 || pause_ended_ < now) mean_ = done_ <= 1 ? each : mean_ + (each - mean_) / 4;
+  if (done_ <= 1 || pause_ended_ <= step_began_) mean_ = done_ <= 1 ? each : mean_ + (each - mean_) / 4;
   if (done_ == 0) first_ended_ = now;
   done_ += count;
   step_began_ = now;
@@ -70,16 +73,24 @@ protocol::StepProgress HeartbeatLog::steps(double now) const {
           .mean_busy = mean_};
 }
 
-HeartbeatPipe::HeartbeatPipe(EventLoop& loop, std::string path, std::function<void(std::string_view)> on_bytes)
-    : path_(std::move(path)),
-      rest_(loop),
-      reader_(
-          loop, open_named_pipe(path_),
-          [this, on_bytes = std::move(on_bytes)](std::string_view bytes) {
-            on_bytes(bytes);
-            reader_.pause();
-            rest_.after(kHeartbeatRest, [this] { reader_.resume(); });
-          },
-          [] {}) {}
+HeartbeatPipe::HeartbeatPipe(std::string path) : path_(std::move(path)), fd_(open_named_pipe(path_)) {}
+
+std::string HeartbeatPipe::take() const {
+  int waiting = 0;
+  ::ioctl(fd_.get(), FIONREAD, &waiting);
+  std::string bytes(waiting, '\0');
+  if (waiting > 0) bytes.resize(std::max<ssize_t>(::read(fd_.get(), bytes.data(), bytes.size()), 0));
+  // A writer that finds the pipe full would be held up until the next poll.
+  if (waiting > kPipeBytes / 64) ::fcntl(fd_.get(), F_SETPIPE_SZ, kPipeBytes);
+  return bytes;
+}
+
+double HeartbeatPipe::seconds_since_write() const {
+  struct stat status {};
+  timespec now{};
+  if (::fstat(fd_.get(), &status) != 0 || ::clock_gettime(CLOCK_REALTIME, &now) != 0) return 0;
+  return static_cast<double>(now.tv_sec - status.st_mtim.tv_sec) +
+         static_cast<double>(now.tv_nsec - status.st_mtim.tv_nsec) / 1e9;
+}
 
 }  // namespace hvdrun

@@ -1,12 +1,12 @@
 // HVD_HEARTBEAT: how a program without libhvd marks its steps.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include "launcher/os/fd_streams.hpp"
+#include "common/handles.hpp"
+#include "launcher/namespace.hpp"
 #include "worker_runtime/protocol/progress.hpp"
 
 namespace hvdrun {
@@ -38,20 +38,22 @@ class HeartbeatLog {
   double pause_ended_ = -protocol::kLongAgo;
 };
 
-/// A named pipe, so that it never grows. It is read in batches, so that fast steps cost the agent little.
+/// A named pipe, so that it never grows. Its reader polls, so that fast steps cost the agent nothing.
 class HeartbeatPipe : Pinned {
  public:
   /// Throws std::system_error.
-  HeartbeatPipe(EventLoop& loop, std::string path, std::function<void(std::string_view)> on_bytes);
+  explicit HeartbeatPipe(std::string path);
   ~HeartbeatPipe() { ::unlink(path_.c_str()); }
 
   const std::string& path() const { return path_; }
-  void drain() { reader_.drain(); }
+  /// What has been written since the last call.
+  std::string take() const;
+  /// How long ago the last of that was written.
+  double seconds_since_write() const;
 
  private:
   std::string path_;
-  Timer rest_;
-  FdReader reader_;
+  UniqueFd fd_;
 };
 
 }  // namespace hvdrun

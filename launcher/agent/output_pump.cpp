@@ -5,22 +5,16 @@
 namespace hvdrun {
 
 void OutputWindow::spend(std::size_t bytes, FdReader& reader) {
-  if (room_ > 0) last_change_ = Timer::Clock::now();
   room_ -= static_cast<std::int64_t>(bytes);
   if (room_ > 0) return;
   reader.pause();
   if (std::find(paused_.begin(), paused_.end(), &reader) == paused_.end()) paused_.push_back(&reader);
 }
 
-void OutputWindow::credit(std::size_t bytes) {
-  last_change_ = Timer::Clock::now();
-  room_ += static_cast<std::int64_t>(bytes);
+void OutputWindow::credit(std::int64_t bytes) {
+  room_ += bytes;
   if (room_ <= 0) return;
   for (FdReader* reader : std::exchange(paused_, {})) reader->resume();
-}
-
-bool OutputWindow::is_shut_for(std::chrono::duration<double> time) const {
-  return room_ <= 0 && Timer::Clock::now() - last_change_ >= time;
 }
 
 OutputPump::OutputPump(EventLoop& loop, UniqueFd fd, int rank, wire::Stream stream, bool show_unfinished,
@@ -40,10 +34,10 @@ void OutputPump::finish() {
   send(cutter_.flush());
 }
 
-bool OutputPump::is_blocked_for(std::chrono::duration<double> time) const {
+bool OutputPump::is_blocked() const {
   // A full pty shows 4095 bytes, and a full pipe more.
   constexpr std::size_t kLeastWhenFull = 4000;
-  return window_.is_shut_for(time) && reader_.unread_bytes() >= kLeastWhenFull;
+  return window_.is_shut() && reader_.unread_bytes() >= kLeastWhenFull;
 }
 
 void OutputPump::on_data(std::string_view bytes) {

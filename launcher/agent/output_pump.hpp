@@ -19,29 +19,31 @@ class OutputWindow : Pinned {
 
   /// Pauses the reader if the room is used up.
   void spend(std::size_t bytes, FdReader& reader);
-  void credit(std::size_t bytes);
-  /// The user has taken nothing for this long, and there is no room.
-  bool is_shut_for(std::chrono::duration<double> time) const;
+  void credit(std::int64_t bytes);
+  void forget(FdReader& reader) { std::erase(paused_, &reader); }
+  bool is_shut() const { return room_ <= 0; }
 
  private:
   std::int64_t room_;
-  Timer::Clock::time_point last_change_;
   std::deque<FdReader*> paused_;
 };
 
 /// Sends one stream of one rank to the driver, in whole lines.
 class OutputPump : Pinned {
  public:
-  /// With `show_unfinished`, an unfinished line follows after a short delay. The window must not outlive the pump.
+  /// With `show_unfinished`, an unfinished line follows after a short delay. The window must outlive the pump.
   OutputPump(EventLoop& loop, UniqueFd fd, int rank, wire::Stream stream, bool show_unfinished, OutputWindow& window,
              SendToDriver send_to_driver);
 
+  ~OutputPump() { window_.forget(reader_); }
+
+  void set_rank(int rank) { rank_ = rank; }
   /// Sends the whole lines that have been written so far, whatever the window says.
   void drain() { reader_.drain(); }
   /// And the unfinished one.
   void finish();
-  /// The rank may be stuck in a write, because the user has taken no output for this long.
-  bool is_blocked_for(std::chrono::duration<double> time) const;
+  /// The rank may be stuck in a write, because the user is behind with its output.
+  bool is_blocked() const;
   std::string last_lines() const { return tail_.last_lines(); }
 
  private:

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <deque>
 #include <map>
+#include <mutex>
 #include <numeric>
 #include <span>
 
@@ -63,6 +64,13 @@ struct DataWaiter {
   }
 };
 
+pmix_proc_t process_in(const std::string& job_namespace, int rank) {
+  pmix_proc_t process{};
+  job_namespace.copy(process.nspace, PMIX_MAX_NSLEN);
+  process.rank = rank;
+  return process;
+}
+
 void free_strings(char** strings) {
   for (char** text = strings; *text != nullptr; ++text) std::free(*text);
   std::free(strings);
@@ -71,22 +79,24 @@ void free_strings(char** strings) {
 }  // namespace
 
 struct PmixServer::State {
-  pmix_proc_t process(int rank) const {
-    pmix_proc_t process{};
-    job_namespace.copy(process.nspace, PMIX_MAX_NSLEN);
-    process.rank = rank;
-    return process;
-  }
+  std::string namespace_of(int generation) const { return fmt::format("{}-{}", job_name, generation); }
 
   std::function<void(wire::ToDriver)> send;
   std::function<void(int)> on_finalized;
-  std::string job_namespace;
-  wire::HostSetup host;
-  std::string folder;
+  const std::string job_name;
+  const wire::HostSetup host;
+  const std::string folder;
   Mailbox mailbox;
+
+  // Of the current generation.
+  std::string job_namespace;
+  int node = 0;
   std::map<std::vector<int>, std::deque<DataWaiter>> fences;
   std::map<std::uint32_t, DataWaiter> fetches;
   std::uint32_t next_fetch = 0;
+
+  std::mutex registering;
+  std::string registered_namespace;
 };
 
 namespace {
@@ -103,6 +113,13 @@ void on_loop(std::function<void(PmixServer::State&)> work) {
   route.home.post([state = route.state, work = std::move(work)] { work(*state); });
 }
 
+/// Unless the process belongs to an earlier generation.
+void on_loop_for(const pmix_proc_t& process, std::function<void(PmixServer::State&)> work) {
+  on_loop([job_namespace = std::string(process.nspace), work = std::move(work)](PmixServer::State& state) {
+    if (job_namespace == state.job_namespace) work(state);
+  });
+}
+
 pmix_status_t on_fence(const pmix_proc_t* members, std::size_t member_count, const pmix_info_t* /*info*/,
                        std::size_t /*info_count*/, char* data, std::size_t size, pmix_modex_cbfunc_t callback,
                        void* context) {
@@ -116,7 +133,7 @@ pmix_status_t on_fence(const pmix_proc_t* members, std::size_t member_count, con
     entry.ranks.push_back(static_cast<int>(member.rank));
   }
   std::sort(entry.ranks.begin(), entry.ranks.end());
-  on_loop([entry = std::move(entry), waiter = DataWaiter{callback, context}](PmixServer::State& state) {
+  on_loop_for(*members, [entry = std::move(entry), waiter = DataWaiter{callback, context}](PmixServer::State& state) {
     state.fences[entry.ranks].push_back(waiter);
     state.send(entry);
   });
@@ -129,21 +146,22 @@ pmix_status_t on_fetch(const pmix_proc_t* process, const pmix_info_t* /*info*/, 
     // What belongs to the job as a whole is on every host already, if it exists at all.
     if (wanted.nspace != state.job_namespace || wanted.rank >= PMIX_RANK_VALID) return waiter.deliver(std::nullopt);
     state.fetches.emplace(state.next_fetch, waiter);
-    state.send(wire::FetchRequest{state.host.host, state.next_fetch++, static_cast<int>(wanted.rank)});
+    state.send(wire::FetchRequest{state.node, state.next_fetch++, static_cast<int>(wanted.rank)});
   });
   return PMIX_SUCCESS;
 }
 
 pmix_status_t on_connected(const pmix_proc_t* client, void* /*object*/, pmix_op_cbfunc_t /*callback*/,
                            void* /*context*/) {
-  on_loop([rank = static_cast<int>(client->rank)](PmixServer::State& state) { state.send(wire::MpiBegun{rank}); });
+  on_loop_for(*client,
+              [rank = static_cast<int>(client->rank)](PmixServer::State& state) { state.send(wire::MpiBegun{rank}); });
   return PMIX_OPERATION_SUCCEEDED;
 }
 
 /// Answered from the loop, so that this is known before the rank can exit.
 pmix_status_t on_finalized(const pmix_proc_t* client, void* /*object*/, pmix_op_cbfunc_t callback, void* context) {
-  on_loop([rank = static_cast<int>(client->rank), callback, context](PmixServer::State& state) {
-    state.on_finalized(rank);
+  on_loop([process = *client, callback, context](PmixServer::State& state) {
+    if (process.nspace == state.job_namespace) state.on_finalized(static_cast<int>(process.rank));
     if (callback != nullptr) callback(PMIX_SUCCESS, context);
   });
   return PMIX_SUCCESS;
@@ -154,7 +172,7 @@ pmix_status_t on_abort(const pmix_proc_t* caller, void* /*object*/, int code, co
                        pmix_proc_t* /*targets*/, std::size_t /*target_count*/, pmix_op_cbfunc_t /*callback*/,
                        void* /*context*/) {
   const wire::RankAborted aborted{static_cast<int>(caller->rank), code, message != nullptr ? message : ""};
-  on_loop([aborted](PmixServer::State& state) { state.send(aborted); });
+  on_loop_for(*caller, [aborted](PmixServer::State& state) { state.send(aborted); });
   return PMIX_SUCCESS;
 }
 
@@ -200,7 +218,7 @@ void PmixServer::start() const {
   info.add(PMIX_HOSTNAME, state_->host.node_name);
   info.add(PMIX_SERVER_TMPDIR, state_->folder);
   info.add(PMIX_SYSTEM_TMPDIR, state_->folder);
-  info.add(PMIX_SERVER_NSPACE, state_->job_namespace + "-agents");
+  info.add(PMIX_SERVER_NSPACE, state_->job_name + "-agents");
   const auto own_rank = static_cast<pmix_rank_t>(state_->host.host);
   info.add(PMIX_SERVER_RANK, &own_rank, PMIX_PROC_RANK);
   // Saves every rank from reading the topology itself.
@@ -209,7 +227,13 @@ void PmixServer::start() const {
   check_pmix(::PMIx_server_init(&callbacks, settings.data(), settings.size()), "start its server");
 }
 
-std::vector<Environment> PmixServer::register_job(const wire::JobMap& map) const {
+std::vector<Environment> PmixServer::register_job(const wire::JobMap& map, int own_node) const {
+  const std::lock_guard lock(state_->registering);
+  const std::string job_namespace = state_->namespace_of(map.generation);
+  if (const std::string former = std::exchange(state_->registered_namespace, job_namespace); !former.empty()) {
+    ::PMIx_server_deregister_nspace(
+        process_in(former, 0).nspace, [](pmix_status_t, void*) {}, nullptr);
+  }
   std::vector<std::string> names;
   std::vector<std::string> rank_lists;
   std::vector<int> own_ranks;
@@ -219,7 +243,7 @@ std::vector<Environment> PmixServer::register_job(const wire::JobMap& map) const
     std::iota(ranks.begin(), ranks.end(), size);
     size += node.ranks;
     rank_lists.push_back(fmt::format("{}", fmt::join(ranks, ",")));
-    if (std::ssize(names) == state_->host.host) own_ranks = std::move(ranks);
+    if (std::ssize(names) == own_node) own_ranks = std::move(ranks);
     names.push_back(node.name);
   }
   char* text = nullptr;
@@ -231,7 +255,7 @@ std::vector<Environment> PmixServer::register_job(const wire::JobMap& map) const
   InfoList info;
   for (const char* key : {PMIX_JOB_SIZE, PMIX_UNIV_SIZE, PMIX_MAX_PROCS})
     info.add(key, static_cast<std::uint32_t>(size));
-  info.add(PMIX_JOBID, state_->job_namespace);
+  info.add(PMIX_JOBID, job_namespace);
   info.add(PMIX_APPNUM, std::uint32_t{0});
   info.add(PMIX_NODE_MAP, node_map.get(), PMIX_REGEX);
   info.add(PMIX_PROC_MAP, rank_map.get(), PMIX_REGEX);
@@ -239,13 +263,13 @@ std::vector<Environment> PmixServer::register_job(const wire::JobMap& map) const
   info.add(PMIX_NSDIR, state_->folder);
   info.add(PMIX_TDIR_RMCLEAN, true);
   const std::span<pmix_info_t> job = info.seal();
-  check_pmix(::PMIx_server_register_nspace(state_->process(0).nspace, static_cast<int>(own_ranks.size()), job.data(),
-                                           job.size(), nullptr, nullptr),
+  check_pmix(::PMIx_server_register_nspace(process_in(job_namespace, 0).nspace, static_cast<int>(own_ranks.size()),
+                                           job.data(), job.size(), nullptr, nullptr),
              "register the job");
 
   std::vector<Environment> environments;
   for (const int rank : own_ranks) {
-    const pmix_proc_t process = state_->process(rank);
+    const pmix_proc_t process = process_in(job_namespace, rank);
     check_pmix(::PMIx_server_register_client(&process, ::geteuid(), ::getegid(), nullptr, nullptr, nullptr),
                "register a rank");
     char** entries = nullptr;
@@ -257,6 +281,13 @@ std::vector<Environment> PmixServer::register_job(const wire::JobMap& map) const
   return environments;
 }
 
+void PmixServer::begin_generation(int generation, int node) {
+  state_->job_namespace = state_->namespace_of(generation);
+  state_->node = node;
+  state_->fences.clear();
+  state_->fetches.clear();
+}
+
 void PmixServer::handle(const wire::FenceDone& done) {
   std::deque<DataWaiter>& waiters = state_->fences[done.ranks];
   if (waiters.empty()) throw protocol::ProtocolError("the end of a fence that was not entered");
@@ -265,13 +296,14 @@ void PmixServer::handle(const wire::FenceDone& done) {
 }
 
 void PmixServer::handle(const wire::FetchRequest& request) {
+  using Fetch = std::pair<pmix_proc_t, wire::FetchReply>;
   const auto on_data = [](pmix_status_t status, char* data, std::size_t size, void* context) {
-    wire::FetchReply reply = *std::unique_ptr<wire::FetchReply>(static_cast<wire::FetchReply*>(context));
-    if (status == PMIX_SUCCESS) reply.data = data != nullptr ? std::string(data, size) : "";
-    on_loop([reply = std::move(reply)](State& state) { state.send(reply); });
+    const std::unique_ptr<Fetch> done(static_cast<Fetch*>(context));
+    if (status == PMIX_SUCCESS) done->second.data = data != nullptr ? std::string(data, size) : "";
+    on_loop_for(done->first, [reply = done->second](State& state) { state.send(reply); });
   };
-  const pmix_proc_t process = state_->process(request.rank);
-  auto* reply = std::make_unique<wire::FetchReply>(wire::FetchReply{request.asker, request.id, {}}).release();
+  const pmix_proc_t process = process_in(state_->job_namespace, request.rank);
+  auto* reply = std::make_unique<Fetch>(process, wire::FetchReply{request.asker, request.id, {}}).release();
   const pmix_status_t status = ::PMIx_server_dmodex_request(&process, on_data, reply);
   if (status != PMIX_SUCCESS) on_data(status, nullptr, 0, reply);
 }

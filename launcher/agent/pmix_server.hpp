@@ -24,7 +24,10 @@ class PmixServer : Pinned {
   /// These two block, for tens of milliseconds, and can run on another thread. They throw std::runtime_error.
   void start() const;
   /// Returns the variables with which each of this host's ranks finds the server.
-  std::vector<Environment> register_job(const wire::JobMap& map) const;
+  std::vector<Environment> register_job(const wire::JobMap& map, int own_node) const;
+
+  /// Each generation is a PMIx namespace. From now on, what the ranks of earlier ones ask for is dropped.
+  void begin_generation(int generation, int node);
 
   void handle(const wire::FenceDone& done);
   void handle(const wire::FetchRequest& request);

@@ -1,5 +1,6 @@
 #include "launcher/agent/process_table.hpp"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -35,6 +36,7 @@ std::optional<Process> parse_process(std::string_view stat) {
   if (fields.size() <= kCaughtSignals - kState) return std::nullopt;
   const auto number = [&](StatField field) { return parse_number<std::uint64_t>(fields[field - kState]).value_or(0); };
   return Process{.pid = parse_number<pid_t>(stat.substr(0, stat.find(' '))).value_or(0),
+                 .name = std::string(stat.substr(stat.find('(') + 1, stat.rfind(')') - stat.find('(') - 1)),
                  .parent = static_cast<pid_t>(number(kParent)),
                  .group = static_cast<pid_t>(number(kGroup)),
                  .session = static_cast<pid_t>(number(kSession)),
@@ -63,6 +65,19 @@ std::vector<Process> read_descendants() {
   }
   found.erase(found.begin());
   return found;
+}
+
+std::vector<Process> read_tree(pid_t root) {
+  std::vector<Process> tree;
+  for (std::vector<pid_t> unread = {root}; !unread.empty();) {
+    const auto process = read_process(unread.back());
+    unread.pop_back();
+    if (!process) continue;
+    tree.push_back(*process);
+    const std::string children = try_read_file(fmt::format("/proc/{0}/task/{0}/children", process->pid)).value_or("");
+    for (const std::string_view child : split_words(children)) unread.push_back(parse_number<pid_t>(child).value_or(0));
+  }
+  return tree;
 }
 
 std::vector<Process> family_of(const std::vector<Process>& descendants, pid_t session) {

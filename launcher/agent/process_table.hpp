@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,7 @@ namespace hvdrun {
 
 struct Process {
   pid_t pid = 0;
+  std::string name;
   pid_t parent = 0;
   pid_t group = 0;
   pid_t session = 0;
@@ -33,6 +35,8 @@ std::optional<Process> read_process(pid_t pid);
 
 /// This process's descendants at one moment, parents before their children.
 std::vector<Process> read_descendants();
+/// Without reading all of /proc, and so without what has been orphaned. Parents come before their children.
+std::vector<Process> read_tree(pid_t root);
 /// Those among them that are in the session, or descend from one that is.
 std::vector<Process> family_of(const std::vector<Process>& descendants, pid_t session);
 

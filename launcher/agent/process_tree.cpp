@@ -10,9 +10,25 @@
 #include <vector>
 
 #include "common/files.hpp"
-#include "launcher/agent/process_table.hpp"
 
 namespace hvdrun {
+namespace {
+
+/// Bash with an EXIT trap catches every fatal signal, only to run the trap and die.
+bool handles(const Process& process, int signal) {
+  const auto catches = [&](int number) { return (process.handled_signals >> (number - 1) & 1) != 0; };
+  return catches(signal) && !(process.name == "bash" && catches(SIGILL) && catches(SIGXFSZ) && catches(SIGVTALRM));
+}
+
+void signal_each(const std::set<pid_t>& targets, int signal) {
+  for (const pid_t target : targets) {
+    ::kill(target, signal);
+    // A stopped process could not act on it.
+    if (signal == SIGTERM) ::kill(target, SIGCONT);
+  }
+}
+
+}  // namespace
 
 void become_subreaper() {
   if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw_errno("cannot become a subreaper");
@@ -34,11 +50,26 @@ void signal_descendants(int signal, const std::set<pid_t>& sessions) {
   std::set<pid_t> targets;
   for (const Process& process : read_descendants())
     targets.insert(sessions.contains(process.session) ? -process.group : process.pid);
-  for (const pid_t target : targets) {
-    ::kill(target, signal);
-    // A stopped process could not act on it.
-    if (signal == SIGTERM) ::kill(target, SIGCONT);
+  signal_each(targets, signal);
+}
+
+void signal_sessions(int signal, const std::set<pid_t>& sessions) {
+  std::set<pid_t> targets;
+  for (const Process& process : read_descendants()) {
+    if (sessions.contains(process.session)) targets.insert(-process.group);
   }
+  signal_each(targets, signal);
+}
+
+void signal_handlers_among(const std::vector<Process>& descendants, pid_t leader, int signal) {
+  std::set<pid_t> covered;
+  for (const Process& process : family_of(descendants, leader)) {
+    const bool is_below_handler = covered.contains(process.parent);
+    if (!is_below_handler && !handles(process, signal)) continue;
+    covered.insert(process.pid);
+    if (!is_below_handler) ::kill(process.pid, signal);
+  }
+  if (covered.empty()) ::kill(leader, signal);
 }
 
 void kill_descendants() {

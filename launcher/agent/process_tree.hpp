@@ -6,7 +6,7 @@
 
 #include <set>
 
-#include "launcher/namespace.hpp"
+#include "launcher/agent/process_table.hpp"
 
 namespace hvdrun {
 
@@ -19,6 +19,12 @@ bool has_descendants_in(const std::set<pid_t>& sessions);
 
 /// Within `sessions`, each process group gets the signal as a whole, which a member that is forking cannot escape.
 void signal_descendants(int signal, const std::set<pid_t>& sessions = {});
+
+/// Only the process groups of those that are in these sessions.
+void signal_sessions(int signal, const std::set<pid_t>& sessions);
+
+/// In the family of `leader`, to the outermost processes that handle the signal; to the leader if none does.
+void signal_handlers_among(const std::vector<Process>& descendants, pid_t leader, int signal);
 
 /// Blocks, killing and reaping, until no descendant is left or some prove unkillable.
 void kill_descendants();

@@ -7,10 +7,22 @@
 namespace hvdrun {
 namespace {
 
+constexpr double kMainProcessSeconds = 0.9;
+
 wire::ProcessState state_of(const Process& process) {
   if (process.is_stopped()) return wire::ProcessState::stopped;
   if (process.state == 'D') return wire::ProcessState::in_kernel;
   return process.state == 'R' ? wire::ProcessState::running : wire::ProcessState::sleeping;
+}
+
+double blocked_seconds(const protocol::Progress& progress) {
+  double longest = 0;
+  for (const protocol::GroupProgress& group : progress.groups) {
+    for (const protocol::PendingOperation& operation : group.oldest) {
+      if (operation.awaited && !operation.begun) longest = std::max(longest, operation.seconds);
+    }
+  }
+  return longest;
 }
 
 const Process* find_process(const std::vector<Process>& processes, pid_t pid) {
@@ -23,46 +35,59 @@ const Process* find_process(const std::vector<Process>& processes, pid_t pid) {
 
 double monotonic_seconds() { return static_cast<double>(protocol::precise_instant()) / 1e9; }
 
-RankMonitor::RankMonitor(EventLoop& loop, std::string heartbeat_path, bool limits_cover_heartbeats,
+RankMonitor::RankMonitor(std::string heartbeat_path, bool limits_cover_heartbeats,
                          std::function<void(const std::string&)> on_unknown_word)
     : limits_cover_heartbeats_(limits_cover_heartbeats),
-      pipe_(loop, std::move(heartbeat_path), [this, warn = std::move(on_unknown_word)](std::string_view bytes) {
-        if (const auto word = heartbeats_.feed(bytes, monotonic_seconds())) warn(*word);
-      }) {}
+      pipe_(std::move(heartbeat_path)),
+      on_unknown_word_(std::move(on_unknown_word)) {}
 
-UniqueFd RankMonitor::open_page(pid_t owner) {
-  UniqueFd file = create_memory_file("hvd-progress", sizeof(protocol::ProgressPage));
-  page_.emplace(file.get(), sizeof(protocol::ProgressPage));
-  session_owner_ = owner;
-  return file;
+void RankMonitor::read_heartbeats(double now) {
+  const double since_last_look = now - std::exchange(last_look_, now);
+  const std::string bytes = pipe_.take();
+  if (bytes.empty()) return;
+  // The pipe's time is the wall clock's, which may have been set meanwhile.
+  const double age = pipe_.seconds_since_write();
+  if (const auto word = heartbeats_.feed(bytes, age >= 0 && age <= since_last_look ? now - age : now))
+    on_unknown_word_(*word);
+}
+
+void RankMonitor::open_page(pid_t owner) {
+  page_file_ = create_memory_file("hvd-progress", sizeof(protocol::ProgressPage));
+  page_.emplace(page_file_.get(), sizeof(protocol::ProgressPage));
+  session_owner_ = main_ = owner;
 }
 
 std::optional<protocol::PeerLoss> RankMonitor::peer_loss() const {
   return page_ ? protocol::read_progress(page_->as<protocol::ProgressPage>()).peer_loss : std::nullopt;
 }
 
-bool RankMonitor::is_stopped() const {
+bool RankMonitor::is_stopped(double now) {
+  if (now >= main_sought_ + kMainProcessSeconds) {
+    main_ = main_process(read_tree(pid_));
+    main_sought_ = now;
+  }
   const auto is_stopped = [](pid_t pid) { return read_process(pid).value_or(Process{}).is_stopped(); };
-  return is_stopped(pid_) || (session_owner_ > 0 && session_owner_ != pid_ && is_stopped(session_owner_));
+  return is_stopped(pid_) || (main_ != pid_ && is_stopped(main_));
 }
 
-wire::RankView RankMonitor::look(bool output_is_blocked) {
-  pipe_.drain();
+wire::RankView RankMonitor::look(bool is_excused) {
   const double now = monotonic_seconds();
+  read_heartbeats(now);
   wire::RankView view{.pid = pid_, .state = wire::ProcessState::running};
   if (page_) view.progress = protocol::read_progress(page_->as<protocol::ProgressPage>());
   if (const protocol::PendingOperation* wait = view.progress.longest_wait()) view.clocks.stalled = wait->seconds;
+  view.clocks.blocked = blocked_seconds(view.progress);
   choose_steps(now, view);
 
-  if (is_stopped()) {
+  if (is_stopped(now)) {
     view.state = wire::ProcessState::stopped;
     stopped_since_ = stopped_since_.value_or(now);
-    view.clocks.stalled = std::max({view.clocks.stalled, now - *stopped_since_, 1e-9});
+    view.clocks.frozen = std::max(now - *stopped_since_, 1e-9);
+    view.clocks.stalled = std::max(view.clocks.stalled, view.clocks.frozen);
   } else {
     stopped_since_.reset();
     // A frozen rank's long phase would never end.
-    const double since_hold =
-        output_is_blocked ? 0 : std::min(view.progress.since_long_phase, heartbeats_.since_pause(now));
+    const double since_hold = is_excused ? 0 : std::min(view.progress.since_long_phase, heartbeats_.since_pause(now));
     last_hold_ = std::max(last_hold_, now - since_hold);
   }
   view.clocks.since_hold = now - last_hold_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <memory>
+#include <functional>
 #include <optional>
 
 #include "common/memory_file.hpp"
@@ -17,18 +17,21 @@ double monotonic_seconds();
 class RankMonitor : Pinned {
  public:
   /// `on_unknown_word` hears of the first heartbeat line that means nothing. Throws std::system_error.
-  RankMonitor(EventLoop& loop, std::string heartbeat_path, bool limits_cover_heartbeats,
+  RankMonitor(std::string heartbeat_path, bool limits_cover_heartbeats,
               std::function<void(const std::string&)> on_unknown_word);
 
   const std::string& heartbeat_path() const { return pipe_.path(); }
   void started(pid_t pid) { pid_ = pid; }
   /// An empty page, for a session of the process `owner`.
-  UniqueFd open_page(pid_t owner);
+  void open_page(pid_t owner);
+  const UniqueFd& page_file() const { return page_file_; }
+  /// The next heartbeat step has the first one's allowance again.
+  void begin_generation() { heartbeats_ = HeartbeatLog(monotonic_seconds()); }
   bool has_had_session() const { return page_.has_value(); }
   std::optional<protocol::PeerLoss> peer_loss() const;
 
-  /// Without the rank and the figures that add_usage() fills in. `output_is_blocked` holds the limits.
-  wire::RankView look(bool output_is_blocked);
+  /// Without the rank and the figures that add_usage() fills in. `is_excused` holds the limits.
+  wire::RankView look(bool is_excused);
   /// After its exit, only a hold that it has ended still matters.
   wire::RankView look_back() const;
 
@@ -39,15 +42,21 @@ class RankMonitor : Pinned {
   pid_t main_process(const std::vector<Process>& descendants) const;
 
  private:
-  bool is_stopped() const;
+  void read_heartbeats(double now);
+  bool is_stopped(double now);
   void choose_steps(double now, wire::RankView& view);
 
   bool limits_cover_heartbeats_;
   HeartbeatLog heartbeats_{monotonic_seconds()};
   HeartbeatPipe pipe_;
+  std::function<void(const std::string&)> on_unknown_word_;
+  double last_look_ = monotonic_seconds();
+  UniqueFd page_file_;
   std::optional<Mapping> page_;
   pid_t pid_ = 0;
   pid_t session_owner_ = 0;
+  pid_t main_ = 0;
+  double main_sought_ = -protocol::kLongAgo;
   std::optional<double> stopped_since_;
   double last_hold_ = -protocol::kLongAgo;
 };

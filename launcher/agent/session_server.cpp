@@ -31,35 +31,59 @@ struct SessionServer::Connection {
 
   void tell(const protocol::ToWorker& message) { writer.write(share(protocol::frame_to_worker(message))); }
   void tell_if_concerned(const wire::Departure& departure) {
-    if (session >= 0 && departure.concerns(session)) tell(protocol::PeerGone{departure.rank});
+    if (departure.concerns(session)) tell(protocol::PeerGone{departure.rank});
   }
+  bool waits_to_rejoin() const { return worker >= 0 && generation < 0 && !closed; }
 
   int fd;
   FdWriter writer;
   FdReader reader;
   protocol::FrameReader frames;
+  int worker = -1;
+  int generation = -1;  ///< Once it has been admitted.
   int rank = -1;
   int session = -1;
+  bool is_in_run = false;
   bool said_goodbye = false;
   bool closed = false;
   std::set<std::string> awaited;  ///< Keys and meetings.
 };
 
-SessionServer::SessionServer(EventLoop& loop, const std::string& folder, protocol::Welcome welcome, int first_rank,
-                             int ranks, SendToDriver send, OpenPage open_page)
+SessionServer::SessionServer(EventLoop& loop, const std::string& folder, Crew& crew, SendToDriver send)
     : loop_(loop),
       path_(folder + "/agent.socket"),
-      welcome_(std::move(welcome)),
+      crew_(crew),
       send_(std::move(send)),
-      open_page_(std::move(open_page)),
       listener_(listen_at(path_)),
       watch_(loop, listener_.get()),
       mailbox_(loop) {
-  for (int rank = first_rank; rank < first_rank + ranks; ++rank) sessions_opened_[rank] = 0;
   watch_.when_readable([this] { accept(); });
 }
 
 SessionServer::~SessionServer() = default;
+
+void SessionServer::begin_generation(protocol::Welcome welcome, const std::vector<int>& workers) {
+  current_ = {std::move(welcome)};
+  for (const int worker : workers) current_.sessions_opened[worker] = 0;
+  for (Connection& connection : connections_) {
+    if (connection.waits_to_rejoin() && current_.sessions_opened.contains(connection.worker)) {
+      admit(connection, crew_.monitor(connection.worker).page_file());
+    }
+  }
+}
+
+void SessionServer::worker_exited(int worker) {
+  const auto opened = current_.sessions_opened.find(worker);
+  if (opened != current_.sessions_opened.end()) send_(wire::Departure{crew_.rank_of(worker), opened->second, true});
+}
+
+void SessionServer::turn_away_dismissed() {
+  for (Connection& connection : connections_) {
+    if (connection.waits_to_rejoin() && !crew_.is_wanted(connection.worker)) {
+      refuse(connection, "the job has no further place for this process");
+    }
+  }
+}
 
 void SessionServer::accept() {
   UniqueFd socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
@@ -73,23 +97,35 @@ void SessionServer::on_bytes(Connection& connection, std::string_view bytes) {
   try {
     connection.frames.feed(bytes);
     while (const auto payload = connection.closed ? std::nullopt : connection.frames.next()) {
-      const protocol::FromWorker message = protocol::decode_from_worker(*payload);
-      if (std::holds_alternative<protocol::Hello>(message) == (connection.session >= 0)) {
-        throw protocol::ProtocolError("a message came out of turn");
-      }
-      std::visit([&](const auto& kind) { this->on(connection, kind); }, message);
+      on_message(connection, protocol::decode_from_worker(*payload));
     }
   } catch (const protocol::ProtocolError& error) {
-    connection.tell(protocol::Refusal{error.what()});
-    on_closed(connection);
+    refuse(connection, error.what());
   }
 }
 
+void SessionServer::on_message(Connection& connection, const protocol::FromWorker& message) {
+  const bool opens =
+      std::holds_alternative<protocol::Hello>(message) || std::holds_alternative<protocol::Rejoin>(message);
+  if (opens == (connection.worker >= 0)) throw protocol::ProtocolError("a message came out of turn");
+  if (opens || is_current(connection)) std::visit([&](const auto& kind) { this->on(connection, kind); }, message);
+}
+
 void SessionServer::on_closed(Connection& connection) {
-  if (std::exchange(connection.closed, true)) return;
-  if (connection.session >= 0 && !connection.said_goodbye)
+  if (is_current(connection) && !connection.said_goodbye) {
     send_(wire::Departure{connection.rank, connection.session, false});
+  }
+  connection.closed = true;
   mailbox_.post([this] { connections_.remove_if([](const Connection& other) { return other.closed; }); });
+}
+
+void SessionServer::refuse(Connection& connection, const std::string& reason) {
+  connection.tell(protocol::Refusal{reason});
+  on_closed(connection);
+}
+
+bool SessionServer::is_current(const Connection& connection) const {
+  return !connection.closed && connection.generation == current_.welcome.generation;
 }
 
 void SessionServer::on(Connection& connection, const protocol::Hello& hello) {
@@ -97,58 +133,103 @@ void SessionServer::on(Connection& connection, const protocol::Hello& hello) {
     throw protocol::ProtocolError(fmt::format("libhvd speaks protocol {}, and the agent {}; use both from one install",
                                               hello.version, protocol::kWorkerProtocolVersion));
   }
-  const auto opened = sessions_opened_.find(hello.rank);
-  if (opened == sessions_opened_.end()) {
-    throw protocol::ProtocolError(fmt::format("HOROVOD_RANK is {}, which does not run on this host", hello.rank));
+  if (!current_.sessions_opened.contains(hello.worker)) {
+    throw protocol::ProtocolError(
+        fmt::format("{} is {}, which does not run on this host", protocol::kWorkerVariable, hello.worker));
   }
-  connection.rank = hello.rank;
-  connection.session = welcome_.session = opened->second++;
-  const UniqueFd page = open_page_(hello.rank, peer_of(connection.fd).value_or(ucred{}).pid);
-  // Its first byte takes the descriptor along. If the worker has gone, that shows as the end of the connection.
-  const std::string frame = protocol::frame_to_worker(welcome_);
-  send_with_descriptors(connection.fd, frame.substr(0, 1), std::array{page.get()});
+  connection.worker = hello.worker;
+  RankMonitor& monitor = crew_.monitor(hello.worker);
+  monitor.open_page(peer_of(connection.fd).value_or(ucred{}).pid);
+  admit(connection, monitor.page_file());
+}
+
+void SessionServer::on(Connection& connection, const protocol::Rejoin& rejoin) {
+  connection.worker = std::max(rejoin.worker, 0);
+  connection.is_in_run = true;
+  const auto opened = current_.sessions_opened.find(rejoin.worker);
+  if (opened == current_.sessions_opened.end() || !crew_.is_wanted(rejoin.worker)) {
+    return refuse(connection, "the job has no further place for this process");
+  }
+  if (current_.over) return;
+  if (opened->second == 0) return admit(connection, crew_.monitor(rejoin.worker).page_file());
+  send_(wire::Rejoining{crew_.rank_of(rejoin.worker), rejoin.planned});
+}
+
+void SessionServer::admit(Connection& connection, const UniqueFd& page) {
+  protocol::Welcome welcome = current_.welcome;
+  connection.generation = welcome.generation;
+  connection.rank = welcome.rank = crew_.rank_of(connection.worker);
+  connection.session = welcome.session = current_.sessions_opened.at(connection.worker)++;
+  welcome.interface = crew_.first_interface_of(connection.worker);
+  const protocol::StoreFiles& store = crew_.store_for(connection.worker);
+  // Its first byte takes the descriptors along. If the worker has gone, that shows as the end of the connection.
+  const std::string frame = protocol::frame_to_worker(welcome);
+  send_with_descriptors(connection.fd, frame.substr(0, 1), std::array{page.get(), store[0].get(), store[1].get()});
   connection.writer.write(share(frame.substr(1)));
-  for (const wire::Departure& departure : departures_) connection.tell_if_concerned(departure);
-  if (connection.session == sessions_announced_) send_(wire::SessionOpened{sessions_announced_++});
+  for (const wire::Departure& departure : current_.departures) connection.tell_if_concerned(departure);
+  if (connection.session == current_.sessions_announced) send_(wire::SessionOpened{current_.sessions_announced++});
 }
 
 void SessionServer::on(Connection& /*connection*/, const protocol::StoreEntry& entry) { send_(entry); }
 
 void SessionServer::on(Connection& connection, const protocol::StoreQuery& query) {
   connection.awaited.insert(query.key);
-  if (keys_asked_.insert(query.key).second) send_(query);
+  if (current_.keys_asked.insert(query.key).second) send_(query);
 }
 
 void SessionServer::on(Connection& connection, const protocol::Meeting& meeting) {
   if (meeting.name.empty()) throw protocol::ProtocolError("a meeting has no name");
   connection.awaited.insert(meeting.name);
-  std::set<int>& present = meetings_[meeting.name];
-  present.insert(connection.rank);
-  if (present.size() < sessions_opened_.size()) return;
-  meetings_.erase(meeting.name);
+  std::set<int>& present = current_.meetings[meeting.name];
+  present.insert(connection.worker);
+  if (present.size() < current_.sessions_opened.size()) return;
+  current_.meetings.erase(meeting.name);
   send_(wire::FenceEnter{.name = meeting.name});
+}
+
+void SessionServer::on(Connection& connection, const protocol::InRun& run) {
+  connection.is_in_run = true;
+  send_(wire::WorkerInRun{connection.worker, run});
+  if (current_.over) connection.tell(*current_.over);
 }
 
 void SessionServer::on(Connection& connection, const protocol::Goodbye& /*goodbye*/) { connection.said_goodbye = true; }
 
-void SessionServer::rank_exited(int rank) { send_(wire::Departure{rank, sessions_opened_.at(rank), true}); }
-
 void SessionServer::handle(const protocol::StoreEntry& entry) {
-  keys_asked_.erase(entry.key);
+  current_.keys_asked.erase(entry.key);
   for (Connection& connection : connections_) {
-    if (connection.awaited.erase(entry.key) > 0) connection.tell(entry);
+    if (is_current(connection) && connection.awaited.erase(entry.key) > 0) connection.tell(entry);
   }
 }
 
 void SessionServer::handle(const wire::FenceDone& done) {
+  if (done.name.ends_with(protocol::kSyncedMeeting)) crew_.drop_spare_store();
   for (Connection& connection : connections_) {
-    if (connection.awaited.erase(done.name) > 0) connection.tell(protocol::Meeting{done.name});
+    if (!is_current(connection) || connection.awaited.erase(done.name) == 0) continue;
+    if (done.name.ends_with(protocol::kFinishedMeeting)) connection.is_in_run = false;
+    connection.tell(protocol::Meeting{done.name});
   }
 }
 
 void SessionServer::handle(const wire::Departure& departure) {
-  departures_.push_back(departure);
-  for (Connection& connection : connections_) connection.tell_if_concerned(departure);
+  current_.departures.push_back(departure);
+  for (Connection& connection : connections_) {
+    if (is_current(connection)) connection.tell_if_concerned(departure);
+  }
+}
+
+void SessionServer::handle(const protocol::ChangeDue& due) {
+  for (Connection& connection : connections_) {
+    if (is_current(connection)) connection.tell(due);
+  }
+}
+
+void SessionServer::handle(const protocol::GenerationOver& over) {
+  current_.over = over;
+  // Any other program is being stopped, and may still need its peers to save a checkpoint.
+  for (Connection& connection : connections_) {
+    if (is_current(connection) && connection.is_in_run) connection.tell(over);
+  }
 }
 
 }  // namespace hvdrun

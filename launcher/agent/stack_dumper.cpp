@@ -16,20 +16,29 @@ constexpr std::size_t kMostToolOutput = std::size_t{1} << 20;
 constexpr std::size_t kMostFrames = 100;
 constexpr std::size_t kLongestFrame = 200;
 
-std::vector<std::string> stack_command(StackTool tool, pid_t pid) {
+std::vector<std::string> stack_command(StackTool tool, pid_t pid, bool all_threads) {
   const std::string id = std::to_string(pid);
   if (tool == StackTool::py_spy) return {"py-spy", "dump", "--nonblocking", "--pid", id};
-  if (tool == StackTool::eu_stack) return {"eu-stack", "-1", "-p", id};
-  return {"gdb", "-nx", "-batch", "-iex",  "set auto-load off", "-iex", "set print frame-arguments presence",
-          "-p",  id,    "-ex",    "bt 100"};
+  if (tool == StackTool::eu_stack) return {"eu-stack", all_threads ? "-n100" : "-1", "-p", id};
+  return {"gdb",
+          "-nx",
+          "-batch",
+          "-iex",
+          "set auto-load off",
+          "-iex",
+          "set print frame-arguments presence",
+          "-p",
+          id,
+          "-ex",
+          all_threads ? "thread apply all bt 100" : "bt 100"};
 }
 
 /// The best last.
-std::vector<StackTool> tools_for(pid_t pid) {
+std::vector<StackTool> tools_for(pid_t pid, bool only_native) {
   std::vector<StackTool> tools = {StackTool::gdb, StackTool::eu_stack};
   std::error_code ignored;
   const std::string program = std::filesystem::read_symlink(fmt::format("/proc/{}/exe", pid), ignored).filename();
-  if (program.starts_with("python")) tools.push_back(StackTool::py_spy);
+  if (program.starts_with("python") && !only_native) tools.push_back(StackTool::py_spy);
   return tools;
 }
 
@@ -47,7 +56,7 @@ std::string_view native_function(StackTool tool, std::string_view line) {
 
 }  // namespace
 
-std::vector<std::string> parse_frames(StackTool tool, std::string_view output) {
+std::vector<std::string> parse_frames(StackTool tool, std::string_view output, bool all_threads) {
   std::vector<std::string> frames;
   if (tool == StackTool::py_spy) {
     const std::size_t main = output.find("\"MainThread\"");
@@ -55,7 +64,9 @@ std::vector<std::string> parse_frames(StackTool tool, std::string_view output) {
   }
   for (const std::string_view line : split(output, '\n')) {
     const bool is_frame = line.starts_with(tool == StackTool::py_spy ? "    " : "#");
-    if (frames.size() == kMostFrames || (!is_frame && !frames.empty())) break;
+    if (all_threads ? frames.size() == kMostFrames * kMostFrames
+                    : frames.size() == kMostFrames || (!is_frame && !frames.empty()))
+      break;
     if (!is_frame) continue;
     frames.emplace_back(
         (tool == StackTool::py_spy ? trim(line) : native_function(tool, line)).substr(0, kLongestFrame));
@@ -64,18 +75,22 @@ std::vector<std::string> parse_frames(StackTool tool, std::string_view output) {
 }
 
 StackDumper::StackDumper(EventLoop& loop, ChildReaper& reaper, Environment environment,
-                         const std::vector<Target>& targets, double seconds,
+                         const std::vector<Target>& targets, const wire::StackRequest& request,
                          std::function<void(std::vector<wire::RankStack>)> done)
-    : loop_(loop), reaper_(reaper), environment_(std::move(environment)), done_(std::move(done)) {
+    : loop_(loop),
+      reaper_(reaper),
+      environment_(std::move(environment)),
+      all_native_frames_(request.all_native_frames),
+      done_(std::move(done)) {
   // The tools would fetch symbols over the network, and a preloaded library is meant for the workers.
   for (const char* name : {"DEBUGINFOD_URLS", "LD_PRELOAD", "PYTHONHOME"}) environment_.erase(name);
   for (const Target& target : targets) {
     Dump& dump = dumps_.emplace_back();
     dump.pid = target.pid;
-    dump.untried = tools_for(target.pid);
+    dump.untried = tools_for(target.pid, all_native_frames_);
     dump.stack = {target.rank, {}, "none of eu-stack (elfutils), gdb and py-spy is on the PATH"};
   }
-  limit_.after(to_clock_duration(seconds), [this] { finish(); });
+  limit_.after(to_clock_duration(request.seconds), [this] { finish(); });
   mailbox_.post([this] { advance(); });
 }
 
@@ -101,7 +116,7 @@ void StackDumper::try_next_tool(Dump& dump) {
   dump.untried.pop_back();
   try {
     Pipe pipe;
-    const SpawnRequest request{.command = stack_command(tool, dump.pid),
+    const SpawnRequest request{.command = stack_command(tool, dump.pid, all_native_frames_),
                                .environment = environment_,
                                .output = pipe.write.get(),
                                .errors = pipe.write.get(),
@@ -113,7 +128,7 @@ void StackDumper::try_next_tool(Dump& dump) {
     dump.reader.emplace(loop_, std::move(pipe.read), collect, [] {});
     dump.tool.emplace(reaper_, request, [this, &dump, tool, name = request.command.front()](ExitStatus) {
       dump.reader.value().drain();
-      dump.stack.frames = parse_frames(tool, dump.output);
+      dump.stack.frames = parse_frames(tool, dump.output, all_native_frames_);
       dump.stack.problem =
           fmt::format("{} failed: {}", name, trim(dump.output).substr(0, trim(dump.output).find('\n')));
       dump.is_done = !dump.stack.frames.empty();

@@ -13,8 +13,9 @@ namespace hvdrun {
 
 enum class StackTool : std::uint8_t { py_spy, eu_stack, gdb };
 
-/// The first thread's frames in a tool's output, without addresses and arguments, which differ between equal stacks.
-std::vector<std::string> parse_frames(StackTool tool, std::string_view output);
+/// The first thread's frames, or all, in a tool's output, without addresses and arguments, which differ between equal
+/// stacks.
+std::vector<std::string> parse_frames(StackTool tool, std::string_view output, bool all_threads = false);
 
 /// Takes the stacks of several processes with the best tool that the host has. Destroying it ends the tools.
 class StackDumper : Pinned {
@@ -24,10 +25,10 @@ class StackDumper : Pinned {
     pid_t pid = 0;
   };
 
-  /// The tools are looked for on the PATH of `environment`. `done` is called once, within `seconds`, and must not
-  /// destroy the dumper.
+  /// The tools are looked for on the PATH of `environment`. `done` is called once, within the request's time, and must
+  /// not destroy the dumper.
   StackDumper(EventLoop& loop, ChildReaper& reaper, Environment environment, const std::vector<Target>& targets,
-              double seconds, std::function<void(std::vector<wire::RankStack>)> done);
+              const wire::StackRequest& request, std::function<void(std::vector<wire::RankStack>)> done);
   ~StackDumper();
 
  private:
@@ -51,6 +52,7 @@ class StackDumper : Pinned {
   EventLoop& loop_;
   ChildReaper& reaper_;
   Environment environment_;
+  bool all_native_frames_;
   std::function<void(std::vector<wire::RankStack>)> done_;
   Mailbox mailbox_{loop_};
   Timer limit_{loop_};

@@ -16,13 +16,20 @@ constexpr std::chrono::seconds kUnkillableAfter{60};
 
 }  // namespace
 
-TreeStopper::TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, double grace_seconds,
+TreeStopper::TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, Scope scope, double grace_seconds,
                          std::function<void(bool)> done)
     : rank_sessions_(std::move(rank_sessions)),
       grace_seconds_(grace_seconds),
       done_(std::move(done)),
       drain_timer_(loop),
-      kill_timer_(loop) {}
+      kill_timer_(loop) {
+  if (scope == Scope::all) return;
+  const std::vector<Process> descendants = read_descendants();
+  only_sessions_ = rank_sessions_;
+  for (const pid_t session : rank_sessions_) {
+    for (const Process& process : family_of(descendants, session)) only_sessions_->insert(process.session);
+  }
+}
 
 void TreeStopper::end(wire::Ending how) {
   if (how == wire::Ending::finished) {
@@ -37,7 +44,7 @@ void TreeStopper::end(wire::Ending how) {
 
 void TreeStopper::check() {
   if (!done_) return;
-  if (!has_children()) {
+  if (only_sessions_ ? !has_descendants_in(*only_sessions_) : !has_children()) {
     drain_timer_.cancel();
     kill_timer_.cancel();
     return std::exchange(done_, {})(true);
@@ -47,7 +54,7 @@ void TreeStopper::check() {
 }
 
 void TreeStopper::terminate(double patience_seconds) {
-  if (!std::exchange(terminated_, true)) signal_descendants(SIGTERM, rank_sessions_);
+  if (!std::exchange(terminated_, true)) signal(SIGTERM);
   kill_at(Timer::Clock::now() + to_clock_duration(patience_seconds));
 }
 
@@ -57,9 +64,13 @@ void TreeStopper::kill_at(Timer::Clock::time_point time) {
   kill_timer_.at(time, [this] { kill(); });
 }
 
+void TreeStopper::signal(int number) const {
+  only_sessions_ ? signal_sessions(number, *only_sessions_) : signal_descendants(number, rank_sessions_);
+}
+
 void TreeStopper::kill() {
   if (Timer::Clock::now() > kill_time_ + kUnkillableAfter) return std::exchange(done_, {})(false);
-  signal_descendants(SIGKILL, rank_sessions_);
+  signal(SIGKILL);
   kill_timer_.after(kKillInterval, [this] { kill(); });
   check();
 }

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <set>
 
 #include "launcher/os/event_loop.hpp"
@@ -9,14 +10,20 @@
 
 namespace hvdrun {
 
-/// Ends every descendant of the agent: SIGTERM, a wait, then SIGKILL until none is left.
+/// Ends descendants of the agent: SIGTERM, a wait, then SIGKILL until none is left.
 ///
 /// The grace period is for the ranks and what shares their sessions, such as a trainer under a wrapper script.
 /// Once those are gone, whatever detached itself gets a second more.
 class TreeStopper : Pinned {
  public:
+  enum class Scope : std::uint8_t {
+    all,
+    families,  ///< Only the ranks' sessions, and those of processes that descend from them now.
+  };
+
   /// `done` is told whether the tree is empty; it is not if a process is stuck in the kernel.
-  TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, double grace_seconds, std::function<void(bool)> done);
+  TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, Scope scope, double grace_seconds,
+              std::function<void(bool)> done);
 
   /// Can be called again, with a harsher ending.
   void end(wire::Ending how);
@@ -27,8 +34,10 @@ class TreeStopper : Pinned {
   void terminate(double patience_seconds);
   void kill_at(Timer::Clock::time_point time);
   void kill();
+  void signal(int number) const;
 
   std::set<pid_t> rank_sessions_;
+  std::optional<std::set<pid_t>> only_sessions_;
   double grace_seconds_;
   std::function<void(bool)> done_;
   Timer drain_timer_;

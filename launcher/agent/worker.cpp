@@ -79,6 +79,12 @@ void Worker::start(const WorkerContext& context, SpawnRequest& request) {
   input_.emplace(context.loop, std::move(input->write), on_written, [] {});
 }
 
+void Worker::set_rank(int rank) {
+  rank_ = rank;
+  if (output_) output_->set_rank(rank);
+  if (errors_) errors_->set_rank(rank);
+}
+
 std::optional<pid_t> Worker::pid() const { return process_ ? std::optional(process_->pid()) : std::nullopt; }
 
 void Worker::give_input(std::string bytes) {
@@ -100,9 +106,7 @@ std::string Worker::last_errors() {
   return errors_->last_lines();
 }
 
-bool Worker::is_blocked_for(std::chrono::duration<double> time) const {
-  return (output_ && output_->is_blocked_for(time)) || (errors_ && errors_->is_blocked_for(time));
-}
+bool Worker::is_blocked() const { return (output_ && output_->is_blocked()) || (errors_ && errors_->is_blocked()); }
 
 void Worker::finish() {
   if (output_) output_->finish();

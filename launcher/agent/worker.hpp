@@ -25,14 +25,14 @@ class Worker : Pinned {
   /// The request's descriptors are filled in here. A failure to start is reported as the rank's end.
   Worker(const WorkerContext& context, int rank, SpawnRequest request);
 
-  int rank() const { return rank_; }
+  void set_rank(int rank);
   /// Also the id of its session.
   std::optional<pid_t> pid() const;
 
   /// No bytes means end of file.
   void give_input(std::string bytes);
   std::string last_errors();
-  bool is_blocked_for(std::chrono::duration<double> time) const;
+  bool is_blocked() const;
   /// Sends what is left of the output.
   void finish();
 

@@ -136,7 +136,7 @@ void add_rank_variables(Environment& environment, const wire::JobSetup& job, con
       {"GROUP_WORLD_SIZE", static_cast<int>(map.nodes.size())},
       {"ROLE_RANK", rank},
       {"ROLE_WORLD_SIZE", size},
-      {"HVD_RESTART_COUNT", 0}};
+      {"HVD_RESTART_COUNT", map.restarts}};
   for (const auto& [name, value] : numbers) environment[name] = std::to_string(value);
   environment["HOROVOD_HOSTNAME"] = host.name;
   environment["ROLE_NAME"] = "default";

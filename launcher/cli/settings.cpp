@@ -12,6 +12,7 @@
 #include "common/text.hpp"
 #include "launcher/cli/config_file.hpp"
 #include "launcher/cli/limit_settings.hpp"
+#include "launcher/cli/recovery_settings.hpp"
 #include "launcher/usage_error.hpp"
 
 namespace hvdrun {
@@ -225,7 +226,9 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   settings.interfaces = wanted_interfaces(values);
   settings.use_cache = !values.on("--disable-cache");
   settings.tcp_only = values.on("--tcp");
-  settings.controller = values.on("--gloo") ? wire::Controller::gloo : wire::Controller::mpi;
+  settings.recovery = read_recovery_rules(values, inherited, settings.warnings);
+  const bool uses_gloo = values.on("--gloo") || (settings.recovery.is_elastic && !values.on("--mpi"));
+  settings.controller = uses_gloo ? wire::Controller::gloo : wire::Controller::mpi;
   settings.binding = chosen<wire::Binding>(values, "--bind-to");
   settings.wdir = values.text("--wdir");
   settings.stdin_rank = stdin_rank(values);

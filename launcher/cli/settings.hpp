@@ -8,7 +8,7 @@
 
 #include "common/environment.hpp"
 #include "launcher/cli/command_line.hpp"
-#include "launcher/supervisor/limits.hpp"
+#include "launcher/supervisor/recovery_rules.hpp"
 #include "launcher/transport/login_options.hpp"
 #include "launcher/wire/messages.hpp"
 
@@ -43,6 +43,7 @@ struct Settings {
   double start_timeout = 0;
   double grace_period = 0;
   Limits limits;
+  RecoveryRules recovery;
   std::vector<std::string> interfaces;
   bool use_cache = true;
   bool tcp_only = false;

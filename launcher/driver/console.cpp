@@ -26,6 +26,12 @@ bool stdout_is_stderr() {
          out.st_ino == err.st_ino;
 }
 
+Verdict write_failure(const std::string& name, int error) {
+  const std::string why = error == EPIPE ? "its reader has closed the pipe" : error_text(error);
+  return {error == EPIPE ? exit_status::for_signal(SIGPIPE) : exit_status::kLaunchFailure,
+          fmt::format("cannot write the job's output to {}: {}", name, why)};
+}
+
 /// As Horovod writes it: "Mon Jan  1 12:00:00 2024".
 std::string local_time_text() {
   const std::time_t now = std::time(nullptr);
@@ -44,7 +50,10 @@ std::string own_lines(std::string_view text) {
 }
 
 Console::Console(EventLoop& loop, OutputSettings settings, int ranks, std::function<void(Verdict)> on_failure)
-    : settings_(std::move(settings)), on_failure_(std::move(on_failure)), mailbox_(loop) {
+    : settings_(std::move(settings)),
+      on_failure_(std::move(on_failure)),
+      mailbox_(loop),
+      rank_digits_(std::to_string(std::max(ranks - 1, 0)).size()) {
   standard_[0] = {std::make_shared<File>(File{"stdout", STDOUT_FILENO}), &out_writer_};
   standard_[1] = {std::make_shared<File>(File{"stderr", STDERR_FILENO}), &err_writer_};
   if (stdout_is_stderr()) {
@@ -52,31 +61,41 @@ Console::Console(EventLoop& loop, OutputSettings settings, int ranks, std::funct
     standard_[1].writer = &out_writer_;
     standard_[1].lines = standard_[0].lines;
   }
-  if (!settings_.folder.empty()) create_files(ranks);
-}
-
-void Console::create_files(int ranks) {
-  const std::size_t width = std::to_string(ranks - 1).size();
-  for (int rank = 0; rank < ranks; ++rank) {
-    const std::string folder = fmt::format("{}/rank.{:0{}}", settings_.folder, rank, width);
-    std::error_code problem;
-    std::filesystem::create_directories(folder, problem);
-    for (const char* stream : kStreamNames) {
-      const std::string path = fmt::format("{}/{}", folder, stream);
-      UniqueFd fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-      if (!fd) {
-        throw UsageError(fmt::format("--output-filename: cannot create {}: {}", quote(path),
-                                     problem ? problem.message() : error_text(errno)));
-      }
-      files_.push_back({std::make_shared<File>(File{quote(path), fd.get(), std::move(fd)}), &file_writer_});
-    }
+  for (int rank = 0; rank < ranks && !settings_.folder.empty(); ++rank) add_files(rank);
+  for (const Destination& destination : files_) {
+    if (const std::string problem = open(*destination.file); !problem.empty()) throw UsageError(problem);
   }
 }
 
-void Console::empty_files() {
-  for (const Destination& destination : files_) {
-    // It fails only on a device or a pipe, which have nothing to empty.
-    file_writer_.enqueue([file = destination.file] { std::ignore = ::ftruncate(file->fd, 0); });
+void Console::add_files(int rank) {
+  for (const char* stream : kStreamNames) {
+    const std::string path = fmt::format("{}/rank.{:0{}}/{}", settings_.folder, rank, rank_digits_, stream);
+    files_.push_back({std::make_shared<File>(File{quote(path), -1, path}), &file_writer_});
+  }
+}
+
+std::string Console::open(File& file) {
+  if (file.owner) return "";
+  std::error_code problem;
+  std::filesystem::create_directories(std::filesystem::path(file.path).parent_path(), problem);
+  file.owner.reset(::open(file.path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  file.fd = file.owner.get();
+  if (file.owner) return "";
+  return fmt::format("--output-filename: cannot create {}: {}", file.name,
+                     problem ? problem.message() : error_text(errno));
+}
+
+void Console::begin_ranks(int ranks) {
+  if (settings_.folder.empty()) return;
+  for (auto rank = static_cast<int>(files_.size() / 2); rank < ranks; ++rank) add_files(rank);
+  for (; files_begun_ < 2 * static_cast<std::size_t>(ranks); ++files_begun_) {
+    file_writer_.enqueue([this, home = mailbox_.sender(), file = files_[files_begun_].file] {
+      const std::string problem = open(*file);
+      file->broken = !problem.empty();
+      // It fails only on a device or a pipe, which have nothing to empty.
+      std::ignore = ::ftruncate(file->fd, 0);
+      if (file->broken) home.post([this, problem] { report_failure({exit_status::kLaunchFailure, problem}); });
+    });
   }
 }
 
@@ -125,15 +144,12 @@ void Console::write(const Destination& destination, std::string bytes, const Rec
         const int error = file->broken ? 0 : write_all(file->fd, bytes);
         if (error == 0) return;
         file->broken = true;
-        home.post([this, file, error] { report_failure(file->name, error); });
+        home.post([this, file, error] { report_failure(write_failure(file->name, error)); });
       });
 }
 
-void Console::report_failure(const std::string& name, int error) {
-  if (!on_failure_) return;
-  const std::string why = error == EPIPE ? "its reader has closed the pipe" : error_text(error);
-  std::exchange(on_failure_, {})({error == EPIPE ? exit_status::for_signal(SIGPIPE) : exit_status::kLaunchFailure,
-                                  fmt::format("cannot write the job's output to {}: {}", name, why)});
+void Console::report_failure(Verdict verdict) {
+  if (on_failure_) std::exchange(on_failure_, {})(std::move(verdict));
 }
 
 }  // namespace hvdrun

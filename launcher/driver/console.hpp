@@ -24,8 +24,8 @@ class Console : Pinned {
   /// Creates the ranks' files, or throws UsageError. `on_failure` hears of the first write that fails.
   Console(EventLoop& loop, OutputSettings settings, int ranks, std::function<void(Verdict)> on_failure);
 
-  /// What an earlier job left in the ranks' files is kept until this is called.
-  void empty_files();
+  /// Before the output of a generation. What an earlier job left in these ranks' files is kept until then.
+  void begin_ranks(int ranks);
 
   /// `written` is called once the bytes have left every buffer.
   void show(const wire::Output& output, Callback written);
@@ -42,6 +42,7 @@ class Console : Pinned {
   struct File {
     std::string name;
     int fd = -1;
+    std::string path;  ///< Of a rank's file.
     UniqueFd owner;
     bool broken = false;  ///< Belongs to the thread that writes the file.
   };
@@ -53,14 +54,18 @@ class Console : Pinned {
   /// Posts a callback to the loop when its last copy is dropped.
   using Receipt = std::shared_ptr<void>;
 
-  void create_files(int ranks);
+  void add_files(int rank);
+  /// Returns the problem, if there is one. It blocks.
+  static std::string open(File& file);
   Receipt receipt_for(Callback callback) const;
   void write(const Destination& destination, std::string bytes, const Receipt& receipt);
-  void report_failure(const std::string& name, int error);
+  void report_failure(Verdict verdict);
 
   OutputSettings settings_;
   std::function<void(Verdict)> on_failure_;
   Mailbox mailbox_;
+  std::size_t rank_digits_;
+  std::size_t files_begun_ = 0;
   SerialThread out_writer_;
   SerialThread err_writer_;
   SerialThread file_writer_;

@@ -6,6 +6,7 @@
 
 #include "common/version.hpp"
 #include "launcher/driver/console.hpp"
+#include "launcher/driver/discovery.hpp"
 #include "launcher/driver/event_log.hpp"
 #include "launcher/driver/network_cache.hpp"
 #include "launcher/driver/plan_reports.hpp"
@@ -14,6 +15,7 @@
 #include "launcher/driver/stdin_reader.hpp"
 #include "launcher/exit_status.hpp"
 #include "launcher/os/system.hpp"
+#include "launcher/supervisor/job.hpp"
 #include "launcher/transport/link.hpp"
 
 namespace hvdrun {
@@ -47,12 +49,22 @@ class Driver : Pinned {
     } catch (const std::system_error& error) {
       warn(std::string("hvdrun --status will not find this job: ") + error.what());
     }
+    if (plan_.recovery.has_discovery) discover();
     tell(event::Tick{});
     loop_.run();
     return verdict_.value().status;
   }
 
  private:
+  void discover() {
+    Discovery::Listener listener{[this](std::vector<Host> hosts) { tell(event::Listed{std::move(hosts)}); },
+                                 [this](const std::string& problem) {
+                                   warn(problem + "; keeping the last list");
+                                   event_log_.write({"discovery_failed", {{"message", problem}}});
+                                 }};
+    discovery_.emplace(loop_, reaper_, settings_, plan_.listed, std::move(listener));
+  }
+
   /// Events that arise while actions are carried out wait their turn.
   void tell(Event event) {
     events_.push_back(std::move(event));
@@ -80,7 +92,9 @@ class Driver : Pinned {
                             [this, host](LinkFailure failure) {
                               tell(event::Closed{host, std::move(failure)});
                             }};
-    links_[host] = std::make_unique<Link>(loop_, reaper_, planner_, plan_.placement.hosts()[host], std::move(listener));
+    if (host >= std::ssize(links_)) links_.resize(host + 1);
+    ++link_counts_[host];
+    links_[host] = std::make_unique<Link>(loop_, reaper_, planner_, job_.host(host), std::move(listener));
   }
 
   void perform(const action::Disconnect& disconnect) {
@@ -121,11 +135,17 @@ class Driver : Pinned {
         [cache = *cache_, remember] { cache.store(remember.network, std::chrono::system_clock::now()); });
   }
 
-  void perform(const action::Launched& /*launched*/) {
-    console_.empty_files();
-    if (!settings_.stdin_rank) return;
-    stdin_.emplace(loop_, [this, host = plan_.placement.host_of(*settings_.stdin_rank)](std::string bytes) {
-      send(host, wire::Input{std::move(bytes)});
+  void perform(const action::Launched& launched) {
+    most_ranks_ = std::max(most_ranks_, launched.ranks);
+    console_.begin_ranks(launched.ranks);
+    if (!launched.input_host) return;
+    input_host_ = *launched.input_host;
+    if (input_has_ended_) return send(input_host_, wire::Input{});
+    // What the last reader had not taken is gone with it.
+    if (stdin_) return stdin_->credit(std::numeric_limits<std::size_t>::max());
+    stdin_.emplace(loop_, [this](std::string bytes) {
+      input_has_ended_ = bytes.empty();
+      send(input_host_, wire::Input{std::move(bytes)});
     });
   }
 
@@ -136,7 +156,10 @@ class Driver : Pinned {
   void perform(const action::Finish& finish) {
     verdict_ = finish.verdict;
     stdin_.reset();
-    status_server_.reset();
+    mailbox_.post([this] {
+      discovery_.reset();
+      status_server_.reset();
+    });
     // If the network has changed under the cache, the job fails or hangs; the next one should look again.
     if (cache_ && plan_.known_network && finish.verdict.status != exit_status::kSuccess) {
       console_.after_files([cache = *cache_] { cache.forget(); });
@@ -146,10 +169,11 @@ class Driver : Pinned {
   }
 
   void receive(int host, wire::ToDriver message) {
-    if (const auto* output = std::get_if<wire::Output>(&message); output != nullptr && is_rank_of(host, output->rank)) {
+    if (const auto* output = std::get_if<wire::Output>(&message);
+        output != nullptr && output->rank >= 0 && output->rank < most_ranks_) {
       const wire::OutputCredit credit{output->stream, static_cast<std::uint32_t>(output->bytes.size())};
-      console_.show(*output, [this, host, credit] {
-        send(host, credit);
+      console_.show(*output, [this, host, credit, link = link_counts_[host]] {
+        if (link == link_counts_[host]) send(host, credit);
         watch_for_stuck_reader();
       });
       tell(event::Heard{host});
@@ -161,12 +185,8 @@ class Driver : Pinned {
     }
   }
 
-  bool is_rank_of(int host, int rank) const {
-    return plan_.placement.has_rank(rank) && plan_.placement.host_of(rank) == host;
-  }
-
   void send(int host, const wire::ToAgent& message) {
-    if (links_[host]) links_[host]->send(share(wire::frame_for_agent(message)));
+    if (links_[host] && links_[host]->is_greeted()) links_[host]->send(share(wire::frame_for_agent(message)));
   }
 
   void on_signal(int number) {
@@ -231,9 +251,14 @@ class Driver : Pinned {
   Console console_;
   EventLog event_log_;
   std::optional<StatusServer> status_server_;
+  int most_ranks_ = 0;
   std::optional<StdinReader> stdin_;
+  int input_host_ = 0;
+  bool input_has_ended_ = false;
+  std::optional<Discovery> discovery_;
   std::shared_ptr<const RoutePlanner> planner_;
   std::vector<std::unique_ptr<Link>> links_;
+  std::map<int, int> link_counts_;  ///< By host, to tell a link from an earlier one.
   std::vector<std::unique_ptr<Link>> retired_links_;
   SignalWatch signals_{loop_, stop_signals(), [this](int number) { on_signal(number); }};
   SignalWatch other_signals_{loop_, unless_ignored({SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT}),
@@ -250,7 +275,7 @@ class Driver : Pinned {
 
 int drive(const Settings& settings, JobPlan plan, const Environment& inherited) {
   std::optional<NetworkCache> cache;
-  if (settings.use_cache && !plan.check_only && plan.placement.host_count() > 1) {
+  if (settings.use_cache && !plan.check_only && !plan.recovery.is_elastic && plan.placement.host_count() > 1) {
     cache.emplace(inherited, plan.placement.hosts(), plan.interfaces);
     plan.known_network = cache->load(std::chrono::system_clock::now());
   }

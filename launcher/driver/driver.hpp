@@ -1,7 +1,7 @@
 #pragma once
 
 #include "launcher/cli/settings.hpp"
-#include "launcher/supervisor/job.hpp"
+#include "launcher/supervisor/job_plan.hpp"
 
 namespace hvdrun {
 

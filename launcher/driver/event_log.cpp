@@ -11,12 +11,30 @@
 
 namespace hvdrun {
 
-EventLog::EventLog(EventLoop& loop, const std::string& path, std::function<void(std::string)> on_failure)
-    : path_(path), on_failure_(std::move(on_failure)), mailbox_(loop) {
-  if (path.empty()) return;
+namespace {
+
+constexpr std::chrono::seconds kEventReaderPatience{3};
+
+/// A file that is hvdrun's stdout or stderr too is shared with those, and not opened anew at another offset.
+UniqueFd open_event_file(const std::string& path) {
+  struct stat named {};
+  const bool exists = ::stat(path.c_str(), &named) == 0;
+  for (const int standard : {STDOUT_FILENO, STDERR_FILENO}) {
+    struct stat own {};
+    const bool is_same =
+        exists && ::fstat(standard, &own) == 0 && own.st_dev == named.st_dev && own.st_ino == named.st_ino;
+    if (is_same || path == "-") return UniqueFd(::fcntl(standard, F_DUPFD_CLOEXEC, 0));
+  }
   // Without O_NONBLOCK, a named pipe that nobody reads would hang the start.
-  file_ = std::make_shared<UniqueFd>(
-      ::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NONBLOCK | O_CLOEXEC, 0666));
+  return UniqueFd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NONBLOCK | O_CLOEXEC, 0666));
+}
+
+}  // namespace
+
+EventLog::EventLog(EventLoop& loop, const std::string& path, std::function<void(std::string)> on_failure)
+    : path_(path), on_failure_(std::move(on_failure)), mailbox_(loop), patience_(loop) {
+  if (path.empty()) return;
+  file_ = std::make_shared<UniqueFd>(open_event_file(path));
   if (*file_) return;
   throw UsageError(fmt::format("--events: cannot write to {}: {}", quote(path),
                                errno == ENXIO ? "start the program that reads it first" : error_text(errno)));
@@ -41,6 +59,7 @@ void EventLog::write(const action::Record& record) {
 
 void EventLog::flush(Callback flushed) {
   if (!file_) return flushed();
+  patience_.after(kEventReaderPatience, flushed);
   writer_.enqueue([home = mailbox_.sender(), flushed = std::move(flushed)] { home.post(flushed); });
 }
 

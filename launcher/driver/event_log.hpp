@@ -16,17 +16,19 @@ class EventLog : Pinned {
   /// Events and members are only added within a format.
   static constexpr int kFormat = 1;
 
-  /// Without a path it does nothing. Throws UsageError. `on_failure` hears of the first write that fails.
+  /// Without a path it does nothing, and "-" is stdout. Throws UsageError. `on_failure` hears of the first write that
+  /// fails.
   EventLog(EventLoop& loop, const std::string& path, std::function<void(std::string)> on_failure);
 
   void write(const action::Record& record);
-  /// Calls back when all so far is written.
+  /// Calls back when all so far is written, or its reader has taken too long; perhaps both.
   void flush(Callback flushed);
 
  private:
   std::string path_;
   std::function<void(std::string)> on_failure_;
   Mailbox mailbox_;
+  Timer patience_;
   std::shared_ptr<UniqueFd> file_;  ///< Belongs to the writer's thread.
   SerialThread writer_;
 };

@@ -5,11 +5,6 @@
 
 namespace hvdrun {
 
-/// Thrown when hvdrun is told to stop while the discovery script runs.
-struct StoppedBySignal {
-  int number;
-};
-
 /// The hosts that the user gave, or else the scheduler's allocation, or else this machine. Throws UsageError.
 /// Runs the discovery script, if there is one, so call it before the event loop exists.
 HostList find_job_hosts(const Settings& settings, const Environment& inherited);

@@ -8,6 +8,7 @@
 #include <random>
 #include <tuple>
 
+#include "common/text.hpp"
 #include "launcher/driver/forwarding.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/transport/agent_command.hpp"
@@ -30,11 +31,10 @@ std::string absolute_folder(const std::string& folder) {
   return folder.empty() ? here : here / folder;
 }
 
-void check_named_ranks(const Settings& settings, const Placement& placement) {
+void check_named_ranks(const Settings& settings, int most_ranks) {
   const auto check = [&](std::string_view flag, int rank) {
-    if (placement.has_rank(rank)) return;
-    throw UsageError(
-        fmt::format("{} names rank {}, but the job's ranks are 0 to {}", flag, rank, placement.rank_count() - 1));
+    if (rank < most_ranks) return;
+    throw UsageError(fmt::format("{} names rank {}, but the job's ranks are 0 to {}", flag, rank, most_ranks - 1));
   };
   if (settings.stdin_rank) check("--stdin", *settings.stdin_rank);
   for (const auto& range : settings.output.shown_ranks) check("--output-ranks", range.first);
@@ -53,23 +53,53 @@ void describe_terminal(const OutputSettings& output, int ranks, wire::JobSetup& 
   setup.terminal_columns = static_cast<std::uint16_t>(std::max(size.ws_col - prefix, 0));
 }
 
+/// Fills in what the flags have left open, and returns the ranks that the listed hosts would run.
+int settle_elastic_sizes(const HostList& hosts, RecoveryRules& rules) {
+  std::int64_t slots = 0;
+  for (const Host& host : hosts.hosts) slots += host.slots;
+  const auto usable = static_cast<int>(std::min<std::int64_t>(slots, rules.most_ranks));
+  if (!rules.has_discovery && usable < rules.least_ranks) {
+    throw UsageError(fmt::format("--min-np asks for {} ranks, but {} has only {}. Lower it, or add hosts or slots",
+                                 rules.least_ranks, hosts.origin, counted(usable, "slot")));
+  }
+  if (rules.first_ranks == 0) rules.first_ranks = std::max({usable, rules.least_ranks, 1});
+  if (rules.least_ranks == 0) rules.least_ranks = rules.first_ranks;
+  return usable;
+}
+
 }  // namespace
+
+void make_folders_absolute(std::vector<Host>& hosts) {
+  for (Host& host : hosts) {
+    if (!host.wdir.empty()) host.wdir = absolute_folder(host.wdir);
+  }
+}
 
 JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environment& inherited) {
   const bool check_only = settings.mode == Mode::check_hosts;
-  // A check covers every host, but still refuses more ranks than there are slots.
-  if (check_only) std::ignore = Placement(hosts, settings.ranks);
-  for (Host& host : hosts.hosts) {
-    if (!host.wdir.empty()) host.wdir = absolute_folder(host.wdir);
+  if (check_only && hosts.hosts.empty()) throw UsageError(hosts.origin + " lists no host to check");
+  make_folders_absolute(hosts.hosts);
+  RecoveryRules recovery = check_only ? RecoveryRules{} : settings.recovery;
+  // A check covers every host, but still refuses more ranks than there are slots. Only discovery can bring more.
+  if (!recovery.has_discovery) std::ignore = Placement(hosts, settings.ranks);
+  std::optional<int> ranks = check_only ? std::nullopt : settings.ranks;
+  if (recovery.is_elastic) ranks = settle_elastic_sizes(hosts, recovery);
+  std::vector<Host> listed = recovery.is_elastic ? hosts.hosts : std::vector<Host>();
+  Placement placement(std::move(hosts), ranks);
+  if (!recovery.is_elastic) {
+    recovery.first_ranks = recovery.least_ranks = recovery.most_ranks = placement.rank_count();
+    recovery.patience = Seconds(settings.start_timeout);
   }
-  JobPlan plan{.placement = Placement(std::move(hosts), check_only ? std::nullopt : settings.ranks),
+  JobPlan plan{.placement = std::move(placement),
+               .listed = std::move(listed),
                .folder = absolute_folder(settings.wdir),
                .start_timeout = Seconds(settings.start_timeout),
                .limits = settings.limits,
+               .recovery = recovery,
                .check_only = check_only,
                .interfaces = settings.interfaces,
                .seed = std::random_device{}()};
-  check_named_ranks(settings, plan.placement);
+  check_named_ranks(settings, recovery.most_ranks);
   plan.trial_command = [login = settings.login](const Host& host, const std::string& remote_command) {
     return trial_command(login, host, remote_command);
   };
@@ -84,13 +114,14 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   setup.tcp_only = settings.tcp_only;
   setup.grace_seconds = settings.grace_period;
   setup.output_window =
-      std::clamp(kOutputBudgetBytes / plan.placement.host_count(), kLeastOutputWindow, kMostOutputWindow);
+      std::clamp(kOutputBudgetBytes / std::max(plan.placement.host_count(), 1), kLeastOutputWindow, kMostOutputWindow);
   setup.pulse_seconds = plan.limits.pulse().count();
   setup.driver_timeout = plan.limits.host.count();
   setup.limits_cover_heartbeats = plan.limits.cover_heartbeats;
   setup.stdin_rank = settings.stdin_rank.value_or(-1);
   describe_terminal(settings.output, plan.placement.rank_count(), setup);
-  if (plan.placement.host_count() > 1) setup.probe_secret = random_token(32);
+  setup.can_recover = recovery.can_recover();
+  if (plan.placement.host_count() > 1 || setup.can_recover) setup.probe_secret = random_token(32);
   return plan;
 }
 

@@ -1,11 +1,14 @@
 #pragma once
 
 #include "launcher/cli/settings.hpp"
-#include "launcher/supervisor/job.hpp"
+#include "launcher/supervisor/job_plan.hpp"
 
 namespace hvdrun {
 
 /// Places the ranks and settles what the agents are told. Throws UsageError.
 JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environment& inherited);
+
+/// Their `wdir`s, against the current folder. Throws UsageError.
+void make_folders_absolute(std::vector<Host>& hosts);
 
 }  // namespace hvdrun

@@ -7,6 +7,7 @@
 #include "common/version.hpp"
 #include "launcher/cli/help.hpp"
 #include "launcher/driver/console.hpp"
+#include "launcher/driver/discovery.hpp"
 #include "launcher/driver/driver.hpp"
 #include "launcher/driver/job_hosts.hpp"
 #include "launcher/driver/job_plan.hpp"

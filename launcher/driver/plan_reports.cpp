@@ -131,7 +131,8 @@ std::string check_table(const CheckReport& report, const Placement& placement) {
   const auto has_no_address = [](const HostCheck& check) { return check.report && check.chosen.address.empty(); };
   if (!report.broken_paths.empty()) {
     text += fmt::format("\n{}:\n", counted(report.broken_paths.size(), "broken path"));
-    for (const NetworkChoice::Path& path : report.broken_paths) text += "  " + describe_path(placement, path) + "\n";
+    for (const NetworkChoice::Path& path : report.broken_paths)
+      text += "  " + describe_path(placement.hosts(), path) + "\n";
   } else if (answered > 1 && std::none_of(report.hosts.begin(), report.hosts.end(), has_no_address)) {
     text += fmt::format("\nEvery path between the {} hosts that answered works.\n", answered);
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "common/files.hpp"
 #include "common/shell_words.hpp"
 #include "common/text.hpp"
 #include "common/unix_socket.hpp"
@@ -160,6 +161,12 @@ StatusAnswer ask_for_status(const std::string& job, bool json) {
   // All are asked first, so that they survey their ranks at the same time.
   std::map<int, UniqueFd> connections;
   for (const auto& [id, path] : sockets) {
+    const std::string stat = try_read_file(fmt::format("/proc/{}/stat", id)).value_or("");
+    if (stat.substr(stat.rfind(')') + 1).starts_with(" T")) {
+      if (sockets.size() == 1) return {fmt::format("job {} is suspended; fg or SIGCONT lets it go on", id), false};
+      connections[id] = UniqueFd();
+      continue;
+    }
     UniqueFd socket = connect_to(path, SOCK_NONBLOCK);
     // A child of the driver has its descriptors for a moment.
     if (socket && peer_of(socket.get()).value_or(ucred{}).pid == id) connections[id] = std::move(socket);
@@ -170,7 +177,7 @@ StatusAnswer ask_for_status(const std::string& job, bool json) {
   for (const auto& [id, socket] : connections) documents[id] = read_document(socket, deadline);
   if (documents.size() > 1) return {job_list(documents, json)};
   const auto& [id, document] = *documents.begin();
-  if (document.empty()) return {fmt::format("job {} does not answer: it is suspended, or has just ended", id), false};
+  if (document.empty()) return {fmt::format("job {} does not answer; it may have just ended", id), false};
   return {json ? document : status_table(document)};
 }
 

@@ -91,7 +91,7 @@ void HostListBuilder::warn(std::string warning) {
 HostList HostListBuilder::finish() && {
   const bool had_hosts = !list_.hosts.empty();
   std::erase_if(list_.hosts, [](const Host& host) { return host.slots == 0; });
-  if (list_.hosts.empty()) {
+  if (list_.hosts.empty() && !rules_.may_be_empty) {
     throw UsageError(
         fmt::format("{} lists no host{}.\n{}", list_.origin, had_hosts ? " with slots" : "", accepted_host_forms()));
   }

@@ -13,6 +13,7 @@ struct HostListRules {
   int default_slots = 1;
   std::optional<int> default_port;  ///< Only decides which entries are the same host.
   bool repeats_add_up = true;       ///< Otherwise a host's last entry counts, as in discovery output.
+  bool may_be_empty = false;
 };
 
 struct HostList {
@@ -29,7 +30,7 @@ class HostListBuilder {
 
   /// Errors name the place as `source`:LINE, or as `source` alone if `numbered` is false.
   void add_text(std::string_view text, std::string_view source, bool numbered);
-  /// Leaves out hosts without slots, and fails if none remains.
+  /// Leaves out hosts without slots, and fails if none remains, unless the rules allow that.
   HostList finish() &&;
 
  private:

@@ -23,6 +23,17 @@ std::vector<RankPlace> rank_places(std::span<const int> ranks_per_host) {
   return places;
 }
 
+std::string host_label(const Host& host) {
+  return host.port ? fmt::format("{} (port {})", host.name, *host.port) : host.name;
+}
+
+std::string host_labels(std::span<const Host> hosts, std::span<const int> indices) {
+  constexpr std::size_t kShown = 8;
+  std::vector<std::string> names;
+  for (const int index : indices.first(std::min(indices.size(), kShown))) names.push_back(host_label(hosts[index]));
+  return join(names, ", ") + (indices.size() > kShown ? fmt::format(" and {} more", indices.size() - kShown) : "");
+}
+
 Placement::Placement(HostList list, std::optional<int> ranks) : hosts_(std::move(list.hosts)), first_ranks_{0} {
   std::int64_t slots = 0;
   for (const Host& host : hosts_) slots += host.slots;
@@ -63,11 +74,6 @@ std::vector<int> Placement::ranks_per_host() const {
   return counts;
 }
 
-std::string Placement::label(int host) const {
-  const Host& entry = hosts_[host];
-  return entry.port ? fmt::format("{} (port {})", entry.name, *entry.port) : entry.name;
-}
-
 std::string Placement::rank_label(int rank) const { return fmt::format("rank {} on {}", rank, label(host_of(rank))); }
 
 std::string Placement::ranks_label(std::span<const int> ranks) const {
@@ -85,13 +91,6 @@ std::string Placement::ranks_label(std::span<const int> ranks) const {
 std::string Placement::rank_range(int host) const {
   const int first = first_ranks_[host];
   return hosts_[host].slots == 1 ? std::to_string(first) : fmt::format("{}-{}", first, first_ranks_[host + 1] - 1);
-}
-
-std::string Placement::labels(std::span<const int> hosts) const {
-  constexpr std::size_t kShown = 8;
-  std::vector<std::string> names;
-  for (const int host : hosts.first(std::min(hosts.size(), kShown))) names.push_back(label(host));
-  return join(names, ", ") + (hosts.size() > kShown ? fmt::format(" and {} more", hosts.size() - kShown) : "");
 }
 
 }  // namespace hvdrun

@@ -22,6 +22,11 @@ struct RankPlace {
 /// The place of every rank, when the ranks fill the hosts in order.
 std::vector<RankPlace> rank_places(std::span<const int> ranks_per_host);
 
+/// The name as listed, and the port if the list gave one.
+std::string host_label(const Host& host);
+/// Of those with these indices: "host1, host2, host3 and 9 more".
+std::string host_labels(std::span<const Host> hosts, std::span<const int> indices);
+
 /// The hosts of a job, and which ranks each runs.
 class Placement {
  public:
@@ -39,16 +44,14 @@ class Placement {
   std::vector<int> all_hosts() const;
   std::vector<int> ranks_per_host() const;
 
-  /// The name as listed, and the port if the list gave one.
-  std::string label(int host) const;
+  std::string label(int host) const { return host_label(hosts_[host]); }
   /// "rank 5 on host2".
   std::string rank_label(int rank) const;
   /// Ascending ranks: "rank 1 on host1, ranks 4-7 on host2 and 12 more ranks".
   std::string ranks_label(std::span<const int> ranks) const;
   /// A host's ranks: "4-7".
   std::string rank_range(int host) const;
-  /// "host1, host2, host3 and 9 more".
-  std::string labels(std::span<const int> hosts) const;
+  std::string labels(std::span<const int> hosts) const { return host_labels(hosts_, hosts); }
 
  private:
   std::vector<Host> hosts_;

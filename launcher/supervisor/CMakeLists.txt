@@ -1,5 +1,6 @@
 hvd_component(hvdrun_supervisor
-  SOURCES core_sharing.cpp diagnosis.cpp failures.cpp fences.cpp generation.cpp host_links.cpp job.cpp
-          mpi_attendance.cpp network_survey.cpp session_board.cpp stall_reports.cpp startup.cpp stragglers.cpp
+  SOURCES admission.cpp core_sharing.cpp diagnosis.cpp failures.cpp fences.cpp generation.cpp host_links.cpp
+          host_table.cpp job.cpp job_recovery.cpp job_start.cpp mpi_attendance.cpp network_survey.cpp
+          recovery_policy.cpp recruiter.cpp session_board.cpp staff.cpp stall_reports.cpp startup.cpp stragglers.cpp
           verdicts.cpp watchdog.cpp
   PUBLIC hvdrun_hosts hvdrun_wire)

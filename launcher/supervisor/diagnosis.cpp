@@ -126,7 +126,9 @@ Diagnosis diagnose_wait(const RankViews& views, const std::vector<int>& waiters)
   const auto fewest = std::min_element(found.begin(), found.end(), [](const Attendance& a, const Attendance& b) {
     return a.blocked.size() < b.blocked.size();
   });
-  return fewest->blame(fewest->blocked);
+  Diagnosis diagnosis = fewest->blame(fewest->blocked);
+  diagnosis.is_tie = fewest->blocked.size() == fewest->present.size();
+  return diagnosis;
 }
 
 Diagnosis diagnose_late_step(const RankViews& views, const std::vector<int>& overdue, const std::vector<int>& nearly) {
@@ -145,7 +147,8 @@ Diagnosis diagnose_late_step(const RankViews& views, const std::vector<int>& ove
   late.insert(late.end(), nearly.begin(), nearly.end());
   std::erase_if(late, [&](int rank) { return steps_of(rank) != fewest || is_blocked(rank); });
   std::sort(late.begin(), late.end());
-  return {.culprits = std::move(late)};
+  const bool are_all = late.size() > 1 && late.size() == views.size();
+  return {.culprits = std::move(late), .is_blind = are_all};
 }
 
 }  // namespace hvdrun

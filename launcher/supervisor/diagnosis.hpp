@@ -18,6 +18,8 @@ struct Diagnosis {
   double seconds = 0;
   std::vector<int> waiting;
   std::vector<int> culprits;  ///< None if every rank is inside the operation and seems alive.
+  bool is_tie = false;        ///< The ranks have gone different ways, in equal parties.
+  bool is_blind = false;      ///< The culprits are all ranks, since it cannot be seen which of them only wait.
 };
 
 /// The operation in which a caller has been blocked for longest; null if there is none.

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 
 #include "common/text.hpp"
+#include "launcher/exit_status.hpp"
 #include "launcher/supervisor/verdicts.hpp"
 
 namespace hvdrun {
@@ -15,22 +15,23 @@ namespace {
 /// A loss that a rank has outlived for longer was handled, and is not why it ended.
 constexpr double kRecentLossSeconds = 60;
 
-/// What Gloo, NCCL, Open MPI, MPICH, PyTorch and Horovod print when a peer has gone.
+bool has_any(std::string_view text, std::initializer_list<std::string_view> phrases) {
+  return std::any_of(phrases.begin(), phrases.end(),
+                     [&](std::string_view phrase) { return text.find(phrase) != std::string_view::npos; });
+}
+
+/// What Gloo, NCCL, MPI, PyTorch and Horovod print when a peer has gone. A database or a logger can lose a connection
+/// too, so general words count only on a line that names one of those.
 bool tells_of_lost_peer(const std::string& last_errors) {
-  constexpr std::array kPhrases = {"connection reset",
-                                   "connection closed",
-                                   "connection refused",
-                                   "connectionreset",
-                                   "broken pipe",
-                                   "remote process exited",
-                                   "ncclremoteerror",
-                                   "socket closed",
-                                   "horovod has been shut down",
-                                   "communication error",
-                                   "connection was likely closed"};
   const std::string text = lower_case(last_errors);
-  return std::any_of(kPhrases.begin(), kPhrases.end(),
-                     [&](const char* phrase) { return text.find(phrase) != std::string::npos; });
+  const auto lines = split(text, '\n');
+  return std::any_of(lines.begin(), lines.end(), [](std::string_view line) {
+    return has_any(line, {"connection closed by peer", "remote process exited", "ncclremoteerror",
+                          "horovod has been shut down"}) ||
+           (has_any(line, {"connection reset", "connection closed", "connection refused", "broken pipe",
+                           "socket closed", "communication error", "connection was likely closed"}) &&
+            has_any(line, {"gloo", "nccl", "c10d", "torch.distributed", "tcpstore", "btl", "mpi_", "mpid", "horovod"}));
+  });
 }
 
 }  // namespace
@@ -40,32 +41,47 @@ void Failures::rank_ended(const wire::RankEnded& ended, Seconds at) {
   if (lost_peer) losses_.emplace(ended.rank, *ended.peer_loss);
   if (ended.stopped) return;
   if (!ended.failed()) {
-    exited_well_[ended.rank] = true;
+    exited_well_[ended.rank] = has_any_exited_well_ = true;
     return;
   }
   const bool is_sudden = ended.signal == SIGKILL || ended.memory != wire::MemoryVerdict::unknown;
   const bool follows_on = !is_sudden && (lost_peer || tells_of_lost_peer(ended.last_errors));
-  add(rank_failed(placement_, ended), is_sudden ? at - kHeadStart : at, follows_on);
+  add(rank_failed(placement_, ended), is_sudden ? at - kHeadStart : at,
+      is_sudden    ? Kind::killed
+      : follows_on ? Kind::follow_on
+                   : Kind::own);
 }
 
 void Failures::rank_aborted(const wire::RankAborted& aborted, Seconds at) {
-  add(hvdrun::rank_aborted(placement_, aborted), at, tells_of_lost_peer(aborted.last_errors));
+  add(hvdrun::rank_aborted(placement_, aborted), at,
+      tells_of_lost_peer(aborted.last_errors) ? Kind::follow_on : Kind::own);
 }
 
 void Failures::rank_departed(int rank) {
   if (!first_departed_) first_departed_ = rank;
 }
 
-void Failures::add(Verdict verdict, Seconds at, bool follows_on) {
-  incidents_.push_back({std::move(verdict), at, follows_on});
-  if (std::pair(follows_on, at) < std::pair(first().follows_on, first().at)) first_ = incidents_.size() - 1;
+void Failures::add(Verdict verdict, Seconds at, Kind kind) {
+  const bool follows_on = kind == Kind::follow_on;
+  incidents_.push_back({std::move(verdict), at, kind});
+  if (std::pair(follows_on, at) < std::pair(first().follows_on(), first().at)) first_ = incidents_.size() - 1;
+}
+
+void Failures::rank_gave_up(int rank, Seconds at) {
+  losses_.emplace(rank, protocol::PeerLoss{"a collective"});
+  add({exit_status::kLaunchFailure, placement_.rank_label(rank) + " has lost touch with its peers", {rank}}, at,
+      Kind::follow_on);
+}
+
+std::size_t Failures::count(Kind kind) const {
+  return std::count_if(incidents_.begin(), incidents_.end(), [kind](const Incident& one) { return one.kind == kind; });
 }
 
 const Failures::Incident& Failures::first() const { return incidents_.at(first_); }
 
 Seconds Failures::settled_at() const {
   if (!any()) return kNever;
-  if (!first().follows_on) return -kNever;
+  if (!first().follows_on()) return -kNever;
   const auto origin = origin_of_loss(first().verdict.culprits.front());
   return origin && exited_well_[*origin] ? -kNever : first().at + kPatience;
 }
@@ -90,7 +106,7 @@ std::string Failures::desertion(int deserter, int waiter) const {
 
 Verdict Failures::verdict(const std::vector<int>& frozen) const {
   Verdict verdict = first().verdict;
-  if (!first().follows_on) return verdict;
+  if (!first().follows_on()) return verdict;
   const int waiter = verdict.culprits.front();
   if (const auto origin = origin_of_loss(waiter)) {
     verdict.report += "\n" + desertion(*origin, waiter);

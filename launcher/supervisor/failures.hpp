@@ -20,6 +20,14 @@ class Failures {
   /// SIGKILL and a lost host follow from no other failure, but a peer can be quicker to notice them than hvdrun is.
   static constexpr Seconds kHeadStart{0.25};
 
+  enum class Kind : std::uint8_t {
+    own,  ///< A rank's exit status, or its crash.
+    killed,
+    lost_host,
+    judged,  ///< By hvdrun.
+    follow_on
+  };
+
   explicit Failures(const Placement& placement) : placement_(placement) {}
 
   /// Every end of a rank, good or bad.
@@ -28,11 +36,18 @@ class Failures {
   /// It has left its libhvd session, or exited.
   void rank_departed(int rank);
   /// The verdict's culprits are the ranks that have failed.
-  void add(Verdict verdict, Seconds at, bool follows_on = false);
+  void add(Verdict verdict, Seconds at, Kind kind);
+  /// It is alive, but has lost touch with its peers.
+  void rank_gave_up(int rank, Seconds at);
+
+  void revise_first(Verdict verdict) { incidents_.at(first_).verdict = std::move(verdict); }
 
   bool any() const { return !incidents_.empty(); }
   /// Until when it is worth waiting for the cause, before the other ranks are stopped.
   Seconds settled_at() const;
+  Kind first_kind() const { return first().kind; }
+  std::size_t count(Kind kind) const;
+  bool has_any_exited_well() const { return has_any_exited_well_; }
   /// Ascending.
   std::vector<int> failed_ranks() const;
 
@@ -45,7 +60,9 @@ class Failures {
   struct Incident {
     Verdict verdict;
     Seconds at;
-    bool follows_on = false;
+    Kind kind = Kind::own;
+
+    bool follows_on() const { return kind == Kind::follow_on; }
   };
 
   const Incident& first() const;
@@ -58,6 +75,7 @@ class Failures {
   std::size_t first_ = 0;
   std::map<int, protocol::PeerLoss> losses_;  ///< By the rank that suffered it.
   std::vector<bool> exited_well_ = std::vector<bool>(placement_.rank_count());
+  bool has_any_exited_well_ = false;
   std::optional<int> first_departed_;
 };
 

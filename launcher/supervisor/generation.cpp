@@ -20,6 +20,11 @@ Seconds stack_time(const Limits& limits) {
                     Seconds(15));
 }
 
+/// When to look whether the step limits that the user has asked for have any step to act on.
+Seconds first_step_check(const Limits& limits) {
+  return std::min(limits.first_step + Seconds(1), std::max(10 * limits.later_step, Seconds(30)));
+}
+
 std::string last_line(const std::string& text) { return std::string(split(text, '\n').back()); }
 
 }  // namespace
@@ -28,6 +33,8 @@ Generation::Generation(Placement placement, const Limits& limits, Seconds now)
     : placement_(std::move(placement)),
       limits_(limits),
       now_(now),
+      began_(now),
+      step_check_at_(limits.cover_heartbeats ? now + first_step_check(limits) : kNever),
       watchdog_(limits, placement_, now),
       rank_running_(placement_.rank_count(), true),
       ranks_running_(placement_.rank_count()),
@@ -72,6 +79,19 @@ void Generation::on(int host, const wire::UnknownHeartbeat& unknown) {
                   placement_.rank_label(unknown.rank), quote(unknown.word)));
 }
 
+void Generation::on(int host, const wire::Rejoining& rejoining) {
+  expect_own_rank(host, rejoining.rank);
+  failures_.rank_gave_up(rejoining.rank, now_);
+}
+
+void Generation::on(int host, const wire::FenceEnter& entry) {
+  // The workers have been told that the generation is over, or are being stopped. Other fences go on, since a rank may
+  // leave through MPI_Finalize in its grace period.
+  const bool is_elastic =
+      entry.name.ends_with(protocol::kSyncedMeeting) || entry.name.ends_with(protocol::kFinishedMeeting);
+  if (!is_elastic || !is_superseded_) send(fences_.enter(host, entry));
+}
+
 void Generation::on(int host, const wire::FetchRequest& request) {
   if (request.asker != host || !placement_.has_rank(request.rank)) throw protocol::ProtocolError("a bad fetch");
   send(action::Send{{placement_.host_of(request.rank)}, request});
@@ -98,7 +118,9 @@ void Generation::on(int host, const wire::AgentPulse& pulse) {
 void Generation::on(int host, const wire::SurveyReply& reply) {
   if (!survey_.accept(host, reply.id)) return;
   const int first = placement_.first_rank(host);
-  for (int rank = first; rank < first + placement_.hosts()[host].slots; ++rank) views_[rank] = wire::RankView{rank};
+  for (int rank = first; rank < first + placement_.hosts()[host].slots; ++rank) {
+    if (rank_running_[rank]) views_[rank] = wire::RankView{rank};
+  }
   wire::Clocks clocks;
   for (const wire::RankView& view : reply.ranks) {
     expect_own_rank(host, view.rank);
@@ -115,6 +137,7 @@ void Generation::on(int host, const wire::StackReply& reply) {
 }
 
 void Generation::host_lost(int host, const LinkFailure& failure) {
+  if (host_lost_[host]) return;
   host_lost_[host] = true;
   survey_.excuse(host);
   stack_inquiry_.excuse(host);
@@ -134,7 +157,7 @@ void Generation::host_lost(int host, const LinkFailure& failure) {
   }
   Verdict verdict = hvdrun::host_lost(placement_, host, failure);
   verdict.culprits = std::move(ranks);
-  failures_.add(std::move(verdict), now_ - Failures::kHeadStart);
+  failures_.add(std::move(verdict), now_ - Failures::kHeadStart, Failures::Kind::lost_host);
 }
 
 void Generation::review(bool some_host_is_silent) {
@@ -150,19 +173,19 @@ Actions Generation::advance() {
   if (survey_.conclude(now_)) conclude_survey();
   if (stack_inquiry_.conclude(now_)) conclude_stacks();
   if (is_watching() && has_running_ranks()) {
-    if (auto verdict = mpi_.absentee()) failures_.add(std::move(*verdict), now_);
+    if (auto verdict = mpi_.absentee()) failures_.add(std::move(*verdict), now_, Failures::Kind::judged);
   }
   if (is_watching() && now_ >= mpi_.next_look()) {
     mpi_.looking();
     gather_stacks({}, Seconds(3));
   }
-  if (!survey_.is_open() && (status_asked_ || (is_watching() && now_ >= watchdog_.survey_due()))) begin_survey();
+  if (!survey_.is_open() && (status_asked_ || (is_watching() && now_ >= survey_due()))) begin_survey();
   return std::exchange(actions_, {});
 }
 
 Seconds Generation::next_deadline() const {
   const Seconds answers = std::min(survey_.deadline(), stack_inquiry_.deadline());
-  if (is_watching()) return std::min({answers, mpi_.next_look(), survey_.is_open() ? kNever : watchdog_.survey_due()});
+  if (is_watching()) return std::min({answers, mpi_.next_look(), survey_.is_open() ? kNever : survey_due()});
   return std::min(answers, !stopping_ && failures_.settled_at() > now_ ? failures_.settled_at() : kNever);
 }
 
@@ -180,15 +203,44 @@ void Generation::conclude_survey() {
   RankViews views = std::exchange(views_, {});
   mpi_.show_wait(views, now_);
   if (is_watching()) {
-    if (auto verdict = watchdog_.judge(views, now_, actions_)) {
+    warn_of_idle_limits(views);
+    breach_ = watchdog_.judge(views, now_, actions_);
+    if (breach_) {
       limit_reached_ = true;
-      gather_stacks(verdict->culprits, stack_time(limits_));
-      failures_.add(std::move(*verdict), -kNever);
+      gather_stacks(breach_->diagnosis.culprits, stack_time(limits_));
+      failures_.add({exit_status::kLimit, breach_->headline, breach_->diagnosis.culprits}, -kNever,
+                    Failures::Kind::judged);
+      if (!breach_->diagnosis.is_blind) record_breach();
     }
   }
   if (std::exchange(status_asked_, false)) {
-    actions_.emplace_back(action::ShowStatus{stopping_ ? "ending" : "running", placement_.hosts(), std::move(views)});
+    actions_.emplace_back(action::ShowStatus{is_superseded_ ? "regrouping"
+                                             : stopping_    ? "ending"
+                                                            : "running",
+                                             placement_.hosts(), std::move(views)});
   }
+}
+
+void Generation::record_breach() {
+  if (breach_) actions_.emplace_back(std::exchange(breach_, std::nullopt).value().record());
+}
+
+void Generation::warn_of_idle_limits(const RankViews& views) {
+  if (now_ < step_check_at_) return;
+  step_check_at_ = kNever;
+  std::vector<int> unmarked;
+  for (const auto& view : views) {
+    if (view && view->progress.steps.done == 0 && view->state != wire::ProcessState::exited &&
+        (view->step_source == wire::StepSource::none ||
+         (view->step_source == wire::StepSource::heartbeat && limits_.first_step == kNever))) {
+      unmarked.push_back(view->rank);
+    }
+  }
+  if (unmarked.empty()) return;
+  say(action::Weight::notice,
+      fmt::format("warning: {} marked no step in {}, with hvd::Step or HVD_HEARTBEAT, and --timeout "
+                  "cannot act before that",
+                  placement_.ranks_label(unmarked), duration_text((now_ - began_).count())));
 }
 
 void Generation::gather_stacks(const std::vector<int>& first_wanted, Seconds limit) {
@@ -206,7 +258,7 @@ void Generation::gather_stacks(const std::vector<int>& first_wanted, Seconds lim
   stacks_.clear();
   const std::uint32_t id = stack_inquiry_.begin(hosts, now_ + limit + Seconds(0.25));
   for (auto& [host, request] : requests) {
-    send(action::Send{{host}, wire::StackRequest{id, std::move(request.ranks), limit.count()}});
+    send(action::Send{{host}, wire::StackRequest{id, std::move(request.ranks), limit.count(), !limit_reached_}});
   }
 }
 
@@ -214,8 +266,17 @@ void Generation::conclude_stacks() {
   const std::vector<wire::RankStack> stacks = std::exchange(stacks_, {});
   if (limit_reached_) {
     if (!stacks.empty() && !stopping_) say(action::Weight::error, stacks_report(placement_, stacks));
+    if (const std::vector<int> odd = odd_ones_out(stacks); breach_ && !odd.empty()) {
+      breach_->diagnosis.culprits = odd;
+      breach_->headline.resize(breach_->headline.rfind(": "));
+      breach_->headline += fmt::format(": {} {} late, to judge by the stacks", placement_.ranks_label(odd),
+                                       odd.size() == 1 ? "is" : "are");
+      failures_.revise_first({exit_status::kLimit, breach_->headline, odd});
+    }
+    record_breach();
   } else if (is_watching() && has_running_ranks()) {
-    if (auto verdict = mpi_.judge(stacks, now_)) failures_.add(std::move(*verdict), now_);
+    if (auto verdict = mpi_.judge(stacks, now_, actions_))
+      failures_.add(std::move(*verdict), now_, Failures::Kind::judged);
   }
 }
 
@@ -228,6 +289,7 @@ bool Generation::must_stop() const {
 
 void Generation::stop() {
   if (std::exchange(stopping_, true)) return;
+  record_breach();
   failed_before_stop_ = failures_.any();
   const std::vector<int> failed = failures_.failed_ranks();
   for (int rank = 0; rank < placement_.rank_count(); ++rank) {
@@ -241,23 +303,48 @@ void Generation::stop() {
   }
 }
 
+Setback Generation::setback() const {
+  return {.status = failures_.verdict(known_frozen_ranks()).status,
+          .is_lost_host = failures_.first_kind() == Failures::Kind::lost_host,
+          .every_rank_failed = failures_.count(Failures::Kind::own) >= rank_running_.size(),
+          .some_rank_finished = has_finished_rank()};
+}
+
+Verdict Generation::supersede() {
+  stopping_ = is_superseded_ = true;
+  record_breach();
+  if (!failures_.any()) return {};
+  Verdict verdict = failures_.verdict(known_frozen_ranks());
+  record_failure(verdict);
+  return verdict;
+}
+
+void Generation::doubt(int host) {
+  std::erase_if(stopped_ranks_, [&](int rank) { return placement_.host_of(rank) == host; });
+}
+
+/// Returns the ranks whose failures followed on.
+std::vector<int> Generation::record_failure(const Verdict& verdict) {
+  std::vector<int> follow_on = failures_.failed_ranks();
+  std::erase_if(follow_on,
+                [&](int rank) { return std::binary_search(verdict.culprits.begin(), verdict.culprits.end(), rank); });
+  actions_.emplace_back(action::Record{"failure",
+                                       {{"culprits", verdict.culprits},
+                                        {"follow_on", follow_on},
+                                        {"stopped", stopped_ranks_},
+                                        {"status", verdict.status},
+                                        {"message", last_line(verdict.report)}}});
+  return follow_on;
+}
+
 Verdict Generation::conclude(Verdict otherwise) {
   Verdict verdict = failed_before_stop_ ? failures_.verdict(known_frozen_ranks()) : std::move(otherwise);
   std::string others;
   if (failed_before_stop_) {
-    std::vector<int> follow_on = failures_.failed_ranks();
-    std::erase_if(follow_on,
-                  [&](int rank) { return std::binary_search(verdict.culprits.begin(), verdict.culprits.end(), rank); });
-    if (!follow_on.empty()) {
+    if (const std::vector<int> follow_on = record_failure(verdict); !follow_on.empty()) {
       others =
           fmt::format("first failure: {}\nfollow-on failures: {}\n", last_line(verdict.report), ranks_text(follow_on));
     }
-    actions_.emplace_back(action::Record{"failure",
-                                         {{"culprits", verdict.culprits},
-                                          {"follow_on", follow_on},
-                                          {"stopped", stopped_ranks_},
-                                          {"status", verdict.status},
-                                          {"message", last_line(verdict.report)}}});
   } else if (verdict.status == exit_status::kSuccess) {
     if (const auto loss = failures_.survived_loss()) say(action::Weight::notice, "warning: " + *loss);
   }

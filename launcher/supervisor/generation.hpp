@@ -8,6 +8,7 @@
 #include "launcher/supervisor/fences.hpp"
 #include "launcher/supervisor/inquiry.hpp"
 #include "launcher/supervisor/mpi_attendance.hpp"
+#include "launcher/supervisor/recovery_policy.hpp"
 #include "launcher/supervisor/session_board.hpp"
 #include "launcher/supervisor/watchdog.hpp"
 
@@ -35,7 +36,8 @@ class Generation : Pinned {
   void on(int host, const wire::RankAborted& aborted);
   void on(int host, const wire::MpiBegun& begun);
   void on(int host, const wire::UnknownHeartbeat& unknown);
-  void on(int host, const wire::FenceEnter& entry) { send(fences_.enter(host, entry)); }
+  void on(int host, const wire::Rejoining& rejoining);
+  void on(int host, const wire::FenceEnter& entry);
   void on(int host, const wire::FetchRequest& request);
   void on(int host, const wire::FetchReply& reply);
   void on(int /*host*/, const protocol::StoreEntry& entry) { send(sessions_.put(entry)); }
@@ -59,18 +61,31 @@ class Generation : Pinned {
 
   bool has_running_ranks() const { return ranks_running_ > 0; }
   bool has_failure() const { return failures_.any(); }
+  bool has_finished_rank() const { return failures_.has_any_exited_well(); }
+  /// These two need a failure. The setback lacks `made_progress`.
+  Setback setback() const;
+  /// It began with a rank's own, and the ranks that still run could yet fail likewise.
+  bool may_be_crashing() const { return failures_.first_kind() == Failures::Kind::own && has_running_ranks(); }
   /// The cause of its failure is as well known as it will be while the other ranks run.
   bool must_stop() const;
   /// The ranks that still run are being stopped. Says why, if it has failed.
   void stop();
+  /// In place of stop(), when another generation is to follow. Returns the verdict on its failure, if it has failed.
+  Verdict supersede();
+  /// A host that may not have stopped its ranks.
+  void doubt(int host);
   /// Once all is over. `otherwise` stands if nothing had failed before stop().
   Verdict conclude(Verdict otherwise);
 
  private:
   void begin_survey();
+  Seconds survey_due() const { return std::min(watchdog_.survey_due(), step_check_at_); }
   void conclude_survey();
+  void warn_of_idle_limits(const RankViews& views);
+  void record_breach();
   void gather_stacks(const std::vector<int>& first_wanted, Seconds limit);
   void conclude_stacks();
+  std::vector<int> record_failure(const Verdict& verdict);
   std::vector<int> hosts_in_reach() const;
   std::vector<int> known_frozen_ranks() const;
   bool is_watching() const { return !stopping_ && !failures_.any(); }
@@ -83,6 +98,8 @@ class Generation : Pinned {
   Placement placement_;
   const Limits& limits_;
   Seconds now_;
+  Seconds began_;
+  Seconds step_check_at_;
   Actions actions_;
 
   Fences fences_{placement_};
@@ -104,8 +121,11 @@ class Generation : Pinned {
   Inquiry stack_inquiry_;
   std::vector<wire::RankStack> stacks_;
   bool limit_reached_ = false;
+  std::optional<Breach>
+      breach_;  ///< Until it is on record, which waits for the stacks if only they can tell the culprits.
 
   bool stopping_ = false;
+  bool is_superseded_ = false;
   bool failed_before_stop_ = false;
   std::vector<int> stopped_ranks_;
 };

@@ -15,6 +15,7 @@ class HostLinks {
   HostLinks(int hosts, const Limits& limits);
 
   LinkState operator[](int host) const { return links_[host].state; }
+  void resize(int hosts) { links_.resize(hosts); }
   void set(int host, LinkState state);
   std::vector<int> with(LinkState state) const;
   int in_use() const { return in_use_; }

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <set>
 
 #include "common/text.hpp"
 #include "launcher/exit_status.hpp"
@@ -15,36 +14,29 @@ namespace {
 
 using action::Weight;
 
-/// PMIx tells nodes apart by name, and may drop all from the first dot, so the part before it is made unique.
-std::vector<std::string> unique_node_names(const Placement& placement) {
-  std::vector<std::string> names;
-  std::set<std::string> taken;
-  for (const Host& host : placement.hosts()) {
-    std::string name = host.name;
-    const bool numeric = name.find(':') != std::string::npos || name.find_first_not_of("0123456789.") >= name.size();
-    if (numeric) {
-      std::replace_if(
-          name.begin(), name.end(), [](char c) { return c == '.' || c == ':' || c == '%'; }, '-');
-      name.insert(0, "ip-");
-    }
-    name.resize(std::min(name.find('.'), name.size()));
-    while (!taken.insert(name).second) name += fmt::format("-{}", names.size());
-    names.push_back(std::move(name));
-  }
-  return names;
+/// These come by the thousand, and change nothing about who could run where.
+bool is_routine(const Event& event) {
+  const auto* received = std::get_if<event::Received>(&event);
+  if (received == nullptr) return std::holds_alternative<event::Heard>(event);
+  return std::holds_alternative<wire::AgentPulse>(received->message) ||
+         std::holds_alternative<wire::RankStarted>(received->message) ||
+         std::holds_alternative<protocol::StoreEntry>(received->message) ||
+         std::holds_alternative<protocol::StoreQuery>(received->message);
 }
 
 }  // namespace
 
 Job::Job(const JobPlan& plan)
     : plan_(plan),
-      placement_(plan.placement),
-      startup_(placement_, plan.start_timeout, plan.check_only, plan.seed),
-      reports_(placement_.host_count()),
-      node_names_(unique_node_names(placement_)),
-      links_(placement_.host_count(), plan.limits),
+      phase_(plan.recovery.is_elastic ? Phase::regrouping : Phase::connecting),
+      hosts_(plan.recovery.is_elastic ? plan.listed : plan.placement.hosts()),
+      links_(hosts_.size(), plan.limits),
       next_pulse_(plan.limits.pulse()),
-      job_deadline_(plan.limits.job) {}
+      job_deadline_(plan.limits.job),
+      startup_(plan.placement, plan.start_timeout, plan.check_only, plan.seed),
+      policy_(plan.recovery) {
+  if (plan.recovery.is_elastic) recruiter_.emplace(plan, hosts_, links_);
+}
 
 Actions Job::handle(const Event& event, Seconds now) {
   if (phase_ == Phase::done) return {};
@@ -52,7 +44,7 @@ Actions Job::handle(const Event& event, Seconds now) {
   links_.advance_to(now);
   if (generation_) generation_->set_time(now);
   std::visit([this](const auto& kind) { on(kind); }, event);
-  advance();
+  advance(!is_routine(event));
   return std::exchange(actions_, {});
 }
 
@@ -61,14 +53,20 @@ Seconds Job::next_deadline() const {
   const Seconds routine = std::min(next_pulse_, generation_ ? generation_->next_deadline() : kNever);
   if (phase_ == Phase::connecting) return std::min({routine, job_deadline_, startup_.next_deadline()});
   if (phase_ == Phase::probing) return std::min({routine, job_deadline_, survey_.value().next_deadline()});
-  return std::min(routine, phase_ == Phase::running ? job_deadline_ : farewell_deadline());
+  return std::min(routine,
+                  phase_ == Phase::ending ? farewell_deadline() : std::min(job_deadline_, recovery_deadline()));
 }
 
 Seconds Job::farewell_deadline() const {
-  return last_heard_ + (links_.leaving() == links_.in_use() ? kClosingTime : patience_);
+  const auto silent = std::count_if(silent_hosts_.begin(), silent_hosts_.end(),
+                                    [this](int host) { return links_[host] == LinkState::open; });
+  if (links_.leaving() == links_.in_use()) return last_heard_ + kClosingTime;
+  return last_heard_ + (links_.leaving() + silent == links_.in_use() ? std::min(patience_, kFarewellSlack) : patience_);
 }
 
-void Job::advance() {
+void Job::advance(bool may_change_staffing) {
+  // Before anything moves a deadline that has come.
+  may_change_staffing |= now_ >= std::min(next_pulse_, recovery_deadline());
   if (now_ >= next_pulse_) pulse();
   if (phase_ < Phase::ending && now_ >= job_deadline_) {
     const std::string report =
@@ -77,21 +75,18 @@ void Job::advance() {
     if (phase_ == Phase::running) say(Weight::notice, report + "; stopping it");
     end(wire::Ending::stop, {exit_status::kLimit, report});
   }
-  if (phase_ == Phase::connecting && startup_.is_over(now_)) conclude_startup();
-  if (phase_ == Phase::connecting) {
-    const std::size_t first = actions_.size();
-    startup_.advance(now_, actions_);
-    for (std::size_t i = first; i < actions_.size(); ++i) {
-      if (const auto* connect = std::get_if<action::Connect>(&actions_[i]))
-        links_.set(connect->host, LinkState::opening);
-    }
+  advance_start();
+  relay_generation();
+  if (phase_ == Phase::running && generation_.value().must_stop()) respond_to_failure();
+  if (phase_ == Phase::running && !generation_.value().has_running_ranks()) end(wire::Ending::finished, {});
+  if (recruiter_ && (phase_ == Phase::regrouping || (phase_ == Phase::running && may_change_staffing))) {
+    Actions actions;
+    recruiter_->advance(staff_.needed_hosts(), now_, actions);
+    relay(std::move(actions));
+    if (phase_ == Phase::running) consider_change();
+    if (phase_ == Phase::regrouping) regroup();
+    relay_generation();
   }
-  if (phase_ == Phase::probing) {
-    if (const auto outcome = survey_.value().outcome(now_)) conclude_probing(*outcome);
-  }
-  advance_generation();
-  if (phase_ == Phase::running && generation().must_stop()) end(wire::Ending::stop, {exit_status::kLaunchFailure});
-  if (phase_ == Phase::running && !generation().has_running_ranks()) end(wire::Ending::finished, {});
   if (phase_ == Phase::ending && (links_.in_use() == 0 || now_ >= farewell_deadline())) finish();
 }
 
@@ -103,42 +98,17 @@ void Job::pulse() {
     on(event::Closed{host, {fmt::format("it has not answered for {} s (--host-timeout)", limits.host.count()), true}});
   }
   send(links_.with(LinkState::open), wire::DriverPulse{suspending_});
-  if (generation_) generation_->review(!links_.silent_for(4 * limits.pulse()).empty());
-}
-
-void Job::advance_generation() {
-  if (!generation_) return;
-  for (Action& action : generation_->advance()) {
-    if (auto* message = std::get_if<action::Send>(&action)) {
-      send(std::move(message->hosts), std::move(message->message));
-    } else {
-      actions_.push_back(std::move(action));
-    }
+  if (generation_) {
+    const std::vector<int> silent = links_.silent_for(4 * limits.pulse());
+    generation_->review(
+        std::any_of(silent.begin(), silent.end(), [this](int host) { return staff_.position_of(host); }));
   }
-}
-
-Generation& Job::generation() {
-  if (!generation_) throw protocol::ProtocolError("a message about ranks came before the launch");
-  return *generation_;
-}
-
-void Job::on(const event::Awaiting& awaiting) { startup_.awaiting(awaiting.host, awaiting.cause); }
-
-void Job::on(const event::Greeted& greeted) {
-  const int host = greeted.host;
-  if (links_[host] != LinkState::opening) return;
-  links_.set(host, LinkState::open);
-  startup_.awaiting(host, "the agent started, but has not finished looking at the host; is a file system hanging?");
-  const Host& entry = placement_.hosts()[host];
-  send({host}, plan_.setup);
-  if (suspending_) send({host}, wire::DriverPulse{.suspending = true});
-  send({host}, wire::HostSetup{host, entry.name, node_names_[host], entry.wdir.empty() ? plan_.folder : entry.wdir,
-                               greeted.local});
 }
 
 void Job::on(const event::Received& received) {
   if (links_[received.host] != LinkState::open) return;
   links_.heard(received.host);
+  silent_hosts_.erase(received.host);
   // An agent that cannot end its ranks still pulses.
   if (!std::holds_alternative<wire::AgentPulse>(received.message)) last_heard_ = now_;
   try {
@@ -159,10 +129,11 @@ void Job::on(const event::Closed& closed) {
   disconnect(closed.host);
   if (before == LinkState::leaving) return;
   if (phase_ != Phase::ending) return host_failed(closed.host, closed.failure);
-  if (generation_) generation_->host_lost(closed.host, closed.failure);
-  if (verdict_.status == exit_status::kSuccess && !plan_.check_only) {
+  const std::optional<int> position = staff_.position_of(closed.host);
+  if (position) generation_.value().host_lost(*position, closed.failure);
+  if (position && verdict_.status == exit_status::kSuccess) {
     say(Weight::notice, fmt::format("lost {} after its ranks had finished, perhaps with the end of their output: {}",
-                                    placement_.label(closed.host), closed.failure.cause));
+                                    hosts_.label(closed.host), closed.failure.cause));
   }
 }
 
@@ -170,7 +141,7 @@ void Job::on(const event::StopSignal& signal) {
   actions_.emplace_back(action::Record{"signal", {{"signal", signal_name(signal.number)}}});
   if (phase_ != Phase::ending) {
     const std::string name = signal_name(signal.number);
-    if (phase_ == Phase::running) {
+    if (generation_) {
       say(Weight::notice, fmt::format("got {}; the ranks have {} s to stop{}", name, plan_.setup.grace_seconds,
                                       signal.number == SIGINT ? ", or press Ctrl-C again" : ""));
     }
@@ -204,10 +175,11 @@ void Job::on(const event::Resumed& resumed) {
 }
 
 void Job::on(const event::StatusAsked& /*asked*/) {
+  status_asked_ = true;
   if (generation_) return generation_->ask_status();
   RankViews ranks;
-  for (int rank = 0; rank < placement_.rank_count(); ++rank) ranks.emplace_back(wire::RankView{rank});
-  actions_.emplace_back(action::ShowStatus{"starting", placement_.hosts(), std::move(ranks)});
+  for (int rank = 0; rank < plan_.placement.rank_count(); ++rank) ranks.emplace_back(wire::RankView{rank});
+  relay({action::ShowStatus{"starting", plan_.placement.hosts(), std::move(ranks)}});
 }
 
 void Job::on(const event::DriverFailed& failed) {
@@ -215,31 +187,43 @@ void Job::on(const event::DriverFailed& failed) {
   if (verdict_.status == exit_status::kSuccess) verdict_ = failed.verdict;
 }
 
-void Job::on(int host, const wire::HostReport& report) {
-  if (reports_[host]) throw protocol::ProtocolError("a second report");
-  if (phase_ != Phase::connecting) return;
-  reports_[host] = report;
-  say(Weight::detail, fmt::format("{} has answered after {:.3f} s", placement_.label(host), now_.count()));
-  const std::string& given = placement_.hosts()[host].address;
-  const auto is_given = [&](const InterfaceAddress& own) { return own.address == given; };
-  if (!given.empty() && std::none_of(report.addresses.begin(), report.addresses.end(), is_given)) {
-    say(Weight::notice, fmt::format("warning: no interface of {} has its address={}", placement_.label(host), given));
-  }
-  if (report.obstacle == wire::Obstacle::none) return startup_.answered(host);
-  startup_.failed(host, {report.obstacle_text}, now_);
-}
-
-void Job::on(int host, const wire::ProbeResult& result) {
-  if (phase_ == Phase::probing) survey_.value().record(host, result, now_);
-}
-
 void Job::on(int host, const wire::AgentPulse& pulse) {
   links_.compare_clocks(host, pulse.time);
-  if (generation_) generation_->on(host, pulse);
+  commits_ = std::max(commits_, pulse.commits);
+  if (const auto position = current_position(host)) generation_.value().on(*position, pulse);
 }
 
-void Job::on(int host, const wire::RankEnded& ended) {
-  generation().on(host, ended, links_.job_time(host, ended.time));
+void Job::on(int host, const wire::Entered& entered) {
+  if (hosts_.reports[host]) hosts_.reports[host].value().master_port = entered.master_port;
+  if (entered.generation == generations_ - 1) hosts_behind_.erase(host);
+}
+
+void Job::on(int host, wire::RankEnded ended) {
+  if (!staff_.has(ended.worker, host)) {
+    // An agent that has failed still tells of the ranks that it ends.
+    if (!staff_.position_of(host)) return;
+    throw protocol::ProtocolError(fmt::format("worker {} is not one of this host's", ended.worker));
+  }
+  commits_ = std::max(commits_, ended.commits);
+  staff_.ended(ended.worker);
+  const std::optional<int> rank = staff_.rank_of(ended.worker);
+  if (!rank) return static_cast<void>(actions_.emplace_back(exit_record(hosts_.entries[host].name, ended)));
+
+  // The agent may not know the worker's new rank yet, and has then told the wrong generation that it has gone.
+  ended.rank = *rank;
+  const int position = staff_.position_of(host).value();
+  if (hosts_behind_.contains(host)) {
+    ended.peer_loss.reset();
+    generation_.value().on(position, wire::Departure{*rank, 0, true});
+  }
+  generation_.value().on(position, ended, links_.job_time(host, ended.time));
+  if (phase_ == Phase::regrouping && ended.failed() && !staff_.is_retiring(ended.worker)) {
+    failed_between_generations(host, ended);
+  }
+}
+
+std::optional<int> Job::current_position(int host) const {
+  return hosts_behind_.contains(host) ? std::nullopt : staff_.position_of(host);
 }
 
 void Job::on(int host, const wire::AgentFailed& failed) {
@@ -253,81 +237,29 @@ void Job::on(int host, const wire::Farewell& /*farewell*/) {
 
 void Job::host_failed(int host, const LinkFailure& failure) {
   if (phase_ == Phase::connecting) {
-    say(Weight::detail, fmt::format("{}: {}", placement_.label(host), failure.cause));
-    reports_[host].reset();
+    say(Weight::detail, fmt::format("{}: {}", hosts_.label(host), failure.cause));
+    hosts_.reports[host].reset();
     return startup_.failed(host, failure, now_);
   }
-  if (generation_) return generation_->host_lost(host, failure);
-  end(wire::Ending::stop, host_lost(placement_, host, failure));
-}
-
-void Job::conclude_startup() {
-  const std::string program = plan_.setup.command.empty() ? "" : plan_.setup.command.front();
-  verdict_ = start_verdict(placement_, startup_, reports_, program, plan_.trial_command,
-                           startup_.timed_out(now_) ? std::optional(plan_.start_timeout) : std::nullopt);
-  for (const int host : placement_.all_hosts()) {
-    if (!reports_[host]) disconnect(host);
-  }
-  if (verdict_.status != exit_status::kSuccess && !plan_.check_only) {
-    return end(wire::Ending::finished, {verdict_.status, "nothing was started, because " + verdict_.report});
-  }
-  if (links_.in_use() == 0) return conclude_check({.chosen = std::vector<InterfaceAddress>(reports_.size())});
-  phase_ = Phase::probing;
-  survey_.emplace(placement_, reports_, plan_.interfaces, plan_.check_only).begin(plan_.known_network, now_, actions_);
-}
-
-void Job::conclude_probing(const NetworkChoice::Outcome& outcome) {
-  if (plan_.check_only) return conclude_check(outcome);
-  if (!outcome.works()) {
-    return end(wire::Ending::finished, network_failed(placement_, reports_, outcome, plan_.interfaces));
-  }
-  if (auto known = survey_.value().worth_keeping(outcome)) {
-    actions_.emplace_back(action::RememberNetwork{std::move(*known)});
-  }
-  launch(outcome.chosen);
-}
-
-void Job::conclude_check(const NetworkChoice::Outcome& outcome) {
-  CheckReport report{.broken_paths = outcome.broken};
-  for (const int host : placement_.all_hosts()) {
-    report.hosts.push_back(
-        {reports_[host], startup_.failure_of(host).value_or(LinkFailure{}).cause, outcome.chosen[host]});
-  }
-  for (const int host : outcome.without_candidate) {
-    report.hosts[host].problem = why_no_candidate(reports_[host].value(), plan_.interfaces);
-  }
-  actions_.emplace_back(action::ShowChecks{std::move(report)});
-  if (verdict_.status == exit_status::kSuccess && !outcome.works()) {
-    verdict_ = {exit_status::kLaunchFailure, "the hosts cannot all reach each other"};
-  }
-  end(wire::Ending::finished, verdict_);
-}
-
-void Job::launch(const std::vector<InterfaceAddress>& addresses) {
-  phase_ = Phase::running;
-  generation_.emplace(placement_, plan_.limits, now_);
-  actions_.emplace_back(launch_record(placement_));
-  wire::JobMap map{.master_address = addresses.front().address, .master_port = reports_.front().value().master_port};
-  for (const int host : placement_.all_hosts())
-    map.nodes.push_back({node_names_[host], placement_.hosts()[host].slots});
-  send(placement_.all_hosts(), std::move(map));
-  const std::vector<bool> oversubscribed = oversubscribed_hosts(placement_, reports_);
-  for (const int host : placement_.all_hosts()) {
-    say(Weight::detail, fmt::format("{} uses {} {} for {}", placement_.label(host), addresses[host].interface,
-                                    addresses[host].address, counted(placement_.hosts()[host].slots, "rank")));
-    send({host}, wire::Launch{addresses[host], oversubscribed[host]});
-  }
-  actions_.emplace_back(action::Launched{});
+  if (phase_ == Phase::probing) return end(wire::Ending::stop, host_lost(plan_.placement, host, failure));
+  const std::optional<int> position = staff_.position_of(host);
+  if (position) generation_.value().host_lost(*position, failure);
+  if (!recruiter_) return;
+  Actions actions;
+  recruiter_->failed(host, failure, position && phase_ == Phase::running, now_, actions);
+  relay(std::move(actions));
+  staff_.host_lost(host);
 }
 
 void Job::end(wire::Ending how, Verdict verdict) {
   verdict_ = std::move(verdict);
-  patience_ = kFarewellSlack + Seconds(phase_ == Phase::running ? plan_.setup.grace_seconds : 0);
+  patience_ = kFarewellSlack + Seconds(generation_ ? plan_.setup.grace_seconds : 0);
   phase_ = Phase::ending;
   last_heard_ = now_;
   if (generation_) generation_->stop();
-  advance_generation();
+  relay_generation();
   for (const int host : links_.with(LinkState::opening)) disconnect(host);
+  for (const int host : links_.silent_for(std::max(3 * plan_.limits.pulse(), Seconds(1)))) silent_hosts_.insert(host);
   send(links_.with(LinkState::open), wire::End{how});
 }
 
@@ -335,18 +267,73 @@ void Job::finish() {
   for (const int host : links_.with(LinkState::open)) unconfirmed_hosts_.push_back(host);
   if (!unconfirmed_hosts_.empty()) {
     say(Weight::error, fmt::format("{} did not confirm that the job has ended there; processes may be left",
-                                   placement_.labels(unconfirmed_hosts_)));
+                                   hosts_.labels(unconfirmed_hosts_)));
   }
-  for (const int host : placement_.all_hosts()) disconnect(host);
+  for (const int host : unconfirmed_hosts_) {
+    if (const auto position = staff_.position_of(host)) generation_.value().doubt(*position);
+  }
+  for (int host = 0; host < hosts_.size(); ++host) disconnect(host);
   if (generation_) verdict_ = generation_->conclude(std::move(verdict_));
-  advance_generation();
+  if (last_decision_.status) {
+    verdict_ = {*last_decision_.status, fmt::format("{}\n{}", trim(verdict_.report), last_decision_.why)};
+  } else if (!last_decision_.why.empty()) {
+    say(Weight::error, last_decision_.why);
+  }
+  verdict_.report.erase(0, verdict_.report.find_first_not_of('\n'));
+  relay_generation();
   phase_ = Phase::done;
   actions_.emplace_back(action::Finish{verdict_});
+}
+
+void Job::relay(Actions actions) {
+  for (Action& action : actions) {
+    if (auto* message = std::get_if<action::Send>(&action)) {
+      send(std::move(message->hosts), std::move(message->message));
+    } else if (const auto* drop = std::get_if<action::Disconnect>(&action)) {
+      staff_.host_lost(drop->host);
+      disconnect(drop->host);
+    } else {
+      if (const auto* connect = std::get_if<action::Connect>(&action)) links_.set(connect->host, LinkState::opening);
+      if (std::holds_alternative<action::ShowStatus>(action)) status_asked_ = false;
+      actions_.push_back(std::move(action));
+    }
+  }
+}
+
+void Job::relay_generation() {
+  if (!generation_) return;
+  Actions actions = generation_->advance();
+  for (Action& action : actions) {
+    auto* message = std::get_if<action::Send>(&action);
+    if (message == nullptr) continue;
+    for (int& host : message->hosts) host = staff_.lineup()[host].host;
+    // A host that has been lost and is back has no part in this generation.
+    std::erase_if(message->hosts, [this](int host) { return !staff_.position_of(host); });
+    const auto* done = std::get_if<wire::FenceDone>(&message->message);
+    if (done != nullptr && done->name.ends_with(protocol::kSyncedMeeting)) {
+      staff_.synced();
+      run_has_finished_ = false;
+    } else if (done != nullptr && done->name.ends_with(protocol::kFinishedMeeting)) {
+      staff_.run_finished();
+      run_has_finished_ = true;
+    }
+  }
+  relay(std::move(actions));
+}
+
+std::vector<int> Job::hosts_of_generation() const {
+  std::vector<int> hosts;
+  for (const HostShare& share : staff_.lineup()) {
+    if (staff_.position_of(share.host)) hosts.push_back(share.host);
+  }
+  return hosts;
 }
 
 void Job::disconnect(int host) {
   if (links_[host] == LinkState::closed) return;
   links_.set(host, LinkState::closed);
+  launched_hosts_.erase(host);
+  hosts_behind_.erase(host);
   actions_.emplace_back(action::Disconnect{host});
 }
 

@@ -5,19 +5,22 @@
 //   connecting  every host has answered                   probing
 //               a host failed, or the start timeout       ending (125, 126, 127)
 //   probing     every host has an address that works      running
-//               a path is broken                          ending (125)
+//               a path is broken, or a host is lost       ending (125)
 //   running     the last rank has exited 0                ending (0)
-//               a rank failed or aborted                  ending (its status), once the cause is known
-//               a stall or step limit                     ending (124), once the stacks are in
-//   those three a host is lost                            ending (125), but connecting tries again
-//               the job's limit                           ending (124)
-//               a stop signal                             ending (128 + signal)
+//               a rank failed, a limit, a lost host       once the cause is known: ending (its status, 124, 125),
+//                                                         or regrouping if the RecoveryPolicy allows
+//               the usable slots have changed             regrouping, at the ranks' next commit if they make any
+//   regrouping  enough slots, and old workers are gone    running, as the next generation
+//               too few for too long, or no state left    ending (125)
+//   those four  the job's limit, or a stop signal         ending (124, 128 + signal)
 //   ending      every link has closed                     done
 //               silence past the grace period             done, naming the hosts that did not confirm
 //               SIGINT                                    ending, with SIGKILL at once
 //
-// A host is lost when its link closes or falls silent. Generation, which runs the ranks, finds the cause of a failure.
+// An elastic job begins in regrouping. A host is lost when its link closes or falls silent.
 // When the hosts are only checked, probing covers those that answered and leads to ending.
+//
+// job.cpp has the links and the ending, job_start.cpp the first two phases and the launch, job_recovery.cpp the rest.
 #pragma once
 
 #include <optional>
@@ -25,28 +28,10 @@
 #include <vector>
 
 #include "common/handles.hpp"
-#include "launcher/hosts/placement.hpp"
 #include "launcher/supervisor/generation.hpp"
-#include "launcher/supervisor/host_links.hpp"
-#include "launcher/supervisor/network_survey.hpp"
-#include "launcher/supervisor/startup.hpp"
-#include "launcher/supervisor/verdicts.hpp"
-#include "launcher/supervisor/vocabulary.hpp"
+#include "launcher/supervisor/recruiter.hpp"
 
 namespace hvdrun {
-
-struct JobPlan {
-  Placement placement;
-  wire::JobSetup setup;
-  std::string folder;  ///< For hosts that name none.
-  Seconds start_timeout{30};
-  Limits limits;
-  bool check_only = false;
-  std::vector<std::string> interfaces;
-  std::optional<KnownNetwork> known_network;
-  TrialCommand trial_command;
-  unsigned seed = 1;  ///< Of the jitter between retries.
-};
 
 class Job : Pinned {
  public:
@@ -64,8 +49,21 @@ class Job : Pinned {
   /// When the next Tick is due.
   Seconds next_deadline() const;
 
+  /// By the index that events and actions use.
+  const Host& host(int index) const { return hosts_.entries[index]; }
+
  private:
-  enum class Phase : std::uint8_t { connecting, probing, running, ending, done };
+  enum class Phase : std::uint8_t { connecting, probing, regrouping, running, ending, done };
+
+  /// From the end of one generation to the launch of the next.
+  struct Interlude {
+    std::string cause;  ///< Empty for a planned change.
+    bool is_restart = false;
+    Seconds restart_at{};
+    bool was_announced = false;
+    std::optional<Seconds> short_since;  ///< Of too few slots.
+    bool said_waiting = false;
+  };
 
   void on(const event::Tick& /*tick*/) {}
   void on(const event::Awaiting& awaiting);
@@ -73,6 +71,7 @@ class Job : Pinned {
   void on(const event::Received& received);
   void on(const event::Heard& heard);
   void on(const event::Closed& closed);
+  void on(const event::Listed& listed);
   void on(const event::StopSignal& signal);
   void on(const event::UserSignal& signal);
   void on(const event::Suspending& suspending);
@@ -81,54 +80,97 @@ class Job : Pinned {
   void on(const event::DriverFailed& failed);
 
   void on(int host, const wire::HostReport& report);
+  void on(int host, const wire::ProbesOpen& open);
   void on(int host, const wire::ProbeResult& result);
   void on(int host, const wire::AgentPulse& pulse);
-  void on(int host, const wire::RankEnded& ended);
+  void on(int host, const wire::Entered& entered);
+  void on(int host, wire::RankEnded ended);
+  void on(int host, const wire::Retired& retired) { staff_.retired(host, retired.workers); }
+  void on(int host, const wire::WorkerInRun& run);
+  void on(int host, const wire::Rejoining& rejoining);
   void on(int host, const wire::AgentFailed& failed);
   void on(int host, const wire::Farewell& farewell);
   void on(int /*host*/, const wire::InputCredit& /*credit*/) {}
   template <class Message>
   void on(int host, const Message& message) {
-    generation().on(host, message);
+    if (const auto position = current_position(host)) generation_.value().on(*position, message);
   }
-  /// Throws ProtocolError before the launch.
-  Generation& generation();
+  /// Nothing if what the host says now is about another generation.
+  std::optional<int> current_position(int host) const;
 
   /// Takes every step that the last event or the time has made due.
-  void advance();
-  Seconds farewell_deadline() const;
+  void advance(bool may_change_staffing);
   void pulse();
-  void advance_generation();
+  void host_failed(int host, const LinkFailure& failure);
+  void end(wire::Ending how, Verdict verdict);
+  Seconds farewell_deadline() const;
+  void finish();
+
+  void advance_start();
   void conclude_startup();
   void conclude_probing(const NetworkChoice::Outcome& outcome);
   void conclude_check(const NetworkChoice::Outcome& outcome);
-  void launch(const std::vector<InterfaceAddress>& addresses);
-  void host_failed(int host, const LinkFailure& failure);
-  void end(wire::Ending how, Verdict verdict);
-  void finish();
+  void launch(const HostShares& shares);
 
+  void respond_to_failure();
+  void failed_between_generations(int host, const wire::RankEnded& ended);
+  void consider_change();
+  void begin_planned_change();
+  /// False if the decision was to give up, and the job is ending.
+  bool abide_by(const RecoveryPolicy::Decision& decision);
+  void begin_interlude(Interlude interlude, const std::vector<int>& culprits);
+  void regroup();
+  bool has_enough(int usable_slots) const;
+  void wait_for_slots(const HostShares& offers);
+  void announce_launch(const HostShares& shares);
+  std::string changes_towards(const HostShares& shares) const;
+  Seconds recovery_deadline() const;
+
+  /// Passes on what a part has decided, minding the links. Its hosts are the job's.
+  void relay(Actions actions);
+  void relay_generation();
   void disconnect(int host);
   void send(std::vector<int> hosts, wire::ToAgent message);
+  std::vector<int> hosts_of_generation() const;
   void say(action::Weight weight, std::string text);
 
   const JobPlan& plan_;
-  const Placement& placement_;
-  Phase phase_ = Phase::connecting;
+  Phase phase_;
   Seconds now_{};
   Actions actions_;
 
-  Startup startup_;
-  HostReports reports_;
-  std::vector<std::string> node_names_;
+  HostTable hosts_;
   HostLinks links_;
   Seconds next_pulse_;
   bool suspending_ = false;
   Seconds job_deadline_;
+  bool status_asked_ = false;
+
+  Startup startup_;
   std::optional<NetworkSurvey> survey_;
+
+  Staff staff_;
   std::optional<Generation> generation_;
+  int generations_ = 0;
+  Seconds launched_at_{};
+  std::set<int> launched_hosts_;  ///< On their present link.
+  std::set<int> hosts_behind_;    ///< They have not yet confirmed the last launch.
+
+  std::optional<Recruiter> recruiter_;  ///< Only in a job that can recover.
+  RecoveryPolicy policy_;
+  Interlude interlude_;
+  int restarts_ = 0;
+  std::uint64_t commits_ = 1;  ///< The first is the state as the program set it up.
+  std::uint64_t commits_at_launch_ = 1;
+  Seconds judge_failure_at_ = kNever;
+  bool change_was_asked_ = false;
+  bool run_has_finished_ = false;
+  bool said_cannot_grow_ = false;
 
   Verdict verdict_;
+  RecoveryPolicy::Decision last_decision_;
   std::vector<int> unconfirmed_hosts_;
+  std::set<int> silent_hosts_;  ///< They were so already when the job began to end.
   Seconds patience_{};
   Seconds last_heard_{};
 };

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "launcher/exit_status.hpp"
 #include "launcher/supervisor/stall_reports.hpp"
 
@@ -54,12 +56,19 @@ void MpiAttendance::show_wait(RankViews& views, Seconds now) const {
   }
 }
 
-std::optional<Verdict> MpiAttendance::judge(const std::vector<wire::RankStack>& stacks, Seconds now) {
+std::optional<Verdict> MpiAttendance::judge(const std::vector<wire::RankStack>& stacks, Seconds now, Actions& actions) {
   const Seconds gone_for = now - unfinished_since_;
   const bool some_wait = std::any_of(stacks.begin(), stacks.end(), is_inside_mpi);
   const auto is_known = [](const wire::RankStack& stack) { return !stack.frames.empty(); };
   const bool is_blind = std::none_of(stacks.begin(), stacks.end(), is_known);
   if (!some_wait && (!is_blind || gone_for < kBlindPatience)) {
+    if (gone_for >= kBlindPatience && !std::exchange(has_warned_, true)) {
+      actions.emplace_back(action::Say{
+          action::Weight::notice,
+          fmt::format(
+              "warning: {} exited with status 0 without MPI_Finalize; the job ends if another rank waits in MPI",
+              placement_.rank_label(unfinished_.value()))});
+    }
     next_look_ = is_blind ? unfinished_since_ + kBlindPatience : now + std::min(gone_for, kLongestBetweenLooks);
     return std::nullopt;
   }

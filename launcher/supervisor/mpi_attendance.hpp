@@ -29,7 +29,7 @@ class MpiAttendance {
   /// Their stacks tell; this is when to take them.
   Seconds next_look() const { return next_look_; }
   void looking() { next_look_ = kNever; }
-  std::optional<Verdict> judge(const std::vector<wire::RankStack>& stacks, Seconds now);
+  std::optional<Verdict> judge(const std::vector<wire::RankStack>& stacks, Seconds now, Actions& actions);
 
  private:
   bool has_waiters() const { return most_starts_ > 0 && ranks_with_most_ < placement_.rank_count(); }
@@ -42,6 +42,7 @@ class MpiAttendance {
   std::optional<int> least_started_exit_;  ///< Among the ranks that exited 0.
   std::optional<int> unfinished_;
   Seconds unfinished_since_{};
+  bool has_warned_ = false;
   Seconds next_look_ = kNever;
 };
 

@@ -16,22 +16,22 @@ std::vector<int> hosts_with_reports(const HostReports& reports) {
   return hosts;
 }
 
-std::vector<HostNetwork> networks_of(const Placement& placement, const HostReports& reports) {
+std::vector<HostNetwork> networks_of(const std::vector<Host>& hosts, const HostReports& reports) {
   std::vector<HostNetwork> networks;
   for (int host = 0; host < std::ssize(reports); ++host) {
     const auto& report = reports[host];
-    if (report) networks.push_back({report->network_id, report->addresses, placement.hosts()[host].address});
+    if (report) networks.push_back({report->network_id, report->addresses, hosts[host].address});
   }
   return networks;
 }
 
 }  // namespace
 
-NetworkSurvey::NetworkSurvey(const Placement& placement, const HostReports& reports,
+NetworkSurvey::NetworkSurvey(const std::vector<Host>& hosts, const HostReports& reports,
                              const std::vector<std::string>& wanted, bool all_pairs)
     : reports_(reports),
       members_(hosts_with_reports(reports)),
-      choice_(networks_of(placement, reports), wanted, all_pairs) {
+      choice_(networks_of(hosts, reports), wanted, all_pairs) {
   Fingerprint fingerprint;
   for (const int host : members_) {
     fingerprint.add("host");

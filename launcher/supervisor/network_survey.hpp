@@ -16,7 +16,7 @@ class NetworkSurvey {
   /// Long enough for a lost SYN to be sent again, which takes a second.
   static constexpr Seconds kProbeTimeout{2.5};
 
-  NetworkSurvey(const Placement& placement, const HostReports& reports, const std::vector<std::string>& wanted,
+  NetworkSurvey(const std::vector<Host>& hosts, const HostReports& reports, const std::vector<std::string>& wanted,
                 bool all_pairs);
 
   /// Takes the known choice if it still holds, and otherwise sends the probes.

@@ -16,12 +16,13 @@ using wire::ProcessState;
 constexpr std::size_t kCulpritsDescribed = 4;
 constexpr std::size_t kStacksShown = 4;
 constexpr std::size_t kFramesShown = 12;
-constexpr double kBusyCores = 0.05;
+constexpr double kBusyCores = 0.2;
 
 std::string step_text(const wire::RankView& view) {
   const protocol::StepProgress& steps = view.progress.steps;
   if (view.step_source == wire::StepSource::none || view.state == ProcessState::exited) return "";
-  if (view.step_source == wire::StepSource::heartbeat && steps.done == 0) return ", no line in HVD_HEARTBEAT yet";
+  if (view.step_source == wire::StepSource::heartbeat && steps.done == 0)
+    return ", with no hvd::Session and no line in HVD_HEARTBEAT yet";
   if (!steps.current) return fmt::format(", after step {}", steps.done);
   return fmt::format(", in step {} for {}", steps.done + 1, duration_text(*steps.current));
 }
@@ -36,7 +37,8 @@ std::string suggestion_for(const wire::RankView& view) {
     return fmt::format("it has gone on to a different collective, {}: the ranks' code paths differ", other->label);
   }
   if (view.state == ProcessState::in_kernel) return "it is stuck in the kernel, as on a disk, a file server or a GPU";
-  if (view.cores >= kBusyCores) return "it is still computing";
+  if (view.cores >= kBusyCores || (view.cores > 0 && view.state == ProcessState::running))
+    return "it is still computing";
   return "it is not computing, so it waits for something else, such as data, a lock or a GPU";
 }
 
@@ -64,6 +66,35 @@ std::vector<std::string> own_frames(const wire::RankStack& stack) {
   };
   const auto outermost = std::find_if(stack.frames.rbegin(), stack.frames.rend(), is_outer_call);
   return outermost == stack.frames.rend() ? stack.frames : std::vector(std::prev(outermost.base()), stack.frames.end());
+}
+
+std::string frame_lines(std::vector<std::string> frames) {
+  const auto are_unnamed = [](const std::string& a, const std::string& b) { return a == "??" && b == "??"; };
+  frames.erase(std::unique(frames.begin(), frames.end(), are_unnamed), frames.end());
+  std::string text;
+  for (std::size_t frame = 0; frame < std::min(frames.size(), kFramesShown); ++frame) {
+    text += fmt::format("  | {}\n", printable(frames[frame]));
+  }
+  return frames.size() > kFramesShown ? fmt::format("{}  | and {} more\n", text, frames.size() - kFramesShown) : text;
+}
+
+using StackGroups = std::vector<std::pair<std::vector<int>, std::vector<std::string>>>;
+
+/// The ranks of each distinct stack, the rarest first.
+StackGroups group_stacks(const std::vector<wire::RankStack>& stacks) {
+  std::map<std::vector<std::string>, std::vector<int>> ranks_by_frames;
+  for (const wire::RankStack& stack : stacks) {
+    if (!stack.frames.empty()) ranks_by_frames[own_frames(stack)].push_back(stack.rank);
+  }
+  StackGroups groups;
+  for (auto& [frames, ranks] : ranks_by_frames) {
+    std::sort(ranks.begin(), ranks.end());
+    groups.emplace_back(ranks, frames);
+  }
+  std::sort(groups.begin(), groups.end(), [](const auto& a, const auto& b) {
+    return std::pair(a.first.size(), a.first.front()) < std::pair(b.first.size(), b.first.front());
+  });
+  return groups;
 }
 
 }  // namespace
@@ -106,37 +137,26 @@ std::string diagnosis_details(const Placement& placement, const RankViews& views
   if (!diagnosis.waiting.empty()) {
     text += fmt::format("\n  waiting in {}: {}", diagnosis.operation, printable(ranks_text(diagnosis.waiting)));
   }
-  if (culprits.empty()) {
+  if (diagnosis.is_tie) text += "\n  as many ranks are on each side, so either may be the one that went astray";
+  if (culprits.empty() && !diagnosis.operation.empty()) {
     text += "\n  the network between the hosts, or the backend, may have failed; hvdrun --check-hosts tests the paths";
   }
   return text;
 }
 
 std::string stacks_report(const Placement& placement, const std::vector<wire::RankStack>& stacks) {
-  std::map<std::vector<std::string>, std::vector<int>> ranks_by_frames;
   std::map<std::string, std::vector<int>> ranks_by_problem;
   for (const wire::RankStack& stack : stacks) {
-    (stack.frames.empty() ? ranks_by_problem[stack.problem] : ranks_by_frames[own_frames(stack)]).push_back(stack.rank);
+    if (stack.frames.empty()) ranks_by_problem[stack.problem].push_back(stack.rank);
   }
-  std::vector<std::pair<std::vector<int>, const std::vector<std::string>*>> groups;
-  for (auto& [frames, ranks] : ranks_by_frames) {
-    std::sort(ranks.begin(), ranks.end());
-    groups.emplace_back(ranks, &frames);
-  }
-  std::sort(groups.begin(), groups.end(), [](const auto& a, const auto& b) {
-    return std::pair(a.first.size(), a.first.front()) < std::pair(b.first.size(), b.first.front());
-  });
-
+  const StackGroups groups = group_stacks(stacks);
   std::string text;
   for (std::size_t i = 0; i < std::min(groups.size(), kStacksShown); ++i) {
     const auto& [ranks, frames] = groups[i];
     const bool is_odd = i == 0 && groups.size() > 1 && ranks.size() < groups[1].first.size();
     text += fmt::format("the stack of {}{}:\n", is_odd ? placement.ranks_label(ranks) : ranks_text(ranks),
                         is_odd ? ", which differs from the others" : "");
-    for (std::size_t frame = 0; frame < std::min(frames->size(), kFramesShown); ++frame) {
-      text += fmt::format("  | {}\n", printable((*frames)[frame]));
-    }
-    if (frames->size() > kFramesShown) text += fmt::format("  | and {} more\n", frames->size() - kFramesShown);
+    text += frame_lines(frames);
   }
   if (groups.size() > kStacksShown) text += fmt::format("and {} other stacks\n", groups.size() - kStacksShown);
   for (auto& [problem, ranks] : ranks_by_problem) {
@@ -144,6 +164,15 @@ std::string stacks_report(const Placement& placement, const std::vector<wire::Ra
     text += fmt::format("no stack of {}: {}\n", ranks_text(ranks), printable(problem));
   }
   return text;
+}
+
+std::vector<int> odd_ones_out(const std::vector<wire::RankStack>& stacks) {
+  const StackGroups groups = group_stacks(stacks);
+  std::vector<int> odd;
+  for (std::size_t i = 0; i + 1 < groups.size(); ++i)
+    odd.insert(odd.end(), groups[i].first.begin(), groups[i].first.end());
+  std::sort(odd.begin(), odd.end());
+  return !groups.empty() && odd.size() < groups.back().first.size() ? odd : std::vector<int>();
 }
 
 bool is_inside_mpi(const wire::RankStack& stack) {

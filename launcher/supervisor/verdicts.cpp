@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <csignal>
+
 #include "common/shell_words.hpp"
 #include "common/text.hpp"
 #include "launcher/exit_status.hpp"
@@ -48,15 +50,25 @@ std::string fate_of(const wire::RankEnded& ended) {
                        : ended.memory == wire::MemoryVerdict::likely
                            ? ": the kernel's OOM killer has just run on that host, so it likely ran out of memory"
                            : "";
-  if (ended.signal == 0) return fmt::format("exited with status {}{}", ended.code, killer);
+  if (ended.signal == 0) {
+    const int signal = ended.code - exit_status::for_signal(0);
+    const bool is_crash = signal == SIGKILL || signal == SIGSEGV || signal == SIGABRT || signal == SIGBUS;
+    return fmt::format(
+        "exited with status {}{}{}", ended.code,
+        is_crash ? fmt::format(", as a script does whose program {} has killed", signal_name(signal)) : "", killer);
+  }
   return fmt::format("was killed by {} (signal {}, status {}{}){}", signal_name(ended.signal), ended.signal,
                      status_of(ended), ended.core_dumped ? ", core dumped" : "", killer);
 }
 
-action::Record launch_record(const Placement& placement) {
+action::Record launch_record(const Placement& placement, int generation) {
   std::vector<std::string> names;
   for (const Host& host : placement.hosts()) names.push_back(host.name);
-  return {"launch", {{"ranks", placement.rank_count()}, {"hosts", names}, {"slots", placement.ranks_per_host()}}};
+  return {"launch",
+          {{"generation", generation},
+           {"ranks", placement.rank_count()},
+           {"hosts", names},
+           {"slots", placement.ranks_per_host()}}};
 }
 
 action::Record exit_record(const std::string& host, const wire::RankEnded& ended) {
@@ -89,18 +101,19 @@ Verdict host_lost(const Placement& placement, int host, const LinkFailure& failu
                                                    placement.label(host), ranks, failure.cause)};
 }
 
-Verdict start_verdict(const Placement& placement, const Startup& startup, const HostReports& reports,
-                      const std::string& program, const TrialCommand& trial_command, std::optional<Seconds> timeout) {
+Verdict start_verdict(const std::vector<Host>& hosts, const std::function<std::optional<LinkFailure>(int)>& failure_of,
+                      const HostReports& reports, const std::string& program, const TrialCommand& trial_command,
+                      std::optional<Seconds> timeout) {
   Verdict verdict;
   int failing = 0;
-  for (const int host : placement.all_hosts()) {
-    const auto failure = startup.failure_of(host);
+  for (int host = 0; host < std::ssize(hosts); ++host) {
+    const auto failure = failure_of(host);
     if (!failure) continue;
     const wire::Obstacle obstacle = reports[host] ? reports[host].value().obstacle : wire::Obstacle::none;
     const int status = status_for(obstacle);
     if (failing++ == 0 || status == exit_status::kLaunchFailure) verdict.status = status;
     verdict.report +=
-        fmt::format("  {}: {}\n{}", placement.label(host), failure->cause, indented(failure->printed, "      | "));
+        fmt::format("  {}: {}\n{}", host_label(hosts[host]), failure->cause, indented(failure->printed, "      | "));
     std::string remote = "true";
     if (obstacle == wire::Obstacle::folder) remote = "ls -ld " + shell_word(reports[host].value().folder);
     if (status != exit_status::kLaunchFailure) {
@@ -108,12 +121,12 @@ Verdict start_verdict(const Placement& placement, const Startup& startup, const 
                            program.find('/') == std::string::npos ? "which" : "ls -l", shell_word(program));
     }
     const bool was_local = reports[host] && reports[host].value().local;
-    const std::string trial = was_local ? "" : trial_command(placement.hosts()[host], remote);
+    const std::string trial = was_local ? "" : trial_command(hosts[host], remote);
     if (!trial.empty()) verdict.report += fmt::format("      try: {}\n", trial);
   }
   if (failing == 0) return verdict;
   verdict.report = fmt::format(
-      "{} of {} failed{}:\n{}", failing, counted(placement.host_count(), "host"),
+      "{} of {} failed{}:\n{}", failing, counted(hosts.size(), "host"),
       timeout ? fmt::format(" or did not answer within {} s (--start-timeout)", timeout->count()) : "", verdict.report);
   return verdict;
 }
@@ -127,9 +140,9 @@ std::string why_no_candidate(const wire::HostReport& report, const std::vector<s
                      found.empty() ? "none" : join(found, ", "));
 }
 
-std::string describe_path(const Placement& placement, const NetworkChoice::Path& path) {
-  return fmt::format("{} cannot reach {} at {}: {}", placement.label(path.from), placement.label(path.to), path.address,
-                     printable(path.error));
+std::string describe_path(const std::vector<Host>& hosts, const NetworkChoice::Path& path) {
+  return fmt::format("{} cannot reach {} at {}: {}", host_label(hosts[path.from]), host_label(hosts[path.to]),
+                     path.address, printable(path.error));
 }
 
 Verdict network_failed(const Placement& placement, const HostReports& reports, const NetworkChoice::Outcome& outcome,
@@ -139,7 +152,7 @@ Verdict network_failed(const Placement& placement, const HostReports& reports, c
     report += fmt::format("  {}: {}\n", placement.label(host), why_no_candidate(reports[host].value(), wanted));
   }
   for (const NetworkChoice::Path& path : outcome.broken)
-    report += fmt::format("  {}\n", describe_path(placement, path));
+    report += fmt::format("  {}\n", describe_path(placement.hosts(), path));
   return {exit_status::kLaunchFailure,
           report +
               "Workers need TCP between the hosts on any port. --check-hosts tests every path; a host listed with "

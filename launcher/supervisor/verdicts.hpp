@@ -15,7 +15,7 @@ namespace hvdrun {
 /// "exited with status 7", "was killed by SIGSEGV (signal 11)".
 std::string fate_of(const wire::RankEnded& ended);
 
-action::Record launch_record(const Placement& placement);
+action::Record launch_record(const Placement& placement, int generation);
 action::Record exit_record(const std::string& host, const wire::RankEnded& ended);
 
 /// The report of these two ends with a line that names the rank, its host and its fate.
@@ -28,11 +28,12 @@ Verdict host_lost(const Placement& placement, int host, const LinkFailure& failu
 using TrialCommand = std::function<std::string(const Host& host, const std::string& remote_command)>;
 
 /// Lists each failing host. Status 0 if there is none.
-Verdict start_verdict(const Placement& placement, const Startup& startup, const HostReports& reports,
+Verdict start_verdict(const std::vector<Host>& hosts,
+                      const std::function<std::optional<LinkFailure>(int host)>& failure_of, const HostReports& reports,
                       const std::string& program, const TrialCommand& trial_command, std::optional<Seconds> timeout);
 
 std::string why_no_candidate(const wire::HostReport& report, const std::vector<std::string>& wanted);
-std::string describe_path(const Placement& placement, const NetworkChoice::Path& path);
+std::string describe_path(const std::vector<Host>& hosts, const NetworkChoice::Path& path);
 Verdict network_failed(const Placement& placement, const HostReports& reports, const NetworkChoice::Outcome& outcome,
                        const std::vector<std::string>& wanted);
 

@@ -68,6 +68,10 @@ struct Closed {
   int host = 0;
   LinkFailure failure;
 };
+/// By discovery, all that there are now.
+struct Listed {
+  std::vector<Host> hosts;
+};
 struct StopSignal {
   int number = 0;
 };
@@ -89,8 +93,8 @@ struct DriverFailed {
 }  // namespace event
 
 using Event = std::variant<event::Tick, event::Awaiting, event::Greeted, event::Received, event::Heard, event::Closed,
-                           event::StopSignal, event::UserSignal, event::Suspending, event::Resumed, event::StatusAsked,
-                           event::DriverFailed>;
+                           event::Listed, event::StopSignal, event::UserSignal, event::Suspending, event::Resumed,
+                           event::StatusAsked, event::DriverFailed>;
 
 namespace action {
 
@@ -124,8 +128,11 @@ struct ShowStatus {
 struct RememberNetwork {
   KnownNetwork network;
 };
-/// The workers are being started.
-struct Launched {};
+/// A generation is being started.
+struct Launched {
+  int ranks = 0;
+  std::optional<int> input_host;  ///< Where a new worker reads stdin from now on.
+};
 struct ShowChecks {
   CheckReport report;
 };

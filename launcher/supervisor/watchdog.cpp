@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "launcher/exit_status.hpp"
 #include "launcher/supervisor/stall_reports.hpp"
 
 namespace hvdrun {
@@ -10,7 +9,15 @@ namespace {
 
 constexpr Seconds kLongestBackOff{3600};
 
-action::Record record_of(const char* event, const std::string& headline, const Diagnosis& diagnosis, double seconds) {
+Breach fatal(const char* event, std::string headline, const std::string& details, Diagnosis diagnosis, double seconds,
+             Actions& actions) {
+  actions.emplace_back(action::Say{action::Weight::error, headline + details});
+  return {event, std::move(headline), std::move(diagnosis), seconds};
+}
+
+}  // namespace
+
+action::Record Breach::record() const {
   return {event,
           {{"culprits", diagnosis.culprits},
            {"waiting", diagnosis.waiting},
@@ -18,15 +25,6 @@ action::Record record_of(const char* event, const std::string& headline, const D
            {"seconds", seconds},
            {"message", headline}}};
 }
-
-Verdict limit_verdict(const char* event, const std::string& headline, const std::string& details,
-                      const Diagnosis& diagnosis, double seconds, Actions& actions) {
-  actions.emplace_back(action::Say{action::Weight::error, headline + details});
-  actions.emplace_back(record_of(event, headline, diagnosis, seconds));
-  return {exit_status::kLimit, headline, diagnosis.culprits};
-}
-
-}  // namespace
 
 Watchdog::Watchdog(const Limits& limits, const Placement& placement, Seconds now)
     : limits_(limits),
@@ -37,16 +35,22 @@ Watchdog::Watchdog(const Limits& limits, const Placement& placement, Seconds now
 
 void Watchdog::hear(int source, const wire::Clocks& clocks, Seconds now) {
   const auto beginning = [now](double age) { return age > 0 ? now - Seconds(age) : kNever; };
-  marks_[source] = {beginning(clocks.stalled), beginning(clocks.first_step), beginning(clocks.later_step),
-                    now - Seconds(clocks.since_hold), now - Seconds(clocks.since_first_step)};
+  marks_[source] = {
+      beginning(clocks.stalled),        beginning(clocks.first_step),           beginning(clocks.later_step),
+      now - Seconds(clocks.since_hold), now - Seconds(clocks.since_first_step), beginning(clocks.frozen),
+      beginning(clocks.blocked)};
 }
 
 Watchdog::Marks Watchdog::worst_marks() const {
   Marks worst;
   for (const Marks& marks : marks_) {
-    worst = {std::min(worst.stall_began, marks.stall_began), std::min(worst.first_step_began, marks.first_step_began),
-             std::min(worst.later_step_began, marks.later_step_began), std::max(worst.hold_ended, marks.hold_ended),
-             std::max(worst.first_step_ended, marks.first_step_ended)};
+    worst = {std::min(worst.stall_began, marks.stall_began),
+             std::min(worst.first_step_began, marks.first_step_began),
+             std::min(worst.later_step_began, marks.later_step_began),
+             std::max(worst.hold_ended, marks.hold_ended),
+             std::max(worst.first_step_ended, marks.first_step_ended),
+             std::min(worst.freeze_began, marks.freeze_began),
+             std::max(worst.last_block_began, marks.last_block_began)};
   }
   return worst;
 }
@@ -62,23 +66,23 @@ void Watchdog::review(Seconds now, Actions& actions) {
     next_warning_ = limits_.stall_warning;
   }
   const Seconds due =
-      std::min({std::max(worst.stall_began, worst.hold_ended) + std::min(next_warning_, limits_.stall_shutdown),
+      std::min({worst.counted_stall_began() + std::min(next_warning_, limits_.stall_shutdown),
                 std::max(worst.first_step_began, worst.hold_ended) + limits_.first_step,
                 std::max({worst.later_step_began, worst.hold_ended, worst.first_step_ended}) + limits_.later_step});
   // What a silent host said last stays overdue.
   survey_due_ = std::max(due, last_survey_ + std::min(limits_.pulse(), Seconds(0.25)));
 }
 
-std::optional<Verdict> Watchdog::judge(const RankViews& views, Seconds now, Actions& actions) {
+std::optional<Breach> Watchdog::judge(const RankViews& views, Seconds now, Actions& actions) {
   last_survey_ = now;
-  std::optional<Verdict> verdict = judge_steps(views, true, now, actions);
-  if (!verdict) verdict = judge_steps(views, false, now, actions);
-  if (!verdict) verdict = judge_stall(views, now, actions);
-  if (!verdict) review(now, actions);
-  return verdict;
+  std::optional<Breach> breach = judge_steps(views, true, now, actions);
+  if (!breach) breach = judge_steps(views, false, now, actions);
+  if (!breach) breach = judge_stall(views, now, actions);
+  if (!breach) review(now, actions);
+  return breach;
 }
 
-std::optional<Verdict> Watchdog::judge_steps(const RankViews& views, bool first, Seconds now, Actions& actions) const {
+std::optional<Breach> Watchdog::judge_steps(const RankViews& views, bool first, Seconds now, Actions& actions) const {
   const Marks worst = worst_marks();
   const Seconds limit = first ? limits_.first_step : limits_.later_step;
   if (now - std::max(worst.hold_ended, first ? -kNever : worst.first_step_ended) < limit) return std::nullopt;
@@ -103,16 +107,16 @@ std::optional<Verdict> Watchdog::judge_steps(const RankViews& views, bool first,
 
   const std::string step =
       first ? "the first step" : fmt::format("step {}", views[overdue.front()].value().progress.steps.done + 1);
-  const std::string cause = culprits.empty() ? fmt::format("{} does not end", diagnosis.operation)
-                                             : fmt::format("{} {} late", placement_.ranks_label(culprits),
-                                                           culprits.size() == 1 ? "is" : "are");
+  const std::string cause = diagnosis.is_blind ? "no rank has ended it, and some may only be waiting"
+                            : culprits.empty() ? fmt::format("{} does not end", diagnosis.operation)
+                                               : fmt::format("{} {} late", placement_.ranks_label(culprits),
+                                                             culprits.size() == 1 ? "is" : "are");
   const std::string headline = fmt::format("{} has passed its limit of {} s ({}): {}", step, limit.count(),
                                            first ? "--first-iter-timeout" : "--timeout", cause);
-  return limit_verdict("step_limit", headline, diagnosis_details(placement_, views, diagnosis), diagnosis, longest,
-                       actions);
+  return fatal("step_limit", headline, diagnosis_details(placement_, views, diagnosis), diagnosis, longest, actions);
 }
 
-std::optional<Verdict> Watchdog::judge_stall(const RankViews& views, Seconds now, Actions& actions) {
+std::optional<Breach> Watchdog::judge_stall(const RankViews& views, Seconds now, Actions& actions) {
   const Seconds threshold = std::min(next_warning_, limits_.stall_shutdown);
   std::vector<int> stalled;
   double longest = 0;
@@ -121,7 +125,7 @@ std::optional<Verdict> Watchdog::judge_stall(const RankViews& views, Seconds now
     stalled.push_back(view->rank);
     longest = std::max(longest, view->clocks.stalled);
   }
-  const Seconds length = std::min(Seconds(longest), now - worst_marks().hold_ended);
+  const Seconds length = std::min(Seconds(longest), now - worst_marks().counted_stall_began());
   if (length < threshold) return std::nullopt;
 
   const Diagnosis diagnosis = diagnose_wait(views, stalled);
@@ -129,15 +133,15 @@ std::optional<Verdict> Watchdog::judge_stall(const RankViews& views, Seconds now
   const std::string headline = "stall: " + stall_headline(placement_, diagnosis, longest);
   const std::string details = diagnosis_details(placement_, views, diagnosis);
   if (length >= limits_.stall_shutdown) {
-    return limit_verdict("stall_shutdown", headline + " (--stall-check-shutdown-time-seconds)", details, diagnosis,
-                         longest, actions);
+    return fatal("stall_shutdown", headline + " (--stall-check-shutdown-time-seconds)", details, diagnosis, longest,
+                 actions);
   }
   const std::string outlook =
       limits_.stall_shutdown == kNever
           ? "hvdrun keeps waiting; --stall-check-shutdown-time-seconds would set a limit"
           : fmt::format("hvdrun waits until it has lasted {} s", limits_.stall_shutdown.count());
   actions.emplace_back(action::Say{action::Weight::notice, fmt::format("{}{}\n  {}", headline, details, outlook)});
-  actions.emplace_back(record_of("stall", headline, diagnosis, longest));
+  actions.emplace_back(Breach{"stall", headline, diagnosis, longest}.record());
   if (!reported_stall_) reported_stall_ = now - Seconds(longest);
   next_warning_ = length + std::min(length, kLongestBackOff);
   return std::nullopt;

@@ -9,6 +9,16 @@
 
 namespace hvdrun {
 
+/// A limit has been passed.
+struct Breach {
+  const char* event = nullptr;
+  std::string headline;
+  Diagnosis diagnosis;
+  double seconds = 0;
+
+  action::Record record() const;
+};
+
 /// The stall check and the step limits. The hosts' pulses tell when a limit may be reached; only a survey of all ranks,
 /// taken then, decides.
 ///
@@ -24,8 +34,8 @@ class Watchdog {
   void review(Seconds now, Actions& actions);
   Seconds survey_due() const { return survey_due_; }
 
-  /// Reports what has passed its limit, and returns the verdict if that is fatal. Hear the survey's clocks first.
-  std::optional<Verdict> judge(const RankViews& views, Seconds now, Actions& actions);
+  /// Reports what has passed its limit, and returns it if it is fatal. Hear the survey's clocks first.
+  std::optional<Breach> judge(const RankViews& views, Seconds now, Actions& actions);
 
  private:
   /// A Clocks, as points in time.
@@ -35,11 +45,20 @@ class Watchdog {
     Seconds later_step_began = kNever;
     Seconds hold_ended = -kNever;
     Seconds first_step_ended = -kNever;
+    Seconds freeze_began = kNever;
+    Seconds last_block_began = -kNever;
+
+    /// Since when there has been a stall that counts. A hold covers neither a frozen rank, nor a job whose ranks are
+    /// all blocked.
+    Seconds counted_stall_began() const {
+      return std::max(stall_began,
+                      std::min({hold_ended, freeze_began, last_block_began == -kNever ? kNever : last_block_began}));
+    }
   };
 
   Marks worst_marks() const;
-  std::optional<Verdict> judge_steps(const RankViews& views, bool first, Seconds now, Actions& actions) const;
-  std::optional<Verdict> judge_stall(const RankViews& views, Seconds now, Actions& actions);
+  std::optional<Breach> judge_steps(const RankViews& views, bool first, Seconds now, Actions& actions) const;
+  std::optional<Breach> judge_stall(const RankViews& views, Seconds now, Actions& actions);
 
   const Limits& limits_;
   const Placement& placement_;

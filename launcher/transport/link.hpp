@@ -25,6 +25,7 @@ class Link : Pinned {
 
   Link(EventLoop& loop, ChildReaper& reaper, std::shared_ptr<const RoutePlanner> planner, Host host, Listener listener);
 
+  bool is_greeted() const { return greeted_; }
   /// Only after the greeting.
   void send(SharedBytes frame);
   /// No further call of the listener. Unlike destruction, this is safe from within one.

@@ -7,6 +7,10 @@
 //                            <-    ProbeResult ...
 //   JobMap, Launch           ->
 //                            <-    RankStarted, Output, FenceEnter, RankEnded ...
+//   Retire, GenerationOver   ->                                    after a failure or a change of hosts
+//                            <-    Retired
+//   JobMap, Launch           ->
+//                            <-    Entered, RankStarted ...        what came before Entered was of the old generation
 //   End                      ->
 //                            <-    Farewell
 //
@@ -55,6 +59,7 @@ struct JobSetup {
   double pulse_seconds = 0;
   double driver_timeout = 0;
   bool limits_cover_heartbeats = false;
+  bool can_recover = false;  ///< There may be more than one generation.
   std::string probe_secret;  ///< Empty when nothing will be probed.
 };
 
@@ -102,6 +107,13 @@ struct Probe {
   double timeout_seconds = 0;
 };
 
+/// The agent is to take part in probes again, when another host joins the job.
+struct OpenProbes {};
+struct ProbesOpen {
+  std::uint16_t port = 0;
+};
+struct CloseProbes {};
+
 struct ProbeResult {
   int host = 0;
   std::string address;
@@ -118,11 +130,41 @@ struct JobMap {
   std::vector<Node> nodes;
   std::string master_address;
   std::uint16_t master_port = 0;
+  int generation = 0;
+  int restarts = 0;
 };
 
 struct Launch {
   InterfaceAddress network;  ///< Without an interface if the user named an address that no interface has.
   bool oversubscribed = false;
+  int node = 0;  ///< This host's index in the map.
+  /// By local rank. A worker is a process; one that the agent does not have yet is started. No number is used twice.
+  std::vector<int> workers;
+};
+
+struct Entered {
+  int generation = 0;
+  std::uint16_t master_port = 0;  ///< Kept free for the next.
+};
+
+/// These workers, running or not, and what they started are to go.
+struct Retire {
+  std::vector<int> workers;
+};
+
+struct Retired {
+  std::vector<int> workers;
+};
+
+struct WorkerInRun {
+  int worker = 0;
+  protocol::InRun abilities;
+};
+
+/// A rank in elastic::run has left a generation that is not over.
+struct Rejoining {
+  int rank = 0;
+  bool planned = false;
 };
 
 struct RankStarted {
@@ -145,6 +187,8 @@ struct RankEnded {
   MemoryVerdict memory = MemoryVerdict::unknown;
   bool skipped_mpi_finalize = false;
   std::optional<protocol::PeerLoss> peer_loss;
+  int worker = 0;
+  std::uint64_t commits = 0;
 
   bool failed() const { return code != 0 || signal != 0; }
 };
@@ -195,7 +239,7 @@ struct FenceDone {
 
 /// Asks for what one rank has published, without a fence. The driver passes it on to that rank's host.
 struct FetchRequest {
-  int asker = 0;  ///< A host.
+  int asker = 0;  ///< An index in the map.
   std::uint32_t id = 0;
   int rank = 0;
 };
@@ -239,13 +283,13 @@ struct AgentFailed {
 /// No process or file of the job is left on this host, and all output has been sent.
 struct Farewell {};
 
-using ToAgent =
-    std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest, FetchReply,
-                 End, protocol::StoreEntry, Departure, DriverPulse, Survey, StackRequest, Forward>;
-using ToDriver =
-    std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit, FenceEnter,
-                 FetchRequest, FetchReply, AgentFailed, Farewell, protocol::StoreEntry, protocol::StoreQuery,
-                 SessionOpened, Departure, AgentPulse, SurveyReply, StackReply, MpiBegun, UnknownHeartbeat>;
+using ToAgent = std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest,
+                             FetchReply, End, protocol::StoreEntry, Departure, DriverPulse, Survey, StackRequest,
+                             Forward, OpenProbes, CloseProbes, Retire, protocol::ChangeDue, protocol::GenerationOver>;
+using ToDriver = std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit,
+                              FenceEnter, FetchRequest, FetchReply, AgentFailed, Farewell, protocol::StoreEntry,
+                              protocol::StoreQuery, SessionOpened, Departure, AgentPulse, SurveyReply, StackReply,
+                              MpiBegun, UnknownHeartbeat, ProbesOpen, Entered, Retired, WorkerInRun, Rejoining>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

@@ -19,7 +19,13 @@ struct Clocks {
   double since_hold = protocol::kLongAgo;        ///< A long phase, or output that nobody takes; 0 during one.
   double since_first_step = protocol::kLongAgo;  ///< Its end; 0 during it.
 
+  // No hold excuses these two.
+  double frozen = 0;
+  double blocked = protocol::kLongAgo;  ///< Waiting for peers to submit. Of several ranks, the shortest.
+
   void merge(const Clocks& other) {
+    frozen = std::max(frozen, other.frozen);
+    blocked = std::min(blocked, other.blocked);
     stalled = std::max(stalled, other.stalled);
     first_step = std::max(first_step, other.first_step);
     later_step = std::max(later_step, other.later_step);
@@ -32,6 +38,7 @@ struct AgentPulse {
   double time = 0;  ///< On the agent's own clock.
   Clocks clocks;
   std::vector<int> frozen_ranks;
+  std::uint64_t commits = 0;  ///< The most that a worker here has made or taken over.
 };
 
 struct DriverPulse {
@@ -66,6 +73,7 @@ struct StackRequest {
   std::uint32_t id = 0;
   std::vector<int> ranks;  ///< The most wanted first.
   double seconds = 0;
+  bool all_native_frames = false;  ///< Of every thread, one after the other, also of a Python program.
 };
 
 struct RankStack {

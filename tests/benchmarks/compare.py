@@ -1,19 +1,21 @@
 """Times hvdrun beside mpirun, and libhvd beside plain MPI, in alternating runs. Needs root and an idle machine.
 
-usage: PYTHONPATH=tests/support python3 tests/benchmarks/compare.py [BUILD_DIR]
+usage: PYTHONPATH=tests/support python3 tests/benchmarks/compare.py [launch] [allreduce] [faults]
 """
 
 from __future__ import annotations
 
+import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from faults import run_faults
 from testbed import Testbed
 
 RUNS = 7
@@ -34,9 +36,7 @@ def compare(bed: Testbed, title: str, arguments: Sequence[object]) -> None:
 
 
 def run_launches(bed: Testbed) -> None:
-    # OpenSSH's first choice is slower than libssh's, which is not the launchers' doing.
-    (bed.ssh / "config").write_text("KexAlgorithms curve25519-sha256\n")
-    sixteen = ",".join(f"{node.name}:1" for node in bed.add_nodes(16))
+    sixteen = ",".join(f"{node.name}:1" for node in bed.nodes)
     mpi, flood = "test-programs/plain_mpi", "yes $(printf %079d 0) | head -n 500000"
     print("| Work | hvdrun, s | mpirun, s | Ratio |\n|---|---|---|---|")
     compare(bed, "`true` on 16 hosts", ["-np", 16, "-H", sixteen, "true"])
@@ -58,14 +58,22 @@ def run_allreduces(bed: Testbed) -> None:
 
 
 def main() -> None:
-    build = Path(sys.argv[1] if len(sys.argv) > 1 else "build")
+    build = Path(os.environ.get("HVD_BUILD_DIR", "build"))
+    parts: dict[str, Callable[[Testbed], None]] = {
+        "launch": run_launches,
+        "allreduce": run_allreduces,
+        "faults": lambda bed: run_faults(bed, MPIRUN),
+    }
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         for part in ("bin", "lib", "examples", "test-programs"):
             shutil.copytree(build / part, Path(folder, part))
         bed = Testbed(Path(folder))
         try:
-            run_launches(bed)
-            run_allreduces(bed)
+            # OpenSSH's first choice is slower than libssh's, which is not the launchers' doing.
+            (bed.ssh / "config").write_text("KexAlgorithms curve25519-sha256\n")
+            bed.add_nodes(16)
+            for name in sys.argv[1:] or parts:
+                parts[name](bed)
         finally:
             bed.shut_down()
 

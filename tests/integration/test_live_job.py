@@ -74,6 +74,13 @@ def test_events(local):
     assert [(event["status"], event["stopped"]) for event in events[4:6]] == [(3, False), (143, True)]
 
 
+def test_events_on_stdout_keep_what_is_there(local):
+    local.start("sh", "-c", f"echo first > log; {local.path} --events /dev/stdout -np 1 echo hello >> log").exits()
+    first, *rest = (local.folder / "log").read_text().splitlines()
+    assert first == "first" and "[0]<stdout>:hello" in rest and json.loads(rest[-1])["event"] == "job_end"
+    assert b'"event":"job_end"' in local("--events", "-", "-np", 1, "true").exits().stdout
+
+
 def test_events_that_cannot_be_written(local):
     assert "--events: cannot write to 'no/file'" in local("--events", "no/file", "-np", 1, "true").exits(2).stderr
     job = local("--events", "/dev/full", "-np", 1, "cat", stdin=subprocess.PIPE).says("No space left")
@@ -85,7 +92,7 @@ def test_events_that_cannot_be_written(local):
 def test_a_warning_signal_passes_wrappers_and_spares_helpers(hvdrun, bed, number):
     bed.add_nodes(1)
     write_script(bed.folder / "trainer", f"sleep 900 & trap 'kill $! && echo saved; exit' {int(number)}; echo up; wait")
-    job = hvdrun("-H", "localhost,node1:2", "sh", "-c", "./trainer; echo after").prints("up", 3)
+    job = hvdrun("-H", "localhost,node1:2", "bash", "-c", "trap : EXIT; ./trainer; echo after").prints("up", 3)
     assert job.signal(number).exits().lines == ["up", "saved", "after"] * 3
 
 

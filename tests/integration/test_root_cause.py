@@ -46,7 +46,7 @@ def test_word_of_the_first_failure_comes_late(start, bed, events):
 
 
 def test_a_connection_error_of_any_program_follows_on(start, bed, events):
-    script = """case $RANK in 0) echo 'Connection closed by peer' >&2; exit 1;;
+    script = """case $RANK in 0) echo 'Gloo: Connection reset by peer' >&2; exit 1;;
         2) until [ -e go ]; do sleep 0.01; done; ulimit -c 0; kill -ABRT $$;; *) exec sleep 900;; esac"""
     job = start("sh", "-c", script).says("rank 0 on node1 exited")
     (bed.folder / "go").touch()

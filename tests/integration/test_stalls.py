@@ -140,6 +140,20 @@ def test_heartbeats(start, bed, events):
     job.exits()
 
 
+def test_where_all_heartbeats_stop_together_the_stacks_tell(local):
+    script = 'echo >> "$HVD_HEARTBEAT"; [ $RANK = 2 ] && exec cat; exec sleep 900'
+    flags = ["--gloo", "-np", 4, "--timeout", 2, "--stdin", 2, "--events", "events"]
+    report = local(*flags, "sh", "-c", script, stdin=subprocess.PIPE).exits(124).stderr
+    assert report.endswith("rank 2 on localhost is late, to judge by the stacks\n")
+    assert culprits(local.folder / "events") == {2}
+
+
+def test_a_stopped_program_under_a_wrapper(local):
+    stops = "import os, signal; os.kill(os.getpid(), signal.SIGSTOP)"
+    job = local("-np", 1, *SHUT_DOWN, "sh", "-c", f"echo pause >> $HVD_HEARTBEAT; python3 -c '{stops}'; exit $?")
+    assert "rank 0 on localhost has been stopped for" in job.exits(124).stderr
+
+
 def test_python_can_append_to_the_heartbeat(local):
     beat = "import os, time; print(file=open(os.environ['HVD_HEARTBEAT'], 'a'), flush=True); time.sleep(900)"
     assert "step 2 has passed" in local("-np", 1, "--timeout", 0.5, "python3", "-c", beat).exits(124).stderr

@@ -21,5 +21,11 @@ target_link_libraries(scenarios PRIVATE hvd::hvd MPI::MPI_C)
 add_executable(stepper stepper.cpp)
 target_link_libraries(stepper PRIVATE hvd::hvd)
 
+add_executable(elastic_counter elastic_counter.cpp sanitizer_settings.cpp)
+target_link_libraries(elastic_counter PRIVATE hvd::hvd)
+
 add_executable(allreduce_speed ../benchmarks/allreduce_speed.cpp)
 target_link_libraries(allreduce_speed PRIVATE hvd::hvd MPI::MPI_C)
+
+add_executable(commit_speed ../benchmarks/commit_speed.cpp)
+target_link_libraries(commit_speed PRIVATE hvd::hvd)

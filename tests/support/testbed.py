@@ -7,6 +7,7 @@ testbed's folder. The users and their homes are the testbed's own, so nothing of
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import shutil
@@ -139,6 +140,18 @@ class Machine:
         root = Path(f"/proc/{self.init}/root")
         files = [str(path) for folder in ("tmp", "dev/shm") for path in (root / folder).iterdir()]
         return [f"{self.name}: {item}" for item in [*self.processes().values(), *files]]
+
+    def heal(self) -> None:
+        self.sh("nft delete table inet faults")
+
+    def crash(self) -> None:
+        """Kills every process at once, and empties what a boot would. start_sshd() brings the machine back."""
+        # Stopped first, so that none can tell of another's death.
+        for number in (signal.SIGSTOP, signal.SIGSTOP, signal.SIGKILL):
+            for pid in self.processes(with_sshd=True):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+        self.sh("rm -rf /tmp/* /dev/shm/*")
 
     def shut_down(self) -> None:
         self._holder.communicate()

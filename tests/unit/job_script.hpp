@@ -30,7 +30,11 @@ class JobScript {
     }
     return fmt::format("{}", fmt::join(words, ", "));
   }
-  std::string hear(int host, wire::ToDriver message) { return tell(event::Received{host, std::move(message)}); }
+  std::string hear(int host, wire::ToDriver message) {
+    // In the first generation, workers are numbered as their ranks.
+    if (auto* ended = std::get_if<wire::RankEnded>(&message)) ended->worker = ended->rank;
+    return tell(event::Received{host, std::move(message)});
+  }
   std::string close(int host, LinkFailure failure = {"gone"}) { return tell(event::Closed{host, std::move(failure)}); }
 
   Seconds deadline() const { return job_.value().next_deadline(); }

@@ -48,7 +48,10 @@ TEST_CASE("cause: SIGKILL beats a failure that was noticed a moment sooner") {
 
 TEST_CASE("cause: after a connection error, the ranks get a moment to show it") {
   FailingJob job;
-  CHECK(job.end({.rank = 0, .code = 1, .last_errors = "RuntimeError: Connection reset by peer"}).empty());
+  CHECK(job.end({.rank = 0,
+                 .code = 1,
+                 .last_errors = "RuntimeError: [gloo/transport/tcp/pair.cc:598] Read error: Connection reset by peer"})
+            .empty());
   job.now += Seconds(1);
   SECTION("a rank fails by itself") {
     CHECK(job.end({.rank = 3, .code = 9}) == "stop 0+1");
@@ -70,6 +73,11 @@ TEST_CASE("cause: after a connection error, the ranks get a moment to show it") 
     job.end({.rank = 3, .code = 143, .stopped = true});
     CHECK((job.outcome().status == 1 && job.culprits() == std::set{0}));
   }
+}
+
+TEST_CASE("cause: a connection to anything else is the rank's own affair") {
+  FailingJob job;
+  CHECK(job.end({.rank = 0, .code = 3, .last_errors = "psycopg2.OperationalError: Connection refused"}) == "stop 0+1");
 }
 
 TEST_CASE("cause: a chain of lost peers leads to the rank that left") {

@@ -221,6 +221,28 @@ TEST_CASE("steps: a long phase holds every timer, which then count from its end"
   CHECK(is_within_a_second(job.run_until(6000), 5060));
 }
 
+TEST_CASE("stall: a long phase covers neither a frozen rank nor a sure deadlock") {
+  const bool is_frozen = GENERATE(true, false);
+  WatchedJob job(kStallOnly, [&](RankView& view, double time) {
+    view.clocks.since_hold = 0;
+    if (is_frozen && view.rank == 3) {
+      view.state = ProcessState::stopped;
+      view.clocks.stalled = view.clocks.frozen = time;
+    } else if (!is_frozen) {
+      await_in(view, view.rank == 3 ? "other" : "fc1", time);
+      view.clocks.blocked = time;
+    }
+  });
+  CHECK(is_within_a_second(job.run_until(1000), 100));
+  CHECK(job.culprits() == std::set{3});
+}
+
+TEST_CASE("steps: a limit that has no step to act on is warned of") {
+  WatchedJob job({.later_step = Seconds(1), .cover_heartbeats = true}, [](RankView&, double) {});
+  CHECK((job.run_until(100) == 0 && job.surveys == 1));
+  CHECK_MENTIONS(job.said, "ranks 2-3 on b marked no step in 30 s");
+}
+
 TEST_CASE("steps: where waits cannot be seen, the rank with the fewest is late") {
   WatchedJob job(kDefaults, [](RankView& view, double time) { be_in_step(view, view.rank == 1 ? 7 : 8, time); });
   job.run_until(100);

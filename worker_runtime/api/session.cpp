@@ -4,20 +4,27 @@
 
 namespace hvd {
 
-Session::Session() : state_(std::make_unique<State>()) {}
+void detail::SessionState::rejoin(bool planned) {
+  std::unique_ptr<Membership> next = membership->rejoin(planned);
+  world.group_ = &next->world();
+  if (membership->has_had_sets()) former.push_back(std::move(membership));
+  membership = std::move(next);
+}
+
+Session::Session() : state_(std::make_unique<detail::SessionState>()) {}
 
 Session::~Session() {
-  if (std::uncaught_exceptions() <= state_->exceptions_at_start) state_->membership.leave();
+  if (std::uncaught_exceptions() <= state_->exceptions_at_start) state_->membership->leave();
 }
 
 Communicator& Session::world() { return state_->world; }
 
 Communicator& Session::add_process_set(std::vector<int> ranks) {
-  std::unique_ptr<Communicator> set(new Communicator(state_->membership.add_set(std::move(ranks))));
+  std::unique_ptr<Communicator> set(new Communicator(state_->membership->add_set(std::move(ranks))));
   const std::lock_guard lock(state_->mutex);
   return *state_->sets.emplace_back(std::move(set));
 }
 
-void Session::remove_process_set(Communicator& set) { state_->membership.remove_set(*set.group_); }
+void Session::remove_process_set(Communicator& set) { state_->membership->remove_set(*set.group_); }
 
 }  // namespace hvd

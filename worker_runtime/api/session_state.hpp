@@ -6,9 +6,7 @@
 
 #include "worker_runtime/core/membership.hpp"
 
-namespace hvd {
-
-namespace detail {
+namespace hvd::detail {
 
 /// MPI and the launcher know a process as one rank.
 class OnlySession : common::Pinned {
@@ -22,15 +20,25 @@ class OnlySession : common::Pinned {
   static inline std::atomic<bool> exists = false;
 };
 
-}  // namespace detail
+struct SessionState {
+  static SessionState& of(Session& session) { return *session.state_; }
 
-struct Session::State {
-  detail::OnlySession only;
+  /// Leaves the current generation, and waits for the next. If that fails, it can be called again.
+  void rejoin(bool planned);
+
+  OnlySession only;
   int exceptions_at_start = std::uncaught_exceptions();
-  detail::Membership membership;
-  Communicator world{membership.world()};
+  std::unique_ptr<Membership> membership = std::make_unique<Membership>();
+  ProgressBoard& board = membership->board();  ///< Each membership hands it on to the next.
+  Communicator world{membership->world()};
   std::mutex mutex;
   std::vector<std::unique_ptr<Communicator>> sets;
+
+  // For elastic::run.
+  std::vector<std::unique_ptr<Membership>> former;  ///< Those whose sets' communicators can still be called.
+  bool is_in_run = false;
+  bool has_run = false;
+  int reset_generation = 0;  ///< The last for which the reset callbacks have run.
 };
 
-}  // namespace hvd
+}  // namespace hvd::detail

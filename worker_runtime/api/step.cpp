@@ -3,13 +3,18 @@
 #include "worker_runtime/api/session_state.hpp"
 
 namespace hvd {
+namespace {
 
-Step::Step(Session& session) : session_(session) { session_.state_->membership.board().begin_step(); }
+detail::ProgressBoard& board_of(Session& session) { return detail::SessionState::of(session).board; }
 
-Step::~Step() { session_.state_->membership.board().end_step(std::uncaught_exceptions() <= exceptions_at_start_); }
+}  // namespace
 
-LongPhase::LongPhase(Session& session) : session_(session) { session_.state_->membership.board().begin_long_phase(); }
+Step::Step(Session& session) : session_(session) { board_of(session_).begin_step(); }
 
-LongPhase::~LongPhase() { session_.state_->membership.board().end_long_phase(); }
+Step::~Step() { board_of(session_).end_step(std::uncaught_exceptions() <= exceptions_at_start_); }
+
+LongPhase::LongPhase(Session& session) : session_(session) { board_of(session_).begin_long_phase(); }
+
+LongPhase::~LongPhase() { board_of(session_).end_long_phase(); }
 
 }  // namespace hvd

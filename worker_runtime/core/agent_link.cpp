@@ -16,29 +16,32 @@ namespace hvd::detail {
 
 using std::chrono::milliseconds;
 
-AgentLink::AgentLink(const std::string& socket_path, int rank) : socket_(common::connect_to(socket_path)) {
+AgentLink::AgentLink(const std::string& socket_path, const protocol::FromWorker& opening)
+    : socket_(common::connect_to(socket_path)) {
   if (!socket_) {
     throw Error(fmt::format("cannot reach hvdrun's agent at {}: {}", socket_path, common::error_text(errno)));
   }
-  send(protocol::Hello{protocol::kWorkerProtocolVersion, rank});
+  send(opening);
   const auto answer = receive(std::nullopt);
   if (!answer || !std::holds_alternative<protocol::Welcome>(*answer)) {
     const auto* refusal = answer ? std::get_if<protocol::Refusal>(&*answer) : nullptr;
     throw Error("hvdrun's agent refused this session: " + (refusal != nullptr ? refusal->reason : "it hung up"));
   }
-  if (descriptors_.empty()) throw Error("hvdrun's agent sent no progress page; is this process out of descriptors?");
+  if (descriptors_.size() != 3)
+    throw Error("hvdrun's agent sent no shared memory; is this process out of descriptors?");
   welcome_ = std::get<protocol::Welcome>(*answer);
-  page_file_ = std::move(descriptors_.front());
+  page_file_ = std::move(descriptors_[0]);
+  store_files_ = {std::move(descriptors_[1]), std::move(descriptors_[2])};
 }
 
-void AgentLink::listen(std::function<void(int, bool)> on_gone) {
-  on_gone_ = std::move(on_gone);
-  listener_ = start_quiet_thread("hvd-agent-link", [this] { take_messages(); });
+void AgentLink::listen(Listener listener) {
+  listener_ = std::move(listener);
+  thread_ = start_quiet_thread("hvd-agent-link", [this] { take_messages(); });
 }
 
 AgentLink::~AgentLink() {
   ::shutdown(socket_.get(), SHUT_RDWR);
-  if (listener_.joinable()) listener_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 void AgentLink::put(const std::string& key, const std::string& value) {
@@ -102,13 +105,15 @@ void AgentLink::take_messages() {
   const common::Overloaded take{[&](const protocol::StoreEntry& entry) { answer(entry.key, entry.value); },
                                 [&](const protocol::Meeting& meeting) { answer(meeting.name, ""); },
                                 [&](const protocol::PeerGone& gone) {
-                                  on_gone_(gone.rank, false);
+                                  listener_.gone(gone.rank, false);
                                   going.emplace_back(Clock::now() + kGoingDelay, gone.rank);
                                 },
+                                [&](const protocol::ChangeDue&) { change_is_due_ = true; },
+                                [&](const protocol::GenerationOver& over) { listener_.generation_over(over.reason); },
                                 [](const auto&) {}};
   while (!ended_) {
     for (; !going.empty() && going.front().first <= Clock::now(); going.pop_front())
-      on_gone_(going.front().second, true);
+      listener_.gone(going.front().second, true);
     std::optional<milliseconds> limit;
     if (!going.empty()) limit = std::chrono::ceil<milliseconds>(going.front().first - Clock::now());
     if (const auto message = receive(limit)) std::visit(take, *message);

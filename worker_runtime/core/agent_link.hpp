@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "worker_runtime/backends/gloo/gloo_backend.hpp"
+#include "worker_runtime/protocol/commit_store.hpp"
 #include "worker_runtime/protocol/framing.hpp"
 #include "worker_runtime/protocol/worker_messages.hpp"
 
@@ -21,15 +22,24 @@ class AgentLink : public KeyValueStore {
   /// before they fail too. So its peers are only interrupted after this long.
   static constexpr std::chrono::milliseconds kGoingDelay{1000};
 
-  /// Throws Error.
-  AgentLink(const std::string& socket_path, int rank);
+  /// Called on the link's own thread.
+  struct Listener {
+    std::function<void(int rank, bool due)> gone;  ///< At once, and again as `due` after the delay.
+    std::function<void(const std::string& reason)> generation_over;
+  };
+
+  /// `opening` is a Hello or a Rejoin. Waits for the welcome, or throws Error.
+  AgentLink(const std::string& socket_path, const protocol::FromWorker& opening);
   ~AgentLink() override;
 
-  /// Call it before any wait. `on_gone` runs on the link's own thread: at once, and again as `due` after the delay.
-  void listen(std::function<void(int rank, bool due)> on_gone);
+  /// Call it before any wait.
+  void listen(Listener listener);
 
   const protocol::Welcome& welcome() const { return welcome_; }
   const common::UniqueFd& page_file() const { return page_file_; }
+  protocol::StoreFiles take_store_files() { return std::move(store_files_); }
+  bool change_is_due() const { return change_is_due_; }
+  void announce(const protocol::InRun& run) { send(run); }
 
   void put(const std::string& key, const std::string& value) override;
   std::optional<std::string> get(const std::string& key, std::chrono::milliseconds limit,
@@ -52,14 +62,16 @@ class AgentLink : public KeyValueStore {
   std::vector<common::UniqueFd> descriptors_;
   protocol::Welcome welcome_;
   common::UniqueFd page_file_;
-  std::function<void(int, bool)> on_gone_;
+  protocol::StoreFiles store_files_;
+  Listener listener_;
+  std::atomic<bool> change_is_due_ = false;
   std::mutex sending_;
 
   std::mutex mutex_;
   std::condition_variable answered_;
   std::map<std::string, std::string> answers_;
   std::atomic<bool> ended_ = false;
-  std::thread listener_;
+  std::thread thread_;
 };
 
 }  // namespace hvd::detail

@@ -44,6 +44,7 @@ void Engine::submit(const std::shared_ptr<Operation>& operation, bool wake) {
   const Kind kind = operation->signature.kind;
   const Lock lock(mutex_);
   operation->engine = shared_from_this();
+  has_been_used_ = true;
   if (closure_) {
     if (!stopped_) note_failure(*operation);
     return finish(*operation, closure_error(*operation));
@@ -129,6 +130,11 @@ void Engine::stop() {
 bool Engine::in_good_order() {
   const Lock lock(mutex_);
   return in_good_order_;
+}
+
+bool Engine::has_been_used() {
+  const Lock lock(mutex_);
+  return has_been_used_;
 }
 
 void Engine::run_background_thread() {

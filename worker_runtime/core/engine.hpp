@@ -48,6 +48,8 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   /// Whether the group ended, or runs, with all ranks in step.
   bool in_good_order();
 
+  bool has_been_used();
+
   const Log& log() const { return log_; }
 
  private:
@@ -98,6 +100,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   bool leaving_ = false;
   bool in_good_order_ = true;
   bool stopped_ = false;
+  bool has_been_used_ = false;
   int waiting_callers_ = 0;
   std::optional<Closure> closure_;
   std::thread background_;

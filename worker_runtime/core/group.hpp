@@ -42,7 +42,7 @@ class Group : common::Pinned {
   const Topology& topology() const;
   Engine& engine();
 
-  /// While no operation runs; see Backend::nudge.
+  /// See Backend::nudge.
   void nudge() { transport_->backend().nudge(); }
 
   /// From within one of this group's operations; see Backend::subgroup.

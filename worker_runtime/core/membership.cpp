@@ -30,6 +30,8 @@ int number_in(const Environment& variables, const char* name, int otherwise) {
   return common::parse_number<int>(lookup(variables, name).value_or("")).value_or(otherwise);
 }
 
+int worker_number(const Environment& variables) { return number_in(variables, protocol::kWorkerVariable, -1); }
+
 /// Not when another launcher runs inside an hvdrun job, and its ranks only inherit the agent's socket.
 bool started_by_agent(const Environment& variables) {
   const int size = number_in(variables, "HOROVOD_SIZE", 1);
@@ -50,9 +52,10 @@ void refuse_unknown_launcher(const Environment& variables) {
 
 }  // namespace
 
-Membership::Membership() : context_(context_from(common::read_environment())) {
+Membership::Membership(std::shared_ptr<ProgressBoard> former_board, bool planned)
+    : context_(context_from(common::read_environment())), board_(std::move(former_board)) {
   try {
-    join_job(common::read_environment());
+    join_job(common::read_environment(), planned);
   } catch (const PeerLostError&) {
     if (board_) board_->note_peer_lost(kArrivalLabel, "", false);
     shut_down();
@@ -65,7 +68,7 @@ Membership::Membership() : context_(context_from(common::read_environment())) {
 
 Membership::~Membership() { shut_down(); }
 
-void Membership::join_job(const Environment& variables) {
+void Membership::join_job(const Environment& variables, bool planned) {
   const bool has_agent = started_by_agent(variables);
   const bool uses_gloo =
       has_agent && common::lower_case(lookup(variables, "HOROVOD_CONTROLLER").value_or("")) == "gloo";
@@ -74,9 +77,10 @@ void Membership::join_job(const Environment& variables) {
   if (!uses_gloo && !uses_mpi) refuse_unknown_launcher(variables);
 
   if (has_agent) {
-    meet_peers(variables);
+    meet_peers(variables, planned);
   } else {
-    world_.show_on(board_.emplace(common::UniqueFd()), protocol::kWorldGroup);
+    board_ = std::make_shared<ProgressBoard>(common::UniqueFd());
+    world_.show_on(*board_, protocol::kWorldGroup);
   }
 
   const ShownWait connecting(world_.board(), "the set-up of the connections", false, kConnectingAllowanceNs);
@@ -114,18 +118,25 @@ void Membership::join_job(const Environment& variables) {
 }
 
 /// After this every rank is known to be on its way, so that connecting can have a time limit.
-void Membership::meet_peers(const Environment& variables) {
-  rank_ = number_in(variables, "HOROVOD_RANK", -1);
-  link_ = std::make_unique<AgentLink>(variables.at(protocol::kAgentSocketVariable), rank_);
-  context_.resources = {link_->welcome().shared_memory_folder, link_->welcome().oversubscribed};
-  world_.show_on(board_.emplace(link_->page_file()), protocol::kWorldGroup);
-  link_->listen([this](int rank, bool due) { on_gone(rank, due); });
+void Membership::meet_peers(const Environment& variables, bool planned) {
+  const int worker = worker_number(variables);
+  const protocol::FromWorker opening = board_ ? protocol::FromWorker(protocol::Rejoin{worker, planned})
+                                              : protocol::Hello{protocol::kWorkerProtocolVersion, worker};
+  link_ = std::make_unique<AgentLink>(variables.at(protocol::kAgentSocketVariable), opening);
+  welcome_ = link_->welcome();
+  rank_ = welcome_.rank;
+  context_.resources = {welcome_.shared_memory_folder, welcome_.oversubscribed};
+  if (!board_) board_ = std::make_shared<ProgressBoard>(link_->page_file());
+  board_->begin_generation();
+  world_.show_on(*board_, protocol::kWorldGroup);
+  link_->listen({[this](int rank, bool due) { on_gone(rank, due); },
+                 [this](const std::string& reason) { interrupt_all(reason); }});
   const ShownWait arriving(world_.board(), kArrivalLabel, false);
   link_->meet("arrive", world_.interruption());
 }
 
 std::unique_ptr<Backend> Membership::open_gloo(const Environment& variables) {
-  const protocol::Welcome& welcome = link_->welcome();
+  const protocol::Welcome& welcome = welcome_;
   for (int host = 0; host < std::ssize(welcome.ranks_per_host); ++host) {
     context_.hosts.insert(context_.hosts.end(), welcome.ranks_per_host[host], host);
   }
@@ -152,6 +163,12 @@ void Membership::on_gone(int rank, bool due) {
   }
 }
 
+void Membership::interrupt_all(const std::string& reason) {
+  world_.interruption().raise(reason);
+  const std::lock_guard lock(mutex_);
+  for (Group& set : sets_) set.interruption().raise(reason);
+}
+
 Group& Membership::add_set(std::vector<int> ranks) {
   std::sort(ranks.begin(), ranks.end());
   Group* added = nullptr;
@@ -161,6 +178,7 @@ Group& Membership::add_set(std::vector<int> ranks) {
       const std::lock_guard lock(mutex_);
       added = &sets_.emplace_back();
       added->set_members(ranks);
+      if (world_.interruption().raised()) added->interruption().raise("a rank of the job has gone");
       if (is_member) added->show_on(board(), static_cast<int>(sets_.size()));
     }
     auto backend = world_.split_off(is_member ? ranks : std::vector<int>{}, added->interruption());
@@ -233,10 +251,59 @@ void Membership::leave_groups() {
   }
   if (in_step && link_) {
     const ShownWait leaving(world_.board(), "the end of hvd::Session", true);
-    link_->meet("leave", world_.interruption(), [this] { world_.nudge(); });
+    link_->meet("leave", world_.interruption(), mpi_nudge());
     link_->goodbye();
   }
   left_in_good_order_ = in_step;
+}
+
+std::function<void()> Membership::mpi_nudge() {
+  if (!mpi_) return {};
+  return [this] { world_.nudge(); };
+}
+
+bool Membership::has_had_sets() {
+  const std::lock_guard lock(mutex_);
+  return !sets_.empty();
+}
+
+std::shared_ptr<protocol::CommitStore> Membership::store() {
+  if (!store_) {
+    store_ =
+        std::make_shared<protocol::CommitStore>(link_ ? link_->take_store_files() : protocol::create_store_files());
+  }
+  return store_;
+}
+
+void Membership::announce_run() {
+  // A set that was made before run() would be gone after a change. A new rank would make the calls that came before
+  // run(), and nobody would answer them.
+  const bool can_shrink = !mpi_ && !has_had_sets();
+  if (link_) link_->announce({can_shrink, can_shrink && !world_.engine().has_been_used()});
+}
+
+void Membership::meet(std::string_view name) {
+  if (!link_) return;
+  // The program's own operations may still be pending, and own the world's board.
+  constexpr int kMeetingGroup = -1;
+  GroupBoard own_board(*board_, kMeetingGroup);
+  const ShownWait waiting(own_board, "elastic::run", true);
+  link_->meet(std::string(name), world_.interruption(), mpi_nudge());
+}
+
+std::unique_ptr<Membership> Membership::rejoin(bool planned) {
+  has_left_ = true;
+  if (link_) link_->goodbye();
+  if (mpi_) {
+    // MPI cannot start again, so this process waits to be replaced.
+    const Environment variables = common::read_environment();
+    const AgentLink last(variables.at(protocol::kAgentSocketVariable),
+                         protocol::Rejoin{worker_number(variables), planned});
+    throw Error("a process cannot join a second generation through MPI");
+  }
+  shut_down();
+  store_.reset();
+  return std::unique_ptr<Membership>(new Membership(board_, planned));
 }
 
 void Membership::shut_down() {

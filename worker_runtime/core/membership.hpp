@@ -12,15 +12,16 @@
 
 namespace hvd::detail {
 
-/// What stands behind a Session: finds the job, opens the backend, and owns the groups.
+/// What stands behind a Session, for one generation of the job: finds the job, opens the backend, and owns the groups.
 class Membership : common::Pinned {
  public:
-  Membership();
+  Membership() : Membership(nullptr, false) {}
   /// Without leave(), it waits for no peer, and the launcher tells them.
   ~Membership();
 
   Group& world() { return world_; }
-  ProgressBoard& board() { return board_.value(); }
+  ProgressBoard& board() { return *board_; }
+  const Log& log() const { return context_.log; }
   Group& add_set(std::vector<int> ranks);
   void remove_set(Group& set);
 
@@ -28,13 +29,32 @@ class Membership : common::Pinned {
   /// Where a peer is gone, it goes alone. Only the first call does anything.
   void leave() noexcept;
 
+  // For elastic::run.
+  int generation() const { return welcome_.generation; }
+  bool can_recover() const { return welcome_.can_recover; }
+  bool change_is_due() const { return link_ && link_->change_is_due(); }
+  bool has_had_sets();
+  /// The one that the agent holds, where there is an agent.
+  std::shared_ptr<protocol::CommitStore> store();
+  /// Tells the launcher that this worker is in run(), and which changes it can go through.
+  void announce_run();
+  /// Waits, without a time limit, until every rank has come here and the launcher knows of it.
+  void meet(std::string_view name);
+  /// Shuts this one down, and returns that of the next generation. Throws PeerLostError if that fails too, and Error if
+  /// it has no place for this process.
+  std::unique_ptr<Membership> rejoin(bool planned);
+
  private:
-  void join_job(const common::Environment& variables);
-  void meet_peers(const common::Environment& variables);
+  Membership(std::shared_ptr<ProgressBoard> former_board, bool planned);
+
+  void join_job(const common::Environment& variables, bool planned);
+  void meet_peers(const common::Environment& variables, bool planned);
+  void interrupt_all(const std::string& reason);
   std::unique_ptr<Backend> open_gloo(const common::Environment& variables);
   void on_gone(int rank, bool due);
   std::string fault_of_new_set(const std::vector<int>& ranks);
   void agree_on(Kind kind, const std::vector<int>& ranks, std::string fault, std::function<void()> action);
+  std::function<void()> mpi_nudge();
   void leave_groups();
   void shut_down();
 
@@ -43,7 +63,9 @@ class Membership : common::Pinned {
   bool has_left_ = false;
   bool left_in_good_order_ = false;
   std::shared_ptr<MpiControl> mpi_;
-  std::optional<ProgressBoard> board_;
+  std::shared_ptr<ProgressBoard> board_;
+  std::shared_ptr<protocol::CommitStore> store_;
+  protocol::Welcome welcome_;
   std::optional<StallWarner> stall_warner_;
   Group world_;
 

@@ -49,6 +49,13 @@ void ProgressBoard::restart_step_clock() {
   if (in_step()) page_.step_began.set(protocol::precise_instant());
 }
 
+void ProgressBoard::begin_generation() {
+  const std::lock_guard lock(mutex_);
+  page_.first_step_ended.set(0);
+  page_.first_gone_plus_one.set(0);
+  page_.peer_lost_at.set(0);
+}
+
 void ProgressBoard::begin_long_phase() {
   const std::lock_guard lock(mutex_);
   page_.long_phases.set(page_.long_phases.get() + 1);

@@ -29,6 +29,9 @@ class ProgressBoard : common::Pinned {
   /// After a wait that no limit applies to.
   void restart_step_clock();
 
+  /// The next step has the first one's allowance again, and what was lost is forgotten.
+  void begin_generation();
+
   void begin_long_phase();
   void end_long_phase();
 

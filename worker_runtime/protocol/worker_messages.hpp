@@ -1,6 +1,6 @@
 // What libhvd and its host's agent say to each other, over the Unix socket that HVD_AGENT_SOCKET names.
-// A connection is one session. The order of members and alternatives is the format: raise the version with any change,
-// and keep Hello and Refusal first and as they are.
+// A connection is one session within one generation of the job. The order of members and alternatives is the format:
+// raise the version with any change, and keep Hello and Refusal first and as they are.
 #pragma once
 
 #include <string>
@@ -12,24 +12,40 @@ namespace hvd::protocol {
 
 inline constexpr int kWorkerProtocolVersion = 2;
 inline constexpr const char* kAgentSocketVariable = "HVD_AGENT_SOCKET";
+/// A process keeps its worker number when its rank changes.
+inline constexpr const char* kWorkerVariable = "HVD_WORKER";
+
+/// The meetings of elastic::run. They pass through the driver, which so learns, before any rank goes on, that all hold
+/// the state, and that all have finished.
+inline constexpr std::string_view kSyncedMeeting = "synced";
+inline constexpr std::string_view kFinishedMeeting = "finished";
 
 struct Hello {
   int version = 0;
-  int rank = 0;
+  int worker = 0;
+};
+
+/// In place of Hello, from a worker in elastic::run that has left its generation. Answered once there is another.
+struct Rejoin {
+  int worker = 0;
+  bool planned = false;  ///< It stopped at a commit, as it was asked to.
 };
 
 struct Refusal {
   std::string reason;
 };
 
-/// An empty progress page comes with it, as a descriptor.
+/// Descriptors come with it: the progress page, and the two files of the worker's CommitStore.
 struct Welcome {
-  int session = 0;  ///< How many this rank has had before.
+  int generation = 0;
+  int rank = 0;
+  int session = 0;  ///< How many this rank has had before, in this generation.
   std::vector<int> ranks_per_host;
-  std::string address;  ///< This host's, for the other ranks.
-  std::string interface;
+  std::string address;    ///< This host's, for the other ranks.
+  std::string interface;  ///< The one that the agent put into this worker's environment.
   std::string shared_memory_folder;
   bool oversubscribed = false;
+  bool can_recover = false;  ///< A failure may be followed by another generation.
 };
 
 /// Into the job's store, and back from it.
@@ -56,8 +72,22 @@ struct PeerGone {
   int rank = 0;
 };
 
-using FromWorker = std::variant<Hello, StoreEntry, StoreQuery, Meeting, Goodbye>;
-using ToWorker = std::variant<Refusal, Welcome, StoreEntry, Meeting, PeerGone>;
+/// The worker has entered elastic::run, and says which changes it can go through without being started anew.
+struct InRun {
+  bool can_shrink = false;
+  bool can_grow = false;
+};
+
+/// The workers are to stop at their next commit, and rejoin.
+struct ChangeDue {};
+
+/// Whatever the worker waits for will not come.
+struct GenerationOver {
+  std::string reason;
+};
+
+using FromWorker = std::variant<Hello, StoreEntry, StoreQuery, Meeting, Goodbye, Rejoin, InRun>;
+using ToWorker = std::variant<Refusal, Welcome, StoreEntry, Meeting, PeerGone, ChangeDue, GenerationOver>;
 
 /// These four throw ProtocolError.
 std::string frame_from_worker(const FromWorker& message);

@@ -14,6 +14,7 @@
 #include <csignal>
 #include <hvd/error.hpp>
 
+#include "worker_runtime/backends/gloo/interruptible_device.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
 namespace hvd::detail {
@@ -89,7 +90,10 @@ class GlooBackend : public Backend {
       auto context = std::make_shared<gloo::rendezvous::Context>(rank, size);
       context->setTimeout(network_.timeout);
       StoreFront store(network_, name_ + "/", interruption_);
-      context->connectFullMesh(store, network_.device);
+      const auto front = std::make_shared<InterruptibleDevice>(network_.device, interruption_);
+      std::shared_ptr<gloo::transport::Device> device = front;
+      context->connectFullMesh(store, device);
+      front->connecting_is_over();
       context_ = std::move(context);
     });
   }
@@ -160,11 +164,8 @@ class GlooBackend : public Backend {
       const std::uint64_t slot = gloo::Slot::build(kMeetingSlotPrefix, 0);
       in->recv(from, slot);
       out->send(to, slot);
-      const Interruption::Alarm alarm(interruption_, [&] {
-        in->abortWaitRecv();
-        out->abortWaitSend();
-      });
-      if (!in->waitRecv(kForEver) || !out->waitSend(kForEver)) interruption_.check();
+      in->waitRecv(kForEver);
+      out->waitSend(kForEver);
     });
     words.swap(incoming_);
   }
@@ -179,6 +180,9 @@ class GlooBackend : public Backend {
     } catch (const gloo::Exception& error) {
       throw Error(fmt::format("Gloo failed: {}", error.what()));
     } catch (const gloo::EnforceNotMet& error) {
+      // Gloo also asserts on what it finds of a connection that a dying peer has just reset.
+      interruption_.wait_for(milliseconds(500));
+      interruption_.check();
       throw Error(fmt::format("Gloo failed: {}", error.what()));
     }
   }

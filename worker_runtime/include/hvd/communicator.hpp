@@ -11,7 +11,8 @@ namespace hvd {
 
 namespace detail {
 class Group;
-}
+struct SessionState;
+}  // namespace detail
 
 /// A group of ranks: the whole job, or a process set. Its session owns it.
 ///
@@ -100,6 +101,7 @@ class HVD_API Communicator {
 
  private:
   friend class Session;
+  friend struct detail::SessionState;
   using Sink = std::shared_ptr<detail::ResultSink>;
   /// An operation that is waited for at once need not wake the background thread.
   enum class Wait : std::uint8_t { now, later };

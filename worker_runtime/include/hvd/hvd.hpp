@@ -2,6 +2,7 @@
 #pragma once
 
 #include <hvd/communicator.hpp>
+#include <hvd/elastic.hpp>
 #include <hvd/error.hpp>
 #include <hvd/handle.hpp>
 #include <hvd/session.hpp>

@@ -27,10 +27,8 @@ class HVD_API Session {
   void remove_process_set(Communicator& set);
 
  private:
-  friend class LongPhase;
-  friend class Step;
-  struct State;
-  std::unique_ptr<State> state_;
+  friend struct detail::SessionState;
+  std::unique_ptr<detail::SessionState> state_;
 };
 
 }  // namespace hvd

@@ -1,0 +1,171 @@
+#include "launcher/agent/rank_service.hpp"
+
+#include <filesystem>
+#include <numeric>
+
+#include "launcher/agent/cpu_binding.hpp"
+#include "worker_runtime/protocol/error.hpp"
+
+namespace hvdrun {
+namespace {
+
+std::vector<int> ranks_per_node(const wire::JobMap& map) {
+  std::vector<int> counts;
+  counts.reserve(map.nodes.size());
+  for (const wire::Node& node : map.nodes) counts.push_back(node.ranks);
+  return counts;
+}
+
+}  // namespace
+
+RankService::RankService(Context context, Environment environment)
+    : context_(std::move(context)),
+      environment_(std::move(environment)),
+      crew_(context_.loop, context_.reaper, context_.job, context_.folders.temporary(), context_.send,
+            [this](int worker) { sessions_.worker_exited(worker); }),
+      sessions_(context_.loop, context_.folders.temporary(), crew_, context_.send) {
+  environment_[protocol::kAgentSocketVariable] = sessions_.socket_path();
+  if (context_.job.controller != wire::Controller::mpi) return;
+  PmixServer::configure_process(environment_);
+  pmix_.emplace(
+      context_.loop, [this](wire::ToDriver message) { send_for_pmix(std::move(message)); },
+      [this](int rank) { crew_.set_inside_mpi(rank, false); }, context_.job.job_id, context_.host,
+      context_.folders.temporary());
+}
+
+void RankService::get_ready(const std::string& working_folder) {
+  environment_["PWD"] = working_folder;
+  context_.prepare([this, binding = context_.job.binding]() -> Callback {
+    HostTraits traits{context_.folders.temporary(), context_.folders.shared_memory()};
+    read_host_traits(environment_, traits);
+    if (pmix_) pmix_->start();
+    auto domains = binding == wire::Binding::none ? std::vector<std::vector<int>>{} : binding_domains(binding);
+    return [this, traits, domains] {
+      traits_ = traits;
+      domains_ = domains;
+      register_when_ready();
+    };
+  });
+}
+
+std::set<pid_t> RankService::begin_ending() {
+  is_ending_ = true;
+  return crew_.begin_ending();
+}
+
+void RankService::launch(wire::JobMap map, wire::Launch launch) {
+  const std::vector<int> counts = ranks_per_node(map);
+  if (launch.node < 0 || launch.node >= std::ssize(counts) || counts[launch.node] != std::ssize(launch.workers)) {
+    throw protocol::ProtocolError("a bad launch");
+  }
+  if (is_ending_) return;
+  map_ = std::move(map);
+  launch_ = std::move(launch);
+  unstarted_.clear();
+  until_started_.clear();
+  int rank = std::reduce(counts.begin(), counts.begin() + launch_.node);
+  for (const int worker : launch_.workers) {
+    if (crew_.appoint(worker, rank++, launch_.network.interface)) unstarted_.insert(worker);
+  }
+  if (pmix_) pmix_->begin_generation(map_.generation, launch_.node);
+  sessions_.begin_generation({.generation = map_.generation,
+                              .ranks_per_host = counts,
+                              .address = launch_.network.address,
+                              .shared_memory_folder = context_.folders.shared_memory(),
+                              .oversubscribed = launch_.oversubscribed,
+                              .can_recover = context_.job.can_recover},
+                             launch_.workers);
+  register_when_ready();
+}
+
+void RankService::register_when_ready() {
+  if (unstarted_.empty() || !traits_ || is_ending_) return;
+  if (!pmix_) return start_workers({});
+  context_.prepare([this, &server = *pmix_, map = map_, node = launch_.node]() -> Callback {
+    return [this, generation = map.generation, variables = server.register_job(map, node)] {
+      if (generation == map_.generation) start_workers(variables);
+    };
+  });
+}
+
+void RankService::start_workers(const std::vector<Environment>& pmix_variables) {
+  const wire::JobSetup& job = context_.job;
+  Environment environment = environment_;
+  add_host_defaults(environment, job, launch_, traits_.value());
+  const std::vector<RankPlace> places = rank_places(ranks_per_node(map_));
+  for (const int worker : std::exchange(unstarted_, {})) {
+    if (!crew_.is_wanted(worker)) continue;
+    const int rank = crew_.rank_of(worker);
+    const RankPlace& place = places[rank];
+    SpawnRequest request{.command = job.command, .environment = environment, .folder = environment.at("PWD")};
+    if (pmix_) overlay(request.environment, pmix_variables.at(place.local_rank));
+    add_rank_variables(request.environment, job, context_.host, map_, rank, static_cast<int>(places.size()), place);
+    if (!domains_.empty()) {
+      request.cpus = domains_[domain_of_rank(job.binding, place.local_rank, place.local_size, domains_.size())];
+    }
+    crew_.start(worker, std::move(request));
+  }
+  for (const Callback& deferred : std::exchange(until_started_, {})) deferred();
+}
+
+void RankService::once_started(Callback work) {
+  if (!unstarted_.empty()) return until_started_.push_back(std::move(work));
+  work();
+}
+
+void RankService::on(const wire::Retire& retire) {
+  crew_.cancel_stacks();
+  crew_.retire(retire.workers, [this, workers = retire.workers](bool are_gone) {
+    if (!are_gone) throw std::runtime_error("a process that was to end is stuck in the kernel");
+    if (crew_.is_empty() && !is_ending_) remove_mpi_files();
+    context_.send(wire::Retired{workers});
+  });
+  sessions_.turn_away_dismissed();
+}
+
+/// Killed ranks leave their shared memory and session folders, which would pile up over the restarts.
+void RankService::remove_mpi_files() const {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(context_.folders.shared_memory(), ignored)) {
+    fs::remove_all(entry, ignored);
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(context_.folders.temporary(), ignored)) {
+    if (entry.path().filename().string().starts_with("ompi.")) fs::remove_all(entry, ignored);
+  }
+}
+
+void RankService::on(const protocol::GenerationOver& over) {
+  crew_.cancel_stacks();
+  sessions_.handle(over);
+}
+
+void RankService::on(wire::Input input) {
+  once_started([this, input = std::move(input)] { crew_.give_input(input.bytes); });
+}
+
+void RankService::on(const wire::FenceDone& done) { done.name.empty() ? pmix().handle(done) : sessions_.handle(done); }
+
+void RankService::on(const wire::FetchRequest& request) {
+  once_started([this, request] { pmix().handle(request); });
+}
+
+void RankService::on(const wire::Forward& forward) {
+  once_started([this, forward] { crew_.forward(forward.signal); });
+}
+
+void RankService::send_for_pmix(wire::ToDriver message) {
+  if (auto* aborted = std::get_if<wire::RankAborted>(&message)) {
+    aborted->last_errors = crew_.last_errors_of(aborted->rank);
+  } else if (const auto* begun = std::get_if<wire::MpiBegun>(&message)) {
+    crew_.set_inside_mpi(begun->rank, true);
+  }
+  context_.send(message);
+}
+
+PmixServer& RankService::pmix() {
+  if (!pmix_) throw protocol::ProtocolError("a message for PMIx, which this job does not use");
+  return *pmix_;
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+
+#include "launcher/agent/job_folders.hpp"
+#include "launcher/agent/pmix_server.hpp"
+#include "launcher/agent/session_server.hpp"
+#include "launcher/agent/worker_environment.hpp"
+
+namespace hvdrun {
+
+/// The part of the agent that runs ranks: it launches each generation, and serves its rendezvous.
+class RankService : Pinned {
+ public:
+  struct Context {
+    EventLoop& loop;
+    ChildReaper& reaper;
+    const JobFolders& folders;
+    const wire::JobSetup& job;
+    const wire::HostSetup& host;
+    SendToDriver send;
+    /// Like Mailbox::offload, for work that may create files in the job's folders.
+    std::function<void(std::function<Callback()>)> prepare;
+  };
+
+  /// Call before any thread runs. `environment` is the base of the workers'.
+  RankService(Context context, Environment environment);
+
+  Crew& crew() { return crew_; }
+  /// Does the slow part of a launch ahead of it.
+  void get_ready(const std::string& working_folder);
+  /// No worker is started any more. Returns the ids of the workers' sessions.
+  std::set<pid_t> begin_ending();
+  /// Once they have been signalled.
+  void turn_away_dismissed() { sessions_.turn_away_dismissed(); }
+
+  /// These throw ProtocolError.
+  void launch(wire::JobMap map, wire::Launch launch);
+  void on(const wire::Retire& retire);
+  void on(const protocol::ChangeDue& due) { sessions_.handle(due); }
+  void on(const protocol::GenerationOver& over);
+  void on(const wire::OutputCredit& credit) { crew_.window(credit.stream).credit(credit.bytes); }
+  void on(wire::Input input);
+  void on(const wire::FenceDone& done);
+  void on(const protocol::StoreEntry& entry) { sessions_.handle(entry); }
+  void on(const wire::Departure& departure) { sessions_.handle(departure); }
+  void on(const wire::FetchRequest& request);
+  void on(const wire::FetchReply& reply) { pmix().handle(reply); }
+  void on(const wire::Survey& survey) { crew_.survey(survey.id); }
+  void on(const wire::StackRequest& request) { crew_.dump_stacks(request, environment_); }
+  void on(const wire::Forward& forward);
+
+ private:
+  void register_when_ready();
+  void start_workers(const std::vector<Environment>& pmix_variables);
+  /// Input, and word from other hosts, can arrive before this host's workers exist.
+  void once_started(Callback work);
+  void send_for_pmix(wire::ToDriver message);
+  void remove_mpi_files() const;
+  PmixServer& pmix();
+
+  Context context_;
+  Environment environment_;
+  std::optional<HostTraits> traits_;
+  std::vector<std::vector<int>> domains_;
+  Crew crew_;
+  SessionServer sessions_;
+  std::optional<PmixServer> pmix_;
+
+  wire::JobMap map_;
+  wire::Launch launch_;
+  std::set<int> unstarted_;  ///< Workers of the launch.
+  std::vector<Callback> until_started_;
+  bool is_ending_ = false;
+};
+
+}  // namespace hvdrun

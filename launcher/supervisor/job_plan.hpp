@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/hosts/placement.hpp"
+#include "launcher/supervisor/recovery_policy.hpp"
+#include "launcher/supervisor/verdicts.hpp"
+
+namespace hvdrun {
+
+struct JobPlan {
+  Placement placement;       ///< Of an elastic job, only what it would be if all listed hosts answered.
+  std::vector<Host> listed;  ///< An elastic job's hosts at first, with all their slots.
+  wire::JobSetup setup;
+  std::string folder;  ///< For hosts that name none.
+  Seconds start_timeout{30};
+  Limits limits;
+  RecoveryRules recovery;
+  bool check_only = false;
+  std::vector<std::string> interfaces;
+  std::optional<KnownNetwork> known_network;
+  TrialCommand trial_command;
+  unsigned seed = 1;  ///< Of the jitter between retries.
+};
+
+}  // namespace hvdrun

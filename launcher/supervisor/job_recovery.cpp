@@ -1,0 +1,285 @@
+// How a job gets from one generation to the next.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/text.hpp"
+#include "launcher/exit_status.hpp"
+#include "launcher/supervisor/job.hpp"
+#include "launcher/supervisor/stall_reports.hpp"
+
+namespace hvdrun {
+namespace {
+
+using Outcome = RecoveryPolicy::Decision::Kind;
+
+/// A program that commits nothing has made progress if it has run for this long.
+constexpr Seconds kHealthyRun{30};
+/// After a failure without progress, the other ranks get this long to fail too, which would clear the hosts of blame.
+constexpr Seconds kTimeToFailToo{0.5};
+
+bool are_same_slots(HostShares a, HostShares b) {
+  std::sort(a.begin(), a.end());
+  std::sort(b.begin(), b.end());
+  return a == b;
+}
+
+int count_on(const HostShares& shares, int host) {
+  const auto found =
+      std::find_if(shares.begin(), shares.end(), [host](const HostShare& share) { return share.host == host; });
+  return found != shares.end() ? found->count : 0;
+}
+
+}  // namespace
+
+void Job::on(const event::Listed& listed) {
+  if (!recruiter_ || phase_ >= Phase::ending) return;
+  recruiter_->list(listed.hosts, actions_);
+  links_.resize(hosts_.size());
+}
+
+void Job::on(int host, const wire::WorkerInRun& run) {
+  if (staff_.has(run.worker, host)) staff_.entered_run(run.worker, run.abilities);
+}
+
+void Job::on(int host, const wire::Rejoining& rejoining) {
+  const auto position = current_position(host);
+  if (!position || phase_ != Phase::running) return;
+  if (rejoining.planned && change_was_asked_ && !generation_.value().has_failure()) return begin_planned_change();
+  if (!rejoining.planned) generation_.value().on(*position, rejoining);
+}
+
+void Job::respond_to_failure() {
+  if (!recruiter_) return end(wire::Ending::stop, {exit_status::kLaunchFailure});
+  Generation& failed = generation_.value();
+  Setback setback = failed.setback();
+  setback.made_progress = staff_.has_state() ? commits_ > commits_at_launch_ : now_ - launched_at_ >= kHealthyRun;
+  if (plan_.recovery.is_elastic && !setback.made_progress && failed.may_be_crashing()) {
+    judge_failure_at_ = std::min(judge_failure_at_, now_ + kTimeToFailToo);
+    if (now_ < judge_failure_at_) return;
+  }
+  judge_failure_at_ = kNever;
+  const RecoveryPolicy::Decision decision = policy_.after(setback);
+  if (!abide_by(decision)) return;
+
+  const Verdict verdict = failed.supersede();
+  Actions actions;
+  if (decision.kind == Outcome::restart) {
+    recruiter_->end_slot_rests();
+    staff_.retire_all(actions);
+  } else {
+    std::vector<int> hosts;
+    for (const int rank : verdict.culprits) hosts.push_back(staff_.lineup()[failed.placement().host_of(rank)].host);
+    recruiter_->rest_slots(hosts, now_, actions);
+  }
+  relay(std::move(actions));
+  begin_interlude(
+      {std::string(split(verdict.report, '\n').back()), decision.kind == Outcome::restart, now_ + decision.delay},
+      verdict.culprits);
+}
+
+void Job::failed_between_generations(int host, const wire::RankEnded& ended) {
+  const Verdict verdict = rank_failed(generation_.value().placement(), ended);
+  const std::string cause(split(verdict.report, '\n').back());
+  actions_.emplace_back(
+      action::Record{"failure", {{"culprits", verdict.culprits}, {"status", verdict.status}, {"message", cause}}});
+  if (policy_.is_final(verdict.status)) return end(wire::Ending::stop, verdict);
+  recruiter_.value().rest_slots({host}, now_, actions_);
+  say(action::Weight::notice, cause);
+}
+
+void Job::consider_change() {
+  const Generation& current = generation_.value();
+  if (!plan_.recovery.is_elastic || change_was_asked_ || run_has_finished_ || current.has_failure() ||
+      current.has_finished_rank()) {
+    return;
+  }
+  const HostShares offers = recruiter_.value().offers();
+  const HostShares shares = staff_.plan(offers, plan_.recovery.most_ranks);
+  if (are_same_slots(shares, staff_.lineup())) return;
+  const auto stays = [&](const HostShare& share) { return count_on(shares, share.host) >= share.count; };
+  if (std::all_of(staff_.lineup().begin(), staff_.lineup().end(), stays)) {
+    if (recruiter_.value().is_settling(now_)) return;
+    if (!policy_.may_resize()) {
+      if (std::exchange(said_cannot_grow_, true)) return;
+      return say(action::Weight::notice,
+                 "more slots can be used, but the job has reached its --reset-limit and stays as it is");
+    }
+  }
+  if (!staff_.is_any_in_run()) return begin_planned_change();
+  if (!staff_.is_synced()) return;
+  change_was_asked_ = true;
+  send(hosts_of_generation(), protocol::ChangeDue{});
+}
+
+void Job::begin_planned_change() {
+  if (!abide_by(policy_.resize())) return;
+  generation_.value().supersede();
+  begin_interlude({}, {});
+}
+
+bool Job::abide_by(const RecoveryPolicy::Decision& decision) {
+  if (decision.kind != Outcome::give_up) return true;
+  last_decision_ = decision;
+  end(wire::Ending::stop, {exit_status::kLaunchFailure});
+  return false;
+}
+
+void Job::begin_interlude(Interlude interlude, const std::vector<int>& culprits) {
+  relay_generation();
+  phase_ = Phase::regrouping;
+  interlude_ = std::move(interlude);
+  Actions actions;
+  staff_.retire_ranks(culprits, actions);
+  // First the signals, so that a worker that is to end does not report the end of the generation as an error.
+  staff_.retire_surplus(staff_.lineup(), false, actions);
+  relay(std::move(actions));
+  send(hosts_of_generation(),
+       protocol::GenerationOver{interlude_.cause.empty() ? "the job is resizing" : interlude_.cause});
+}
+
+void Job::regroup() {
+  if (staff_.is_state_lost()) {
+    return end(wire::Ending::stop,
+               {exit_status::kLaunchFailure,
+                fmt::format("{}\nno copy of the committed state is left, since every host that held one has been lost. "
+                            "Starting again would begin at step 0, so the job ends",
+                            interlude_.cause)});
+  }
+  const HostShares offers = recruiter_.value().offers();
+  const bool is_enough = has_enough(total_of(offers));
+  const HostShares shares = is_enough ? staff_.plan(offers, plan_.recovery.most_ranks) : offers;
+  Actions actions;
+  staff_.retire_surplus(shares, is_enough, actions);
+  relay(std::move(actions));
+  if (!is_enough) return wait_for_slots(offers);
+
+  interlude_.short_since.reset();
+  interlude_.said_waiting = false;
+  // Starting every rank is dear, so it is worth a short wait for hosts that are about to be ready. At the start that
+  // also keeps the choice of hosts to the order of the list.
+  const bool may_get_more = (generations_ == 0 || total_of(shares) < plan_.recovery.most_ranks) && recruiter_.value().is_settling(now_);
+  if (staff_.can_appoint(shares) && (staff_.keeps_any() || (now_ >= interlude_.restart_at && !may_get_more))) {
+    announce_launch(shares);
+    return launch(shares);
+  }
+  if (!interlude_.cause.empty() && !std::exchange(interlude_.was_announced, true)) {
+    const Seconds delay = interlude_.restart_at - now_;
+    say(action::Weight::notice,
+        fmt::format("{}; {}{}", interlude_.cause, staff_.keeps_any() ? "replacing it" : "restarting",
+                    delay > Seconds() ? " in " + duration_text(delay.count()) : ""));
+  }
+}
+
+bool Job::has_enough(int usable_slots) const {
+  const RecoveryRules& rules = plan_.recovery;
+  if (usable_slots < rules.least_ranks) return false;
+  if (generations_ > 0 || usable_slots >= rules.first_ranks) return true;
+  // Enough were listed, but some cannot be reached.
+  return recruiter_.value().listed_slots() >= rules.first_ranks &&
+         (now_ >= plan_.start_timeout || recruiter_.value().listed_slots(true) < rules.first_ranks);
+}
+
+void Job::wait_for_slots(const HostShares& offers) {
+  const RecoveryRules& rules = plan_.recovery;
+  const Recruiter& recruiter = recruiter_.value();
+  const int wanted = generations_ > 0 ? rules.least_ranks : rules.first_ranks;
+  const Seconds since = interlude_.short_since.value_or(now_);
+  interlude_.short_since = since;
+
+  if (generations_ == 0 && recruiter.listed_slots() > 0) {
+    // Discovery may yet list better hosts, unless the fault is with all of them.
+    const bool is_hopeless = recruiter.listed_slots(true) < (rules.has_discovery ? 1 : rules.least_ranks);
+    const bool timed_out = !rules.has_discovery && now_ >= plan_.start_timeout;
+    if ((is_hopeless && !recruiter.is_settling(now_)) || timed_out) {
+      const Verdict verdict = start_verdict(
+          hosts_.entries, [&](int host) { return recruiter.failure_of(host); }, hosts_.reports,
+          plan_.setup.command.front(), plan_.trial_command,
+          timed_out ? std::optional(plan_.start_timeout) : std::nullopt);
+      return end(wire::Ending::finished, {verdict.status, "nothing was started, because " + verdict.report});
+    }
+  }
+
+  const bool is_over = now_ >= since + rules.patience;
+  const bool is_only_connecting =
+      generations_ == 0 && recruiter.listed_slots() >= wanted && now_ < Startup::kFirstProgressNotice;
+  if (!is_over && (interlude_.said_waiting || is_only_connecting)) return;
+  const std::string obstacles = recruiter.obstacles(now_);
+  const std::string shortage = fmt::format("{} can be used, and the job needs {}{}", counted(total_of(offers), "slot"),
+                                           wanted, obstacles.empty() ? "" : " (" + obstacles + ")");
+  const char* flag = rules.is_elastic ? "--elastic-timeout" : "--start-timeout";
+  if (is_over) {
+    return end(wire::Ending::stop, {exit_status::kLaunchFailure, fmt::format("giving up after {} s ({}): {}",
+                                                                             rules.patience.count(), flag, shortage)});
+  }
+  interlude_.said_waiting = interlude_.was_announced = true;
+  const std::string cause = interlude_.cause.empty() && generations_ > 0 ? changes_towards(offers) : interlude_.cause;
+  say(action::Weight::notice, fmt::format("{}waiting up to {} s ({}): {}", cause.empty() ? "" : cause + "; ",
+                                          rules.patience.count(), flag, shortage));
+  actions_.emplace_back(
+      action::Record{"waiting", {{"slots", total_of(offers)}, {"needed", wanted}, {"message", shortage}}});
+}
+
+void Job::announce_launch(const HostShares& shares) {
+  if (generations_ == 0) return;
+  const int before = total_of(staff_.lineup());
+  const int after = total_of(shares);
+  const bool restarts_all = !staff_.keeps_any();
+  restarts_ += restarts_all ? 1 : 0;
+  std::string reason = interlude_.cause;
+  if (const std::string changes = changes_towards(shares); !changes.empty())
+    reason += (reason.empty() ? "" : "; ") + changes;
+  if (reason.empty()) reason = "a change of the hosts was undone";
+
+  std::string change = before == after ? "going on with " + counted(after, "rank")
+                                       : fmt::format("resized from {} to {}", before, counted(after, "rank"));
+  if (interlude_.is_restart) {
+    change = fmt::format("restart {} of {}, with {}", policy_.restarts(), plan_.recovery.max_restarts,
+                         counted(after, "rank"));
+  } else if (restarts_all) {
+    change += ", all started anew";
+  }
+  say(action::Weight::notice, fmt::format("{}: {}", change, reason));
+  actions_.emplace_back(action::Record{interlude_.is_restart ? "restart" : "resize",
+                                       {{"generation", generations_},
+                                        {"ranks", after},
+                                        {"previous_ranks", before},
+                                        {"restarts", restarts_},
+                                        {"message", reason}}});
+}
+
+/// Without what a failure has changed, which has its own words.
+std::string Job::changes_towards(const HostShares& shares) const {
+  std::map<int, int> gains;
+  for (const HostShare& share : shares) gains[share.host] = share.count;
+  for (const HostShare& share : staff_.lineup()) gains[share.host] -= share.count;
+  std::vector<int> added;
+  std::vector<int> unlisted;
+  std::vector<int> reduced;
+  for (const auto& [host, gain] : gains) {
+    if (gain > 0) added.push_back(host);
+    if (gain < 0 && !recruiter_.value().is_listed(host)) unlisted.push_back(host);
+    if (gain < 0 && recruiter_.value().is_listed(host) && interlude_.cause.empty()) reduced.push_back(host);
+  }
+  std::vector<std::string> changes;
+  if (!unlisted.empty()) changes.push_back("discovery no longer lists " + hosts_.labels(unlisted));
+  if (!reduced.empty()) changes.push_back("fewer slots can be used on " + hosts_.labels(reduced));
+  if (!added.empty()) changes.push_back("more slots can be used on " + hosts_.labels(added));
+  return join(changes, "; ");
+}
+
+Seconds Job::recovery_deadline() const {
+  if (!recruiter_) return kNever;
+  Seconds next = std::min(recruiter_->next_deadline(), judge_failure_at_);
+  const auto consider = [&](Seconds time) { next = std::min(next, time > now_ ? time : kNever); };
+  if (phase_ != Phase::regrouping) return next;
+  consider(interlude_.restart_at);
+  consider(interlude_.short_since.value_or(kNever) + plan_.recovery.patience);
+  if (generations_ == 0) {
+    consider(Startup::kFirstProgressNotice);
+    consider(plan_.start_timeout);
+  }
+  return next;
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,183 @@
+#include "launcher/supervisor/staff.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace hvdrun {
+namespace {
+
+std::map<int, int> counts_by_host(const HostShares& shares) {
+  std::map<int, int> counts;
+  for (const HostShare& share : shares) counts[share.host] = share.count;
+  return counts;
+}
+
+}  // namespace
+
+int total_of(const HostShares& shares) {
+  const auto add = [](int sum, const HostShare& share) { return std::min(sum + share.count, kMaxRanks); };
+  return std::accumulate(shares.begin(), shares.end(), 0, add);
+}
+
+std::optional<int> Staff::position_of(int host) const {
+  const auto found = positions_.find(host);
+  return found != positions_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+std::optional<int> Staff::rank_of(int worker) const { return workers_.at(worker).rank; }
+
+bool Staff::has(int worker, int host) const { return workers_.contains(worker) && workers_.at(worker).host == host; }
+
+void Staff::synced() {
+  is_synced_ = has_state_ = true;
+  holders_.clear();
+  for (auto& [number, worker] : workers_) {
+    worker.has_state = worker.rank.has_value();
+    if (worker.has_state) holders_.insert(worker.host);
+  }
+}
+
+void Staff::run_finished() {
+  is_synced_ = false;
+  for (auto& [number, worker] : workers_) worker.in_run.reset();
+}
+
+void Staff::retired(int host, const std::vector<int>& workers) {
+  for (const int worker : workers) {
+    if (has(worker, host) && is_retiring(worker)) workers_.erase(worker);
+  }
+}
+
+void Staff::host_lost(int host) {
+  std::erase_if(workers_, [host](const auto& entry) { return entry.second.host == host; });
+  holders_.erase(host);
+  positions_.erase(host);
+}
+
+bool Staff::is_any_in_run() const {
+  return std::any_of(workers_.begin(), workers_.end(),
+                     [](const auto& entry) { return entry.second.in_run && !entry.second.is_retiring; });
+}
+
+std::set<int> Staff::needed_hosts() const {
+  std::set<int> hosts = holders_;
+  for (const auto& [number, worker] : workers_) hosts.insert(worker.host);
+  return hosts;
+}
+
+std::map<int, std::vector<int>> Staff::keepers() const {
+  std::map<int, std::vector<int>> kept;
+  for (const int number : by_rank_) {
+    const auto worker = workers_.find(number);
+    if (worker != workers_.end() && worker->second.can_be_kept()) kept[worker->second.host].push_back(number);
+  }
+  return kept;
+}
+
+HostShares Staff::plan(const HostShares& offers, int most_ranks) const {
+  std::map<int, int> offered = counts_by_host(offers);
+  const auto kept = keepers();
+  HostShares shares = lineup_;
+  std::stable_partition(shares.begin(), shares.end(),
+                        [&](const HostShare& share) { return kept.contains(share.host); });
+  const std::map<int, int> before = counts_by_host(lineup_);
+  for (const HostShare& offer : offers) {
+    if (!before.contains(offer.host)) shares.push_back({offer.host, 0});
+  }
+  int room = most_ranks;
+  for (HostShare& share : shares) room -= share.count = std::min({share.count, offered[share.host], room});
+  for (HostShare& share : shares) {
+    const int more = std::min(offered[share.host] - share.count, room);
+    share.count += more;
+    room -= more;
+  }
+  const auto is_empty = [](const HostShare& share) { return share.count == 0; };
+  std::erase_if(shares, is_empty);
+
+  const auto holds_state = [this](const HostShare& share) { return holders_.contains(share.host); };
+  if (holders_.empty() || shares.empty() || std::any_of(shares.begin(), shares.end(), holds_state)) return shares;
+  const auto running = std::find_if(holders_.begin(), holders_.end(), [&](int host) { return kept.contains(host); });
+  if (room == 0) --shares.back().count;
+  std::erase_if(shares, is_empty);
+  shares.insert(shares.begin(), {running != holders_.end() ? *running : *holders_.begin(), 1});
+  return shares;
+}
+
+void Staff::retire_ranks(const std::vector<int>& ranks, Actions& actions) {
+  std::vector<int> workers;
+  workers.reserve(ranks.size());
+  for (const int rank : ranks) workers.push_back(by_rank_.at(rank));
+  retire(workers, actions);
+}
+
+void Staff::retire_all(Actions& actions) { retire(by_rank_, actions); }
+
+void Staff::retire_surplus(const HostShares& shares, bool will_fill, Actions& actions) {
+  std::map<int, int> room = counts_by_host(shares);
+  std::vector<int> surplus;
+  int kept = 0;
+  bool can_grow = true;
+  for (const int number : by_rank_) {
+    const auto worker = workers_.find(number);
+    if (worker == workers_.end()) continue;
+    if (worker->second.can_be_kept() && room[worker->second.host]-- > 0) {
+      ++kept;
+      can_grow &= worker->second.in_run.value().can_grow;
+    } else {
+      surplus.push_back(number);
+    }
+  }
+  retire(will_fill && !can_grow && kept < total_of(shares) ? by_rank_ : surplus, actions);
+}
+
+void Staff::retire(const std::vector<int>& workers, Actions& actions) {
+  std::map<int, wire::Retire> by_host;
+  for (const int number : workers) {
+    const auto worker = workers_.find(number);
+    if (worker != workers_.end() && !std::exchange(worker->second.is_retiring, true)) {
+      by_host[worker->second.host].workers.push_back(number);
+    }
+  }
+  for (auto& [host, message] : by_host) actions.emplace_back(action::Send{{host}, std::move(message)});
+}
+
+bool Staff::keeps_any() const {
+  return std::any_of(workers_.begin(), workers_.end(), [](const auto& entry) { return entry.second.can_be_kept(); });
+}
+
+bool Staff::can_appoint(const HostShares& shares) const {
+  int kept = 0;
+  bool keeps_state = false;
+  for (const auto& [number, worker] : workers_) {
+    kept += worker.is_retiring ? 0 : 1;
+    keeps_state |= !worker.is_retiring && worker.has_state;
+  }
+  return kept == std::ssize(workers_) || (kept == total_of(shares) && keeps_state);
+}
+
+std::vector<std::vector<int>> Staff::appoint(const HostShares& shares) {
+  auto kept = keepers();
+  for (auto& [number, worker] : workers_) worker.rank.reset();
+  lineup_ = shares;
+  positions_.clear();
+  by_rank_.clear();
+  first_new_worker_ = next_worker_;
+  is_synced_ = false;
+  std::vector<std::vector<int>> crews;
+  for (const HostShare& share : shares) {
+    positions_[share.host] = static_cast<int>(crews.size());
+    std::vector<int>& crew = crews.emplace_back(std::move(kept[share.host]));
+    while (std::ssize(crew) < share.count) {
+      workers_[next_worker_].host = share.host;
+      crew.push_back(next_worker_++);
+    }
+    for (const int number : crew) {
+      workers_.at(number).rank = static_cast<int>(by_rank_.size());
+      by_rank_.push_back(number);
+    }
+  }
+  return crews;
+}
+
+}  // namespace hvdrun

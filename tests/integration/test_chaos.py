@@ -1,0 +1,29 @@
+"""Random faults on three hosts. HVD_CHAOS_FAULTS and HVD_CHAOS_SEED give a longer run, or another."""
+
+import collections
+import os
+
+import pytest
+from elastic import Chaos, finish, list_hosts, runs_with
+from jobs import eventually
+
+
+@pytest.mark.parametrize("backend", ["--gloo", "--mpi"])
+def test_chaos(hvdrun, bed, prefix, backend):
+    program = prefix / "test-programs/elastic_counter"
+    discovery = list_hosts(bed.folder, *(f"{node.name}:2" for node in bed.add_nodes(3)))
+    job = hvdrun(backend, *Chaos.FLAGS.split(), "--host-discovery-script", discovery, program)
+    chaos = Chaos(bed, job, program, int(os.environ.get("HVD_CHAOS_SEED", 1)))
+    runs_with(job, 6)
+    before = chaos.resources()
+    print(collections.Counter(chaos.strike() for _ in range(int(os.environ.get("HVD_CHAOS_FAULTS", 8)))))
+
+    def leaks():
+        # Open MPI connects two ranks when they first talk, and a run of the discovery script has pipes.
+        slack = {name: 6 if "descriptors" in name else 0 for name in before}
+        return {
+            name: (before[name], now) for name, now in chaos.resources().items() if now > before[name] + slack[name]
+        }
+
+    eventually(lambda: not leaks(), leaks)
+    finish(job, bed.folder)

@@ -1,0 +1,111 @@
+#include <fcntl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <hvd/error.hpp>
+#include <numeric>
+#include <set>
+
+#include "tests/unit/catch.hpp"
+#include "worker_runtime/elastic/permutation.hpp"
+#include "worker_runtime/elastic/tracked_variables.hpp"
+#include "worker_runtime/protocol/commit_store.hpp"
+
+namespace hvd::detail {
+namespace {
+
+protocol::StoreFiles copy_of(const protocol::StoreFiles& files) {
+  return {common::UniqueFd(::fcntl(files[0].get(), F_DUPFD_CLOEXEC, 0)),
+          common::UniqueFd(::fcntl(files[1].get(), F_DUPFD_CLOEXEC, 0))};
+}
+
+std::size_t size_of_commit(std::uint64_t number) { return 1'000'000 + number % 7 * 100'000; }
+
+[[noreturn]] void commit_for_ever(protocol::StoreFiles files) {
+  protocol::CommitStore store(std::move(files));
+  for (std::uint64_t number = store.stamp().value_or(protocol::Stamp{}).commits + 1;; ++number) {
+    const std::span<std::byte> draft = store.draft(size_of_commit(number));
+    std::fill(draft.begin(), draft.end(), static_cast<std::byte>(number));
+    store.publish({3, number});
+  }
+}
+
+TEST_CASE("commits: SIGKILL at any point leaves a whole one") {
+  const protocol::StoreFiles files = protocol::create_store_files();
+  CHECK_FALSE(protocol::read_stamp(files));
+  for (int round = 0; round < 30; ++round) {
+    const auto before = protocol::read_stamp(files);
+    const pid_t writer = ::fork();
+    REQUIRE(writer >= 0);
+    if (writer == 0) commit_for_ever(copy_of(files));
+    while (protocol::read_stamp(files) <= before) ::sched_yield();
+    ::kill(writer, SIGKILL);
+    ::waitpid(writer, nullptr, 0);
+
+    const protocol::CommitStore store(copy_of(files));
+    const protocol::Stamp stamp = store.stamp().value();
+    const std::span<std::byte> bytes = store.committed();
+    CHECK((stamp.synced_in == 3 && stamp == protocol::read_stamp(files) &&
+           bytes.size() == size_of_commit(stamp.commits)));
+    CHECK(std::count(bytes.begin(), bytes.end(), static_cast<std::byte>(stamp.commits)) == std::ssize(bytes));
+  }
+}
+
+TEST_CASE("commits: a later generation beats more commits") {
+  CHECK(protocol::Stamp{2, 5} > protocol::Stamp{1, 6});
+  CHECK(protocol::Stamp{0, 1} > protocol::Stamp{-1, 1});
+}
+
+TEST_CASE("state: a commit of other variables is refused, and changes nothing") {
+  const auto tracking = [](std::initializer_list<std::pair<const char*, std::string*>> fixed) {
+    TrackedVariables variables;
+    for (const auto& entry : fixed)
+      variables.add(entry.first, {[text = entry.second] { return std::as_writable_bytes(std::span(*text)); }});
+    return variables;
+  };
+  std::string a = "ab";
+  std::string b = "cd";
+  std::string longer = "efg";
+  TrackedVariables saved = tracking({{"a", &a}, {"b", &b}});
+  std::vector<std::byte> block(saved.saved_bytes());
+  saved.save(block);
+  a = "xx";
+  CHECK_MENTIONS(message_of<UsageError>([&] { tracking({{"a", &a}}).load(block); }), "'b' is in the commit");
+  CHECK_MENTIONS(message_of<UsageError>([&] {
+                   tracking({{"a", &a}, {"b", &b}, {"c", &b}}).load(block);
+                 }),
+                 "'c' is not in");
+  CHECK_MENTIONS(message_of<UsageError>([&] {
+                   tracking({{"a", &a}, {"b", &longer}}).load(block);
+                 }),
+                 "has 3 bytes here, and 2");
+  CHECK_MENTIONS(message_of<UsageError>([&] { saved.add("a", {}); }), "tracks 'a' already");
+  CHECK(a == "xx");
+  saved.load(block);
+  CHECK(a == "ab");
+}
+
+TEST_CASE("sampler: each epoch is a permutation of its own") {
+  for (const std::uint64_t count : {1, 2, 3, 16, 17, 1000, 4097}) {
+    std::set<std::vector<std::uint64_t>> orders;
+    for (std::uint64_t epoch = 0; epoch < 4; ++epoch) {
+      std::vector<std::uint64_t> order;
+      for (std::uint64_t index = 0; index < count; ++index)
+        order.push_back(shuffled(index, count, epoch / 2, epoch % 2));
+      const std::set<std::uint64_t> distinct(order.begin(), order.end());
+      CHECK((distinct.size() == count && *distinct.rbegin() == count - 1));
+      orders.insert(order);
+    }
+    CHECK((count < 16 || orders.size() == 4));
+  }
+}
+
+TEST_CASE("sampler: a batch is drawn from the whole set") {
+  double sum = 0;
+  for (std::uint64_t index = 0; index < 1000; ++index) sum += static_cast<double>(shuffled(index, 60'000, 0, 0));
+  CHECK(std::abs(sum / 1000 - 30'000) < 2'000);
+}
+
+}  // namespace
+}  // namespace hvd::detail

@@ -1,0 +1,151 @@
+// The loop of elastic::run, and the collectives of its State.
+#include <algorithm>
+#include <hvd/elastic.hpp>
+
+#include "worker_runtime/api/session_state.hpp"
+#include "worker_runtime/elastic/tracked_variables.hpp"
+
+namespace hvd {
+namespace detail {
+
+using protocol::Stamp;
+
+class ElasticState {
+ public:
+  void add(const std::string& name, TrackedBytes variable) {
+    if (session_ != nullptr) throw UsageError("State::track must be called before elastic::run");
+    variables_.add(name, std::move(variable));
+  }
+  void on_reset(std::function<void(Communicator&)> callback) { reset_callbacks_.push_back(std::move(callback)); }
+
+  void commit() {
+    save();
+    if (session_ == nullptr) return;
+    // Also a barrier: no rank goes past a commit that another has not saved.
+    bool change_is_due = session_->membership->change_is_due();
+    session_->world.allreduce(std::span(&change_is_due, 1), {.name = "hvd.elastic.commit", .op = Op::max});
+    if (change_is_due) throw PlannedChange();
+  }
+
+  void restore() {
+    if (!store().stamp()) throw UsageError("State::restore needs an earlier commit");
+    variables_.load(store().committed());
+  }
+
+  void sync() {
+    if (session_ == nullptr) throw UsageError("State::sync can only be called within elastic::run");
+    save();
+    adopt_newest();
+    commit();
+  }
+
+  void run(SessionState& session, const std::function<void(Communicator&)>& body) {
+    if (session.is_in_run) throw UsageError("elastic::run cannot be nested");
+    session.is_in_run = true;
+    session_ = &session;
+    const common::CHandle<ElasticState, &ElasticState::leave_run> on_return(this);
+    enter_run();
+    for (std::optional<bool> planned;;) {
+      try {
+        if (planned) rejoin(*planned);
+        return run_generation(body);
+      } catch (const PlannedChange&) {
+        planned = true;
+      } catch (const PeerLostError& error) {
+        if (!session.membership->can_recover()) throw;
+        session.membership->log().write(LogLevel::info, std::string("going back to the last commit: ") + error.what());
+        planned = false;
+      }
+    }
+  }
+
+ private:
+  /// Not a std::exception, so that a handler for errors in the body lets it pass.
+  struct PlannedChange {};
+
+  static void leave_run(ElasticState* state) { std::exchange(state->session_, nullptr)->is_in_run = false; }
+
+  protocol::CommitStore& store() { return store_ ? *store_ : *(store_ = own_store()); }
+  static std::shared_ptr<protocol::CommitStore> own_store() {
+    return std::make_shared<protocol::CommitStore>(protocol::create_store_files());
+  }
+
+  void save() {
+    Stamp stamp = store().stamp().value_or(Stamp{});
+    ++stamp.commits;
+    variables_.save(store().draft(variables_.saved_bytes()));
+    store().publish(stamp);
+  }
+
+  void enter_run() {
+    const bool is_first_run = !std::exchange(session_->has_run, true);
+    store_ = session_->membership->store();
+    // After a restart, the store holds what an earlier process committed.
+    if (!is_first_run || !store().stamp()) save();
+    session_->membership->announce_run();
+  }
+
+  void rejoin(bool planned) {
+    session_->rejoin(planned);
+    // The agent hands over a dead neighbour's store, if that is newer.
+    store_ = session_->membership->store();
+  }
+
+  void run_generation(const std::function<void(Communicator&)>& body) {
+    Membership& membership = *session_->membership;
+    adopt_newest();
+    membership.meet(protocol::kSyncedMeeting);
+    if (std::exchange(session_->reset_generation, membership.generation()) != membership.generation()) {
+      for (const auto& callback : reset_callbacks_) callback(session_->world);
+    }
+    body(session_->world);
+    membership.meet(protocol::kFinishedMeeting);
+  }
+
+  /// A rank's own commit stays whole until the newest has arrived whole, so a failure in here loses nothing.
+  void adopt_newest() {
+    Communicator& world = session_->world;
+    const Stamp own = store().stamp().value();
+    const std::array<std::int64_t, 3> offer = {own.synced_in, static_cast<std::int64_t>(own.commits),
+                                               std::ssize(store().committed())};
+    const std::vector<std::int64_t> offers = world.allgather(std::span(offer), {.name = "hvd.elastic.offers"});
+    const auto stamp_of = [&](std::size_t rank) {
+      return Stamp{static_cast<int>(offers[3 * rank]), static_cast<std::uint64_t>(offers[3 * rank + 1])};
+    };
+    int source = 0;
+    for (int rank = 1; rank < world.size(); ++rank) {
+      if (stamp_of(rank) > stamp_of(source)) source = rank;
+    }
+    const Stamp agreed{session_->membership->generation(), stamp_of(source).commits};
+    const bool is_source = world.rank() == source;
+    const std::span<std::byte> block = is_source ? store().committed() : store().draft(offers[3 * source + 2]);
+    world.broadcast(block, source, {.name = "hvd.elastic.state"});
+    variables_.load(block);
+    is_source ? store().restamp(agreed) : store().publish(agreed);
+  }
+
+  TrackedVariables variables_;
+  std::vector<std::function<void(Communicator&)>> reset_callbacks_;
+  std::shared_ptr<protocol::CommitStore> store_;
+  SessionState* session_ = nullptr;  ///< Within run().
+};
+
+}  // namespace detail
+
+namespace elastic {
+
+State::State() : state_(std::make_unique<detail::ElasticState>()) {}
+State::~State() = default;
+
+void State::add(const std::string& name, detail::TrackedBytes bytes) { state_->add(name, std::move(bytes)); }
+void State::on_reset(std::function<void(Communicator&)> callback) { state_->on_reset(std::move(callback)); }
+void State::commit() { state_->commit(); }
+void State::restore() { state_->restore(); }
+void State::sync() { state_->sync(); }
+
+void run(Session& session, State& state, const std::function<void(Communicator&)>& body) {
+  state.state_->run(detail::SessionState::of(session), body);
+}
+
+}  // namespace elastic
+}  // namespace hvd
