@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <deque>
+#include <filesystem>
 #include <map>
 #include <mutex>
 #include <numeric>
@@ -259,8 +260,11 @@ std::vector<Environment> PmixServer::register_job(const wire::JobMap& map, int o
   info.add(PMIX_APPNUM, std::uint32_t{0});
   info.add(PMIX_NODE_MAP, node_map.get(), PMIX_REGEX);
   info.add(PMIX_PROC_MAP, rank_map.get(), PMIX_REGEX);
-  info.add(PMIX_TMPDIR, state_->folder);
-  info.add(PMIX_NSDIR, state_->folder);
+  // Open MPI has PMIx remove this folder along with the namespace.
+  const std::string session_folder = fmt::format("{}/ompi.{}", state_->folder, map.generation);
+  std::filesystem::create_directory(session_folder);
+  info.add(PMIX_TMPDIR, session_folder);
+  info.add(PMIX_NSDIR, session_folder);
   info.add(PMIX_TDIR_RMCLEAN, true);
   const std::span<pmix_info_t> job = info.seal();
   check_pmix(::PMIx_server_register_nspace(process_in(job_namespace, 0).nspace, static_cast<int>(own_ranks.size()),

@@ -157,7 +157,7 @@ const std::vector<OptionGroup>& option_groups() {
        {.spellings = "--reset-limit", .kind = Kind::integer, .value_name = "N",
         .help = "How often the job may change its size."},
        {.spellings = "--blacklist-cooldown-range", .kind = Kind::integer_pair, .value_name = "LOW HIGH", .least = 1,
-        .most = 3600, .fallback = "5 300",
+        .most = 3600, .fallback = "5,300",
         .help = "The least and most seconds for which a failed rank's slot, or a lost host, rests."},
        {.spellings = "--max-restarts", .kind = Kind::integer, .value_name = "N", .fallback = "0", .horovod = false,
         .help = "How often to start a failed job again."},

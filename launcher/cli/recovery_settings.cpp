@@ -9,10 +9,10 @@
 namespace hvdrun {
 namespace {
 
-std::vector<int> numbers_in(std::string text) {
-  std::replace(text.begin(), text.end(), ',', ' ');
+std::vector<int> numbers_in(const std::string& text) {
   std::vector<int> numbers;
-  for (const std::string_view word : split_words(text)) numbers.push_back(parse_number<int>(word).value());
+  if (text.empty()) return numbers;
+  for (const std::string_view word : split(text, ',')) numbers.push_back(parse_number<int>(word).value());
   return numbers;
 }
 

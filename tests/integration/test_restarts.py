@@ -1,5 +1,6 @@
 """--max-restarts, and elastic flags on programs that know nothing of them."""
 
+import signal
 import subprocess
 
 import pytest
@@ -49,8 +50,11 @@ def test_a_restart_resumes_from_the_last_commit(hvdrun, bed, prefix):
     bed.add_nodes(2)
     job = hvdrun("-H", "node1:2,node2", "--max-restarts", 2, prefix / "test-programs/elastic_counter")
     runs_with(job, 3)
+    # Meanwhile stopped, or hvdrun would end the second host's before the test can.
+    job.signal(signal.SIGSTOP)
     for node in bed.nodes:
         node.kill("elastic_counter")
+    job.signal(signal.SIGCONT)
     runs_with(job.says("restart 1 of 2"), 3)
     bed.nodes[0].crash()
     job.says("waiting up to 30 s (--start-timeout)")
