@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include <utility>
 
 #include "common/text.hpp"
@@ -28,7 +30,9 @@ std::string flag_summary(const Option& option) {
 
 std::string option_help(const Option& option) {
   std::string description(option.help);
-  if (!option.fallback.empty()) description += fmt::format(" [{}]", option.fallback);
+  std::string fallback(option.fallback);
+  if (option.kind == ValueKind::integer_pair) std::replace(fallback.begin(), fallback.end(), ',', ' ');
+  if (!fallback.empty()) description += fmt::format(" [{}]", fallback);
   std::string text;
   std::string line = flag_summary(option);
   if (line.size() + 2 > kHelpColumn) text = std::exchange(line, "") + "\n";
@@ -61,7 +65,8 @@ std::string help_text() {
          "  0         every rank exited 0\n"
          "  N, 128+N  the status or signal of the rank that failed first, or the signal that stopped hvdrun\n"
          "  2         a bad flag, host list or config file\n"
-         "  125       hosts could not be started or were lost, or output could not be written\n"
+         "  124       a stall, a step limit or --job-timeout\n"
+         "  125       hosts could not be started or were lost, an elastic limit, or output could not be written\n"
          "  126, 127  the program is not executable, or not found\n";
 }
 

@@ -158,7 +158,8 @@ void Job::regroup() {
   interlude_.said_waiting = false;
   // Starting every rank is dear, so it is worth a short wait for hosts that are about to be ready. At the start that
   // also keeps the choice of hosts to the order of the list.
-  const bool may_get_more = (generations_ == 0 || total_of(shares) < plan_.recovery.most_ranks) && recruiter_.value().is_settling(now_);
+  const bool may_get_more =
+      (generations_ == 0 || total_of(shares) < plan_.recovery.most_ranks) && recruiter_.value().is_settling(now_);
   if (staff_.can_appoint(shares) && (staff_.keeps_any() || (now_ >= interlude_.restart_at && !may_get_more))) {
     announce_launch(shares);
     return launch(shares);
