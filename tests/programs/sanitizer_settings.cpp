@@ -8,13 +8,19 @@ extern "C" {
 
 /// With several threads in Open MPI, one copies another's message into place (libopen-pal, mca_pml), and tells it so
 /// with instructions that the sanitizer does not see. Suppressing a race for each word of a large copy would take
-/// minutes, so libopen-pal's copies are not tracked at all.
+/// minutes, so its copies are not tracked at all.
 [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
   return "race:mca_pmix_\nmutex:mca_pmix_\ndeadlock:mca_pmix_\nrace:libpmix.so\nmutex:libpmix.so\n"
-         "called_from_lib:libopen-pal.so\nmutex:libmpi.so\nmutex:mca_\n"
+         "called_from_lib:libopen-pal.so\ncalled_from_lib:mca_pml_ob1.so\ncalled_from_lib:mca_btl_vader.so\n"
+"mutex:libmpi.so\nmutex:mca_\n"
          "race:mca_pml_\nrace:mca_btl_\nrace:mca_coll_libnbc\nrace:ompi_request_default_wait\nrace:ompi_sync_wait\n"
-         "deadlock:ompi_sync_wait\ndeadlock:mca_btl_\ndeadlock:libevent\n";
+         "deadlock:ompi_sync_wait\ndeadlock:mca_btl_\ndeadlock:mca_allocator_\ndeadlock:libevent\n";
 }
+
+#ifdef __SANITIZE_THREAD__
+/// A library that a suppression names must not be unloaded.
+[[gnu::visibility("default")]] int dlclose(void* /*library*/) { return 0; }
+#endif
 
 /// A suppression can only match a stack that the sanitizer still remembers.
 [[gnu::visibility("default")]] const char* __tsan_default_options() { return "history_size=7"; }
