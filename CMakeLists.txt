@@ -3,6 +3,7 @@ project(hvdrun VERSION 0.1.0 DESCRIPTION "A multi-host job launcher and worker r
 
 option(HVD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(HVD_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(HVD_WITH_NCCL "Build the GPU backend, if the CUDA toolkit and nccl.h are found" ON)
 option(HVD_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 include(GNUInstallDirs)

@@ -22,3 +22,17 @@ pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.0)
 # Where Debian has several MPIs installed, plain `mpicc` may be another one than Open MPI.
 find_program(MPI_C_COMPILER NAMES mpicc.openmpi mpicc)
 find_package(MPI REQUIRED COMPONENTS C)
+
+# Only headers and nvcc: the libraries are loaded at run time.
+set(HVD_HAS_NCCL OFF)
+if(HVD_WITH_NCCL)
+  find_package(CUDAToolkit 12 QUIET)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS ENV NCCL_HOME PATH_SUFFIXES include)
+  if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND NCCL_INCLUDE_DIR)
+    set(HVD_HAS_NCCL ON)
+    add_library(hvd_gpu_headers INTERFACE)
+    target_include_directories(hvd_gpu_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS} "${NCCL_INCLUDE_DIR}")
+  else()
+    message(NOTICE "Building without GPU support, which needs the CUDA toolkit (12 or newer) and nccl.h.")
+  endif()
+endif()

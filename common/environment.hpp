@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <array>
+#include <climits>
 #include <map>
 #include <optional>
 #include <string>
@@ -27,6 +29,12 @@ inline std::optional<std::string> lookup(const Environment& variables, std::stri
   const auto found = variables.find(name);
   if (found == variables.end() || found->second.empty()) return std::nullopt;
   return found->second;
+}
+
+inline std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
 }
 
 inline void overlay(Environment& base, const Environment& changes) {

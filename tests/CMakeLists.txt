@@ -1,9 +1,15 @@
+if(HVD_HAS_NCCL)
+  add_subdirectory(gpu_double)
+endif()
 add_subdirectory(programs)
 add_subdirectory(unit)
 
 # Debian's pytest belongs to Debian's Python, which need not be the first on the PATH.
 find_program(HVD_TEST_PYTHON python3 HINTS /usr/bin REQUIRED)
 file(GLOB integration_tests CONFIGURE_DEPENDS integration/test_*.py)
+if(NOT HVD_HAS_NCCL)
+  list(FILTER integration_tests EXCLUDE REGEX "test_nccl.py$")
+endif()
 foreach(script IN LISTS integration_tests)
   cmake_path(GET script STEM name)
   string(REPLACE "test_" "integration." name ${name})
@@ -11,3 +17,7 @@ foreach(script IN LISTS integration_tests)
   set_tests_properties(${name} PROPERTIES LABELS integration TIMEOUT 900
     ENVIRONMENT "HVD_BUILD_DIR=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
 endforeach()
+if(HVD_HAS_NCCL)
+  set_property(TEST integration.nccl APPEND PROPERTY LABELS nccl)
+  set_property(TEST integration.nccl APPEND PROPERTY ENVIRONMENT "HVD_CUDA_STUB=${CUDAToolkit_LIBRARY_DIR}/stubs/libcuda.so")
+endif()

@@ -6,10 +6,11 @@ foreach(folder protocol kernels negotiation backends core elastic)
 endforeach()
 
 add_library(hvd SHARED
-  api/communicator.cpp api/elastic.cpp api/float16.cpp api/handle.cpp api/sampler.cpp api/session.cpp api/step.cpp)
+  api/communicator.cpp api/elastic.cpp api/float16.cpp api/gpu.cpp api/handle.cpp api/sampler.cpp api/session.cpp
+  api/step.cpp)
 add_library(hvd::hvd ALIAS hvd)
 target_sources(hvd PUBLIC FILE_SET HEADERS BASE_DIRS include FILES
-  include/hvd/communicator.hpp include/hvd/elastic.hpp include/hvd/error.hpp include/hvd/export.hpp
+  include/hvd/communicator.hpp include/hvd/elastic.hpp include/hvd/error.hpp include/hvd/export.hpp include/hvd/gpu.hpp
   include/hvd/handle.hpp include/hvd/hvd.hpp include/hvd/session.hpp include/hvd/step.hpp include/hvd/types.hpp)
 target_compile_features(hvd PUBLIC cxx_std_20)
 target_link_libraries(hvd PRIVATE hvd_core hvd_elastic)

@@ -1,5 +1,6 @@
 #include "launcher/agent/rank_service.hpp"
 
+#include <algorithm>
 #include <filesystem>
 #include <numeric>
 
@@ -55,7 +56,8 @@ std::set<pid_t> RankService::begin_ending() {
 
 void RankService::launch(wire::JobMap map, wire::Launch launch) {
   const std::vector<int> counts = ranks_per_node(map);
-  if (launch.node < 0 || launch.node >= std::ssize(counts) || counts[launch.node] != std::ssize(launch.workers)) {
+  if (launch.node < 0 || launch.node >= std::ssize(counts) || counts[launch.node] != std::ssize(launch.workers) ||
+      launch.seats.size() != launch.workers.size()) {
     throw protocol::ProtocolError("a bad launch");
   }
   if (is_ending_) return;
@@ -100,8 +102,11 @@ void RankService::start_workers(const std::vector<Environment>& pmix_variables) 
     SpawnRequest request{.command = job.command, .environment = environment, .folder = environment.at("PWD")};
     if (pmix_) overlay(request.environment, pmix_variables.at(place.local_rank));
     add_rank_variables(request.environment, job, context_.host, map_, rank, static_cast<int>(places.size()), place);
+    const wire::Seat& seat = launch_.seats[place.local_rank];
+    request.environment[protocol::kGpuVariable] = std::to_string(seat.gpu);
     if (!domains_.empty()) {
-      request.cpus = domains_[domain_of_rank(job.binding, place.local_rank, place.local_size, domains_.size())];
+      const int slots = std::ranges::max(launch_.seats, {}, &wire::Seat::slot).slot + 1;
+      request.cpus = domains_[domain_of_rank(job.binding, seat.slot, slots, domains_.size())];
     }
     crew_.start(worker, std::move(request));
   }

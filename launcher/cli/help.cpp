@@ -75,8 +75,8 @@ std::string check_build_text() {
       "hvdrun v{}:\n\n"
       "Available Frameworks:\n    [X] C++\n    [ ] TensorFlow\n    [ ] PyTorch\n    [ ] MXNet\n\n"
       "Available Controllers:\n    [X] MPI\n    [X] Gloo\n\n"
-      "Available Tensor Operations:\n    [ ] NCCL\n    [ ] DDL\n    [ ] CCL\n    [X] MPI\n    [X] Gloo\n",
-      version());
+      "Available Tensor Operations:\n    [{}] NCCL\n    [ ] DDL\n    [ ] CCL\n    [X] MPI\n    [X] Gloo\n",
+      version(), HVD_HAS_NCCL ? 'X' : ' ');
 }
 
 }  // namespace hvdrun

@@ -49,8 +49,8 @@ const std::vector<OptionGroup>& option_groups() {
        {.spellings = "--bind-to", .kind = Kind::choice, .value_name = "none|core|numa|socket", .fallback = "none",
         .horovod = false,
         .help = "Bind each rank to a core, a NUMA node or a socket."},
-       {.spellings = "--gpus", .kind = Kind::index_list, .value_name = "LIST", .horovod = false, .acts = false,
-        .help = "The GPU of each local rank, such as 0,0,0,1."},
+       {.spellings = "--gpus", .kind = Kind::index_list, .value_name = "LIST", .horovod = false,
+        .help = "The GPU of each local rank, such as 0,0,0,1; a shorter list wraps round. By default the local rank."},
     }},
     {"Reaching the hosts", {
        {.spellings = "-p --ssh-port", .kind = Kind::integer, .value_name = "PORT", .least = 1, .most = 65535,
@@ -198,8 +198,8 @@ const std::vector<OptionGroup>& option_groups() {
         .variable = "HOROVOD_GLOO_TIMEOUT_SECONDS", .config_keys = "library_options.gloo_timeout_seconds",
         .help = "The limit for Gloo to connect, and for a transfer that has begun."},
        {.spellings = "--num-nccl-streams", .kind = Kind::integer, .value_name = "N", .fallback = "1",
-        .variable = "HOROVOD_NUM_NCCL_STREAMS", .config_keys = "library_options.num_nccl_streams", .acts = false,
-        .help = "The number of NCCL streams."},
+        .variable = "HOROVOD_NUM_NCCL_STREAMS", .config_keys = "library_options.num_nccl_streams",
+        .help = "How many NCCL streams take turns with the transfers; at most 16 are used."},
     }},
     {"Autotuning and profiling", {
        {.spellings = "--autotune", .negations = "--no-autotune", .variable = "HOROVOD_AUTOTUNE", .needs = "--autotune",

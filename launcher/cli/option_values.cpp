@@ -97,6 +97,13 @@ std::string OptionValues::text(std::string_view name) const {
   return found == values_.end() ? std::string(option.fallback) : found->second.back();
 }
 
+std::vector<int> OptionValues::integers(std::string_view name) const {
+  std::vector<int> numbers;
+  const std::string list = text(name);
+  for (const std::string_view word : split(list, ',')) numbers.push_back(parse_number<int>(word).value());
+  return numbers;
+}
+
 std::optional<double> OptionValues::number(std::string_view name) const { return parse_number<double>(text(name)); }
 
 std::optional<int> OptionValues::integer(std::string_view name) const { return parse_number<int>(text(name)); }

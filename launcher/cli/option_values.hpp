@@ -25,6 +25,7 @@ class OptionValues {
 
   /// These fall back on the table's default.
   std::string text(std::string_view name) const;
+  std::vector<int> integers(std::string_view name) const;
   std::optional<double> number(std::string_view name) const;
   std::optional<int> integer(std::string_view name) const;
   std::vector<std::string> all(std::string_view name) const;

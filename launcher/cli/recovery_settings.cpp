@@ -7,23 +7,12 @@
 #include "launcher/usage_error.hpp"
 
 namespace hvdrun {
-namespace {
-
-std::vector<int> numbers_in(const std::string& text) {
-  std::vector<int> numbers;
-  if (text.empty()) return numbers;
-  for (const std::string_view word : split(text, ',')) numbers.push_back(parse_number<int>(word).value());
-  return numbers;
-}
-
-}  // namespace
-
 RecoveryRules read_recovery_rules(OptionValues values, const Environment& inherited,
                                   std::vector<std::string>& warnings) {
   RecoveryRules rules{.has_discovery = values.given("--host-discovery-script"),
                       .first_ranks = values.integer("--num-proc").value_or(0),
                       .max_restarts = values.integer("--max-restarts").value(),
-                      .final_statuses = numbers_in(values.text("--no-restart-on"))};
+                      .final_statuses = values.integers("--no-restart-on")};
   rules.is_elastic = rules.has_discovery || values.given("--min-np") || values.given("--max-np");
   if (const auto delay = values.number("--restart-delay")) rules.restart_delay = Seconds(*delay);
   for (const int status : rules.final_statuses) {
@@ -49,7 +38,7 @@ RecoveryRules read_recovery_rules(OptionValues values, const Environment& inheri
   rules.least_ranks = values.integer("--min-np").value_or(0);
   rules.most_ranks = values.integer("--max-np").value_or(kMaxRanks);
   rules.reset_limit = values.integer("--reset-limit");
-  const std::vector<int> rests = numbers_in(values.text("--blacklist-cooldown-range"));
+  const std::vector<int> rests = values.integers("--blacklist-cooldown-range");
   rules.least_rest = Seconds(rests.at(0));
   rules.most_rest = Seconds(rests.at(1));
   return rules;

@@ -230,6 +230,7 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   const bool uses_gloo = values.on("--gloo") || (settings.recovery.is_elastic && !values.on("--mpi"));
   settings.controller = uses_gloo ? wire::Controller::gloo : wire::Controller::mpi;
   settings.binding = chosen<wire::Binding>(values, "--bind-to");
+  settings.gpus = values.integers("--gpus");
   settings.wdir = values.text("--wdir");
   settings.stdin_rank = stdin_rank(values);
   settings.output = output_settings(values);

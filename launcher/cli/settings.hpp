@@ -51,6 +51,7 @@ struct Settings {
   wire::Binding binding = wire::Binding::none;
 
   std::vector<std::string> command;
+  std::vector<int> gpus;
   std::string wdir;
   Environment assigned;                     ///< By flags, the config file, -x NAME=VALUE and leading NAME=VALUE words.
   std::vector<std::string> forced_names;    ///< -x NAME

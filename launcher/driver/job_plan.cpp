@@ -93,6 +93,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   JobPlan plan{.placement = std::move(placement),
                .listed = std::move(listed),
                .folder = absolute_folder(settings.wdir),
+               .gpus = settings.gpus,
                .start_timeout = Seconds(settings.start_timeout),
                .limits = settings.limits,
                .recovery = recovery,

@@ -25,6 +25,11 @@ std::string host_members(const Host& host) {
   return text.substr(1, text.size() - 2);
 }
 
+std::string gpu_member(const JobPlan& plan, const RankPlace& place) {
+  const Host& host = plan.placement.hosts()[place.host];
+  return plan.chooses_gpus(host) ? fmt::format(",\"gpu\":{}", plan.gpu_of(host, place.local_rank)) : "";
+}
+
 /// The ranks are written one by one: a document of a million objects would take seconds to build.
 std::string dry_run_json(const Settings& settings, const JobPlan& plan) {
   fmt::memory_buffer text;
@@ -36,8 +41,9 @@ std::string dry_run_json(const Settings& settings, const JobPlan& plan) {
     if (place.local_rank == 0) host = host_members(plan.placement.hosts()[place.host]);
     fmt::format_to(
         out,
-        FMT_COMPILE("{}\n{{\"rank\":{},{},\"local_rank\":{},\"local_size\":{},\"cross_rank\":{},\"cross_size\":{}}}"),
-        rank > 0 ? "," : "", rank, host, place.local_rank, place.local_size, place.cross_rank, place.cross_size);
+        FMT_COMPILE("{}\n{{\"rank\":{},{},\"local_rank\":{},\"local_size\":{},\"cross_rank\":{},\"cross_size\":{}{}}}"),
+        rank > 0 ? "," : "", rank, host, place.local_rank, place.local_size, place.cross_rank, place.cross_size,
+        gpu_member(plan, place));
     ++rank;
   }
   const Json rest = {{"env", settings.assigned},
@@ -49,11 +55,15 @@ std::string dry_run_json(const Settings& settings, const JobPlan& plan) {
   return fmt::to_string(text);
 }
 
-std::string host_settings(const Host& host) {
+std::string host_settings(const JobPlan& plan, const Host& host) {
   std::vector<std::string> words;
   if (!host.user.empty()) words.push_back("user=" + host.user);
   if (host.port) words.push_back(fmt::format("port={}", *host.port));
-  if (!host.gpus.empty()) words.push_back(fmt::format("gpus={}", fmt::join(host.gpus, ",")));
+  if (plan.chooses_gpus(host)) {
+    std::vector<int> gpus(host.slots);
+    for (int slot = 0; slot < host.slots; ++slot) gpus[slot] = plan.gpu_of(host, slot);
+    words.push_back(fmt::format("gpus={}", fmt::join(gpus, ",")));
+  }
   if (!host.address.empty()) words.push_back("address=" + host.address);
   if (!host.wdir.empty()) words.push_back("wdir=" + printable(shell_word(host.wdir)));
   return join(words, " ");
@@ -65,11 +75,12 @@ std::string dry_run_table(const Settings& settings, const JobPlan& plan) {
   for (const int index : placement.all_hosts()) {
     const Host& host = placement.hosts()[index];
     rows.push_back({host.name, std::to_string(host.slots), placement.rank_range(index)});
-    if (std::string extra = host_settings(host); !extra.empty()) rows.back().push_back(std::move(extra));
+    if (std::string extra = host_settings(plan, host); !extra.empty()) rows.back().push_back(std::move(extra));
   }
   std::string text = fmt::format("{} on {}\n\n{}\n", counted(placement.rank_count(), "rank"),
                                  counted(placement.host_count(), "host"), table(rows));
   rows = {{"controller", controller_name(settings)},
+          {"GPU", "the local rank, where no gpus= is shown"},
           {"folder", printable(plan.folder, 4096)},
           {"start timeout", fmt::format("{} s", settings.start_timeout)}};
   if (!settings.command.empty()) rows.push_back({"command", printable(shell_line(settings.command), 4096)});

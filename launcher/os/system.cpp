@@ -23,12 +23,6 @@ Account current_account() {
   return {lookup(variables, "USER").value_or(std::to_string(::getuid())), lookup(variables, "HOME").value_or("/")};
 }
 
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 std::string program_folder() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
 
 std::string random_token(int digits) {

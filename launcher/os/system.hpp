@@ -15,7 +15,6 @@ struct Account {
 
 /// From the user database, as OpenSSH takes it; from the environment for a user id that has no entry.
 Account current_account();
-std::string host_name();
 /// The folder that holds the running program.
 std::string program_folder();
 /// Hexadecimal digits that cannot be guessed.

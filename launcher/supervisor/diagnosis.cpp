@@ -36,13 +36,18 @@ Wait longest_of(const protocol::Progress& progress, bool only_awaited) {
 struct Attendance {
   Wait wait;
   std::vector<int> present;
-  std::vector<int> idle;     ///< Frozen, or absent and waiting for nobody.
+  std::vector<int> idle;     ///< Frozen, held up by its own GPU, or absent and waiting for nobody.
   std::vector<int> blocked;  ///< Absent, and waiting elsewhere.
+  bool is_in_nccl = false;
 
   Diagnosis blame(std::vector<int> culprits) const {
     std::sort(culprits.begin(), culprits.end());
     culprits.erase(std::unique(culprits.begin(), culprits.end()), culprits.end());
-    return {wait.operation->label, wait.operation->seconds, present, std::move(culprits)};
+    return {.operation = wait.operation->label,
+            .seconds = wait.operation->seconds,
+            .waiting = present,
+            .culprits = std::move(culprits),
+            .is_in_nccl = is_in_nccl};
   }
 };
 
@@ -59,7 +64,10 @@ Attendance attendance_of(const RankViews& views, const Wait& wait) {
                                    std::binary_search(group->keys.begin(), group->keys.end(), wait.operation->key));
     // Once it has begun, a rank that lacks it has finished its part.
     const bool is_excused = wait.operation->begun || (listed && group->stands_by);
-    if (view->state == ProcessState::stopped || view->state == ProcessState::exited) {
+    const protocol::GpuWait gpu_wait = listed ? group->gpu_wait : protocol::GpuWait::none;
+    attendance.is_in_nccl |= gpu_wait == protocol::GpuWait::nccl;
+    if (view->state == ProcessState::stopped || view->state == ProcessState::exited ||
+        gpu_wait == protocol::GpuWait::own_stream) {
       attendance.idle.push_back(view->rank);
     } else if (has_it) {
       attendance.present.push_back(view->rank);
@@ -96,6 +104,11 @@ std::vector<int> unheard_ranks(const RankViews& views) {
 
 const PendingOperation* awaited_operation(const protocol::Progress& progress) {
   return longest_of(progress, true).operation;
+}
+
+bool waits_for_own_stream(const protocol::Progress& progress) {
+  return std::any_of(progress.groups.begin(), progress.groups.end(),
+                     [](const GroupProgress& group) { return group.gpu_wait == protocol::GpuWait::own_stream; });
 }
 
 std::vector<int> frozen_ranks(const RankViews& views) {

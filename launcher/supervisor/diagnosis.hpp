@@ -20,10 +20,13 @@ struct Diagnosis {
   std::vector<int> culprits;  ///< None if every rank is inside the operation and seems alive.
   bool is_tie = false;        ///< The ranks have gone different ways, in equal parties.
   bool is_blind = false;      ///< The culprits are all ranks, since it cannot be seen which of them only wait.
+  bool is_in_nccl = false;
 };
 
 /// The operation in which a caller has been blocked for longest; null if there is none.
 const protocol::PendingOperation* awaited_operation(const protocol::Progress& progress);
+
+bool waits_for_own_stream(const protocol::Progress& progress);
 
 std::vector<int> frozen_ranks(const RankViews& views);
 

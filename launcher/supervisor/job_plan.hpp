@@ -14,7 +14,8 @@ struct JobPlan {
   Placement placement;       ///< Of an elastic job, only what it would be if all listed hosts answered.
   std::vector<Host> listed;  ///< An elastic job's hosts at first, with all their slots.
   wire::JobSetup setup;
-  std::string folder;  ///< For hosts that name none.
+  std::string folder;     ///< For hosts that name none.
+  std::vector<int> gpus;  ///< Likewise.
   Seconds start_timeout{30};
   Limits limits;
   RecoveryRules recovery;
@@ -23,6 +24,12 @@ struct JobPlan {
   std::optional<KnownNetwork> known_network;
   TrialCommand trial_command;
   unsigned seed = 1;  ///< Of the jitter between retries.
+
+  bool chooses_gpus(const Host& host) const { return !gpus.empty() || !host.gpus.empty(); }
+  int gpu_of(const Host& host, int slot) const {
+    const std::vector<int>& list = host.gpus.empty() ? gpus : host.gpus;
+    return list.empty() ? slot : list[slot % list.size()];
+  }
 };
 
 }  // namespace hvdrun

@@ -85,6 +85,7 @@ void Job::failed_between_generations(int host, const wire::RankEnded& ended) {
       action::Record{"failure", {{"culprits", verdict.culprits}, {"status", verdict.status}, {"message", cause}}});
   if (policy_.is_final(verdict.status)) return end(wire::Ending::stop, verdict);
   recruiter_.value().rest_slots({host}, now_, actions_);
+  staff_.failed(ended.worker);
   say(action::Weight::notice, cause);
 }
 

@@ -126,7 +126,7 @@ void Job::launch(const HostShares& shares) {
   }
   const Placement& placement =
       generation_.emplace(Placement(std::move(list), std::nullopt), plan_.limits, now_).placement();
-  std::vector<std::vector<int>> crews = staff_.appoint(shares);
+  std::vector<std::vector<int>> crews = staff_.appoint(shares, hosts_.entries);
   phase_ = Phase::running;
   launched_at_ = now_;
   commits_at_launch_ = commits_;
@@ -141,7 +141,11 @@ void Job::launch(const HostShares& shares) {
     const InterfaceAddress& address = hosts_.addresses[host];
     say(action::Weight::detail, fmt::format("{} uses {} {} for {}", hosts_.label(host), address.interface,
                                             address.address, counted(shares[position].count, "rank")));
-    send({host}, wire::Launch{address, oversubscribed[position], position, std::move(crews[position])});
+    wire::Launch order{address, oversubscribed[position], position, std::move(crews[position])};
+    for (const int worker : order.workers) {
+      order.seats.push_back({staff_.slot_of(worker), plan_.gpu_of(hosts_.entries[host], staff_.slot_of(worker))});
+    }
+    send({host}, std::move(order));
     if (!launched_hosts_.insert(host).second) hosts_behind_.insert(host);
   }
   action::Launched launched{placement.rank_count()};

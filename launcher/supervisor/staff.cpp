@@ -43,6 +43,11 @@ void Staff::run_finished() {
   for (auto& [number, worker] : workers_) worker.in_run.reset();
 }
 
+void Staff::failed(int worker) {
+  const auto found = workers_.find(worker);
+  if (found != workers_.end()) last_failure_[{found->second.host, found->second.slot}] = next_worker_;
+}
+
 void Staff::retired(int host, const std::vector<int>& workers) {
   for (const int worker : workers) {
     if (has(worker, host) && is_retiring(worker)) workers_.erase(worker);
@@ -108,6 +113,7 @@ void Staff::retire_ranks(const std::vector<int>& ranks, Actions& actions) {
   std::vector<int> workers;
   workers.reserve(ranks.size());
   for (const int rank : ranks) workers.push_back(by_rank_.at(rank));
+  for (const int worker : workers) failed(worker);
   retire(workers, actions);
 }
 
@@ -156,7 +162,21 @@ bool Staff::can_appoint(const HostShares& shares) const {
   return kept == std::ssize(workers_) || (kept == total_of(shares) && keeps_state);
 }
 
-std::vector<std::vector<int>> Staff::appoint(const HostShares& shares) {
+std::vector<int> Staff::free_slots(const HostShare& share, int slots, const std::vector<int>& kept) const {
+  std::vector<int> free(std::max(slots, share.count));
+  std::iota(free.begin(), free.end(), 0);
+  for (const int worker : kept) std::erase(free, slot_of(worker));
+  const auto failure_of = [&](int slot) {
+    const auto found = last_failure_.find({share.host, slot});
+    return found != last_failure_.end() ? found->second : -1;
+  };
+  std::stable_sort(free.begin(), free.end(), [&](int a, int b) { return failure_of(a) < failure_of(b); });
+  free.resize(share.count - kept.size());
+  std::sort(free.begin(), free.end());
+  return free;
+}
+
+std::vector<std::vector<int>> Staff::appoint(const HostShares& shares, const std::vector<Host>& hosts) {
   auto kept = keepers();
   for (auto& [number, worker] : workers_) worker.rank.reset();
   lineup_ = shares;
@@ -168,8 +188,8 @@ std::vector<std::vector<int>> Staff::appoint(const HostShares& shares) {
   for (const HostShare& share : shares) {
     positions_[share.host] = static_cast<int>(crews.size());
     std::vector<int>& crew = crews.emplace_back(std::move(kept[share.host]));
-    while (std::ssize(crew) < share.count) {
-      workers_[next_worker_].host = share.host;
+    for (const int slot : free_slots(share, hosts[share.host].slots, crew)) {
+      workers_[next_worker_] = {share.host, slot};
       crew.push_back(next_worker_++);
     }
     for (const int number : crew) {

@@ -34,12 +34,14 @@ class Staff {
   std::optional<int> rank_of(int worker) const;
   /// It is on that host, and has not gone with it.
   bool has(int worker, int host) const;
+  int slot_of(int worker) const { return workers_.at(worker).slot; }
   bool is_retiring(int worker) const { return workers_.at(worker).is_retiring; }
 
   void entered_run(int worker, protocol::InRun abilities) { workers_.at(worker).in_run = abilities; }
   void synced();
   void run_finished();
   void ended(int worker) { workers_.at(worker).in_run.reset(); }
+  void failed(int worker);
   void retired(int host, const std::vector<int>& workers);
   void host_lost(int host);
 
@@ -64,13 +66,14 @@ class Staff {
   /// A new worker must not start while an old one may still write a checkpoint or hold a GPU, or hold the only state.
   bool can_appoint(const HostShares& shares) const;
   /// Makes the shares the lineup. Returns each one's workers.
-  std::vector<std::vector<int>> appoint(const HostShares& shares);
+  std::vector<std::vector<int>> appoint(const HostShares& shares, const std::vector<Host>& hosts);
   /// Whether the worker with this rank was started for the current generation.
   bool is_new(int rank) const { return by_rank_.at(rank) >= first_new_worker_; }
 
  private:
   struct Worker {
     int host = 0;
+    int slot = 0;
     std::optional<int> rank;
     std::optional<protocol::InRun> in_run;
     bool has_state = false;
@@ -81,6 +84,8 @@ class Staff {
 
   /// By host, in the order of their ranks.
   std::map<int, std::vector<int>> keepers() const;
+  /// For new workers, ascending. Those whose workers have failed are taken last, since the GPU may be to blame.
+  std::vector<int> free_slots(const HostShare& share, int slots, const std::vector<int>& kept) const;
   void retire(const std::vector<int>& workers, Actions& actions);
 
   std::map<int, Worker> workers_;
@@ -92,6 +97,7 @@ class Staff {
   bool is_synced_ = false;
   bool has_state_ = false;
   std::set<int> holders_;
+  std::map<std::pair<int, int>, int> last_failure_;  ///< By host and slot; later ones are greater.
 };
 
 }  // namespace hvdrun

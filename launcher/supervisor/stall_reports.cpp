@@ -33,6 +33,8 @@ std::string suggestion_for(const wire::RankView& view) {
   if (view.state == ProcessState::stopped) {
     return "a signal or a debugger has stopped it; SIGCONT would let it go on";
   }
+  if (waits_for_own_stream(view.progress))
+    return "its GPU is still at the work that came before in the buffer's stream";
   if (const protocol::PendingOperation* other = awaited_operation(view.progress)) {
     return fmt::format("it has gone on to a different collective, {}: the ranks' code paths differ", other->label);
   }
@@ -138,7 +140,9 @@ std::string diagnosis_details(const Placement& placement, const RankViews& views
     text += fmt::format("\n  waiting in {}: {}", diagnosis.operation, printable(ranks_text(diagnosis.waiting)));
   }
   if (diagnosis.is_tie) text += "\n  as many ranks are on each side, so either may be the one that went astray";
-  if (culprits.empty() && !diagnosis.operation.empty()) {
+  if (culprits.empty() && diagnosis.is_in_nccl) {
+    text += "\n  it is stuck in NCCL, so a GPU or a link may have failed; NCCL_DEBUG=INFO shows the connections";
+  } else if (culprits.empty() && !diagnosis.operation.empty()) {
     text += "\n  the network between the hosts, or the backend, may have failed; hvdrun --check-hosts tests the paths";
   }
   return text;

@@ -134,12 +134,19 @@ struct JobMap {
   int restarts = 0;
 };
 
+/// A worker keeps it for life, whatever becomes of its local rank.
+struct Seat {
+  int slot = 0;
+  int gpu = 0;
+};
+
 struct Launch {
   InterfaceAddress network;  ///< Without an interface if the user named an address that no interface has.
   bool oversubscribed = false;
   int node = 0;  ///< This host's index in the map.
   /// By local rank. A worker is a process; one that the agent does not have yet is started. No number is used twice.
   std::vector<int> workers;
+  std::vector<Seat> seats;
 };
 
 struct Entered {

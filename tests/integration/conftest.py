@@ -36,10 +36,7 @@ def prefix():
         subprocess.run(["cmake", "--install", BUILD, "--prefix", folder / "first"], check=True, capture_output=True)
         moved = (folder / "first").rename(folder / "moved")
         for name in ("examples", "test-programs"):
-            (moved / name).mkdir()
-            for program in (BUILD / name).iterdir():
-                if program.is_file():
-                    shutil.copy(program, moved / name)
+            shutil.copytree(BUILD / name, moved / name, ignore=shutil.ignore_patterns("CMakeFiles"))
         if not (moved / "lib").exists():
             (moved / "lib").symlink_to("lib64")
         if sanitized := os.environ.get("HVD_WORKER_BUILD_DIR"):

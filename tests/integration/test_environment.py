@@ -86,3 +86,23 @@ def test_mpi_yields_only_when_ranks_outnumber_cores(local):
     show = ["sh", "-c", "echo ${OMPI_MCA_mpi_oversubscribe-no}"]
     assert local("-np", 1, *show).exits().lines == ["no"]
     assert local.start("taskset", "1", local.path, "-np", 2, *show).exits().lines == ["1", "1"]
+
+
+def test_each_rank_is_told_its_gpu(local):
+    def gpus(*flags):
+        planned = json.loads(local("--dry-run", "--json", *flags).exits().stdout)["ranks"]
+        told = local(*flags, "sh", "-c", "echo $HVD_GPU", env={"HVD_GPU": "9"}).exits().lines
+        assert told == [str(rank.get("gpu", rank["local_rank"])) for rank in planned]
+        return "".join(told)
+
+    (local.folder / "hosts").write_text("localhost slots=3 gpus=2,5\n127.0.0.1 slots=2\n")
+    assert [gpus("-np", 3), gpus("-np", 4, "--gpus", "0,0,0,1"), gpus("-np", 2, "--gpus", 3)] == ["012", "0001", "33"]
+    assert [gpus("--hostfile", "hosts"), gpus("--hostfile", "hosts", "--gpus", 7)] == ["25201", "25277"]
+    assert b"gpus=2,5,2" in local("--dry-run", "--hostfile", "hosts").exits().stdout
+
+
+def test_the_gpu_of_a_failed_rank_is_left_out(local):
+    script = "[ $WORLD_SIZE = 2 ] && exec echo $HVD_GPU; [ $RANK = 1 ] && exit 9; exec sleep 900"
+    assert local(
+        "-np", 3, "--min-np", 2, "--blacklist-cooldown-range", 3600, 3600, "sh", "-c", script
+    ).exits().lines == ["0", "2"]

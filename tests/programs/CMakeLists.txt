@@ -29,3 +29,14 @@ target_link_libraries(allreduce_speed PRIVATE hvd::hvd MPI::MPI_C)
 
 add_executable(commit_speed ../benchmarks/commit_speed.cpp)
 target_link_libraries(commit_speed PRIVATE hvd::hvd)
+
+if(HVD_HAS_NCCL)
+  add_executable(gpu_suite collective_suite.cpp sanitizer_settings.cpp)
+  target_compile_definitions(gpu_suite PRIVATE SUITE_ON_GPU)
+  target_link_libraries(gpu_suite PRIVATE hvd::hvd)
+
+  # Linked by file name, so that no search path leads to the double: LD_LIBRARY_PATH alone chooses it.
+  add_executable(gpu_scenarios gpu_scenarios.cpp sanitizer_settings.cpp)
+  target_link_libraries(gpu_scenarios PRIVATE hvd::hvd hvd_gpu_headers $<TARGET_LINKER_FILE:cuda_double>)
+  add_dependencies(gpu_scenarios cuda_double nccl_double)
+endif()

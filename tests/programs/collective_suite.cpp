@@ -13,6 +13,7 @@
 #include <valarray>
 
 #include "expect.hpp"
+#include "suite_memory.hpp"
 
 namespace {
 
@@ -73,10 +74,10 @@ class TypedCase {
     return options.postscale * result / (options.op == Op::average ? size_ : 1);
   }
 
-  std::span<T> fill(std::size_t count) {
-    data_.resize(count + 1);
-    for (std::size_t i = 0; i < count; ++i) data_[i] = T(static_cast<Through>(input(world_.rank(), i)));
-    return {&data_[0], count};
+  auto fill(std::size_t count) {
+    std::valarray<T> values(count);
+    for (std::size_t i = 0; i < count; ++i) values[i] = T(static_cast<Through>(input(world_.rank(), i)));
+    return (data_ = SuiteBuffer<T>({begin(values), count})).all();
   }
 
   template <class Values>
@@ -95,19 +96,19 @@ class TypedCase {
     const hvd::Options named{case_.options.name};
     if (case_.collective == Collective::allgather) return submit_allgather(named);
     if (case_.collective == Collective::alltoall) return submit_alltoall(named);
-    const std::span<T> data = fill(count);
-    if (case_.collective == Collective::reducescatter) return submit_reducescatter(data);
+    const auto data = fill(count);
+    if (case_.collective == Collective::reducescatter) return submit_reducescatter();
     if (case_.collective == Collective::allreduce) handle_ = world_.allreduce_async(data, case_.options);
     if (case_.collective == Collective::grouped) {
-      handle_ = world_.grouped_allreduce_async({data.first(count / 5), data.first(0), data.subspan(count / 5)},
-                                               case_.options);
+      handle_ = world_.grouped_allreduce_async(
+          {data_.part(0, count / 5), data_.part(0, 0), data_.part(count / 5, count - count / 5)}, case_.options);
     }
     if (case_.collective == Collective::broadcast) handle_ = world_.broadcast_async(data, root, named);
     if (case_.collective == Collective::barrier) handle_ = world_.barrier_async(named);
     return [this, count, root] {
       handle_.wait();
       const int source = case_.collective == Collective::broadcast ? root : world_.rank();
-      compare(data_, 0, count,
+      compare(data_.values(), 0, count,
               [&](std::size_t i) { return case_.collective <= Collective::grouped ? reduced(i) : input(source, i); });
     };
   }
@@ -117,7 +118,7 @@ class TypedCase {
     return [this, future] {
       std::size_t first = 0;
       for (int rank = 0; rank < size_; first += case_.count_of(rank++)) {
-        compare(future->get(), first, case_.count_of(rank), [&](std::size_t i) { return input(rank, i); });
+        compare(fetched(future->get()), first, case_.count_of(rank), [&](std::size_t i) { return input(rank, i); });
       }
       expect(future->get().size() == first, "the size of an allgather");
     };
@@ -134,15 +135,15 @@ class TypedCase {
         std::size_t offset = 0;
         for (int to = 0; to < world_.rank(); ++to) offset += case_.count_of(from, to);
         expect(future->get().splits.at(from) == case_.count_of(from, world_.rank()), "the splits of an alltoall");
-        compare(future->get().values, first, future->get().splits[from],
+        compare(fetched(future->get().values), first, future->get().splits[from],
                 [&](std::size_t i) { return input(from, offset + i); });
       }
       expect(future->get().values.size() == first, "the size of an alltoall");
     };
   }
 
-  Check submit_reducescatter(std::span<const T> data) {
-    const auto future = shared(world_.reducescatter_async(data, case_.options));
+  Check submit_reducescatter() {
+    const auto future = shared(world_.reducescatter_async(data_.all(), case_.options));
     return [this, future] {
       const auto part = [&](int rank) {
         return case_.count / size_ + (rank < static_cast<int>(case_.count % size_) ? 1 : 0);
@@ -150,8 +151,8 @@ class TypedCase {
       std::size_t first = 0;
       for (int rank = 0; rank < world_.rank(); ++rank) first += part(rank);
       expect(future->get().size() == part(world_.rank()), "the size of a reducescatter");
-      compare(future->get(), 0, part(world_.rank()), [&](std::size_t i) { return reduced(first + i); });
-      compare(data_, 0, case_.count, [&](std::size_t i) { return input(world_.rank(), i); });
+      compare(fetched(future->get()), 0, part(world_.rank()), [&](std::size_t i) { return reduced(first + i); });
+      compare(data_.values(), 0, case_.count, [&](std::size_t i) { return input(world_.rank(), i); });
     };
   }
 
@@ -163,7 +164,7 @@ class TypedCase {
   Case case_;
   hvd::Communicator& world_;
   int size_;
-  std::valarray<T> data_;
+  SuiteBuffer<T> data_;
   hvd::Handle handle_;
 };
 
@@ -228,8 +229,10 @@ void check_bits_with_rounding(hvd::Communicator& world) {
       values[0] = world.rank() % 2 == 0 ? nan : -nan;
       values[1] = world.rank() % 2 == 0 ? 0.0F : -0.0F;
       values[2] = world.rank() == 0 ? nan : 1;
-      world.allreduce(std::span(values),
+      SuiteBuffer<float> buffer(values);
+      world.allreduce(buffer.all(),
                       {.op = op, .compression = op == Op::min ? hvd::Compression::fp16 : hvd::Compression::none});
+      values = buffer.values();
       expect(std::isnan(values[2]), "a NaN was lost");
       expect_same_bits(world, values);
     }
@@ -250,7 +253,9 @@ std::valarray<double> serial_adasum(int first, int ranks, std::size_t count) {
 void check_adasum(hvd::Communicator& world) {
   if (!std::has_single_bit(static_cast<unsigned>(world.size()))) return;
   std::array tensors = {noise_of(world.rank(), 3), noise_of(world.rank(), 1001), std::vector<float>(5)};
-  world.grouped_allreduce({std::span(tensors[0]), std::span(tensors[1]), std::span(tensors[2])}, {.op = Op::adasum});
+  std::array buffers = {SuiteBuffer<float>(tensors[0]), SuiteBuffer<float>(tensors[1]), SuiteBuffer<float>(tensors[2])};
+  world.grouped_allreduce({buffers[0].all(), buffers[1].all(), buffers[2].all()}, {.op = Op::adasum});
+  tensors = {buffers[0].values(), buffers[1].values(), buffers[2].values()};
   expect(tensors[2] == std::vector<float>(5), "Adasum of zeros");
   for (const std::vector<float>& tensor : std::span(tensors).first(2)) {
     const std::valarray<double> expected = serial_adasum(0, world.size(), tensor.size());
@@ -270,6 +275,7 @@ void run_suite(hvd::Communicator& world, unsigned seed) {
 int main(int argc, char** argv) try {
   const unsigned seed = argc > 1 ? std::stoi(argv[1]) : 1;
   hvd::Session session;
+  suite_session = &session;
   hvd::Communicator& world = session.world();
   run_suite(world, seed);
   std::vector<int> even_ranks;

@@ -12,7 +12,7 @@ extern "C" {
 [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
   return "race:mca_pmix_\nmutex:mca_pmix_\ndeadlock:mca_pmix_\nrace:libpmix.so\nmutex:libpmix.so\n"
          "called_from_lib:libopen-pal.so\ncalled_from_lib:mca_pml_ob1.so\ncalled_from_lib:mca_btl_vader.so\n"
-"mutex:libmpi.so\nmutex:mca_\n"
+         "mutex:libmpi.so\nmutex:mca_\n"
          "race:mca_pml_\nrace:mca_btl_\nrace:mca_coll_libnbc\nrace:ompi_request_default_wait\nrace:ompi_sync_wait\n"
          "deadlock:ompi_sync_wait\ndeadlock:mca_btl_\ndeadlock:mca_allocator_\ndeadlock:libevent\n";
 }

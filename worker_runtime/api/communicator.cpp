@@ -3,6 +3,8 @@
 
 #include <cmath>
 #include <hvd/communicator.hpp>
+#include <hvd/error.hpp>
+#include <set>
 
 #include "worker_runtime/core/group.hpp"
 
@@ -22,6 +24,7 @@ std::shared_ptr<Operation> make_operation(Kind kind, const std::string& name) {
 
 void add_tensor(Operation& operation, const detail::RawBuffer& buffer) {
   operation.buffers.push_back(buffer.bytes);
+  operation.signature.on_gpu |= buffer.on_gpu;
   operation.signature.tensors.push_back({buffer.type, buffer.bytes.size() / size_of(buffer.type)});
 }
 
@@ -69,6 +72,22 @@ std::string fault_of_splits(const std::vector<std::size_t>& splits, std::size_t 
   return "";
 }
 
+/// On the caller's thread, whose per-thread stream no other could name. Returns the fault, if there is one.
+std::string take_gpu_input(Operation& operation, std::span<const detail::RawBuffer> buffers, detail::RankGpu& own) try {
+  auto input = std::make_unique<detail::GpuInput>(detail::GpuInput{own.get()});
+  std::set<void*> streams;
+  for (const detail::RawBuffer& buffer : buffers) {
+    if (!buffer.on_gpu) return "a group's buffers must all be on the GPU, or all in host memory";
+    if (std::string fault = input->gpu->fault_of(buffer.bytes, buffer.stream); !fault.empty()) return fault;
+    if (streams.insert(buffer.stream).second) input->events.push_back(input->gpu->record_event(buffer.stream));
+  }
+  if (operation.sink) static_cast<detail::GpuSink&>(*operation.sink).gpu = input->gpu;
+  operation.gpu_input = std::move(input);
+  return "";
+} catch (const Error& error) {
+  return error.what();
+}
+
 }  // namespace
 
 bool Communicator::included() const { return group_->included(); }
@@ -83,7 +102,7 @@ Handle Communicator::reduce(std::span<const Buffer> buffers, const ReduceOptions
   auto operation = make_operation(Kind::allreduce, options.name);
   for (const Buffer& buffer : buffers) add_tensor(*operation, buffer.raw_);
   set_reduction(*operation, options, size());
-  return submit(std::move(operation), wait);
+  return submit(std::move(operation), wait, buffers);
 }
 
 Handle Communicator::spread(Buffer data, int root, const Options& options, Wait wait) {
@@ -92,14 +111,14 @@ Handle Communicator::spread(Buffer data, int root, const Options& options, Wait 
   operation->signature.root = root;
   if (root < 0 || root >= size())
     operation->fault = fmt::format("the root is {}, but the ranks are 0 to {}", root, size() - 1);
-  return submit(std::move(operation), wait);
+  return submit(std::move(operation), wait, {&data, 1});
 }
 
 Handle Communicator::gather(Buffer input, Sink sink, const Options& options, Wait wait) {
   auto operation = make_operation(Kind::allgather, options.name);
   add_tensor(*operation, input.raw_);
   operation->sink = std::move(sink);
-  return submit(std::move(operation), wait);
+  return submit(std::move(operation), wait, {&input, 1});
 }
 
 Handle Communicator::exchange(Buffer input, Sink sink, const std::vector<std::size_t>& splits, const Options& options,
@@ -110,7 +129,7 @@ Handle Communicator::exchange(Buffer input, Sink sink, const std::vector<std::si
   operation->fault = fault_of_splits(splits, count, size());
   operation->splits = splits.empty() ? std::vector<std::size_t>(size(), count / size()) : splits;
   operation->sink = std::move(sink);
-  return submit(std::move(operation), wait);
+  return submit(std::move(operation), wait, {&input, 1});
 }
 
 Handle Communicator::scatter(Buffer input, Sink sink, const ReduceOptions& options, Wait wait) {
@@ -118,7 +137,7 @@ Handle Communicator::scatter(Buffer input, Sink sink, const ReduceOptions& optio
   add_tensor(*operation, input.raw_);
   set_reduction(*operation, options, size());
   operation->sink = std::move(sink);
-  return submit(std::move(operation), wait);
+  return submit(std::move(operation), wait, {&input, 1});
 }
 
 Handle Communicator::meet(const Options& options, Wait wait) {
@@ -132,7 +151,12 @@ Future<int> Communicator::retire(Wait wait) {
   return {submit(std::move(operation), wait), sink};
 }
 
-Handle Communicator::submit(std::shared_ptr<Operation> operation, Wait wait) {
+Handle Communicator::submit(std::shared_ptr<Operation> operation, Wait wait, std::span<const Buffer> buffers) {
+  if (operation->signature.on_gpu && operation->fault.empty() && included()) {
+    std::vector<detail::RawBuffer> raw;
+    for (const Buffer& buffer : buffers) raw.push_back(buffer.raw_);
+    operation->fault = take_gpu_input(*operation, raw, group_->gpu());
+  }
   group_->engine().submit(operation, wait == Wait::later);
   return Handle(std::move(operation));
 }

@@ -16,6 +16,14 @@ class ElasticState {
     if (session_ != nullptr) throw UsageError("State::track must be called before elastic::run");
     variables_.add(name, std::move(variable));
   }
+  void add_on_gpu(const std::string& name, Bytes memory, void* stream) {
+    if (memory.empty()) return add(name, {[] { return Bytes(); }});
+    if (!gpu_) gpu_ = open_gpu_holding(memory, own_host(common::read_environment()));
+    if (const std::string fault = gpu_->fault_of(memory, stream); !fault.empty())
+      throw UsageError("State::track: " + fault);
+    add(name,
+        {[memory] { return memory; }, {}, [this, stream](Bytes to, ConstBytes from) { gpu_->copy(stream, to, from); }});
+  }
   void on_reset(std::function<void(Communicator&)> callback) { reset_callbacks_.push_back(std::move(callback)); }
 
   void commit() {
@@ -125,6 +133,7 @@ class ElasticState {
   }
 
   TrackedVariables variables_;
+  std::shared_ptr<Gpu> gpu_;
   std::vector<std::function<void(Communicator&)>> reset_callbacks_;
   std::shared_ptr<protocol::CommitStore> store_;
   SessionState* session_ = nullptr;  ///< Within run().
@@ -138,6 +147,9 @@ State::State() : state_(std::make_unique<detail::ElasticState>()) {}
 State::~State() = default;
 
 void State::add(const std::string& name, detail::TrackedBytes bytes) { state_->add(name, std::move(bytes)); }
+void State::add_on_gpu(const std::string& name, std::span<std::byte> memory, void* stream) {
+  state_->add_on_gpu(name, memory, stream);
+}
 void State::on_reset(std::function<void(Communicator&)> callback) { state_->on_reset(std::move(callback)); }
 void State::commit() { state_->commit(); }
 void State::restore() { state_->restore(); }

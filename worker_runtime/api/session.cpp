@@ -19,6 +19,12 @@ Session::~Session() {
 
 Communicator& Session::world() { return state_->world; }
 
+int Session::gpu() {
+  detail::RankGpu& own = state_->membership->gpu();
+  own.get();
+  return own.index();
+}
+
 Communicator& Session::add_process_set(std::vector<int> ranks) {
   std::unique_ptr<Communicator> set(new Communicator(state_->membership->add_set(std::move(ranks))));
   const std::lock_guard lock(state_->mutex);

@@ -4,3 +4,20 @@ hvd_component(hvd_backend_mpi SOURCES mpi/mpi_backend.cpp mpi/mpi_library.cpp PU
 target_compile_definitions(hvd_backend_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 hvd_component(hvd_backend_shared_memory SOURCES shared_memory/segment.cpp shared_memory/shared_memory_stage.cpp
   PUBLIC hvd_backend)
+
+if(HVD_HAS_NCCL)
+  # Machine code for each generation of GPU, and PTX for later ones. Only device code is compiled, so the host's
+  # compiler does not matter.
+  set(image "${CMAKE_CURRENT_BINARY_DIR}/transfer_kernel.fatbin")
+  add_custom_command(OUTPUT "${image}" DEPENDS nccl/transfer_kernel.cu DEPFILE "${image}.d" VERBATIM
+    COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" --fatbin -arch=all-major -std=c++20 --expt-relaxed-constexpr
+            --allow-unsupported-compiler -Wno-deprecated-gpu-targets -MD -MF "${image}.d" -o "${image}"
+            -I "${PROJECT_SOURCE_DIR}" -I "${PROJECT_SOURCE_DIR}/worker_runtime/include"
+            "${CMAKE_CURRENT_SOURCE_DIR}/nccl/transfer_kernel.cu")
+  hvd_component(hvd_backend_nccl SOURCES nccl/cuda_gpu.cpp nccl/libraries.cpp nccl/nccl_ranks.cpp
+    PUBLIC hvd_backend PRIVATE hvd_gpu_headers ${CMAKE_DL_LIBS})
+  target_compile_definitions(hvd_backend_nccl PRIVATE HVD_KERNEL_IMAGE="${image}")
+  set_source_files_properties(nccl/cuda_gpu.cpp PROPERTIES OBJECT_DEPENDS "${image}")
+else()
+  hvd_component(hvd_backend_nccl SOURCES nccl/not_built.cpp PUBLIC hvd_backend)
+endif()

@@ -30,6 +30,11 @@ class Collectives : common::Pinned {
   /// can be interrupted. The other calls follow a meeting, so there the peers are known to be on their way.
   virtual void meet(std::span<std::uint64_t> words) = 0;
 
+  void barrier() {
+    std::uint64_t nothing = 0;
+    meet({&nothing, 1});
+  }
+
   /// In place, with the same bits on every rank.
   virtual void allreduce(Bytes data, Reduction reduction) = 0;
   virtual void broadcast(Bytes data, int root) = 0;

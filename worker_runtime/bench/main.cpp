@@ -30,16 +30,17 @@ int run(const BenchOptions& options) {
     std::fputs(text.c_str(), stdout);
     std::fflush(stdout);
   };
+  if (options.gpu) session.gpu();
   std::vector<Row> rows;
   std::uint64_t wrong = 0;
   for (const std::string& collective : options.collectives) {
-    print(!options.json, table_heading(collective, world.size()));
+    print(!options.json, table_heading(collective + (options.gpu ? " on GPUs" : ""), world.size()));
     for (const Trial& trial : trials_of(collective, options)) {
-      wrong += rows.emplace_back(run_trial(world, trial, options)).wrong;
+      wrong += rows.emplace_back(run_trial(session, trial, options)).wrong;
       print(!options.json, table_line(rows.back()));
     }
   }
-  print(true, options.json ? json_report(rows, world.size(), wrong)
+  print(true, options.json ? json_report(rows, world.size(), options.gpu, wrong)
                            : fmt::format("#\n# wrong values: {} {}\n", wrong, wrong == 0 ? "OK" : "FAILED"));
   if (wrong == 0) return 0;
   std::fputs("hvd-bench: collectives gave wrong values\n", stderr);

@@ -62,6 +62,7 @@ BenchOptions parse_bench_options(int argc, char** argv) {
   add("f,stepfactor", "From one size to the next", text("8"), "N");
   add("n,iters", "Timed calls for each size", text("10"), "N");
   add("w,warmup", "Calls before those", text("2"), "N");
+  add("gpu", "Use buffers on each rank's GPU");
   add("json", "Print one line of JSON in place of the table");
   add("h,help", "Print this help");
   const cxxopts::ParseResult given = parser.parse(argc, argv);
@@ -79,7 +80,8 @@ BenchOptions parse_bench_options(int argc, char** argv) {
       .ops = parse_names("-o", value("op"), {"sum", "average", "min", "max", "product"}),
       .iterations = parse_count("-n", value("iters"), 1),
       .warmup = parse_count("-w", value("warmup"), 0),
-      .json = given.count("json") > 0};
+      .json = given.count("json") > 0,
+      .gpu = given.count("gpu") > 0};
   const std::size_t first = parse_bytes("-b", value("minbytes"));
   const std::size_t given_last = parse_bytes("-e", value("maxbytes"));
   const std::size_t last = given.count("maxbytes") > 0 ? given_last : std::max(first, given_last);

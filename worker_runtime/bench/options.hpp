@@ -14,6 +14,7 @@ struct BenchOptions {
   int iterations = 0;
   int warmup = 0;
   bool json = false;
+  bool gpu = false;
   std::string help;  ///< Set if that is all that was asked for.
 };
 

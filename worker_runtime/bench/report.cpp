@@ -21,7 +21,7 @@ std::string table_line(const Row& row) {
                      row.wrong);
 }
 
-std::string json_report(const std::vector<Row>& rows, int ranks, std::uint64_t wrong) {
+std::string json_report(const std::vector<Row>& rows, int ranks, bool gpu, std::uint64_t wrong) {
   nlohmann::ordered_json results = nlohmann::ordered_json::array();
   for (const Row& row : rows) {
     results.push_back({{"collective", row.trial.collective},
@@ -34,7 +34,9 @@ std::string json_report(const std::vector<Row>& rows, int ranks, std::uint64_t w
                        {"busbw", row.bus_bandwidth},
                        {"wrong", row.wrong}});
   }
-  return nlohmann::ordered_json{{"format", 1}, {"ranks", ranks}, {"wrong", wrong}, {"results", results}}.dump() + "\n";
+  return nlohmann::ordered_json{{"format", 1}, {"ranks", ranks}, {"gpu", gpu}, {"wrong", wrong}, {"results", results}}
+             .dump() +
+         "\n";
 }
 
 }  // namespace hvd::bench

@@ -22,13 +22,15 @@ Op op_named(const std::string& name) {
 template <class T>
 class Runner {
  public:
-  Runner(Communicator& world, const Trial& trial, std::size_t count)
-      : world_(world),
+  Runner(Session& session, const Trial& trial, std::size_t count, bool on_gpu)
+      : session_(session),
+        world_(session.world()),
+        on_gpu_(on_gpu),
         trial_(trial),
         op_(op_named(trial.op)),
         count_(count),
-        ranks_(world.size()),
-        rank_(world.rank()) {}
+        ranks_(world_.size()),
+        rank_(world_.rank()) {}
 
   /// Adds the wrong values to `wrong`, and returns the seconds that the call took.
   double call(std::size_t turn, std::uint64_t& wrong) {
@@ -38,18 +40,17 @@ class Runner {
     std::vector<T> data(name == "allgather" ? block : count_);
     const std::vector<T> own = period_of([&](std::size_t i) { return input(rank_, i + turn); });
     for (std::size_t i = 0; i < data.size(); ++i) data[i] = own[i % kPeriod];
-    const std::span<T> values(data);
-
-    world_.barrier();
-    const auto began = std::chrono::steady_clock::now();
     std::vector<T> result;
-    if (name == "allreduce") world_.allreduce(values, {.name = name, .op = op_});
-    if (name == "broadcast") world_.broadcast(values, root);
-    if (name == "allgather") result = world_.allgather(values, {.name = name});
-    if (name == "reducescatter") result = world_.reducescatter(values, {.name = name, .op = op_});
-    if (name == "alltoall") result = world_.alltoall(values, {}, {.name = name}).values;
-    if (name == "barrier") world_.barrier();
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - began;
+    double took = 0;
+    if (on_gpu_) {
+      GpuVector<T> values(session_, data);
+      GpuVector<T> gpu_result;
+      took = time_call(values.span(), root, gpu_result);
+      data = values.to_host();
+      result = gpu_result.to_host();
+    } else {
+      took = time_call(std::span(data), root, result);
+    }
 
     if (name == "allreduce") wrong += differing(data, 0, count_, [&](std::size_t i) { return reduced(i + turn); });
     if (name == "broadcast") wrong += differing(data, 0, count_, [&](std::size_t i) { return input(root, i + turn); });
@@ -59,10 +60,24 @@ class Runner {
     for (std::size_t peer = 0; peer < ranks_ && (name == "allgather" || name == "alltoall"); ++peer) {
       wrong += differing(result, peer * block, block, [&](std::size_t i) { return input(peer, i + shift); });
     }
-    return took.count();
+    return took;
   }
 
  private:
+  template <class Span, class Result>
+  double time_call(Span values, int root, Result& result) {
+    const std::string& name = trial_.collective;
+    world_.barrier();
+    const auto began = std::chrono::steady_clock::now();
+    if (name == "allreduce") world_.allreduce(values, {.name = name, .op = op_});
+    if (name == "broadcast") world_.broadcast(values, root);
+    if (name == "allgather") result = world_.allgather(values, {.name = name});
+    if (name == "reducescatter") result = world_.reducescatter(values, {.name = name, .op = op_});
+    if (name == "alltoall") result = world_.alltoall(values, {}, {.name = name}).values;
+    if (name == "barrier") world_.barrier();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  }
+
   /// For each element, at most four ranks give a sum or a product something other than the identity.
   int input(std::size_t rank, std::size_t index) const {
     index %= kPeriod;
@@ -107,7 +122,9 @@ class Runner {
     return wrong;
   }
 
+  Session& session_;
   Communicator& world_;
+  bool on_gpu_;
   const Trial& trial_;
   Op op_;
   std::size_t count_;
@@ -116,7 +133,8 @@ class Runner {
 };
 
 template <class T>
-Row measure(Communicator& world, Trial trial, const BenchOptions& options) {
+Row measure(Session& session, Trial trial, const BenchOptions& options) {
+  Communicator& world = session.world();
   const auto ranks = static_cast<std::size_t>(world.size());
   const bool in_blocks = trial.collective != "allreduce" && trial.collective != "broadcast";
   const std::size_t unit = in_blocks ? ranks : 1;
@@ -124,7 +142,7 @@ Row measure(Communicator& world, Trial trial, const BenchOptions& options) {
   trial.bytes = count * sizeof(T);
   Row row{.trial = std::move(trial), .count = count};
 
-  Runner<T> runner(world, row.trial, count);
+  Runner<T> runner(session, row.trial, count, options.gpu);
   double seconds = 0;
   for (int turn = 0; turn < options.warmup + options.iterations; ++turn) {
     const double took = runner.call(turn, row.wrong);
@@ -147,14 +165,14 @@ Row measure(Communicator& world, Trial trial, const BenchOptions& options) {
 
 }  // namespace
 
-Row run_trial(Communicator& world, Trial trial, const BenchOptions& options) {
-  static const std::map<std::string, Row (*)(Communicator&, Trial, const BenchOptions&)> by_type = {
+Row run_trial(Session& session, Trial trial, const BenchOptions& options) {
+  static const std::map<std::string, Row (*)(Session&, Trial, const BenchOptions&)> by_type = {
       {"int8", measure<std::int8_t>},     {"uint8", measure<std::uint8_t>},   {"int16", measure<std::int16_t>},
       {"uint16", measure<std::uint16_t>}, {"int32", measure<std::int32_t>},   {"uint32", measure<std::uint32_t>},
       {"int64", measure<std::int64_t>},   {"uint64", measure<std::uint64_t>}, {"float16", measure<Float16>},
       {"bfloat16", measure<BFloat16>},    {"float32", measure<float>},        {"float64", measure<double>}};
   const auto measure_type = by_type.at(trial.type);
-  return measure_type(world, std::move(trial), options);
+  return measure_type(session, std::move(trial), options);
 }
 
 }  // namespace hvd::bench

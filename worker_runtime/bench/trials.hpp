@@ -26,6 +26,6 @@ struct Row {
 };
 
 /// Every rank calls it, and gets the same row.
-Row run_trial(Communicator& world, Trial trial, const BenchOptions& options);
+Row run_trial(Session& session, Trial trial, const BenchOptions& options);
 
 }  // namespace hvd::bench

@@ -7,7 +7,7 @@
 #include <optional>
 #include <thread>
 
-#include "worker_runtime/backends/gloo/gloo_backend.hpp"
+#include "worker_runtime/backends/key_value_store.hpp"
 #include "worker_runtime/protocol/commit_store.hpp"
 #include "worker_runtime/protocol/framing.hpp"
 #include "worker_runtime/protocol/worker_messages.hpp"

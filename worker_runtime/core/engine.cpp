@@ -22,15 +22,39 @@ bool pin(std::thread& thread, int core) {
 
 Operation* operation_of(const Agreed& agreed) { return static_cast<Operation*>(agreed.ticket.get()); }
 
+void mark_in_transfer(const std::vector<Agreed>& agreed, const Batch& batch) {
+  for (const Part& part : batch) {
+    if (Operation* operation = operation_of(agreed[part.operation])) operation->in_transfer = true;
+  }
+}
+
+void copy_input(Operation& operation) {
+  if (!operation.signature.on_gpu) {
+    for (Bytes& buffer : operation.buffers) buffer = operation.copies.emplace_back(buffer.begin(), buffer.end());
+  } else if (operation.fault.empty()) {
+    GpuInput& input = *operation.gpu_input;
+    const GpuHandle stream = input.gpu->new_stream();
+    for (const GpuHandle& event : input.events) input.gpu->enqueue_wait(stream.get(), event);
+    for (Bytes& buffer : operation.buffers) {
+      const Bytes copy = input.copies.emplace_back(input.gpu, buffer.size()).bytes();
+      input.gpu->copy(stream.get(), copy, buffer);
+      buffer = copy;
+    }
+  }
+}
+
 }  // namespace
 
-Engine::Engine(Transport& transport, Interruption& interruption, GroupBoard& board, EngineSettings settings, Log log)
+Engine::Engine(Transport& transport, GpuExecutor& gpu_executor, Interruption& interruption, GroupBoard& board,
+               EngineSettings settings, Log log)
     : transport_(transport),
+      gpu_executor_(gpu_executor),
       interruption_(interruption),
       board_(board),
       settings_(std::move(settings)),
       log_(std::move(log)),
-      negotiation_(transport.topology().rank, transport.topology().size, settings_.tunables.cache_capacity),
+      negotiation_(transport.topology().rank, transport.topology().size, settings_.tunables.cache_capacity,
+                   settings_.host),
       executor_(transport, log_) {
   if (!settings_.background_thread) return;
   background_ = start_quiet_thread("hvd-background", [this] { run_background_thread(); });
@@ -100,7 +124,7 @@ void Engine::detach(Operation& operation) {
   operation.awaited = true;
   for_callers_.wait(lock, [&] { return operation.done || !operation.in_transfer; });
   if (operation.done) return free_name(operation);
-  for (Bytes& buffer : operation.buffers) buffer = operation.copies.emplace_back(buffer.begin(), buffer.end());
+  copy_input(operation);
   operation.detached = true;
 }
 
@@ -179,8 +203,7 @@ void Engine::negotiate_and_execute(Lock& lock) {
   interruption_.check_soon();
   const RoundResult round =
       hold_round(negotiation_, transport_, transport_.topology().rank, transport_.topology().size);
-  const std::vector<Batch> batches =
-      plan_batches(round.agreed, executor_.fusion_limits(settings_.tunables.fusion_bytes));
+  std::vector<Batch> batches = plan_batches(round.agreed, executor_.fusion_limits(settings_.tunables.fusion_bytes));
   ++rounds_;
   coordinator_rounds_ += round.count.needs_coordinator ? 1 : 0;
 
@@ -191,7 +214,7 @@ void Engine::negotiate_and_execute(Lock& lock) {
       if (operation != nullptr && operation->parts_left++ == 0) board_.mark_begun(operation->shown_as);
     }
   }
-  for (const Batch& batch : batches) execute(round.agreed, batch, lock);
+  execute(round.agreed, std::move(batches), lock);
 
   if (!round.leavers.empty()) {
     log_.write(LogLevel::debug, fmt::format("closed a communicator after {} rounds, {} of them through the coordinator",
@@ -206,13 +229,31 @@ void Engine::negotiate_and_execute(Lock& lock) {
   if (idle_rounds_ > 0) pause_for_news(lock);
 }
 
-void Engine::execute(const std::vector<Agreed>& agreed, const Batch& batch, Lock& lock) {
-  for (const Part& part : batch) {
-    if (Operation* operation = operation_of(agreed[part.operation])) operation->in_transfer = true;
+void Engine::execute(const std::vector<Agreed>& agreed, std::vector<Batch> batches, Lock& lock) {
+  std::vector<Batch> on_gpu;
+  for (Batch& batch : batches) {
+    const Decision& decision = *agreed[batch.front().operation].decision;
+    if (decision.signature.on_gpu && decision.error.empty()) {
+      on_gpu.push_back(std::move(batch));
+      continue;
+    }
+    mark_in_transfer(agreed, batch);
+    lock.unlock();
+    executor_.run(agreed, batch);
+    lock.lock();
+    complete(agreed, batch);
   }
+  if (on_gpu.empty()) return;
+  for (const Batch& batch : on_gpu) mark_in_transfer(agreed, batch);
   lock.unlock();
-  executor_.run(agreed, batch);
+  gpu_executor_.run(agreed, on_gpu, [&](const Batch& batch) {
+    const Lock again(mutex_);
+    complete(agreed, batch);
+  });
   lock.lock();
+}
+
+void Engine::complete(const std::vector<Agreed>& agreed, const Batch& batch) {
   for (const Part& part : batch) {
     Operation* operation = operation_of(agreed[part.operation]);
     if (operation == nullptr || --operation->parts_left > 0) continue;

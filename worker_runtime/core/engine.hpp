@@ -14,6 +14,7 @@
 #include <unordered_set>
 
 #include "worker_runtime/core/executor.hpp"
+#include "worker_runtime/core/gpu_executor.hpp"
 #include "worker_runtime/core/rounds.hpp"
 
 namespace hvd::detail {
@@ -24,12 +25,14 @@ struct EngineSettings {
   bool background_thread = true;
   std::optional<int> thread_core;
   std::vector<int> job_ranks;  ///< By rank in the group, for messages.
+  std::string host;
 };
 
 /// Handles keep the engine alive, but after stop() it touches none of what it was given by reference.
 class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
  public:
-  Engine(Transport& transport, Interruption& interruption, GroupBoard& board, EngineSettings settings, Log log);
+  Engine(Transport& transport, GpuExecutor& gpu_executor, Interruption& interruption, GroupBoard& board,
+         EngineSettings settings, Log log);
   ~Engine() { stop(); }
 
   /// Without `wake`, the caller must wait() next. Throws UsageError if the call cannot even be negotiated.
@@ -64,7 +67,8 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   void run_background_thread();
   void drive(Lock& lock);
   void negotiate_and_execute(Lock& lock);
-  void execute(const std::vector<Agreed>& agreed, const Batch& batch, Lock& lock);
+  void execute(const std::vector<Agreed>& agreed, std::vector<Batch> batches, Lock& lock);
+  void complete(const std::vector<Agreed>& agreed, const Batch& batch);
   void pause_for_news(Lock& lock);
   void strike_off(Operation& operation);
   void note_failure(const Operation& operation);
@@ -74,6 +78,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   std::exception_ptr closure_error(const Operation& operation) const;
 
   Transport& transport_;
+  GpuExecutor& gpu_executor_;
   Interruption& interruption_;
   GroupBoard& board_;
   EngineSettings settings_;

@@ -1,11 +1,8 @@
 #include "worker_runtime/core/executor.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <numeric>
 
-#include "common/text.hpp"
 #include "worker_runtime/core/adasum.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
@@ -43,14 +40,13 @@ void Executor::run(std::span<const Agreed> agreed, const Batch& batch) {
   if (signature.kind == Kind::add_set) operation->action();
   if (signature.tensors.empty()) return;
 
-  tensors_.clear();
-  for (const Part& part : batch) {
-    const Decision& decision = *agreed[part.operation].decision;
-    auto* own = static_cast<Operation*>(agreed[part.operation].ticket.get());
-    const TensorShape& shape = decision.signature.tensors[part.tensor];
-    tensors_.push_back({decision, own, shape, wire_type(shape.type, decision.signature.compression),
-                        own != nullptr ? own->buffers[part.tensor] : Bytes()});
-  }
+  list_tensors(agreed, batch, listed_);
+  run(listed_);
+}
+
+void Executor::run(std::span<const BatchTensor> tensors) {
+  tensors_ = tensors;
+  const Signature& signature = tensors.front().signature();
   if (signature.kind == Kind::allreduce) allreduce();
   if (signature.kind == Kind::allgather) allgather();
   if (signature.kind == Kind::reducescatter) reducescatter();
@@ -95,8 +91,7 @@ void Executor::allreduce() {
 
 void Executor::reduce(Bytes data) {
   const Tensor& first = tensors_.front();
-  if (first.signature().op != Op::adasum)
-    return transport_.allreduce(data, {first.wire, transfer_op(first.signature().op)});
+  if (first.signature().op != Op::adasum) return transport_.allreduce(data, first.reduction());
   std::vector<std::size_t> counts;
   for (const Tensor& tensor : tensors_) counts.push_back(tensor.shape.count);
   adasum(transport_, rank(), size(), data, first.wire, counts);
@@ -109,13 +104,7 @@ void Executor::finish_reduction(const Tensor& tensor, Bytes result) const {
 /// Fused, each rank's block is its parts of all tensors.
 void Executor::allgather() {
   const std::size_t width = size_of(tensors_.front().wire);
-  std::vector<std::size_t> blocks(size());
-  std::vector<Bytes> results;
-  for (const Tensor& tensor : tensors_) {
-    const std::vector<std::uint64_t>& counts = tensor.decision.counts;
-    for (int peer = 0; peer < size(); ++peer) blocks[peer] += counts[peer] * width;
-    results.push_back(tensor.operation->sink->allocate(std::reduce(counts.begin(), counts.end()) * width));
-  }
+  auto [blocks, results] = GatherPlan(tensors_, size());
   const bool fused = tensors_.size() > 1;
   const Bytes all = fused ? packed_.take(std::reduce(blocks.begin(), blocks.end())) : results.front();
   trace(all.size(), fused, transport_.allgather_form());
@@ -135,10 +124,7 @@ void Executor::allgather() {
 void Executor::reducescatter() {
   const Tensor& first = tensors_.front();
   const std::size_t width = size_of(first.wire);
-  std::vector<std::size_t> sent(size());
-  for (const Tensor& tensor : tensors_) {
-    for (int peer = 0; peer < size(); ++peer) sent[peer] += Share(tensor.shape.count, size(), peer).count * width;
-  }
+  const std::vector<std::size_t> sent = scatter_blocks(tensors_, size());
   const bool as_it_is = tensors_.size() == 1 && first.wire == first.shape.type && first.signature().prescale == 1;
   const Bytes input = as_it_is ? first.data : packed_.take(std::reduce(sent.begin(), sent.end()));
   trace(input.size(), !as_it_is, "");
@@ -170,28 +156,9 @@ void Executor::reducescatter() {
 }
 
 void Executor::alltoall(const Tensor& tensor) {
-  std::vector<std::size_t> sent = tensor.operation->splits;
-  std::vector<std::size_t>& counts = tensor.operation->sink->splits;
-  counts.resize(size());
-  const std::vector one_each(size(), sizeof(std::size_t));
-  transport_.alltoall(std::as_bytes(std::span(sent)), one_each, std::as_writable_bytes(std::span(counts)), one_each);
-  std::vector<std::size_t> received = counts;
-  for (int peer = 0; peer < size(); ++peer) {
-    sent[peer] *= size_of(tensor.wire);
-    received[peer] *= size_of(tensor.wire);
-  }
+  const ExchangePlan exchange(tensor, transport_, size());
   trace(tensor.data.size(), false, "");
-  transport_.alltoall(tensor.data, sent,
-                      tensor.operation->sink->allocate(std::reduce(received.begin(), received.end())), received);
-}
-
-void Executor::trace(std::size_t bytes, bool copied, std::string_view form) const {
-  if (!log_.shows(LogLevel::trace)) return;
-  const Tensor& first = tensors_.front();
-  log_.write(LogLevel::trace,
-             fmt::format("{}: {}, {} bytes, {}{}{}", describe_operation(first.decision.name, first.signature().kind),
-                         common::counted(tensors_.size(), "tensor"), bytes, copied ? "copied" : "in place",
-                         form.empty() ? "" : ", ", form));
+  transport_.alltoall(tensor.data, exchange.sent, exchange.result, exchange.received);
 }
 
 }  // namespace hvd::detail

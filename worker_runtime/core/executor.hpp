@@ -4,9 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "worker_runtime/core/operation.hpp"
+#include "worker_runtime/core/batch_tensors.hpp"
 #include "worker_runtime/core/transport.hpp"
-#include "worker_runtime/negotiation/fusion.hpp"
 
 namespace hvd::detail {
 
@@ -21,18 +20,10 @@ class Executor {
     incoming_ = {};
   }
   void run(std::span<const Agreed> agreed, const Batch& batch);
+  void run(std::span<const BatchTensor> tensors);
 
  private:
-  struct Tensor {
-    const Decision& decision;
-    Operation* operation;  ///< Null where this rank stands in with zeros.
-    TensorShape shape;
-    DataType wire;
-    Bytes data;
-
-    const Signature& signature() const { return decision.signature; }
-    std::size_t wire_bytes() const { return shape.count * size_of(wire); }
-  };
+  using Tensor = BatchTensor;
 
   /// Memory that is kept between batches, and not cleared.
   class Scratch {
@@ -52,14 +43,17 @@ class Executor {
   void alltoall(const Tensor& tensor);
   void reduce(Bytes data);
   void finish_reduction(const Tensor& tensor, Bytes result) const;
-  void trace(std::size_t bytes, bool copied, std::string_view form) const;
+  void trace(std::size_t bytes, bool copied, std::string_view form) const {
+    trace_batch(log_, tensors_, bytes, copied, form);
+  }
 
   int rank() const { return transport_.topology().rank; }
   int size() const { return transport_.topology().size; }
 
   Transport& transport_;
   const Log& log_;
-  std::vector<Tensor> tensors_;  ///< Of the current batch.
+  std::vector<Tensor> listed_;
+  std::span<const Tensor> tensors_;  ///< Of the current batch.
   Scratch packed_;
   Scratch incoming_;
 };

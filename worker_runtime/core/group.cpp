@@ -27,14 +27,23 @@ void Group::open(std::unique_ptr<Backend> backend, const GroupContext& context) 
   transport_ = std::make_unique<Transport>(std::move(backend), topology, context.tunables.shared, context.resources,
                                            interruption_, context.log);
   const std::chrono::duration<double, std::milli> cycle(context.tunables.cycle_ms);
-  EngineSettings settings{context.tunables.shared, std::chrono::round<std::chrono::nanoseconds>(cycle),
-                          context.background_threads, background_core(context, members_[topology.rank]), members_};
-  engine_ = std::make_shared<Engine>(*transport_, interruption_, board(), std::move(settings), context.log);
+  EngineSettings settings{context.tunables.shared,
+                          std::chrono::round<std::chrono::nanoseconds>(cycle),
+                          context.background_threads,
+                          background_core(context, members_[topology.rank]),
+                          members_,
+                          context.host};
+  gpu_ = context.gpu;
+  gpu_executor_.emplace(GpuExecutor::Setting{*gpu_, context.store, id_, context.tunables.shared}, *transport_,
+                        interruption_, board(), context.log);
+  engine_ =
+      std::make_shared<Engine>(*transport_, *gpu_executor_, interruption_, board(), std::move(settings), context.log);
   topology_ = topology;
 }
 
 void Group::shut_down() {
   if (engine_) engine_->stop();
+  gpu_executor_.reset();
   transport_.reset();
   board_.reset();
 }

@@ -15,6 +15,9 @@ struct GroupContext {
   HostResources resources;
   std::vector<int> hosts;  ///< By rank in the job.
   bool background_threads = true;
+  std::string host;  ///< This one's name.
+  std::shared_ptr<RankGpu> gpu;
+  KeyValueStore* store = nullptr;  ///< Null without an agent.
 };
 
 /// What stands behind a Communicator: the world or a process set, with this rank in it or not.
@@ -27,7 +30,7 @@ class Group : common::Pinned {
   /// Ranks of the job, ascending.
   void set_members(std::vector<int> members) { members_ = std::move(members); }
   /// On a member, before it waits for the others. `id` must be the same on all.
-  GroupBoard& show_on(ProgressBoard& board, int id) { return board_.emplace(board, id); }
+  GroupBoard& show_on(ProgressBoard& board, int id) { return board_.emplace(board, id_ = id); }
   /// On the members, all at the same time.
   void open(std::unique_ptr<Backend> backend, const GroupContext& context);
   /// Stops the engine and closes the connections, waiting for no peer.
@@ -41,6 +44,7 @@ class Group : common::Pinned {
   /// These throw UsageError on a rank that is not included.
   const Topology& topology() const;
   Engine& engine();
+  RankGpu& gpu() { return *gpu_; }
 
   /// See Backend::nudge.
   void nudge() { transport_->backend().nudge(); }
@@ -51,11 +55,14 @@ class Group : common::Pinned {
   }
 
  private:
+  int id_ = 0;
   std::vector<int> members_;
   Interruption interruption_;
   std::optional<GroupBoard> board_;
   std::optional<Topology> topology_;
   std::unique_ptr<Transport> transport_;
+  std::shared_ptr<RankGpu> gpu_;
+  std::optional<GpuExecutor> gpu_executor_;
   std::shared_ptr<Engine> engine_;
 };
 

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "common/text.hpp"
+#include "worker_runtime/backends/gloo/gloo_backend.hpp"
 
 namespace hvd::detail {
 namespace {
@@ -23,7 +24,8 @@ GroupContext context_from(const Environment& variables) {
   const Tunables tunables = read_tunables(variables);
   return {.tunables = tunables,
           .log = Log(tunables.log_level, tunables.log_time),
-          .resources = {.oversubscribed = lookup(variables, "OMPI_MCA_mpi_oversubscribe") == "1"}};
+          .resources = {.oversubscribed = lookup(variables, "OMPI_MCA_mpi_oversubscribe") == "1"},
+          .host = own_host(variables)};
 }
 
 int number_in(const Environment& variables, const char* name, int otherwise) {
@@ -37,6 +39,16 @@ bool started_by_agent(const Environment& variables) {
   const int size = number_in(variables, "HOROVOD_SIZE", 1);
   return lookup(variables, protocol::kAgentSocketVariable) &&
          number_in(variables, "OMPI_COMM_WORLD_SIZE", size) == size;
+}
+
+int gpu_index(const Environment& variables, int local_rank) {
+  const auto text = lookup(variables, protocol::kGpuVariable);
+  const bool is_outer_job_s = lookup(variables, protocol::kAgentSocketVariable) && !started_by_agent(variables);
+  if (!text || is_outer_job_s) return local_rank;
+  const int index = common::parse_number<int>(*text).value_or(-1);
+  if (index >= 0) return index;
+  throw UsageError(fmt::format("the variable {} needs a whole number of 0 or more, not {}", protocol::kGpuVariable,
+                               common::quote(*text)));
 }
 
 /// A job of one would train, and silently give wrong results.
@@ -103,6 +115,9 @@ void Membership::join_job(const Environment& variables, bool planned) {
     backend = make_solo_backend();
   }
   rank_ = backend->rank();
+  context_.gpu =
+      std::make_shared<RankGpu>(gpu_index(variables, Topology(context_.hosts, rank_).local_rank), context_.host);
+  context_.store = link_.get();
   backend->broadcast(std::as_writable_bytes(std::span(&context_.tunables.shared, 1)), 0);
   std::vector<int> everyone(backend->size());
   std::iota(everyone.begin(), everyone.end(), 0);

@@ -21,6 +21,7 @@ class Membership : common::Pinned {
 
   Group& world() { return world_; }
   ProgressBoard& board() { return *board_; }
+  RankGpu& gpu() const { return *context_.gpu; }
   const Log& log() const { return context_.log; }
   Group& add_set(std::vector<int> ranks);
   void remove_set(Group& set);

@@ -4,9 +4,11 @@
 #include <exception>
 #include <functional>
 #include <hvd/handle.hpp>
+#include <list>
 #include <memory>
 #include <vector>
 
+#include "worker_runtime/backends/gpu.hpp"
 #include "worker_runtime/core/progress_board.hpp"
 #include "worker_runtime/negotiation/requests.hpp"
 
@@ -14,11 +16,19 @@ namespace hvd::detail {
 
 class Engine;
 
+/// Of an operation on the GPU.
+struct GpuInput {
+  std::shared_ptr<Gpu> gpu;
+  std::vector<GpuHandle> events;  ///< The buffers are ready once these have happened.
+  std::list<GpuBlock> copies;
+};
+
 /// One call on one rank: its request, its buffers and its fate. Every ticket that an engine submits is one.
 struct Operation : Request {
   std::vector<Bytes> buffers;  ///< One for each tensor of the signature.
   std::vector<std::size_t> splits;
   std::shared_ptr<ResultSink> sink;
+  std::unique_ptr<GpuInput> gpu_input;
   std::function<void()> action;  ///< Of a change to the process sets.
 
   // The rest is the engine's, under its mutex.

@@ -99,7 +99,9 @@ GroupBoard::~GroupBoard() {
 
 GroupBoard::Entry GroupBoard::add(const Request& request) {
   const Kind kind = request.signature.kind;
-  return occupy(name_of(kind), request.name, can_have_name(request), kind >= Kind::join, protocol::rough_instant());
+  const std::string on_gpu = request.signature.on_gpu ? "GPU " + std::string(name_of(kind)) : "";
+  return occupy(on_gpu.empty() ? name_of(kind) : on_gpu, request.name, can_have_name(request), kind >= Kind::join,
+                protocol::rough_instant());
 }
 
 GroupBoard::Entry GroupBoard::add_wait(std::string_view label, bool stands_by, std::int64_t allowance_ns) {
@@ -141,6 +143,10 @@ void GroupBoard::mark_awaited(Entry entry) {
 
 void GroupBoard::mark_begun(Entry entry) {
   if (entry != kUnlisted) page_->pending[entry].begun.set(true);
+}
+
+void GroupBoard::show_gpu_wait(protocol::GpuWait wait) {
+  if (page_ != nullptr) page_->gpu_wait.set(wait);
 }
 
 void GroupBoard::remove(Entry entry) {

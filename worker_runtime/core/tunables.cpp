@@ -11,6 +11,9 @@
 namespace hvd::detail {
 namespace {
 
+/// Each has communicators of its own, with their buffers.
+constexpr std::uint64_t kMostNcclStreams = 16;
+
 class VariableReader {
  public:
   explicit VariableReader(const common::Environment& variables) : variables_(variables) {}
@@ -75,6 +78,8 @@ Tunables read_tunables(const common::Environment& variables) {
   reader.read("HOROVOD_HIERARCHICAL_ALLREDUCE", tunables.shared.hierarchical_allreduce);
   reader.read("HOROVOD_TORUS_ALLREDUCE", tunables.shared.torus_allreduce);
   reader.read("HOROVOD_HIERARCHICAL_ALLGATHER", tunables.shared.hierarchical_allgather);
+  reader.read("HOROVOD_NUM_NCCL_STREAMS", tunables.shared.nccl_streams);
+  tunables.shared.nccl_streams = std::clamp<std::uint64_t>(tunables.shared.nccl_streams, 1, kMostNcclStreams);
   reader.read("HOROVOD_CYCLE_TIME", tunables.cycle_ms);
   reader.read("HOROVOD_GLOO_TIMEOUT_SECONDS", tunables.gloo_timeout_seconds);
   reader.read("HOROVOD_CCL_BGT_AFFINITY", tunables.thread_cores);

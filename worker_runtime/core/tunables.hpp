@@ -14,6 +14,7 @@ enum class Choice : std::uint8_t { automatic, on, off };
 struct SharedTunables {
   std::uint64_t fusion_bytes = std::uint64_t{64} << 20;
   std::uint64_t cache_capacity = 1024;
+  std::uint64_t nccl_streams = 1;
   Choice hierarchical_allreduce = Choice::automatic;
   Choice torus_allreduce = Choice::automatic;
   Choice hierarchical_allgather = Choice::automatic;

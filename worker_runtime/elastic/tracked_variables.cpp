@@ -30,6 +30,11 @@ SavedValues saved_values(std::span<const std::byte> block) {
   return values;
 }
 
+void copy_value(const TrackedBytes& variable, std::span<std::byte> to, std::span<const std::byte> from) {
+  if (variable.copy) return variable.copy(to, from);
+  std::copy(from.begin(), from.end(), to.begin());
+}
+
 }  // namespace
 
 void TrackedVariables::add(const std::string& name, TrackedBytes variable) {
@@ -52,7 +57,8 @@ void TrackedVariables::save(std::span<std::byte> block) const {
     const Lengths lengths = {name.size(), value.size()};
     append(std::as_bytes(std::span(lengths)));
     append(std::as_bytes(std::span(name)));
-    append(value);
+    copy_value(variable, {end, value.size()}, value);
+    end += std::ssize(value);
   }
 }
 
@@ -76,7 +82,7 @@ void TrackedVariables::load(std::span<const std::byte> block) const {
     const std::span<const std::byte> value = values.at(name);
     if (variable.resize) variable.resize(value.size());
     if (variable.view().size() != value.size()) refuse(name, "has another type in the commit");
-    std::copy(value.begin(), value.end(), variable.view().begin());
+    copy_value(variable, variable.view(), value);
   }
 }
 

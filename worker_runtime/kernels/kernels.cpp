@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "worker_runtime/kernels/half.hpp"
+#include "worker_runtime/kernels/scaling.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker_runtime/kernels/kernels.cpp"
@@ -115,27 +116,13 @@ void reduce(void* out, const void* a, const void* b, std::size_t count) {
 }
 
 template <class T>
-T saturated(double value) {
-  constexpr T kMost = std::numeric_limits<T>::max();
-  constexpr T kLeast = std::numeric_limits<T>::min();
-  return value >= static_cast<double>(kMost)    ? kMost
-         : value <= static_cast<double>(kLeast) ? kLeast
-                                                : static_cast<T>(value);
-}
-
-/// A plain average divides, since multiplying by 1 / divisor would round twice.
-template <class T>
 void scale_values(void* data, std::size_t count, double factor, int divisor) {
   if constexpr (std::is_arithmetic_v<T>) {
-    using Quotient = std::conditional_t<sizeof(T) < sizeof(int), int, T>;
     T* values = static_cast<T*>(data);
     if (factor == 1) {
-      for (std::size_t i = 0; i < count; ++i) values[i] = static_cast<T>(values[i] / static_cast<Quotient>(divisor));
-    } else if constexpr (std::is_integral_v<T>) {
-      for (std::size_t i = 0; i < count; ++i)
-        values[i] = saturated<T>(static_cast<double>(values[i]) * factor / divisor);
+      for (std::size_t i = 0; i < count; ++i) values[i] = divided(values[i], divisor);
     } else {
-      for (std::size_t i = 0; i < count; ++i) values[i] = static_cast<T>(values[i] * (factor / divisor));
+      for (std::size_t i = 0; i < count; ++i) values[i] = multiplied(values[i], factor, divisor);
     }
   } else {
     std::array<float, kBlock> wide;

@@ -12,7 +12,7 @@ std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits lim
     std::size_t bytes;
   };
   // Scale factors need not be equal, since each tensor is scaled on its own.
-  std::map<std::tuple<Kind, DataType, Op>, OpenBatch> open;
+  std::map<std::tuple<Kind, DataType, Op, bool>, OpenBatch> open;
   std::vector<Batch> batches;
   for (std::size_t operation = 0; operation < agreed.size(); ++operation) {
     const Decision& decision = *agreed[operation].decision;
@@ -29,11 +29,12 @@ std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits lim
       const std::size_t count =
           kind == Kind::allgather ? std::reduce(decision.counts.begin(), decision.counts.end()) : shape.count;
       const std::size_t bytes = count * size_of(type);
-      if (limits.batch_bytes == 0 || bytes > std::min(limits.tensor_bytes, limits.batch_bytes)) {
+      if (limits.batch_bytes == 0 ||
+          bytes > std::min(signature.on_gpu ? limits.gpu_tensor_bytes : limits.tensor_bytes, limits.batch_bytes)) {
         batches.push_back({{operation, tensor}});
         continue;
       }
-      const auto [entry, is_new] = open.try_emplace({kind, type, transfer_op(signature.op)});
+      const auto [entry, is_new] = open.try_emplace({kind, type, transfer_op(signature.op), signature.on_gpu});
       OpenBatch& batch = entry->second;
       if (is_new || batch.bytes + bytes > limits.batch_bytes) {
         batch = {batches.size(), 0};

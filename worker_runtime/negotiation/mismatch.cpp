@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 
 #include "common/text.hpp"
 
@@ -12,8 +13,15 @@ namespace {
 
 using Aspect = std::function<std::string(const Request&)>;
 
+std::string hosts_of(const RequestsByRank& requests, const std::vector<int>& ranks) {
+  std::set<std::string> hosts;
+  for (const int rank : ranks) hosts.insert(requests.at(rank).host);
+  const std::string& first = requests.at(ranks.front()).host;
+  return hosts.size() == 1 ? first : fmt::format("{} and {}", first, common::counted(hosts.size() - 1, "other host"));
+}
+
 /// "5 on ranks 0,2; 7 on rank 1", or nothing if all agree.
-std::string sides_of(const RequestsByRank& requests, const Aspect& aspect) {
+std::string sides_of(const RequestsByRank& requests, const Aspect& aspect, bool with_hosts = false) {
   constexpr std::size_t kSidesShown = 8;
   std::vector<std::string> values;
   std::map<std::string, std::vector<int>> ranks;
@@ -25,7 +33,10 @@ std::string sides_of(const RequestsByRank& requests, const Aspect& aspect) {
   if (values.size() == 1) return "";
   const std::size_t hidden = values.size() - std::min(values.size(), kSidesShown);
   values.resize(values.size() - hidden);
-  for (std::string& value : values) value += " on " + describe_ranks(ranks[value]);
+  for (std::string& value : values) {
+    const std::vector<int>& side = ranks[value];
+    value += " on " + describe_ranks(side) + (with_hosts ? " of " + hosts_of(requests, side) : "");
+  }
   return common::join(values, "; ") + (hidden > 0 ? fmt::format("; and {} more", hidden) : "");
 }
 
@@ -52,6 +63,9 @@ std::string differences(const RequestsByRank& requests) {
     if (first.kind != Kind::allgather)
       compare("the size" + which, [i](const Signature& s) { return s.tensors[i].count; });
   }
+  const std::string memories = sides_of(
+      requests, [](const Request& r) { return r.signature.on_gpu ? "GPU" : "CPU"; }, true);
+  if (!memories.empty()) found.push_back(fmt::format("the memory ({})", memories));
   constexpr std::array<std::string_view, 3> kCompressions = {"none", "fp16", "bf16"};
   compare("the op", [](const Signature& s) { return name_of(s.op); });
   compare("the prescale", [](const Signature& s) { return s.prescale; });

@@ -101,7 +101,9 @@ std::vector<Request> Negotiation::requests() {
     if (ticket->signature.kind == Kind::join) sent_join_ = ticket;
     outgoing.push_back(ticket);
   }
-  return requests_of(outgoing);
+  std::vector<Request> requests = requests_of(outgoing);
+  for (Request& request : requests) request.host = host_;
+  return requests;
 }
 
 Ruling Negotiation::rule(std::vector<std::vector<Request>> requests) {

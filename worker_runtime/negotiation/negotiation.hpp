@@ -35,8 +35,8 @@ class Negotiation {
     bool had_news = false;  ///< If not, every rank waits for something, and another round now would be in vain.
   };
 
-  Negotiation(int rank, int size, std::size_t cache_capacity)
-      : rank_(rank), size_(size), cache_(cache_capacity), coordinator_(size) {}
+  Negotiation(int rank, int size, std::size_t cache_capacity, std::string host = "")
+      : rank_(rank), size_(size), host_(std::move(host)), cache_(cache_capacity), coordinator_(size) {}
 
   /// Between rounds. No pending request may have its name, and none may follow a pending join or a leave.
   void submit(Ticket ticket);
@@ -63,6 +63,7 @@ class Negotiation {
 
   int rank_;
   int size_;
+  std::string host_;
   ResponseCache cache_;
   Coordinator coordinator_;
   std::vector<std::uint64_t> ballot_;

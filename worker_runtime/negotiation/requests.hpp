@@ -34,6 +34,7 @@ struct Signature {
   Compression compression = Compression::none;
   int root = 0;
   std::vector<int> ranks;  ///< Of a process set.
+  bool on_gpu = false;
 
   bool operator==(const Signature&) const = default;
 };
@@ -42,6 +43,7 @@ struct Request {
   std::string name;  ///< Empty to match by order.
   Signature signature;
   std::string fault;  ///< Why the call is invalid. It is still sent, so that the other ranks fail too and do not wait.
+  std::string host;   ///< Only on the way to the coordinator, for its messages.
 };
 
 /// An operation that every rank now carries out, or fails.

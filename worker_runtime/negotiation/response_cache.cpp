@@ -8,7 +8,8 @@ std::optional<std::size_t> ResponseCache::find(const Request& request, int rank)
   const Decision& decision = *slots_[found->second].decision;
   const Signature& asked = request.signature;
   const bool same = decision.signature.kind == Kind::allgather && asked.kind == Kind::allgather
-                        ? asked.tensors[0] == TensorShape{decision.signature.tensors[0].type, decision.counts[rank]}
+                        ? asked.on_gpu == decision.signature.on_gpu &&
+                              asked.tensors[0] == TensorShape{decision.signature.tensors[0].type, decision.counts[rank]}
                         : asked == decision.signature;
   return same ? std::optional(found->second) : std::nullopt;
 }

@@ -20,6 +20,9 @@ struct PendingOperation {
   bool begun = false;    ///< Every rank has submitted it.
 };
 
+/// What keeps a GPU operation that has begun from ending.
+enum class GpuWait : std::uint8_t { none, own_stream, nccl, last = nccl };
+
 struct GroupProgress {
   int id = kWorldGroup;  ///< Process sets count from 1, in the order of their making.
   /// It has called join() or is leaving, so nobody waits for it to submit anything, and it may wait for ever.
@@ -27,6 +30,7 @@ struct GroupProgress {
   std::vector<PendingOperation> oldest;  ///< A few, awaited ones first.
   std::vector<std::uint32_t> keys;       ///< Of all pending operations, ascending.
   bool has_unlisted = false;             ///< More are pending than the page holds.
+  GpuWait gpu_wait = GpuWait::none;
 };
 
 struct StepProgress {

@@ -42,7 +42,9 @@ StepProgress read_steps(const ProgressPage& page, Instant now) {
 }
 
 GroupProgress read_group(const GroupPage& page, Instant now) {
-  GroupProgress group{.id = page.id.get(), .has_unlisted = page.unlisted.get() > 0};
+  GroupProgress group{.id = page.id.get(),
+                      .has_unlisted = page.unlisted.get() > 0,
+                      .gpu_wait = std::min(page.gpu_wait.get(), GpuWait::last)};
   std::vector<std::tuple<bool, Instant, const PendingSlot*>> waits;
   for (const PendingSlot& slot : touched_part(page.pending, page.slots_touched.get())) {
     const Instant since = slot.since.get();

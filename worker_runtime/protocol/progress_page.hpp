@@ -66,6 +66,7 @@ struct GroupPage {
   Published<int> id;
   Published<std::uint32_t> slots_touched;
   Published<std::uint32_t> unlisted;
+  Published<GpuWait> gpu_wait;
   std::array<FinishedSlot, 4> finished;
   std::array<PendingSlot, 1024> pending;
 };

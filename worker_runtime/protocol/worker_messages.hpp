@@ -14,6 +14,7 @@ inline constexpr int kWorkerProtocolVersion = 2;
 inline constexpr const char* kAgentSocketVariable = "HVD_AGENT_SOCKET";
 /// A process keeps its worker number when its rank changes.
 inline constexpr const char* kWorkerVariable = "HVD_WORKER";
+inline constexpr const char* kGpuVariable = "HVD_GPU";
 
 /// The meetings of elastic::run. They pass through the driver, which so learns, before any rank goes on, that all hold
 /// the state, and that all have finished.

@@ -1,24 +1,12 @@
 #pragma once
 
-#include <chrono>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "worker_runtime/backends/backend.hpp"
+#include "worker_runtime/backends/key_value_store.hpp"
 
 namespace hvd::detail {
-
-/// The job's key-value store, through which Gloo's ranks find each other.
-class KeyValueStore : common::Pinned {
- public:
-  virtual ~KeyValueStore() = default;
-
-  virtual void put(const std::string& key, const std::string& value) = 0;
-  /// Waits for the key to be set. Nothing after `limit`; throws PeerLostError when interrupted.
-  virtual std::optional<std::string> get(const std::string& key, std::chrono::milliseconds limit,
-                                         Interruption& interruption) = 0;
-};
 
 struct GlooSettings {
   int rank = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <hvd/export.hpp>
+#include <hvd/gpu.hpp>
 #include <hvd/handle.hpp>
 #include <hvd/types.hpp>
 #include <memory>
@@ -91,6 +92,34 @@ class HVD_API Communicator {
     return with_result<Vector<T>>(&Communicator::scatter, values, options, Wait::later);
   }
 
+  /// The same three on the GPU. The result is on the input's stream.
+  template <InputElement T>
+  GpuVector<Plain<T>> allgather(GpuSpan<T> mine, const Options& options = {}) {
+    return with_result<GpuVector<Plain<T>>>(&Communicator::gather, mine, options, Wait::now).get();
+  }
+  template <InputElement T>
+  Future<GpuVector<Plain<T>>> allgather_async(GpuSpan<T> mine, const Options& options = {}) {
+    return with_result<GpuVector<Plain<T>>>(&Communicator::gather, mine, options, Wait::later);
+  }
+  template <InputElement T>
+  GpuReceived<Plain<T>> alltoall(GpuSpan<T> values, const std::vector<std::size_t>& splits = {},
+                                 const Options& options = {}) {
+    return with_result<GpuReceived<Plain<T>>>(&Communicator::exchange, values, splits, options, Wait::now).get();
+  }
+  template <InputElement T>
+  Future<GpuReceived<Plain<T>>> alltoall_async(GpuSpan<T> values, const std::vector<std::size_t>& splits = {},
+                                               const Options& options = {}) {
+    return with_result<GpuReceived<Plain<T>>>(&Communicator::exchange, values, splits, options, Wait::later);
+  }
+  template <InputElement T>
+  GpuVector<Plain<T>> reducescatter(GpuSpan<T> values, const ReduceOptions& options = {}) {
+    return with_result<GpuVector<Plain<T>>>(&Communicator::scatter, values, options, Wait::now).get();
+  }
+  template <InputElement T>
+  Future<GpuVector<Plain<T>>> reducescatter_async(GpuSpan<T> values, const ReduceOptions& options = {}) {
+    return with_result<GpuVector<Plain<T>>>(&Communicator::scatter, values, options, Wait::later);
+  }
+
   void barrier(const Options& options = {}) { meet(options, Wait::now).wait(); }
   Handle barrier_async(const Options& options = {}) { return meet(options, Wait::later); }
 
@@ -116,6 +145,13 @@ class HVD_API Communicator {
     return {(this->*start)(buffer, sink, rest...), sink};
   }
 
+  template <class Result, class Start, class T, class... Rest>
+  Future<Result> with_result(Start start, GpuSpan<T> input, const Rest&... rest) {
+    auto sink = std::make_shared<detail::GpuSink>(input.stream());
+    const Buffer buffer(GpuSpan(const_cast<Plain<T>*>(input.data()), input.size(), input.stream()));
+    return {(this->*start)(buffer, sink, rest...), sink};
+  }
+
   Handle reduce(std::span<const Buffer> buffers, const ReduceOptions& options, Wait wait);
   Handle spread(Buffer data, int root, const Options& options, Wait wait);
   Handle gather(Buffer input, Sink sink, const Options& options, Wait wait);
@@ -123,7 +159,7 @@ class HVD_API Communicator {
   Handle scatter(Buffer input, Sink sink, const ReduceOptions& options, Wait wait);
   Handle meet(const Options& options, Wait wait);
   Future<int> retire(Wait wait);
-  Handle submit(std::shared_ptr<detail::Operation> operation, Wait wait);
+  Handle submit(std::shared_ptr<detail::Operation> operation, Wait wait, std::span<const Buffer> buffers = {});
 
   detail::Group* group_;
 };

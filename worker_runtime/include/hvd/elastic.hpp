@@ -27,6 +27,8 @@ concept PlainData = std::is_trivially_copyable_v<T> && !std::is_const_v<T> && !s
 struct TrackedBytes {
   std::function<std::span<std::byte>()> view;
   std::function<void(std::size_t bytes)> resize;  ///< Empty if the size is fixed.
+  /// Empty for host memory.
+  std::function<void(std::span<std::byte> to, std::span<const std::byte> from)> copy{};
 };
 
 }  // namespace detail
@@ -65,6 +67,11 @@ class HVD_API State {
   void track(const std::string& name, std::vector<T>& values) {
     add_container(name, values);
   }
+  /// A commit waits for its stream, and copies it to host memory.
+  template <Element T>
+  void track(const std::string& name, GpuSpan<T> values) {
+    add_on_gpu(name, {reinterpret_cast<std::byte*>(values.data()), values.size() * sizeof(T)}, values.stream());
+  }
   void track(const std::string& name, std::string& text) { add_container(name, text); }
 
   /// Called on every rank, in the order of registration, after the ranks have changed and before `body` goes on.
@@ -87,6 +94,7 @@ class HVD_API State {
                [&values](std::size_t bytes) { values.resize(bytes / sizeof(typename Container::value_type)); }});
   }
   void add(const std::string& name, detail::TrackedBytes bytes);
+  void add_on_gpu(const std::string& name, std::span<std::byte> memory, void* stream);
 
   std::unique_ptr<detail::ElasticState> state_;
 };

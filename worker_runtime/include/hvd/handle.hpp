@@ -91,11 +91,11 @@ class [[nodiscard]] Future {
  private:
   friend class Communicator;
 
-  template <class T>
-  Future(Handle handle, std::shared_ptr<detail::VectorSink<T>> sink)
+  template <class Sink>
+  Future(Handle handle, std::shared_ptr<Sink> sink)
       : handle_(std::move(handle)),
         sink_(std::move(sink)),
-        take_([](detail::ResultSink& from, Result& to) { static_cast<detail::VectorSink<T>&>(from).move_to(to); }) {}
+        take_([](detail::ResultSink& from, Result& to) { static_cast<Sink&>(from).move_to(to); }) {}
 
   Handle handle_;
   std::shared_ptr<detail::ResultSink> sink_;

@@ -4,6 +4,7 @@
 #include <hvd/communicator.hpp>
 #include <hvd/elastic.hpp>
 #include <hvd/error.hpp>
+#include <hvd/gpu.hpp>
 #include <hvd/handle.hpp>
 #include <hvd/session.hpp>
 #include <hvd/step.hpp>

@@ -20,6 +20,10 @@ class HVD_API Session {
 
   Communicator& world();
 
+  /// This rank's GPU, for cudaSetDevice: HVD_GPU, or else the local rank. It stays the same through elastic changes.
+  /// Throws Error, naming the host, if there is no driver, no NCCL or no such GPU.
+  int gpu();
+
   /// A communicator of these ranks of the job, numbered in ascending order. Every rank of the job makes the same call,
   /// member or not; it matches like an unnamed operation on world(). The reference lasts as long as the session.
   Communicator& add_process_set(std::vector<int> ranks);

@@ -82,6 +82,8 @@ constexpr DataType data_type() {
 struct RawBuffer {
   std::span<std::byte> bytes;
   DataType type;
+  bool on_gpu = false;
+  void* stream = nullptr;
 };
 
 }  // namespace detail
@@ -95,11 +97,20 @@ concept Element = (std::is_integral_v<T> && sizeof(T) <= 8 && std::is_same_v<T, 
 template <class T>
 concept InputElement = Element<std::remove_const_t<T>>;
 
-/// A span of any Element, so that one group can hold several types.
+template <InputElement T>
+class GpuSpan;
+
+/// A span or GpuSpan of any Element, so that one group can hold several types.
 class Buffer {
  public:
   template <Element T, std::size_t Extent>
   Buffer(std::span<T, Extent> values) : raw_{std::as_writable_bytes(values), detail::data_type<T>()} {}
+  template <Element T>
+  Buffer(GpuSpan<T> values)
+      : raw_{{reinterpret_cast<std::byte*>(values.data()), values.size() * sizeof(T)},
+             detail::data_type<T>(),
+             true,
+             values.stream()} {}
 
  private:
   friend class Communicator;

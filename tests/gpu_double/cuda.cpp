@@ -1,0 +1,218 @@
+// The part of CUDA's driver API that libhvd and the tests call.
+#include <array>
+#include <bit>
+#include <cstring>
+#include <future>
+#include <memory>
+
+#include "tests/gpu_double/device.hpp"
+#include "worker_runtime/backends/nccl/transfer_kernel.hpp"
+#include "worker_runtime/kernels/data_types.hpp"
+
+using namespace gpu_double;
+
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name): cuda.h has the names.
+struct CUctx_st {};
+struct CUmod_st {};
+struct CUfunc_st {};
+struct CUevent_st {
+  int device;
+  std::shared_future<void> happened;
+};
+
+namespace {
+
+std::array<CUctx_st, 64> contexts;
+CUfunc_st transfer_kernel;
+
+void* as_pointer(CUdeviceptr address) { return std::bit_cast<void*>(address); }
+
+CUresult enqueue(CUstream handle, std::function<void()> task) {
+  CUstream_st& stream = stream_for(handle);
+  if (stream.device != current_device()) return CUDA_ERROR_INVALID_HANDLE;
+  stream.enqueue(std::move(task));
+  return CUDA_SUCCESS;
+}
+
+template <class Object>
+CUresult create(const char* kind, Object** result, std::unique_ptr<Object> object) {
+  count_live(kind, 1);
+  *result = object.release();
+  return CUDA_SUCCESS;
+}
+
+template <class Object>
+CUresult destroy(const char* kind, Object* object) {
+  current_device();
+  count_live(kind, -1);
+  std::unique_ptr<Object>(object).reset();
+  return CUDA_SUCCESS;
+}
+
+void run_kernel(std::span<const hvd::detail::Transfer> jobs, std::uint64_t threads) {
+  for (hvd::detail::Transfer job : jobs) {
+    const std::size_t from_width = size_of(job.from_type);
+    const std::size_t to_width = size_of(job.to_type);
+    require(reinterpret_cast<CUdeviceptr>(job.from) % from_width == 0 &&
+                reinterpret_cast<CUdeviceptr>(job.to) % to_width == 0,
+            "a misaligned address");
+    job.from = device_bytes(job.from, job.count * from_width).data();
+    job.to = device_bytes(job.to, job.count * to_width).data();
+    for (std::uint64_t thread = 0; thread < threads; ++thread) hvd::detail::TransferThread{job, thread, threads}.run();
+  }
+}
+
+}  // namespace
+
+CUresult cuInit(unsigned /*flags*/) { return device_count() > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
+
+CUresult cuGetErrorString(CUresult error, const char** text) {
+  *text = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "an error of the double";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  *count = device_count();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice* device, int index) {
+  *device = index;
+  return index < device_count() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetPCIBusId(char* text, int room, CUdevice device) {
+  std::snprintf(text, room, "0000:%02x:00.0", device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  count_live("contexts", 1);
+  *context = &contexts.at(device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) {
+  count_live("contexts", -1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  context_stack().push_back(static_cast<int>(context - contexts.data()));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  *context = &contexts.at(current_device());
+  context_stack().pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetStreamPriorityRange(int* lowest, int* highest) {
+  current_device();
+  *lowest = 0;
+  *highest = -5;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int /*priority*/) {
+  require(flags == CU_STREAM_NON_BLOCKING, "a stream would wait for the default stream");
+  return create("streams", stream, std::make_unique<CUstream_st>(current_device()));
+}
+
+CUresult cuStreamDestroy(CUstream stream) { return destroy("streams", stream); }
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  stream_for(stream).synchronize();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream /*stream*/, CUstreamCaptureStatus* status) {
+  *status = is_fault_due("capture") ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
+  return enqueue(stream, [happened = event->happened] { happened.wait(); });
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+  return create("events", event, std::make_unique<CUevent_st>(CUevent_st{current_device()}));
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  const auto promise = std::make_shared<std::promise<void>>();
+  event->happened = promise->get_future();
+  return enqueue(stream, [promise] { promise->set_value(); });
+}
+
+CUresult cuEventQuery(CUevent event) {
+  return event->happened.wait_for(std::chrono::seconds(0)) == std::future_status::ready ? CUDA_SUCCESS
+                                                                                        : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventDestroy(CUevent event) { return destroy("events", event); }
+
+CUresult cuMemAllocAsync(CUdeviceptr* address, std::size_t bytes, CUstream stream) {
+  if (is_fault_due("memory")) return CUDA_ERROR_OUT_OF_MEMORY;
+  count_live("allocations", 1);
+  return enqueue(stream, [reserved = *address = reserve(bytes)] { begin_lifetime(reserved); });
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  count_live("allocations", -1);
+  return enqueue(stream, [address] { end_lifetime(address); });
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream stream) {
+  return enqueue(stream, [=] {
+    const auto reach = [bytes](void* address) {
+      return is_device_address(address) ? device_bytes(address, bytes).data() : address;
+    };
+    std::memcpy(reach(as_pointer(to)), reach(as_pointer(from)), bytes);
+  });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, std::size_t bytes, CUstream stream) {
+  return enqueue(stream, [=] { std::memset(device_bytes(as_pointer(to), bytes).data(), value, bytes); });
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter)
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* names, void** values, CUdeviceptr address) {
+  const std::optional<int> device = device_of(as_pointer(address));
+  for (unsigned i = 0; i < count; ++i) {
+    int& value = *static_cast<int*>(values[i]) = 0;
+    if (names[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE && device) value = CU_MEMORYTYPE_DEVICE;
+    if (names[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) value = device.value_or(-2);
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  constexpr std::uint32_t kFatBinaryMagic = 0xba55ed50;
+  current_device();
+  if (std::memcmp(image, &kFatBinaryMagic, sizeof kFatBinaryMagic) != 0) return CUDA_ERROR_INVALID_IMAGE;
+  return create("modules", module, std::make_unique<CUmod_st>());
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
+  *function = &transfer_kernel;
+  return std::strcmp(name, hvd::detail::kTransferKernelName) == 0 ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+}
+
+CUresult cuModuleUnload(CUmodule module) { return destroy("modules", module); }
+
+CUresult cuLaunchKernel(CUfunction /*function*/, unsigned blocks, unsigned jobs, unsigned grid_z, unsigned threads,
+                        unsigned block_y, unsigned block_z, unsigned /*shared*/, CUstream stream, void** arguments,
+                        void** /*extra*/) {
+  const auto& list = *static_cast<const hvd::detail::TransferList*>(arguments[0]);
+  require(blocks > 0 && jobs > 0 && jobs <= list.size() && threads <= 1024 && grid_z * block_y * block_z == 1,
+          "a bad grid");
+  log("kernel of " + std::to_string(jobs));
+  return enqueue(stream, [=] { run_kernel(std::span(list).first(jobs), std::uint64_t{blocks} * threads); });
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
+  return enqueue(stream, [=] { function(argument); });
+}
+// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,281 @@
+"""Buffers on GPUs. Every test runs against tests/gpu_double; those that take `gpus` also on real GPUs, if there are any."""
+
+import ctypes.util
+import glob
+import json
+import os
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from elastic import finish, runs_with
+from jobs import culprits
+
+REAL_GPUS = len(glob.glob("/dev/nvidia[0-9]*"))
+BACKENDS = pytest.mark.parametrize("backend", ["--mpi", "--gloo"])
+STALL = ["--stall-check-warning-time-seconds", 2]
+MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+
+
+@pytest.fixture
+def double(prefix):
+    return ["-x", f"LD_LIBRARY_PATH={prefix}/test-programs/gpu-double"]
+
+
+@pytest.fixture(params=["double", "real"] if REAL_GPUS else ["double"])
+def gpus(request, double):
+    """The flags that choose the libraries. Ranks share real GPUs where there are too few."""
+    if request.param == "double":
+        return double
+    return [
+        "--gpus",
+        ",".join(map(str, range(REAL_GPUS))),
+        "-x",
+        f"LD_LIBRARY_PATH={os.environ.get('LD_LIBRARY_PATH', '')}",
+    ]
+
+
+@pytest.fixture
+def suite(prefix):
+    return prefix / "test-programs/gpu_suite"
+
+
+@pytest.fixture
+def scenarios(prefix):
+    return prefix / "test-programs/gpu_scenarios"
+
+
+@pytest.fixture
+def hello(prefix):
+    return prefix / "examples/hello_gpu"
+
+
+@pytest.mark.parametrize(
+    ("backend", "ranks"), [("--gloo", 1), ("--mpi", 2), ("--gloo", 3), ("--mpi", 4), ("--gloo", 7)]
+)
+def test_suite_on_one_host(local, gpus, suite, backend, ranks):
+    job = local(backend, *gpus, "-np", ranks, suite, ranks).exits()
+    assert (len(job.lines), job.stderr) == (ranks, "")
+
+
+@pytest.mark.parametrize(
+    "tuning",
+    [
+        "--mpi --num-nccl-streams 3",
+        "--gloo --hierarchical-allreduce --hierarchical-allgather",
+        "--mpi --torus-allreduce --hierarchical-allgather --num-nccl-streams 2 --mpi-threads-disable",
+        "--gloo --fusion-threshold-mb 0 --cache-capacity 0",
+        "--mpi --gpus 0,0,1",
+    ],
+)
+def test_suite_on_uneven_hosts(hvdrun, bed, gpus, suite, tuning):
+    bed.add_nodes(2)
+    job = hvdrun(*tuning.split(), *gpus, "-H", "node1:2,node2:3", suite, len(tuning)).exits()
+    assert (len(job.lines), job.stderr) == (5, "")
+
+
+def test_suite_under_mpirun(hvdrun, bed, double, suite):
+    bed.add_nodes(2)
+    staged = ["-x", "HOROVOD_TORUS_ALLREDUCE=1", "-x", "HOROVOD_HIERARCHICAL_ALLGATHER=1"]
+    job = hvdrun.start(*MPIRUN, *double, *staged, "--map-by", "node", "-np", 4, "-H", "node1:2,node2:2", suite).exits()
+    assert (job.stdout.count(b"/4 "), job.stderr) == (4, "")
+
+
+@pytest.mark.parametrize("sharing", [[], ["--gpus", 0]], ids=["nccl", "host"])
+def test_a_late_stream_is_waited_for_and_blamed(local, gpus, scenarios, sharing):
+    flags = ["--gloo", "--gloo-timeout-seconds", 1, "--no-hierarchical-allreduce", *STALL, "--events", "events"]
+    job = (
+        local(*gpus, *sharing, *flags, "-np", 3, scenarios, "late_stream").prints("submitted", 3).says("keeps waiting")
+    )
+    assert re.search(r"GPU allreduce 'fc1' has waited .* for rank 1 on localhost", job.stderr)
+    assert "its GPU is still at the work that came before" in job.stderr and culprits(local.folder / "events") == {1}
+    (local.folder / "go").touch()
+    job.prints("sums 9 15", 3)
+    (local.folder / "finish").touch()
+    job.exits()
+
+
+def test_mistakes_fail_on_every_rank(hvdrun, bed, gpus, scenarios):
+    bed.add_nodes(2)
+    assert hvdrun(*gpus, "-H", "node1,node2", scenarios, "mistakes").exits().lines == 2 * [
+        "allgather 'cached': the ranks differ in the memory (GPU on rank 0 of node1; CPU on rank 1 of node2)",
+        "an unnamed allreduce on rank 1: a GpuSpan on node2 is not in GPU memory; use std::span for host memory",
+        "an unnamed allreduce on ranks 0-1: a group's buffers must all be on the GPU, or all in host memory",
+        "an unnamed allreduce on rank 0: a GpuSpan on node1 reaches past the end of its memory",
+        "0.5",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "name", "lines"),
+    [(3, "uneven_data", ["2 2", "2 2", "1 1"]), (2, "dropped_handle", ["unwound", "4"]), (2, "threads", [])],
+)
+def test_scenario(local, gpus, scenarios, ranks, name, lines):
+    job = local(*gpus, "-np", ranks, scenarios, name).exits()
+    assert (job.lines, job.stderr) == (lines, "")
+
+
+def test_bench_and_example(local, gpus, prefix, hello):
+    job = local(
+        *gpus,
+        "--no-prefix",
+        "-np",
+        2,
+        prefix / "bin/hvd-bench",
+        "--gpu",
+        "--json",
+        "-d",
+        "all",
+        "-o",
+        "all",
+        "-e",
+        "512",
+        "-n",
+        1,
+    )
+    report = json.loads(job.exits().stdout)
+    assert report["gpu"] and report["wrong"] == 0 and len(report["results"]) > 400
+    assert local(*gpus, "-np", 2, hello).exits().lines[0] == "hello from rank 0 on GPU 0; the mean rank is 0.5"
+
+
+def test_the_flags_act(hvdrun, bed, double, scenarios):
+    bed.add_nodes(2)
+
+    def calls(*flags):
+        shown = ["--output-ranks", 0, "-x", "GPU_DOUBLE_LOG=1", "--log-level", "TRACE"]
+        job = hvdrun(*double, *shown, *flags, "-H", "node1:2,node2:2", scenarios, "many_gradients").exits()
+        return [re.sub(r" type.* among", " among", line) for line in job.lines], job.stderr
+
+    packing = ["kernel of 96", "kernel of 96", "kernel of 8"]
+    assert calls()[0] == [*packing, "AllReduce 2000 among 4", *packing, "kernel of 1", "AllGather 40 among 4"]
+    unfused, log = calls("--fusion-threshold-mb", 0, "--num-nccl-streams", 4)
+    assert unfused.count("AllReduce 10 among 4") == 200 and log.count("40 bytes, in place, NCCL stream 3") == 50
+    assert calls("--hierarchical-allreduce")[0][3:6] == [
+        "Reduce 2000 among 2",
+        "AllReduce 2000 among 2",
+        "Broadcast 8000 among 2",
+    ]
+    assert calls("--torus-allreduce")[0][3:6] == [
+        "ReduceScatter 1000 among 2",
+        "AllReduce 1000 among 2",
+        "AllGather 4000 among 2",
+    ]
+    assert calls("--hierarchical-allgather")[0][-3:] == [
+        "AllGather 40 among 2",
+        "AllGather 80 among 2",
+        "Broadcast 80 among 2",
+    ]
+    shared, log = calls("--gpus", 0)
+    assert shared == [] and "ranks share a GPU" in log
+
+
+@pytest.mark.parametrize(
+    ("lack", "words"),
+    [
+        ("libcuda.so.1", "node2 has no NVIDIA driver"),
+        ("libnccl.so.2", "node2 has no NCCL"),
+        ("GPU_DOUBLE_DEVICES=0", "node2 has no GPU"),
+        ("GPU_DOUBLE_DEVICES=1", "node2 offers 1 GPU, but this rank is to use GPU 1"),
+        ("GPU_DOUBLE_FAULT='old 2 1'", "NCCL on node2 is older than"),
+        ("GPU_DOUBLE_FAULT='capture 2 1'", "cannot be captured in a CUDA graph"),
+    ],
+)
+def test_what_a_host_lacks_is_told_to_every_rank(hvdrun, bed, double, prefix, scenarios, hello, lack, words):
+    bed.add_nodes(2)
+    if lack.startswith("lib"):
+        (bed.folder / lack).touch()
+    change = f"export {lack}" if "=" in lack else "LD_LIBRARY_PATH=$PWD:$LD_LIBRARY_PATH"
+    command = [*double, "-H", "node1,node2:2", "sh", "-c", f'[ $RANK = 2 ] && {change}; exec "$@"', "sh"]
+    # That program is linked to the driver itself.
+    if lack != "libcuda.so.1":
+        lines = hvdrun(*command, scenarios, "first_call").exits().lines
+        assert len(lines) == 3 and all(
+            line.startswith("an unnamed allreduce on rank 2: ") and words in line for line in lines
+        )
+    assert words in hvdrun(*command, hello).exits(1).stderr
+
+
+def test_a_buffer_on_another_gpu(local, double, scenarios):
+    assert (
+        "is on GPU 1 of localhost, but the rank's is 0"
+        in local(*double, "-np", 1, scenarios, "another_gpu").exits().lines[0]
+    )
+
+
+@BACKENDS
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("init-error 1 1", "NCCL failed on localhost, GPU 1: an injected error"),
+        ("error 1 9", "NCCL failed on localhost, GPU 1: an injected error"),
+        ("memory 1 120", "GPU 1 on localhost cannot allocate"),
+    ],
+)
+def test_a_failure_ends_the_job(local, double, suite, backend, fault, words):
+    job = local(backend, *double, "-x", f"GPU_DOUBLE_FAULT={fault}", "--num-nccl-streams", 2, "-np", 3, suite).exits(1)
+    assert (
+        words in job.stderr
+        and job.stderr.endswith("rank 1 on localhost exited with status 1\n")
+        and "GPU double" not in job.stderr
+    )
+
+
+@pytest.mark.parametrize("fault", ["stuck 1 1", "init-stuck 1 1"])
+def test_a_stuck_operation_is_named(local, double, hello, fault):
+    flags = [*STALL, "--stall-check-shutdown-time-seconds", 2, "-x", f"GPU_DOUBLE_FAULT={fault}"]
+    report = local(*double, *flags, "-np", 2, hello).exits(124).stderr
+    assert "GPU allreduce 'gradient' has not ended in" in report and "it is stuck in NCCL" in report
+
+
+def test_an_elastic_job_rebuilds_its_communicators_and_survivors_keep_their_gpus(local, gpus, scenarios):
+    flags = ["--num-nccl-streams", 2, "--blacklist-cooldown-range", 2, 2, "-np", 3, "--min-np", 2]
+    job = local(*gpus, *flags, scenarios, "elastic_steps")
+    before = runs_with(job, 3)
+    os.kill(int(before[0].split(".")[0]), signal.SIGKILL)
+    after = runs_with(job.says("from 3 to 2 ranks").says("from 2 to 3 ranks"), 3)
+    assert after[:2] == before[1:] and after[2].endswith(".gpu0")
+    finish(job, local.folder)
+    assert "<stderr>" not in job.stderr
+
+
+@pytest.mark.parametrize("fault", ["remote 1 30", "stuck 1 30", "init-stuck 1 1"])
+def test_a_reset_aborts_what_hangs_in_nccl(hvdrun, bed, double, scenarios, fault):
+    bed.add_nodes(3)
+    flags = [
+        "-x",
+        f"GPU_DOUBLE_FAULT={fault}",
+        "--num-nccl-streams",
+        2,
+        "--blacklist-cooldown-range",
+        3600,
+        3600,
+        *STALL,
+    ]
+    job = hvdrun(*double, *flags, "--min-np", 2, "-H", "node1,node2,node3", scenarios, "elastic_steps")
+    if "stuck" in fault:
+        job.says("it is stuck in NCCL")
+        bed.nodes[2].crash()
+    runs_with(job.says("from 3 to 2 ranks"), 2)
+    finish(job, bed.folder)
+
+
+def test_the_real_nccl_fails_clearly_without_a_real_driver(local, prefix, hello):
+    """It loads, has every function, and makes an id. Only the communicator needs more than the stand-in for CUDA."""
+    assert ctypes.util.find_library("nccl"), "libnccl.so.2 is not installed"
+    shutil.copy(prefix / "test-programs/gpu-double/libcuda.so.1", local.folder)
+    flags = ["-x", f"LD_LIBRARY_PATH={local.folder}", "-x", "NCCL_SOCKET_IFNAME=lo"]
+    report = local(*flags, "-np", 2, hello).exits(1).stderr
+    assert re.search(r"allreduce 'gradient': NCCL failed on localhost, GPU \d: unhandled cuda error", report)
+
+
+def test_the_toolkit_s_stub_has_every_function_of_the_driver(local, hello):
+    stub = Path(os.environ.get("HVD_CUDA_STUB", "/usr/local/cuda/lib64/stubs/libcuda.so"))
+    (local.folder / "libcuda.so.1").symlink_to(stub)
+    report = local("-x", f"LD_LIBRARY_PATH={local.folder}", "-np", 1, hello).exits(1).stderr
+    assert "the NVIDIA driver on localhost does not start" in report and "(CUDA error 34)" in report
+
+
+def test_check_build(local):
+    assert b"[X] NCCL" in local("--check-build").exits().stdout

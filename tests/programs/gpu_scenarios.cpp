@@ -1,0 +1,212 @@
+// usage: gpu_scenarios NAME
+// Each makes its own session, and prints what the test looks at. They call the CUDA driver as a program's own code
+// would.
+#include <cuda.h>
+
+#include <filesystem>
+#include <future>
+#include <hvd/hvd.hpp>
+#include <map>
+#include <thread>
+
+#include "expect.hpp"
+
+namespace {
+
+using Floats = hvd::GpuVector<float>;
+using hvd::Op;
+
+/// A stream of the program's own, on the rank's GPU, which it can keep busy.
+class OwnStream {
+ public:
+  explicit OwnStream(int gpu) {
+    CUcontext context = nullptr;
+    expect(cuDeviceGet(&device_, gpu) == 0 && cuDevicePrimaryCtxRetain(&context, device_) == 0 &&
+               cuCtxPushCurrent(context) == 0 && cuStreamCreateWithPriority(&handle, CU_STREAM_NON_BLOCKING, 0) == 0,
+           "a stream");
+  }
+  ~OwnStream() {
+    CUcontext context = nullptr;
+    cuStreamSynchronize(handle);
+    cuStreamDestroy(handle);
+    cuCtxPopCurrent(&context);
+    cuDevicePrimaryCtxRelease(device_);
+  }
+  OwnStream(const OwnStream&) = delete;
+  OwnStream& operator=(const OwnStream&) = delete;
+
+  void block_until(const char* file) const {
+    const auto wait = [](void* name) {
+      while (!std::filesystem::exists(static_cast<const char*>(name)))
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    };
+    expect(cuLaunchHostFunc(handle, wait, const_cast<char*>(file)) == 0, "a host function");
+  }
+
+  void fill(hvd::GpuVector<std::uint8_t>& values, int value) const {
+    expect(cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(values.data()), value, values.size(), handle) == 0, "a fill");
+  }
+
+  CUstream handle = nullptr;
+
+ private:
+  CUdevice device_ = 0;
+};
+
+float mean_rank(hvd::Session& session, const std::string& name = "") {
+  Floats rank(session, std::vector(100, static_cast<float>(session.world().rank())));
+  session.world().allreduce(rank.span(), {.name = name});
+  return rank.to_host().back();
+}
+
+/// Rank 1's input is written only after "go" appears, and an unrelated stream is busy until "finish" does.
+void late_stream() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  mean_rank(session);
+  const OwnStream early(session.gpu());
+  const OwnStream late(session.gpu());
+  const OwnStream unrelated(session.gpu());
+  std::array values = {hvd::GpuVector<std::uint8_t>(session, std::vector<std::uint8_t>(999), early.handle),
+                       hvd::GpuVector<std::uint8_t>(session, std::vector<std::uint8_t>(999), late.handle)};
+  unrelated.block_until("finish");
+  if (world.rank() == 1) late.block_until("go");
+  early.fill(values[0], 3);
+  late.fill(values[1], 5);
+  hvd::Handle pending =
+      world.grouped_allreduce_async({values[0].span(), values[1].span()}, {.name = "fc1", .op = Op::sum});
+  std::printf("submitted\n");
+  pending.wait();
+  std::printf("sums %d %d\n", values[0].to_host().back(), values[1].to_host().back());
+}
+
+void mistakes() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  std::vector<float> host(4);
+  Floats gpu(session, host);
+  const bool is_odd = world.rank() == 1;
+  world.allgather(gpu.span(), {.name = "cached"});
+  const auto fails = [](const auto& call) { print_error<hvd::UsageError>(call); };
+  fails([&] {
+    is_odd ? world.allgather_async(std::span(host), {.name = "cached"}).wait()
+           : world.allgather_async(gpu.span(), {.name = "cached"}).wait();
+  });
+  fails([&] { world.allreduce(is_odd ? hvd::GpuSpan(host.data(), 4, nullptr) : gpu.span()); });
+  fails([&] { world.grouped_allreduce({gpu.span(), std::span(host)}); });
+  fails([&] { world.allreduce(hvd::GpuSpan(gpu.data(), std::size_t{1} << 36, nullptr)); });
+  std::printf("%g\n", mean_rank(session));
+}
+
+/// Without a GpuVector, which could not be made.
+void first_call() {
+  hvd::Session session;
+  print_error<hvd::UsageError>([&] { session.world().allreduce(hvd::GpuSpan<float>(nullptr, 0, nullptr)); });
+  session.world().barrier();
+}
+
+void another_gpu() {
+  hvd::Session session;
+  const OwnStream stream(session.gpu() + 1);
+  CUdeviceptr memory = 0;
+  expect(cuMemAllocAsync(&memory, 4, stream.handle) == 0, "memory");
+  print_error<hvd::UsageError>(
+      [&] { session.world().allreduce(hvd::GpuSpan(std::bit_cast<float*>(memory), 1, nullptr)); });
+  cuMemFreeAsync(memory, stream.handle);
+}
+
+/// Rank 0 never has a GPU buffer of its own.
+void uneven_data() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  for (int step = 0; step < world.rank(); ++step) {
+    Floats a(session, std::vector(3, 1.0F));
+    hvd::GpuVector<short> b(session, std::vector<short>(5, 1));
+    world.grouped_allreduce({a.span(), b.span(), hvd::GpuSpan<float>(nullptr, 0, nullptr)},
+                            {.name = "step", .op = Op::sum});
+    std::printf("%g %d\n", a.to_host().back(), b.to_host().back());
+  }
+  world.join();
+}
+
+void many_gradients() {
+  hvd::Session session;
+  std::vector<Floats> gradients(200);
+  std::vector<hvd::Buffer> buffers;
+  for (Floats& gradient : gradients) buffers.emplace_back((gradient = Floats(session, std::vector(10, 2.0F))).span());
+  session.world().grouped_allreduce(buffers);
+  for (const Floats& gradient : gradients) expect(gradient.to_host() == std::vector(10, 2.0F), "an average");
+  expect(session.world().allgather(gradients[0].span()).to_host() ==
+             std::vector(gradients[0].size() * session.world().size(), 2.0F),
+         "all");
+}
+
+/// Rank 0's buffer is freed before rank 1 submits.
+void dropped_handle() {
+  hvd::Session session;
+  if (session.world().rank() == 0) {
+    print_error<std::logic_error>([&] {
+      Floats values(session, std::vector(100, 7.0F));
+      const hvd::Handle pending = session.world().allreduce_async(values.span(), {.name = "dropped"});
+      throw std::logic_error("unwound");
+    });
+  }
+  session.world().barrier();
+  if (session.world().rank() == 1) std::printf("%g\n", mean_rank(session, "dropped"));
+  session.world().barrier();
+}
+
+void threads() {
+  hvd::Session session;
+  const auto work = [&](const std::string& name) {
+    for (int step = 0; step < 20; ++step) expect(mean_rank(session, name) == 0.5F, "a thread's mean");
+  };
+  std::future<void> other = std::async(std::launch::async, work, "other");
+  work("main");
+  other.get();
+}
+
+/// Goes on until "finish" appears, and prints as elastic_counter does.
+void elastic_steps() {
+  hvd::Session session;
+  hvd::GpuVector<int> weights(session, std::vector(1000, 0));
+  int steps = 0;
+  bool finished = false;
+  hvd::elastic::State state;
+  state.track("weights", weights.span());
+  state.track("steps", steps);
+  state.track("finished", finished);
+  hvd::elastic::run(session, state, [&](hvd::Communicator& world) {
+    while (!finished) {
+      expect(weights.to_host() == std::vector(1000, steps), "the weights are not those of the commit");
+      hvd::GpuVector<int> next(session, std::vector(1000, ++steps));
+      // Spoils the weights first, so that a failure leaves them half changed.
+      world.allreduce(weights.span(), {.name = "spoil", .op = Op::sum});
+      world.allreduce(next.span(), {.name = "gradient"});
+      const OwnStream stream(session.gpu());
+      cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(weights.data()), reinterpret_cast<CUdeviceptr>(next.data()), 4000,
+                    stream.handle);
+      cuStreamSynchronize(stream.handle);
+      finished = std::filesystem::exists("finish");
+      world.allreduce(std::span(&finished, 1), {.op = Op::max});
+      state.commit();
+      std::printf("commit %d size %d pid %d.gpu%d rank %d\n", steps, world.size(), ::getpid(), session.gpu(),
+                  world.rank());
+    }
+  });
+  std::printf("done %d\n", steps);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  const std::map<std::string, void (*)()> all = {
+      {"late_stream", late_stream},       {"mistakes", mistakes},       {"first_call", first_call},
+      {"another_gpu", another_gpu},       {"uneven_data", uneven_data}, {"many_gradients", many_gradients},
+      {"dropped_handle", dropped_handle}, {"threads", threads},         {"elastic_steps", elastic_steps}};
+  all.at(argc > 1 ? argv[1] : "")();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,43 @@
+// The CUDA driver and NCCL, loaded when first needed. They stay loaded, since both leave threads running.
+#pragma once
+
+#include <cuda.h>
+#include <nccl.h>
+
+#include <string>
+
+// clang-format off
+#define HVD_CUDA_FUNCTIONS(X)                                                                                       \
+  X(cuInit) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetPCIBusId)                           \
+  X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent)                   \
+  X(cuCtxGetStreamPriorityRange) X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamWaitEvent)              \
+  X(cuStreamSynchronize) X(cuStreamIsCapturing) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuEventDestroy) \
+  X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuPointerGetAttributes)                \
+  X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleUnload) X(cuLaunchKernel)
+
+#define HVD_NCCL_FUNCTIONS(X)                                                                                       \
+  X(ncclGetVersion) X(ncclGetErrorString) X(ncclGetLastError) X(ncclGetUniqueId) X(ncclCommInitRankConfig)          \
+  X(ncclCommGetAsyncError) X(ncclCommAbort) X(ncclGroupStart) X(ncclGroupEnd) X(ncclAllReduce) X(ncclReduce)        \
+  X(ncclReduceScatter) X(ncclBroadcast) X(ncclAllGather) X(ncclSend) X(ncclRecv)
+// clang-format on
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name.
+#define HVD_FUNCTION_POINTER(name) decltype(&::name) name = nullptr;
+
+namespace hvd::detail {
+
+struct CudaLibrary {
+  HVD_CUDA_FUNCTIONS(HVD_FUNCTION_POINTER)
+
+  std::string describe(CUresult result) const;
+};
+
+struct NcclLibrary {
+  HVD_NCCL_FUNCTIONS(HVD_FUNCTION_POINTER)
+};
+
+/// These throw Error, naming the host. The driver has been initialised, and has a GPU.
+const CudaLibrary& load_cuda(const std::string& host);
+const NcclLibrary& load_nccl(const std::string& host);
+
+}  // namespace hvd::detail

@@ -1,0 +1,63 @@
+#include "worker_runtime/core/batch_tensors.hpp"
+
+#include <fmt/core.h>
+
+#include <numeric>
+
+#include "common/text.hpp"
+
+namespace hvd::detail {
+
+void list_tensors(std::span<const Agreed> agreed, const Batch& batch, std::vector<BatchTensor>& tensors) {
+  tensors.clear();
+  for (const Part& part : batch) {
+    const Decision& decision = *agreed[part.operation].decision;
+    auto* own = static_cast<Operation*>(agreed[part.operation].ticket.get());
+    const TensorShape& shape = decision.signature.tensors[part.tensor];
+    tensors.push_back({decision, own, shape, wire_type(shape.type, decision.signature.compression),
+                       own != nullptr ? own->buffers[part.tensor] : Bytes()});
+  }
+}
+
+GatherPlan::GatherPlan(std::span<const BatchTensor> tensors, int size) : blocks(size) {
+  const std::size_t width = size_of(tensors.front().wire);
+  for (const BatchTensor& tensor : tensors) {
+    const std::vector<std::uint64_t>& counts = tensor.decision.counts;
+    for (int peer = 0; peer < size; ++peer) blocks[peer] += counts[peer] * width;
+    results.push_back(tensor.operation->sink->allocate(std::reduce(counts.begin(), counts.end()) * width));
+  }
+}
+
+std::vector<std::size_t> scatter_blocks(std::span<const BatchTensor> tensors, int size) {
+  std::vector<std::size_t> blocks(size);
+  for (const BatchTensor& tensor : tensors) {
+    for (int peer = 0; peer < size; ++peer)
+      blocks[peer] += Share(tensor.shape.count, size, peer).count * size_of(tensor.wire);
+  }
+  return blocks;
+}
+
+ExchangePlan::ExchangePlan(const BatchTensor& tensor, Collectives& ranks, int size) : sent(tensor.operation->splits) {
+  std::vector<std::size_t>& counts = tensor.operation->sink->splits;
+  counts.resize(size);
+  const std::vector one_each(size, sizeof(std::size_t));
+  ranks.alltoall(std::as_bytes(std::span(sent)), one_each, std::as_writable_bytes(std::span(counts)), one_each);
+  received = counts;
+  for (int peer = 0; peer < size; ++peer) {
+    sent[peer] *= size_of(tensor.wire);
+    received[peer] *= size_of(tensor.wire);
+  }
+  result = tensor.operation->sink->allocate(std::reduce(received.begin(), received.end()));
+}
+
+void trace_batch(const Log& log, std::span<const BatchTensor> tensors, std::size_t bytes, bool copied,
+                 std::string_view form) {
+  if (!log.shows(LogLevel::trace)) return;
+  const BatchTensor& first = tensors.front();
+  log.write(LogLevel::trace,
+            fmt::format("{}: {}, {} bytes, {}{}{}", describe_operation(first.decision.name, first.signature().kind),
+                        common::counted(tensors.size(), "tensor"), bytes, copied ? "copied" : "in place",
+                        form.empty() ? "" : ", ", form));
+}
+
+}  // namespace hvd::detail

@@ -1,0 +1,52 @@
+// What the executors for host memory and for the GPU share.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "worker_runtime/backends/backend.hpp"
+#include "worker_runtime/core/log.hpp"
+#include "worker_runtime/core/operation.hpp"
+#include "worker_runtime/negotiation/fusion.hpp"
+
+namespace hvd::detail {
+
+struct BatchTensor {
+  const Decision& decision;
+  Operation* operation;  ///< Null where this rank stands in with zeros.
+  TensorShape shape;
+  DataType wire;
+  Bytes data;
+
+  const Signature& signature() const { return decision.signature; }
+  std::size_t wire_bytes() const { return shape.count * size_of(wire); }
+  Reduction reduction() const { return {wire, transfer_op(signature().op)}; }
+};
+
+/// Replaces `tensors`.
+void list_tensors(std::span<const Agreed> agreed, const Batch& batch, std::vector<BatchTensor>& tensors);
+
+/// Each rank's bytes of a fused allgather, and each tensor's result, newly allocated.
+struct GatherPlan {
+  GatherPlan(std::span<const BatchTensor> tensors, int size);
+
+  std::vector<std::size_t> blocks;
+  std::vector<Bytes> results;
+};
+
+/// Each rank's bytes of a fused reducescatter.
+std::vector<std::size_t> scatter_blocks(std::span<const BatchTensor> tensors, int size);
+
+/// An alltoall's bytes by rank, which the ranks tell each other, and its result, newly allocated.
+struct ExchangePlan {
+  ExchangePlan(const BatchTensor& tensor, Collectives& ranks, int size);
+
+  std::vector<std::size_t> sent;
+  std::vector<std::size_t> received;
+  Bytes result;
+};
+
+void trace_batch(const Log& log, std::span<const BatchTensor> tensors, std::size_t bytes, bool copied,
+                 std::string_view form);
+
+}  // namespace hvd::detail

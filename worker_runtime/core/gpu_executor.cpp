@@ -1,0 +1,193 @@
+#include "worker_runtime/core/gpu_executor.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "common/fingerprint.hpp"
+#include "worker_runtime/core/quiet_thread.hpp"
+
+namespace hvd::detail {
+
+GpuExecutor::GpuExecutor(Setting setting, Transport& transport, Interruption& interruption, GroupBoard& board, Log log)
+    : setting_(setting),
+      transport_(transport),
+      interruption_(interruption),
+      board_(board),
+      log_(std::move(log)),
+      host_executor_(transport, log_) {}
+
+void GpuExecutor::run(std::span<const Agreed> agreed, std::span<const Batch> batches,
+                      const std::function<void(const Batch&)>& done) {
+  try {
+    if (!gpu_) open();
+    std::vector<const Batch*> left;
+    run_through_nccl(agreed, batches, left, done);
+    for (const Batch* batch : left) {
+      run_through_host(agreed, *batch);
+      done(*batch);
+    }
+  } catch (...) {
+    abort();
+    board_.show_gpu_wait(protocol::GpuWait::none);
+    throw;
+  }
+}
+
+void GpuExecutor::open() {
+  gpu_ = setting_.gpu.get();
+  if (do_ranks_share_a_gpu()) {
+    return log_.write(LogLevel::info,
+                      "ranks share a GPU, which NCCL does not allow, so GPU buffers travel through host memory");
+  }
+  for (std::uint64_t index = 0; index < setting_.tunables.nccl_streams; ++index) {
+    GpuQueue& queue = queues_.emplace_back(gpu_, transport_, log_, fmt::format("NCCL stream {}", index));
+    queue.transport().open(setting_.tunables, [&](std::string_view purpose, const std::vector<int>& members) {
+      return connect(fmt::format("nccl/{}/{}/{}", setting_.group, index, purpose), members, queue.stream());
+    });
+  }
+}
+
+bool GpuExecutor::do_ranks_share_a_gpu() {
+  const Topology& topology = transport_.topology();
+  common::Fingerprint own;
+  own.add(gpu_->identity());
+  std::vector<std::uint64_t> all(topology.size);
+  all[topology.rank] = own.value();
+  // A rank that has joined may only now have opened its GPU, which takes seconds.
+  transport_.barrier();
+  transport_.allgather(std::as_writable_bytes(std::span(all)), std::vector(topology.size, sizeof(std::uint64_t)));
+  std::sort(all.begin(), all.end());
+  return std::adjacent_find(all.begin(), all.end()) != all.end();
+}
+
+std::unique_ptr<GpuRanks> GpuExecutor::connect(const std::string& key, const std::vector<int>& members, void* stream) {
+  const Topology& topology = transport_.topology();
+  const int root = members.empty() ? -1 : members.front();
+  const std::string entry = fmt::format("{}/{}", key, root);
+  std::optional<std::string> id;
+  if (root == topology.rank) id = gpu_->new_id();
+  if (id && setting_.store != nullptr) setting_.store->put(entry, *id);
+  transport_.barrier();
+  if (setting_.store == nullptr) {
+    std::string ids(topology.size * Gpu::kIdBytes, '\0');
+    if (id) id->copy(&ids[root * Gpu::kIdBytes], Gpu::kIdBytes);
+    transport_.allgather(std::as_writable_bytes(std::span(ids)), std::vector(topology.size, Gpu::kIdBytes));
+    if (root >= 0) id = ids.substr(root * Gpu::kIdBytes, Gpu::kIdBytes);
+  }
+  if (members.empty()) return nullptr;
+  while (!id) id = setting_.store->get(entry, std::chrono::hours(1), interruption_);
+  const auto place = static_cast<int>(std::find(members.begin(), members.end(), topology.rank) - members.begin());
+  return gpu_->connect(*id, place, static_cast<int>(members.size()), stream,
+                       [this](const auto& condition) { wait_until(condition); });
+}
+
+/// All at once: an abort frees memory, which waits for the kernels of the other communicators.
+void GpuExecutor::abort() {
+  std::vector<std::thread> aborts;
+  for (GpuQueue& queue : queues_) {
+    for (std::unique_ptr<GpuRanks>& ranks : queue.transport().release()) {
+      aborts.push_back(start_quiet_thread("hvd-nccl-abort",
+                                          [doomed = std::shared_ptr(std::move(ranks))]() mutable { doomed.reset(); }));
+    }
+  }
+  for (std::thread& thread : aborts) thread.join();
+  for (const GpuQueue& queue : queues_) gpu_->drain(queue.stream());
+  queues_.clear();
+  flights_.clear();
+}
+
+GpuExecutor::Flight& GpuExecutor::begin_flight(const Batch& batch) {
+  Flight& flight = flights_.emplace_back(Flight{&batch});
+  const Operation* last = nullptr;
+  for (const BatchTensor& tensor : tensors_) {
+    if (tensor.operation == nullptr || std::exchange(last, tensor.operation) == tensor.operation) continue;
+    const std::vector<GpuHandle>& events = tensor.operation->gpu_input->events;
+    flight.inputs.insert(flight.inputs.end(), events.begin(), events.end());
+  }
+  return flight;
+}
+
+void GpuExecutor::run_through_nccl(std::span<const Agreed> agreed, std::span<const Batch> batches,
+                                   std::vector<const Batch*>& left, const std::function<void(const Batch&)>& done) {
+  for (const Batch& batch : batches) {
+    list_tensors(agreed, batch, tensors_);
+    const Kind kind = tensors_.front().signature().kind;
+    const bool reduces = kind == Kind::allreduce || kind == Kind::reducescatter;
+    if (queues_.empty() || (reduces && !GpuRanks::can_reduce(tensors_.front().reduction()))) {
+      left.push_back(&batch);
+      continue;
+    }
+    GpuQueue& queue = queues_[next_queue_++ % queues_.size()];
+    Flight& flight = begin_flight(batch);
+    for (const GpuHandle& event : flight.inputs) gpu_->enqueue_wait(queue.stream(), event);
+    queue.enqueue(tensors_);
+    flight.end = gpu_->record_event(queue.stream());
+  }
+  for (; !flights_.empty(); flights_.pop_front()) {
+    wait_until([this] { return gpu_->has_happened(flights_.front().end); });
+    // A kernel that NCCL has given up on ends too.
+    for (GpuQueue& queue : queues_) queue.transport().check();
+    done(*flights_.front().batch);
+  }
+  for (GpuQueue& queue : queues_) queue.trim();
+}
+
+void GpuExecutor::run_through_host(std::span<const Agreed> agreed, const Batch& batch) {
+  list_tensors(agreed, batch, tensors_);
+  Flight& flight = begin_flight(batch);
+  wait_until([&] { return has_inputs(flight); });
+  flights_.clear();
+
+  std::vector<BatchTensor> copies;
+  std::deque<Operation> stand_ins;
+  for (const BatchTensor& tensor : tensors_) {
+    BatchTensor& copy = copies.emplace_back(tensor);
+    if (tensor.operation == nullptr) continue;
+    Operation& stand_in = *(copy.operation = &stand_ins.emplace_back());
+    stand_in.splits = tensor.operation->splits;
+    stand_in.sink = std::make_shared<VectorSink<std::byte>>();
+    copy.data = stand_in.copies.emplace_back(tensor.data.size());
+    gpu_->copy(gpu_->idle_stream(), copy.data, tensor.data);
+  }
+  // A peer's stream may take any time, and the transfer has the backend's limit.
+  transport_.barrier();
+  host_executor_.run(copies);
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    const Operation* operation = tensors_[i].operation;
+    if (operation == nullptr || !operation->sink) {
+      gpu_->copy(gpu_->idle_stream(), tensors_[i].data, copies[i].data);
+      continue;
+    }
+    Received<std::byte> result;
+    static_cast<VectorSink<std::byte>&>(*copies[i].operation->sink).move_to(result);
+    operation->sink->splits = std::move(result.splits);
+    gpu_->copy(gpu_->idle_stream(), operation->sink->allocate(result.values.size()), result.values);
+  }
+}
+
+bool GpuExecutor::has_inputs(Flight& flight) {
+  while (!flight.inputs.empty() && gpu_->has_happened(flight.inputs.back())) flight.inputs.pop_back();
+  return flight.inputs.empty();
+}
+
+/// Sleeps for a small part of the time that it has waited so far.
+void GpuExecutor::wait_until(const std::function<bool()>& condition) {
+  using namespace std::chrono_literals;
+  const auto began = std::chrono::steady_clock::now();
+  while (!condition()) {
+    const auto waited = std::chrono::steady_clock::now() - began;
+    std::this_thread::yield();
+    if (waited < 200us) continue;
+    interruption_.check();
+    transport_.backend().nudge();
+    for (GpuQueue& queue : queues_) queue.transport().check();
+    const bool is_own_doing = !flights_.empty() && !has_inputs(flights_.front());
+    board_.show_gpu_wait(is_own_doing ? protocol::GpuWait::own_stream : protocol::GpuWait::nccl);
+    std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 32, 2ms));
+  }
+  board_.show_gpu_wait(protocol::GpuWait::none);
+}
+
+}  // namespace hvd::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "worker_runtime/backends/gpu.hpp"
+#include "worker_runtime/core/batch_tensors.hpp"
+#include "worker_runtime/core/gpu_transport.hpp"
+#include "worker_runtime/core/transport.hpp"
+
+namespace hvd::detail {
+
+/// One stream of a group. Puts a batch's packing, its NCCL calls and its unpacking into it, and waits for none of them.
+class GpuQueue : common::Pinned {
+ public:
+  GpuQueue(std::shared_ptr<Gpu> gpu, Transport& host_transport, const Log& log, std::string name);
+
+  void* stream() const { return stream_.get(); }
+  GpuTransport& transport() { return transport_; }
+
+  void enqueue(std::span<const BatchTensor> tensors);
+  /// Gives back what only an unusually large tensor needed.
+  void trim();
+
+ private:
+  void allreduce();
+  void allgather();
+  void reducescatter();
+  void alltoall();
+
+  Bytes scratch(std::size_t bytes);
+  /// Notes a transfer for flush(), unless it would change nothing.
+  void plan(Bytes to, DataType to_type, ConstBytes from, DataType from_type, double factor = 1, int divisor = 1);
+  void plan_result(const BatchTensor& tensor, Bytes result, ConstBytes reduced);
+  void flush();
+  void trace(std::size_t bytes, bool copied, std::string_view form = "") const;
+
+  std::shared_ptr<Gpu> gpu_;
+  Transport& host_transport_;
+  const Topology& topology_;
+  const Log& log_;
+  std::string name_;
+  GpuHandle stream_;
+  std::unique_ptr<GpuBlock> scratch_;
+  GpuTransport transport_;
+  std::span<const BatchTensor> tensors_;
+  std::vector<Transfer> transfers_;
+};
+
+}  // namespace hvd::detail

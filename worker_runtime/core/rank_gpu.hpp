@@ -1,0 +1,34 @@
+#pragma once
+
+#include <mutex>
+
+#include "common/environment.hpp"
+#include "worker_runtime/backends/gpu.hpp"
+
+namespace hvd::detail {
+
+/// As the user listed it, if hvdrun has said.
+inline std::string own_host(const common::Environment& variables) {
+  return common::lookup(variables, "HOROVOD_HOSTNAME").value_or(common::host_name());
+}
+
+/// The GPU of this rank, which is opened when first needed. Safe from any thread.
+class RankGpu : common::Pinned {
+ public:
+  RankGpu(int index, std::string host) : index_(index), host_(std::move(host)) {}
+
+  int index() const { return index_; }
+  /// Throws Error.
+  std::shared_ptr<Gpu> get() {
+    const std::lock_guard lock(mutex_);
+    return gpu_ ? gpu_ : gpu_ = open_gpu(index_, host_);
+  }
+
+ private:
+  int index_;
+  std::string host_;
+  std::mutex mutex_;
+  std::shared_ptr<Gpu> gpu_;
+};
+
+}  // namespace hvd::detail
