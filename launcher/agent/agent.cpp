@@ -103,6 +103,8 @@ class Agent : Pinned {
   void on(wire::Launch launch) {
     // Reserved while the last is still held, so that it differs.
     master_port_ = required(job_).can_recover ? std::make_unique<PortReservation>() : nullptr;
+    // So that the driver knows which commits came before this generation.
+    if (required(map_).generation > 0) pulse();
     send(wire::Entered{required(map_).generation, master_port_ ? master_port_->port() : std::uint16_t{0}});
     required(ranks_).launch(required(map_), std::move(launch));
   }

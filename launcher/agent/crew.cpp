@@ -82,8 +82,16 @@ Crew::Member* Crew::with_rank(int rank) {
 
 const protocol::StoreFiles& Crew::store_for(int worker) {
   std::optional<protocol::StoreFiles>& own = member(worker).store;
-  if (stamp_in(spare_store_) > stamp_in(own)) own = std::exchange(spare_store_, std::nullopt);
+  if (!is_in_later_session(worker) && stamp_in(spare_store_) > stamp_in(own))
+    own = std::exchange(spare_store_, std::nullopt);
   return own ? *own : own.emplace(protocol::create_store_files());
+}
+
+void Crew::begin_session(int worker) {
+  Member& own = member(worker);
+  if (!own.has_entered_run) return;
+  own.is_in_later_session = true;
+  own.store.reset();
 }
 
 void Crew::set_inside_mpi(int rank, bool inside) {
@@ -206,7 +214,9 @@ void Crew::check_retirements() {
 void Crew::forget(int worker) {
   Member& gone = member(worker);
   if (gone.process) gone.process->finish();
-  if (stamp_in(gone.store) > stamp_in(spare_store_)) spare_store_ = std::move(gone.store);
+  const protocol::Stamp stamp = stamp_in(gone.store).value_or(protocol::Stamp{});
+  if (stamp.is_agreed() && !gone.is_in_later_session && stamp > stamp_in(spare_store_))
+    spare_store_ = std::move(gone.store);
   members_.erase(worker);
 }
 

@@ -35,6 +35,11 @@ class Crew : Pinned {
   RankMonitor& monitor(int worker) { return member(worker).monitor.value(); }
   /// Its own, unless a retired worker has left a newer commit.
   const protocol::StoreFiles& store_for(int worker);
+  /// A session after one that has entered elastic::run is another program's. It gets none of that one's commits, and
+  /// leaves none, since a restart would begin with the first program.
+  void begin_session(int worker);
+  void entered_run(int worker) { member(worker).has_entered_run = true; }
+  bool is_in_later_session(int worker) { return member(worker).is_in_later_session; }
   void drop_spare_store() { spare_store_.reset(); }
 
   /// These do nothing for a rank that is not here any more.
@@ -77,6 +82,8 @@ class Crew : Pinned {
     bool is_dismissed = false;
     bool was_stopped = false;  ///< It was alive and well when it was dismissed.
     bool inside_mpi = false;
+    bool has_entered_run = false;
+    bool is_in_later_session = false;
   };
 
   Member& member(int worker);

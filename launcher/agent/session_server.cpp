@@ -138,6 +138,7 @@ void SessionServer::on(Connection& connection, const protocol::Hello& hello) {
         fmt::format("{} is {}, which does not run on this host", protocol::kWorkerVariable, hello.worker));
   }
   connection.worker = hello.worker;
+  crew_.begin_session(hello.worker);
   RankMonitor& monitor = crew_.monitor(hello.worker);
   monitor.open_page(peer_of(connection.fd).value_or(ucred{}).pid);
   admit(connection, monitor.page_file());
@@ -161,6 +162,7 @@ void SessionServer::admit(Connection& connection, const UniqueFd& page) {
   connection.rank = welcome.rank = crew_.rank_of(connection.worker);
   connection.session = welcome.session = current_.sessions_opened.at(connection.worker)++;
   welcome.interface = crew_.first_interface_of(connection.worker);
+  welcome.is_later_program = crew_.is_in_later_session(connection.worker);
   const protocol::StoreFiles& store = crew_.store_for(connection.worker);
   // Its first byte takes the descriptors along. If the worker has gone, that shows as the end of the connection.
   const std::string frame = protocol::frame_to_worker(welcome);
@@ -189,6 +191,7 @@ void SessionServer::on(Connection& connection, const protocol::Meeting& meeting)
 
 void SessionServer::on(Connection& connection, const protocol::InRun& run) {
   connection.is_in_run = true;
+  crew_.entered_run(connection.worker);
   send_(wire::WorkerInRun{connection.worker, run});
   if (current_.over) connection.tell(*current_.over);
 }

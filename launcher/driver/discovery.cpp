@@ -76,6 +76,7 @@ class DiscoveryRun : Pinned {
   }
 
   void on_exit(ExitStatus status) {
+    ::kill(-group_, SIGKILL);
     output_reader_.drain();
     error_reader_.drain();
     if (status.code == 0 && status.signal == 0) {
@@ -92,6 +93,7 @@ class DiscoveryRun : Pinned {
 
   Done done_;
   ChildProcess script_;
+  pid_t group_ = script_.pid();
   std::string output_;
   std::string errors_;
   FdReader output_reader_;

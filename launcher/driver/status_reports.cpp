@@ -122,6 +122,7 @@ std::string status_document(const action::ShowStatus& status, const std::vector<
   std::string text = dump({{"format", kStatusFormat},
                            {"job", ::getpid()},
                            {"phase", status.phase},
+                           {"waiting_for_slots", status.shortage.empty() ? Json() : Json(status.shortage)},
                            {"seconds", uptime.count()},
                            {"command", command}});
   // Rank by rank: one document of them all would take far more memory than its text.
@@ -142,8 +143,10 @@ std::string status_table(const std::string& document) {
   std::vector<std::vector<std::string>> rows = {
       {"RANK", "HOST", "PID", "STATE", "STEP", "STEP TIME", "CPU", "MEMORY", "WAITS IN", ""}};
   for (const Json& rank : job.at("ranks")) rows.push_back(rank_row(rank));
-  return fmt::format("job {}, {} after {}: {}\n{}", dump(job.at("job")), job.at("phase").get<std::string>(),
-                     duration_text(job.at("seconds")), command_text(job), table(rows));
+  const Json shortage = job.value("waiting_for_slots", Json());
+  return fmt::format("job {}, {} after {}: {}\n{}{}", dump(job.at("job")), job.at("phase").get<std::string>(),
+                     duration_text(job.at("seconds")), command_text(job),
+                     shortage.is_string() ? "waiting: " + shortage.get<std::string>() + "\n" : "", table(rows));
 }
 
 StatusAnswer ask_for_status(const std::string& job, bool json) {

@@ -129,6 +129,15 @@ std::vector<int> Failures::failed_ranks() const {
   return failed;
 }
 
+std::vector<int> Failures::own_failures() const {
+  std::vector<int> failed;
+  for (const Incident& incident : incidents_) {
+    if (incident.kind == Kind::own || incident.kind == Kind::killed)
+      failed.push_back(incident.verdict.culprits.front());
+  }
+  return failed;
+}
+
 std::optional<std::string> Failures::survived_loss() const {
   for (const auto& entry : losses_) {
     if (const auto origin = origin_of_loss(entry.first)) return desertion(*origin, entry.first);

@@ -42,6 +42,9 @@ class Failures {
 
   void revise_first(Verdict verdict) { incidents_.at(first_).verdict = std::move(verdict); }
 
+  /// The latest was found out late, but is the cause of all the others.
+  void blame_latest() { incidents_.at(first_ = incidents_.size() - 1).at = -kNever; }
+
   bool any() const { return !incidents_.empty(); }
   /// Until when it is worth waiting for the cause, before the other ranks are stopped.
   Seconds settled_at() const;
@@ -50,6 +53,8 @@ class Failures {
   bool has_any_exited_well() const { return has_any_exited_well_; }
   /// Ascending.
   std::vector<int> failed_ranks() const;
+  /// Those that failed or were killed, and not for want of another.
+  std::vector<int> own_failures() const;
 
   /// Needs any(). `frozen` are the ranks that are known to be stopped. The report's last line names the cause.
   Verdict verdict(const std::vector<int>& frozen) const;

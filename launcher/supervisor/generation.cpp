@@ -136,7 +136,7 @@ void Generation::on(int host, const wire::StackReply& reply) {
   stacks_.insert(stacks_.end(), reply.stacks.begin(), reply.stacks.end());
 }
 
-void Generation::host_lost(int host, const LinkFailure& failure) {
+void Generation::host_lost(int host, const LinkFailure& failure, bool is_cause) {
   if (host_lost_[host]) return;
   host_lost_[host] = true;
   survey_.excuse(host);
@@ -151,13 +151,14 @@ void Generation::host_lost(int host, const LinkFailure& failure) {
   if (stopping_) return;
   actions_.emplace_back(action::Record{
       "host_lost", {{"host", placement_.hosts()[host].name}, {"culprits", ranks}, {"message", failure.cause}}});
-  if (ranks.empty()) {
+  if (ranks.empty() && !is_cause) {
     return say(action::Weight::notice,
                fmt::format("lost {} after its ranks had finished: {}", placement_.label(host), failure.cause));
   }
   Verdict verdict = hvdrun::host_lost(placement_, host, failure);
   verdict.culprits = std::move(ranks);
   failures_.add(std::move(verdict), now_ - Failures::kHeadStart, Failures::Kind::lost_host);
+  if (is_cause) failures_.blame_latest();
 }
 
 void Generation::review(bool some_host_is_silent) {
@@ -231,6 +232,7 @@ void Generation::warn_of_idle_limits(const RankViews& views) {
   std::vector<int> unmarked;
   for (const auto& view : views) {
     if (view && view->progress.steps.done == 0 && view->state != wire::ProcessState::exited &&
+        awaited_operation(view->progress) == nullptr &&
         (view->step_source == wire::StepSource::none ||
          (view->step_source == wire::StepSource::heartbeat && limits_.first_step == kNever))) {
       unmarked.push_back(view->rank);

@@ -49,7 +49,8 @@ class Generation : Pinned {
   void on(int host, const wire::StackReply& reply);
   void on(int host, const wire::Output& output) const { expect_own_rank(host, output.rank); }
 
-  void host_lost(int host, const LinkFailure& failure);
+  /// With `is_cause`, it explains the failures so far.
+  void host_lost(int host, const LinkFailure& failure, bool is_cause = false);
   /// Once a pulse. While a host is silent, it may turn out to be the cause of a failure.
   void review(bool some_host_is_silent);
   /// A ShowStatus follows.
@@ -66,6 +67,11 @@ class Generation : Pinned {
   Setback setback() const;
   /// It began with a rank's own, and the ranks that still run could yet fail likewise.
   bool may_be_crashing() const { return failures_.first_kind() == Failures::Kind::own && has_running_ranks(); }
+  /// No rank or host has been seen to fail by itself.
+  bool may_be_network_fault() const {
+    return failures_.first_kind() == Failures::Kind::follow_on || failures_.first_kind() == Failures::Kind::judged;
+  }
+  std::vector<int> own_failures() const { return failures_.own_failures(); }
   /// The cause of its failure is as well known as it will be while the other ranks run.
   bool must_stop() const;
   /// The ranks that still run are being stopped. Says why, if it has failed.

@@ -36,6 +36,7 @@ Job::Job(const JobPlan& plan)
       startup_(plan.placement, plan.start_timeout, plan.check_only, plan.seed),
       policy_(plan.recovery) {
   if (plan.recovery.is_elastic) recruiter_.emplace(plan, hosts_, links_);
+  if (plan.recovery.has_discovery) recruiter_.value().list(plan.listed, actions_);
 }
 
 Actions Job::handle(const Event& event, Seconds now) {
@@ -77,8 +78,11 @@ void Job::advance(bool may_change_staffing) {
   }
   advance_start();
   relay_generation();
-  if (phase_ == Phase::running && generation_.value().must_stop()) respond_to_failure();
-  if (phase_ == Phase::running && !generation_.value().has_running_ranks()) end(wire::Ending::finished, {});
+  const bool is_judging_failure =
+      phase_ == Phase::running && (generation_.value().must_stop() || paths_ == Paths::in_check);
+  if (is_judging_failure) respond_to_failure();
+  if (phase_ == Phase::running && !is_judging_failure && !generation_.value().has_running_ranks())
+    end(wire::Ending::finished, {});
   if (recruiter_ && (phase_ == Phase::regrouping || (phase_ == Phase::running && may_change_staffing))) {
     Actions actions;
     recruiter_->advance(staff_.needed_hosts(), now_, actions);
@@ -141,7 +145,7 @@ void Job::on(const event::StopSignal& signal) {
   actions_.emplace_back(action::Record{"signal", {{"signal", signal_name(signal.number)}}});
   if (phase_ != Phase::ending) {
     const std::string name = signal_name(signal.number);
-    if (generation_) {
+    if (generation_ && generation_->has_running_ranks()) {
       say(Weight::notice, fmt::format("got {}; the ranks have {} s to stop{}", name, plan_.setup.grace_seconds,
                                       signal.number == SIGINT ? ", or press Ctrl-C again" : ""));
     }
@@ -195,7 +199,9 @@ void Job::on(int host, const wire::AgentPulse& pulse) {
 
 void Job::on(int host, const wire::Entered& entered) {
   if (hosts_.reports[host]) hosts_.reports[host].value().master_port = entered.master_port;
-  if (entered.generation == generations_ - 1) hosts_behind_.erase(host);
+  if (entered.generation != generations_ - 1) return;
+  hosts_behind_.erase(host);
+  commits_at_launch_ = commits_;
 }
 
 void Job::on(int host, wire::RankEnded ended) {
@@ -294,7 +300,10 @@ void Job::relay(Actions actions) {
       disconnect(drop->host);
     } else {
       if (const auto* connect = std::get_if<action::Connect>(&action)) links_.set(connect->host, LinkState::opening);
-      if (std::holds_alternative<action::ShowStatus>(action)) status_asked_ = false;
+      if (auto* status = std::get_if<action::ShowStatus>(&action)) {
+        status_asked_ = false;
+        if (phase_ == Phase::regrouping) status->shortage = interlude_.shortage;
+      }
       actions_.push_back(std::move(action));
     }
   }

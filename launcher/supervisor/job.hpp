@@ -20,7 +20,8 @@
 // An elastic job begins in regrouping. A host is lost when its link closes or falls silent.
 // When the hosts are only checked, probing covers those that answered and leads to ending.
 //
-// job.cpp has the links and the ending, job_start.cpp the first two phases and the launch, job_recovery.cpp the rest.
+// job.cpp has the links and the ending, job_start.cpp the first two phases and the launch, job_failure.cpp the judging
+// of a failure, and job_recovery.cpp the rest.
 #pragma once
 
 #include <optional>
@@ -60,7 +61,8 @@ class Job : Pinned {
     std::string cause;  ///< Empty for a planned change.
     bool is_restart = false;
     Seconds restart_at{};
-    bool was_announced = false;
+    Seconds announce_at{};  ///< A short one gets only the line of the next launch.
+    std::string shortage;
     std::optional<Seconds> short_since;  ///< Of too few slots.
     bool said_waiting = false;
   };
@@ -113,6 +115,13 @@ class Job : Pinned {
   void launch(const HostShares& shares);
 
   void respond_to_failure();
+  /// Whether it is worth waiting to learn more about the failure.
+  bool is_judging(bool made_progress);
+  bool are_paths_checked();
+  /// Those whose ranks have failed without progress, in a way that speaks against the whole host.
+  std::set<int> suspect_hosts(const std::vector<int>& ranks);
+  int host_of_rank(int rank) const { return staff_.lineup()[generation_.value().placement().host_of(rank)].host; }
+  bool has_made_progress() const;
   void failed_between_generations(int host, const wire::RankEnded& ended);
   void consider_change();
   void begin_planned_change();
@@ -162,7 +171,10 @@ class Job : Pinned {
   int restarts_ = 0;
   std::uint64_t commits_ = 1;  ///< The first is the state as the program set it up.
   std::uint64_t commits_at_launch_ = 1;
+  std::set<int> proven_hosts_;   ///< They have had ranks in a generation that made progress.
+  std::set<int> failing_hosts_;  ///< Their ranks have failed since the last progress.
   Seconds judge_failure_at_ = kNever;
+  enum class Paths : std::uint8_t { unchecked, in_check, checked } paths_ = Paths::unchecked;
   bool change_was_asked_ = false;
   bool run_has_finished_ = false;
   bool said_cannot_grow_ = false;

@@ -11,12 +11,7 @@
 namespace hvdrun {
 namespace {
 
-using Outcome = RecoveryPolicy::Decision::Kind;
-
-/// A program that commits nothing has made progress if it has run for this long.
-constexpr Seconds kHealthyRun{30};
-/// After a failure without progress, the other ranks get this long to fail too, which would clear the hosts of blame.
-constexpr Seconds kTimeToFailToo{0.5};
+constexpr Seconds kShortInterlude{1};
 
 bool are_same_slots(HostShares a, HostShares b) {
   std::sort(a.begin(), a.end());
@@ -47,46 +42,6 @@ void Job::on(int host, const wire::Rejoining& rejoining) {
   if (!position || phase_ != Phase::running) return;
   if (rejoining.planned && change_was_asked_ && !generation_.value().has_failure()) return begin_planned_change();
   if (!rejoining.planned) generation_.value().on(*position, rejoining);
-}
-
-void Job::respond_to_failure() {
-  if (!recruiter_) return end(wire::Ending::stop, {exit_status::kLaunchFailure});
-  Generation& failed = generation_.value();
-  Setback setback = failed.setback();
-  setback.made_progress = staff_.has_state() ? commits_ > commits_at_launch_ : now_ - launched_at_ >= kHealthyRun;
-  if (plan_.recovery.is_elastic && !setback.made_progress && failed.may_be_crashing()) {
-    judge_failure_at_ = std::min(judge_failure_at_, now_ + kTimeToFailToo);
-    if (now_ < judge_failure_at_) return;
-  }
-  judge_failure_at_ = kNever;
-  const RecoveryPolicy::Decision decision = policy_.after(setback);
-  if (!abide_by(decision)) return;
-
-  const Verdict verdict = failed.supersede();
-  Actions actions;
-  if (decision.kind == Outcome::restart) {
-    recruiter_->end_slot_rests();
-    staff_.retire_all(actions);
-  } else {
-    std::vector<int> hosts;
-    for (const int rank : verdict.culprits) hosts.push_back(staff_.lineup()[failed.placement().host_of(rank)].host);
-    recruiter_->rest_slots(hosts, now_, actions);
-  }
-  relay(std::move(actions));
-  begin_interlude(
-      {std::string(split(verdict.report, '\n').back()), decision.kind == Outcome::restart, now_ + decision.delay},
-      verdict.culprits);
-}
-
-void Job::failed_between_generations(int host, const wire::RankEnded& ended) {
-  const Verdict verdict = rank_failed(generation_.value().placement(), ended);
-  const std::string cause(split(verdict.report, '\n').back());
-  actions_.emplace_back(
-      action::Record{"failure", {{"culprits", verdict.culprits}, {"status", verdict.status}, {"message", cause}}});
-  if (policy_.is_final(verdict.status)) return end(wire::Ending::stop, verdict);
-  recruiter_.value().rest_slots({host}, now_, actions_);
-  staff_.failed(ended.worker);
-  say(action::Weight::notice, cause);
 }
 
 void Job::consider_change() {
@@ -120,7 +75,7 @@ void Job::begin_planned_change() {
 }
 
 bool Job::abide_by(const RecoveryPolicy::Decision& decision) {
-  if (decision.kind != Outcome::give_up) return true;
+  if (decision.kind != RecoveryPolicy::Decision::Kind::give_up) return true;
   last_decision_ = decision;
   end(wire::Ending::stop, {exit_status::kLaunchFailure});
   return false;
@@ -130,6 +85,11 @@ void Job::begin_interlude(Interlude interlude, const std::vector<int>& culprits)
   relay_generation();
   phase_ = Phase::regrouping;
   interlude_ = std::move(interlude);
+  interlude_.announce_at = interlude_.restart_at > now_ + kShortInterlude ? now_ : now_ + kShortInterlude;
+  if (has_made_progress() || (change_was_asked_ && interlude_.cause.empty())) {
+    failing_hosts_.clear();
+    for (const HostShare& share : staff_.lineup()) proven_hosts_.insert(share.host);
+  }
   Actions actions;
   staff_.retire_ranks(culprits, actions);
   // First the signals, so that a worker that is to end does not report the end of the generation as an error.
@@ -157,6 +117,7 @@ void Job::regroup() {
 
   interlude_.short_since.reset();
   interlude_.said_waiting = false;
+  interlude_.shortage.clear();
   // Starting every rank is dear, so it is worth a short wait for hosts that are about to be ready. At the start that
   // also keeps the choice of hosts to the order of the list.
   const bool may_get_more =
@@ -165,10 +126,11 @@ void Job::regroup() {
     announce_launch(shares);
     return launch(shares);
   }
-  if (!interlude_.cause.empty() && !std::exchange(interlude_.was_announced, true)) {
+  if (!interlude_.cause.empty() && now_ >= interlude_.announce_at) {
+    interlude_.announce_at = kNever;
     const Seconds delay = interlude_.restart_at - now_;
     say(action::Weight::notice,
-        fmt::format("{}; {}{}", interlude_.cause, staff_.keeps_any() ? "replacing it" : "restarting",
+        fmt::format("{}; {}{}", interlude_.cause, delay > Seconds() ? "restarting" : "waiting for ranks to end",
                     delay > Seconds() ? " in " + duration_text(delay.count()) : ""));
   }
 }
@@ -204,17 +166,20 @@ void Job::wait_for_slots(const HostShares& offers) {
 
   const bool is_over = now_ >= since + rules.patience;
   const bool is_only_connecting =
-      generations_ == 0 && recruiter.listed_slots() >= wanted && now_ < Startup::kFirstProgressNotice;
-  if (!is_over && (interlude_.said_waiting || is_only_connecting)) return;
+      generations_ == 0 &&
+      (recruiter.is_settling(now_) || (recruiter.listed_slots() >= wanted && now_ < Startup::kFirstProgressNotice));
   const std::string obstacles = recruiter.obstacles(now_);
-  const std::string shortage = fmt::format("{} can be used, and the job needs {}{}", counted(total_of(offers), "slot"),
-                                           wanted, obstacles.empty() ? "" : " (" + obstacles + ")");
+  const std::string& shortage = interlude_.shortage =
+      fmt::format("{} can be used, and the job needs {}{}", counted(total_of(offers), "slot"), wanted,
+                  obstacles.empty() ? "" : " (" + obstacles + ")");
+  if (!is_over && (interlude_.said_waiting || is_only_connecting)) return;
   const char* flag = rules.is_elastic ? "--elastic-timeout" : "--start-timeout";
   if (is_over) {
     return end(wire::Ending::stop, {exit_status::kLaunchFailure, fmt::format("giving up after {} s ({}): {}",
                                                                              rules.patience.count(), flag, shortage)});
   }
-  interlude_.said_waiting = interlude_.was_announced = true;
+  interlude_.said_waiting = true;
+  interlude_.announce_at = kNever;
   const std::string cause = interlude_.cause.empty() && generations_ > 0 ? changes_towards(offers) : interlude_.cause;
   say(action::Weight::notice, fmt::format("{}waiting up to {} s ({}): {}", cause.empty() ? "" : cause + "; ",
                                           rules.patience.count(), flag, shortage));
@@ -276,6 +241,7 @@ Seconds Job::recovery_deadline() const {
   const auto consider = [&](Seconds time) { next = std::min(next, time > now_ ? time : kNever); };
   if (phase_ != Phase::regrouping) return next;
   consider(interlude_.restart_at);
+  consider(interlude_.announce_at);
   consider(interlude_.short_since.value_or(kNever) + plan_.recovery.patience);
   if (generations_ == 0) {
     consider(Startup::kFirstProgressNotice);

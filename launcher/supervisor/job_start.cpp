@@ -131,6 +131,7 @@ void Job::launch(const HostShares& shares) {
   launched_at_ = now_;
   commits_at_launch_ = commits_;
   change_was_asked_ = run_has_finished_ = false;
+  paths_ = Paths::unchecked;
   if (status_asked_) generation_->ask_status();
 
   actions_.emplace_back(launch_record(placement, map.generation));

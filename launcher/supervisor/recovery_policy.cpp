@@ -18,7 +18,7 @@ RecoveryPolicy::Decision RecoveryPolicy::after(const Setback& setback) {
   if (is_final(setback.status))
     return {.why = fmt::format("no restart after status {} (--no-restart-on)", setback.status)};
   if (setback.made_progress) failures_in_a_row_ = restarts_in_a_row_ = 0;
-  if (!setback.is_lost_host) ++failures_in_a_row_;
+  if (!setback.is_lost_host && !setback.is_newcomers_fault) ++failures_in_a_row_;
 
   std::string why;
   if (setback.some_rank_finished) {

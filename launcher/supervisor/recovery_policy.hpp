@@ -14,6 +14,7 @@ struct Setback {
   bool every_rank_failed = false;  ///< Each by itself.
   bool some_rank_finished = false;
   bool made_progress = false;
+  bool is_newcomers_fault = false;  ///< The job has run well without the hosts on which it failed, and can again.
 };
 
 /// Decides what follows a failure, and keeps the counts that the limits apply to.

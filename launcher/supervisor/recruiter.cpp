@@ -55,10 +55,12 @@ void Recruiter::answered(int host) {
 
 void Recruiter::probes_open(int host, std::uint16_t port) {
   if (admission_) admission_->probes_open(host, port);
+  if (path_check_) path_check_->probes_open(host, port);
 }
 
 void Recruiter::record(int from, const wire::ProbeResult& result, Seconds now) {
   if (admission_) admission_->record(from, result, now);
+  if (path_check_) path_check_->record(from, result);
 }
 
 void Recruiter::failed(int host, const LinkFailure& failure, bool had_ranks, Seconds now, Actions& actions) {
@@ -97,7 +99,8 @@ void Recruiter::rest_slots(const std::vector<int>& hosts, Seconds now, Actions& 
   // Ranks that fail together are one setback.
   std::map<int, Seconds> rests;
   for (const int host : hosts) {
-    if (standings_[host].stage != Stage::ready) continue;
+    if (standings_[host].stage != Stage::ready || std::ssize(standings_[host].slot_rests) >= table_.entries[host].slots)
+      continue;
     if (!rests.contains(host)) rests[host] = cool_down(standings_[host], now);
     standings_[host].slot_rests.push_back(now + rests[host]);
     actions.emplace_back(
@@ -107,6 +110,14 @@ void Recruiter::rest_slots(const std::vector<int>& hosts, Seconds now, Actions& 
 
 void Recruiter::end_slot_rests() {
   for (Standing& standing : standings_) standing.slot_rests.clear();
+}
+
+std::optional<std::vector<PathCheck::CutOff>> Recruiter::check_paths(const std::vector<int>& hosts, Seconds now,
+                                                                     Actions& actions) {
+  admission_.reset();
+  auto outcome = (path_check_ ? *path_check_ : path_check_.emplace(table_, hosts, now, actions)).advance(now, actions);
+  if (outcome) path_check_.reset();
+  return outcome;
 }
 
 void Recruiter::advance(const std::set<int>& needed, Seconds now, Actions& actions) {
@@ -121,7 +132,7 @@ void Recruiter::advance(const std::set<int>& needed, Seconds now, Actions& actio
     if (is_idle && !standing.is_listed) drop(host, actions);
   }
   for (bool is_concluded = true; is_concluded;) {
-    if (!admission_) begin_admission(now, actions);
+    if (!admission_ && !path_check_) begin_admission(now, actions);
     const auto outcome = admission_ ? admission_->advance(now, actions) : std::nullopt;
     if (outcome) conclude_admission(*outcome, now, actions);
     is_concluded = outcome.has_value();

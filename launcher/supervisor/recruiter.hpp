@@ -7,6 +7,7 @@
 #include "launcher/supervisor/admission.hpp"
 #include "launcher/supervisor/host_links.hpp"
 #include "launcher/supervisor/job_plan.hpp"
+#include "launcher/supervisor/path_check.hpp"
 #include "launcher/supervisor/staff.hpp"
 
 namespace hvdrun {
@@ -35,12 +36,18 @@ class Recruiter : Pinned {
   void record(int from, const wire::ProbeResult& result, Seconds now);
   /// With `had_ranks`, the caller tells the user.
   void failed(int host, const LinkFailure& failure, bool had_ranks, Seconds now, Actions& actions);
+  /// One for each time that a host is named.
   void rest_slots(const std::vector<int>& hosts, Seconds now, Actions& actions);
   void end_slot_rests();
+  /// Call it until it has the outcome. No host is admitted meanwhile, since that needs the same probes.
+  std::optional<std::vector<PathCheck::CutOff>> check_paths(const std::vector<int>& hosts, Seconds now,
+                                                            Actions& actions);
 
   /// `needed` hosts stay connected although they are not listed.
   void advance(const std::set<int>& needed, Seconds now, Actions& actions);
-  Seconds next_deadline() const { return next_deadline_; }
+  Seconds next_deadline() const {
+    return std::min(next_deadline_, path_check_ ? path_check_->next_deadline() : kNever);
+  }
 
   /// The slots that can be used now.
   HostShares offers() const;
@@ -86,6 +93,7 @@ class Recruiter : Pinned {
   std::vector<Standing> standings_;
   std::map<std::string, int> by_identity_;
   std::optional<Admission> admission_;
+  std::optional<PathCheck> path_check_;
   Seconds next_deadline_ = kNever;
 };
 

@@ -134,7 +134,10 @@ void Staff::retire_surplus(const HostShares& shares, bool will_fill, Actions& ac
       surplus.push_back(number);
     }
   }
-  retire(will_fill && !can_grow && kept < total_of(shares) ? by_rank_ : surplus, actions);
+  // Until the ranks have agreed on the state, only rank 0 has it, perhaps from a checkpoint.
+  const bool lacks_first = !has_state_ && !by_rank_.empty() &&
+                           (!workers_.contains(by_rank_.front()) || std::ranges::count(surplus, by_rank_.front()) > 0);
+  retire(lacks_first || (will_fill && !can_grow && kept < total_of(shares)) ? by_rank_ : surplus, actions);
 }
 
 void Staff::retire(const std::vector<int>& workers, Actions& actions) {

@@ -60,13 +60,12 @@ bool is_mpi_call(std::string_view frame) {
 /// Without what lies inside a call of libhvd or MPI, where ranks that wait alike differ from moment to moment.
 std::vector<std::string> own_frames(const wire::RankStack& stack) {
   const auto is_call = [](const std::string& frame) { return is_mpi_call(frame) || frame.starts_with("hvd::"); };
-  const auto innermost = std::find_if(stack.frames.begin(), stack.frames.end(), is_call);
-  if (innermost == stack.frames.end()) return stack.frames;
-  // hvd::elastic::run lies outside the program's training loop.
-  const auto is_outer_call = [&](const std::string& frame) {
-    return is_call(frame) && !frame.starts_with("hvd::elastic::run");
+  // elastic::run lies outside the program's training loop.
+  const auto is_run = [](const std::string& frame) {
+    return frame.starts_with("hvd::elastic::run") || frame.starts_with("hvd::detail::ElasticState::run");
   };
-  const auto outermost = std::find_if(stack.frames.rbegin(), stack.frames.rend(), is_outer_call);
+  const auto loop = std::make_reverse_iterator(std::find_if(stack.frames.begin(), stack.frames.end(), is_run));
+  const auto outermost = std::find_if(loop, stack.frames.rend(), is_call);
   return outermost == stack.frames.rend() ? stack.frames : std::vector(std::prev(outermost.base()), stack.frames.end());
 }
 

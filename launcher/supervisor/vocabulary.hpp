@@ -124,6 +124,7 @@ struct ShowStatus {
   std::string phase;
   std::vector<Host> hosts;  ///< The ranks fill their slots in order.
   RankViews ranks;
+  std::string shortage;  ///< While the job waits for slots.
 };
 struct RememberNetwork {
   KnownNetwork network;

@@ -10,15 +10,14 @@ namespace {
 
 constexpr std::size_t kRuns = 31;
 
-void compare(hvd::Session& session, std::size_t mebibytes) {
-  std::vector<char> weights(mebibytes << 20, 1);
+void compare(hvd::Session& session, hvd::elastic::State& state, std::vector<char>& weights, std::size_t mebibytes) {
+  weights.assign(mebibytes << 20, 1);
   // Two, since commits alternate too, and the cache must not favour one side.
   std::array copies = {weights, weights};
   std::array<std::vector<double>, 2> times;
-  hvd::elastic::State state;
-  state.track("weights", weights);
   hvd::elastic::run(session, state, [&](hvd::Communicator& world) {
     for (std::size_t run = 0; run < 2 * kRuns; ++run) {
+      ++weights.front();
       world.barrier();
       const auto began = std::chrono::steady_clock::now();
       if (run % 2 == 0) state.commit();
@@ -38,8 +37,10 @@ void compare(hvd::Session& session, std::size_t mebibytes) {
 
 int main() try {
   hvd::Session session;
-  compare(session, 1);
-  compare(session, 100);
+  std::vector<char> weights;
+  hvd::elastic::State state;
+  state.track("weights", weights);
+  for (const std::size_t mebibytes : {1, 100}) compare(session, state, weights, mebibytes);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -24,6 +24,9 @@ target_link_libraries(stepper PRIVATE hvd::hvd)
 add_executable(elastic_counter elastic_counter.cpp sanitizer_settings.cpp)
 target_link_libraries(elastic_counter PRIVATE hvd::hvd)
 
+add_executable(elastic_scenarios elastic_scenarios.cpp)
+target_link_libraries(elastic_scenarios PRIVATE hvd::hvd)
+
 add_executable(allreduce_speed ../benchmarks/allreduce_speed.cpp)
 target_link_libraries(allreduce_speed PRIVATE hvd::hvd MPI::MPI_C)
 

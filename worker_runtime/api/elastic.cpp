@@ -42,13 +42,24 @@ class ElasticState {
 
   void sync() {
     if (session_ == nullptr) throw UsageError("State::sync can only be called within elastic::run");
-    save();
-    adopt_newest();
+    // Through the draft, so that a failure leaves the last commit as it was.
+    Communicator& world = session_->world;
+    std::uint64_t bytes = variables_.saved_bytes();
+    world.broadcast(std::span(&bytes, 1), 0, {.name = "hvd.elastic.size"});
+    const Bytes block = store().draft(bytes);
+    if (world.rank() == 0) variables_.save(block);
+    world.broadcast(block, 0, {.name = "hvd.elastic.sync"});
+    variables_.load(block);
     commit();
   }
 
   void run(SessionState& session, const std::function<void(Communicator&)>& body) {
     if (session.is_in_run) throw UsageError("elastic::run cannot be nested");
+    if (session.state_in_run && session.state_in_run != identity_) {
+      throw UsageError(
+          "elastic::run was called with another State before. A job resumes from one commit, so track everything in "
+          "one State");
+    }
     session.is_in_run = true;
     session_ = &session;
     const common::CHandle<ElasticState, &ElasticState::leave_run> on_return(this);
@@ -81,15 +92,20 @@ class ElasticState {
   void save() {
     Stamp stamp = store().stamp().value_or(Stamp{});
     ++stamp.commits;
-    variables_.save(store().draft(variables_.saved_bytes()));
-    store().publish(stamp);
+    const Bytes block = store().draft(variables_.saved_bytes());
+    variables_.save(block);
+    // The launcher takes a commit for progress, so a loop that commits again what it was given, and crashes, would
+    // never end.
+    is_as_adopted_ = is_as_adopted_ && std::ranges::equal(block, store().committed());
+    if (!is_as_adopted_) store().publish(stamp);
   }
 
   void enter_run() {
-    const bool is_first_run = !std::exchange(session_->has_run, true);
+    const bool is_first_run = !std::exchange(session_->state_in_run, identity_);
     store_ = session_->membership->store();
+    is_as_adopted_ = false;
     // After a restart, the store holds what an earlier process committed.
-    if (!is_first_run || !store().stamp()) save();
+    if (!is_first_run || !store().stamp().value_or(Stamp{}).is_agreed()) save();
     session_->membership->announce_run();
   }
 
@@ -130,10 +146,13 @@ class ElasticState {
     world.broadcast(block, source, {.name = "hvd.elastic.state"});
     variables_.load(block);
     is_source ? store().restamp(agreed) : store().publish(agreed);
+    is_as_adopted_ = true;
   }
 
   TrackedVariables variables_;
   std::shared_ptr<Gpu> gpu_;
+  bool is_as_adopted_ = false;  ///< No commit has changed anything since the ranks last agreed.
+  std::shared_ptr<const int> identity_ = std::make_shared<int>();  ///< An address could be another state's later.
   std::vector<std::function<void(Communicator&)>> reset_callbacks_;
   std::shared_ptr<protocol::CommitStore> store_;
   SessionState* session_ = nullptr;  ///< Within run().

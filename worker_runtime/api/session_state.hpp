@@ -37,8 +37,8 @@ struct SessionState {
   // For elastic::run.
   std::vector<std::unique_ptr<Membership>> former;  ///< Those whose sets' communicators can still be called.
   bool is_in_run = false;
-  bool has_run = false;
-  int reset_generation = 0;  ///< The last for which the reset callbacks have run.
+  std::shared_ptr<const int> state_in_run;  ///< The identity of the one State that it may be called with.
+  int reset_generation = 0;                 ///< The last for which the reset callbacks have run.
 };
 
 }  // namespace hvd::detail

@@ -294,7 +294,13 @@ void Membership::announce_run() {
   // A set that was made before run() would be gone after a change. A new rank would make the calls that came before
   // run(), and nobody would answer them.
   const bool can_shrink = !mpi_ && !has_had_sets();
-  if (link_) link_->announce({can_shrink, can_shrink && !world_.engine().has_been_used()});
+  if (link_)
+    link_->announce({can_shrink, can_shrink && !welcome_.is_later_program && !world_.engine().has_been_used()});
+  if (welcome_.is_later_program && can_recover() && rank_ == 0) {
+    context_.log.write(LogLevel::warning,
+                       "this is not the rank's first program with elastic::run, so its commits will be lost "
+                       "if all ranks are started anew. Give each such program a job of its own");
+  }
 }
 
 void Membership::meet(std::string_view name) {

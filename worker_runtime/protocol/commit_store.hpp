@@ -20,6 +20,8 @@ struct Stamp {
   int synced_in = -1;  ///< The generation in which the ranks last agreed on the state.
   std::uint64_t commits = 0;
 
+  /// If not, it is only how one rank has set its variables up.
+  bool is_agreed() const { return synced_in >= 0; }
   auto operator<=>(const Stamp&) const = default;
 };
 

@@ -46,7 +46,8 @@ struct Welcome {
   std::string interface;  ///< The one that the agent put into this worker's environment.
   std::string shared_memory_folder;
   bool oversubscribed = false;
-  bool can_recover = false;  ///< A failure may be followed by another generation.
+  bool can_recover = false;       ///< A failure may be followed by another generation.
+  bool is_later_program = false;  ///< An earlier session of this worker has been in elastic::run.
 };
 
 /// Into the job's store, and back from it.

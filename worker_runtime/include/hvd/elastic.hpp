@@ -21,7 +21,8 @@ class ElasticState;
 
 /// An address would mean nothing to another rank.
 template <class T>
-concept PlainData = std::is_trivially_copyable_v<T> && !std::is_const_v<T> && !std::is_pointer_v<T>;
+concept PlainData = std::is_trivially_copyable_v<T> && !std::is_const_v<T> && !std::is_pointer_v<T> &&
+                    !std::ranges::enable_borrowed_range<T>;
 
 /// A variable's bytes, where they are now.
 struct TrackedBytes {
@@ -42,7 +43,7 @@ class State;
 ///
 /// So `body` must go on from what the variables say, and let exceptions pass. Where the job cannot recover, as without
 /// hvdrun's elastic or restart flags, a PeerLostError passes through. No other thread may use the session meanwhile,
-/// except within a call of `body`.
+/// except within a call of `body`. A session can have several runs, all with one state.
 HVD_API void run(Session& session, State& state, const std::function<void(Communicator&)>& body);
 
 /// The variables that make up a job's progress. They must outlive it. Every rank tracks the same names.
@@ -74,7 +75,8 @@ class HVD_API State {
   }
   void track(const std::string& name, std::string& text) { add_container(name, text); }
 
-  /// Called on every rank, in the order of registration, after the ranks have changed and before `body` goes on.
+  /// Called on every rank, in the order of registration, after the ranks have changed and before `body` goes on. Not at
+  /// the job's start.
   void on_reset(std::function<void(Communicator&)> callback);
 
   /// Saves the variables. Within run() every rank must call it; when it returns, the commit cannot be lost while one
