@@ -15,6 +15,7 @@ using namespace gpu_double;
 struct CUctx_st {};
 struct CUmod_st {};
 struct CUfunc_st {};
+struct CUmemPoolHandle_st {};
 struct CUevent_st {
   int device;
   std::shared_future<void> happened;
@@ -24,6 +25,7 @@ namespace {
 
 std::array<CUctx_st, 64> contexts;
 CUfunc_st transfer_kernel;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 void* as_pointer(CUdeviceptr address) { return std::bit_cast<void*>(address); }
 
@@ -147,6 +149,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 }
 
 CUresult cuEventQuery(CUevent event) {
+  require(capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED, "a query would break a graph that is being captured");
   return event->happened.wait_for(std::chrono::seconds(0)) == std::future_status::ready ? CUDA_SUCCESS
                                                                                         : CUDA_ERROR_NOT_READY;
 }
@@ -157,6 +160,25 @@ CUresult cuMemAllocAsync(CUdeviceptr* address, std::size_t bytes, CUstream strea
   if (is_fault_due("memory")) return CUDA_ERROR_OUT_OF_MEMORY;
   count_live("allocations", 1);
   return enqueue(stream, [reserved = *address = reserve(bytes)] { begin_lifetime(reserved); });
+}
+
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  require(properties->location.id == current_device(), "a pool on another GPU");
+  return create("pools", pool, std::make_unique<CUmemPoolHandle_st>());
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool /*pool*/, CUmemPool_attribute /*name*/, void* /*value*/) {
+  return CUDA_SUCCESS;
+}
+CUresult cuMemPoolDestroy(CUmemoryPool pool) { return destroy("pools", pool); }
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, std::size_t bytes, CUmemoryPool /*pool*/, CUstream stream) {
+  return cuMemAllocAsync(address, bytes, stream);
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {

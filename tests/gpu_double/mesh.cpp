@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstring>
+#include <fstream>
 #include <optional>
 #include <thread>
 
@@ -35,7 +36,7 @@ std::optional<std::string> take_frame(std::string& unread) {
 }  // namespace
 
 Mesh::Mesh(const std::string& path, int rank, int size, const std::atomic<bool>& is_aborted)
-    : rank_(rank), is_aborted_(is_aborted), peers_(size), unread_(size) {
+    : desertion_mark_(path + ".deserted"), rank_(rank), is_aborted_(is_aborted), peers_(size), unread_(size) {
   const auto path_of = [&](int lower, int higher) {
     return path + "." + std::to_string(lower) + "." + std::to_string(higher);
   };
@@ -50,6 +51,8 @@ Mesh::Mesh(const std::string& path, int rank, int size, const std::atomic<bool>&
     while (!(peers_[peer] = UniqueFd(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)))) pause();
   }
 }
+
+void Mesh::give_up() const { const std::ofstream mark(desertion_mark_); }
 
 void Mesh::pause() const {
   if (is_aborted_) throw Aborted();
@@ -80,7 +83,8 @@ std::map<int, std::string> Mesh::exchange(std::map<int, std::string> outgoing, c
       awaited.push_back({peers_[peer].get(), POLLIN, 0});
     }
     if (awaited.empty()) return incoming;
-    ::poll(awaited.data(), awaited.size(), 5);
+    if (::poll(awaited.data(), awaited.size(), 5) == 0 && ::access(desertion_mark_.c_str(), F_OK) == 0)
+      throw Deserted();
   }
   throw Aborted();
 }

@@ -17,6 +17,7 @@ struct ncclComm {
   int device;
   std::atomic<ncclResult_t> state = ncclInProgress;
   std::atomic<bool> is_aborted = false;
+  bool is_deserted = false;
   std::unique_ptr<Mesh> mesh;
   std::thread opening;
   std::function<void()> launch;
@@ -51,13 +52,13 @@ void open_communicator(ncclComm& comm, const std::string& path) try {
   std::set<std::string> gpus;
   for (const auto& [peer, gpu] : comm.mesh->exchange(outgoing, everyone))
     require(gpus.insert(gpu).second, "two ranks on one GPU");
-  comm.state = is_fault_due("init-error") ? ncclInternalError : ncclSuccess;
+  comm.state = is_fault_due("init-error") ? ncclSystemError : ncclSuccess;
 } catch (const Mesh::Aborted&) {
   comm.state = ncclInternalError;
 }
 
 void run_group(ncclComm& comm, const std::vector<Call>& calls) try {
-  if (comm.state != ncclSuccess) return;
+  if (comm.state != ncclSuccess || comm.is_deserted) return;
   if (is_fault_due("error")) {
     comm.state = ncclUnhandledCudaError;
   } else if (is_fault_due("remote")) {
@@ -66,10 +67,14 @@ void run_group(ncclComm& comm, const std::vector<Call>& calls) try {
   } else if (is_fault_due("stuck")) {
     wait_for_abort(comm);
   } else {
-    carry_out(calls, *comm.mesh, comm.rank, comm.size);
+    return carry_out(calls, *comm.mesh, comm.rank, comm.size);
   }
+  comm.mesh->give_up();
 } catch (const Mesh::Aborted&) {
   comm.state = ncclInternalError;
+  comm.mesh->give_up();
+} catch (const Mesh::Deserted&) {
+  comm.is_deserted = true;
 }
 
 ncclResult_t add_call(ncclComm_t comm, cudaStream_t stream, const Call& call) {

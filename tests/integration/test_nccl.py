@@ -13,7 +13,8 @@ import pytest
 from elastic import finish, runs_with
 from jobs import culprits
 
-REAL_GPUS = len(glob.glob("/dev/nvidia[0-9]*"))
+VISIBLE = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(64))))
+REAL_GPUS = min(len(glob.glob("/dev/nvidia[0-9]*")), len(VISIBLE.split(",")) if VISIBLE else 0)
 BACKENDS = pytest.mark.parametrize("backend", ["--mpi", "--gloo"])
 STALL = ["--stall-check-warning-time-seconds", 2]
 MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
@@ -32,6 +33,7 @@ def gpus(request, double):
     return [
         "--gpus",
         ",".join(map(str, range(REAL_GPUS))),
+        *(["-x", f"CUDA_VISIBLE_DEVICES={VISIBLE}"] if "CUDA_VISIBLE_DEVICES" in os.environ else []),
         "-x",
         f"LD_LIBRARY_PATH={os.environ.get('LD_LIBRARY_PATH', '')}",
     ]
@@ -240,7 +242,7 @@ def test_an_elastic_job_rebuilds_its_communicators_and_survivors_keep_their_gpus
     assert "<stderr>" not in job.stderr
 
 
-@pytest.mark.parametrize("fault", ["remote 1 30", "stuck 1 30", "init-stuck 1 1"])
+@pytest.mark.parametrize("fault", ["remote 1 30", "remote 1 31", "stuck 1 30", "init-stuck 1 1"])
 def test_a_reset_aborts_what_hangs_in_nccl(hvdrun, bed, double, scenarios, fault):
     bed.add_nodes(3)
     flags = [
@@ -259,6 +261,7 @@ def test_a_reset_aborts_what_hangs_in_nccl(hvdrun, bed, double, scenarios, fault
         bed.nodes[2].crash()
     runs_with(job.says("from 3 to 2 ranks"), 2)
     finish(job, bed.folder)
+    assert "wrong" not in job.stderr and ("NCCL failed on node2" in job.stderr) == ("remote" in fault)
 
 
 def test_the_real_nccl_fails_clearly_without_a_real_driver(local, prefix, hello):
@@ -275,6 +278,10 @@ def test_the_toolkit_s_stub_has_every_function_of_the_driver(local, hello):
     (local.folder / "libcuda.so.1").symlink_to(stub)
     report = local("-x", f"LD_LIBRARY_PATH={local.folder}", "-np", 1, hello).exits(1).stderr
     assert "the NVIDIA driver on localhost does not start" in report and "(CUDA error 34)" in report
+
+
+def test_the_double_is_not_found_unless_it_is_asked_for(local, scenarios):
+    assert b"gpu-double" not in local.start("ldd", scenarios).exits().stdout
 
 
 def test_check_build(local):

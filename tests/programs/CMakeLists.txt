@@ -38,8 +38,10 @@ if(HVD_HAS_NCCL)
   target_compile_definitions(gpu_suite PRIVATE SUITE_ON_GPU)
   target_link_libraries(gpu_suite PRIVATE hvd::hvd)
 
-  # Linked by file name, so that no search path leads to the double: LD_LIBRARY_PATH alone chooses it.
   add_executable(gpu_scenarios gpu_scenarios.cpp sanitizer_settings.cpp)
-  target_link_libraries(gpu_scenarios PRIVATE hvd::hvd hvd_gpu_headers $<TARGET_LINKER_FILE:cuda_double>)
-  add_dependencies(gpu_scenarios cuda_double nccl_double)
+  target_link_libraries(gpu_scenarios PRIVATE hvd::hvd hvd_gpu_headers cuda_double)
+  # No search path leads to the double: LD_LIBRARY_PATH alone chooses it.
+  set_target_properties(gpu_scenarios PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/../lib"
+    INSTALL_RPATH_USE_LINK_PATH OFF)
+  add_dependencies(gpu_scenarios nccl_double)
 endif()

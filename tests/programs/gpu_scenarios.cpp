@@ -16,6 +16,9 @@ namespace {
 using Floats = hvd::GpuVector<float>;
 using hvd::Op;
 
+static_assert(std::is_convertible_v<CUstream, hvd::GpuStream> && !std::is_convertible_v<CUstream*, hvd::GpuStream> &&
+              !std::is_convertible_v<float*, hvd::GpuStream>);
+
 /// A stream of the program's own, on the rank's GPU, which it can keep busy.
 class OwnStream {
  public:
@@ -183,6 +186,7 @@ void elastic_steps() {
       // Spoils the weights first, so that a failure leaves them half changed.
       world.allreduce(weights.span(), {.name = "spoil", .op = Op::sum});
       world.allreduce(next.span(), {.name = "gradient"});
+      expect(next.to_host() == std::vector(1000, steps), "an average");
       const OwnStream stream(session.gpu());
       cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(weights.data()), reinterpret_cast<CUdeviceptr>(next.data()), 4000,
                     stream.handle);

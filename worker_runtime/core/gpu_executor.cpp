@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <hvd/error.hpp>
 #include <thread>
 
 #include "common/fingerprint.hpp"
@@ -28,7 +29,10 @@ void GpuExecutor::run(std::span<const Agreed> agreed, std::span<const Batch> bat
       run_through_host(agreed, *batch);
       done(*batch);
     }
-  } catch (...) {
+  } catch (const std::exception& error) {
+    // elastic::run would take it in silence.
+    if (dynamic_cast<const PeerLostError*>(&error) != nullptr && !interruption_.raised())
+      log_.write(LogLevel::warning, error.what());
     abort();
     board_.show_gpu_wait(protocol::GpuWait::none);
     throw;
@@ -125,12 +129,17 @@ void GpuExecutor::run_through_nccl(std::span<const Agreed> agreed, std::span<con
     queue.enqueue(tensors_);
     flight.end = gpu_->record_event(queue.stream());
   }
+  std::vector<const Batch*> ended;
   for (; !flights_.empty(); flights_.pop_front()) {
     wait_until([this] { return gpu_->has_happened(flights_.front().end); });
-    // A kernel that NCCL has given up on ends too.
-    for (GpuQueue& queue : queues_) queue.transport().check();
-    done(*flights_.front().batch);
+    ended.push_back(flights_.front().batch);
   }
+  if (ended.empty()) return;
+  // A kernel that NCCL has given up on ends too, and lets its neighbours end with stale data and no error. So a result
+  // counts only once every rank has vouched for its part.
+  for (GpuQueue& queue : queues_) queue.transport().check();
+  transport_.barrier();
+  for (const Batch* batch : ended) done(*batch);
   for (GpuQueue& queue : queues_) queue.trim();
 }
 

@@ -1,8 +1,8 @@
 // Carries out a round's batches that are on the GPU.
 //
 // The batches are dealt out to the group's streams, each of which first waits for the callers' events. An operation is
-// done only when the host has seen its stream get through it, so that an error of NCCL's is that operation's error.
-// What NCCL cannot do goes through host memory: some reductions, and everything if two ranks share a GPU.
+// done only when every rank has seen its stream get through the round, so that an error of NCCL's is that operation's
+// error. What NCCL cannot do goes through host memory: some reductions, and everything if two ranks share a GPU.
 #pragma once
 
 #include <deque>

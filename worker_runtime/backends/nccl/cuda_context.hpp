@@ -16,8 +16,11 @@ class CudaContext : common::Pinned {
   class Current : common::Pinned {
    public:
     explicit Current(const CudaContext& context)
-        : cuda_(context.cuda), is_pushed_(cuda_.cuCtxPushCurrent(context.handle_) == CUDA_SUCCESS) {}
+        : cuda_(context.cuda), is_pushed_(cuda_.cuCtxPushCurrent(context.handle_) == CUDA_SUCCESS) {
+      cuda_.cuThreadExchangeStreamCaptureMode(&other_mode_);
+    }
     ~Current() {
+      cuda_.cuThreadExchangeStreamCaptureMode(&other_mode_);
       CUcontext popped = nullptr;
       if (is_pushed_) cuda_.cuCtxPopCurrent(&popped);
     }
@@ -25,6 +28,8 @@ class CudaContext : common::Pinned {
    private:
     const CudaLibrary& cuda_;
     bool is_pushed_;
+    /// Otherwise our calls would break a graph that the program is capturing on any stream.
+    CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
   CudaContext(const CudaLibrary& library, int gpu, std::string host_name)

@@ -49,6 +49,7 @@ class CudaGpu : public Gpu {
     module_ = own(module, cuda_.cuModuleUnload);
     check(cuda_.cuModuleGetFunction(&kernel_, module, kTransferKernelName), "find libhvd's kernel");
     idle_stream_ = CudaGpu::new_stream();
+    open_pool();
   }
 
   /// By the host's name and boot, and the bus, as NCCL does it. So MIG instances of one GPU count as one.
@@ -139,12 +140,14 @@ class CudaGpu : public Gpu {
     check(cuda_.cuStreamSynchronize(stream_of(stream)), "copy");
   }
 
-  /// From the stream-ordered pool, because cuMemFree would wait for the whole device.
+  /// From a stream-ordered pool, because cuMemFree would wait for the whole device.
   Bytes allocate(std::size_t bytes) const override {
     if (bytes == 0) return {};
     const Current current(*context_);
     CUdeviceptr address = 0;
-    check(cuda_.cuMemAllocAsync(&address, bytes, stream_of(idle_stream())), fmt::format("allocate {} bytes", bytes));
+    check(cuda_.cuMemAllocFromPoolAsync(&address, bytes, static_cast<CUmemoryPool>(pool_.get()),
+                                        stream_of(idle_stream())),
+          fmt::format("allocate {} bytes", bytes));
     drain(idle_stream());
     return {std::bit_cast<std::byte*>(address), bytes};
   }
@@ -166,6 +169,21 @@ class CudaGpu : public Gpu {
 
   void check(CUresult result, std::string_view deed) const { context_->check(result, deed); }
 
+  /// The default pool may make an allocation wait for a free that stands behind a kernel of NCCL's, and that for a dead
+  /// peer.
+  void open_pool() {
+    const CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                    .location = {CU_MEM_LOCATION_TYPE_DEVICE, context_->index}};
+    CUmemoryPool pool = nullptr;
+    check(cuda_.cuMemPoolCreate(&pool, &properties), "make a memory pool");
+    pool_ = own(pool, cuda_.cuMemPoolDestroy);
+    int no = 0;
+    cuuint64_t kept_bytes = 256 << 20;
+    check(cuda_.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &no),
+          "make a memory pool");
+    check(cuda_.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes), "make a memory pool");
+  }
+
   template <class Object>
   GpuHandle own(Object* object, CUresult (*destroy)(Object*)) const {
     return {object, [context = context_, destroy](Object* gone) {
@@ -178,6 +196,7 @@ class CudaGpu : public Gpu {
   const CudaLibrary& cuda_;
   GpuHandle module_;
   CUfunction kernel_ = nullptr;
+  GpuHandle pool_;
   GpuHandle idle_stream_;
 };
 

@@ -12,8 +12,8 @@
 namespace hvd::detail {
 namespace {
 
-/// The first with non-blocking communicators.
-constexpr int kLeastNcclVersion = 21403;
+/// Earlier ones cannot abort a communicator from another thread.
+constexpr int kLeastNcclVersion = 21903;
 
 struct SharedLibrary {
   template <class Function>
@@ -47,7 +47,7 @@ CudaLibrary open_cuda(const std::string& host) {
 
 NcclLibrary open_nccl(const std::string& host) {
   const SharedLibrary library{::dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL),
-                              fmt::format("NCCL on {} is older than 2.14.3", host)};
+                              fmt::format("NCCL on {} is older than 2.19.3", host)};
   if (library.handle == nullptr) {
     throw Error(
         fmt::format("{} has no NCCL ({}). Install it, or add its folder to LD_LIBRARY_PATH", host, ::dlerror()));

@@ -54,6 +54,7 @@ class NcclRanks : public GpuRanks {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     settle(nccl_.ncclCommInitRankConfig(&comm_, size_, id, rank_, &config));
+    is_open_ = true;
   }
 
   void allreduce(Bytes data, Reduction reduction) override {
@@ -152,7 +153,9 @@ class NcclRanks : public GpuRanks {
 
   void expect(ncclResult_t result) const {
     if (result == ncclSuccess || result == ncclInProgress) return;
-    if (result == ncclRemoteError || result == ncclSystemError) throw PeerLostError(nccl_failure(*context_, result));
+    // At the start, a system error is likely this host's own: too little /dev/shm, or too low a limit on locked memory.
+    if (result == ncclRemoteError || (result == ncclSystemError && is_open_))
+      throw PeerLostError(nccl_failure(*context_, result));
     throw Error(nccl_failure(*context_, result));
   }
 
@@ -163,6 +166,7 @@ class NcclRanks : public GpuRanks {
   CUstream stream_;
   Waiter waiter_;
   ncclComm_t comm_ = nullptr;
+  bool is_open_ = false;
 };
 
 }  // namespace

@@ -147,7 +147,7 @@ class HVD_API Communicator {
 
   template <class Result, class Start, class T, class... Rest>
   Future<Result> with_result(Start start, GpuSpan<T> input, const Rest&... rest) {
-    auto sink = std::make_shared<detail::GpuSink>(input.stream());
+    auto sink = std::make_shared<detail::GpuSink>(input.stream().handle());
     const Buffer buffer(GpuSpan(const_cast<Plain<T>*>(input.data()), input.size(), input.stream()));
     return {(this->*start)(buffer, sink, rest...), sink};
   }

@@ -71,7 +71,8 @@ class HVD_API State {
   /// A commit waits for its stream, and copies it to host memory.
   template <Element T>
   void track(const std::string& name, GpuSpan<T> values) {
-    add_on_gpu(name, {reinterpret_cast<std::byte*>(values.data()), values.size() * sizeof(T)}, values.stream());
+    add_on_gpu(name, {reinterpret_cast<std::byte*>(values.data()), values.size() * sizeof(T)},
+               values.stream().handle());
   }
   void track(const std::string& name, std::string& text) { add_container(name, text); }
 

@@ -1,5 +1,4 @@
-// Buffers in the memory of an NVIDIA GPU. A `stream` is a cudaStream_t or a CUstream; null is the legacy default
-// stream.
+// Buffers in the memory of an NVIDIA GPU.
 #pragma once
 
 #include <cstddef>
@@ -14,21 +13,35 @@ namespace hvd {
 
 class Session;
 
+/// A cudaStream_t or a CUstream; by default, the legacy default stream.
+class GpuStream {
+ public:
+  GpuStream(std::nullptr_t /*legacy*/ = nullptr) {}
+  template <class Opaque, class = std::enable_if_t<std::is_class_v<Opaque> || std::is_void_v<Opaque>>>
+  GpuStream(Opaque* stream) : handle_(stream) {}
+
+  void* handle() const { return handle_; }
+
+ private:
+  void* handle_ = nullptr;
+};
+
 /// Values on this rank's GPU. An operation reads them once all that was in `stream` at the call has been done, and has
-/// written its result when wait() returns.
+/// written its result when wait() returns. Later work in the stream does not wait for it.
 template <InputElement T>
 class GpuSpan {
  public:
-  GpuSpan(T* data, std::size_t size, void* stream) : data_(data), size_(size), stream_(stream) {}
+  GpuSpan(T* data, std::size_t size, GpuStream stream) : data_(data), size_(size), stream_(stream) {}
+  operator GpuSpan<const T>() const { return {data_, size_, stream_}; }
 
   T* data() const { return data_; }
   std::size_t size() const { return size_; }
-  void* stream() const { return stream_; }
+  GpuStream stream() const { return stream_; }
 
  private:
   T* data_;
   std::size_t size_;
-  void* stream_;
+  GpuStream stream_;
 };
 
 namespace detail {
@@ -62,8 +75,8 @@ class GpuVector {
  public:
   GpuVector() = default;
   /// A copy of `values`, ready for any stream. Throws Error if the GPU cannot be used, or has no room.
-  GpuVector(Session& session, std::span<const T> values, void* stream = nullptr)
-      : storage_(session, std::as_bytes(values), stream) {}
+  GpuVector(Session& session, std::span<const T> values, GpuStream stream = {})
+      : storage_(session, std::as_bytes(values), stream.handle()) {}
 
   T* data() { return reinterpret_cast<T*>(storage_.bytes().data()); }
   const T* data() const { return reinterpret_cast<const T*>(storage_.bytes().data()); }

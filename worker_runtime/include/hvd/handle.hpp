@@ -50,7 +50,8 @@ class VectorSink : public ResultSink {
 /// An operation under way. Its buffers belong to it until it is done, or the handle is gone.
 ///
 /// Destroying or assigning to a pending handle waits for the operation, but can only log its error. While an exception
-/// unwinds, it does not wait for peers: the operation goes on with a copy of its input, and its result is dropped.
+/// unwinds, it waits only for a transfer that has begun. Otherwise the operation goes on with a copy of its input, and
+/// its result is dropped.
 class [[nodiscard]] HVD_API Handle {
  public:
   /// Stands for nothing, and counts as done.

@@ -110,7 +110,7 @@ class Buffer {
       : raw_{{reinterpret_cast<std::byte*>(values.data()), values.size() * sizeof(T)},
              detail::data_type<T>(),
              true,
-             values.stream()} {}
+             values.stream().handle()} {}
 
  private:
   friend class Communicator;
