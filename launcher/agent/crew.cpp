@@ -6,6 +6,7 @@
 #include <csignal>
 #include <thread>
 
+#include "launcher/agent/error_file.hpp"
 #include "launcher/agent/process_tree.hpp"
 #include "launcher/exit_status.hpp"
 #include "worker_runtime/protocol/error.hpp"
@@ -52,6 +53,7 @@ void Crew::start(int worker, SpawnRequest request) {
                                                });
   request.environment["HVD_HEARTBEAT"] = monitor.heartbeat_path();
   request.environment[protocol::kWorkerVariable] = std::to_string(worker);
+  request.environment["TORCHELASTIC_ERROR_FILE"] = error_file_of(worker);
   request.traceable_by_siblings = true;
   if (added.rank == setup_.stdin_rank) input_reader_ = worker;
   const WorkerContext context{
@@ -70,6 +72,8 @@ Crew::Member& Crew::member(int worker) {
     throw protocol::ProtocolError(fmt::format("worker {} does not run on this host", worker));
   return found->second;
 }
+
+std::string Crew::error_file_of(int worker) const { return fmt::format("{}/error.{}.json", folder_, worker); }
 
 /// A dismissed worker may have the rank that a later one has now.
 Crew::Member* Crew::with_rank(int rank) {
@@ -218,6 +222,7 @@ void Crew::forget(int worker) {
   if (stamp.is_agreed() && !gone.is_in_later_session && stamp > stamp_in(spare_store_))
     spare_store_ = std::move(gone.store);
   members_.erase(worker);
+  ::unlink(error_file_of(worker).c_str());
 }
 
 std::set<pid_t> Crew::begin_ending() {
@@ -247,6 +252,7 @@ void Crew::report_end(int worker, wire::RankEnded ended) {
   ended.skipped_mpi_finalize = gone.inside_mpi && !monitor.has_had_session();
   ended.peer_loss = monitor.peer_loss();
   ended.commits = stamp_in(gone.store).value_or(protocol::Stamp{}).commits;
+  if (ended.failed()) ended.error = read_error_file(error_file_of(worker));
   const bool was_killed = ended.signal == SIGKILL || ended.code == exit_status::for_signal(SIGKILL);
   if (was_killed && !ended.stopped) ended.memory = oom_.verdict(Timer::Clock::now());
   send_(ended);

@@ -24,8 +24,9 @@ class Crew : Pinned {
 
   /// A new worker, or a new rank for one that is here. Returns whether it is new.
   bool appoint(int worker, int rank, const std::string& interface);
-  /// Adds HVD_HEARTBEAT. A failure to start is reported as the worker's end.
+  /// Adds the variables that name its files. A failure to start is reported as the worker's end.
   void start(int worker, SpawnRequest request);
+  bool has(int worker) const { return members_.contains(worker); }
   /// It is here, and has not been told to end.
   bool is_wanted(int worker) const;
 
@@ -87,6 +88,7 @@ class Crew : Pinned {
   };
 
   Member& member(int worker);
+  std::string error_file_of(int worker) const;
   Member* with_rank(int rank);
   wire::RankView look_at(Member& member) const;
   void report_end(int worker, wire::RankEnded ended);

@@ -99,6 +99,8 @@ std::optional<int> cores_of_quota(std::string_view quota_and_period) {
   return static_cast<int>(std::max<std::int64_t>(quota / period, 1));
 }
 
+int usable_cores() { return capped_by_cgroup(static_cast<int>(allowed_cpus().size())); }
+
 wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& host, const Environment& environment) {
   const Account account = current_account();
   wire::HostReport report{.version = std::string(version()),
@@ -107,7 +109,7 @@ wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& 
                           .local = host.local};
   report.boot_id = trim(try_read_file("/proc/sys/kernel/random/boot_id").value_or(host_name()));
   report.cpus = allowed_cpus();
-  report.usable_cores = capped_by_cgroup(static_cast<int>(report.cpus.size()));
+  report.usable_cores = usable_cores();
   report.gpus = count_gpus(environment);
   report.addresses = list_interface_addresses();
   // The addresses are part of it because clones of a running virtual machine share their boot id.

@@ -26,10 +26,15 @@ RankService::RankService(Context context, Environment environment)
             [this](int worker) { sessions_.worker_exited(worker); }),
       sessions_(context_.loop, context_.folders.temporary(), crew_, context_.send) {
   environment_[protocol::kAgentSocketVariable] = sessions_.socket_path();
-  if (context_.job.controller != wire::Controller::mpi) return;
+  if (context_.job.controller == wire::Controller::gloo) {
+    horovod_.emplace(context_.loop, crew_, context_.send, context_.job.is_elastic);
+    return;
+  }
+  pmi_.emplace(
+      context_.loop, crew_, [this](wire::ToDriver message) { send_for_mpi(std::move(message)); }, context_.job.job_id);
   PmixServer::configure_process(environment_);
   pmix_.emplace(
-      context_.loop, [this](wire::ToDriver message) { send_for_pmix(std::move(message)); },
+      context_.loop, [this](wire::ToDriver message) { send_for_mpi(std::move(message)); },
       [this](int rank) { crew_.set_inside_mpi(rank, false); }, context_.job.job_id, context_.host,
       context_.folders.temporary());
 }
@@ -70,6 +75,8 @@ void RankService::launch(wire::JobMap map, wire::Launch launch) {
     if (crew_.appoint(worker, rank++, launch_.network.interface)) unstarted_.insert(worker);
   }
   if (pmix_) pmix_->begin_generation(map_.generation, launch_.node);
+  if (pmi_) pmi_->begin_generation(map_.generation, counts, launch_.workers);
+  if (horovod_) horovod_->begin_generation(map_.generation, rank_places(counts), launch_.workers);
   sessions_.begin_generation({.generation = map_.generation,
                               .ranks_per_host = counts,
                               .address = launch_.network.address,
@@ -101,9 +108,12 @@ void RankService::start_workers(const std::vector<Environment>& pmix_variables) 
     const RankPlace& place = places[rank];
     SpawnRequest request{.command = job.command, .environment = environment, .folder = environment.at("PWD")};
     if (pmix_) overlay(request.environment, pmix_variables.at(place.local_rank));
+    if (pmi_) pmi_->add_variables(request.environment, worker);
+    if (horovod_) horovod_->add_variables(request.environment, worker);
     add_rank_variables(request.environment, job, context_.host, map_, rank, static_cast<int>(places.size()), place);
     const wire::Seat& seat = launch_.seats[place.local_rank];
-    request.environment[protocol::kGpuVariable] = std::to_string(seat.gpu);
+    if (!job.assigned.contains(protocol::kGpuVariable))
+      request.environment[protocol::kGpuVariable] = std::to_string(seat.gpu);
     if (!domains_.empty()) {
       const int slots = std::ranges::max(launch_.seats, {}, &wire::Seat::slot).slot + 1;
       request.cpus = domains_[domain_of_rank(job.binding, seat.slot, slots, domains_.size())];
@@ -123,9 +133,15 @@ void RankService::on(const wire::Retire& retire) {
   crew_.retire(retire.workers, [this, workers = retire.workers](bool are_gone) {
     if (!are_gone) throw std::runtime_error("a process that was to end is stuck in the kernel");
     if (crew_.is_empty() && !is_ending_) remove_mpi_files();
+    if (horovod_) horovod_->forget(workers);
     context_.send(wire::Retired{workers});
   });
+  turn_away_dismissed();
+}
+
+void RankService::turn_away_dismissed() {
   sessions_.turn_away_dismissed();
+  if (horovod_) horovod_->turn_away_dismissed();
 }
 
 /// Killed ranks leave their shared memory and session folders, which would pile up over the restarts.
@@ -143,13 +159,27 @@ void RankService::remove_mpi_files() const {
 void RankService::on(const protocol::GenerationOver& over) {
   crew_.cancel_stacks();
   sessions_.handle(over);
+  if (horovod_) horovod_->handle(over);
+}
+
+void RankService::on(const protocol::ChangeDue& due) {
+  sessions_.handle(due);
+  if (horovod_) horovod_->handle(due);
+}
+
+void RankService::on(const protocol::StoreEntry& entry) {
+  horovod_&& entry.key.starts_with(HorovodServer::kPrefix) ? horovod_->handle(entry) : sessions_.handle(entry);
 }
 
 void RankService::on(wire::Input input) {
   once_started([this, input = std::move(input)] { crew_.give_input(input.bytes); });
 }
 
-void RankService::on(const wire::FenceDone& done) { done.name.empty() ? pmix().handle(done) : sessions_.handle(done); }
+void RankService::on(const wire::FenceDone& done) {
+  if (pmi_ && done.name == PmiServer::kFence) return pmi_->handle(done);
+  if (horovod_ && done.name.starts_with(HorovodServer::kPrefix)) return horovod_->handle(done);
+  done.name.empty() ? pmix().handle(done) : sessions_.handle(done);
+}
 
 void RankService::on(const wire::FetchRequest& request) {
   once_started([this, request] { pmix().handle(request); });
@@ -159,7 +189,7 @@ void RankService::on(const wire::Forward& forward) {
   once_started([this, forward] { crew_.forward(forward.signal); });
 }
 
-void RankService::send_for_pmix(wire::ToDriver message) {
+void RankService::send_for_mpi(wire::ToDriver message) {
   if (auto* aborted = std::get_if<wire::RankAborted>(&message)) {
     aborted->last_errors = crew_.last_errors_of(aborted->rank);
   } else if (const auto* begun = std::get_if<wire::MpiBegun>(&message)) {

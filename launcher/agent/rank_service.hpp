@@ -2,7 +2,9 @@
 
 #include <optional>
 
+#include "launcher/agent/horovod_server.hpp"
 #include "launcher/agent/job_folders.hpp"
+#include "launcher/agent/pmi_server.hpp"
 #include "launcher/agent/pmix_server.hpp"
 #include "launcher/agent/session_server.hpp"
 #include "launcher/agent/worker_environment.hpp"
@@ -32,17 +34,17 @@ class RankService : Pinned {
   /// No worker is started any more. Returns the ids of the workers' sessions.
   std::set<pid_t> begin_ending();
   /// Once they have been signalled.
-  void turn_away_dismissed() { sessions_.turn_away_dismissed(); }
+  void turn_away_dismissed();
 
   /// These throw ProtocolError.
   void launch(wire::JobMap map, wire::Launch launch);
   void on(const wire::Retire& retire);
-  void on(const protocol::ChangeDue& due) { sessions_.handle(due); }
+  void on(const protocol::ChangeDue& due);
   void on(const protocol::GenerationOver& over);
   void on(const wire::OutputCredit& credit) { crew_.window(credit.stream).credit(credit.bytes); }
   void on(wire::Input input);
   void on(const wire::FenceDone& done);
-  void on(const protocol::StoreEntry& entry) { sessions_.handle(entry); }
+  void on(const protocol::StoreEntry& entry);
   void on(const wire::Departure& departure) { sessions_.handle(departure); }
   void on(const wire::FetchRequest& request);
   void on(const wire::FetchReply& reply) { pmix().handle(reply); }
@@ -55,7 +57,7 @@ class RankService : Pinned {
   void start_workers(const std::vector<Environment>& pmix_variables);
   /// Input, and word from other hosts, can arrive before this host's workers exist.
   void once_started(Callback work);
-  void send_for_pmix(wire::ToDriver message);
+  void send_for_mpi(wire::ToDriver message);
   void remove_mpi_files() const;
   PmixServer& pmix();
 
@@ -66,6 +68,8 @@ class RankService : Pinned {
   Crew crew_;
   SessionServer sessions_;
   std::optional<PmixServer> pmix_;
+  std::optional<PmiServer> pmi_;
+  std::optional<HorovodServer> horovod_;
 
   wire::JobMap map_;
   wire::Launch launch_;

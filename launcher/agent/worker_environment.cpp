@@ -8,6 +8,7 @@
 #include "common/files.hpp"
 #include "common/ip_address.hpp"
 #include "common/text.hpp"
+#include "launcher/agent/host_inspection.hpp"
 
 namespace hvdrun {
 namespace {
@@ -17,8 +18,21 @@ bool is_from_outer_launcher(const std::string& name) {
   if (name.starts_with("PMIX_")) {
     return !name.starts_with("PMIX_MCA_") && !name.starts_with("PMIX_INSTALL_PREFIX") && name != "PMIX_PREFIX";
   }
-  return name.starts_with("PMI_") || name.starts_with("OMPI_COMM_WORLD_") || name.starts_with("OMPI_MCA_ess") ||
-         name.starts_with("OMPI_MCA_orte_hnp_uri") || name.starts_with("OMPI_MCA_orte_local_daemon_uri");
+  constexpr std::array kBeginnings = {"PMI_",
+                                      "OMPI_COMM_WORLD_",
+                                      "OMPI_MCA_ess",
+                                      "OMPI_MCA_orte_hnp_uri",
+                                      "OMPI_MCA_orte_local_daemon_uri",
+                                      "HOROVOD_GLOO_RENDEZVOUS_",
+                                      "SLURM_STEP",
+                                      "SLURM_SRUN_",
+                                      "SLURM_PMI",
+                                      "SLURM_GTIDS",
+                                      "SLURM_TASK_PID",
+                                      "SLURM_CPU_BIND",
+                                      "SLURM_LAUNCH_NODE_"};
+  return name == "HOROVOD_ELASTIC" ||
+         std::ranges::any_of(kBeginnings, [&](const char* beginning) { return name.starts_with(beginning); });
 }
 
 class McaDefaults {
@@ -47,8 +61,8 @@ std::string open_mpi_interface(const InterfaceAddress& network) {
 void add_open_mpi_defaults(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,
                            const HostTraits& traits) {
   McaDefaults mca(environment, traits);
-  // Without this, each rank of Open MPI 4 silently runs as a job of one.
-  environment["OMPI_MCA_schizo"] = "^orte";
+  // With either of these, each rank of Open MPI 4 silently runs as a job of one.
+  environment["OMPI_MCA_schizo"] = "^orte,slurm";
   // In the job's folders, they go with the job, and two agents on one machine do not collide.
   mca.suggest("orte_tmpdir_base", traits.temporary_folder);
   for (const char* component : {"btl_vader", "btl_sm", "osc_sm", "osc_rdma"}) {
@@ -87,6 +101,7 @@ Environment base_environment(Environment own, const std::string& own_user, const
 }
 
 void read_host_traits(const Environment& environment, HostTraits& traits) {
+  traits.usable_cores = usable_cores();
   std::error_code missing;
   for (const char* devices : {"/sys/class/infiniband", "/sys/class/cxi"}) {
     traits.has_fabric |= !std::filesystem::is_empty(devices, missing) && !missing;
@@ -102,6 +117,12 @@ void read_host_traits(const Environment& environment, HostTraits& traits) {
 void add_host_defaults(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,
                        const HostTraits& traits) {
   environment.try_emplace("PYTHONUNBUFFERED", "1");
+  environment.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  // Otherwise each rank would start a thread for every core. A bound one sees only its own.
+  if (launch.workers.size() > 1 && job.binding != wire::Binding::core) {
+    environment.try_emplace("OMP_NUM_THREADS",
+                            std::to_string(std::max<std::size_t>(traits.usable_cores / launch.workers.size(), 1)));
+  }
   const std::string& interface = launch.network.interface;
   if (!interface.empty()) {
     for (const char* name : {"HOROVOD_GLOO_IFACE", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}) {
@@ -117,27 +138,54 @@ void add_host_defaults(Environment& environment, const wire::JobSetup& job, cons
   // hwloc's GL plug-in otherwise connects to X displays, local TCP ports included.
   environment.try_emplace("HWLOC_COMPONENTS", "-gl");
   add_open_mpi_defaults(environment, job, launch, traits);
+  // For MPICH's ch3 device, and for libfabric.
+  environment.try_emplace("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", launch.network.address);
+  if (!interface.empty()) environment.try_emplace("FI_TCP_IFACE", interface);
 }
 
 void add_rank_variables(Environment& environment, const wire::JobSetup& job, const wire::HostSetup& host,
                         const wire::JobMap& map, int rank, int size, const RankPlace& place) {
-  const std::initializer_list<std::pair<const char*, int>> numbers = {
-      {"HOROVOD_RANK", rank},
-      {"HOROVOD_SIZE", size},
-      {"HOROVOD_LOCAL_RANK", place.local_rank},
-      {"HOROVOD_LOCAL_SIZE", place.local_size},
-      {"HOROVOD_CROSS_RANK", place.cross_rank},
-      {"HOROVOD_CROSS_SIZE", place.cross_size},
-      {"RANK", rank},
-      {"WORLD_SIZE", size},
-      {"LOCAL_RANK", place.local_rank},
-      {"LOCAL_WORLD_SIZE", place.local_size},
-      {"GROUP_RANK", place.host},
-      {"GROUP_WORLD_SIZE", static_cast<int>(map.nodes.size())},
-      {"ROLE_RANK", rank},
-      {"ROLE_WORLD_SIZE", size},
-      {"HVD_RESTART_COUNT", map.restarts}};
-  for (const auto& [name, value] : numbers) environment[name] = std::to_string(value);
+  const auto set = [&](std::initializer_list<std::pair<const char*, int>> numbers) {
+    for (const auto& [name, value] : numbers) environment[name] = std::to_string(value);
+  };
+  set({{"HOROVOD_RANK", rank},
+       {"HOROVOD_SIZE", size},
+       {"HOROVOD_LOCAL_RANK", place.local_rank},
+       {"HOROVOD_LOCAL_SIZE", place.local_size},
+       {"HOROVOD_CROSS_RANK", place.cross_rank},
+       {"HOROVOD_CROSS_SIZE", place.cross_size},
+       {"HVD_RESTART_COUNT", map.restarts}});
+  set({{"RANK", rank},
+       {"WORLD_SIZE", size},
+       {"LOCAL_RANK", place.local_rank},
+       {"LOCAL_WORLD_SIZE", place.local_size},
+       {"GROUP_RANK", place.host},
+       {"GROUP_WORLD_SIZE", static_cast<int>(map.nodes.size())},
+       {"ROLE_RANK", rank},
+       {"ROLE_WORLD_SIZE", size},
+       {"TORCHELASTIC_RESTART_COUNT", map.restarts},
+       {"TORCHELASTIC_MAX_RESTARTS", job.max_restarts}});
+  if (job.controller == wire::Controller::mpi) {
+    set({{"OMPI_COMM_WORLD_RANK", rank},
+         {"OMPI_COMM_WORLD_SIZE", size},
+         {"OMPI_COMM_WORLD_LOCAL_RANK", place.local_rank},
+         {"OMPI_COMM_WORLD_LOCAL_SIZE", place.local_size},
+         {"OMPI_COMM_WORLD_NODE_RANK", place.local_rank},
+         {"PMI_RANK", rank},
+         {"PMI_SIZE", size},
+         {"MPI_LOCALRANKID", place.local_rank},
+         {"MPI_LOCALNRANKS", place.local_size}});
+  }
+  // Slurm's own describe the agent or the batch script, and frameworks that find them believe them.
+  if (environment.contains("SLURM_JOB_ID")) {
+    set({{"SLURM_PROCID", rank},
+         {"SLURM_LOCALID", place.local_rank},
+         {"SLURM_NODEID", place.host},
+         {"SLURM_NTASKS", size},
+         {"SLURM_NPROCS", size}});
+  }
+  environment["TORCHELASTIC_RUN_ID"] = job.job_id;
+  environment["TORCHELASTIC_USE_AGENT_STORE"] = "False";
   environment["HOROVOD_HOSTNAME"] = host.name;
   environment["ROLE_NAME"] = "default";
   // One that is merely inherited is likely another job's; one from -x is meant.

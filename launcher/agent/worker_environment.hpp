@@ -21,11 +21,12 @@ Environment base_environment(Environment own, const std::string& own_user, const
 struct HostTraits {
   std::string temporary_folder;
   std::string shared_memory_folder;
+  int usable_cores = 1;
   bool has_fabric = false;               ///< InfiniBand, Omni-Path, EFA or Slingshot.
   std::set<std::string> mca_parameters;  ///< Those that Open MPI's parameter files set.
 };
 
-/// Fills in the last two. Blocks on the file system.
+/// Fills in the last three. Blocks on the file system.
 void read_host_traits(const Environment& environment, HostTraits& traits);
 
 void add_host_defaults(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,

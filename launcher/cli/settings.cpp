@@ -13,6 +13,7 @@
 #include "launcher/cli/config_file.hpp"
 #include "launcher/cli/limit_settings.hpp"
 #include "launcher/cli/recovery_settings.hpp"
+#include "launcher/cli/starter_settings.hpp"
 #include "launcher/usage_error.hpp"
 
 namespace hvdrun {
@@ -83,7 +84,9 @@ bool is_assignment(std::string_view word) {
 }
 
 void read_environment_flags(const CommandLine& line, const Environment& inherited, Settings& settings) {
-  std::vector<std::string> entries = line.values.all("--export");
+  std::vector<std::string> entries =
+      settings.starter == Starter::hvdrun ? settings.mpi.exports : std::vector<std::string>();
+  for (const std::string& entry : line.values.all("--export")) entries.push_back(entry);
   const auto program = std::find_if_not(line.command.begin(), line.command.end(), is_assignment);
   entries.insert(entries.end(), line.command.begin(), program);
   settings.command.assign(program, line.command.end());
@@ -230,6 +233,8 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   const bool uses_gloo = values.on("--gloo") || (settings.recovery.is_elastic && !values.on("--mpi"));
   settings.controller = uses_gloo ? wire::Controller::gloo : wire::Controller::mpi;
   settings.binding = chosen<wire::Binding>(values, "--bind-to");
+  settings.mpi = read_mpi_arguments(values);
+  if (settings.mode == Mode::run || settings.mode == Mode::dry_run) choose_starter(values, inherited, settings);
   settings.gpus = values.integers("--gpus");
   settings.wdir = values.text("--wdir");
   settings.stdin_rank = stdin_rank(values);

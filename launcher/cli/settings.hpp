@@ -8,6 +8,7 @@
 
 #include "common/environment.hpp"
 #include "launcher/cli/command_line.hpp"
+#include "launcher/cli/mpi_arguments.hpp"
 #include "launcher/supervisor/recovery_rules.hpp"
 #include "launcher/transport/login_options.hpp"
 #include "launcher/wire/messages.hpp"
@@ -16,6 +17,9 @@ namespace hvdrun {
 
 enum class Mode : std::uint8_t { run, dry_run, check_hosts, status };
 enum class Verbosity : std::uint8_t { errors, normal, verbose };
+
+/// Who starts the ranks.
+enum class Starter : std::uint8_t { hvdrun, mpirun, jsrun };
 
 struct OutputSettings {
   bool prefix = true;
@@ -49,6 +53,10 @@ struct Settings {
   bool tcp_only = false;
   wire::Controller controller = wire::Controller::mpi;
   wire::Binding binding = wire::Binding::none;
+
+  Starter starter = Starter::hvdrun;
+  MpiArguments mpi;
+  std::vector<std::string> supervision_flags;  ///< Those given that another starter cannot carry out.
 
   std::vector<std::string> command;
   std::vector<int> gpus;

@@ -8,6 +8,7 @@
 #include "launcher/driver/console.hpp"
 #include "launcher/driver/discovery.hpp"
 #include "launcher/driver/event_log.hpp"
+#include "launcher/driver/job_plan.hpp"
 #include "launcher/driver/network_cache.hpp"
 #include "launcher/driver/plan_reports.hpp"
 #include "launcher/driver/status_reports.hpp"
@@ -27,7 +28,7 @@ constexpr std::chrono::milliseconds kTimeToTellAgents{20};
 
 class Driver : Pinned {
  public:
-  Driver(const Settings& settings, const JobPlan& plan, std::optional<NetworkCache> cache)
+  Driver(const Settings& settings, const JobPlan& plan, LoginOptions login, std::optional<NetworkCache> cache)
       : settings_(settings),
         plan_(plan),
         cache_(std::move(cache)),
@@ -35,7 +36,7 @@ class Driver : Pinned {
         console_(loop_, plan.check_only ? OutputSettings{} : settings.output, plan.placement.rank_count(),
                  [this](Verdict verdict) { on_output_failure(std::move(verdict)); }),
         event_log_(loop_, settings.events_file, [this](const std::string& problem) { warn(problem); }),
-        planner_(std::make_shared<RoutePlanner>(settings.login)),
+        planner_(std::make_shared<RoutePlanner>(std::move(login))),
         links_(plan.placement.host_count()) {}
 
   int run() {
@@ -91,7 +92,8 @@ class Driver : Pinned {
                             [this, host](wire::ToDriver message) { receive(host, std::move(message)); },
                             [this, host](LinkFailure failure) {
                               tell(event::Closed{host, std::move(failure)});
-                            }};
+                            },
+                            [this](const std::string& text) { warn(text); }};
     if (host >= std::ssize(links_)) links_.resize(host + 1);
     ++link_counts_[host];
     links_[host] = std::make_unique<Link>(loop_, reaper_, planner_, job_.host(host), std::move(listener));
@@ -279,7 +281,7 @@ int drive(const Settings& settings, JobPlan plan, const Environment& inherited) 
     cache.emplace(inherited, plan.placement.hosts(), plan.interfaces);
     plan.known_network = cache->load(std::chrono::system_clock::now());
   }
-  return Driver(settings, plan, std::move(cache)).run();
+  return Driver(settings, plan, job_login(settings, plan.setup, inherited), std::move(cache)).run();
 }
 
 }  // namespace hvdrun

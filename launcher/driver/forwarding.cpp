@@ -29,6 +29,9 @@ const std::vector<std::string>& host_bound_names() {
                                                  "XDG_SESSION_*",
                                                  "DBUS_SESSION_*",
                                                  "SLURMD_*",
+                                                 "SLURM_*_ON_NODE",
+                                                 "SLURM_JOB_GPUS",
+                                                 "SLURM_TOPOLOGY_*",
                                                  "_",
                                                  "_HOROVOD_SECRET_KEY"};
   return globs;

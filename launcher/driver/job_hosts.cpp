@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "launcher/driver/discovery.hpp"
+#include "launcher/driver/hand_over.hpp"
 #include "launcher/hosts/allocation.hpp"
 #include "launcher/usage_error.hpp"
 
@@ -13,7 +14,10 @@ HostList find_job_hosts(const Settings& settings, const Environment& inherited) 
   if (!settings.hosts.empty()) return parse_host_list(settings.hosts, "-H", rules);
   if (!settings.hostfile.empty()) return read_hostfile(settings.hostfile, rules);
   if (!settings.discovery_script.empty()) return discover_hosts(settings, inherited);
-  if (auto allocation = read_allocation(inherited, rules)) return std::move(*allocation);
+  if (auto allocation = read_allocation(inherited, rules)) {
+    return settings.starter == Starter::jsrun ? jsrun_hosts(std::move(*allocation), settings, inherited)
+                                              : std::move(*allocation);
+  }
   const RecoveryRules& recovery = settings.recovery;
   const std::optional<int> slots =
       recovery.is_elastic && recovery.most_ranks < kMaxRanks ? recovery.most_ranks : settings.ranks;

@@ -10,6 +10,7 @@
 
 #include "common/text.hpp"
 #include "launcher/driver/forwarding.hpp"
+#include "launcher/hosts/allocation.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/transport/agent_command.hpp"
 #include "launcher/usage_error.hpp"
@@ -67,7 +68,26 @@ int settle_elastic_sizes(const HostList& hosts, RecoveryRules& rules) {
   return usable;
 }
 
+/// Deals the ranks that have no slot out to the hosts in turn.
+void oversubscribe(HostList& list, int ranks) {
+  std::int64_t missing = ranks;
+  for (const Host& host : list.hosts) missing -= host.slots;
+  for (std::int64_t index = 0, count = std::ssize(list.hosts); missing > 0 && index < count; ++index) {
+    int& slots = list.hosts[index].slots;
+    slots = static_cast<int>(std::min<std::int64_t>(slots + (missing + count - 1 - index) / count, kMaxSlotsPerHost));
+  }
+}
+
 }  // namespace
+
+LoginOptions job_login(const Settings& settings, const wire::JobSetup& setup, const Environment& inherited) {
+  LoginOptions login = settings.login;
+  if (lookup(inherited, "SLURM_JOB_ID") && is_on_path("srun", setup.forwarded)) {
+    login.srun_nodes = slurm_nodes(inherited);
+    login.srun_environment = setup.forwarded;
+  }
+  return login;
+}
 
 void make_folders_absolute(std::vector<Host>& hosts) {
   for (Host& host : hosts) {
@@ -79,7 +99,8 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   const bool check_only = settings.mode == Mode::check_hosts;
   if (check_only && hosts.hosts.empty()) throw UsageError(hosts.origin + " lists no host to check");
   make_folders_absolute(hosts.hosts);
-  RecoveryRules recovery = check_only ? RecoveryRules{} : settings.recovery;
+  if (settings.mpi.oversubscribes && settings.ranks) oversubscribe(hosts, *settings.ranks);
+  RecoveryRules recovery = check_only || settings.starter != Starter::hvdrun ? RecoveryRules{} : settings.recovery;
   // A check covers every host, but still refuses more ranks than there are slots. Only discovery can bring more.
   if (!recovery.has_discovery) std::ignore = Placement(hosts, settings.ranks);
   std::optional<int> ranks = check_only ? std::nullopt : settings.ranks;
@@ -101,9 +122,6 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
                .interfaces = settings.interfaces,
                .seed = std::random_device{}()};
   check_named_ranks(settings, recovery.most_ranks);
-  plan.trial_command = [login = settings.login](const Host& host, const std::string& remote_command) {
-    return trial_command(login, host, remote_command);
-  };
 
   wire::JobSetup& setup = plan.setup;
   setup.job_id = random_token(12);
@@ -122,7 +140,13 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   setup.stdin_rank = settings.stdin_rank.value_or(-1);
   describe_terminal(settings.output, plan.placement.rank_count(), setup);
   setup.can_recover = recovery.can_recover();
+  setup.is_elastic = recovery.is_elastic;
+  setup.max_restarts = recovery.max_restarts;
   if (plan.placement.host_count() > 1 || setup.can_recover) setup.probe_secret = random_token(32);
+  plan.trial_command = [login = job_login(settings, setup, inherited)](const Host& host,
+                                                                       const std::string& remote_command) {
+    return trial_command(login, host, remote_command);
+  };
   return plan;
 }
 

@@ -56,7 +56,13 @@ int run(const std::vector<std::string>& arguments) {
   HostList hosts = find_job_hosts(settings, inherited);
   warn(hosts.warnings);
   JobPlan plan = make_job_plan(settings, std::move(hosts), inherited);
-  if (settings.mode == Mode::dry_run) return print(dry_run_report(settings, plan));
+  std::optional<HandOver> hand_over;
+  if (settings.starter != Starter::hvdrun) {
+    hand_over = (settings.starter == Starter::mpirun ? mpirun_hand_over : jsrun_hand_over)(settings, plan, inherited);
+    if (settings.verbosity != Verbosity::errors) complain(hand_over_notice(settings));
+  }
+  if (settings.mode == Mode::dry_run) return print(dry_run_report(settings, plan, hand_over));
+  if (hand_over) return run_hand_over(std::move(*hand_over), plan.folder);
   raise_descriptor_limit();
   return drive(settings, std::move(plan), inherited);
 }

@@ -31,7 +31,7 @@ std::string gpu_member(const JobPlan& plan, const RankPlace& place) {
 }
 
 /// The ranks are written one by one: a document of a million objects would take seconds to build.
-std::string dry_run_json(const Settings& settings, const JobPlan& plan) {
+std::string dry_run_json(const Settings& settings, const JobPlan& plan, const std::optional<HandOver>& hand_over) {
   fmt::memory_buffer text;
   const auto out = fmt::appender(text);
   fmt::format_to(out, "{{\"ranks\":[");
@@ -46,11 +46,12 @@ std::string dry_run_json(const Settings& settings, const JobPlan& plan) {
         gpu_member(plan, place));
     ++rank;
   }
-  const Json rest = {{"env", settings.assigned},
-                     {"command", settings.command},
-                     {"wdir", plan.folder},
-                     {"controller", controller_name(settings)},
-                     {"start_timeout", settings.start_timeout}};
+  Json rest = {{"env", settings.assigned},
+               {"command", settings.command},
+               {"wdir", plan.folder},
+               {"controller", controller_name(settings)},
+               {"start_timeout", settings.start_timeout}};
+  if (hand_over) rest["handed_to"] = hand_over->command;
   fmt::format_to(out, "\n],{}\n", dump(rest).substr(1));
   return fmt::to_string(text);
 }
@@ -69,7 +70,7 @@ std::string host_settings(const JobPlan& plan, const Host& host) {
   return join(words, " ");
 }
 
-std::string dry_run_table(const Settings& settings, const JobPlan& plan) {
+std::string dry_run_table(const Settings& settings, const JobPlan& plan, const std::optional<HandOver>& hand_over) {
   const Placement& placement = plan.placement;
   std::vector<std::vector<std::string>> rows = {{"HOST", "SLOTS", "RANKS"}};
   for (const int index : placement.all_hosts()) {
@@ -87,7 +88,9 @@ std::string dry_run_table(const Settings& settings, const JobPlan& plan) {
   for (const auto& [name, value] : settings.assigned) {
     rows.push_back({"variable", printable(fmt::format("{}={}", name, shell_word(value)))});
   }
-  return text + table(rows);
+  if (!hand_over) return text + table(rows);
+  return fmt::format("{}{}\n{}\n{}", text, table(rows), shell_line(hand_over->command),
+                     hand_over->rank_file.empty() ? "" : fmt::format("\n{}:\n{}", kRankFileWord, hand_over->rank_file));
 }
 
 std::string check_json(const CheckReport& report, const Placement& placement) {
@@ -152,8 +155,8 @@ std::string check_table(const CheckReport& report, const Placement& placement) {
 
 }  // namespace
 
-std::string dry_run_report(const Settings& settings, const JobPlan& plan) {
-  return settings.json ? dry_run_json(settings, plan) : dry_run_table(settings, plan);
+std::string dry_run_report(const Settings& settings, const JobPlan& plan, const std::optional<HandOver>& hand_over) {
+  return settings.json ? dry_run_json(settings, plan, hand_over) : dry_run_table(settings, plan, hand_over);
 }
 
 std::string check_report(const CheckReport& report, const Placement& placement, bool json) {

@@ -4,11 +4,12 @@
 #include <string>
 
 #include "launcher/cli/settings.hpp"
+#include "launcher/driver/hand_over.hpp"
 #include "launcher/supervisor/job.hpp"
 
 namespace hvdrun {
 
-std::string dry_run_report(const Settings& settings, const JobPlan& plan);
+std::string dry_run_report(const Settings& settings, const JobPlan& plan, const std::optional<HandOver>& hand_over);
 std::string check_report(const CheckReport& report, const Placement& placement, bool json);
 
 }  // namespace hvdrun

@@ -98,8 +98,7 @@ HostList lsf_hosts(const Environment& variables, HostListRules rules) {
 HostList lsf_allocation(const Environment& variables, HostListRules rules) {
   HostList list = lsf_hosts(variables, rules);
   const std::vector<Host>& hosts = list.hosts;
-  if (hosts.size() > 1 && hosts.front().slots == 1 &&
-      std::all_of(hosts.begin() + 1, hosts.end(), [](const Host& host) { return host.slots > 1; })) {
+  if (begins_with_launch_node(hosts)) {
     list.warnings.push_back(
         fmt::format("{} has one slot and looks like LSF's launch node, yet it gets rank 0. "
                     "To leave it out, name the other hosts with -H or --hostfile",
@@ -109,6 +108,20 @@ HostList lsf_allocation(const Environment& variables, HostListRules rules) {
 }
 
 }  // namespace
+
+bool begins_with_launch_node(const std::vector<Host>& hosts) {
+  return hosts.size() > 1 && hosts.front().slots == 1 &&
+         std::all_of(hosts.begin() + 1, hosts.end(), [](const Host& host) { return host.slots > 1; });
+}
+
+std::set<std::string> slurm_nodes(const Environment& variables) try {
+  std::set<std::string> names;
+  if (!lookup(variables, "SLURM_JOB_ID")) return names;
+  for (const Host& host : slurm_allocation(variables, {}).hosts) names.insert(host.name);
+  return names;
+} catch (const UsageError&) {
+  return {};
+}
 
 std::optional<HostList> read_allocation(const Environment& variables, HostListRules rules) {
   const auto any_set = [&](std::initializer_list<std::string_view> names) {

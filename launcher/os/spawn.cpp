@@ -176,6 +176,13 @@ std::string find_program(const std::string& name, const Environment& environment
   throw std::system_error(problem, std::generic_category(), name);
 }
 
+bool is_on_path(const std::string& name, const Environment& environment) try {
+  find_program(name, environment, "");
+  return true;
+} catch (const std::system_error&) {
+  return false;
+}
+
 void raise_descriptor_limit() {
   rlimit limit{};
   if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;

@@ -31,6 +31,8 @@ pid_t spawn(const SpawnRequest& request);
 /// The file that `name` runs. Throws std::system_error: ENOENT if there is none, EACCES if it cannot be executed.
 std::string find_program(const std::string& name, const Environment& environment, const std::string& folder);
 
+bool is_on_path(const std::string& name, const Environment& environment);
+
 /// Lifts this process's descriptor limit as far as it may. Children get the former limit back.
 void raise_descriptor_limit();
 

@@ -16,7 +16,7 @@ constexpr Seconds kTimeToFailToo{0.5};
 }  // namespace
 
 bool Job::has_made_progress() const {
-  return staff_.has_state() ? commits_ > commits_at_launch_ : now_ - launched_at_ >= kHealthyRun;
+  return staff_.are_commits_seen() ? commits_ > commits_at_launch_ : now_ - launched_at_ >= kHealthyRun;
 }
 
 void Job::respond_to_failure() {

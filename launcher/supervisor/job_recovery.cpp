@@ -103,7 +103,7 @@ void Job::regroup() {
   if (staff_.is_state_lost()) {
     return end(wire::Ending::stop,
                {exit_status::kLaunchFailure,
-                fmt::format("{}\nno copy of the committed state is left, since every host that held one has been lost. "
+                fmt::format("{}\nno copy of the committed state is left, since all that held one have been lost. "
                             "Starting again would begin at step 0, so the job ends",
                             interlude_.cause)});
   }

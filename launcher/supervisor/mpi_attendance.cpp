@@ -17,7 +17,9 @@ constexpr Seconds kLongestBetweenLooks{60};
 
 }  // namespace
 
-void MpiAttendance::begun(int rank, Seconds now) {
+void MpiAttendance::begun(const wire::MpiBegun& begun, Seconds now) {
+  const int rank = begun.rank;
+  call_ = begun.is_horovod ? "hvd.init()" : "MPI_Init";
   if (++starts_[rank] > most_starts_) {
     most_starts_ = starts_[rank];
     ranks_with_most_ = 0;
@@ -38,8 +40,8 @@ void MpiAttendance::rank_ended(const wire::RankEnded& ended, Seconds now) {
 std::optional<Verdict> MpiAttendance::absentee() const {
   if (!least_started_exit_ || starts_[*least_started_exit_] == most_starts_) return std::nullopt;
   return Verdict{exit_status::kDeserted,
-                 fmt::format("{} exited with status 0 while other ranks wait for it in MPI_Init",
-                             placement_.rank_label(*least_started_exit_)),
+                 fmt::format("{} exited with status 0 while other ranks wait for it in {}",
+                             placement_.rank_label(*least_started_exit_), call_),
                  {*least_started_exit_}};
 }
 
@@ -52,7 +54,7 @@ void MpiAttendance::show_wait(RankViews& views, Seconds now) const {
   for (auto& view : views) {
     if (!view || !has_waiters() || starts_[view->rank] < most_starts_ || !view->progress.groups.empty()) continue;
     view->clocks.merge(waited);
-    view->progress.groups.push_back({.oldest = {{"MPI_Init", 0, waited.stalled, true}}, .keys = {0}});
+    view->progress.groups.push_back({.oldest = {{call_, 0, waited.stalled, true}}, .keys = {0}});
   }
 }
 

@@ -15,7 +15,7 @@ class MpiAttendance {
  public:
   explicit MpiAttendance(const Placement& placement) : placement_(placement), starts_(placement.rank_count()) {}
 
-  void begun(int rank, Seconds now);
+  void begun(const wire::MpiBegun& begun, Seconds now);
   void rank_ended(const wire::RankEnded& ended, Seconds now);
 
   /// A rank has exited 0 without the MPI_Init that others are in.
@@ -36,6 +36,7 @@ class MpiAttendance {
 
   const Placement& placement_;
   std::vector<int> starts_;  ///< By rank.
+  std::string call_;
   int most_starts_ = 0;
   int ranks_with_most_ = 0;
   Seconds waiting_since_{};

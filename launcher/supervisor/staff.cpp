@@ -35,6 +35,21 @@ void Staff::synced() {
   for (auto& [number, worker] : workers_) {
     worker.has_state = worker.rank.has_value();
     if (worker.has_state) holders_.insert(worker.host);
+    is_state_in_workers_ |= worker.in_run && worker.in_run->holds_state_itself;
+  }
+  recount_holders();
+}
+
+void Staff::ended(int worker) {
+  workers_.at(worker).in_run.reset();
+  recount_holders();
+}
+
+void Staff::recount_holders() {
+  if (!is_state_in_workers_) return;
+  holders_.clear();
+  for (const auto& [number, worker] : workers_) {
+    if (worker.has_state && worker.can_be_kept()) holders_.insert(worker.host);
   }
 }
 
@@ -117,7 +132,11 @@ void Staff::retire_ranks(const std::vector<int>& ranks, Actions& actions) {
   retire(workers, actions);
 }
 
-void Staff::retire_all(Actions& actions) { retire(by_rank_, actions); }
+void Staff::retire_all(Actions& actions) {
+  retire(by_rank_, actions);
+  // The user has asked for restarts, so such a program has checkpoints of its own.
+  if (std::exchange(is_state_in_workers_, false)) has_state_ = false;
+}
 
 void Staff::retire_surplus(const HostShares& shares, bool will_fill, Actions& actions) {
   std::map<int, int> room = counts_by_host(shares);
@@ -148,6 +167,7 @@ void Staff::retire(const std::vector<int>& workers, Actions& actions) {
       by_host[worker->second.host].workers.push_back(number);
     }
   }
+  recount_holders();
   for (auto& [host, message] : by_host) actions.emplace_back(action::Send{{host}, std::move(message)});
 }
 

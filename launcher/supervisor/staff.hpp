@@ -24,7 +24,8 @@ int total_of(const HostShares& shares);
 /// which hosts hold the committed state.
 ///
 /// A worker is kept if it is in elastic::run and able to go through the change. Every other is retired, and its slot is
-/// filled anew. State is held by the hosts of the last generation that agreed on it, for as long as their agents live.
+/// filled anew. State is held by the hosts of the last generation that agreed on it, for as long as their agents live;
+/// Horovod's, for as long as one of those workers is kept.
 class Staff {
  public:
   /// The hosts of the current generation, in the order of their ranks.
@@ -40,7 +41,7 @@ class Staff {
   void entered_run(int worker, protocol::InRun abilities) { workers_.at(worker).in_run = abilities; }
   void synced();
   void run_finished();
-  void ended(int worker) { workers_.at(worker).in_run.reset(); }
+  void ended(int worker);
   void failed(int worker);
   void retired(int host, const std::vector<int>& workers);
   void host_lost(int host);
@@ -48,6 +49,7 @@ class Staff {
   bool is_any_in_run() const;
   bool is_synced() const { return is_synced_; }
   bool has_state() const { return has_state_; }
+  bool are_commits_seen() const { return has_state_ && !is_state_in_workers_; }
   bool is_state_lost() const { return has_state_ && holders_.empty(); }
   /// Hosts with a worker, or with the state.
   std::set<int> needed_hosts() const;
@@ -86,6 +88,7 @@ class Staff {
   std::map<int, std::vector<int>> keepers() const;
   /// For new workers, ascending. Those whose workers have failed are taken last, since the GPU may be to blame.
   std::vector<int> free_slots(const HostShare& share, int slots, const std::vector<int>& kept) const;
+  void recount_holders();
   void retire(const std::vector<int>& workers, Actions& actions);
 
   std::map<int, Worker> workers_;
@@ -96,6 +99,7 @@ class Staff {
   std::vector<int> by_rank_;
   bool is_synced_ = false;
   bool has_state_ = false;
+  bool is_state_in_workers_ = false;
   std::set<int> holders_;
   std::map<std::pair<int, int>, int> last_failure_;  ///< By host and slot; later ones are greater.
 };

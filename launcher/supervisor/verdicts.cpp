@@ -22,11 +22,12 @@ std::string indented(std::string_view text, std::string_view indent) {
 }
 
 /// The rank's own words keep their bytes, colours included.
-std::string with_last_errors(const std::string& who, std::string_view last_errors, const std::string& fate) {
+std::string with_last_errors(const std::string& who, std::string_view last_errors, const std::string& fate,
+                             std::string_view title = "last stderr lines") {
   std::string report;
   if (!trim(last_errors).empty()) {
     if (last_errors.ends_with('\n')) last_errors.remove_suffix(1);
-    report = fmt::format("the last stderr lines of {}:\n", who);
+    report = fmt::format("the {} of {}:\n", title, who);
     for (const std::string_view line : split(last_errors, '\n')) report += fmt::format("  | {}\n", line);
   }
   return fmt::format("{}{} {}", report, who, fate);
@@ -80,8 +81,13 @@ action::Record exit_record(const std::string& host, const wire::RankEnded& ended
 }
 
 Verdict rank_failed(const Placement& placement, const wire::RankEnded& ended) {
+  const std::string who = placement.rank_label(ended.rank);
+  const std::string_view message = trim(ended.error.message);
+  const std::string fate =
+      fate_of(ended) + (message.empty() ? "" : ": " + printable(message.substr(0, message.find('\n')), 500));
   return {status_of(ended),
-          with_last_errors(placement.rank_label(ended.rank), ended.last_errors, fate_of(ended)),
+          ended.error.traceback.empty() ? with_last_errors(who, ended.last_errors, fate)
+                                        : with_last_errors(who, ended.error.traceback, fate, "traceback"),
           {ended.rank}};
 }
 

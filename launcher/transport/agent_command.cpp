@@ -7,6 +7,7 @@
 
 #include "common/shell_words.hpp"
 #include "launcher/os/system.hpp"
+#include "launcher/transport/srun_command.hpp"
 
 namespace hvdrun {
 namespace {
@@ -57,6 +58,8 @@ SpawnRequest rsh_request(const LoginOptions& options, const Host& host, const st
 }
 
 std::string trial_command(const LoginOptions& options, const Host& host, const std::string& remote_command) {
+  if (is_for_srun(options, host))
+    return shell_line({"srun", "-N1", "-n1", "--overlap", "-w", host.name, "sh", "-c", remote_command});
   std::vector<std::string> command =
       login_command(options.rsh.empty() ? std::vector<std::string>{"ssh"} : options.rsh, options, host);
   command.push_back(remote_command);

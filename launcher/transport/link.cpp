@@ -10,6 +10,7 @@
 #include "launcher/exit_status.hpp"
 #include "launcher/transport/agent_command.hpp"
 #include "launcher/transport/command_channel.hpp"
+#include "launcher/transport/srun_command.hpp"
 #include "launcher/transport/ssh_channel.hpp"
 
 namespace hvdrun {
@@ -37,7 +38,12 @@ Link::Link(EventLoop& loop, ChildReaper& reaper, std::shared_ptr<const RoutePlan
       planner_(std::move(planner)),
       host_(std::move(host)),
       listener_(std::move(listener)),
-      mailbox_(loop) {
+      mailbox_(loop),
+      through_srun_(is_for_srun(planner_->options(), host_)) {
+  through_srun_ ? mailbox_.post([this] { open({}); }) : plan_route();
+}
+
+void Link::plan_route() {
   mailbox_.post([this] {
     if (!closed_) listener_.awaiting("the look-up of its name, or a Match exec in ssh_config, does not finish");
   });
@@ -66,7 +72,7 @@ void Link::open(Route route) {
                                    errors_ += bytes;
                                    errors_.erase(0, errors_.size() - std::min(errors_.size(), kErrorBytesKept));
                                  },
-                             .exited = [this](ExitStatus status) { close(explain_exit(status)); },
+                             .exited = [this](ExitStatus status) { on_exit(status); },
                              .broke = [this](LinkFailure failure) { close(std::move(failure)); }};
   const LoginOptions& options = planner_->options();
   local_ = route.local;
@@ -76,6 +82,10 @@ void Link::open(Route route) {
     if (local_) {
       channel_ = open_command_channel(loop_, reaper_, {{agent_path_}, read_environment()}, std::move(listener));
       return listener_.awaiting("the agent has not started");
+    }
+    if (through_srun_) {
+      channel_ = open_command_channel(loop_, reaper_, srun_request(options, host_, agent_path_), std::move(listener));
+      return listener_.awaiting("srun has not started the agent; do other steps hold the node's memory?");
     }
     if (options.rsh.empty()) {
       channel_ = open_ssh_channel(loop_, reaper_, std::move(route), options, command.word, std::move(listener));
@@ -87,6 +97,15 @@ void Link::open(Route route) {
   } catch (const std::system_error& error) {
     close({fmt::format("cannot run {}", error.what())});
   }
+}
+
+void Link::on_exit(ExitStatus status) {
+  if (closed_ || greeted_ || !std::exchange(through_srun_, false)) return close(explain_exit(status));
+  const auto lines = split(trim(errors_), '\n');
+  listener_.warn(fmt::format("srun {} before the agent on {} started{}; trying without it", status.describe(),
+                             host_.name, lines.empty() ? "" : fmt::format(" ({})", printable(lines.front()))));
+  errors_.clear();
+  plan_route();
 }
 
 void Link::on_output(std::string_view bytes) {
@@ -124,6 +143,7 @@ void Link::on_greeting(const wire::Greeting& greeting) {
 LinkFailure Link::explain_exit(ExitStatus status) const {
   const std::vector<std::string>& rsh = planner_->options().rsh;
   const bool through_rsh = !local_ && !rsh.empty();
+  if (through_srun_) return {"srun " + status.describe()};
   if (greeted_) return {fmt::format("{} {}", through_rsh ? rsh.front() : "its agent", status.describe())};
   if (mentions(errors_, {"error while loading shared libraries"})) {
     return {fmt::format("the agent {} lacks a library", agent_path_)};

@@ -21,6 +21,7 @@ class Link : Pinned {
     std::function<void(bool local)> greeted;
     std::function<void(wire::ToDriver)> received;
     std::function<void(LinkFailure)> closed;
+    std::function<void(std::string)> warn;
   };
 
   Link(EventLoop& loop, ChildReaper& reaper, std::shared_ptr<const RoutePlanner> planner, Host host, Listener listener);
@@ -32,7 +33,9 @@ class Link : Pinned {
   void mute() { closed_ = true; }
 
  private:
+  void plan_route();
   void open(Route route);
+  void on_exit(ExitStatus status);
   void on_output(std::string_view bytes);
   void on_greeting(const wire::Greeting& greeting);
   LinkFailure explain_exit(ExitStatus status) const;
@@ -46,6 +49,7 @@ class Link : Pinned {
   Mailbox mailbox_;
 
   std::string agent_path_;
+  bool through_srun_;
   bool local_ = false;
   bool greeted_ = false;
   bool closed_ = false;

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "common/environment.hpp"
 #include "launcher/namespace.hpp"
 
 namespace hvdrun {
@@ -24,6 +26,8 @@ struct LoginOptions {
   std::optional<HostKeyPolicy> host_key_policy;
   std::vector<std::string> rsh;  ///< A command in place of libssh.
   std::string agent_path;
+  std::set<std::string> srun_nodes;
+  Environment srun_environment;
 };
 
 }  // namespace hvdrun

@@ -60,6 +60,8 @@ struct JobSetup {
   double driver_timeout = 0;
   bool limits_cover_heartbeats = false;
   bool can_recover = false;  ///< There may be more than one generation.
+  bool is_elastic = false;
+  int max_restarts = 0;
   std::string probe_secret;  ///< Empty when nothing will be probed.
 };
 
@@ -182,6 +184,12 @@ struct RankStarted {
 /// Whether the OOM killer ended a rank: it is certain to have run in the job's cgroup, or only on the host.
 enum class MemoryVerdict : std::uint8_t { unknown, likely, killed, last = killed };
 
+/// An exception that the program itself has put on record.
+struct RecordedError {
+  std::string message;
+  std::string traceback;
+};
+
 struct RankEnded {
   int rank = 0;
   int code = 0;
@@ -196,6 +204,7 @@ struct RankEnded {
   std::optional<protocol::PeerLoss> peer_loss;
   int worker = 0;
   std::uint64_t commits = 0;
+  RecordedError error;
 
   bool failed() const { return code != 0 || signal != 0; }
 };
@@ -234,7 +243,7 @@ struct InputCredit {
 struct FenceEnter {
   std::vector<int> ranks;  ///< The members, ascending; empty for the whole job.
   std::string data;
-  std::string name;  ///< Of a libhvd meeting; empty for PMIx.
+  std::string name;  ///< Empty for PMIx.
 };
 
 /// Fences with the same members and name finish in the order in which they were entered.

@@ -90,6 +90,7 @@ struct StackReply {
 /// The rank has begun MPI_Init, which waits for every other rank.
 struct MpiBegun {
   int rank = 0;
+  bool is_horovod = false;  ///< Then it is hvd.init(), on Gloo.
 };
 
 /// The first line of a rank's HVD_HEARTBEAT that means nothing.

@@ -126,7 +126,7 @@ TEST_CASE("flags: one that needs another is exported only with it") {
 
 TEST_CASE("flags: the user is told of those that do not act") {
   CHECK(settings_of("-np 1 --tcp --verbose").warnings.empty());
-  CHECK_MENTIONS(settings_of("--jsrun --autotune").warnings.at(0), "do not act on them yet: --jsrun, --autotune");
+  CHECK_MENTIONS(settings_of("--profile --autotune").warnings.at(0), "do not act on them yet: --autotune, --profile");
 }
 
 TEST_CASE("flags: Kubeflow's launch script takes the place of SSH") {

@@ -78,6 +78,7 @@ struct PeerGone {
 struct InRun {
   bool can_shrink = false;
   bool can_grow = false;
+  bool holds_state_itself = false;  ///< As Horovod's do: its commits die with it, and cannot be seen.
 };
 
 /// The workers are to stop at their next commit, and rejoin.

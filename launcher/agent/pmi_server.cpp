@@ -1,0 +1,143 @@
+#include "launcher/agent/pmi_server.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "common/text.hpp"
+#include "launcher/hosts/host.hpp"
+
+namespace hvdrun {
+namespace {
+
+constexpr std::size_t kLongestPmiValue = 1024;
+constexpr std::size_t kLongestPmiLine = 4096;
+
+std::string word_of(const PmiLine& line, std::string_view key) { return lookup(line, key).value_or(""); }
+
+}  // namespace
+
+std::optional<PmiLine> parse_pmi_line(std::string_view line) {
+  PmiLine pairs;
+  for (const std::string_view word : split_words(line)) {
+    const std::size_t equals = word.find('=');
+    // Such a text takes the rest of the line.
+    if (word.starts_with("error_msg=") || word.starts_with("message=")) break;
+    if (equals == std::string_view::npos) return std::nullopt;
+    pairs.emplace(word.substr(0, equals), word.substr(equals + 1));
+  }
+  return pairs.contains("cmd") ? std::optional(std::move(pairs)) : std::nullopt;
+}
+
+std::string pmi_process_mapping(const std::vector<int>& ranks_per_node) {
+  std::string text = "(vector";
+  for (auto run = ranks_per_node.begin(); run != ranks_per_node.end();) {
+    const auto end = std::find_if(run, ranks_per_node.end(), [&](int ranks) { return ranks != *run; });
+    text += fmt::format(",({},{},{})", run - ranks_per_node.begin(), end - run, *run);
+    run = end;
+  }
+  return text + ")";
+}
+
+PmiServer::PmiServer(EventLoop& loop, Crew& crew, SendToDriver send, std::string job_id)
+    : crew_(crew),
+      send_(std::move(send)),
+      job_id_(std::move(job_id)),
+      server_(loop, 2 * kMaxSlotsPerHost,
+              {[this](Client client, std::string_view bytes) { on_bytes(client, bytes); },
+               [this](Client client) { connections_.erase(client); }}) {}
+
+void PmiServer::add_variables(Environment& environment, int worker) const {
+  environment["PMI_PORT"] = fmt::format("127.0.0.1:{}", server_.port());
+  environment["PMI_ID"] = std::to_string(worker);
+}
+
+void PmiServer::begin_generation(int generation, const std::vector<int>& ranks_per_node,
+                                 const std::vector<int>& workers) {
+  store_name_ = fmt::format("hvdrun_{}_{}", job_id_, generation);
+  size_ = std::reduce(ranks_per_node.begin(), ranks_per_node.end());
+  workers_ = {workers.begin(), workers.end()};
+  values_.clear();
+  unshared_.clear();
+  in_barrier_.clear();
+  in_fence_.clear();
+  // Without it, MPICH compares the hosts' names.
+  if (std::string mapping = pmi_process_mapping(ranks_per_node); mapping.size() < kLongestPmiValue) {
+    values_["PMI_process_mapping"] = std::move(mapping);
+  }
+}
+
+void PmiServer::on_bytes(Client client, std::string_view bytes) {
+  std::string& unread = connections_[client].unread.append(bytes);
+  for (std::size_t end = unread.find('\n'); end != std::string::npos || unread.size() > kLongestPmiLine;
+       end = unread.find('\n')) {
+    const auto line = end <= kLongestPmiLine ? parse_pmi_line(std::string_view(unread).substr(0, end)) : std::nullopt;
+    std::optional<std::string> reply = line ? answer(client, *line) : std::nullopt;
+    server_.send(client, reply.value_or("cmd=error rc=-1 msg=hvdrun_does_not_serve_this_request\n"));
+    if (!reply) {
+      connections_.erase(client);
+      return server_.close(client);
+    }
+    unread.erase(0, end + 1);
+  }
+}
+
+std::optional<std::string> PmiServer::greet(Connection& connection, const PmiLine& line) {
+  const int worker = parse_number<int>(word_of(line, "pmiid")).value_or(-1);
+  if (word_of(line, "cmd") != "initack" || !workers_.contains(worker) || !crew_.is_wanted(worker)) return std::nullopt;
+  connection.worker = worker;
+  return fmt::format("cmd=initack\ncmd=set size={}\ncmd=set rank={}\ncmd=set debug=0\n", size_, crew_.rank_of(worker));
+}
+
+std::optional<std::string> PmiServer::answer(Client client, const PmiLine& line) {
+  Connection& connection = connections_.at(client);
+  if (!connection.worker) return greet(connection, line);
+  if (!workers_.contains(*connection.worker) || !crew_.has(*connection.worker)) return std::nullopt;
+  const int rank = crew_.rank_of(*connection.worker);
+  const std::string command = word_of(line, "cmd");
+  const std::string key = word_of(line, "key");
+  if (command == "init") {
+    send_(wire::MpiBegun{rank});
+    return fmt::format("cmd=response_to_init pmi_version=1 pmi_subversion=1 rc={}\n",
+                       word_of(line, "pmi_version") == "1" ? 0 : -1);
+  }
+  if (command == "get_maxes")
+    return fmt::format("cmd=maxes kvsname_max=256 keylen_max=64 vallen_max={}\n", kLongestPmiValue);
+  if (command == "get_appnum") return "cmd=appnum appnum=0\n";
+  if (command == "get_universe_size") return fmt::format("cmd=universe_size size={}\n", size_);
+  if (command == "get_my_kvsname") return fmt::format("cmd=my_kvsname kvsname={}\n", store_name_);
+  if (command == "put") {
+    unshared_ += fmt::format("{} {}\n", key, values_[key] = word_of(line, "value"));
+    return "cmd=put_result rc=0 msg=success\n";
+  }
+  if (command == "get") {
+    if (!values_.contains(key)) return "cmd=get_result rc=-1 msg=not_found value=unknown\n";
+    return fmt::format("cmd=get_result rc=0 msg=success value={}\n", values_.at(key));
+  }
+  if (command == "finalize") {
+    crew_.set_inside_mpi(rank, false);
+    return "cmd=finalize_ack\n";
+  }
+  // These two wait.
+  if (command == "barrier_in") enter_barrier(client);
+  if (command == "abort") send_(wire::RankAborted{rank, parse_number<int>(word_of(line, "exitcode")).value_or(1)});
+  return command == "barrier_in" || command == "abort" ? std::optional<std::string>("") : std::nullopt;
+}
+
+void PmiServer::enter_barrier(Client client) {
+  in_barrier_[connections_.at(client).worker.value()] = client;
+  if (in_barrier_.size() < workers_.size()) return;
+  in_fence_ = std::exchange(in_barrier_, {});
+  send_(wire::FenceEnter{.data = std::exchange(unshared_, {}), .name = std::string(kFence)});
+}
+
+void PmiServer::handle(const wire::FenceDone& done) {
+  for (const std::string_view line : split(done.data, '\n')) {
+    const std::size_t space = line.find(' ');
+    values_[std::string(line.substr(0, space))] = line.substr(space + 1);
+  }
+  for (const auto& [worker, client] : std::exchange(in_fence_, {})) server_.send(client, "cmd=barrier_out\n");
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "launcher/agent/crew.hpp"
+#include "launcher/os/loopback.hpp"
+
+namespace hvdrun {
+
+using PmiLine = std::map<std::string, std::string, std::less<>>;
+/// "cmd=put key=a value=b". Nothing unless it is all such pairs, with a command.
+std::optional<PmiLine> parse_pmi_line(std::string_view line);
+/// The value of PMI_process_mapping.
+std::string pmi_process_mapping(const std::vector<int>& ranks_per_node);
+
+/// Serves PMI-1, with which MPICH and its derivatives start. A rank connects to PMI_PORT: unlike an inherited PMI_FD,
+/// that passes every wrapper, serves one program after another, and leaves other programs' descriptors alone.
+class PmiServer : Pinned {
+ public:
+  static constexpr std::string_view kFence = "pmi";
+
+  PmiServer(EventLoop& loop, Crew& crew, SendToDriver send, std::string job_id);
+
+  void add_variables(Environment& environment, int worker) const;
+  void begin_generation(int generation, const std::vector<int>& ranks_per_node, const std::vector<int>& workers);
+  void handle(const wire::FenceDone& done);
+
+ private:
+  using Client = LoopbackServer::Client;
+  struct Connection {
+    std::string unread;
+    std::optional<int> worker;
+  };
+
+  void on_bytes(Client client, std::string_view bytes);
+  /// Nothing ends the connection.
+  std::optional<std::string> answer(Client client, const PmiLine& line);
+  std::optional<std::string> greet(Connection& connection, const PmiLine& line);
+  void enter_barrier(Client client);
+
+  Crew& crew_;
+  SendToDriver send_;
+  std::string job_id_;
+  std::map<Client, Connection> connections_;
+  LoopbackServer server_;
+
+  // Of the current generation.
+  std::string store_name_;
+  int size_ = 0;
+  std::set<int> workers_;
+  std::map<std::string, std::string, std::less<>> values_;
+  std::string unshared_;  ///< Puts since the last barrier, as lines of "KEY VALUE".
+  std::map<int, Client> in_barrier_;
+  std::map<int, Client> in_fence_;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,48 @@
+#include "launcher/driver/hand_over.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "common/text.hpp"
+#include "launcher/exit_status.hpp"
+#include "launcher/os/private_folder.hpp"
+#include "launcher/os/run_command.hpp"
+#include "launcher/usage_error.hpp"
+
+namespace hvdrun {
+
+Environment hand_over_environment(const JobPlan& plan, Environment inherited) {
+  for (const std::string& name : plan.setup.excluded) inherited.erase(name);
+  overlay(inherited, plan.setup.assigned);
+  return inherited;
+}
+
+std::string hand_over_notice(const Settings& settings) {
+  const std::string why =
+      settings.starter == Starter::jsrun
+          ? "jsrun starts the job"
+          : fmt::format("mpirun starts the job, since only it knows {}", settings.mpi.first_unknown);
+  const std::string idle =
+      settings.supervision_flags.empty() ? "" : ", and no effect of " + join(settings.supervision_flags, ", ");
+  return fmt::format(
+      "{}. So there are no host checks, stall reports, limits, restarts, first-failure summary or clean-up{}", why,
+      idle);
+}
+
+int run_hand_over(HandOver hand_over, const std::string& folder) {
+  std::optional<PrivateFolder> own_folder;
+  if (!hand_over.rank_file.empty()) {
+    const std::string path = own_folder.emplace(temporary_parents()).path() + "/ranks";
+    if (!(std::ofstream(path) << hand_over.rank_file << std::flush)) throw std::runtime_error("cannot write " + path);
+    *std::ranges::find(hand_over.command, kRankFileWord) = path;
+  }
+  if (::chdir(folder.c_str()) != 0)
+    throw UsageError(fmt::format("cannot change to {}, which must be here too", quote(folder)));
+  hand_over.environment["PWD"] = folder;
+  const ExitStatus status = run_in_place(hand_over.command, hand_over.environment);
+  return status.signal != 0 ? exit_status::for_signal(status.signal) : status.code;
+}
+
+}  // namespace hvdrun

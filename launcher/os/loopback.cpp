@@ -1,0 +1,164 @@
+#include "launcher/os/loopback.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <algorithm>
+
+#include "common/files.hpp"
+#include "common/text.hpp"
+
+namespace hvdrun {
+namespace {
+
+sockaddr_in loopback_address(std::uint16_t port) {
+  return {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+}
+
+UniqueFd listen_on_loopback() {
+  UniqueFd socket(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const sockaddr_in address = loopback_address(0);
+  if (!socket || ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0) {
+    throw_errno("cannot listen on 127.0.0.1");
+  }
+  return socket;
+}
+
+/// A socket that has been closed shows as root's, so only an open one counts.
+std::optional<uid_t> owner_of_peer(const sockaddr_in& peer, std::uint16_t own_port) {
+  struct {
+    nlmsghdr header;
+    inet_diag_req_v2 body;
+  } question{{.nlmsg_len = sizeof question, .nlmsg_type = SOCK_DIAG_BY_FAMILY, .nlmsg_flags = NLM_F_REQUEST},
+             {.sdiag_family = AF_INET,
+              .sdiag_protocol = IPPROTO_TCP,
+              .idiag_states = ~0U,
+              .id = {peer.sin_port,
+                     htons(own_port),
+                     {peer.sin_addr.s_addr},
+                     {htonl(INADDR_LOOPBACK)},
+                     0,
+                     {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}}};
+  struct {
+    nlmsghdr header;
+    inet_diag_msg body;
+  } answer{};
+  const UniqueFd kernel(::socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+  if (kernel && ::send(kernel.get(), &question, sizeof question, 0) > 0 &&
+      ::recv(kernel.get(), &answer, sizeof answer, MSG_DONTWAIT) == sizeof answer &&
+      answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY) {
+    return answer.body.idiag_state == TCP_ESTABLISHED ? std::optional(answer.body.idiag_uid) : std::nullopt;
+  }
+  // For a kernel without tcp_diag. This takes far longer.
+  if (peer.sin_addr.s_addr != htonl(INADDR_LOOPBACK)) return std::nullopt;
+  return owner_in_tcp_table(try_read_file("/proc/net/tcp").value_or(""), ntohs(peer.sin_port), own_port);
+}
+
+}  // namespace
+
+std::optional<uid_t> owner_in_tcp_table(std::string_view table, std::uint16_t from, std::uint16_t to) {
+  const std::size_t at =
+      table.find(fmt::format(": {0:08X}:{1:04X} {0:08X}:{2:04X} 01 ", htonl(INADDR_LOOPBACK), from, to));
+  if (at == std::string_view::npos) return std::nullopt;
+  const auto columns = split_words(table.substr(at, table.find('\n', at) - at));
+  return columns.size() > 7 ? parse_number<uid_t>(columns[7]) : std::nullopt;
+}
+
+struct LoopbackServer::Connection {
+  Connection(LoopbackServer& server, UniqueFd socket)
+      : client(server.next_client_++),
+        writer(
+            server.loop_, UniqueFd(::fcntl(socket.get(), F_DUPFD_CLOEXEC, 0)),
+            [&server](std::size_t) { server.drop_finished(); }, [this, &server] { hang_up(server); }),
+        reader(
+            server.loop_, std::move(socket),
+            [this, &server](std::string_view bytes) {
+              if (!is_closed) server.listener_.received(client, bytes);
+            },
+            [this, &server] { hang_up(server); }) {}
+
+  void hang_up(LoopbackServer& server) {
+    has_hung_up = true;
+    if (!std::exchange(is_closed, true))
+      server.mailbox_.post([&server, gone = client] { server.listener_.closed(gone); });
+    server.drop_finished();
+  }
+
+  Client client;
+  bool is_closed = false;
+  bool has_hung_up = false;
+  FdWriter writer;
+  FdReader reader;
+};
+
+LoopbackServer::LoopbackServer(EventLoop& loop, std::size_t most_clients, Listener listener)
+    : loop_(loop),
+      most_clients_(most_clients),
+      listener_(std::move(listener)),
+      socket_(listen_on_loopback()),
+      watch_(loop, socket_.get()),
+      mailbox_(loop) {
+  sockaddr_in address{};
+  socklen_t size = sizeof address;
+  if (::getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0)
+    throw_errno("cannot name a socket");
+  port_ = ntohs(address.sin_port);
+  watch_.when_readable([this] { accept(); });
+}
+
+LoopbackServer::~LoopbackServer() = default;
+
+void LoopbackServer::accept() {
+  sockaddr_in peer{};
+  socklen_t size = sizeof peer;
+  UniqueFd socket(::accept4(socket_.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_CLOEXEC));
+  if (!socket && (errno == EMFILE || errno == ENFILE)) throw_errno("cannot accept a worker's connection");
+  if (socket && connections_.size() < most_clients_ && owner_of_peer(peer, port_) == ::geteuid()) {
+    const int on = 1;
+    ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    connections_.emplace_back(*this, std::move(socket));
+  }
+  watch_.when_readable([this] { accept(); });
+}
+
+LoopbackServer::Connection* LoopbackServer::find(Client client) {
+  const auto found = std::ranges::find(connections_, client, &Connection::client);
+  return found != connections_.end() && !found->is_closed ? &*found : nullptr;
+}
+
+void LoopbackServer::send(Client client, std::string bytes) {
+  if (Connection* connection = find(client)) connection->writer.write(share(std::move(bytes)));
+}
+
+void LoopbackServer::close(Client client) {
+  if (Connection* connection = find(client)) connection->is_closed = true;
+  drop_finished();
+}
+
+void LoopbackServer::drop_finished() {
+  mailbox_.post([this] {
+    connections_.remove_if(
+        [](const Connection& one) { return one.has_hung_up || (one.is_closed && one.writer.idle()); });
+  });
+}
+
+void send_to_loopback(std::uint16_t port, std::string_view bytes) {
+  const UniqueFd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const timeval limit{.tv_sec = 1};
+  for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO})
+    ::setsockopt(socket.get(), SOL_SOCKET, option, &limit, sizeof limit);
+  const sockaddr_in address = loopback_address(port);
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) return;
+  ::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  // An answer that is left unread would reset the connection, which the other side may complain of.
+  std::array<char, 4096> answer{};
+  ::recv(socket.get(), answer.data(), answer.size(), MSG_WAITALL);
+}
+
+}  // namespace hvdrun

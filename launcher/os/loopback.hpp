@@ -1,0 +1,57 @@
+// TCP on 127.0.0.1, for clients that cannot use a Unix socket.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <optional>
+
+#include "launcher/os/fd_streams.hpp"
+
+namespace hvdrun {
+
+/// Serves only this process's user: a connection from another is closed unread.
+class LoopbackServer : Pinned {
+ public:
+  using Client = std::uint64_t;
+
+  /// Neither may destroy the server. `closed` is for clients that hang up.
+  struct Listener {
+    std::function<void(Client, std::string_view bytes)> received;
+    std::function<void(Client)> closed;
+  };
+
+  /// Further clients than `most_clients` are turned away. Throws std::system_error.
+  LoopbackServer(EventLoop& loop, std::size_t most_clients, Listener listener);
+  ~LoopbackServer();
+
+  std::uint16_t port() const { return port_; }
+  /// These do nothing for a client that has gone.
+  void send(Client client, std::string bytes);
+  /// Once all has been sent.
+  void close(Client client);
+
+ private:
+  struct Connection;
+
+  void accept();
+  Connection* find(Client client);
+  void drop_finished();
+
+  EventLoop& loop_;
+  std::size_t most_clients_;
+  Listener listener_;
+  UniqueFd socket_;
+  std::uint16_t port_ = 0;
+  FdWatch watch_;
+  Mailbox mailbox_;
+  Client next_client_ = 0;
+  std::list<Connection> connections_;
+};
+
+/// Sends a few bytes to a port, and drops the answer. Failures are ignored. Blocks for up to a few seconds.
+void send_to_loopback(std::uint16_t port, std::string_view bytes);
+
+/// The user of the open socket that is connected from one port of 127.0.0.1 to another, by the text of /proc/net/tcp.
+std::optional<uid_t> owner_in_tcp_table(std::string_view table, std::uint16_t from, std::uint16_t to);
+
+}  // namespace hvdrun

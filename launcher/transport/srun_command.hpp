@@ -1,0 +1,15 @@
+#pragma once
+
+#include "launcher/hosts/host.hpp"
+#include "launcher/os/spawn.hpp"
+#include "launcher/transport/login_options.hpp"
+
+namespace hvdrun {
+
+/// It is a node of the Slurm allocation, and nothing that the user has said about it is meant for SSH.
+bool is_for_srun(const LoginOptions& options, const Host& host);
+
+/// One task that has all of the allocation's share of the node.
+SpawnRequest srun_request(const LoginOptions& options, const Host& host, const std::string& program);
+
+}  // namespace hvdrun

@@ -1,0 +1,100 @@
+"""--mpi-args, --binding-args and --jsrun. mpirun is the real one; jsrun and CSM's tools are stand-ins that record."""
+
+import json
+import re
+import signal
+
+import pytest
+from jobs import write_script
+from testbed import SYSTEM_PATH
+
+LSF = {"LSB_JOBID": "7", "LSB_MCPU_HOSTS": "batch1 1 elm 2 ash 2"}
+JSRUN = """printf '%s\\n' "$@" "$HOROVOD_CYCLE_TIME"
+[ "$1" = --erf_input ] && echo "$2" > path && stat -c %a "${2%/*}" && cat "$2"
+exit 5"""
+
+
+@pytest.fixture
+def tools(local):
+    write_script(local.folder / "jsrun", JSRUN)
+    return {"PATH": f"{local.folder}:{SYSTEM_PATH}"}
+
+
+def test_common_arguments_are_carried_out(local, prefix):
+    arguments = "--allow-run-as-root -x A='b c' -x KEPT -mca pml ob1 --oversubscribe -map-by slot"
+    script = f'echo "$A $KEPT $OMPI_MCA_pml"; {prefix}/test-programs/plain_mpi'
+    flags = ["--mpi-args", arguments, "--binding-args", "--bind-to core", "-np", 3, "-H", "localhost:1"]
+    job = local(*flags, "sh", "-c", script, env={"KEPT": "d"}).exits()
+    assert job.lines[-2:] == ["b c d ob1", "rank=2 size=3 on_host=3 total=6 cpus=1"] and job.stderr == ""
+    assert "closed quotes" in local("--mpi-args", "-x 'a", "-np", 1, "true").exits(2).stderr
+    assert "no effect under --gloo" in local("--gloo", "--mpi-args=--report-bindings", "-np", 1, "true").exits().stderr
+
+
+@pytest.mark.parametrize("flavour", ["openmpi", "mpich"])
+def test_other_arguments_go_to_mpirun(hvdrun, bed, flavour):
+    bed.add_nodes(2)
+    write_script(bed.folder / "mpirun", f'exec mpirun.{flavour} "$@"')
+    variables = {"PATH": f"{bed.folder}:{SYSTEM_PATH}", "SECRET": "$(x) y"}
+    arguments = "--map-by node -mca pml ob1" if flavour == "openmpi" else "-ppn 1"
+    flags = ["--mpi-args", arguments, "--cycle-time-ms", 3, "--events", "events", "-H", "node1:2,node2:2"]
+    command = ["sh", "-c", 'echo "$OMPI_COMM_WORLD_RANK$PMI_RANK $(hostname) $HOROVOD_CYCLE_TIME $SECRET"']
+    job = hvdrun(*flags, *command, env=variables).exits()
+    assert b"1 node2 3 $(x) y\n" in job.stdout and job.stdout.count(b" y\n") == 4
+    assert re.fullmatch(
+        r"hvdrun: mpirun starts the job, since only it knows .*, and no effect of --events\n", job.stderr
+    )
+    shown = json.loads(hvdrun("--dry-run", "--json", *flags, *command, env=variables).exits().stdout)["handed_to"]
+    assert shown[0] == "mpirun" and shown[-3:] == command and "node1:2,node2:2" in shown and "$(x) y" not in str(shown)
+
+
+def test_mpirun_s_status_and_signals_pass(local, tools):
+    write_script(
+        local.folder / "mpirun",
+        '[ "$1" = --version ] && exec echo Open MPI; trap "exit 6" TERM; echo up >&2; while sleep 0.02; do :; done',
+    )
+    local("--mpi-args=--novm", "-np", 1, "true", env=tools).says("up\n").signal(signal.SIGTERM).exits(6)
+    write_script(local.folder / "mpirun", "echo other")
+    assert "names none of Open MPI" in local("--mpi-args=--novm", "-np", 1, "true", env=tools).exits(2).stderr
+
+
+def test_jsrun_is_the_default_where_there_is_one(local, tools):
+    job = local("--mpi-args", "-x A", "--cycle-time-ms", 3, "-np", 3, "./train", "a b", env={**tools, **LSF}).exits(5)
+    assert job.stdout.decode().splitlines() == [
+        *[
+            "--erf_input",
+            (local.folder / "path").read_text().strip(),
+            "--smpiargs",
+            "-x A",
+            "./train",
+            "a b",
+            "3",
+            "700",
+        ],
+        *["overlapping_rs: allow", "cpu_index_using: logical", ""],
+        "rank: 0: { hostname: elm; cpu: * ; gpu: * ; mem: * }",
+        "rank: 1: { hostname: elm; cpu: * ; gpu: * ; mem: * }",
+        "",
+        "rank: 2: { hostname: ash; cpu: * ; gpu: * ; mem: * }",
+    ]
+    assert local("--jsrun", "--binding-args", "-n 4", "x", env={**tools, **LSF}).exits(5).stdout == b"-n\n4\nx\n\n"
+    assert local("--mpi", "-H", "localhost", "echo", "own", env={**tools, **LSF}).exits().lines == ["own"]
+    assert "needs an LSF job" in local("--jsrun", "-np", 1, "true", env=tools).exits(2).stderr
+
+
+def test_jsrun_with_csm(local, tools):
+    write_script(
+        local.folder / "csm_allocation_query", "printf 'compute_nodes:\\n - oak\\n - elm\\nisolated_cores: 1\\n'"
+    )
+    write_script(
+        local.folder / "csm_node_attributes_query",
+        "echo 'Record_1: {discovered_cores: 44, discovered_sockets: 2, discovered_gpus: 6}'",
+    )
+    variables = {**tools, **LSF, "CSM_ALLOCATION_ID": "1"}
+    ranks = re.findall(
+        r"hostname: (\w+); cpu: \{(\d+)-(\d+)\}", local("--dry-run", "x", env=variables).exits().stdout.decode()
+    )
+    width = int(ranks[0][2]) + 1
+    assert width % 7 == 0 and ranks == [
+        (host, str(n * width), str((n + 1) * width - 1)) for host in ("elm", "oak") for n in range(6)
+    ]
+    assert "but has 6 GPUs" in local("-H", "elm:7", "x", env=variables).exits(2).stderr

@@ -1,0 +1,105 @@
+"""Horovod 0.28.1 and Open MPI 5, which `scripts/test --peers` installs into HVD_PEERS."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from elastic import finish, list_hosts, runs_with
+
+PEERS = Path(os.environ.get("HVD_PEERS", "/var/tmp/hvdrun-peers"))
+HOROVOD = PEERS / "horovod/bin/python"
+HOSTS = ["-H", "node1:2,node2"]
+SUM = """import os, torch, horovod.torch as hvd
+for _ in range(2 if "HOROVOD_CONTROLLER" in os.environ else 1):
+    hvd.init()
+    print(hvd.local_size(), hvd.gloo_enabled(), hvd.allreduce(torch.tensor([hvd.rank() + 1]), name="mine", op=hvd.Sum).item())
+    hvd.shutdown()"""
+
+
+@pytest.fixture
+def counter(bed, source):
+    (bed.folder / "counter.py").write_text((source / "tests/programs/horovod_counter.py").read_text())
+    return [HOROVOD, "counter.py"]
+
+
+@pytest.mark.parametrize("user", ["root", "ann"])
+def test_open_mpi_5(hvdrun, bed, source, user):
+    bed.add_nodes(2)
+    mpi = PEERS / "openmpi5"
+    build = ["g++", "-o", bed.folder / "plain", source / "tests/programs/plain_mpi.cpp", f"-I{mpi}/include"]
+    subprocess.run([*build, f"-L{mpi}/lib", "-lmpi", f"-Wl,-rpath,{mpi}/lib"], check=True)
+    hosts = ["-H", f"{user}@node1:2,{user}@node2"]
+    assert [line.split()[2:4] for line in hvdrun(*hosts, "./plain").exits().lines] == [
+        [f"on_host={n}", "total=6"] for n in (2, 2, 1)
+    ]
+    assert "called MPI_Abort" in hvdrun(*hosts, "./plain", "abort").exits(42).stderr
+    code = "from mpi4py import MPI; print(MPI.get_vendor()[1][0], MPI.COMM_WORLD.allreduce(1))"
+    assert hvdrun(*hosts, mpi / "bin/python", "-c", code).exits().lines == ["5 3"] * 3
+
+
+@pytest.mark.parametrize(
+    ("build", "backend"), [("horovod", "--mpi"), ("horovod", "--gloo"), ("horovod-mpich", "--mpi")]
+)
+def test_horovod(hvdrun, bed, build, backend):
+    bed.add_nodes(2)
+    job = hvdrun(backend, *HOSTS, PEERS / build / "bin/python", "-c", SUM).exits()
+    gloo = backend == "--gloo"
+    assert job.lines == [f"{size} {gloo} 6" for size in (2, 2, 1) for _ in range(1 + gloo)]
+
+
+def test_tunables_and_the_timeline_reach_horovod(hvdrun, bed):
+    bed.add_nodes(2)
+    code = (
+        "import torch, horovod.torch as hvd; hvd.init()\nfor _ in range(50): hvd.allreduce(torch.ones(9), name='mine')"
+    )
+    flags = [
+        "--timeline-filename",
+        "timeline.json",
+        "--timeline-mark-cycles",
+        "--autotune",
+        "--autotune-log-file",
+        "tuning.csv",
+    ]
+    hvdrun("--gloo", *HOSTS, *flags, HOROVOD, "-c", code).exits()
+    names = {event.get("name") for event in json.loads((bed.folder / "timeline.json").read_text())}
+    assert {"GLOO_ALLREDUCE", "CYCLE_START"} <= names and "cycle_time_ms" in (bed.folder / "tuning.csv").read_text()
+
+
+def test_a_rank_that_never_calls_init(hvdrun, bed):
+    bed.add_nodes(2)
+    report = (
+        hvdrun("--gloo", *HOSTS, "sh", "-c", '[ $RANK = 2 ] || exec "$@"', "sh", HOROVOD, "-c", SUM).exits(1).stderr
+    )
+    assert "rank 2 on node2 exited with status 0 while other ranks wait for it in hvd.init()" in report
+
+
+def test_elastic_horovod_loses_a_host_and_gains_another(hvdrun, bed, counter):
+    bed.add_nodes(4)
+    flags = [
+        "--min-np",
+        2,
+        "--gloo-timeout-seconds",
+        5,
+        "--blacklist-cooldown-range",
+        3600,
+        3600,
+        "--host-discovery-script",
+    ]
+    job = hvdrun(*flags, list_hosts(bed.folder, "node1", "node2", "node3"), *counter)
+    before = runs_with(job, 3)
+    bed.nodes[0].crash()
+    assert runs_with(job, 2) == before[1:]
+    list_hosts(bed.folder, "node2", "node3", "node4:2")
+    grown = runs_with(job, 4)
+    list_hosts(bed.folder, "node3", "node4:2")
+    assert grown[:2] == before[1:] and runs_with(job, 3) == grown[1:]
+    finish(job, bed.folder)
+
+
+def test_elastic_horovod_does_not_start_again_in_silence(local, source):
+    job = local("-np", 1, "--min-np", 1, HOROVOD, source / "tests/programs/horovod_counter.py")
+    os.kill(int(runs_with(job, 1)[0].split(".")[-1]), signal.SIGKILL)
+    assert "no copy of the committed state is left" in job.exits(125).stderr

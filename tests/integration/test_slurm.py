@@ -1,0 +1,112 @@
+"""Inside allocations of a real Slurm, on hosts without sshd."""
+
+import shutil
+import signal
+
+import pytest
+from jobs import eventually, write_script
+from testbed import SYSTEM_PATH
+
+CONFIGURATION = """ClusterName=test
+SlurmctldHost=login
+SlurmUser=root
+AuthType=auth/none
+CredType=cred/none
+MpiDefault=none
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+StateSaveLocation=/run/slurm-state
+SlurmdSpoolDir=/run/slurm-spool
+SlurmctldPidFile=/run/slurmctld.pid
+SlurmdPidFile=/run/slurmd.pid
+SlurmctldLogFile=/run/slurmctld.log
+SlurmdLogFile=/run/slurmd.log
+MailProg=/bin/true
+NodeName=node[1-2] CPUs=4 RealMemory=1000
+PartitionName=all Nodes=ALL Default=YES
+"""
+
+
+@pytest.fixture
+def slurm(hvdrun, bed, prefix):
+    """Calling it runs a command on the login host."""
+    nodes = bed.add_nodes(2, sshd=False)
+    (bed.folder / "slurm.conf").write_text(CONFIGURATION)
+    variables = {"SLURM_CONF": str(bed.folder / "slurm.conf"), "PATH": f"{prefix}/bin:{SYSTEM_PATH}"}
+    daemons = [(bed.login, "slurmctld"), *((node, "slurmd") for node in nodes)]
+    (bed.folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+    for machine, daemon in daemons:
+        # The control groups are the real machine's, and slurmd would rearrange them.
+        machine.sh("mount -t tmpfs none /sys/fs/cgroup; mkdir /run/slurm-state /run/slurm-spool")
+        machine.sh(f"SLURM_CONF=$PWD/slurm.conf {daemon} >/dev/null")
+
+    def run(*argv, env=None):
+        return hvdrun.start(*argv, env={**variables, **(env or {})})
+
+    eventually(lambda: run("sinfo", "--noheader", "--format", "%D %t").exits().stdout == b"2 idle\n")
+    yield run
+    eventually(lambda: run("squeue", "--noheader").exits().stdout == b"")
+    for machine, daemon in daemons:
+        eventually(lambda machine=machine: len(machine.processes()) == 1, machine.processes)
+        machine.kill(daemon)
+
+
+def test_the_sample_batch_script(slurm, bed, source, prefix):
+    shutil.copy(source / "examples/schedulers/slurm.sbatch", bed.folder)
+    script = f"echo $SLURM_PROCID $SLURM_LOCALID $SLURM_NTASKS $SLURMD_NODENAME $SLURM_STEP_ID; {prefix}/test-programs/plain_mpi"
+    slurm("sbatch", "--wait", "--output", "out", "slurm.sbatch", "sh", "-c", script).exits()
+    output = (bed.folder / "out").read_text()
+    assert (
+        "[3]<stdout>:3 1 4 node2\n" in output
+        and output.count("size=4 on_host=2 total=10") == 4
+        and "hvdrun:" not in output
+    )
+
+
+@pytest.mark.parametrize("backend", ["--mpi", "--gloo"])
+def test_uneven_tasks_under_salloc(slurm, prefix, backend):
+    allocation = ["salloc", "--quiet", "--nodes", 2, "--ntasks", 3, "--cpus-per-task", 2]
+    job = slurm(
+        *allocation, "hvdrun", backend, prefix / "test-programs/collective_suite", env={"SLURM_LABELIO": "1"}
+    ).exits()
+    assert (len(job.lines), job.stderr) == (3, "")
+
+
+def test_bytes_pass_through_srun_unchanged(slurm, bed):
+    (bed.folder / "input").write_bytes(bytes(range(256)) * 20_000)
+    script = "hvdrun --no-prefix --stdin 1 --exclude-env HIDDEN sh -c 'printf %s \"$HIDDEN\"; cat' < input > output"
+    slurm("salloc", "--quiet", "--nodes", 2, "sh", "-c", script, env={"HIDDEN": "x"}).exits()
+    assert (bed.folder / "output").read_bytes() == (bed.folder / "input").read_bytes()
+
+
+def test_failures_and_restarts(slurm):
+    script = "[ $RANK = 1 ] && exit 9; exec sleep 900"
+    report = slurm("salloc", "--quiet", "--nodes", 2, "hvdrun", "--max-restarts", 1, "sh", "-c", script).exits(9).stderr
+    assert "restart 1 of 1" in report and report.endswith("rank 1 on node2 exited with status 9\n")
+
+
+def test_a_killed_driver_leaves_nothing(slurm, bed):
+    script = "hvdrun sh -c 'echo up; exec sleep 900'; until [ -e finish ]; do sleep 0.02; done"
+    job = slurm("salloc", "--quiet", "--nodes", 2, "sh", "-c", script).prints("up", 2)
+    bed.login.kill("hvdrun sh", signal.SIGKILL)
+    eventually(lambda: all(len(node.leftovers()) == 1 for node in bed.nodes), bed.leftovers)
+    (bed.folder / "finish").touch()
+    job.exits()
+
+
+def test_ssh_takes_over_where_srun_fails(hvdrun, bed):
+    bed.add_nodes(1)
+    write_script(bed.folder / "srun", "echo 'srun: error: Invalid job id' >&2; exit 1")
+    variables = {
+        "SLURM_JOB_ID": "1",
+        "SLURM_JOB_NODELIST": "node1",
+        "SLURM_TASKS_PER_NODE": "1",
+        "PATH": f"{bed.folder}:{SYSTEM_PATH}",
+    }
+    job = hvdrun("hostname", env=variables).exits()
+    assert job.lines == ["node1"] and "Invalid job id); trying without it" in job.stderr
+    assert hvdrun("--rsh", "ssh", "true", env=variables).exits().stderr == ""
