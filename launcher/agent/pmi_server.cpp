@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::size_t kLongestPmiValue = 1024;
 constexpr std::size_t kLongestPmiLine = 4096;
+constexpr std::string_view kMpichAddressKeys = "-allgather-shm-";
+constexpr std::chrono::seconds kLastBarrierPatience{1};
 
 std::string word_of(const PmiLine& line, std::string_view key) { return lookup(line, key).value_or(""); }
 
@@ -41,7 +43,8 @@ std::string pmi_process_mapping(const std::vector<int>& ranks_per_node) {
 }
 
 PmiServer::PmiServer(EventLoop& loop, Crew& crew, SendToDriver send, std::string job_id)
-    : crew_(crew),
+    : loop_(loop),
+      crew_(crew),
       send_(std::move(send)),
       job_id_(std::move(job_id)),
       server_(loop, 2 * kMaxSlotsPerHost,
@@ -69,7 +72,8 @@ void PmiServer::begin_generation(int generation, const std::vector<int>& ranks_p
 }
 
 void PmiServer::on_bytes(Client client, std::string_view bytes) {
-  std::string& unread = connections_[client].unread.append(bytes);
+  std::string& unread = connections_.try_emplace(client, loop_).first->second.unread.append(bytes);
+  if (connections_.at(client).is_ahead && unread.size() <= kLongestPmiLine) return;
   for (std::size_t end = unread.find('\n'); end != std::string::npos || unread.size() > kLongestPmiLine;
        end = unread.find('\n')) {
     const auto line = end <= kLongestPmiLine ? parse_pmi_line(std::string_view(unread).substr(0, end)) : std::nullopt;
@@ -108,10 +112,12 @@ std::optional<std::string> PmiServer::answer(Client client, const PmiLine& line)
   if (command == "get_universe_size") return fmt::format("cmd=universe_size size={}\n", size_);
   if (command == "get_my_kvsname") return fmt::format("cmd=my_kvsname kvsname={}\n", store_name_);
   if (command == "put") {
+    connection.has_addresses = false;
     unshared_ += fmt::format("{} {}\n", key, values_[key] = word_of(line, "value"));
     return "cmd=put_result rc=0 msg=success\n";
   }
   if (command == "get") {
+    connection.has_addresses |= key.starts_with(kMpichAddressKeys);
     if (!values_.contains(key)) return "cmd=get_result rc=-1 msg=not_found value=unknown\n";
     return fmt::format("cmd=get_result rc=0 msg=success value={}\n", values_.at(key));
   }
@@ -126,7 +132,14 @@ std::optional<std::string> PmiServer::answer(Client client, const PmiLine& line)
 }
 
 void PmiServer::enter_barrier(Client client) {
-  in_barrier_[connections_.at(client).worker.value()] = client;
+  Connection& connection = connections_.at(client);
+  if (connection.has_addresses) {
+    connection.patience.after(kLastBarrierPatience, [this, client, &connection] {
+      connection.is_ahead = true;
+      server_.send(client, "cmd=barrier_out\n");
+    });
+  }
+  in_barrier_[connection.worker.value()] = client;
   if (in_barrier_.size() < workers_.size()) return;
   in_fence_ = std::exchange(in_barrier_, {});
   send_(wire::FenceEnter{.data = std::exchange(unshared_, {}), .name = std::string(kFence)});
@@ -137,7 +150,12 @@ void PmiServer::handle(const wire::FenceDone& done) {
     const std::size_t space = line.find(' ');
     values_[std::string(line.substr(0, space))] = line.substr(space + 1);
   }
-  for (const auto& [worker, client] : std::exchange(in_fence_, {})) server_.send(client, "cmd=barrier_out\n");
+  for (const auto& [worker, client] : std::exchange(in_fence_, {})) {
+    const auto found = connections_.find(client);
+    if (found == connections_.end()) continue;
+    found->second.patience.cancel();
+    std::exchange(found->second.is_ahead, false) ? on_bytes(client, "") : server_.send(client, "cmd=barrier_out\n");
+  }
 }
 
 }  // namespace hvdrun

@@ -17,6 +17,10 @@ std::string pmi_process_mapping(const std::vector<int>& ranks_per_node);
 
 /// Serves PMI-1, with which MPICH and its derivatives start. A rank connects to PMI_PORT: unlike an inherited PMI_FD,
 /// that passes every wrapper, serves one program after another, and leaves other programs' descriptors alone.
+///
+/// Before 4.2, MPICH on UCX often deadlocks in MPI_Finalize: a rank in the last barrier no longer answers the peers that
+/// are still disconnecting. So a rank that has waited for a while in what may be that barrier is let go on, and closes its
+/// connections. It then waits at its next request, until the barrier is really over.
 class PmiServer : Pinned {
  public:
   static constexpr std::string_view kFence = "pmi";
@@ -30,8 +34,13 @@ class PmiServer : Pinned {
  private:
   using Client = LoopbackServer::Client;
   struct Connection {
+    explicit Connection(EventLoop& loop) : patience(loop) {}
+
     std::string unread;
     std::optional<int> worker;
+    bool has_addresses = false;  ///< It has read its peers', and has put nothing since.
+    bool is_ahead = false;       ///< It has been let out of a barrier that is not over.
+    Timer patience;
   };
 
   void on_bytes(Client client, std::string_view bytes);
@@ -40,6 +49,7 @@ class PmiServer : Pinned {
   std::optional<std::string> greet(Connection& connection, const PmiLine& line);
   void enter_barrier(Client client);
 
+  EventLoop& loop_;
   Crew& crew_;
   SendToDriver send_;
   std::string job_id_;
