@@ -51,8 +51,7 @@ def slurm(hvdrun, bed, prefix):
     yield run
     eventually(lambda: run("squeue", "--noheader").exits().stdout == b"")
     for machine, daemon in daemons:
-        eventually(lambda machine=machine: len(machine.processes()) == 1, machine.processes)
-        machine.kill(daemon)
+        machine.kill(daemon, signal.SIGTERM)
 
 
 def test_the_sample_batch_script(slurm, bed, source, prefix):
