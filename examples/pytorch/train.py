@@ -118,11 +118,16 @@ def train(model: nn.Module, samples: Samples, options: argparse.Namespace, check
         loss.backward()
         optimizer.step()
         mark("step")
-        if rank == 0 and (step + 1) % options.checkpoint_steps == 0:
-            mark("pause")
+        if (step + 1) % options.checkpoint_steps != 0:
+            continue
+        # On every rank, so that their counts of steps stay equal.
+        mark("pause")
+        if rank == 0:
             draft = checkpoint.with_name(checkpoint.name + ".part")
             torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step + 1}, draft)
             draft.replace(checkpoint)
+        mark("step")
+        if rank == 0:
             print(f"step {step + 1} loss {loss.item():.4f}")
 
 
