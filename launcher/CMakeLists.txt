@@ -1,3 +1,3 @@
-foreach(folder os wire hosts cli supervisor transport driver agent)
+foreach(folder os wire hosts cli supervisor tracing transport driver agent)
   add_subdirectory(${folder})
 endforeach()

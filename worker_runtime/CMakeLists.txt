@@ -1,17 +1,18 @@
 add_library(hvd_api INTERFACE)
 target_include_directories(hvd_api INTERFACE include)
 
-foreach(folder protocol kernels negotiation backends core elastic)
+foreach(folder protocol kernels negotiation backends tracing tuning core elastic)
   add_subdirectory(${folder})
 endforeach()
 
 add_library(hvd SHARED
-  api/communicator.cpp api/elastic.cpp api/float16.cpp api/gpu.cpp api/handle.cpp api/sampler.cpp api/session.cpp
-  api/step.cpp)
+  api/balancer.cpp api/communicator.cpp api/elastic.cpp api/float16.cpp api/gpu.cpp api/handle.cpp api/sampler.cpp
+  api/section.cpp api/session.cpp api/step.cpp)
 add_library(hvd::hvd ALIAS hvd)
 target_sources(hvd PUBLIC FILE_SET HEADERS BASE_DIRS include FILES
-  include/hvd/communicator.hpp include/hvd/elastic.hpp include/hvd/error.hpp include/hvd/export.hpp include/hvd/gpu.hpp
-  include/hvd/handle.hpp include/hvd/hvd.hpp include/hvd/session.hpp include/hvd/step.hpp include/hvd/types.hpp)
+  include/hvd/balancer.hpp include/hvd/communicator.hpp include/hvd/elastic.hpp include/hvd/error.hpp
+  include/hvd/export.hpp include/hvd/gpu.hpp include/hvd/handle.hpp include/hvd/hvd.hpp include/hvd/section.hpp
+  include/hvd/session.hpp include/hvd/step.hpp include/hvd/types.hpp)
 target_compile_features(hvd PUBLIC cxx_std_20)
 target_link_libraries(hvd PRIVATE hvd_core hvd_elastic)
 # A program's own copy of Gloo or spdlog must not be mixed up with ours.

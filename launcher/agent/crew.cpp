@@ -93,6 +93,7 @@ const protocol::StoreFiles& Crew::store_for(int worker) {
 
 void Crew::begin_session(int worker) {
   Member& own = member(worker);
+  traces_.open(worker);
   if (!own.has_entered_run) return;
   own.is_in_later_session = true;
   own.store.reset();
@@ -221,6 +222,7 @@ void Crew::forget(int worker) {
   const protocol::Stamp stamp = stamp_in(gone.store).value_or(protocol::Stamp{});
   if (stamp.is_agreed() && !gone.is_in_later_session && stamp > stamp_in(spare_store_))
     spare_store_ = std::move(gone.store);
+  traces_.close(worker);
   members_.erase(worker);
   ::unlink(error_file_of(worker).c_str());
 }
@@ -234,6 +236,7 @@ std::set<pid_t> Crew::begin_ending() {
 }
 
 void Crew::finish() {
+  traces_.close_all();
   for (auto& [worker, member] : members_) {
     if (member.process) member.process->finish();
   }
@@ -243,7 +246,7 @@ void Crew::report_end(int worker, wire::RankEnded ended) {
   Member& gone = member(worker);
   RankMonitor& monitor = gone.monitor.value();
   // A hold that lasted until the exit ends now.
-  monitor.look(false);
+  traces_.close(worker, monitor.look(false).progress);
   gone.is_running = false;
   ended.worker = worker;
   ended.time = monotonic_seconds();

@@ -8,6 +8,7 @@
 #include "launcher/agent/oom_watch.hpp"
 #include "launcher/agent/rank_monitor.hpp"
 #include "launcher/agent/stack_dumper.hpp"
+#include "launcher/agent/trace_relay.hpp"
 #include "launcher/agent/tree_stopper.hpp"
 #include "launcher/agent/worker.hpp"
 #include "worker_runtime/protocol/commit_store.hpp"
@@ -47,6 +48,7 @@ class Crew : Pinned {
   void set_inside_mpi(int rank, bool inside);
   std::string last_errors_of(int rank);
 
+  TraceRelay& traces() { return traces_; }
   void give_input(const std::string& bytes);
   OutputWindow& window(wire::Stream stream) { return stream == wire::Stream::out ? stdout_window_ : stderr_window_; }
   /// Negative to narrow them again.
@@ -102,6 +104,7 @@ class Crew : Pinned {
   SendToDriver send_;
   std::function<void(int)> on_exit_;
   Mailbox mailbox_{loop_};
+  TraceRelay traces_{loop_, setup_, send_};
   OomWatch oom_;
   double last_pulse_ = monotonic_seconds();
   OutputWindow stdout_window_{setup_.output_window};

@@ -19,8 +19,8 @@ std::string pmi_process_mapping(const std::vector<int>& ranks_per_node);
 /// that passes every wrapper, serves one program after another, and leaves other programs' descriptors alone.
 ///
 /// MPICH 4.0 on UCX often deadlocks in MPI_Finalize: a rank in the last barrier no longer answers the peers that
-/// are still disconnecting. So a rank that has waited for a while in what may be that barrier is let go on, and closes its
-/// connections. It then waits at its next request, until the barrier is really over.
+/// are still disconnecting. So a rank that has waited for a while in what may be that barrier is let go on, and closes
+/// its connections. It then waits at its next request, until the barrier is really over.
 class PmiServer : Pinned {
  public:
   static constexpr std::string_view kFence = "pmi";

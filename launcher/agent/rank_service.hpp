@@ -42,6 +42,8 @@ class RankService : Pinned {
   void on(const protocol::ChangeDue& due);
   void on(const protocol::GenerationOver& over);
   void on(const wire::OutputCredit& credit) { crew_.window(credit.stream).credit(credit.bytes); }
+  void on(const wire::ClockCheck& check) { crew_.traces().handle(check); }
+  void on(const wire::TraceCredit& credit) { crew_.traces().handle(credit); }
   void on(wire::Input input);
   void on(const wire::FenceDone& done);
   void on(const protocol::StoreEntry& entry);

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include <array>
+#include <vector>
 
 #include "common/files.hpp"
 #include "common/unix_socket.hpp"
@@ -166,7 +166,9 @@ void SessionServer::admit(Connection& connection, const UniqueFd& page) {
   const protocol::StoreFiles& store = crew_.store_for(connection.worker);
   // Its first byte takes the descriptors along. If the worker has gone, that shows as the end of the connection.
   const std::string frame = protocol::frame_to_worker(welcome);
-  send_with_descriptors(connection.fd, frame.substr(0, 1), std::array{page.get(), store[0].get(), store[1].get()});
+  std::vector descriptors = {page.get(), store[0].get(), store[1].get(), crew_.traces().file_of(connection.worker)};
+  std::erase(descriptors, -1);
+  send_with_descriptors(connection.fd, frame.substr(0, 1), descriptors);
   connection.writer.write(share(frame.substr(1)));
   for (const wire::Departure& departure : current_.departures) connection.tell_if_concerned(departure);
   if (connection.session == current_.sessions_announced) send_(wire::SessionOpened{current_.sessions_announced++});

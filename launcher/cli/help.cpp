@@ -25,7 +25,7 @@ std::string flag_summary(const Option& option) {
   if (option.kind != ValueKind::optional_text && option.kind != ValueKind::none) {
     names.back() += fmt::format(" {}", option.value_name);
   }
-  return (option.acts ? "  " : "* ") + join(names, ", ");
+  return "  " + join(names, ", ");
 }
 
 std::string option_help(const Option& option) {
@@ -54,8 +54,7 @@ std::string help_text() {
       "  hvdrun -np 4 ./train\n"
       "  hvdrun -np 8 -H host1:4,host2:4 ./train\n"
       "  hvdrun --hostfile hosts --check-hosts\n\n"
-      "Defaults are in brackets. A flag marked * is checked, and its HOROVOD_ variable is exported,\n"
-      "but hvdrun and libhvd do not act on it yet.\n";
+      "Defaults are in brackets.\n";
   for (const OptionGroup& group : option_groups()) {
     text += fmt::format("\n{}:\n", group.title);
     for (const Option& option : group.options) text += option_help(option);

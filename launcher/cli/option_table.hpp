@@ -38,7 +38,6 @@ struct Option {
   std::string_view config_keys;  ///< "section.key". A leading '!' inverts a switch.
   std::string_view excludes;     ///< Options with the same word here exclude each other.
   bool horovod = true;           ///< horovodrun has it, so it can be abbreviated.
-  bool acts = true;              ///< If not, it is checked and exported, and the user is told.
   std::string_view help;
 
   /// "--num-proc".

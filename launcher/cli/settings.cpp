@@ -53,7 +53,6 @@ std::string exported_value(const Option& option, const OptionValues& values) {
 }
 
 void export_variables(const OptionValues& values, const Environment& inherited, Settings& settings) {
-  std::vector<std::string> idle;
   for (const Option* option : all_options()) {
     const std::string_view name = option->name();
     if (!values.given(name)) continue;
@@ -68,11 +67,6 @@ void export_variables(const OptionValues& values, const Environment& inherited, 
       }
     }
     if (!option->variable.empty()) settings.assigned[std::string(option->variable)] = exported_value(*option, values);
-    if (!option->acts) idle.emplace_back(name);
-  }
-  if (!idle.empty()) {
-    settings.warnings.push_back(fmt::format("accepted, but hvdrun and libhvd do not act on {} yet: {}",
-                                            idle.size() == 1 ? "it" : "them", join(idle, ", ")));
   }
 }
 
@@ -243,6 +237,9 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   export_variables(values, inherited, settings);
   read_environment_flags(line, inherited, settings);
   settings.limits = read_limits(values, inherited, settings.assigned, settings.warnings);
+  Environment variables = inherited;
+  overlay(variables, settings.assigned);
+  if (settings.mode != Mode::check_hosts) settings.tracing = read_tracing(values, variables);
   if (settings.command.empty() && settings.mode == Mode::run) {
     throw UsageError("no program to run. Usage: hvdrun -np 4 [-H host1:2,host2:2] PROGRAM [ARGUMENTS...]; see --help");
   }

@@ -9,6 +9,7 @@
 #include "common/environment.hpp"
 #include "launcher/cli/command_line.hpp"
 #include "launcher/cli/mpi_arguments.hpp"
+#include "launcher/cli/tracing_settings.hpp"
 #include "launcher/supervisor/recovery_rules.hpp"
 #include "launcher/transport/login_options.hpp"
 #include "launcher/wire/messages.hpp"
@@ -68,6 +69,7 @@ struct Settings {
   std::optional<int> stdin_rank;
   OutputSettings output;
   std::string events_file;
+  TracingSettings tracing;
 
   std::vector<std::string> warnings;
 };

@@ -10,22 +10,12 @@ namespace hvdrun {
 namespace {
 
 std::vector<std::string> flags_that_need_agents(const OptionValues& values, Starter starter) {
-  std::vector<std::string_view> flags = {"--min-np",
-                                         "--max-np",
-                                         "--host-discovery-script",
-                                         "--max-restarts",
-                                         "--gpus",
-                                         "--stdin",
-                                         "--output-ranks",
-                                         "--events",
-                                         "--timeout",
-                                         "--first-iter-timeout",
-                                         "--job-timeout",
-                                         "--host-timeout",
-                                         "--grace-period",
-                                         "--start-timeout",
-                                         "--host-key-policy",
-                                         "--agent-path"};
+  std::vector<std::string_view> flags = {
+      "--min-np",       "--max-np",       "--host-discovery-script", "--max-restarts",
+      "--gpus",         "--stdin",        "--output-ranks",          "--events",
+      "--profile",      "--timeout",      "--first-iter-timeout",    "--job-timeout",
+      "--host-timeout", "--grace-period", "--start-timeout",         "--host-key-policy",
+      "--agent-path"};
   if (starter == Starter::jsrun)
     flags.insert(flags.end(),
                  {"--bind-to", "--rsh", "--ssh-port", "--ssh-identity-file", "--prefix-output-with-timestamp"});

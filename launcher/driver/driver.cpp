@@ -14,10 +14,13 @@
 #include "launcher/driver/status_reports.hpp"
 #include "launcher/driver/status_socket.hpp"
 #include "launcher/driver/stdin_reader.hpp"
+#include "launcher/driver/timeline.hpp"
 #include "launcher/exit_status.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/supervisor/job.hpp"
+#include "launcher/tracing/profile.hpp"
 #include "launcher/transport/link.hpp"
+#include "worker_runtime/protocol/progress_page.hpp"
 
 namespace hvdrun {
 namespace {
@@ -36,6 +39,8 @@ class Driver : Pinned {
         console_(loop_, plan.check_only ? OutputSettings{} : settings.output, plan.placement.rank_count(),
                  [this](Verdict verdict) { on_output_failure(std::move(verdict)); }),
         event_log_(loop_, settings.events_file, [this](const std::string& problem) { warn(problem); }),
+        timeline_(loop_, settings.tracing.timeline_file, [this](const std::string& problem) { warn(problem); }),
+        profile_(settings.tracing.skipped_words),
         planner_(std::make_shared<RoutePlanner>(std::move(login))),
         links_(plan.placement.host_count()) {}
 
@@ -124,7 +129,10 @@ class Driver : Pinned {
 
   void warn(const std::string& text) { perform(action::Say{action::Weight::notice, "warning: " + text}); }
 
-  void perform(const action::Record& record) { event_log_.write(record); }
+  void perform(const action::Record& record) {
+    event_log_.write(record);
+    timeline_.add(record);
+  }
 
   void perform(const action::ShowStatus& status) {
     status_server_.value().answer(
@@ -166,8 +174,26 @@ class Driver : Pinned {
     if (cache_ && plan_.known_network && finish.verdict.status != exit_status::kSuccess) {
       console_.after_files([cache = *cache_] { cache.forget(); });
     }
-    console_.flush([this] { say_last_words(); });
-    watch_for_stuck_reader();
+    timeline_.finish([this] {
+      console_.flush([this] { say_last_words(); });
+      watch_for_stuck_reader();
+    });
+  }
+
+  void take_trace(int host, wire::TraceChunk chunk) {
+    const std::string& name = job_.host(host).name;
+    if (plan_.setup.tracing.profile) profile_.add(name, chunk);
+    const wire::TraceCredit credit{static_cast<std::uint32_t>(chunk.spans.size())};
+    timeline_.add(name, std::move(chunk), [this, host, credit, link = link_counts_[host]] {
+      if (link == link_counts_[host] && credit.spans > 0) send(host, credit);
+    });
+  }
+
+  void show_profile() {
+    if (!plan_.setup.tracing.profile || most_ranks_ == 0) return;
+    const ProfileReport report = profile_.report();
+    console_.say(report.text);
+    for (const action::Record& record : report.records) event_log_.write(record);
   }
 
   void receive(int host, wire::ToDriver message) {
@@ -182,6 +208,11 @@ class Driver : Pinned {
     } else if (const auto* credit = std::get_if<wire::InputCredit>(&message)) {
       if (stdin_) stdin_->credit(credit->bytes);
       tell(event::Heard{host});
+    } else if (auto* chunk = std::get_if<wire::TraceChunk>(&message)) {
+      take_trace(host, std::move(*chunk));
+      tell(event::Heard{host});
+    } else if (const auto* check = std::get_if<wire::ClockCheck>(&message)) {
+      send(host, wire::ClockCheck{check->agent_time, protocol::precise_instant()});
     } else {
       tell(event::Received{host, std::move(message)});
     }
@@ -228,6 +259,7 @@ class Driver : Pinned {
 
   void say_last_words() {
     if (std::exchange(last_words_said_, true)) return loop_.stop();
+    show_profile();
     event_log_.write({"job_end", {{"status", verdict_.value().status}}});
     console_.say(verdict_.value().report, [this] { event_log_.flush([this] { loop_.stop(); }); });
     watch_for_stuck_reader();
@@ -252,6 +284,8 @@ class Driver : Pinned {
   Seconds armed_for_{};
   Console console_;
   EventLog event_log_;
+  Timeline timeline_;
+  Profile profile_;
   std::optional<StatusServer> status_server_;
   int most_ranks_ = 0;
   std::optional<StdinReader> stdin_;

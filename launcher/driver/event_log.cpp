@@ -6,7 +6,7 @@
 
 #include "common/files.hpp"
 #include "common/text.hpp"
-#include "launcher/driver/json_text.hpp"
+#include "launcher/tracing/json_text.hpp"
 #include "launcher/usage_error.hpp"
 
 namespace hvdrun {
@@ -44,9 +44,7 @@ void EventLog::write(const action::Record& record) {
   if (!file_) return;
   const auto now = std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch());
   Json line = {{"time", static_cast<double>(now.count()) / 1e6}, {"event", record.event}};
-  for (const auto& field : record.fields) {
-    std::visit([&](const auto& value) { line[field.first] = value; }, field.second);
-  }
+  add_fields(line, record);
   writer_.enqueue([this, home = mailbox_.sender(), file = file_, text = dump(line) + "\n"] {
     const int error = *file ? write_all(file->get(), text) : 0;
     if (error == 0) return;

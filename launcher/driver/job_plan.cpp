@@ -141,6 +141,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   describe_terminal(settings.output, plan.placement.rank_count(), setup);
   setup.can_recover = recovery.can_recover();
   setup.is_elastic = recovery.is_elastic;
+  setup.tracing = settings.tracing.wanted;
   setup.max_restarts = recovery.max_restarts;
   if (plan.placement.host_count() > 1 || setup.can_recover) setup.probe_secret = random_token(32);
   plan.trial_command = [login = job_login(settings, setup, inherited)](const Host& host,

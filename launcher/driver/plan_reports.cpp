@@ -5,7 +5,7 @@
 
 #include "common/shell_words.hpp"
 #include "common/text.hpp"
-#include "launcher/driver/json_text.hpp"
+#include "launcher/tracing/json_text.hpp"
 
 namespace hvdrun {
 namespace {

@@ -9,10 +9,10 @@
 #include "common/shell_words.hpp"
 #include "common/text.hpp"
 #include "common/unix_socket.hpp"
-#include "launcher/driver/json_text.hpp"
 #include "launcher/driver/status_socket.hpp"
 #include "launcher/supervisor/stall_reports.hpp"
 #include "launcher/supervisor/stragglers.hpp"
+#include "launcher/tracing/json_text.hpp"
 
 namespace hvdrun {
 namespace {

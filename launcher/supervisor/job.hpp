@@ -93,6 +93,8 @@ class Job : Pinned {
   void on(int host, const wire::AgentFailed& failed);
   void on(int host, const wire::Farewell& farewell);
   void on(int /*host*/, const wire::InputCredit& /*credit*/) {}
+  void on(int /*host*/, const wire::ClockCheck& /*check*/) {}
+  void on(int /*host*/, const wire::TraceChunk& /*chunk*/) {}
   template <class Message>
   void on(int host, const Message& message) {
     if (const auto position = current_position(host)) generation_.value().on(*position, message);

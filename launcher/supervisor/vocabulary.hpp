@@ -116,7 +116,7 @@ struct Say {
 };
 /// A line of the job's history, for --events.
 struct Record {
-  using Value = std::variant<bool, int, double, std::string, std::vector<int>, std::vector<std::string>>;
+  using Value = std::variant<bool, int, std::int64_t, double, std::string, std::vector<int>, std::vector<std::string>>;
   std::string event;
   std::vector<std::pair<const char*, Value>> fields;
 };

@@ -28,6 +28,7 @@
 #include "common/environment.hpp"
 #include "launcher/wire/interface_address.hpp"
 #include "launcher/wire/supervision.hpp"
+#include "launcher/wire/tracing.hpp"
 #include "worker_runtime/protocol/worker_messages.hpp"
 
 namespace hvdrun::wire {
@@ -63,6 +64,7 @@ struct JobSetup {
   bool is_elastic = false;
   int max_restarts = 0;
   std::string probe_secret;  ///< Empty when nothing will be probed.
+  Tracing tracing;
 };
 
 struct HostSetup {
@@ -299,13 +301,15 @@ struct AgentFailed {
 /// No process or file of the job is left on this host, and all output has been sent.
 struct Farewell {};
 
-using ToAgent = std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest,
-                             FetchReply, End, protocol::StoreEntry, Departure, DriverPulse, Survey, StackRequest,
-                             Forward, OpenProbes, CloseProbes, Retire, protocol::ChangeDue, protocol::GenerationOver>;
-using ToDriver = std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit,
-                              FenceEnter, FetchRequest, FetchReply, AgentFailed, Farewell, protocol::StoreEntry,
-                              protocol::StoreQuery, SessionOpened, Departure, AgentPulse, SurveyReply, StackReply,
-                              MpiBegun, UnknownHeartbeat, ProbesOpen, Entered, Retired, WorkerInRun, Rejoining>;
+using ToAgent =
+    std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest, FetchReply,
+                 End, protocol::StoreEntry, Departure, DriverPulse, Survey, StackRequest, Forward, OpenProbes,
+                 CloseProbes, Retire, protocol::ChangeDue, protocol::GenerationOver, ClockCheck, TraceCredit>;
+using ToDriver =
+    std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit, FenceEnter,
+                 FetchRequest, FetchReply, AgentFailed, Farewell, protocol::StoreEntry, protocol::StoreQuery,
+                 SessionOpened, Departure, AgentPulse, SurveyReply, StackReply, MpiBegun, UnknownHeartbeat, ProbesOpen,
+                 Entered, Retired, WorkerInRun, Rejoining, ClockCheck, TraceChunk>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

@@ -1,6 +1,6 @@
 """Times hvdrun beside mpirun, and libhvd beside plain MPI, in alternating runs. Needs root and an idle machine.
 
-usage: PYTHONPATH=tests/support python3 tests/benchmarks/compare.py [launch] [allreduce] [faults]
+usage: PYTHONPATH=tests/support python3 tests/benchmarks/compare.py [PART...]
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from pathlib import Path
 
 from faults import run_faults
 from testbed import Testbed
+from tuning import run_autotuning, run_balancing, run_recording
 
 RUNS = 7
 MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
@@ -63,6 +64,9 @@ def main() -> None:
         "launch": run_launches,
         "allreduce": run_allreduces,
         "faults": lambda bed: run_faults(bed, MPIRUN),
+        "recording": run_recording,
+        "autotuning": run_autotuning,
+        "balancing": run_balancing,
     }
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         for part in ("bin", "lib", "examples", "test-programs"):

@@ -286,3 +286,14 @@ def test_the_double_is_not_found_unless_it_is_asked_for(local, scenarios):
 
 def test_check_build(local):
     assert b"[X] NCCL" in local("--check-build").exits().stdout
+
+
+def test_a_section_waits_for_its_stream_only_while_it_is_recorded(local, gpus, scenarios):
+    for flags, outcome in (([], "went on"), (["--timeline-filename", "t.json"], "waited")):
+        job = local(*gpus, *flags, "-np", 1, scenarios, "timed_stream").prints("launched" if flags else outcome)
+        (local.folder / "go").touch()
+        assert job.exits().lines[-1] == outcome
+        (local.folder / "go").unlink()
+    assert {"kernel", "NCCL_ALLREDUCE"} <= {
+        event["name"] for event in json.loads((local.folder / "t.json").read_text())
+    }

@@ -15,7 +15,8 @@ add_executable(collective_suite collective_suite.cpp sanitizer_settings.cpp)
 target_link_libraries(collective_suite PRIVATE hvd::hvd)
 
 add_executable(scenarios
-  lifetime_scenarios.cpp sanitizer_settings.cpp scenarios.cpp semantic_scenarios.cpp tuning_scenarios.cpp)
+  lifetime_scenarios.cpp recorded_scenarios.cpp sanitizer_settings.cpp scenarios.cpp semantic_scenarios.cpp
+  tuning_scenarios.cpp)
 target_link_libraries(scenarios PRIVATE hvd::hvd MPI::MPI_C)
 
 add_executable(stepper stepper.cpp)
@@ -29,6 +30,9 @@ target_link_libraries(elastic_scenarios PRIVATE hvd::hvd)
 
 add_executable(allreduce_speed ../benchmarks/allreduce_speed.cpp)
 target_link_libraries(allreduce_speed PRIVATE hvd::hvd MPI::MPI_C)
+
+add_executable(step_speed ../benchmarks/step_speed.cpp)
+target_link_libraries(step_speed PRIVATE hvd::hvd)
 
 add_executable(commit_speed ../benchmarks/commit_speed.cpp)
 target_link_libraries(commit_speed PRIVATE hvd::hvd)

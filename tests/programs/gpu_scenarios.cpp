@@ -201,14 +201,28 @@ void elastic_steps() {
   std::printf("done %d\n", steps);
 }
 
+/// The stream is busy until "go" appears.
+void timed_stream() {
+  hvd::Session session;
+  mean_rank(session, "gradient");
+  const OwnStream stream(session.gpu());
+  {
+    const hvd::Section waiting(session, "kernel", {.wait_for = stream.handle});
+    stream.block_until("go");
+    std::puts("launched");
+  }
+  std::puts(std::filesystem::exists("go") ? "waited" : "went on");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  const std::map<std::string, void (*)()> all = {
-      {"late_stream", late_stream},       {"mistakes", mistakes},       {"first_call", first_call},
-      {"another_gpu", another_gpu},       {"uneven_data", uneven_data}, {"many_gradients", many_gradients},
-      {"dropped_handle", dropped_handle}, {"threads", threads},         {"elastic_steps", elastic_steps}};
+  const std::map<std::string, void (*)()> all = {{"late_stream", late_stream},       {"mistakes", mistakes},
+                                                 {"first_call", first_call},         {"another_gpu", another_gpu},
+                                                 {"uneven_data", uneven_data},       {"many_gradients", many_gradients},
+                                                 {"dropped_handle", dropped_handle}, {"threads", threads},
+                                                 {"elastic_steps", elastic_steps},   {"timed_stream", timed_stream}};
   all.at(argc > 1 ? argv[1] : "")();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -6,6 +6,7 @@ int main(int argc, char** argv) try {
   Scenarios all = semantic_scenarios();
   all.merge(lifetime_scenarios());
   all.merge(tuning_scenarios());
+  all.merge(recorded_scenarios());
   all.at(argc > 1 ? argv[1] : "")();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -12,6 +12,7 @@ using Scenarios = std::map<std::string, void (*)()>;
 Scenarios semantic_scenarios();
 Scenarios lifetime_scenarios();
 Scenarios tuning_scenarios();
+Scenarios recorded_scenarios();
 
 inline int count_ranks(hvd::Communicator& group, const std::string& name = "") {
   int one = 1;

@@ -124,9 +124,19 @@ TEST_CASE("flags: one that needs another is exported only with it") {
   CHECK(settings_of("--no-autotune", {{"HOROVOD_AUTOTUNE", "1"}}).assigned == Environment{{"HOROVOD_AUTOTUNE", "0"}});
 }
 
-TEST_CASE("flags: the user is told of those that do not act") {
-  CHECK(settings_of("-np 1 --tcp --verbose").warnings.empty());
-  CHECK_MENTIONS(settings_of("--profile --autotune").warnings.at(0), "do not act on them yet: --autotune, --profile");
+TEST_CASE("flags: the timeline and the profile") {
+  const Settings settings =
+      settings_of("--profile --profile-skip a,,b --profile-skip c --autotune", {{"HOROVOD_TIMELINE", "t"}});
+  CHECK(settings.warnings.empty());
+  CHECK(settings.tracing.timeline_file == "t");
+  CHECK(settings.tracing.skipped_words == Words{"a", "b", "c"});
+  CHECK_FALSE(settings_of("--timeline-filename DYNAMIC").tracing.wanted.is_on());
+}
+
+TEST_CASE("flags: other names of -np and --gpus") {
+  CHECK(settings_of("-ws 3").ranks == 3);
+  CHECK(settings_of("--world_size 3 -gpu 0,1").gpus == std::vector{0, 1});
+  CHECK(settings_of("--gpu 2").gpus == std::vector{2});
 }
 
 TEST_CASE("flags: Kubeflow's launch script takes the place of SSH") {

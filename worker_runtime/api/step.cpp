@@ -11,7 +11,7 @@ detail::ProgressBoard& board_of(Session& session) { return detail::SessionState:
 
 Step::Step(Session& session) : session_(session) { board_of(session_).begin_step(); }
 
-Step::~Step() { board_of(session_).end_step(std::uncaught_exceptions() <= exceptions_at_start_); }
+Step::~Step() { board_of(session_).end_step(std::uncaught_exceptions() <= exceptions_at_start_, samples_); }
 
 LongPhase::LongPhase(Session& session) : session_(session) { board_of(session_).begin_long_phase(); }
 

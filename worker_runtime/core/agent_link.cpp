@@ -27,11 +27,11 @@ AgentLink::AgentLink(const std::string& socket_path, const protocol::FromWorker&
     const auto* refusal = answer ? std::get_if<protocol::Refusal>(&*answer) : nullptr;
     throw Error("hvdrun's agent refused this session: " + (refusal != nullptr ? refusal->reason : "it hung up"));
   }
-  if (descriptors_.size() != 3)
-    throw Error("hvdrun's agent sent no shared memory; is this process out of descriptors?");
+  if (descriptors_.size() < 3) throw Error("hvdrun's agent sent no shared memory; is this process out of descriptors?");
   welcome_ = std::get<protocol::Welcome>(*answer);
   page_file_ = std::move(descriptors_[0]);
   store_files_ = {std::move(descriptors_[1]), std::move(descriptors_[2])};
+  if (descriptors_.size() > 3) trace_file_ = std::move(descriptors_[3]);
 }
 
 void AgentLink::listen(Listener listener) {

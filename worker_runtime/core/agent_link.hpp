@@ -37,6 +37,8 @@ class AgentLink : public KeyValueStore {
 
   const protocol::Welcome& welcome() const { return welcome_; }
   const common::UniqueFd& page_file() const { return page_file_; }
+  /// Empty without a timeline or a profile.
+  const common::UniqueFd& trace_file() const { return trace_file_; }
   protocol::StoreFiles take_store_files() { return std::move(store_files_); }
   bool change_is_due() const { return change_is_due_; }
   void announce(const protocol::InRun& run) { send(run); }
@@ -62,6 +64,7 @@ class AgentLink : public KeyValueStore {
   std::vector<common::UniqueFd> descriptors_;
   protocol::Welcome welcome_;
   common::UniqueFd page_file_;
+  common::UniqueFd trace_file_;
   protocol::StoreFiles store_files_;
   Listener listener_;
   std::atomic<bool> change_is_due_ = false;

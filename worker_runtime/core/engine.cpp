@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <hvd/error.hpp>
 
+#include "worker_runtime/core/operation_records.hpp"
 #include "worker_runtime/core/quiet_thread.hpp"
 
 namespace hvd::detail {
@@ -53,9 +54,10 @@ Engine::Engine(Transport& transport, GpuExecutor& gpu_executor, Interruption& in
       board_(board),
       settings_(std::move(settings)),
       log_(std::move(log)),
+      recorder_(board.rank_board().recorder()),
       negotiation_(transport.topology().rank, transport.topology().size, settings_.tunables.cache_capacity,
                    settings_.host),
-      executor_(transport, log_) {
+      executor_(transport, log_, recorder_) {
   if (!settings_.background_thread) return;
   background_ = start_quiet_thread("hvd-background", [this] { run_background_thread(); });
   if (settings_.thread_core && !pin(background_, *settings_.thread_core)) {
@@ -84,10 +86,12 @@ void Engine::submit(const std::shared_ptr<Operation>& operation, bool wake) {
   operation->holds_name = !operation->name.empty();
   joining_ |= kind == Kind::join;
   leaving_ |= kind == Kind::leave;
-  if (queued_.empty() || leaving_) due_ = Clock::now() + (leaving_ ? 0ns : settings_.cycle);
+  if (queued_.empty() || leaving_)
+    due_ = Clock::now() + (leaving_ ? 0ns : std::chrono::round<Clock::duration>(settings_.cycle));
   queued_.push_back(operation);
   pending_.insert(operation);
   operation->shown_as = board_.add(*operation);
+  if (recorder_ != nullptr) record_submission(*recorder_, *operation);
   for_driver_.notify_one();
   if (wake && (background_sleeps_ || leaving_)) for_background_.notify_one();
 }
@@ -95,8 +99,9 @@ void Engine::submit(const std::shared_ptr<Operation>& operation, bool wake) {
 void Engine::wait(Operation& operation) {
   Lock lock(mutex_);
   operation.awaited = true;
-  const bool is_timed = !operation.done && board_.rank_board().in_step();
+  const bool is_timed = !operation.done && board_.rank_board().times_waits();
   const protocol::Instant began = is_timed ? protocol::precise_instant() : 0;
+  const protocol::Instant recorded = !operation.done && operation.span.begin != 0 ? recorder_->begin_wait() : 0;
   if (!operation.done) board_.mark_awaited(operation.shown_as);
   while (!operation.done) {
     if (!driving_) {
@@ -108,6 +113,7 @@ void Engine::wait(Operation& operation) {
     --waiting_callers_;
   }
   if (is_timed && !stopped_) board_.rank_board().add_wait(began);
+  if (recorded != 0 && !stopped_) recorder_->end_wait(operation.span.name, recorded, true);
   free_name(operation);
   if (!pending_.empty() && background_sleeps_) for_background_.notify_one();
 }
@@ -201,17 +207,22 @@ void Engine::negotiate_and_execute(Lock& lock) {
   lock.unlock();
   // A rank that has gone may have left a ballot behind, which would lead into a transfer that cannot end.
   interruption_.check_soon();
+  if (recorder_ != nullptr) recorder_->mark_cycle();
   const RoundResult round =
       hold_round(negotiation_, transport_, transport_.topology().rank, transport_.topology().size);
+  retune(round.count.has_announcement, round.agreed);
   std::vector<Batch> batches = plan_batches(round.agreed, executor_.fusion_limits(settings_.tunables.fusion_bytes));
   ++rounds_;
   coordinator_rounds_ += round.count.needs_coordinator ? 1 : 0;
 
   lock.lock();
+  if (recorder_ != nullptr) last_completion_ = protocol::precise_instant();
   for (const Batch& batch : batches) {
     for (const Part& part : batch) {
       Operation* operation = operation_of(round.agreed[part.operation]);
-      if (operation != nullptr && operation->parts_left++ == 0) board_.mark_begun(operation->shown_as);
+      if (operation == nullptr || operation->parts_left++ > 0) continue;
+      board_.mark_begun(operation->shown_as);
+      operation->span.agreed = last_completion_;
     }
   }
   execute(round.agreed, std::move(batches), lock);
@@ -254,13 +265,34 @@ void Engine::execute(const std::vector<Agreed>& agreed, std::vector<Batch> batch
 }
 
 void Engine::complete(const std::vector<Agreed>& agreed, const Batch& batch) {
+  if (recorder_ != nullptr) {
+    const protocol::Instant began = std::exchange(last_completion_, protocol::precise_instant());
+    record_transfer(*recorder_, agreed, batch, last_completion_ - began);
+  }
   for (const Part& part : batch) {
     Operation* operation = operation_of(agreed[part.operation]);
     if (operation == nullptr || --operation->parts_left > 0) continue;
     const std::string& error = agreed[part.operation].decision->error;
     strike_off(*operation);
+    if (recorder_ != nullptr) record_end(*recorder_, *operation, last_completion_, !error.empty());
     finish(*operation, error.empty() ? nullptr : std::make_exception_ptr(UsageError(error)));
     pending_.erase(std::static_pointer_cast<Operation>(agreed[part.operation].ticket));
+  }
+}
+
+/// Rank 0 decides in one round and announces it in the next, so all ranks plan and move each round's batches alike.
+void Engine::retune(bool has_announcement, const std::vector<Agreed>& agreed) {
+  if (has_announcement) {
+    transport_.broadcast(std::as_writable_bytes(std::span(&announcement_, 1)), 0);
+    transport_.change_forms(announcement_);
+    negotiation_.set_cache_capacity(announcement_.cache ? settings_.tunables.cache_capacity : 0);
+    settings_.tunables.fusion_bytes = announcement_.fusion_bytes;
+    const Lock lock(mutex_);
+    settings_.cycle = Milliseconds(announcement_.cycle_ms);
+  }
+  if (const auto next = settings_.tuning ? settings_.tuning->observe(agreed) : std::nullopt) {
+    announcement_ = *next;
+    negotiation_.announce();
   }
 }
 
@@ -299,6 +331,7 @@ void Engine::close(Closure closure) {
   closure_ = std::move(closure);
   for (const std::shared_ptr<Operation>& operation : pending_) {
     board_.remove(operation->shown_as);
+    if (recorder_ != nullptr) record_end(*recorder_, *operation, protocol::precise_instant(), true);
     note_failure(*operation);
     finish(*operation, closure_error(*operation));
   }

@@ -16,16 +16,20 @@
 #include "worker_runtime/core/executor.hpp"
 #include "worker_runtime/core/gpu_executor.hpp"
 #include "worker_runtime/core/rounds.hpp"
+#include "worker_runtime/core/tuning_run.hpp"
 
 namespace hvd::detail {
 
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
 struct EngineSettings {
   SharedTunables tunables;
-  std::chrono::nanoseconds cycle{};
+  Milliseconds cycle{};
   bool background_thread = true;
   std::optional<int> thread_core;
   std::vector<int> job_ranks;  ///< By rank in the group, for messages.
   std::string host;
+  std::unique_ptr<TuningRun> tuning;  ///< On rank 0 of the world, with --autotune.
 };
 
 /// Handles keep the engine alive, but after stop() it touches none of what it was given by reference.
@@ -69,6 +73,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   void negotiate_and_execute(Lock& lock);
   void execute(const std::vector<Agreed>& agreed, std::vector<Batch> batches, Lock& lock);
   void complete(const std::vector<Agreed>& agreed, const Batch& batch);
+  void retune(bool has_announcement, const std::vector<Agreed>& agreed);
   void pause_for_news(Lock& lock);
   void strike_off(Operation& operation);
   void note_failure(const Operation& operation);
@@ -83,10 +88,13 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   GroupBoard& board_;
   EngineSettings settings_;
   Log log_;
+  Recorder* recorder_;
 
   // These belong to the thread that drives.
   Negotiation negotiation_;
   Executor executor_;
+  TunedSettings announcement_;
+  protocol::Instant last_completion_ = 0;  ///< Only with a recorder.
   int idle_rounds_ = 0;
   std::size_t rounds_ = 0;
   std::size_t coordinator_rounds_ = 0;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "worker_runtime/core/adasum.hpp"
+#include "worker_runtime/core/operation_records.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
 namespace hvd::detail {
@@ -47,12 +48,15 @@ void Executor::run(std::span<const Agreed> agreed, const Batch& batch) {
 void Executor::run(std::span<const BatchTensor> tensors) {
   tensors_ = tensors;
   const Signature& signature = tensors.front().signature();
+  if (recorder_ != nullptr)
+    transfer_label_ = transfer_label(recorder_, transport_.medium(signature.kind == Kind::allgather), signature);
   if (signature.kind == Kind::allreduce) allreduce();
   if (signature.kind == Kind::allgather) allgather();
   if (signature.kind == Kind::reducescatter) reducescatter();
   if (signature.kind == Kind::alltoall) alltoall(tensors_.front());
   if (signature.kind == Kind::broadcast) {
     trace(tensors_.front().data.size(), false, "");
+    const Activity activity = transferring(tensors_.front().data.size());
     transport_.broadcast(tensors_.front().data, signature.root);
   }
   packed_.trim();
@@ -73,14 +77,10 @@ void Executor::allreduce() {
     return finish_reduction(first, first.data);
   }
   const Bytes packed = packed_.take(total);
-  Bytes rest = packed;
-  for (const Tensor& tensor : tensors_) {
-    const Bytes place = take_front(rest, tensor.wire_bytes());
-    if (tensor.operation == nullptr) std::fill(place.begin(), place.end(), std::byte{0});
-    convert(place, tensor.wire, tensor.data, tensor.shape.type);
-  }
+  pack_for_allreduce(packed);
   reduce(packed);
-  rest = packed;
+  const Activity activity = copying_out(total);
+  Bytes rest = packed;
   for (const Tensor& tensor : tensors_) {
     const Bytes place = take_front(rest, tensor.wire_bytes());
     if (tensor.operation == nullptr) continue;
@@ -89,7 +89,17 @@ void Executor::allreduce() {
   }
 }
 
+void Executor::pack_for_allreduce(Bytes packed) const {
+  const Activity activity = copying_in(packed.size());
+  for (const Tensor& tensor : tensors_) {
+    const Bytes place = take_front(packed, tensor.wire_bytes());
+    if (tensor.operation == nullptr) std::fill(place.begin(), place.end(), std::byte{0});
+    convert(place, tensor.wire, tensor.data, tensor.shape.type);
+  }
+}
+
 void Executor::reduce(Bytes data) {
+  const Activity activity = transferring(data.size());
   const Tensor& first = tensors_.front();
   if (first.signature().op != Op::adasum) return transport_.allreduce(data, first.reduction());
   std::vector<std::size_t> counts;
@@ -109,10 +119,18 @@ void Executor::allgather() {
   const Bytes all = fused ? packed_.take(std::reduce(blocks.begin(), blocks.end())) : results.front();
   trace(all.size(), fused, transport_.allgather_form());
   Bytes rest = all.subspan(std::reduce(blocks.begin(), blocks.begin() + rank()));
-  for (const Tensor& tensor : tensors_) copy_bytes(take_front(rest, tensor.data.size()), tensor.data);
-  transport_.allgather(all, blocks);
+  {
+    const Activity activity = copying_in(blocks[rank()]);
+    for (const Tensor& tensor : tensors_) copy_bytes(take_front(rest, tensor.data.size()), tensor.data);
+  }
+  {
+    const Activity activity = transferring(all.size());
+    transport_.allgather(all, blocks);
+  }
+  if (!fused) return;
+  const Activity activity = copying_out(all.size());
   rest = all;
-  for (int peer = 0; fused && peer < size(); ++peer) {
+  for (int peer = 0; peer < size(); ++peer) {
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       const std::size_t bytes = tensors_[i].decision.counts[peer] * width;
       copy_bytes(take_front(results[i], bytes), take_front(rest, bytes));
@@ -128,25 +146,16 @@ void Executor::reducescatter() {
   const bool as_it_is = tensors_.size() == 1 && first.wire == first.shape.type && first.signature().prescale == 1;
   const Bytes input = as_it_is ? first.data : packed_.take(std::reduce(sent.begin(), sent.end()));
   trace(input.size(), !as_it_is, "");
-  Bytes rest = input;
-  for (int peer = 0; !as_it_is && peer < size(); ++peer) {
-    for (const Tensor& tensor : tensors_) {
-      const Share share(tensor.shape.count, size(), peer);
-      const Bytes original = share.of(tensor.data, size_of(tensor.shape.type));
-      const Bytes scaled = incoming_.take(original.size());
-      copy_bytes(scaled, original);
-      scale(scaled, tensor.shape.type, tensor.signature().prescale);
-      convert(take_front(rest, share.count * width), tensor.wire, scaled, tensor.shape.type);
-    }
-  }
+  if (!as_it_is) pack_for_reducescatter(input);
 
+  const Activity activity = transferring(input.size());
   const std::size_t own = sent[rank()];
   const Bytes shares = incoming_.take(own * size());
   transport_.alltoall(input, sent, shares, std::vector(size(), own));
   const ReduceKernel kernel = reduce_kernel(first.wire, transfer_op(first.signature().op));
   for (int peer = 1; peer < size(); ++peer)
     kernel(shares.data(), shares.data(), shares.subspan(peer * own).data(), own / width);
-  rest = shares;
+  Bytes rest = shares;
   for (const Tensor& tensor : tensors_) {
     const std::size_t count = Share(tensor.shape.count, size(), rank()).count;
     const Bytes result = tensor.operation->sink->allocate(count * size_of(tensor.shape.type));
@@ -155,9 +164,24 @@ void Executor::reducescatter() {
   }
 }
 
+void Executor::pack_for_reducescatter(Bytes packed) {
+  const Activity activity = copying_in(packed.size());
+  for (int peer = 0; peer < size(); ++peer) {
+    for (const Tensor& tensor : tensors_) {
+      const Share share(tensor.shape.count, size(), peer);
+      const Bytes original = share.of(tensor.data, size_of(tensor.shape.type));
+      const Bytes scaled = incoming_.take(original.size());
+      copy_bytes(scaled, original);
+      scale(scaled, tensor.shape.type, tensor.signature().prescale);
+      convert(take_front(packed, share.count * size_of(tensor.wire)), tensor.wire, scaled, tensor.shape.type);
+    }
+  }
+}
+
 void Executor::alltoall(const Tensor& tensor) {
   const ExchangePlan exchange(tensor, transport_, size());
   trace(tensor.data.size(), false, "");
+  const Activity activity = transferring(tensor.data.size());
   transport_.alltoall(tensor.data, exchange.sent, exchange.result, exchange.received);
 }
 

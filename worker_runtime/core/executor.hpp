@@ -12,7 +12,8 @@ namespace hvd::detail {
 /// Carries out agreed operations: packs, scales and compresses their tensors, and hands them to the transport.
 class Executor {
  public:
-  Executor(Transport& transport, const Log& log) : transport_(transport), log_(log) {}
+  Executor(Transport& transport, const Log& log, Recorder* recorder)
+      : transport_(transport), log_(log), recorder_(recorder) {}
 
   FusionLimits fusion_limits(std::size_t threshold) const;
   void release_memory() {
@@ -41,17 +42,25 @@ class Executor {
   void allgather();
   void reducescatter();
   void alltoall(const Tensor& tensor);
+  void pack_for_allreduce(Bytes packed) const;
+  void pack_for_reducescatter(Bytes packed);
   void reduce(Bytes data);
   void finish_reduction(const Tensor& tensor, Bytes result) const;
   void trace(std::size_t bytes, bool copied, std::string_view form) const {
     trace_batch(log_, tensors_, bytes, copied, form);
   }
 
+  Activity transferring(std::size_t bytes) const { return {recorder_, transfer_label_, bytes}; }
+  Activity copying_in(std::size_t bytes) const { return {recorder_, "MEMCPY_IN_FUSION_BUFFER", bytes}; }
+  Activity copying_out(std::size_t bytes) const { return {recorder_, "MEMCPY_OUT_FUSION_BUFFER", bytes}; }
+
   int rank() const { return transport_.topology().rank; }
   int size() const { return transport_.topology().size; }
 
   Transport& transport_;
   const Log& log_;
+  Recorder* recorder_;
+  std::string transfer_label_;
   std::vector<Tensor> listed_;
   std::span<const Tensor> tensors_;  ///< Of the current batch.
   Scratch packed_;

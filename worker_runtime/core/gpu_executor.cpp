@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "common/fingerprint.hpp"
+#include "worker_runtime/core/operation_records.hpp"
 #include "worker_runtime/core/quiet_thread.hpp"
 
 namespace hvd::detail {
@@ -17,7 +18,8 @@ GpuExecutor::GpuExecutor(Setting setting, Transport& transport, Interruption& in
       interruption_(interruption),
       board_(board),
       log_(std::move(log)),
-      host_executor_(transport, log_) {}
+      recorder_(board.rank_board().recorder()),
+      host_executor_(transport, log_, recorder_) {}
 
 void GpuExecutor::run(std::span<const Agreed> agreed, std::span<const Batch> batches,
                       const std::function<void(const Batch&)>& done) {
@@ -103,7 +105,7 @@ void GpuExecutor::abort() {
 }
 
 GpuExecutor::Flight& GpuExecutor::begin_flight(const Batch& batch) {
-  Flight& flight = flights_.emplace_back(Flight{&batch});
+  Flight& flight = flights_.emplace_back(Flight{.batch = &batch, .began = protocol::precise_instant()});
   const Operation* last = nullptr;
   for (const BatchTensor& tensor : tensors_) {
     if (tensor.operation == nullptr || std::exchange(last, tensor.operation) == tensor.operation) continue;
@@ -133,6 +135,7 @@ void GpuExecutor::run_through_nccl(std::span<const Agreed> agreed, std::span<con
   for (; !flights_.empty(); flights_.pop_front()) {
     wait_until([this] { return gpu_->has_happened(flights_.front().end); });
     ended.push_back(flights_.front().batch);
+    if (recorder_ != nullptr) record_landing(agreed, flights_.front());
   }
   if (ended.empty()) return;
   // A kernel that NCCL has given up on ends too, and lets its neighbours end with stale data and no error. So a result
@@ -146,8 +149,10 @@ void GpuExecutor::run_through_nccl(std::span<const Agreed> agreed, std::span<con
 void GpuExecutor::run_through_host(std::span<const Agreed> agreed, const Batch& batch) {
   list_tensors(agreed, batch, tensors_);
   Flight& flight = begin_flight(batch);
+  std::optional<Activity> activity(std::in_place, recorder_, "WAIT_FOR_DATA", 0);
   wait_until([&] { return has_inputs(flight); });
   flights_.clear();
+  activity.emplace(recorder_, "MEMCPY_IN_HOST_BUFFER", 0);
 
   std::vector<BatchTensor> copies;
   std::deque<Operation> stand_ins;
@@ -160,9 +165,11 @@ void GpuExecutor::run_through_host(std::span<const Agreed> agreed, const Batch& 
     copy.data = stand_in.copies.emplace_back(tensor.data.size());
     gpu_->copy(gpu_->idle_stream(), copy.data, tensor.data);
   }
+  activity.reset();
   // A peer's stream may take any time, and the transfer has the backend's limit.
   transport_.barrier();
   host_executor_.run(copies);
+  activity.emplace(recorder_, "MEMCPY_OUT_HOST_BUFFER", 0);
   for (std::size_t i = 0; i < copies.size(); ++i) {
     const Operation* operation = tensors_[i].operation;
     if (operation == nullptr || !operation->sink) {
@@ -174,6 +181,15 @@ void GpuExecutor::run_through_host(std::span<const Agreed> agreed, const Batch& 
     operation->sink->splits = std::move(result.splits);
     gpu_->copy(gpu_->idle_stream(), operation->sink->allocate(result.values.size()), result.values);
   }
+}
+
+/// As the host sees it: from the enqueueing until the stream is known to have got through.
+void GpuExecutor::record_landing(std::span<const Agreed> agreed, const Flight& flight) {
+  list_tensors(agreed, *flight.batch, tensors_);
+  std::size_t bytes = 0;
+  for (const BatchTensor& tensor : tensors_) bytes += tensor.wire_bytes();
+  const std::string label = transfer_label(recorder_, "NCCL", tensors_.front().signature());
+  if (!label.empty()) recorder_->add_activity(label, flight.began, protocol::precise_instant(), bytes);
 }
 
 bool GpuExecutor::has_inputs(Flight& flight) {

@@ -37,6 +37,7 @@ class GpuExecutor : common::Pinned {
     const Batch* batch = nullptr;
     std::vector<GpuHandle> inputs;  ///< The callers' events that have not been seen to happen.
     GpuHandle end;
+    protocol::Instant began = 0;
   };
 
   void open();
@@ -48,6 +49,7 @@ class GpuExecutor : common::Pinned {
   void run_through_nccl(std::span<const Agreed> agreed, std::span<const Batch> batches, std::vector<const Batch*>& left,
                         const std::function<void(const Batch&)>& done);
   void run_through_host(std::span<const Agreed> agreed, const Batch& batch);
+  void record_landing(std::span<const Agreed> agreed, const Flight& flight);
   bool has_inputs(Flight& flight);
   void wait_until(const std::function<bool()>& condition);
 
@@ -56,6 +58,7 @@ class GpuExecutor : common::Pinned {
   Interruption& interruption_;
   GroupBoard& board_;
   Log log_;
+  Recorder* recorder_;
   Executor host_executor_;
   std::shared_ptr<Gpu> gpu_;
   std::deque<GpuQueue> queues_;  ///< None if ranks share a GPU.

@@ -26,13 +26,15 @@ void Group::open(std::unique_ptr<Backend> backend, const GroupContext& context) 
   const Topology topology(hosts, backend->rank());
   transport_ = std::make_unique<Transport>(std::move(backend), topology, context.tunables.shared, context.resources,
                                            interruption_, context.log);
-  const std::chrono::duration<double, std::milli> cycle(context.tunables.cycle_ms);
   EngineSettings settings{context.tunables.shared,
-                          std::chrono::round<std::chrono::nanoseconds>(cycle),
+                          Milliseconds(context.tunables.cycle_ms),
                           context.background_threads,
                           background_core(context, members_[topology.rank]),
                           members_,
                           context.host};
+  if (context.tunables.autotune && id_ == protocol::kWorldGroup && topology.rank == 0) {
+    settings.tuning = std::make_unique<TuningRun>(context.tunables, *transport_, board().rank_board(), context.log);
+  }
   gpu_ = context.gpu;
   gpu_executor_.emplace(GpuExecutor::Setting{*gpu_, context.store, id_, context.tunables.shared}, *transport_,
                         interruption_, board(), context.log);

@@ -115,6 +115,7 @@ void Membership::join_job(const Environment& variables, bool planned) {
     backend = make_solo_backend();
   }
   rank_ = backend->rank();
+  if (uses_mpi || uses_gloo) context_.resources.backend_name = uses_mpi ? "MPI" : "GLOO";
   context_.gpu =
       std::make_shared<RankGpu>(gpu_index(variables, Topology(context_.hosts, rank_).local_rank), context_.host);
   context_.store = link_.get();
@@ -123,13 +124,21 @@ void Membership::join_job(const Environment& variables, bool planned) {
   std::iota(everyone.begin(), everyone.end(), 0);
   world_.set_members(std::move(everyone));
   world_.open(std::move(backend), context_);
-  if (!has_agent && context_.tunables.stall_check && world_.members().size() > 1) {
-    stall_warner_.emplace(board().page(), rank_, context_.tunables.stall_warning_seconds, context_.log);
-  }
+  if (!has_agent) do_without_agent();
   context_.log.write(LogLevel::info, fmt::format("joined as rank {} of {}, {}", rank_, world_.members().size(),
                                                  uses_mpi    ? "through MPI"
                                                  : uses_gloo ? "through Gloo"
                                                              : "alone"));
+}
+
+void Membership::do_without_agent() {
+  if (context_.tunables.stall_check && world_.members().size() > 1) {
+    stall_warner_.emplace(board().page(), rank_, context_.tunables.stall_warning_seconds, context_.log);
+  }
+  if (context_.tunables.wants_timeline && rank_ == 0) {
+    context_.log.write(LogLevel::warning,
+                       "HOROVOD_TIMELINE is set, but a timeline needs ranks that hvdrun has started");
+  }
 }
 
 /// After this every rank is known to be on its way, so that connecting can have a time limit.
@@ -141,7 +150,8 @@ void Membership::meet_peers(const Environment& variables, bool planned) {
   welcome_ = link_->welcome();
   rank_ = welcome_.rank;
   context_.resources = {welcome_.shared_memory_folder, welcome_.oversubscribed};
-  if (!board_) board_ = std::make_shared<ProgressBoard>(link_->page_file());
+  if (!board_) board_ = std::make_shared<ProgressBoard>(link_->page_file(), link_->trace_file());
+  if (Recorder* recorder = board_->recorder()) recorder->set_rank(rank_);
   board_->begin_generation();
   world_.show_on(*board_, protocol::kWorldGroup);
   link_->listen({[this](int rank, bool due) { on_gone(rank, due); },
@@ -309,6 +319,7 @@ void Membership::meet(std::string_view name) {
   constexpr int kMeetingGroup = -1;
   GroupBoard own_board(*board_, kMeetingGroup);
   const ShownWait waiting(own_board, "elastic::run", true);
+  const RecordedWait recorded(board_->recorder(), "elastic::run");
   link_->meet(std::string(name), world_.interruption(), mpi_nudge());
 }
 

@@ -50,6 +50,7 @@ class Membership : common::Pinned {
 
   void join_job(const common::Environment& variables, bool planned);
   void meet_peers(const common::Environment& variables, bool planned);
+  void do_without_agent();
   void interrupt_all(const std::string& reason);
   std::unique_ptr<Backend> open_gloo(const common::Environment& variables);
   void on_gone(int rank, bool due);

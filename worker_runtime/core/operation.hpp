@@ -35,6 +35,7 @@ struct Operation : Request {
   std::shared_ptr<Engine> engine;
   std::vector<std::vector<std::byte>> copies;  ///< The buffers, once the caller has taken its own away.
   GroupBoard::Entry shown_as = GroupBoard::kUnlisted;
+  protocol::Span span;  ///< It begins only if there is a recorder.
   std::size_t parts_left = 0;
   bool in_transfer = false;
   bool awaited = false;

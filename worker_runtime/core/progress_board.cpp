@@ -17,28 +17,31 @@ void blend(protocol::Published<std::int64_t>& mean, std::int64_t sample, bool af
 
 }  // namespace
 
-ProgressBoard::ProgressBoard(const common::UniqueFd& page_file)
+ProgressBoard::ProgressBoard(const common::UniqueFd& page_file, const common::UniqueFd& trace_file)
     : mapping_(page_file ? page_file.get()
                          : common::create_memory_file("hvd-progress", sizeof(protocol::ProgressPage)).get(),
                sizeof(protocol::ProgressPage)),
-      page_(mapping_.as<protocol::ProgressPage>()) {}
+      page_(mapping_.as<protocol::ProgressPage>()),
+      recorder_(trace_file ? std::make_unique<Recorder>(trace_file) : nullptr) {}
 
 void ProgressBoard::begin_step() {
   const std::lock_guard lock(mutex_);
   if (in_step()) throw UsageError("a hvd::Step is open already; steps cannot nest or overlap");
-  waited_ns_ = 0;
+  waited_before_step_ns_ = waited_ns_;
+  if (recorder_) recorder_->begin_step();
   page_.step_began.set(protocol::precise_instant());
 }
 
-void ProgressBoard::end_step(bool completed) {
+void ProgressBoard::end_step(bool completed, std::size_t samples) {
   const std::lock_guard lock(mutex_);
   const Instant now = protocol::precise_instant();
   const Instant began = page_.step_began.get();
   page_.step_began.set(0);
+  if (recorder_ && began != 0) recorder_->end_step(began, now, completed, samples);
   if (!completed || began == 0) return;
   const bool afresh = page_.first_step_ended.get() == 0 || page_.first_step_ended.get() == page_.last_step_ended.get();
   blend(page_.mean_step_ns, now - began, afresh);
-  blend(page_.mean_busy_ns, std::max<std::int64_t>(now - began - waited_ns_, 0), afresh);
+  blend(page_.mean_busy_ns, std::max<std::int64_t>(now - began - (waited_ns_ - waited_before_step_ns_), 0), afresh);
   if (page_.first_step_ended.get() == 0) page_.first_step_ended.set(now);
   page_.last_step_ended.set(now);
   page_.steps_done.set(page_.steps_done.get() + 1);

@@ -2,30 +2,36 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <vector>
 
 #include "common/memory_file.hpp"
 #include "worker_runtime/negotiation/requests.hpp"
 #include "worker_runtime/protocol/progress_page.hpp"
+#include "worker_runtime/tracing/recorder.hpp"
 
 namespace hvd::detail {
 
 /// What concerns the whole rank. Safe from any thread.
 class ProgressBoard : common::Pinned {
  public:
-  /// On an empty page that the agent holds, or else on one of its own.
-  explicit ProgressBoard(const common::UniqueFd& page_file);
+  /// On an empty page that the agent holds, or else on one of its own. With a trace page, it has a recorder.
+  explicit ProgressBoard(const common::UniqueFd& page_file, const common::UniqueFd& trace_file = {});
 
   const protocol::ProgressPage& page() const { return page_; }
+  Recorder* recorder() const { return recorder_.get(); }
 
   /// Throws UsageError if a step is open.
   void begin_step();
   /// A step that an exception has ended does not count.
-  void end_step(bool completed);
+  void end_step(bool completed, std::size_t samples = 0);
   bool in_step() const { return page_.step_began.get() != 0; }
-  /// Time that the open step spent on other ranks' account.
+  bool times_waits() const { return times_all_waits_.load(std::memory_order_relaxed) || in_step(); }
+  void time_all_waits() { times_all_waits_ = true; }
+  /// Time spent on other ranks' account.
   void add_wait(protocol::Instant began) { waited_ns_ += protocol::precise_instant() - began; }
+  std::int64_t waited_ns() const { return waited_ns_; }
   /// After a wait that no limit applies to.
   void restart_step_clock();
 
@@ -45,7 +51,10 @@ class ProgressBoard : common::Pinned {
   common::Mapping mapping_;
   protocol::ProgressPage& page_;
   std::mutex mutex_;
+  std::unique_ptr<Recorder> recorder_;
+  std::atomic<bool> times_all_waits_ = false;
   std::atomic<std::int64_t> waited_ns_ = 0;
+  std::int64_t waited_before_step_ns_ = 0;
   std::atomic<std::uint64_t> operations_finished_ = 0;
 };
 

@@ -17,23 +17,32 @@ constexpr std::size_t kLeastTorusBytes = std::size_t{1} << 20;
 
 Transport::Transport(std::unique_ptr<Backend> backend, Topology topology, const SharedTunables& tunables,
                      const HostResources& resources, Interruption& interruption, const Log& log)
-    : backend_(std::move(backend)), topology_(std::move(topology)), tunables_(tunables), flat_(backend_.get()) {
+    : backend_(std::move(backend)),
+      topology_(std::move(topology)),
+      backend_name_(resources.backend_name),
+      forms_{.hierarchical_allreduce = tunables.hierarchical_allreduce == Choice::on,
+             .torus_allreduce = tunables.torus_allreduce == Choice::on,
+             .hierarchical_allgather = tunables.hierarchical_allgather == Choice::on},
+      flat_(backend_.get()) {
   if (topology_.host_count() == topology_.size) return;
-  const bool forces_allreduce = tunables.hierarchical_allreduce == Choice::on || tunables.torus_allreduce == Choice::on;
-  const bool forces_allgather = tunables.hierarchical_allgather == Choice::on;
+  const bool forces_allreduce = forms_.hierarchical_allreduce || forms_.torus_allreduce;
+  const bool forces_allgather = forms_.hierarchical_allgather;
   const bool backend_only = !forces_allreduce && tunables.hierarchical_allreduce == Choice::off;
   if (backend_only && !forces_allgather) return;
 
   std::unique_ptr<SharedMemoryStage> stage = open_shared_memory(resources, interruption, log);
   const bool one_host = topology_.host_count() == 1;
-  const bool chooses_freely = every_host_shares_memory_ && !backend_only;
-  stages_allreduce_ = !one_host && (forces_allreduce || chooses_freely);
-  stages_allgather_ = forces_allgather || (chooses_freely && tunables.hierarchical_allgather == Choice::automatic);
+  can_change_forms_ = every_host_shares_memory_ && !backend_only;
+  if (can_change_forms_ && !forces_allreduce) {
+    forms_.hierarchical_allreduce = true;
+    forms_.torus_allreduce =
+        tunables.torus_allreduce == Choice::automatic && !one_host && topology_.least_local_size > 1;
+  }
+  forms_.hierarchical_allgather |= can_change_forms_ && tunables.hierarchical_allgather == Choice::automatic;
   if (every_host_shares_memory_) {
     shared_memory_ = stage.get();
     local_ = stage ? std::unique_ptr<Collectives>(std::move(stage)) : make_solo_backend();
-    if (one_host && !backend_only) flat_ = local_.get();
-  } else if (stages_allreduce_ || stages_allgather_) {
+  } else if ((forces_allreduce && !one_host) || forces_allgather) {
     local_ = backend_->subgroup(topology_.local_ranks(), interruption);
   }
   if (!local_) return;
@@ -41,6 +50,32 @@ Transport::Transport(std::unique_ptr<Backend> backend, Topology topology, const 
   std::vector<int> lane = leads_lane ? topology_.cross_ranks() : std::vector<int>{};
   std::sort(lane.begin(), lane.end());
   lane_ = one_host ? make_solo_backend() : backend_->subgroup(lane, interruption);
+  use_forms();
+}
+
+void Transport::use_forms() {
+  const bool is_staged = forms_.hierarchical_allreduce || forms_.torus_allreduce;
+  const bool one_host = topology_.host_count() == 1;
+  stages_allreduce_ = is_staged && !one_host;
+  stages_allgather_ = forms_.hierarchical_allgather;
+  flat_ = is_staged && one_host && every_host_shares_memory_ ? local_.get() : backend_.get();
+}
+
+void Transport::describe_forms(TunedSettings& settings, std::vector<Knob>& knobs) const {
+  settings.hierarchical_allreduce = forms_.hierarchical_allreduce;
+  settings.torus_allreduce = forms_.torus_allreduce;
+  settings.hierarchical_allgather = forms_.hierarchical_allgather;
+  if (!can_change_forms_ || topology_.host_count() == 1 || topology_.least_local_size == 1)
+    std::erase(knobs, Knob::torus_allreduce);
+  if (can_change_forms_) return;
+  std::erase(knobs, Knob::hierarchical_allreduce);
+  std::erase(knobs, Knob::hierarchical_allgather);
+}
+
+void Transport::change_forms(const TunedSettings& settings) {
+  if (!can_change_forms_) return;
+  forms_ = settings;
+  use_forms();
 }
 
 /// Null on a host with one rank, and on all hosts if any of them cannot have it.
@@ -86,10 +121,8 @@ void Transport::meet(std::span<std::uint64_t> words) {
 
 int Transport::lanes_for(std::size_t bytes) const {
   if (!stages_allreduce_) return 0;
-  if (tunables_.torus_allreduce == Choice::on) return topology_.least_local_size;
-  const bool is_free =
-      tunables_.torus_allreduce == Choice::automatic && tunables_.hierarchical_allreduce == Choice::automatic;
-  return is_free && bytes >= kLeastTorusBytes ? topology_.least_local_size : 1;
+  const bool is_torus = forms_.torus_allreduce && (!forms_.hierarchical_allreduce || bytes >= kLeastTorusBytes);
+  return is_torus ? topology_.least_local_size : 1;
 }
 
 void Transport::allreduce(Bytes data, Reduction reduction) {
@@ -142,6 +175,11 @@ void Transport::allgather_by_host(Bytes data, Sizes blocks) {
   if (topology_.local_rank == 0) lane_->allgather(data, host_blocks);
   local_->broadcast(data.first(before), 0);
   local_->broadcast(data.subspan(before + own), 0);
+}
+
+std::string_view Transport::medium(bool gathers) const {
+  const bool is_shared = gathers ? allgather_form() == "shared memory" : is_all_shared_memory();
+  return is_shared ? "SHARED_MEMORY" : backend_name_;
 }
 
 std::string_view Transport::allreduce_form(std::size_t bytes) const {

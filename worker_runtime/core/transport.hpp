@@ -21,6 +21,7 @@ class SharedMemoryStage;
 struct HostResources {
   std::string shared_memory_folder = "/dev/shm";
   bool oversubscribed = false;
+  std::string_view backend_name = "LOCAL";  ///< For the timeline.
 };
 
 class Transport : public Collectives {
@@ -42,6 +43,13 @@ class Transport : public Collectives {
     flat_->alltoall(input, sent, output, received);
   }
 
+  /// Sets the switches to the forms in use, and removes the knobs that would change nothing.
+  void describe_forms(TunedSettings& settings, std::vector<Knob>& knobs) const;
+  /// On every rank, between the same two calls.
+  void change_forms(const TunedSettings& settings);
+
+  /// What carries this kind of transfer, for the timeline.
+  std::string_view medium(bool gathers) const;
   /// For the log.
   std::string_view allreduce_form(std::size_t bytes) const;
   std::string_view allgather_form() const;
@@ -52,13 +60,16 @@ class Transport : public Collectives {
  private:
   std::unique_ptr<SharedMemoryStage> open_shared_memory(const HostResources& resources, Interruption& interruption,
                                                         const Log& log);
+  void use_forms();
   /// 0 for the flat form.
   int lanes_for(std::size_t bytes) const;
   void allgather_by_host(Bytes data, Sizes blocks);
 
   std::unique_ptr<Backend> backend_;
   Topology topology_;
-  SharedTunables tunables_;
+  std::string_view backend_name_;
+  TunedSettings forms_;  ///< Only its switches. With both allreduce forms, the size decides.
+  bool can_change_forms_ = false;
   bool every_host_shares_memory_ = false;
   SharedMemoryStage* shared_memory_ = nullptr;
   std::unique_ptr<Collectives> local_;  ///< Null where nothing is staged.

@@ -68,6 +68,26 @@ class VariableReader {
   const common::Environment& variables_;
 };
 
+void read_autotuning(const common::Environment& variables, Tunables& tunables) {
+  const VariableReader reader(variables);
+  tunables.autotune = reader.is_on("HOROVOD_AUTOTUNE");
+  if (!tunables.autotune) return;
+  tunables.autotune_log = common::lookup(variables, "HOROVOD_AUTOTUNE_LOG").value_or("");
+  reader.read("HOROVOD_AUTOTUNE_WARMUP_SAMPLES", tunables.autotune_rules.warmup_samples);
+  reader.read("HOROVOD_AUTOTUNE_STEPS_PER_SAMPLE", tunables.autotune_rules.steps_per_sample);
+  reader.read("HOROVOD_AUTOTUNE_BAYES_OPT_MAX_SAMPLES", tunables.autotune_rules.max_samples);
+  reader.read("HOROVOD_AUTOTUNE_GAUSSIAN_PROCESS_NOISE", tunables.autotune_rules.noise);
+  const auto offer = [&](Knob knob, const char* name) {
+    if (!common::lookup(variables, name)) tunables.unset_knobs.push_back(knob);
+  };
+  offer(Knob::fusion, "HOROVOD_FUSION_THRESHOLD");
+  offer(Knob::cycle, "HOROVOD_CYCLE_TIME");
+  offer(Knob::hierarchical_allreduce, "HOROVOD_HIERARCHICAL_ALLREDUCE");
+  offer(Knob::torus_allreduce, "HOROVOD_TORUS_ALLREDUCE");
+  offer(Knob::hierarchical_allgather, "HOROVOD_HIERARCHICAL_ALLGATHER");
+  offer(Knob::cache, "HOROVOD_CACHE_CAPACITY");
+}
+
 }  // namespace
 
 Tunables read_tunables(const common::Environment& variables) {
@@ -89,6 +109,8 @@ Tunables read_tunables(const common::Environment& variables) {
   reader.read("HOROVOD_STALL_CHECK_TIME_SECONDS", tunables.stall_warning_seconds);
   tunables.stall_check = !reader.is_on("HOROVOD_STALL_CHECK_DISABLE");
   tunables.log_time = !reader.is_on("HOROVOD_LOG_HIDE_TIME");
+  tunables.wants_timeline = common::lookup(variables, "HOROVOD_TIMELINE").has_value();
+  read_autotuning(variables, tunables);
   return tunables;
 }
 

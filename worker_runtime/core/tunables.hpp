@@ -5,6 +5,7 @@
 
 #include "common/environment.hpp"
 #include "worker_runtime/core/log.hpp"
+#include "worker_runtime/tuning/autotuner.hpp"
 
 namespace hvd::detail {
 
@@ -30,6 +31,12 @@ struct Tunables {
   std::vector<int> thread_cores;  ///< By local rank; a single one serves all.
   LogLevel log_level = LogLevel::warning;
   bool log_time = true;
+
+  bool autotune = false;
+  AutotuneRules autotune_rules;
+  std::string autotune_log;
+  std::vector<Knob> unset_knobs;  ///< The user has given them no value.
+  bool wants_timeline = false;
 };
 
 /// From Horovod's variables. Throws UsageError, naming the variable.

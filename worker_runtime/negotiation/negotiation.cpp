@@ -9,7 +9,7 @@ namespace {
 
 // The ballot's words. Each flag is set for "no", so that it survives the AND only if no rank says yes.
 enum Word : std::size_t { kFlags, kDigest, kInverseDigest, kFirstSlotWord };
-enum Flag : std::uint64_t { kNoRequests = 1, kNoUnnamed = 2, kNoNews = 4 };
+enum Flag : std::uint64_t { kNoRequests = 1, kNoUnnamed = 2, kNoNews = 4, kNoAnnouncement = 8 };
 
 constexpr std::size_t kSlotsPerWord = 64;
 constexpr std::size_t slot_word(std::size_t slot) { return kFirstSlotWord + slot / kSlotsPerWord; }
@@ -56,7 +56,8 @@ std::span<std::uint64_t> Negotiation::ballot() {
     ballot_[kInverseDigest] = ~digest.value();
   }
   ballot_[kFlags] = (has_requests ? 0 : +kNoRequests) | (unnamed_.empty() ? +kNoUnnamed : 0) |
-                    (std::exchange(has_news_, false) ? 0 : +kNoNews);
+                    (std::exchange(has_news_, false) ? 0 : +kNoNews) |
+                    (std::exchange(announces_, false) ? 0 : +kNoAnnouncement);
   return ballot_;
 }
 
@@ -76,7 +77,7 @@ Negotiation::Count Negotiation::count() {
 
   const std::uint64_t flags = ballot_[kFlags];
   const bool needs_coordinator = (flags & kNoRequests) == 0 || ((flags & kNoUnnamed) == 0 && !unnamed_agreed);
-  return {needs_coordinator, needs_coordinator || (flags & kNoNews) == 0};
+  return {needs_coordinator, needs_coordinator || (flags & kNoNews) == 0, (flags & kNoAnnouncement) == 0};
 }
 
 void Negotiation::agree_on_unnamed() {

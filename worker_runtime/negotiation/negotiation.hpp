@@ -33,6 +33,7 @@ class Negotiation {
   struct Count {
     bool needs_coordinator = false;
     bool had_news = false;  ///< If not, every rank waits for something, and another round now would be in vain.
+    bool has_announcement = false;
   };
 
   Negotiation(int rank, int size, std::size_t cache_capacity, std::string host = "")
@@ -40,6 +41,13 @@ class Negotiation {
 
   /// Between rounds. No pending request may have its name, and none may follow a pending join or a leave.
   void submit(Ticket ticket);
+
+  /// Between rounds. Every rank's next count says that there is an announcement.
+  void announce() { announces_ = true; }
+  /// Between the same two rounds on every rank.
+  void set_cache_capacity(std::size_t capacity) {
+    if (capacity != cache_.capacity()) cache_ = ResponseCache(capacity);
+  }
 
   std::span<std::uint64_t> ballot();
   /// Once the ballot has been combined in place.
@@ -68,6 +76,7 @@ class Negotiation {
   Coordinator coordinator_;
   std::vector<std::uint64_t> ballot_;
   bool has_news_ = false;
+  bool announces_ = false;
 
   std::vector<Named> named_;  ///< These three are not with the coordinator.
   std::vector<Ticket> unnamed_;

@@ -16,6 +16,12 @@ inline constexpr auto kLastValue<detail::DataType> = detail::DataType::float64;
 
 namespace hvd::detail {
 
+std::size_t Signature::bytes() const {
+  std::size_t total = 0;
+  for (const TensorShape& tensor : tensors) total += tensor.bytes();
+  return total;
+}
+
 std::string_view name_of(Kind kind) {
   constexpr std::array<std::string_view, 10> kNames = {
       "allreduce", "allgather",       "broadcast",          "alltoall", "reducescatter",

@@ -36,6 +36,7 @@ struct Signature {
   std::vector<int> ranks;  ///< Of a process set.
   bool on_gpu = false;
 
+  std::size_t bytes() const;
   bool operator==(const Signature&) const = default;
 };
 

@@ -16,6 +16,7 @@ class ResponseCache {
   explicit ResponseCache(std::size_t capacity) : capacity_(capacity) {}
 
   bool enabled() const { return capacity_ > 0; }
+  std::size_t capacity() const { return capacity_; }
   /// One past the highest slot.
   std::size_t slots() const { return slots_.size(); }
   bool contains(const std::string& name) const { return slot_of_.contains(name); }

@@ -36,7 +36,7 @@ struct Refusal {
   std::string reason;
 };
 
-/// Descriptors come with it: the progress page, and the two files of the worker's CommitStore.
+/// Descriptors come with it: the progress page, the two files of the worker's CommitStore, and perhaps a trace page.
 struct Welcome {
   int generation = 0;
   int rank = 0;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <hvd/balancer.hpp>
 #include <hvd/communicator.hpp>
 #include <hvd/export.hpp>
 #include <hvd/session.hpp>
@@ -116,6 +117,8 @@ class HVD_API Sampler {
 
   /// Moves on by one batch, and after an epoch's last to the next epoch. Every rank makes the same call.
   Batch next_batch(const Communicator& ranks, std::size_t batch_size);
+  /// The same batch, in shares that the balancer has chosen.
+  Batch next_batch(BatchBalancer& balancer, std::size_t batch_size);
 
   /// From 0.
   std::size_t epoch() const { return epoch_; }
@@ -123,6 +126,9 @@ class HVD_API Sampler {
   std::size_t position() const { return position_; }
 
  private:
+  std::size_t size_of_next(std::size_t batch_size) const;
+  void move_on(std::size_t dealt);
+
   std::size_t samples_;
   std::uint64_t seed_;
   std::size_t epoch_ = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <exception>
 #include <hvd/export.hpp>
 #include <hvd/session.hpp>
@@ -16,8 +17,12 @@ class HVD_API Step {
   Step(const Step&) = delete;
   Step& operator=(const Step&) = delete;
 
+  /// Adds to the samples that this rank has worked on in the step, for --profile.
+  void count_samples(std::size_t samples) { samples_ += samples; }
+
  private:
   Session& session_;
+  std::size_t samples_ = 0;
   int exceptions_at_start_ = std::uncaught_exceptions();
 };
 

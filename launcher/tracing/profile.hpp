@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "launcher/supervisor/vocabulary.hpp"
+
+namespace hvdrun {
+
+struct ProfileReport {
+  std::string text;
+  std::vector<action::Record> records;
+};
+
+/// Adds up what the ranks have recorded, for --profile.
+class Profile {
+ public:
+  /// Names that contain one of these words get no row.
+  explicit Profile(std::vector<std::string> skipped_words) : skipped_words_(std::move(skipped_words)) {}
+
+  void add(const std::string& host, const wire::TraceChunk& chunk);
+  ProfileReport report() const;
+
+ private:
+  using NameKey = std::tuple<protocol::SpanRole, std::string, std::string>;
+  struct Source {
+    std::string host;
+    std::vector<const NameKey*> names;
+    std::vector<protocol::Tally> tallies;
+    protocol::Totals totals;
+  };
+  /// Seconds. A process that has changed its rank counts under its last.
+  struct RankSums {
+    double recorded = 0;
+    double reading = 0;
+    double waiting = 0;
+    double steps = 0;
+    double samples = 0;
+
+    double busy() const { return std::max(recorded - waiting, 0.0); }
+    double computing() const { return std::max(busy() - reading, 0.0); }
+    void add(const protocol::Totals& totals);
+  };
+  using Ranks = std::map<std::pair<int, std::string>, RankSums>;
+
+  void add_rows(const RankSums& all, ProfileReport& report) const;
+  static void add_ranks(const Ranks& ranks, ProfileReport& report);
+
+  std::vector<std::string> skipped_words_;
+  std::map<NameKey, protocol::Tally> names_;  ///< The sums are those of the sessions that have ended.
+  std::map<std::pair<int, int>, Source> sources_;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,42 @@
+// usage: step_speed resnet50|layers STEPS
+// Prints the mean of the middle half of the times of the last 60 steps, in microseconds. A step reduces all gradients.
+// With "layers" they are 400 of 16 KiB, and a sleep stands for the GPU's work on each eighth of them.
+#include <chrono>
+#include <cstdio>
+#include <hvd/hvd.hpp>
+#include <numeric>
+#include <string>
+#include <thread>
+
+#include "resnet50.hpp"
+
+int main(int argc, char** argv) try {
+  if (argc != 3) throw std::invalid_argument("usage: step_speed resnet50|layers STEPS");
+  const bool computes = std::string(argv[1]) == "layers";
+  std::vector<std::vector<float>> gradients;
+  for (const std::size_t count : computes ? std::vector<std::size_t>(400, 4096) : resnet50_gradients()) {
+    gradients.emplace_back(count);
+  }
+  hvd::Session session;
+  std::vector<double> times;
+  for (int steps = std::stoi(argv[2]); steps > 0; --steps) {
+    const auto began = std::chrono::steady_clock::now();
+    const hvd::Step step(session);
+    std::vector<hvd::Handle> handles;
+    for (std::vector<float>& gradient : gradients) {
+      if (computes && handles.size() % 50 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      const hvd::ReduceOptions options{.name = "gradient " + std::to_string(handles.size()), .op = hvd::Op::sum};
+      handles.push_back(session.world().allreduce_async(std::span(gradient), options));
+    }
+    for (hvd::Handle& handle : handles) handle.wait();
+    if (steps <= 60)
+      times.push_back(std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - began).count());
+  }
+  std::sort(times.begin(), times.end());
+  const std::span middle = std::span(times).subspan(times.size() / 4, times.size() - times.size() / 4 * 2);
+  if (session.world().rank() == 0)
+    std::printf("%.1f\n", std::reduce(middle.begin(), middle.end()) / static_cast<double>(middle.size()));
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

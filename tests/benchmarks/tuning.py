@@ -1,0 +1,80 @@
+"""Times what recording costs, and what autotuning and the balancer win."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import statistics
+from collections.abc import Callable, Sequence
+
+from jobs import read_events
+from testbed import Testbed
+
+TWO_HOSTS = "node1,node2"
+
+
+def step_time(bed: Testbed, hosts: str, flags: str, work: str, steps: int = 65) -> float:
+    return float(bed.login.sh(f"bin/hvdrun --no-prefix -H {hosts} {flags} test-programs/step_speed {work} {steps}"))
+
+
+def in_turns(measure: Callable[[str], float], variants: Sequence[str], rounds: int) -> list[list[float]]:
+    """By variant. Each round begins with the next one."""
+    times: list[list[float]] = [[] for _ in variants]
+    for first, offset in itertools.product(range(rounds), range(len(variants))):
+        index = (first + offset) % len(variants)
+        times[index].append(measure(variants[index]))
+    return times
+
+
+def median_ratio(ours: Sequence[float], base: Sequence[float]) -> float:
+    return statistics.median(a / b for a, b in zip(ours, base, strict=True))
+
+
+def run_recording(bed: Testbed) -> None:
+    print("\n| 2 ranks on | Plain step, ms | Plain again | Timeline | Profile |\n|---|---|---|---|---|")
+    variants = ["", "", "--timeline-filename timeline.json --timeline-mark-cycles", "--profile 2>/dev/null"]
+    for title, hosts, steps in (("one host", "node1:2", 45), ("two hosts", TWO_HOSTS, 15)):
+
+        def measure(flags: str, hosts: str = hosts, steps: int = steps) -> float:
+            return step_time(bed, hosts, flags, "resnet50", steps)
+
+        plain, *others = in_turns(measure, variants, 15)
+        ratios = " | ".join(f"{median_ratio(times, plain):.3f}" for times in others)
+        print(f"| {title} | {statistics.median(plain) / 1000:.1f} | {ratios} |", flush=True)
+
+
+def tuned_flags(bed: Testbed) -> str:
+    flags = "--autotune --autotune-steps-per-sample 3 --autotune-log-file tuning.csv"
+    step_time(bed, TWO_HOSTS, flags, "layers", 560)
+    best = list(csv.DictReader((bed.folder / "tuning.csv").read_text().splitlines()))[-1]
+    cache = "" if best["cache_enabled"] == "1" else " --cache-capacity 0"
+    return f"--fusion-threshold-mb {best['tensor_fusion_threshold']} --cycle-time-ms {best['cycle_time_ms']}{cache}"
+
+
+def run_autotuning(bed: Testbed) -> None:
+    def measure(flags: str, steps: int = 65) -> float:
+        return step_time(bed, TWO_HOSTS, flags, "layers", steps)
+
+    points = itertools.product((0, 1, 4, 16, 64), (0.1, 0.5, 1, 2, 5, 20, 100))
+    grid = [f"--fusion-threshold-mb {fusion} --cycle-time-ms {cycle}" for fusion, cycle in points]
+    grid.sort(key=lambda flags: measure(flags, 25))
+    finalists = dict(zip(grid[:4], map(statistics.median, in_turns(measure, grid[:4], 3)), strict=True))
+    variants = {"The grid's best": min(finalists, key=lambda flags: finalists[flags])}
+    variants |= {f"Autotuned, run {run + 1}": tuned_flags(bed) for run in range(3)}
+    variants |= {"The defaults": "", "The grid's worst": grid[-1]}
+    times = in_turns(measure, list(variants.values()), 5)
+    print("\n| Settings | Flags | Step, ms | Ratio |\n|---|---|---|---|")
+    for (title, flags), own in zip(variants.items(), times, strict=True):
+        print(f"| {title} | `{flags}` | {statistics.median(own) / 1000:.1f} | {median_ratio(own, times[0]):.2f} |")
+
+
+def run_balancing(bed: Testbed) -> None:
+    def measure(flag: str) -> float:
+        train = f"examples/train -m mnistnet -e 1 -ft yes -ftc 1 -dbs {flag}"
+        bed.login.sh(f"bin/hvdrun -H {TWO_HOSTS} --profile --events events {train} 2>&1")
+        profile = next(event for event in read_events(bed.folder / "events") if event["event"] == "profile")
+        return float(profile["seconds"] / profile["steps"])
+
+    equal, balanced = in_turns(measure, ["no", "yes"], 3)
+    times = " ms, balanced ".join(f"{statistics.median(own) * 1000:.1f}" for own in (equal, balanced))
+    print(f"\nA step with equal shares {times} ms: {median_ratio(equal, balanced):.2f} times faster")

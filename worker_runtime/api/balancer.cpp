@@ -1,0 +1,75 @@
+#include <algorithm>
+#include <cmath>
+#include <hvd/balancer.hpp>
+#include <numeric>
+
+#include "worker_runtime/api/session_state.hpp"
+#include "worker_runtime/tuning/batch_shares.hpp"
+
+namespace hvd {
+namespace {
+
+constexpr std::size_t kStepsPerExchange = 4;
+
+}  // namespace
+
+struct BatchBalancer::State {
+  /// A clock that stands still during waits for peers.
+  double own_seconds() const {
+    return static_cast<double>(protocol::precise_instant() - session.board.waited_ns()) / 1e9;
+  }
+
+  void exchange(std::size_t batch_size) {
+    const std::array own = {estimate.cost(), static_cast<double>(batch_size)};
+    const std::vector<double> all = session.world.allgather(std::span(own), {.name = "hvd.balancer"});
+    costs.clear();
+    for (std::size_t i = 0; i < all.size(); i += own.size()) {
+      if (all[i + 1] != own[1]) throw UsageError("BatchBalancer::next: the ranks differ in the batch size");
+      costs.push_back(all[i]);
+    }
+  }
+
+  detail::SessionState& session;
+  detail::CostEstimate estimate{};
+  int generation = -1;
+  std::size_t steps = 0;  ///< In this generation.
+  std::vector<double> costs{};
+  std::vector<std::size_t> counts{};
+
+  std::size_t own_count = 0;
+  double began = 0;
+  std::optional<double> reported{};
+};
+
+BatchBalancer::BatchBalancer(Session& session) : state_(new State{detail::SessionState::of(session)}) {
+  state_->session.board.time_all_waits();
+}
+
+BatchBalancer::~BatchBalancer() = default;
+
+BatchBalancer::Share BatchBalancer::next(std::size_t batch_size) {
+  if (batch_size == 0) throw UsageError("a batch needs at least one sample");
+  State& state = *state_;
+  const int generation = state.session.membership->generation();
+  if (std::exchange(state.generation, generation) != generation) state.steps = 0;
+  if (state.steps > 0) state.estimate.add(state.reported.value_or(state.own_seconds() - state.began), state.own_count);
+  if (state.steps % kStepsPerExchange == 0) state.exchange(batch_size);
+  ++state.steps;
+
+  state.counts = detail::share_out(batch_size, state.costs);
+  const auto own = state.counts.begin() + state.session.world.rank();
+  state.own_count = *own;
+  state.reported.reset();
+  state.began = state.own_seconds();
+  return {std::reduce(state.counts.begin(), own), *own, static_cast<double>(*own) / static_cast<double>(batch_size)};
+}
+
+void BatchBalancer::report(std::chrono::duration<double> time) {
+  if (!std::isfinite(time.count()) || time.count() < 0)
+    throw UsageError("BatchBalancer::report needs a time of 0 or more");
+  state_->reported = time.count();
+}
+
+const std::vector<std::size_t>& BatchBalancer::counts() const { return state_->counts; }
+
+}  // namespace hvd

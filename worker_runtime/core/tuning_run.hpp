@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+#include <unordered_set>
+
+#include "worker_runtime/core/progress_board.hpp"
+#include "worker_runtime/core/transport.hpp"
+#include "worker_runtime/negotiation/negotiation.hpp"
+
+namespace hvd::detail {
+
+/// Feeds an Autotuner from the world's rounds, on rank 0, and writes its log. One thread at a time calls it.
+///
+/// A step is a hvd::Step. In a program that marks none, it ends when an operation comes again.
+class TuningRun {
+ public:
+  TuningRun(const Tunables& tunables, const Transport& transport, const ProgressBoard& board, Log log);
+
+  /// Before the operations are carried out. Returns settings that all ranks are to change to.
+  std::optional<TunedSettings> observe(std::span<const Agreed> agreed);
+
+ private:
+  bool begins_step(std::span<const Agreed> agreed);
+  void write_log();
+
+  Autotuner tuner_;
+  const ProgressBoard& board_;
+  Log log_;
+  std::string log_file_;
+  std::uint64_t steps_done_ = 0;
+  std::unordered_set<std::size_t> seen_in_step_;
+};
+
+}  // namespace hvd::detail

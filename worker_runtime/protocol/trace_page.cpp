@@ -1,0 +1,41 @@
+#include "worker_runtime/protocol/trace_page.hpp"
+
+#include <algorithm>
+#include <span>
+
+namespace hvd::protocol {
+
+std::vector<Span> TraceReader::take_spans(std::size_t most) {
+  const std::uint64_t unread = std::min<std::uint64_t>(page_.spans_written.get() - spans_read_, TracePage::kSpans);
+  std::vector<Span> spans(std::min<std::uint64_t>(unread, most));
+  for (Span& span : spans) span = page_.ring[spans_read_++ % TracePage::kSpans];
+  page_.spans_read.set(spans_read_);
+  return spans;
+}
+
+std::vector<SpanName> TraceReader::take_names() {
+  std::vector<SpanName> names;
+  for (; names_read_ < std::min<std::size_t>(page_.name_count.get(), TracePage::kNames); ++names_read_) {
+    const NameSlot slot = page_.names[names_read_];
+    const std::string_view both(slot.kind_and_text.data(), slot.kind_and_text.size());
+    const std::string_view kind = both.substr(0, slot.kind_bytes);
+    names.push_back({std::min(static_cast<SpanRole>(slot.role), SpanRole::last), std::string(kind),
+                     std::string(both.substr(kind.size(), slot.text_bytes))});
+  }
+  return names;
+}
+
+std::vector<Tally> TraceReader::tallies() const {
+  std::vector<Tally> all;
+  for (const TallySlot& slot : std::span(page_.tallies).first(names_read_)) {
+    all.push_back({slot.calls.get(), slot.time.get(), slot.transfer.get()});
+  }
+  return all;
+}
+
+Totals TraceReader::totals() const {
+  return {page_.rank.get(),    page_.first.get(), page_.last.get(),    page_.reading.get(),
+          page_.waiting.get(), page_.steps.get(), page_.samples.get(), page_.dropped.get()};
+}
+
+}  // namespace hvd::protocol

@@ -1,0 +1,1 @@
+hvd_component(hvd_tracing SOURCES recorder.cpp PUBLIC hvd_protocol)

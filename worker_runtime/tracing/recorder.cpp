@@ -1,0 +1,170 @@
+#include "worker_runtime/tracing/recorder.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace hvd::detail {
+namespace {
+
+using protocol::TracePage;
+
+/// For the runtime's own labels, and the names that stand for all others.
+constexpr std::size_t kSpareNames = 128;
+/// Steps and sections give a timeline its shape, so a flood of collectives cannot take all of the ring.
+constexpr std::size_t kSpansForRareOnes = TracePage::kSpans / 8;
+
+template <class T>
+void add(protocol::Published<T>& sum, std::type_identity_t<T> more) {
+  sum.set(sum.get() + more);
+}
+
+std::uint64_t thread_number() {
+  thread_local const pid_t number = ::gettid();
+  return number;
+}
+
+}  // namespace
+
+Recorder::Recorder(const common::UniqueFd& page_file)
+    : mapping_(page_file.get(), sizeof(TracePage)), page_(mapping_.as<TracePage>()) {}
+
+Recorder::Name Recorder::name(Role role, std::string_view kind, std::string_view text) {
+  const Lock lock(mutex_);
+  return find_or_add(role, kind, text);
+}
+
+Recorder::Name Recorder::find_or_add(Role role, std::string_view kind, std::string_view text) {
+  const std::size_t room = sizeof(protocol::NameSlot::kind_and_text) - kind.size();
+  text.remove_prefix(text.size() - std::min(text.size(), room));
+  const auto find = [&] {
+    return names_.find(key_.assign(1, static_cast<char>(role)).append(kind).append(1, '\0').append(text));
+  };
+  auto found = find();
+  const bool is_user_s = role == Role::collective || role == Role::section || role == Role::reading;
+  if (found == names_.end() && is_user_s && names_.size() >= TracePage::kNames - kSpareNames) {
+    text = "(further names)";
+    found = find();
+  }
+  if (found != names_.end()) return found->second;
+  const auto name = static_cast<Name>(names_.size());
+  protocol::NameSlot& slot = page_.names.at(name);
+  slot = {static_cast<std::uint8_t>(role), static_cast<std::uint8_t>(kind.size()),
+          static_cast<std::uint8_t>(text.size())};
+  std::copy(text.begin(), text.end(), std::copy(kind.begin(), kind.end(), slot.kind_and_text.begin()));
+  names_.emplace(key_, name);
+  page_.name_count.set(name + 1U);
+  return name;
+}
+
+void Recorder::write(protocol::Span span, bool is_rare) {
+  if (!wants_spans_) return;
+  const std::uint64_t written = page_.spans_written.get();
+  if (written - page_.spans_read.get() >= TracePage::kSpans - (is_rare ? 0 : kSpansForRareOnes)) {
+    return add(page_.dropped, 1);
+  }
+  span.rank = page_.rank.get();
+  page_.ring[written % TracePage::kSpans] = span;
+  page_.spans_written.set(written + 1);
+}
+
+void Recorder::cover(Instant begin, Instant end) {
+  if (page_.first.get() == 0 || begin < page_.first.get()) page_.first.set(begin);
+  if (end > page_.last.get()) page_.last.set(end);
+}
+
+void Recorder::count(Name name, std::int64_t time) {
+  add(page_.tallies[name].calls, 1);
+  add(page_.tallies[name].time, time);
+}
+
+Recorder::Instant Recorder::settle() {
+  const Instant now = protocol::precise_instant();
+  const std::int64_t passed = now - std::exchange(settled_, now);
+  if (waiters_ > 0) {
+    add(page_.waiting, passed);
+  } else if (readers_.contains(stepping_thread_)) {
+    add(page_.reading, passed);
+  }
+  cover(now, now);
+  return now;
+}
+
+void Recorder::mark_cycle() {
+  if (!wants_cycles_) return;
+  const Instant now = protocol::precise_instant();
+  const Lock lock(mutex_);
+  write({.begin = now, .end = now, .name = find_or_add(Role::cycle, "", "")}, false);
+}
+
+void Recorder::add_activity(std::string_view label, Instant begin, Instant end, std::size_t bytes) {
+  const Lock lock(mutex_);
+  write({.begin = begin, .end = end, .amount = bytes, .name = find_or_add(Role::activity, "", label)}, false);
+}
+
+void Recorder::add_collective(const protocol::Span& span) {
+  const Lock lock(mutex_);
+  count(span.name, 0);
+  cover(span.begin, span.end);
+  write(span, span.failed != 0);
+}
+
+void Recorder::add_transfer(Name collective, std::int64_t time) {
+  const Lock lock(mutex_);
+  add(page_.tallies[collective].transfer, time);
+}
+
+Recorder::Instant Recorder::begin_wait() {
+  const Lock lock(mutex_);
+  const Instant now = settle();
+  ++waiters_;
+  return now;
+}
+
+void Recorder::end_wait(Name name, Instant began, bool is_collective) {
+  const Lock lock(mutex_);
+  const Instant now = settle();
+  --waiters_;
+  if (is_collective) return add(page_.tallies[name].time, now - began);
+  count(name, now - began);
+  write({.begin = began, .end = now, .amount = thread_number(), .name = name}, true);
+}
+
+void Recorder::begin_step() {
+  const Lock lock(mutex_);
+  settle();
+  stepping_thread_ = std::this_thread::get_id();
+}
+
+void Recorder::end_step(Instant began, Instant ended, bool completed, std::size_t samples) {
+  const Lock lock(mutex_);
+  cover(began, ended);
+  write({.begin = began,
+         .end = ended,
+         .amount = page_.steps.get() + 1,
+         .name = find_or_add(Role::step, "", ""),
+         .failed = !completed},
+        true);
+  if (!completed) return;
+  add(page_.steps, 1);
+  add(page_.samples, samples);
+}
+
+Recorder::Instant Recorder::begin_section(bool reads) {
+  const Lock lock(mutex_);
+  const Instant now = settle();
+  if (reads) ++readers_[std::this_thread::get_id()];
+  return now;
+}
+
+void Recorder::end_section(Name name, Instant began, bool reads) {
+  const Lock lock(mutex_);
+  const Instant now = settle();
+  const auto reader = reads ? readers_.find(std::this_thread::get_id()) : readers_.end();
+  if (reader != readers_.end() && --reader->second == 0) readers_.erase(reader);
+  count(name, now - began);
+  write({.begin = began, .end = now, .amount = thread_number(), .name = name}, true);
+}
+
+}  // namespace hvd::detail

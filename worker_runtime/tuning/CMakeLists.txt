@@ -1,0 +1,4 @@
+hvd_component(hvd_tuning
+  SOURCES autotuner.cpp batch_shares.cpp bayesian_search.cpp gaussian_process.cpp trial_log.cpp
+  PUBLIC hvd_common
+  PRIVATE Eigen3::Eigen)
