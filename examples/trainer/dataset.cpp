@@ -77,6 +77,11 @@ Dataset generate_dataset() {
 
 }  // namespace
 
+void Samples::keep_first(std::size_t count) {
+  labels.resize(std::min(count, labels.size()));
+  pixels.resize(labels.size() * pixels_per_image);
+}
+
 Batch Samples::batch(std::span<const int> indices) const {
   using Image = Eigen::Map<const Eigen::VectorX<std::uint8_t>>;
   Batch batch{Eigen::MatrixXf(pixels_per_image, indices.size()), {}};

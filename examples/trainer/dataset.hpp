@@ -18,6 +18,7 @@ struct Samples {
   std::vector<std::uint8_t> labels;
 
   int size() const { return static_cast<int>(labels.size()); }
+  void keep_first(std::size_t count);
   Batch batch(std::span<const int> indices) const;
 };
 

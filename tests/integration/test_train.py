@@ -57,10 +57,45 @@ def test_one_rank_and_four_reach_the_same_weights(local, prefix, small_data):
     assert distance(alone, weights(1, rate=0.051)) > 1e-4
 
 
+@pytest.mark.parametrize("model", ["mlp", "mnistnet"])
+def test_uneven_shares_give_one_process_s_update(local, prefix, model):
+    def train(ranks, *flags):
+        common = [
+            "-d",
+            "yes",
+            "-m",
+            model,
+            "--batch_size",
+            128,
+            "--epoch_size=1",
+            "--learning_rate",
+            0.01,
+            "--save",
+            "w",
+        ]
+        job = local("-ws", ranks, prefix / "examples/train", *common, *flags).exits()
+        return job.lines, array.array("f", (local.folder / "w").read_bytes())
+
+    _, alone = train(1, "-dbs", "F")
+    lines, shared = train(2, "-ft", "--fault_tolerance_chance", 1)
+    assert "2048 samples" in lines[0] and sum("is slowed down" in line for line in lines) == 1
+    shares = next(list(map(int, line.split(":")[1].split())) for line in lines if line.startswith("shares"))
+    assert sum(shares) == 128 and max(abs(a - b) for a, b in zip(alone, shared, strict=True)) < 1e-4
+
+
+def test_the_convolutional_network_learns_and_is_profiled(local, prefix):
+    job = local("-np", 2, "--profile", prefix / "examples/train", "-d", "-m", "mnistnet", "-b", 32)
+    assert accuracy(job) >= 0.72 and all(
+        name in job.stderr for name in ("read batch", "conv2 backward", "conv1.weight")
+    )
+
+
 def test_bad_data_and_arguments(local, prefix, small_data):
     train = ["-np", 2, prefix / "examples/train"]
     assert "cannot open absent/train-images" in local(*train, "--data", "absent").exits(1).stderr
     assert "greater than 0" in local(*train, "-b", 0).exits(1).stderr
+    assert "needs yes/no" in local(*train, "-dbs", "maybe").exits(1).stderr
+    assert "square images of 16 x 16" in local(*train, "-m", "mnistnet", "--data", small_data).exits(1).stderr
     images = small_data / "t10k-images-idx3-ubyte"
     images.write_bytes(images.read_bytes()[:-1])
     assert (
