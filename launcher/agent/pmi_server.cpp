@@ -121,6 +121,10 @@ std::optional<std::string> PmiServer::answer(Client client, const PmiLine& line)
     if (!values_.contains(key)) return "cmd=get_result rc=-1 msg=not_found value=unknown\n";
     return fmt::format("cmd=get_result rc=0 msg=success value={}\n", values_.at(key));
   }
+  if (command == "publish_name" || command == "unpublish_name" || command == "lookup_name") {
+    return fmt::format("cmd={}_result info=not_served rc=1 msg=hvdrun_does_not_publish_names\n",
+                       command.substr(0, command.find('_')));
+  }
   if (command == "finalize") {
     crew_.set_inside_mpi(rank, false);
     return "cmd=finalize_ack\n";

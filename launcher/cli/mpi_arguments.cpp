@@ -19,9 +19,11 @@ std::vector<std::string> words_of(const OptionValues& values, std::string_view f
 
 /// No worker reads these.
 bool steers_mpirun(std::string_view parameter) {
-  constexpr std::array kFrameworks = {"plm",  "ras", "rmaps", "routed", "oob",    "orte",
-                                      "prte", "iof", "odls",  "ess",    "schizo", "hwloc_base"};
-  return std::ranges::any_of(kFrameworks, [&](std::string_view name) { return parameter.starts_with(name); });
+  constexpr std::array kFrameworks = {
+      "plm", "ras",    "rmaps",      "routed",           "oob", "orte", "prte", "iof", "odls",
+      "ess", "schizo", "hwloc_base", "mca_base_env_list"};
+  return parameter != "orte_base_help_aggregate" &&
+         std::ranges::any_of(kFrameworks, [&](std::string_view name) { return parameter.starts_with(name); });
 }
 
 /// Returns how many words it has taken; none if it cannot.
@@ -57,6 +59,7 @@ MpiArguments read_mpi_arguments(const OptionValues& values) {
         const bool has_value = rest.size() > 1 && !rest[1].starts_with('-');
         arguments.first_unknown = quote(join(rest.first(has_value ? 2 : 1), " "));
       }
+      if (taken == 0) arguments.unknown_words.push_back(rest.front());
       rest = rest.subspan(std::max<std::size_t>(taken, 1));
     }
   }

@@ -17,6 +17,7 @@ struct MpiArguments {
   std::vector<std::string> exports;  ///< As for -x.
   std::optional<wire::Binding> binding;
   bool oversubscribes = false;
+  std::vector<std::string> unknown_words;
   std::string first_unknown;  ///< If set, only mpirun can carry them out.
 };
 

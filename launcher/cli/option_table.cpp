@@ -92,7 +92,8 @@ const std::vector<OptionGroup>& option_groups() {
     {"Environment", {
        {.spellings = "-x --export", .kind = Kind::text, .value_name = "NAME[=VALUE]", .repeats_add_up = true,
         .horovod = false,
-        .help = "Set a variable for the workers, or forward one that hvdrun would leave behind. Can be repeated."},
+        .help = "Set a variable for the workers, or forward one that hvdrun would leave behind; NAME can end "
+                "with *. Can be repeated."},
        {.spellings = "--exclude-env", .kind = Kind::text, .value_name = "GLOB", .repeats_add_up = true,
         .horovod = false,
         .help = "Do not pass on the variables whose names match. Can be repeated."},

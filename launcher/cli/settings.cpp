@@ -89,6 +89,11 @@ void read_environment_flags(const CommandLine& line, const Environment& inherite
     if (equals == 0) throw UsageError("-x needs NAME or NAME=VALUE, and the name is missing");
     if (equals != std::string::npos) {
       settings.assigned[entry.substr(0, equals)] = entry.substr(equals + 1);
+    } else if (entry.ends_with('*')) {
+      for (const auto& [name, value] : inherited) {
+        if (name.starts_with(std::string_view(entry).substr(0, entry.size() - 1)))
+          settings.forced_names.push_back(name);
+      }
     } else if (inherited.contains(entry)) {
       settings.forced_names.push_back(entry);
     } else {

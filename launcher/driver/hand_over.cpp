@@ -27,8 +27,9 @@ std::string hand_over_notice(const Settings& settings) {
   const std::string idle =
       settings.supervision_flags.empty() ? "" : ", and no effect of " + join(settings.supervision_flags, ", ");
   return fmt::format(
-      "{}. So there are no host checks, stall reports, limits, restarts, first-failure summary or clean-up{}", why,
-      idle);
+      "{}. So there are no host checks, stall reports, limits, restarts, first-failure summary, clean-up or variables "
+      "such as RANK{}",
+      why, idle);
 }
 
 int run_hand_over(HandOver hand_over, const std::string& folder) {

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "common/shell_words.hpp"
 #include "common/text.hpp"
@@ -21,12 +22,9 @@ class MpirunLine {
   MpirunLine(const Settings& settings, const JobPlan& plan) : settings_(settings), plan_(plan) {}
 
   Words for_open_mpi(bool is_spectrum) {
-    Words hosts;
-    for (const Host& host : plan_.placement.hosts())
-      hosts.push_back(fmt::format("{}{}{}:{}", host.user, host.user.empty() ? "" : "@", host.name, host.slots));
     suggest({"--allow-run-as-root"});
     if (settings_.output.prefix) suggest({"--tag-output"});
-    add({"-np", std::to_string(plan_.placement.rank_count()), "-H", join(hosts, ",")});
+    add({"-np", std::to_string(plan_.placement.rank_count()), "-H", join(host_list(), ",")});
     add_binding(is_spectrum);
     if (!is_spectrum) {
       suggest_parameter("pml", "ob1");
@@ -40,25 +38,36 @@ class MpirunLine {
       suggest_parameter("plm_rsh_no_tree_spawn", "true");
       suggest_parameter("plm_rsh_num_concurrent", std::to_string(plan_.placement.host_count()));
     }
-    suggest_parameter("btl_tcp_if_include", join(settings_.interfaces, ","));
+    if (!is_set("btl_tcp_if_exclude")) suggest_parameter("btl_tcp_if_include", join(settings_.interfaces, ","));
     if (!settings_.output.folder.empty()) suggest({"--output-filename", settings_.output.folder});
     Environment names = plan_.setup.forwarded;
     overlay(names, plan_.setup.assigned);
     if (!settings_.interfaces.empty()) names.try_emplace("NCCL_SOCKET_IFNAME");
     for (const auto& variable : names) add({"-x", variable.first});
-    return finish();
+    return finish(settings_.mpi.words);
   }
 
+  /// Open MPI's words that hvdrun knows are translated.
   Words for_hydra() {
-    Words hosts;
-    for (const Host& host : plan_.placement.hosts()) hosts.push_back(fmt::format("{}:{}", host.name, host.slots));
     if (settings_.output.prefix) suggest({"-l"});
-    add({"-np", std::to_string(plan_.placement.rank_count()), "-hosts", join(hosts, ",")});
-    add(settings_.mpi.binding_words);
+    add({"-np", std::to_string(plan_.placement.rank_count()), "-hosts", join(host_list(), ",")});
+    if (const wire::Binding binding = settings_.mpi.binding.value_or(settings_.binding);
+        binding != wire::Binding::none) {
+      add({"-bind-to", name_of(binding)});
+    }
+    for (const std::string& entry : settings_.mpi.exports) {
+      const std::size_t equals = entry.find('=');
+      if (equals != std::string::npos) add({"-genv", entry.substr(0, equals), entry.substr(equals + 1)});
+    }
     if (!settings_.login.rsh.empty()) suggest({"-launcher-exec", settings_.login.rsh.front()});
     if (!ssh_arguments().empty()) add({"-bootstrap=ssh", "-bootstrap-exec-args", ssh_arguments()});
-    if (!settings_.output.folder.empty()) suggest({"-outfile-pattern", settings_.output.folder});
-    return finish();
+    if (const std::string& folder = settings_.output.folder; !folder.empty()) {
+      if (settings_.mode == Mode::run) std::filesystem::create_directories(folder);
+      const std::string stem = std::filesystem::absolute(folder).string() + "/rank.%r.";
+      suggest({"-outfile-pattern", stem + "stdout"});
+      suggest({"-errfile-pattern", stem + "stderr"});
+    }
+    return finish(settings_.mpi.unknown_words);
   }
 
  private:
@@ -76,17 +85,32 @@ class MpirunLine {
     if (!is_given(more.front())) add(more);
   }
   void suggest_parameter(const std::string& name, const std::string& value) {
-    if (!value.empty() && !is_given(name) && !plan_.setup.assigned.contains("OMPI_MCA_" + name))
-      add({"-mca", name, value});
+    if (!value.empty() && !is_set(name)) add({"-mca", name, value});
+  }
+  bool is_set(const std::string& parameter) const {
+    const std::string variable = "OMPI_MCA_" + parameter;
+    return is_given(parameter) || plan_.setup.assigned.contains(variable) || plan_.setup.forwarded.contains(variable);
+  }
+
+  static std::string name_of(wire::Binding binding) {
+    return std::string(split(option_named("--bind-to").value_name, '|').at(static_cast<std::size_t>(binding)));
+  }
+
+  Words host_list() const {
+    Words hosts;
+    for (const Host& host : plan_.placement.hosts()) {
+      hosts.push_back(fmt::format("{}{}{}:{}", host.user, host.user.empty() ? "" : "@", host.name, host.slots));
+    }
+    return hosts;
   }
 
   void add_binding(bool is_spectrum) {
     if (!settings_.mpi.binding_words.empty()) return add(settings_.mpi.binding_words);
-    const auto chosen =
-        split(option_named("--bind-to").value_name, '|').at(static_cast<std::size_t>(settings_.binding));
-    suggest({"-bind-to", is_spectrum && chosen == "none" ? "socket" : std::string(chosen)});
-    suggest({"-map-by", is_spectrum ? "socket" : "slot"});
-    if (is_spectrum) suggest({"-rank-by", "core"});
+    // Open MPI 5 knows these only with two dashes.
+    suggest(
+        {"--bind-to", is_spectrum && settings_.binding == wire::Binding::none ? "socket" : name_of(settings_.binding)});
+    suggest({"--map-by", is_spectrum ? "socket" : "slot"});
+    if (is_spectrum) suggest({"--rank-by", "core"});
   }
 
   std::string ssh_arguments() const {
@@ -97,8 +121,8 @@ class MpirunLine {
     return join(arguments, " ");
   }
 
-  Words finish() {
-    add(settings_.mpi.words);
+  Words finish(const Words& own) {
+    add(own);
     add(settings_.command);
     return std::move(words_);
   }

@@ -72,6 +72,9 @@ HostList slurm_allocation(const Environment& variables, HostListRules rules) {
   for (std::size_t i = 0; i < counts.size(); ++i) list.hosts[i].slots = counts[i];
   std::erase_if(list.hosts, [](const Host& host) { return host.slots == 0; });
   if (list.hosts.empty()) refuse_allocation("Slurm", "SLURM_TASKS_PER_NODE gives no host a task");
+  if (parse_number<int>(lookup(variables, "SLURM_STEP_NUM_TASKS").value_or("")) > 1) {
+    list.warnings.emplace_back("srun has started hvdrun several times, and each runs a whole job. Leave srun out");
+  }
   return list;
 }
 

@@ -68,6 +68,7 @@ void Failures::add(Verdict verdict, Seconds at, Kind kind) {
 }
 
 void Failures::rank_gave_up(int rank, Seconds at) {
+  given_up_.insert(rank);
   losses_.emplace(rank, protocol::PeerLoss{"a collective"});
   add({exit_status::kLaunchFailure, placement_.rank_label(rank) + " has lost touch with its peers", {rank}}, at,
       Kind::follow_on);

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "launcher/hosts/placement.hpp"
@@ -39,6 +40,8 @@ class Failures {
   void add(Verdict verdict, Seconds at, Kind kind);
   /// It is alive, but has lost touch with its peers.
   void rank_gave_up(int rank, Seconds at);
+
+  bool has_given_up(int rank) const { return given_up_.contains(rank); }
 
   void revise_first(Verdict verdict) { incidents_.at(first_).verdict = std::move(verdict); }
 
@@ -80,6 +83,7 @@ class Failures {
   std::size_t first_ = 0;
   std::map<int, protocol::PeerLoss> losses_;  ///< By the rank that suffered it.
   std::vector<bool> exited_well_ = std::vector<bool>(placement_.rank_count());
+  std::set<int> given_up_;
   bool has_any_exited_well_ = false;
   std::optional<int> first_departed_;
 };

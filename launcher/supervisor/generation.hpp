@@ -72,6 +72,7 @@ class Generation : Pinned {
     return failures_.first_kind() == Failures::Kind::follow_on || failures_.first_kind() == Failures::Kind::judged;
   }
   std::vector<int> own_failures() const { return failures_.own_failures(); }
+  bool waits_to_rejoin(int rank) const { return rank_running_[rank] && failures_.has_given_up(rank); }
   /// The cause of its failure is as well known as it will be while the other ranks run.
   bool must_stop() const;
   /// The ranks that still run are being stopped. Says why, if it has failed.

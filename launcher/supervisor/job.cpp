@@ -82,7 +82,7 @@ void Job::advance(bool may_change_staffing) {
       phase_ == Phase::running && (generation_.value().must_stop() || paths_ == Paths::in_check);
   if (is_judging_failure) respond_to_failure();
   if (phase_ == Phase::running && !is_judging_failure && !generation_.value().has_running_ranks())
-    end(wire::Ending::finished, {});
+    end(wire::Ending::finished, unrecovered_);
   if (recruiter_ && (phase_ == Phase::regrouping || (phase_ == Phase::running && may_change_staffing))) {
     Actions actions;
     recruiter_->advance(staff_.needed_hosts(), now_, actions);
@@ -321,6 +321,7 @@ void Job::relay_generation() {
     const auto* done = std::get_if<wire::FenceDone>(&message->message);
     if (done != nullptr && done->name.ends_with(protocol::kSyncedMeeting)) {
       staff_.synced();
+      unrecovered_ = {};
       run_has_finished_ = false;
     } else if (done != nullptr && done->name.ends_with(protocol::kFinishedMeeting)) {
       staff_.run_finished();

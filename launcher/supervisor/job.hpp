@@ -178,6 +178,7 @@ class Job : Pinned {
   Seconds judge_failure_at_ = kNever;
   enum class Paths : std::uint8_t { unchecked, in_check, checked } paths_ = Paths::unchecked;
   bool change_was_asked_ = false;
+  Verdict unrecovered_;  ///< Stands if the other ranks finish without entering the next generation.
   bool run_has_finished_ = false;
   bool said_cannot_grow_ = false;
 

@@ -42,8 +42,14 @@ void Job::respond_to_failure() {
   culprits.insert(culprits.end(), verdict.culprits.begin(), verdict.culprits.end());
   std::sort(culprits.begin(), culprits.end());
   culprits.erase(std::unique(culprits.begin(), culprits.end()), culprits.end());
+  if (staff_.is_state_in_workers() && decision.kind == RecoveryPolicy::Decision::Kind::resize) {
+    // A Horovod program may begin anew of its own accord, and does not say when it has left its elastic part.
+    std::erase_if(culprits, [&](int rank) { return failed.waits_to_rejoin(rank); });
+    if (!culprits.empty()) unrecovered_ = verdict;
+  }
   Actions actions;
   if (decision.kind == RecoveryPolicy::Decision::Kind::restart) {
+    unrecovered_ = {};
     recruiter_->end_slot_rests();
     staff_.retire_all(actions);
   } else {

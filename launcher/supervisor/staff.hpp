@@ -49,6 +49,7 @@ class Staff {
   bool is_any_in_run() const;
   bool is_synced() const { return is_synced_; }
   bool has_state() const { return has_state_; }
+  bool is_state_in_workers() const { return is_state_in_workers_; }
   bool are_commits_seen() const { return has_state_ && !is_state_in_workers_; }
   bool is_state_lost() const { return has_state_ && holders_.empty(); }
   /// Hosts with a worker, or with the state.

@@ -21,9 +21,10 @@ def tools(local):
 
 
 def test_common_arguments_are_carried_out(local, prefix):
-    arguments = "--allow-run-as-root -x A='b c' -x KEPT -mca pml ob1 --oversubscribe -map-by slot"
+    arguments = "--allow-run-as-root -x A='b c' -x 'KEP*' -mca pml ob1 --oversubscribe -map-by slot"
     script = f'echo "$A $KEPT $OMPI_MCA_pml"; {prefix}/test-programs/plain_mpi'
     flags = ["--mpi-args", arguments, "--binding-args", "--bind-to core", "-np", 3, "-H", "localhost:1"]
+    flags += ["--exclude-env", "KEPT"]
     job = local(*flags, "sh", "-c", script, env={"KEPT": "d"}).exits()
     assert job.lines[-2:] == ["b c d ob1", "rank=2 size=3 on_host=3 total=6 cpus=1"] and job.stderr == ""
     assert "closed quotes" in local("--mpi-args", "-x 'a", "-np", 1, "true").exits(2).stderr
@@ -45,6 +46,24 @@ def test_other_arguments_go_to_mpirun(hvdrun, bed, flavour):
     )
     shown = json.loads(hvdrun("--dry-run", "--json", *flags, *command, env=variables).exits().stdout)["handed_to"]
     assert shown[0] == "mpirun" and shown[-3:] == command and "node1:2,node2:2" in shown and "$(x) y" not in str(shown)
+
+
+def test_the_user_s_settings_reach_either_mpirun(local, tools):
+    write_script(local.folder / "mpirun", 'exec mpirun.mpich "$@"')
+    flags = ["-np", 1, "--bind-to", "core", "--output-filename", "logs", "--mpi-args", "-x B=2 -genv A 1"]
+    local(*flags, "sh", "-c", "echo $A $B $(nproc)", env=tools).exits()
+    assert (local.folder / "logs/rank.0.stdout").read_text().endswith("1 2 1\n")
+    write_script(local.folder / "mpirun", 'exec mpirun.openmpi "$@"')
+    flags = [
+        "-np",
+        1,
+        "--network-interface",
+        "lo",
+        "--mpi-args",
+        "--mca btl_tcp_if_exclude x --mca mca_base_env_list A=3",
+    ]
+    shown = local("--dry-run", *flags, "true", env={**tools, "OMPI_MCA_pml": "ucx"}).exits().stdout
+    assert b"mpirun" in shown and b"ob1" not in shown and b"if_include" not in shown
 
 
 def test_mpirun_s_status_and_signals_pass(local, tools):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from elastic import finish, list_hosts, runs_with
+from testbed import SYSTEM_PATH
 
 PEERS = Path(os.environ.get("HVD_PEERS", "/var/tmp/hvdrun-peers"))
 HOROVOD = PEERS / "horovod/bin/python"
@@ -38,6 +39,8 @@ def test_open_mpi_5(hvdrun, bed, source, user):
     assert "called MPI_Abort" in hvdrun(*hosts, "./plain", "abort").exits(42).stderr
     code = "from mpi4py import MPI; print(MPI.get_vendor()[1][0], MPI.COMM_WORLD.allreduce(1))"
     assert hvdrun(*hosts, mpi / "bin/python", "-c", code).exits().lines == ["5 3"] * 3
+    handed_over = hvdrun("-np", 2, "--mpi-args", "--map-by node", "./plain", env={"PATH": f"{mpi}/bin:{SYSTEM_PATH}"})
+    assert handed_over.exits().stdout.count(b"total=3") == 2
 
 
 @pytest.mark.parametrize(
@@ -97,6 +100,25 @@ def test_elastic_horovod_loses_a_host_and_gains_another(hvdrun, bed, counter):
     list_hosts(bed.folder, "node3", "node4:2")
     assert grown[:2] == before[1:] and runs_with(job, 3) == grown[1:]
     finish(job, bed.folder)
+
+
+def elastic_then(code):
+    return f"""import time, torch, horovod.torch as hvd
+hvd.init()
+hvd.elastic.run(lambda state: hvd.barrier())(hvd.elastic.TorchState())
+{code}"""
+
+
+def test_elastic_horovod_may_begin_anew_by_itself(local):
+    code = elastic_then("hvd.shutdown(); hvd.init(); print(hvd.allreduce(torch.ones(1), op=hvd.Sum).item())")
+    assert local("-np", 2, "--min-np", 1, HOROVOD, "-c", code).exits().lines == ["2.0"] * 2
+
+
+def test_a_failure_after_horovod_s_elastic_part_stands(local):
+    code = elastic_then("if hvd.rank() == 0: exit(7)\nimport os\nwhile not os.path.exists('go'): time.sleep(0.02)")
+    job = local("-np", 2, "--min-np", 1, HOROVOD, "-c", code).says("resized")
+    (local.folder / "go").touch()
+    assert job.exits(7).stderr.endswith("rank 0 on localhost exited with status 7\n")
 
 
 def test_elastic_horovod_does_not_start_again_in_silence(local, source):

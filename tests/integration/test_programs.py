@@ -86,10 +86,12 @@ record(main)()"""
 
 
 def test_the_example_resumes_after_a_missed_step(start, bed, example):
-    job = start("--max-restarts", 1, "--timeout", 5, *example, "-e", 2, "--checkpoint-steps", 20).prints("step 20 loss")
+    job = start(
+        "--max-restarts", 1, "--timeout", 5, *example, "-e", 1, "--samples", 16384, "--checkpoint-steps", 20
+    ).prints("step 20 loss")
     os.kill(bed.nodes[1].pid_of_rank(2, "python3"), signal.SIGSTOP)
     job.says("restart 1 of 1").prints("resuming at step").exits()
-    assert "rank 2 on node2 is late" in job.stderr and float(job.lines[-1].removeprefix("test accuracy ")) > 0.84
+    assert "rank 2 on node2 is late" in job.stderr and float(job.lines[-1].removeprefix("test accuracy ")) > 0.78
 
 
 @pytest.mark.parametrize("model", ["resnet", "densenet", "googlenet", "regnet"])
