@@ -11,8 +11,14 @@ namespace hvd::detail {
 namespace {
 
 // A short window follows a sudden change, and a long one finds a small difference.
-constexpr std::size_t kShortWindow = 7;
+constexpr std::ptrdiff_t kShortWindow = 7;
 constexpr std::size_t kLongWindow = 64;
+// As logarithms.
+constexpr double kLeastJump = 0.2;
+constexpr double kLeastChange = 0.04;
+// For a normal distribution.
+constexpr double kErrorOfAMedian = 1.253;
+constexpr double kDeviationPerGap = 1.483 / std::numbers::sqrt2;
 
 void append(std::deque<double>& window, double value) {
   window.push_back(value);
@@ -35,25 +41,23 @@ void CostEstimate::add(double seconds, std::size_t samples) {
   const double logarithm = std::log(std::max(seconds, 1e-9) / static_cast<double>(samples));
   if (!logarithms_.empty()) append(gaps_, std::abs(logarithm - logarithms_.back()));
   append(logarithms_, logarithm);
-  if (logarithms_.size() < kShortWindow) return;
-  if (adopt_if_off(kShortWindow, 5, 0.25)) {
-    // The median has moved once most of the window is past the change.
-    logarithms_.erase(logarithms_.begin(), logarithms_.end() - (kShortWindow + 1) / 2);
-  } else {
-    adopt_if_off(logarithms_.size(), 3.5, 0.04);
+  if (std::ssize(logarithms_) < kShortWindow) return;
+  const double scatter = kDeviationPerGap * median({gaps_.begin(), gaps_.end()});
+  if (cost_ > 0 && has_jumped(std::max(2 * scatter, kLeastJump))) {
+    logarithms_.erase(logarithms_.begin(), logarithms_.end() - kShortWindow);
   }
+  const double level = median({logarithms_.begin(), logarithms_.end()});
+  const double error = kErrorOfAMedian * scatter / std::sqrt(static_cast<double>(logarithms_.size()));
+  if (cost_ == 0 || std::abs(level - std::log(cost_)) > std::max(3.5 * error, kLeastChange)) cost_ = std::exp(level);
 }
 
-bool CostEstimate::adopt_if_off(std::size_t count, double standard_errors, double margin) {
-  // Both for a normal distribution.
-  constexpr double kErrorOfAMedian = 1.253;
-  constexpr double kDeviationPerGap = 1.483 / std::numbers::sqrt2;
-  const double level = median({logarithms_.end() - static_cast<std::ptrdiff_t>(count), logarithms_.end()});
-  const double error =
-      kErrorOfAMedian * kDeviationPerGap * median({gaps_.begin(), gaps_.end()}) / std::sqrt(static_cast<double>(count));
-  if (cost_ > 0 && std::abs(level - std::log(cost_)) <= std::max(standard_errors * error, margin)) return false;
-  cost_ = std::exp(level);
-  return true;
+bool CostEstimate::has_jumped(double margin) const {
+  const double present = std::log(cost_);
+  const auto holds_for_nearly_all = [this](auto condition) {
+    return std::count_if(logarithms_.end() - kShortWindow, logarithms_.end(), condition) >= kShortWindow - 1;
+  };
+  return holds_for_nearly_all([&](double value) { return value > present + margin; }) ||
+         holds_for_nearly_all([&](double value) { return value < present - margin; });
 }
 
 std::vector<std::size_t> share_out(std::size_t total, std::span<const double> costs) {

@@ -16,8 +16,7 @@ class CostEstimate {
   double cost() const { return cost_; }
 
  private:
-  /// Takes the median of the last `count` if that is certain to be more than `margin` away, as a logarithm.
-  bool adopt_if_off(std::size_t count, double standard_errors, double margin);
+  bool has_jumped(double margin) const;
 
   std::deque<double> logarithms_;  ///< Since the last sudden change.
   std::deque<double>
