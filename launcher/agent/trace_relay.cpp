@@ -8,7 +8,10 @@ namespace {
 using namespace std::chrono_literals;
 using protocol::TracePage;
 
-constexpr auto kRelayInterval = 50ms;
+/// Each relay takes a core from a rank for a moment, and so holds all of them up. They are as rare as the ring allows.
+constexpr std::chrono::nanoseconds kShortestInterval = 10ms;
+constexpr std::chrono::nanoseconds kLongestInterval = 320ms;
+constexpr std::size_t kManySpans = TracePage::kSpans / 12;
 /// A host that is lost takes at most this much of its profile with it.
 constexpr std::chrono::nanoseconds kTalliesInterval = 2s;
 constexpr auto kClockCheckInterval = 1s;
@@ -53,7 +56,7 @@ void TraceRelay::open(int worker) {
   auto& page = sources_.try_emplace(worker, sessions_++).first->second.mapping.as<TracePage>();
   page.wants_spans.set(tracing_.timeline);
   page.wants_cycles.set(tracing_.cycles);
-  if (!next_relay_.pending()) next_relay_.after(kRelayInterval, [this] { relay(); });
+  next_relay_.after(interval_ = kShortestInterval, [this] { relay(); });
 }
 
 int TraceRelay::file_of(int worker) const { return sources_.contains(worker) ? sources_.at(worker).file.get() : -1; }
@@ -74,15 +77,18 @@ void TraceRelay::relay() {
   if (sources_.empty()) return;
   const protocol::Instant now = protocol::precise_instant();
   const std::int64_t share = credit_ > 0 ? credit_ / std::ssize(sources_) + 1 : 0;
+  bool is_busy = false;
   for (auto& [worker, source] : sources_) {
     wire::TraceChunk chunk = take(worker, source, share);
+    is_busy |= chunk.spans.size() >= std::min<std::size_t>(share, kManySpans);
     if (tracing_.profile && now >= source.next_tallies) {
       chunk.tallies = source.reader.tallies();
       source.next_tallies = now + kTalliesInterval.count();
     }
     if (!chunk.spans.empty() || !chunk.new_names.empty() || !chunk.tallies.empty()) send_(std::move(chunk));
   }
-  next_relay_.after(tracing_.timeline ? kRelayInterval : kTalliesInterval, [this] { relay(); });
+  interval_ = std::clamp(is_busy ? interval_ / 4 : interval_ * 2, kShortestInterval, kLongestInterval);
+  next_relay_.after(tracing_.timeline ? interval_ : kTalliesInterval, [this] { relay(); });
 }
 
 void TraceRelay::close(int worker, const protocol::Progress& last) {

@@ -44,6 +44,7 @@ class TraceRelay : Pinned {
   wire::Tracing tracing_;
   SendToDriver send_;
   Timer next_relay_;
+  std::chrono::nanoseconds interval_{};
   Timer next_check_;
   ClockMap clock_;
   int checks_ = 0;

@@ -23,10 +23,10 @@ std::int64_t unix_microseconds() {
 }  // namespace
 
 struct Timeline::Writer {
-  void write(std::string events, bool opens) {
+  void write(std::string_view events, bool opens) {
     if (!file && held_back.size() < kMostBytesHeldBack) held_back += events;
-    if (file) return file->add(std::move(events));
-    if (opens) file.emplace(path, opening).add(std::move(held_back));
+    if (file) return file->add(events);
+    if (opens) file.emplace(path, opening).add(std::exchange(held_back, {}));
   }
 
   void finish() {

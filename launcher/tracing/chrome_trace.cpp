@@ -15,19 +15,29 @@ using protocol::SpanRole;
 
 enum TrackOrder : int { kStepTrack, kSectionTrack, kUnfinishedTrack, kTransferTrack, kTensorTrack };
 
-/// A busy job makes some 100,000 events a second, on a machine that may be training. So these few write them by hand.
-template <class Integer>
-void append_number(std::string& text, Integer number) {
-  std::array<char, 24> digits;
-  text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr - digits.data());
-}
+constexpr std::int64_t kNanosecondsPerTick = 100;
 
-void append_microseconds(std::string& text, std::int64_t nanoseconds) {
-  const auto whole = static_cast<std::uint64_t>(std::max<std::int64_t>(nanoseconds, 0));
-  append_number(text, whole / 1000);
-  append_number(text, 1000 + whole % 1000);
-  text[text.size() - 4] = '.';
-}
+std::int64_t ticks_of(std::int64_t nanoseconds) { return std::max<std::int64_t>(nanoseconds, 0) / kNanosecondsPerTick; }
+
+/// The numbers and punctuation at an event's end. A busy job makes some 100,000 events a second, on a machine that may
+/// be training, so they are written by hand.
+class EventTail {
+ public:
+  EventTail& text(std::string_view part) {
+    end_ = std::copy(part.begin(), part.end(), end_);
+    return *this;
+  }
+  EventTail& number(std::uint64_t value) {
+    end_ = std::to_chars(end_, letters_.end(), value).ptr;
+    return *this;
+  }
+  EventTail& microseconds(std::int64_t ticks) { return number(ticks / 10).text(".").number(ticks % 10); }
+  std::string_view view() const { return {letters_.data(), end_}; }
+
+ private:
+  std::array<char, 96> letters_;
+  char* end_ = letters_.data();
+};
 
 std::string metadata(const char* name, int process, int thread, const Json& arguments) {
   return ",\n" + dump({{"name", name}, {"ph", "M"}, {"pid", process}, {"tid", thread}, {"args", arguments}});
@@ -54,9 +64,8 @@ std::string ChromeTrace::event_of(const action::Record& record, std::int64_t ins
                        {"args", arguments}});
 }
 
-std::string ChromeTrace::events_of(const std::string& host, const wire::TraceChunk& chunk) {
-  constexpr std::size_t kUsualBytesPerSpan = 200;
-  text_.reserve(chunk.spans.size() * kUsualBytesPerSpan);
+std::string_view ChromeTrace::events_of(const std::string& host, const wire::TraceChunk& chunk) {
+  text_.clear();
   Source& source = sources_[{chunk.worker, chunk.session}];
   for (const protocol::SpanName& name : chunk.new_names) source.names.push_back(prepare(name));
   for (const protocol::Span& span : chunk.spans) {
@@ -68,14 +77,14 @@ std::string ChromeTrace::events_of(const std::string& host, const wire::TraceChu
   Process& process = *source.process;
   for (const wire::Unfinished& work : chunk.unfinished) {
     Track& track = track_of(process, "unfinished at its end", kUnfinishedTrack);
-    begin_event(dump(work.label), process, thread_for(process, track, work.begin, work.end), work.begin, work.end);
+    begin_event(dump(work.label), lane_for(process, track, work.begin, work.end), work.begin, work.end);
     text_ += '}';
   }
   if (const std::uint64_t dropped = chunk.totals.dropped - std::exchange(source.dropped, chunk.totals.dropped)) {
     add_instant(dump(fmt::format("{} events dropped", dropped)), process, chunk.totals.last);
   }
   if (chunk.is_last) sources_.erase({chunk.worker, chunk.session});
-  return std::exchange(text_, {});
+  return text_;
 }
 
 ChromeTrace::Name ChromeTrace::prepare(const protocol::SpanName& name) {
@@ -87,11 +96,12 @@ ChromeTrace::Name ChromeTrace::prepare(const protocol::SpanName& name) {
 
 void ChromeTrace::enter(Source& source, const std::string& host, int rank) {
   if (source.process != nullptr && source.rank == rank) return;
-  const auto [entry, is_new] = processes_.try_emplace({rank, host}, Process{static_cast<int>(processes_.size()) + 1});
+  const auto [entry, is_new] = processes_.try_emplace({rank, host}, Process{next_number_});
   source.process = &entry->second;
   source.rank = rank;
   for (Name& name : source.names) name.track = nullptr;
   if (!is_new) return;
+  ++next_number_;
   text_ += metadata("process_name", entry->second.number, 0, {{"name", fmt::format("rank {} on {}", rank, host)}});
   text_ += metadata("process_sort_index", entry->second.number, 0, {{"sort_index", std::int64_t{rank} + 1}});
 }
@@ -99,36 +109,40 @@ void ChromeTrace::enter(Source& source, const std::string& host, int rank) {
 void ChromeTrace::add(Source& source, const protocol::Span& span) {
   Process& process = *source.process;
   Name& name = source.names[span.name];
-  const auto lane = [&](std::string_view title, int order) {
+  const auto lane = [&](std::string_view title, int order) -> const Lane& {
     if (name.track == nullptr) name.track = &track_of(process, title, order);
-    return thread_for(process, *name.track, span.begin, span.end);
+    return lane_for(process, *name.track, span.begin, span.end);
   };
   const auto end_event = [&](std::string_view member) {
-    text_.append(",\"args\":{\"").append(member).append("\":");
-    append_number(text_, span.amount);
-    text_ += span.failed != 0 ? ",\"failed\":true}}" : "}}";
+    text_ += EventTail()
+                 .text(R"(,"args":{")")
+                 .text(member)
+                 .text("\":")
+                 .number(span.amount)
+                 .text(span.failed != 0 ? R"(,"failed":true}})" : "}}")
+                 .view();
   };
   if (name.role == SpanRole::cycle) return add_instant("\"CYCLE_START\"", process, span.begin);
   if (name.role == SpanRole::step) {
-    begin_event("\"STEP\"", process, lane("steps", kStepTrack), span.begin, span.end);
+    begin_event("\"STEP\"", lane("steps", kStepTrack), span.begin, span.end);
     return end_event("step");
   }
   if (name.role == SpanRole::activity) {
-    begin_event(name.quoted, process, lane("transfers", kTransferTrack), span.begin, span.end);
+    begin_event(name.quoted, lane("transfers", kTransferTrack), span.begin, span.end);
     return end_event("bytes");
   }
   if (name.role != SpanRole::collective) {
     Track& track = track_of(process, fmt::format("thread {}", span.amount), kSectionTrack);
-    begin_event(name.quoted, process, thread_for(process, track, span.begin, span.end, true), span.begin, span.end);
+    begin_event(name.quoted, lane_for(process, track, span.begin, span.end, true), span.begin, span.end);
     text_ += '}';
     return;
   }
-  const int thread = lane(name.title, kTensorTrack);
+  const Lane& thread = lane(name.title, kTensorTrack);
   const std::int64_t agreed = span.agreed != 0 ? std::clamp(span.agreed, span.begin, span.end) : span.end;
-  begin_event(name.negotiation, process, thread, span.begin, agreed);
+  begin_event(name.negotiation, thread, span.begin, agreed);
   if (span.agreed != 0) {
     text_ += '}';
-    begin_event(name.quoted, process, thread, agreed, span.end);
+    begin_event(name.quoted, thread, agreed, span.end);
   }
   end_event("bytes");
 }
@@ -137,39 +151,31 @@ ChromeTrace::Track& ChromeTrace::track_of(Process& process, std::string_view tit
   return process.tracks.try_emplace(fmt::format("{}{}", order, title), Track{std::string(title), order}).first->second;
 }
 
-int ChromeTrace::thread_for(const Process& process, Track& track, std::int64_t begin, std::int64_t end, bool nests) {
+const ChromeTrace::Lane& ChromeTrace::lane_for(const Process& process, Track& track, std::int64_t begin,
+                                               std::int64_t end, bool nests) {
   auto lane = std::find_if(track.lanes.begin(), track.lanes.end(),
                            [&](const Lane& one) { return nests || one.busy_until <= begin; });
   if (lane == track.lanes.end()) {
-    // Perfetto takes a thread id to be unique among all processes, and one that equals a process id for its main
-    // thread.
-    constexpr int kFirstThread = 10'000'000;
-    lane = track.lanes.insert(lane, {kFirstThread + threads_++});
-    text_ += metadata("thread_name", process.number, lane->thread, {{"name", track.title}});
-    text_ += metadata("thread_sort_index", process.number, lane->thread, {{"sort_index", track.order}});
+    const int thread = next_number_++;
+    lane = track.lanes.insert(lane, {fmt::format(R"(,"ph":"X","pid":{},"tid":{},"ts":)", process.number, thread)});
+    text_ += metadata("thread_name", process.number, thread, {{"name", track.title}});
+    text_ += metadata("thread_sort_index", process.number, thread, {{"sort_index", track.order}});
   }
   lane->busy_until = end;
-  return lane->thread;
+  return *lane;
 }
 
-void ChromeTrace::begin_event(std::string_view quoted_name, const Process& process, int thread, std::int64_t begin,
-                              std::int64_t end) {
-  text_.append(",\n{\"name\":").append(quoted_name).append(R"(,"ph":"X","pid":)");
-  append_number(text_, process.number);
-  text_ += ",\"tid\":";
-  append_number(text_, thread);
-  text_ += ",\"ts\":";
-  append_microseconds(text_, begin - origin_);
-  text_ += ",\"dur\":";
-  append_microseconds(text_, end - begin);
+void ChromeTrace::begin_event(std::string_view quoted_name, const Lane& lane, std::int64_t begin, std::int64_t end) {
+  const std::int64_t first = ticks_of(begin - origin_);
+  const std::int64_t length = std::max<std::int64_t>(ticks_of(end - origin_) - first, 0);
+  text_.append(",\n{\"name\":").append(quoted_name).append(lane.members);
+  text_ += EventTail().microseconds(first).text(",\"dur\":").microseconds(length).view();
 }
 
 void ChromeTrace::add_instant(std::string_view quoted_name, const Process& process, std::int64_t instant) {
-  text_.append(",\n{\"name\":").append(quoted_name).append(R"(,"ph":"i","s":"p","pid":)");
-  append_number(text_, process.number);
-  text_ += R"(,"tid":0,"ts":)";
-  append_microseconds(text_, instant - origin_);
-  text_ += '}';
+  text_.append(",\n{\"name\":").append(quoted_name).append(R"(,"ph":"i","s":"p","tid":0,"pid":)");
+  text_ +=
+      EventTail().number(process.number).text(",\"ts\":").microseconds(ticks_of(instant - origin_)).text("}").view();
 }
 
 }  // namespace hvdrun

@@ -21,13 +21,14 @@ class ChromeTrace {
 
   /// The first event, without a comma.
   static std::string opening(std::int64_t origin_in_unix_microseconds);
-  std::string events_of(const std::string& host, const wire::TraceChunk& chunk);
+  /// Valid until the next call.
+  std::string_view events_of(const std::string& host, const wire::TraceChunk& chunk);
   std::string event_of(const action::Record& record, std::int64_t instant) const;
 
  private:
   /// A thread's spans must nest, so those that merely overlap go to lanes of their own.
   struct Lane {
-    int thread = 0;
+    std::string members;  ///< Those of its events that never change.
     std::int64_t busy_until = 0;
   };
   struct Track {
@@ -57,17 +58,16 @@ class ChromeTrace {
   void enter(Source& source, const std::string& host, int rank);
   void add(Source& source, const protocol::Span& span);
   static Track& track_of(Process& process, std::string_view title, int order);
-  /// With `nests`, always that of the first lane.
-  int thread_for(const Process& process, Track& track, std::int64_t begin, std::int64_t end, bool nests = false);
+  /// With `nests`, always the first.
+  const Lane& lane_for(const Process& process, Track& track, std::int64_t begin, std::int64_t end, bool nests = false);
   /// Leaves the event open for its arguments.
-  void begin_event(std::string_view quoted_name, const Process& process, int thread, std::int64_t begin,
-                   std::int64_t end);
+  void begin_event(std::string_view quoted_name, const Lane& lane, std::int64_t begin, std::int64_t end);
   void add_instant(std::string_view quoted_name, const Process& process, std::int64_t instant);
 
   std::int64_t origin_;
   std::map<std::pair<int, std::string>, Process> processes_;
   std::map<std::pair<int, int>, Source> sources_;
-  int threads_ = 0;
+  int next_number_ = 1;  ///< Perfetto wants no two threads or processes to have the same.
   std::string text_;
 };
 

@@ -29,17 +29,17 @@ TraceFile::TraceFile(const std::string& path, std::string_view first_item)
   add(std::string("[\n").append(first_item));
 }
 
-void TraceFile::add(std::string items) {
+void TraceFile::add(std::string_view items) {
   if (!can_seek_) return throw_if(write_all(file_.get(), items));
   const auto write_at_end = [this](std::string_view bytes) {
     return ::lseek(file_.get(), closing_offset_, SEEK_SET) < 0 ? errno : write_all(file_.get(), bytes);
   };
-  if (const int error = write_at_end(items.append(kClosing))) {
+  if (const int error = write_at_end(buffer_.assign(items).append(kClosing))) {
     write_at_end(kClosing);
     std::ignore = ::ftruncate(file_.get(), closing_offset_ + std::ssize(kClosing));
     throw_if(error);
   }
-  closing_offset_ += std::ssize(items) - std::ssize(kClosing);
+  closing_offset_ += std::ssize(items);
 }
 
 void TraceFile::finish() {

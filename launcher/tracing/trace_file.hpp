@@ -15,11 +15,12 @@ class TraceFile {
   TraceFile(const std::string& path, std::string_view first_item);
 
   /// Each item has its comma in front.
-  void add(std::string items);
+  void add(std::string_view items);
   void finish();
 
  private:
   UniqueFd file_;
+  std::string buffer_;
   bool can_seek_ = false;
   off_t closing_offset_ = 0;
 };

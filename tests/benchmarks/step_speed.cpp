@@ -1,6 +1,6 @@
 // usage: step_speed resnet50|layers STEPS
-// Prints the mean of the middle half of the times of the last 60 steps, in microseconds. A step reduces all gradients.
-// With "layers" they are 400 of 16 KiB, and a sleep stands for the GPU's work on each eighth of them.
+// Prints the mean time of the steps, without the first two and of the last 200 at most, in microseconds. A step reduces
+// all gradients. With "layers" they are 400 of 16 KiB, and a sleep stands for the GPU's work on each eighth of them.
 #include <chrono>
 #include <cstdio>
 #include <hvd/hvd.hpp>
@@ -19,6 +19,7 @@ int main(int argc, char** argv) try {
   }
   hvd::Session session;
   std::vector<double> times;
+  const int measured = std::min(std::stoi(argv[2]) - 2, 200);
   for (int steps = std::stoi(argv[2]); steps > 0; --steps) {
     const auto began = std::chrono::steady_clock::now();
     const hvd::Step step(session);
@@ -29,13 +30,10 @@ int main(int argc, char** argv) try {
       handles.push_back(session.world().allreduce_async(std::span(gradient), options));
     }
     for (hvd::Handle& handle : handles) handle.wait();
-    if (steps <= 60)
+    if (steps <= measured)
       times.push_back(std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - began).count());
   }
-  std::sort(times.begin(), times.end());
-  const std::span middle = std::span(times).subspan(times.size() / 4, times.size() - times.size() / 4 * 2);
-  if (session.world().rank() == 0)
-    std::printf("%.1f\n", std::reduce(middle.begin(), middle.end()) / static_cast<double>(middle.size()));
+  if (session.world().rank() == 0) std::printf("%.1f\n", std::reduce(times.begin(), times.end()) / measured);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -36,7 +36,10 @@ def run_recording(bed: Testbed) -> None:
     for title, hosts, steps in (("one host", "node1:2", 45), ("two hosts", TWO_HOSTS, 15)):
 
         def measure(flags: str, hosts: str = hosts, steps: int = steps) -> float:
-            return step_time(bed, hosts, flags, "resnet50", steps)
+            time = step_time(bed, hosts, flags, "resnet50", steps)
+            # Writing it back to the disk would slow the next run.
+            (bed.folder / "timeline.json").unlink(missing_ok=True)
+            return time
 
         plain, *others = in_turns(measure, variants, 15)
         ratios = " | ".join(f"{median_ratio(times, plain):.3f}" for times in others)

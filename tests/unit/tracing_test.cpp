@@ -40,7 +40,7 @@ TEST_CASE("tracing: a page full of garbage does no harm") {
   chunk.totals = reader.totals();
   CHECK(chunk.spans.size() == protocol::TracePage::kSpans);
   CHECK(chunk.new_names.size() == protocol::TracePage::kNames);
-  CHECK_MENTIONS(ChromeTrace(0).events_of("ash", chunk), " on ash");
+  CHECK_MENTIONS(std::string(ChromeTrace(0).events_of("ash", chunk)), " on ash");
   Profile profile({});
   profile.add("ash", chunk);
   CHECK_MENTIONS(profile.report().text, "shorter ones, which --events lists");

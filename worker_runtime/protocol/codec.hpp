@@ -29,6 +29,12 @@ namespace hvd::protocol {
 template <class Enum>
 inline constexpr Enum kLastValue = Enum::last;
 
+/// A struct that says so lies in memory as it is encoded, and any bytes are a value of it. Its vectors are copied
+/// whole.
+template <class T>
+concept AllIntegers =
+    T::kIsAllIntegers && std::has_unique_object_representations_v<T> && std::endian::native == std::endian::little;
+
 class Encoder {
  public:
   explicit Encoder(std::string& bytes) : bytes_(bytes) {}
@@ -54,6 +60,11 @@ class Encoder {
   void put(const std::vector<T>& items) {
     put(static_cast<std::uint32_t>(items.size()));
     for (const T& item : items) put(item);
+  }
+  template <AllIntegers T>
+  void put(const std::vector<T>& items) {
+    put(static_cast<std::uint32_t>(items.size()));
+    bytes_.append(reinterpret_cast<const char*>(items.data()), items.size() * sizeof(T));
   }
   template <class Key, class Value, class Less>
   void put(const std::map<Key, Value, Less>& items) {
@@ -104,6 +115,12 @@ class Decoder {
   void get(std::vector<T>& items) {
     // Grows item by item, so that a false count cannot claim memory that the input does not back.
     for (auto count = read<std::uint32_t>(); count > 0; --count) get(items.emplace_back());
+  }
+  template <AllIntegers T>
+  void get(std::vector<T>& items) {
+    const std::string_view bytes = take(read<std::uint32_t>() * sizeof(T));
+    items.resize(bytes.size() / sizeof(T));
+    bytes.copy(reinterpret_cast<char*>(items.data()), bytes.size());
   }
   template <class Key, class Value, class Less>
   void get(std::map<Key, Value, Less>& items) {

@@ -25,6 +25,8 @@ struct SpanName {
 };
 
 struct Span {
+  static constexpr bool kIsAllIntegers = true;
+
   std::int64_t begin = 0;
   std::int64_t agreed = 0;  ///< When a collective's negotiation ended; 0 if it never did.
   std::int64_t end = 0;
