@@ -192,7 +192,9 @@ void SharedMemoryStage::wait_for_peers() {
     if (peers_have_come()) return;
     relax_cpu();
   }
-  const auto sleep_at = std::chrono::steady_clock::now() + (oversubscribed_ ? 100us : 1000us);
+  // For longer than a peer is preempted for. The kernel would move it to a sleeper's core, and be slow to part them
+  // again.
+  const auto sleep_at = std::chrono::steady_clock::now() + (oversubscribed_ ? 100us : 8000us);
   while (std::chrono::steady_clock::now() < sleep_at) {
     if (peers_have_come()) return;
     std::this_thread::yield();
