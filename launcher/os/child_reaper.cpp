@@ -27,6 +27,12 @@ void ChildReaper::reap() {
     on_reaped_();
     return;
   }
+  // Asking for each of thousands of children is the last resort, for when another thread's stands first in line.
+  for (siginfo_t first{}; true; first = {}) {
+    if (::waitid(P_ALL, 0, &first, WEXITED | WNOHANG | WNOWAIT) != 0 || first.si_pid == 0) return;
+    if (!watched_.contains(first.si_pid) || ::waitpid(first.si_pid, &status, WNOHANG) != first.si_pid) break;
+    deliver(first.si_pid, status);
+  }
   // Looks each successor up anew, because a callback may add or remove children.
   for (auto child = watched_.begin(); child != watched_.end();) {
     const pid_t pid = child->first;

@@ -83,14 +83,8 @@ void Job::advance(bool may_change_staffing) {
   if (is_judging_failure) respond_to_failure();
   if (phase_ == Phase::running && !is_judging_failure && !generation_.value().has_running_ranks())
     end(wire::Ending::finished, unrecovered_);
-  if (recruiter_ && (phase_ == Phase::regrouping || (phase_ == Phase::running && may_change_staffing))) {
-    Actions actions;
-    recruiter_->advance(staff_.needed_hosts(), now_, actions);
-    relay(std::move(actions));
-    if (phase_ == Phase::running) consider_change();
-    if (phase_ == Phase::regrouping) regroup();
-    relay_generation();
-  }
+  is_staffing_due_ |= may_change_staffing || phase_ == Phase::regrouping;
+  if (has_staffing_to_do() && now_ >= next_staffing_) review_staffing();
   if (phase_ == Phase::ending && (links_.in_use() == 0 || now_ >= farewell_deadline())) finish();
 }
 

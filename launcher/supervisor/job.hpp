@@ -125,6 +125,10 @@ class Job : Pinned {
   int host_of_rank(int rank) const { return staff_.lineup()[generation_.value().placement().host_of(rank)].host; }
   bool has_made_progress() const;
   void failed_between_generations(int host, const wire::RankEnded& ended);
+  bool has_staffing_to_do() const {
+    return recruiter_ && is_staffing_due_ && (phase_ == Phase::regrouping || phase_ == Phase::running);
+  }
+  void review_staffing();
   void consider_change();
   void begin_planned_change();
   /// False if the decision was to give up, and the job is ending.
@@ -168,6 +172,8 @@ class Job : Pinned {
   std::set<int> hosts_behind_;    ///< They have not yet confirmed the last launch.
 
   std::optional<Recruiter> recruiter_;  ///< Only in a job that can recover.
+  bool is_staffing_due_ = false;
+  Seconds next_staffing_{};
   RecoveryPolicy policy_;
   Interlude interlude_;
   int restarts_ = 0;

@@ -12,6 +12,10 @@ namespace hvdrun {
 namespace {
 
 constexpr Seconds kShortInterlude{1};
+/// A review looks at every host and rank, and a large job has an event from each of them. So it keeps its reviews
+/// apart.
+constexpr int kMostReviewedAtOnce = 256;
+constexpr Seconds kReviewGapForEach{4e-6};
 
 bool are_same_slots(HostShares a, HostShares b) {
   std::sort(a.begin(), a.end());
@@ -42,6 +46,18 @@ void Job::on(int host, const wire::Rejoining& rejoining) {
   if (!position || phase_ != Phase::running) return;
   if (rejoining.planned && change_was_asked_ && !generation_.value().has_failure()) return begin_planned_change();
   if (!rejoining.planned) generation_.value().on(*position, rejoining);
+}
+
+void Job::review_staffing() {
+  Actions actions;
+  recruiter_.value().advance(staff_.needed_hosts(), now_, actions);
+  relay(std::move(actions));
+  if (phase_ == Phase::running) consider_change();
+  if (phase_ == Phase::regrouping) regroup();
+  relay_generation();
+  const int size = hosts_.size() + total_of(staff_.lineup());
+  next_staffing_ = size > kMostReviewedAtOnce ? now_ + size * kReviewGapForEach : now_;
+  is_staffing_due_ = false;
 }
 
 void Job::consider_change() {
@@ -237,6 +253,7 @@ std::string Job::changes_towards(const HostShares& shares) const {
 
 Seconds Job::recovery_deadline() const {
   if (!recruiter_) return kNever;
+  if (has_staffing_to_do()) return std::min(next_staffing_, judge_failure_at_);
   Seconds next = std::min(recruiter_->next_deadline(), judge_failure_at_);
   const auto consider = [&](Seconds time) { next = std::min(next, time > now_ ? time : kNever); };
   if (phase_ != Phase::regrouping) return next;

@@ -21,8 +21,12 @@ std::optional<action::Send> SessionBoard::get(int host, const protocol::StoreQue
 std::vector<wire::Departure> SessionBoard::opened(int session) {
   latest_session_ = std::max(latest_session_, session);
   std::vector<wire::Departure> due;
-  while (!held_.empty() && held_.begin()->first <= latest_session_)
-    due.push_back(held_.extract(held_.begin()).mapped());
+  while (!held_.empty() && held_.begin()->first <= latest_session_) {
+    wire::Departure departure = held_.extract(held_.begin()).mapped();
+    const int count = ++announced_[{departure.session, departure.and_later}];
+    departure.and_others = count == kMostAnnounced;
+    if (count <= kMostAnnounced) due.push_back(departure);
+  }
   return due;
 }
 

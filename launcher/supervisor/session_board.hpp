@@ -11,6 +11,9 @@ namespace hvdrun {
 /// The job-wide side of libhvd's sessions: the key-value store, and who has left which session.
 class SessionBoard {
  public:
+  /// Of one session. Each goes to every host, and when a large job fails, every rank leaves.
+  static constexpr int kMostAnnounced = 64;
+
   /// These two return the answer to send, if there is one yet.
   std::optional<action::Send> put(const protocol::StoreEntry& entry);
   std::optional<action::Send> get(int host, const protocol::StoreQuery& query);
@@ -25,6 +28,7 @@ class SessionBoard {
   std::map<std::string, std::vector<int>> askers_;
   int latest_session_ = -1;
   std::multimap<int, wire::Departure> held_;  ///< By session.
+  std::map<std::pair<int, bool>, int> announced_;
 };
 
 }  // namespace hvdrun

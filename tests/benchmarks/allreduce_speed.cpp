@@ -1,54 +1,98 @@
-// Times float32 allreduces through libhvd and through plain MPI, turn by turn in one job.
+// usage: allreduce_speed libhvd|mpi|add WORK...
+// Prints each work's median time in microseconds, for a float32 sum through libhvd, through plain MPI, or for one core
+// that adds two arrays.
 #include <mpi.h>
 
-#include <algorithm>
-#include <array>
+#include <chrono>
 #include <cstdio>
+#include <functional>
 #include <hvd/hvd.hpp>
+#include <map>
+#include <string>
+
+#include "resnet50.hpp"
 
 namespace {
 
 using Tensors = std::vector<std::vector<float>>;
 
-void through_hvd(hvd::Communicator& world, Tensors& tensors) {
-  if (tensors.size() == 1) return world.allreduce(std::span(tensors[0]), {.name = "one", .op = hvd::Op::sum});
-  std::vector<hvd::Handle> handles;
-  for (std::vector<float>& tensor : tensors) {
-    handles.push_back(
-        world.allreduce_async(std::span(tensor), {.name = std::to_string(handles.size()), .op = hvd::Op::sum}));
+struct Work {
+  std::vector<std::size_t> counts;
+  std::size_t runs;
+};
+
+struct Contender {
+  bool prints;
+  std::function<void()> barrier;
+  std::function<void(Tensors&)> reduce;
+};
+
+void measure_all(std::span<char*> names, const Contender& contender) {
+  const std::map<std::string, Work> works = {{"4KiB", {{1 << 10}, 501}},
+                                             {"256KiB", {{1 << 16}, 301}},
+                                             {"4MiB", {{1 << 20}, 51}},
+                                             {"64MiB", {{1 << 24}, 7}},
+                                             {"resnet50", {resnet50_gradients(), 7}},
+                                             {"1000x4KiB", {std::vector<std::size_t>(1000, 1 << 10), 15}}};
+  for (const char* name : names) {
+    const Work& work = works.at(name);
+    Tensors tensors(work.counts.begin(), work.counts.end());
+    std::vector<double> times(work.runs);
+    for (double& time : times) {
+      contender.barrier();
+      const auto began = std::chrono::steady_clock::now();
+      contender.reduce(tensors);
+      time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - began).count();
+    }
+    std::sort(times.begin(), times.end());
+    if (contender.prints) std::printf("time %s %f\n", name, times[work.runs / 2]);
   }
-  for (hvd::Handle& handle : handles) handle.wait();
 }
 
-void through_mpi(hvd::Communicator& /*world*/, Tensors& tensors) {
-  for (std::vector<float>& tensor : tensors) {
-    MPI_Allreduce(MPI_IN_PLACE, tensor.data(), static_cast<int>(tensor.size()), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-  }
+void through_libhvd(std::span<char*> names) {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  const auto reduce = [&](Tensors& tensors) {
+    if (tensors.size() == 1) return world.allreduce(std::span(tensors[0]), {.name = "one", .op = hvd::Op::sum});
+    std::vector<hvd::Handle> handles;
+    for (std::vector<float>& tensor : tensors) {
+      handles.push_back(
+          world.allreduce_async(std::span(tensor), {.name = std::to_string(handles.size()), .op = hvd::Op::sum}));
+    }
+    for (hvd::Handle& handle : handles) handle.wait();
+  };
+  measure_all(names, {world.rank() == 0, [&] { world.barrier(); }, reduce});
 }
 
-void compare(hvd::Communicator& world, const char* title, std::size_t count, std::size_t bytes, std::size_t runs) {
-  Tensors tensors(count, std::vector<float>(bytes / sizeof(float)));
-  std::array<std::vector<double>, 2> times;
-  for (std::size_t run = 0; run < 2 * runs; ++run) {
-    MPI_Barrier(MPI_COMM_WORLD);
-    const double began = MPI_Wtime();
-    (run % 2 == 0 ? through_hvd : through_mpi)(world, tensors);
-    times.at(run % 2).push_back((MPI_Wtime() - began) * 1e6);
-  }
-  for (std::vector<double>& list : times) std::sort(list.begin(), list.end());
-  const double ours = times[0][runs / 2];
-  const double theirs = times[1][runs / 2];
-  if (world.rank() == 0) std::printf("| %s | %.1f | %.1f | %.2f |\n", title, ours, theirs, ours / theirs);
+void through_plain_mpi(std::span<char*> names) {
+  MPI_Init(nullptr, nullptr);
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  const auto reduce = [](Tensors& tensors) {
+    for (std::vector<float>& tensor : tensors) {
+      MPI_Allreduce(MPI_IN_PLACE, tensor.data(), static_cast<int>(tensor.size()), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    }
+  };
+  measure_all(names, {rank == 0, [] { MPI_Barrier(MPI_COMM_WORLD); }, reduce});
+  MPI_Finalize();
+}
+
+void on_one_core(std::span<char*> names) {
+  const std::vector<float> other(1 << 24, 1);
+  const auto add = [&](Tensors& tensors) {
+    for (std::vector<float>& tensor : tensors)
+      std::transform(tensor.begin(), tensor.end(), other.begin(), tensor.begin(), std::plus());
+  };
+  measure_all(names, {true, [] {}, add});
 }
 
 }  // namespace
 
-int main() try {
-  hvd::Session session;
-  compare(session.world(), "4 KiB", 1, 4 << 10, 301);
-  compare(session.world(), "256 KiB", 1, 256 << 10, 301);
-  compare(session.world(), "64 MiB", 1, 64 << 20, 7);
-  compare(session.world(), "1,000 x 4 KiB", 1000, 4 << 10, 7);
+int main(int argc, char** argv) try {
+  const std::map<std::string, void (*)(std::span<char*>)> ways = {
+      {"libhvd", through_libhvd}, {"mpi", through_plain_mpi}, {"add", on_one_core}};
+  const auto way = ways.at(argc > 1 ? argv[1] : "");
+  way({argv + 2, argv + argc});
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

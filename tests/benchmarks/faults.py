@@ -12,6 +12,7 @@ from pathlib import Path
 
 from elastic import commits, finish, list_hosts, runs_with
 from jobs import Job, eventually, read_events
+from side_by_side import MPIRUN
 from testbed import Testbed
 
 RUNS = 7
@@ -107,10 +108,11 @@ def recovery(bed: Testbed, backend: str, fault: str) -> float:
     return ended - began
 
 
-def run_faults(bed: Testbed, mpirun: Sequence[object]) -> None:
+def run_faults(bed: Testbed) -> None:
+    bed.with_nodes(3)
     print("\n| From | To | Median, s | Worst, s |\n|---|---|---|---|")
     row("A rank of 8 is killed | hvdrun has exited", lambda: end_after_a_death(bed, ["bin/hvdrun"]))
-    row("The same | mpirun has exited", lambda: end_after_a_death(bed, mpirun))
+    row("The same | mpirun has exited", lambda: end_after_a_death(bed, MPIRUN.split()))
     row("A stall reaches its warning time | the report", lambda: report_of_a_stall(bed))
     row("A host has been cut off for `--host-timeout` | the report", lambda: report_of_a_lost_host(bed))
     causes = {"killed": "A host of 3 is killed", "cut off": "A host of 3 has been cut off for `--host-timeout`"}

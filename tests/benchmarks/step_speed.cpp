@@ -1,9 +1,10 @@
-// usage: step_speed resnet50|layers STEPS
+// usage: step_speed resnet50|layers|tiny STEPS
 // Prints the mean time of the steps, without the first two and of the last 200 at most, in microseconds. A step reduces
 // all gradients. With "layers" they are 400 of 16 KiB, and a sleep stands for the GPU's work on each eighth of them.
 #include <chrono>
 #include <cstdio>
 #include <hvd/hvd.hpp>
+#include <map>
 #include <numeric>
 #include <string>
 #include <thread>
@@ -11,12 +12,11 @@
 #include "resnet50.hpp"
 
 int main(int argc, char** argv) try {
-  if (argc != 3) throw std::invalid_argument("usage: step_speed resnet50|layers STEPS");
+  if (argc != 3) throw std::invalid_argument("usage: step_speed resnet50|layers|tiny STEPS");
+  const std::map<std::string, std::vector<std::size_t>> models = {
+      {"resnet50", resnet50_gradients()}, {"layers", std::vector<std::size_t>(400, 4096)}, {"tiny", {1}}};
   const bool computes = std::string(argv[1]) == "layers";
-  std::vector<std::vector<float>> gradients;
-  for (const std::size_t count : computes ? std::vector<std::size_t>(400, 4096) : resnet50_gradients()) {
-    gradients.emplace_back(count);
-  }
+  std::vector<std::vector<float>> gradients(models.at(argv[1]).begin(), models.at(argv[1]).end());
   hvd::Session session;
   std::vector<double> times;
   const int measured = std::min(std::stoi(argv[2]) - 2, 200);

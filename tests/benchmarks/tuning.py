@@ -5,9 +5,9 @@ from __future__ import annotations
 import csv
 import itertools
 import statistics
-from collections.abc import Callable, Sequence
 
 from jobs import read_events
+from side_by_side import in_turns, median_ratio
 from testbed import Testbed
 
 TWO_HOSTS = "node1,node2"
@@ -17,20 +17,8 @@ def step_time(bed: Testbed, hosts: str, flags: str, work: str, steps: int = 65) 
     return float(bed.login.sh(f"bin/hvdrun --no-prefix -H {hosts} {flags} test-programs/step_speed {work} {steps}"))
 
 
-def in_turns(measure: Callable[[str], float], variants: Sequence[str], rounds: int) -> list[list[float]]:
-    """By variant. Each round begins with the next one."""
-    times: list[list[float]] = [[] for _ in variants]
-    for first, offset in itertools.product(range(rounds), range(len(variants))):
-        index = (first + offset) % len(variants)
-        times[index].append(measure(variants[index]))
-    return times
-
-
-def median_ratio(ours: Sequence[float], base: Sequence[float]) -> float:
-    return statistics.median(a / b for a, b in zip(ours, base, strict=True))
-
-
 def run_recording(bed: Testbed) -> None:
+    bed.with_nodes(2)
     print("\n| 2 ranks on | Plain step, ms | Plain again | Timeline | Profile |\n|---|---|---|---|---|")
     variants = ["", "", "--timeline-filename timeline.json --timeline-mark-cycles", "--profile 2>/dev/null"]
     for title, hosts, steps in (("one host", "node1:2", 45), ("two hosts", TWO_HOSTS, 15)):
@@ -55,6 +43,8 @@ def tuned_flags(bed: Testbed) -> str:
 
 
 def run_autotuning(bed: Testbed) -> None:
+    bed.with_nodes(2)
+
     def measure(flags: str, steps: int = 65) -> float:
         return step_time(bed, TWO_HOSTS, flags, "layers", steps)
 
@@ -72,6 +62,8 @@ def run_autotuning(bed: Testbed) -> None:
 
 
 def run_balancing(bed: Testbed) -> None:
+    bed.with_nodes(2)
+
     def measure(flag: str) -> float:
         train = f"examples/train -m mnistnet -e 1 -ft yes -ftc 1 -dbs {flag}"
         bed.login.sh(f"bin/hvdrun -H {TWO_HOSTS} --profile --events events {train} 2>&1")

@@ -30,6 +30,11 @@ target_link_libraries(elastic_scenarios PRIVATE hvd::hvd)
 
 add_executable(allreduce_speed ../benchmarks/allreduce_speed.cpp)
 target_link_libraries(allreduce_speed PRIVATE hvd::hvd MPI::MPI_C)
+# So that its own loop is vectorised.
+target_compile_options(allreduce_speed PRIVATE -O3)
+
+add_executable(simulated_agent ../benchmarks/simulated_agent.cpp)
+target_link_libraries(simulated_agent PRIVATE hvdrun_wire)
 
 add_executable(step_speed ../benchmarks/step_speed.cpp)
 target_link_libraries(step_speed PRIVATE hvd::hvd)

@@ -179,6 +179,27 @@ class Testbed:
                 node.start_sshd()
         return self.nodes[-count:]
 
+    def with_nodes(self, count: int) -> list[Machine]:
+        """The first so many, which are added as needed."""
+        if count > len(self.nodes):
+            self.add_nodes(count - len(self.nodes))
+            self._pin_neighbours()
+        return self.nodes[:count]
+
+    def _pin_neighbours(self) -> None:
+        """All namespaces share one limit on learnt ARP entries, 1,024 by default."""
+        links = {self.login: "lan", **dict.fromkeys(self.nodes, "eth0")}
+        self.login.sh("ip link set lan address 02:00:00:00:00:01")
+        known = {
+            machine.address: machine.sh(f"ip -brief link show {link}").split()[2] for machine, link in links.items()
+        }
+        for machine, link in links.items():
+            lines = [
+                f"neigh replace {address} lladdr {own} dev {link} nud permanent\n" for address, own in known.items()
+            ]
+            (self.folder / "etc/neighbours").write_text("".join(lines))
+            machine.sh("ip -batch etc/neighbours")
+
     def plug(self, node: Machine, bridge: str, interface: str, address: str) -> None:
         """Gives a node an interface on a bridge, which is made if it is new."""
         port = f"{bridge}{node.name}"

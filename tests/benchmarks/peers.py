@@ -1,0 +1,130 @@
+"""Times hvdrun beside other launchers, and libhvd beside plain MPI and Horovod."""
+
+from __future__ import annotations
+
+import re
+import statistics
+import time
+from collections import Counter
+
+from elastic import commits, list_hosts, runs_with
+from faults import recovery, start
+from jobs import eventually
+from side_by_side import HOROVOD, HVDRUN, MPIRUN, in_turns, row
+from testbed import Testbed
+
+SPEED = "test-programs/allreduce_speed"
+
+
+def seconds(bed: Testbed, command: str) -> float:
+    began = time.monotonic()
+    bed.login.sh(f"exec {command} >/dev/null")
+    return time.monotonic() - began
+
+
+def race(bed: Testbed, work: str, ours: str, peer: str, theirs: str, target: float, rounds: int = 5) -> None:
+    own, other = in_turns(lambda command: seconds(bed, command), [ours, theirs], rounds)
+    row(work, own, peer, other, target)
+
+
+def run_launches(bed: Testbed) -> None:
+    for count in (16, 64):
+        hosts = ",".join(f"{node.name}:1" for node in bed.with_nodes(count))
+        work, job = f"Start `true` on {count} hosts", f"-np {count} -H {hosts} true"
+        race(
+            bed,
+            f"{work}, `--gloo`",
+            f"{HVDRUN} --gloo {job}",
+            "Hydra",
+            f"mpiexec.hydra {job.replace('-H', '-hosts')}",
+            1.2,
+        )
+        race(bed, work, f"{HVDRUN} {job}", "mpirun", f"{MPIRUN} {job}", 0.8)
+        if count == 16:
+            race(bed, work, f"{HVDRUN} {job}", "horovodrun", f"{HOROVOD}/horovodrun --gloo {job}", 0.1, rounds=3)
+    for place, hosts in (("4 local ranks", "-np 4"), ("2 hosts x 4", "-np 8 -H node1:4,node2:4")):
+        job = f"{hosts} test-programs/plain_mpi"
+        race(bed, f"An MPI program, {place}", f"{HVDRUN} {job}", "mpirun", f"{MPIRUN} {job}", 0.7)
+    job = "-np 4 -H node1:2,node2:2 sh -c 'yes $(printf %079d 0) | head -n 500000'"
+    race(bed, "2 million lines from 2 hosts", f"{HVDRUN} {job}", "mpirun", f"{MPIRUN} {job}", 0.4, rounds=3)
+    lines = Counter(bed.login.sh(f"{HVDRUN} {job}").splitlines())
+    assert lines == {f"[{rank}]<stdout>:{'0' * 79}": 500_000 for rank in range(4)}, "a line was torn or lost"
+
+
+def timed(bed: Testbed, commands: list[str], rounds: int = 5) -> list[dict[str, list[float]]]:
+    """By command, each work's seconds in each round."""
+    outputs = in_turns(lambda command: dict(re.findall(r"time (\S+) (\S+)", bed.login.sh(command))), commands, rounds)
+    return [{work: [float(run[work]) / 1e6 for run in runs] for work in runs[0]} for runs in outputs]
+
+
+def title(work: str, place: str) -> str:
+    names = {"resnet50": "ResNet-50's 161 gradients", "1000x4KiB": "1,000 gradients of 4 KiB"}
+    return f"{names.get(work, 'Allreduce of ' + work[:-3] + ' ' + work[-3:])}, {place}"
+
+
+def against_open_mpi(bed: Testbed, place: str, hosts: str, targets: dict[str, float | None]) -> None:
+    works = " ".join(targets)
+    ours, theirs = timed(bed, [f"{HVDRUN} {hosts} {SPEED} libhvd {works}", f"{MPIRUN} {hosts} {SPEED} mpi {works}"])
+    for work, target in targets.items():
+        row(title(work, place), ours[work], "Open MPI", theirs[work], target)
+
+
+def run_allreduces(bed: Testbed) -> None:
+    bed.with_nodes(2)
+    one_host, two_hosts = "2 ranks on one host", "-np 2 -H node1:1,node2:1"
+    against_open_mpi(
+        bed, one_host, "-np 2", {"4KiB": 5, **dict.fromkeys(["256KiB", "4MiB", "64MiB", "resnet50"], 0.67)}
+    )
+    ours, adding, horovod = timed(
+        bed,
+        [
+            f"{HVDRUN} -np 2 {SPEED} libhvd 4KiB 256KiB 4MiB 64MiB resnet50",
+            f"{SPEED} add 256KiB 4MiB 64MiB",
+            f"{MPIRUN} -np 2 {HOROVOD}/python horovod_speed.py",
+        ],
+        rounds=3,
+    )
+    for work, times in adding.items():
+        row(title(work, one_host), ours[work], "one core adding", times, None)
+    for work, target in (("4KiB", 0.02), ("resnet50", 0.25)):
+        row(title(work, one_host), ours[work], "Horovod", horovod[work], target)
+    against_open_mpi(bed, "2 hosts", two_hosts, {"4KiB": 2.5, "256KiB": None, "64MiB": 1.1, "resnet50": 1.1})
+    fused, unfused = timed(
+        bed, [f"{HVDRUN} {two_hosts} {flags} {SPEED} libhvd 1000x4KiB" for flags in ("", "--fusion-threshold-mb 0")]
+    )
+    row(title("1000x4KiB", "2 hosts"), fused["1000x4KiB"], "ours without fusion", unfused["1000x4KiB"], 0.2)
+    against_open_mpi(bed, "8 ranks on one host", "-np 8", {"resnet50": 1.0})
+
+
+def horovod_s_recovery(bed: Testbed) -> float:
+    script = bed.folder / "discover"
+    script.write_text(f"#!/bin/sh\n{list_hosts(bed.folder, 'node1:1', 'node2:1', 'node3:1')}\n")
+    script.chmod(0o755)
+    flags = ["-np", 3, "--min-np", 2, "--network-interface", "eth0,lan", "--host-discovery-script", script]
+    job = start(bed, HOROVOD / "horovodrun", *flags, HOROVOD / "python", "horovod_counter.py")
+    runs_with(job, 3)
+    output, began = len(job.stdout), time.monotonic()
+    bed.nodes[2].crash()
+    eventually(lambda: any(commit[1] == 2 for commit in commits(job, output)), job.transcript)
+    ended = time.monotonic()
+    (bed.folder / "finish").touch()
+    job.process.wait()
+    bed.nodes[2].start_sshd()
+    return ended - began
+
+
+def run_recovery(bed: Testbed) -> None:
+    bed.with_nodes(3)
+    ours, theirs = in_turns(
+        lambda trial: trial(), [lambda: recovery(bed, "--gloo", "killed"), lambda: horovod_s_recovery(bed)], 3
+    )
+    row("From a killed host of 3 to the next commit", ours, "elastic Horovod", theirs, 0.05)
+
+
+def run_examples(bed: Testbed) -> None:
+    bed.with_nodes(2)
+    train = f"{HVDRUN} -np 8 -H node1:4,node2:4 examples/train"
+    print(f"\ntrain on 2 hosts x 4: {statistics.median(seconds(bed, train) for _ in range(3)):.1f} s")
+    (bed.folder / "many").write_text("".join(f"n{number} slots=8\n" for number in range(100_000)))
+    plan = f"{HVDRUN} --dry-run --json --hostfile many"
+    print(f"--dry-run --json, 100,000 hosts x 8: {statistics.median(seconds(bed, plan) for _ in range(5)):.2f} s")

@@ -1,0 +1,93 @@
+"""The memory of the driver and of an agent, and how the driver's work grows with the hosts."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import statistics
+import time
+from pathlib import Path
+
+from faults import start
+from jobs import Job
+from side_by_side import HVDRUN, in_turns
+from testbed import Testbed
+
+
+def peak_megabytes(pid: int) -> float:
+    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
+
+
+def watch_to_the_end(job: Job, status: int) -> tuple[float, float]:
+    """The driver's own CPU seconds and peak memory, as last seen."""
+    seen = 0.0, 0.0
+    while job.process.poll() is None:
+        with contextlib.suppress(OSError, ValueError, IndexError):
+            fields = Path(f"/proc/{job.pid}/stat").read_text().rpartition(")")[2].split()
+            seen = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), peak_megabytes(job.pid)
+        time.sleep(0.01)
+    job.exits(status)
+    return seen
+
+
+def run_real_hosts(bed: Testbed) -> None:
+    print("\n| Real hosts, each with a rank of `hello` | Start to exit, s | Driver's peak, MB |\n|---|---|---|")
+    for count in (64, 200):
+        hosts = ",".join(node.name for node in bed.with_nodes(count))
+        began = time.monotonic()
+        job = start(bed, HVDRUN, "-H", hosts, "examples/hello")
+        _, peak = watch_to_the_end(job, 0)
+        print(f"| {count} | {time.monotonic() - began:.1f} | {peak:.1f} |", flush=True)
+        assert len(job.lines) == count and not bed.leftovers(), (job.transcript(), bed.leftovers())
+
+
+def run_long_jobs(bed: Testbed) -> None:
+    print("\n| Peak memory, MB | Driver, after 200,000 | a million more | Agent, after 200,000 | a million more |")
+    print("|---|---|---|---|---|")
+    node = bed.with_nodes(1)[0]
+    works = {
+        "Lines of output": ("--mpi", "yes $(printf %079d 0) | head -n $count"),
+        "Steps": ("--gloo", "test-programs/step_speed tiny $count"),
+        "Steps, with a timeline and a profile": (
+            "--gloo --profile --timeline-filename /dev/null",
+            "test-programs/step_speed tiny $count",
+        ),
+    }
+    for title, (flags, work) in works.items():
+        script = (
+            f"for count in 200000 1000000; do {work}; echo $count >&2; until rm go$RANK 2>&-; do sleep 0.05; done; done"
+        )
+        job, peaks = start(bed, HVDRUN, *flags.split(), "-H", "node1:2", "sh", "-c", script), []
+        for count in (200_000, 1_000_000):
+            job.says(f"[0]<stderr>:{count}").says(f"[1]<stderr>:{count}")
+            agent = next(pid for pid, line in node.processes().items() if line.endswith("hvd-agent"))
+            peaks.append((peak_megabytes(job.pid), peak_megabytes(agent)))
+            bed.login.sh("touch go0 go1")
+        job.exits()
+        print(f"| {title} | " + " | ".join(f"{peak:.1f}" for own in zip(*peaks, strict=True) for peak in own) + " |")
+
+
+def run_simulated_hosts(bed: Testbed) -> None:
+    print("\n| For each simulated host | CPU at 400, ms | at 4,096 | Growth | Memory at 400, KB | at 4,096 | Growth |")
+    print("|---|---|---|---|---|---|---|")
+    stories = (
+        ("Start, fence, failure, resize, fence, end", 16, True),
+        ("Start, fence, failure, stop", 16, False),
+        ("The same, with 200 bytes a rank in the fence", 200, False),
+    )
+    for title, size, is_elastic in stories:
+
+        def measure(count: int, size: int = size, is_elastic: bool = is_elastic) -> tuple[float, float]:
+            flags = ["--rsh", f"test-programs/simulated_agent {size}", "-H", f"h[1-{count}]:8", "-np", 8 * count]
+            job = start(bed, HVDRUN, *flags, *(["--min-np", 8] if is_elastic else []), "--disable-cache", "true")
+            seconds, peak = watch_to_the_end(job, 0 if is_elastic else 137)
+            assert not is_elastic or f"resized from {8 * count} to {8 * count - 1} ranks" in job.stderr, job.stderr
+            return seconds / count * 1e3, peak / count * 1e3
+
+        few, many = (
+            [statistics.median(column) for column in zip(*runs, strict=True)]
+            for runs in in_turns(measure, [400, 4096], 3)
+        )
+        print(f"| {title} | {few[0]:.2f} | {many[0]:.2f} | {many[0] / few[0]:.2f} ", end="")
+        print(f"| {few[1]:.1f} | {many[1]:.1f} | {many[1] / few[1]:.2f} |", flush=True)

@@ -1,0 +1,130 @@
+// usage: hvdrun --rsh "simulated_agent BYTES_PER_RANK" ...
+// Stands in for the agent of a host named h<number>, and for its workers, which are in elastic::run. They exchange that
+// many bytes each in a fence. In the first generation the last rank is then killed; in a later one all finish.
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <numeric>
+
+#include "common/files.hpp"
+#include "launcher/wire/greeting.hpp"
+#include "launcher/wire/messages.hpp"
+#include "worker_runtime/protocol/framing.hpp"
+
+namespace hvdrun {
+namespace {
+
+class SimulatedAgent {
+ public:
+  SimulatedAgent(std::size_t bytes_per_rank, int number) : bytes_per_rank_(bytes_per_rank), number_(number) {}
+
+  void run() {
+    std::array<char, 65536> block;
+    for (ssize_t count = 0; write_all(STDOUT_FILENO, std::exchange(unsent_, {})) == 0 && !has_left_;) {
+      if ((count = ::read(STDIN_FILENO, block.data(), block.size())) <= 0) return;
+      take({block.data(), static_cast<std::size_t>(count)});
+    }
+  }
+
+ private:
+  /// Thousands of these share a machine, so the fence's result, the only large message, is not kept.
+  void take(std::string_view bytes) {
+    constexpr std::size_t kLargestKept = 1 << 18;
+    const std::size_t skipped = std::min(to_skip_, bytes.size());
+    if (skipped > 0 && (to_skip_ -= skipped) == 0) on(wire::FenceDone{});
+    for (unread_ += bytes.substr(skipped); unread_.size() >= protocol::kFrameHeaderBytes;) {
+      std::size_t size = 0;
+      for (std::size_t i = protocol::kFrameHeaderBytes; i-- > 0;)
+        size = size << 8 | static_cast<std::uint8_t>(unread_[i]);
+      const std::string_view payload = std::string_view(unread_).substr(protocol::kFrameHeaderBytes, size);
+      if (payload.size() < size && size <= kLargestKept) return;
+      to_skip_ = size - payload.size();
+      if (to_skip_ == 0) std::visit([this](const auto& message) { on(message); }, wire::decode_for_agent(payload));
+      unread_.erase(0, protocol::kFrameHeaderBytes + size);
+    }
+  }
+
+  void send(const wire::ToDriver& message) { unsent_ += wire::frame_for_driver(message); }
+
+  void on(const wire::HostSetup& host) {
+    wire::HostReport report{.folder = host.folder,
+                            .boot_id = host.name,
+                            .network_id = host.name,
+                            .cpus = std::vector<int>(64),
+                            .usable_cores = 64};
+    std::iota(report.cpus.begin(), report.cpus.end(), 0);
+    // Nothing is ever sent to these.
+    report.addresses = {{"lo", "127.0.0.1", 8}, {"eth0", fmt::format("10.1.{}.{}", number_ / 256, number_ % 256), 16}};
+    send(report);
+  }
+  void on(const wire::DriverPulse& /*pulse*/) { send(wire::AgentPulse{.commits = 2}); }
+  void on(const wire::OpenProbes& /*open*/) { send(wire::ProbesOpen{}); }
+  void on(const wire::Probe& probe) {
+    for (const wire::ProbeTarget& target : probe.targets) send(wire::ProbeResult{target.host, target.address});
+  }
+  void on(const wire::JobMap& map) { map_ = map; }
+
+  void on(const wire::Launch& launch) {
+    send(wire::Entered{map_.generation});
+    int rank = 0;
+    for (int node = 0; node < launch.node; ++node) rank += map_.nodes[node].ranks;
+    is_last_ = launch.node + 1 == std::ssize(map_.nodes);
+    map_.nodes = std::vector<wire::Node>();
+    for (const int worker : launch.workers) {
+      if (!ranks_.insert_or_assign(worker, rank++).second) continue;
+      send(wire::RankStarted{rank - 1, 1});
+      send(wire::WorkerInRun{worker, {.can_shrink = true, .can_grow = true}});
+    }
+    send(wire::SessionOpened{});
+    send(wire::FenceEnter{.data = std::string(bytes_per_rank_ * ranks_.size(), 'x')});
+  }
+
+  void on(const wire::FenceDone& done) {
+    if (done.name.empty()) return send(wire::FenceEnter{.name = std::string(protocol::kSyncedMeeting)});
+    if (map_.generation == 0 && is_last_) end(ranks_.rbegin()->first, SIGKILL, false);
+    while (map_.generation > 0 && !ranks_.empty()) end(ranks_.begin()->first, 0, false);
+  }
+
+  void on(const wire::Retire& retire) {
+    for (const int worker : retire.workers) end(worker, SIGTERM, true);
+    send(wire::Retired{retire.workers});
+  }
+  void on(const wire::End& /*end*/) {
+    while (!ranks_.empty()) end(ranks_.begin()->first, SIGTERM, true);
+    send(wire::Farewell{});
+    has_left_ = true;
+  }
+  template <class Message>
+  void on(const Message& /*message*/) {}
+
+  void end(int worker, int signal, bool stopped) {
+    const auto entry = ranks_.extract(worker);
+    if (!entry) return;
+    if (signal != 0) send(wire::Departure{entry.mapped(), 0, false});
+    send(wire::RankEnded{.rank = entry.mapped(), .signal = signal, .stopped = stopped, .worker = worker, .commits = 3});
+    send(wire::Departure{entry.mapped(), 1, true});
+  }
+
+  std::size_t bytes_per_rank_;
+  int number_;
+  std::string unread_;
+  std::size_t to_skip_ = 0;
+  std::string unsent_ = wire::greeting_line();
+  wire::JobMap map_;
+  std::map<int, int> ranks_;  ///< By worker.
+  bool is_last_ = false;
+  bool has_left_ = false;
+};
+
+}  // namespace
+}  // namespace hvdrun
+
+int main(int argc, char** argv) try {
+  if (argc < 3) return 2;
+  hvdrun::SimulatedAgent(std::stoul(argv[1]), std::stoi(argv[2] + 1)).run();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
