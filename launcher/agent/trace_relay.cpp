@@ -94,10 +94,12 @@ void TraceRelay::relay() {
 void TraceRelay::close(int worker, const protocol::Progress& last) {
   const auto found = sources_.find(worker);
   if (found == sources_.end()) return;
+  const protocol::Instant now = protocol::precise_instant();
+  auto open_sections = found->second.reader.settle(now, last.steps.current.has_value());
   wire::TraceChunk chunk = take(worker, found->second, TracePage::kSpans);
   chunk.tallies = found->second.reader.tallies();
   chunk.is_last = true;
-  const protocol::Instant now = protocol::precise_instant();
+  for (auto& [name, began] : open_sections) chunk.unfinished.push_back({std::move(name), clock_(began), clock_(now)});
   const auto add = [&](std::string label, double seconds) {
     chunk.unfinished.push_back({std::move(label), clock_(before(now, seconds)), clock_(now)});
   };

@@ -1,8 +1,8 @@
 #include "launcher/driver/timeline.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
+#include <filesystem>
 #include <system_error>
 
 #include "common/text.hpp"
@@ -20,6 +20,12 @@ std::int64_t unix_microseconds() {
   return std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
+std::optional<std::filesystem::file_time_type> last_change(const std::string& path) {
+  std::error_code missing;
+  const auto time = std::filesystem::last_write_time(path, missing);
+  return missing ? std::nullopt : std::optional(time);
+}
+
 }  // namespace
 
 struct Timeline::Writer {
@@ -31,7 +37,7 @@ struct Timeline::Writer {
 
   void finish() {
     if (file) file->finish();
-    if (!file && ::access(path.c_str(), F_OK) != 0) {
+    if (!file && last_change(path) == change_before) {
       problem = "hvdrun wrote no timeline, since no rank used libhvd. Horovod writes its own, on the host of rank 0";
     }
     if (dropped > 0)
@@ -40,6 +46,7 @@ struct Timeline::Writer {
   }
 
   std::string path;
+  std::optional<std::filesystem::file_time_type> change_before{};
   std::string opening = ChromeTrace::opening(unix_microseconds());
   ChromeTrace trace{protocol::precise_instant()};
   std::optional<TraceFile> file{};
@@ -51,7 +58,9 @@ struct Timeline::Writer {
 
 Timeline::Timeline(EventLoop& loop, const std::string& path, std::function<void(std::string)> warn)
     : warn_(std::move(warn)), mailbox_(loop), patience_(loop) {
-  if (!path.empty()) writer_ = std::make_shared<Writer>(Writer{path});
+  if (path.empty()) return;
+  writer_ = std::make_shared<Writer>(Writer{path});
+  enqueue([](Writer& writer) { writer.change_before = last_change(writer.path); }, [] {});
 }
 
 void Timeline::add(const action::Record& record) {

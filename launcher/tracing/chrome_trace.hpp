@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,7 @@ class ChromeTrace {
   struct Process {
     int number = 0;
     std::map<std::string, Track, std::less<>> tracks{};
+    std::set<std::uint64_t> threads{};  ///< Those with a track of their own.
   };
   struct Name {
     protocol::SpanRole role;

@@ -74,15 +74,16 @@ ProfileReport Profile::report() const {
   if (ranks.empty()) return {"there is no profile, since no rank recorded anything through libhvd"};
 
   const double seconds = seconds_of(last) - seconds_of(first);
+  const std::size_t size = static_cast<std::size_t>(ranks.rbegin()->first.first) + 1;
   double most_steps = 0;
   for (const auto& [place, sums] : ranks) most_steps = std::max(most_steps, sums.steps);
   ProfileReport report{
-      fmt::format("profile of {}: {}, {:.0f} steps", counted(ranks.size(), "rank"), time_text(seconds), most_steps)};
+      fmt::format("profile of {}: {}, {:.0f} steps", counted(size, "rank"), time_text(seconds), most_steps)};
   if (all.samples > 0)
     report.text += fmt::format(", {:.0f} samples, {:.1f} samples/s", all.samples, ratio(all.samples, seconds));
   report.text += '\n';
   report.records.push_back({"profile",
-                            {{"ranks", static_cast<int>(ranks.size())},
+                            {{"ranks", static_cast<std::int64_t>(size)},
                              {"seconds", seconds},
                              {"steps", static_cast<std::int64_t>(most_steps)},
                              {"samples", static_cast<std::int64_t>(all.samples)},
@@ -157,6 +158,9 @@ void Profile::add_ranks(const Ranks& ranks, ProfileReport& report) {
   const char* unit = by_step ? " a step" : "";
   report.text += fmt::format("\nslowest: rank {} on {}, busy for {}{}", slowest->first.first, slowest->first.second,
                              time_text(slowness(*slowest)), by_sample ? " a sample" : unit);
+  if (std::ranges::any_of(ranks, [&](const auto& rank) { return rank.second.steps > slowest->second.steps + 1; })) {
+    report.text += fmt::format(", in the {:.0f} steps that it took part in", slowest->second.steps);
+  }
   for (const auto& [place, sums] : ranks) {
     const bool straggles = is_straggler(per_step(sums, sums.busy()), median, per_step(sums, sums.recorded));
     report.records.push_back({"profile_rank",

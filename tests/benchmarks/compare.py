@@ -1,4 +1,4 @@
-"""usage: compare.py [PART...]. Runs the benchmarks on hosts of its own, and prints their tables. See scripts/benchmark."""
+"""usage: compare.py [PART...]. Runs the benchmarks on hosts of its own. See scripts/benchmark."""
 
 from __future__ import annotations
 

@@ -116,7 +116,7 @@ def horovod_s_recovery(bed: Testbed) -> float:
 def run_recovery(bed: Testbed) -> None:
     bed.with_nodes(3)
     ours, theirs = in_turns(
-        lambda trial: trial(), [lambda: recovery(bed, "--gloo", "killed"), lambda: horovod_s_recovery(bed)], 3
+        lambda own: recovery(bed, "--gloo", "killed") if own else horovod_s_recovery(bed), [True, False], 3
     )
     row("From a killed host of 3 to the next commit", ours, "elastic Horovod", theirs, 0.05)
 

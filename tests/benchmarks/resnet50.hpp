@@ -8,7 +8,7 @@
 inline std::vector<std::size_t> resnet50_gradients() {
   std::vector<std::size_t> counts;
   const auto convolution_and_norm = [&](std::size_t inputs, std::size_t outputs, std::size_t kernel) {
-    counts.insert(counts.end(), {inputs * outputs * kernel * kernel, outputs, outputs});
+    for (const std::size_t count : {inputs * outputs * kernel * kernel, outputs, outputs}) counts.push_back(count);
   };
   convolution_and_norm(3, 64, 7);
   std::size_t channels = 64;

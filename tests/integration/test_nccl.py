@@ -1,4 +1,4 @@
-"""Buffers on GPUs. Every test runs against tests/gpu_double; those that take `gpus` also on real GPUs, if there are any."""
+"""Buffers on GPUs. Every test runs against tests/gpu_double; those that take `gpus` also on any real GPUs."""
 
 import ctypes.util
 import glob

@@ -16,7 +16,8 @@ HOSTS = ["-H", "node1:2,node2"]
 SUM = """import os, torch, horovod.torch as hvd
 for _ in range(2 if "HOROVOD_CONTROLLER" in os.environ else 1):
     hvd.init()
-    print(hvd.local_size(), hvd.gloo_enabled(), hvd.allreduce(torch.tensor([hvd.rank() + 1]), name="mine", op=hvd.Sum).item())
+    total = hvd.allreduce(torch.tensor([hvd.rank() + 1]), name="mine", op=hvd.Sum).item()
+    print(hvd.local_size(), hvd.gloo_enabled(), total)
     hvd.shutdown()"""
 
 

@@ -51,7 +51,8 @@ def test_as_another_user_than_root(hvdrun, bed, mpich, prefix):
     hosts = ["-H", "ann@node1:2,ann@node2"]
     for program in (mpich, prefix / "test-programs/plain_mpi"):
         assert places(hvdrun(*hosts, program)) == PLACES
-    code = "import os; from mpi4py import MPI; print(os.getuid(), MPI.COMM_WORLD.allgather(os.environ['OMPI_COMM_WORLD_LOCAL_RANK']))"
+    code = """import os; from mpi4py import MPI
+print(os.getuid(), MPI.COMM_WORLD.allgather(os.environ["OMPI_COMM_WORLD_LOCAL_RANK"]))"""
     assert hvdrun(*hosts, "python3", "-c", code).exits().lines == ["2001 ['0', '1', '0']"] * 3
 
 

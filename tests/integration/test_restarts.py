@@ -7,7 +7,8 @@ import pytest
 from elastic import finish, list_hosts, runs_with
 from jobs import eventually, read_events
 
-FLAKY = "echo try $HVD_RESTART_COUNT $MASTER_PORT; [ $HVD_RESTART_COUNT = 2 ] && exit; [ $RANK = 1 ] && exit 9; exec sleep 900"
+FLAKY = """echo try $HVD_RESTART_COUNT $MASTER_PORT
+[ $HVD_RESTART_COUNT = 2 ] && exit; [ $RANK = 1 ] && exit 9; exec sleep 900"""
 
 
 def test_restarts_until_it_succeeds(hvdrun, bed):

@@ -56,7 +56,8 @@ def slurm(hvdrun, bed, prefix):
 
 def test_the_sample_batch_script(slurm, bed, source, prefix):
     shutil.copy(source / "examples/schedulers/slurm.sbatch", bed.folder)
-    script = f"echo $SLURM_PROCID $SLURM_LOCALID $SLURM_NTASKS $SLURMD_NODENAME $SLURM_STEP_ID; {prefix}/test-programs/plain_mpi"
+    script = "echo $SLURM_PROCID $SLURM_LOCALID $SLURM_NTASKS $SLURMD_NODENAME $SLURM_STEP_ID; "
+    script += f"{prefix}/test-programs/plain_mpi"
     slurm("sbatch", "--wait", "--output", "out", "slurm.sbatch", "sh", "-c", script).exits()
     output = (bed.folder / "out").read_text()
     assert (

@@ -133,7 +133,8 @@ def test_heartbeats(start, bed, events):
     assert culprits(events) == {1}
     assert "no line in HVD_HEARTBEAT yet" in start("--first-iter-timeout", 0.5, "sleep", 900).exits(124).stderr
 
-    pausing = f'[ $RANK = 1 ] && printf "\\nwhat\\npause\\n" > "$HVD_HEARTBEAT"; echo up; until [ -e finish ]; do sleep 0.05; done; {BEAT}'
+    pausing = '[ $RANK = 1 ] && printf "\\nwhat\\npause\\n" > "$HVD_HEARTBEAT"; '
+    pausing += f"echo up; until [ -e finish ]; do sleep 0.05; done; {BEAT}"
     job = start("--timeout", 1, "sh", "-c", pausing).says("rank 1 on node1 wrote 'what' to HVD_HEARTBEAT")
     outlast(2)
     (bed.folder / "finish").touch()

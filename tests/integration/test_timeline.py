@@ -96,6 +96,12 @@ def test_it_is_whole_however_the_job_ends(hvdrun, bed, prefix, ending):
         assert trace.names("rank 1 on node2", "unfinished") == {"step 5": 1}
 
 
+def test_the_section_in_which_a_rank_dies(local, scenarios):
+    report = local("-np", 1, *TIMELINE, "--profile", scenarios, "dies_in_a_section").exits(137).stderr
+    assert read(local.folder).names("rank 0 on localhost", "") == {"the culprit": 1}
+    assert "the culprit  reading  1 " in report and "reading 100.0%" in report and "in the child" not in report
+
+
 def test_a_resize_is_in_it(hvdrun, bed, prefix):
     bed.add_nodes(3)
     flags = ["--min-np", 2, "--host-discovery-script", list_hosts(bed.folder, "node1", "node2", "node3")]
@@ -135,5 +141,6 @@ def test_without_libhvd_or_without_hvdrun(local, scenarios):
     assert "wrote no timeline" in local("-np", 1, *TIMELINE, "true").exits().stderr
     assert local("-np", 1, *TIMELINE, "sh", "-c", "echo own > $HOROVOD_TIMELINE").exits().stderr == ""
     assert (local.folder / "t.json").read_text() == "own\n"
+    assert "wrote no timeline" in local("-np", 1, *TIMELINE, "true").exits().stderr
     alone = local.start(scenarios, "sections", env={"HOROVOD_TIMELINE": "t.json"}, stdout=subprocess.DEVNULL)
     assert "a timeline needs ranks that hvdrun has started" in alone.exits().stderr

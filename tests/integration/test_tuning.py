@@ -95,7 +95,7 @@ def test_what_the_user_set_stays_and_the_best_is_kept(local, scenarios):
     best = max(rows, key=lambda row: float(row["score"]))
     assert f"has chosen fusion 3 MiB, cycle {best['cycle_time_ms']} ms" in job.stderr
     job = local("-np", 1, "--autotune", "--autotune-log-file", "absent/a.csv", scenarios, "training_steps").exits()
-    assert "cannot write 'absent/a.csv'" in job.stderr
+    assert "cannot write 'absent/a.csv'" in job.stderr and "autotuning has not finished, after 0 trials" in job.stderr
 
 
 def test_the_log_of_a_job_that_ends_early(local, prefix):
@@ -103,6 +103,12 @@ def test_the_log_of_a_job_that_ends_early(local, prefix):
     eventually(lambda: len(trials(local.folder)) >= 3)
     job.signal(signal.SIGKILL).exits(137)
     assert len(trials(local.folder)) >= 3
+
+
+def test_a_restart_keeps_the_log(local, scenarios):
+    script = f"[ $HVD_RESTART_COUNT = 1 ] && exec {scenarios} training_steps; {scenarios} checked_steps; exit 1"
+    local("-np", 1, *BRIEFLY, "--max-restarts", 1, "sh", "-c", script).exits()
+    assert len(trials(local.folder)) > 3
 
 
 def test_tuning_begins_anew_after_a_resize(hvdrun, bed, prefix):

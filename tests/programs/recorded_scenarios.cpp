@@ -1,5 +1,10 @@
 // What the timeline, the profile, autotuning and the balancer are tested on.
+#include <sys/wait.h>
+#include <unistd.h>
 #include <cmath>
+
+#include <cmath>
+#include <csignal>
 #include <filesystem>
 #include <thread>
 
@@ -32,6 +37,19 @@ void sections() {
     for (hvd::Handle& handle : handles) handle.wait();
     world.broadcast(std::span(gradients[0]), 0, {.name = "weights"});
   }
+}
+
+/// A child has sections too. Then the process dies in one.
+void dies_in_a_section() {
+  hvd::Session session;
+  const hvd::Section last(session, "the culprit", {.reading = true});
+  if (::fork() == 0) {
+    { const hvd::Section own(session, "in the child"); }
+    std::_Exit(0);
+  }
+  ::wait(nullptr);
+  std::this_thread::sleep_for(100ms);
+  std::raise(SIGKILL);
 }
 
 /// More operations than any buffer holds, each under a name of its own.
@@ -118,9 +136,7 @@ void measured_shares() {
 }  // namespace
 
 Scenarios recorded_scenarios() {
-  return {{"sections", sections},
-          {"flood_of_names", flood_of_names},
-          {"checked_steps", checked_steps},
-          {"balanced_steps", balanced_steps},
-          {"measured_shares", measured_shares}};
+  return {
+      {"sections", sections},           {"dies_in_a_section", dies_in_a_section}, {"flood_of_names", flood_of_names},
+      {"checked_steps", checked_steps}, {"balanced_steps", balanced_steps},       {"measured_shares", measured_shares}};
 }

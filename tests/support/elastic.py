@@ -41,7 +41,12 @@ def runs_with(job: Job, size: int) -> list[str]:
         return [by_rank[rank] for rank in range(size)] if is_settled and len(by_rank) == size else []
 
     found: list[str] = []
-    eventually(lambda: found.extend(processes()) or found or job.process.poll() is not None, job.transcript)
+
+    def is_known() -> bool:
+        found.extend(processes())
+        return bool(found) or job.process.poll() is not None
+
+    eventually(is_known, job.transcript)
     assert found, f"ended with {job.process.returncode}{job.transcript()}"
     return found
 

@@ -59,17 +59,17 @@ int run_to_the_end(Autotuner& tuner, const std::function<double(const TunedSetti
 
 /// Ranks whose steps take `cost(rank, step)` for a sample, under noise and outliers. Returns the shares of each step.
 std::vector<Counts> balance(std::size_t ranks, int steps, unsigned seed,
-                            const std::function<double(std::size_t, int)>& cost) {
+                            const std::function<double(std::size_t, int)>& cost, double overhead = 0) {
   std::mt19937 random(seed);
   std::vector<CostEstimate> estimates(ranks);
   std::vector<Counts> history;
   for (int step = 0; step < steps; ++step) {
-    std::vector<double> costs(ranks);
+    std::vector<Cost> costs(ranks);
     std::ranges::transform(estimates, costs.begin(), &CostEstimate::cost);
     const Counts& counts = history.emplace_back(share_out(256, costs));
     for (std::size_t rank = 0; rank < ranks; ++rank) {
       const double noise = std::lognormal_distribution(0.0, 0.15)(random) * (random() % 50 == 0 ? 10 : 1);
-      estimates[rank].add(cost(rank, step) * static_cast<double>(counts[rank]) * noise, counts[rank]);
+      estimates[rank].add(cost(rank, step) * (static_cast<double>(counts[rank]) + overhead) * noise, counts[rank]);
     }
   }
   return history;
@@ -132,14 +132,16 @@ TEST_CASE("autotuning: with nothing to turn, or scores that are all equal, it en
 }
 
 TEST_CASE("balancer: shares add up, none is zero, and no move would shorten the step") {
-  CHECK(share_out(64, std::vector(3, 0.0)) == Counts{22, 21, 21});
-  CHECK(share_out(100, std::vector{1.0, 3.0}) == Counts{75, 25});
-  CHECK(share_out(2, std::vector{9.0, 1.0, 5.0}) == Counts{0, 1, 1});
-  CHECK(share_out(30, std::vector{2.0, std::nan(""), 2.0}) == Counts{10, 10, 10});
+  CHECK(share_out(64, std::vector<Cost>(3)) == Counts{22, 21, 21});
+  CHECK(share_out(100, std::vector<Cost>{{1}, {3}}) == Counts{75, 25});
+  CHECK(share_out(100, std::vector<Cost>{{1, 20}, {1}}) == Counts{40, 60});
+  CHECK(share_out(2, std::vector<Cost>{{9}, {1}, {5}}) == Counts{0, 1, 1});
+  CHECK(share_out(30, std::vector<Cost>{{2}, {}, {2}}) == Counts{10, 10, 10});
   std::mt19937 random(1);
   for (int run = 0; run < 3000; ++run) {
-    std::vector<double> costs(1 + random() % 20);
-    for (double& cost : costs) cost = std::lognormal_distribution(0.0, run % 5 + 0.1)(random);
+    std::vector<Cost> costs(1 + random() % 20);
+    for (Cost& cost : costs)
+      cost = {std::lognormal_distribution(0.0, run % 5 + 0.1)(random), static_cast<double>(random() % 3 * 50)};
     const std::size_t total = costs.size() + random() % (run % 2 == 0 ? 10 : 100'000);
     const Counts counts = share_out(total, costs);
     REQUIRE(std::reduce(counts.begin(), counts.end()) == total);
@@ -147,8 +149,8 @@ TEST_CASE("balancer: shares add up, none is zero, and no move would shorten the 
     double longest = 0;
     double shortest_with_one_more = 1e300;
     for (std::size_t rank = 0; rank < costs.size(); ++rank) {
-      if (counts[rank] > 1) longest = std::max(longest, costs[rank] * static_cast<double>(counts[rank]));
-      shortest_with_one_more = std::min(shortest_with_one_more, costs[rank] * static_cast<double>(counts[rank] + 1));
+      if (counts[rank] > 1) longest = std::max(longest, costs[rank].of(counts[rank]));
+      shortest_with_one_more = std::min(shortest_with_one_more, costs[rank].of(counts[rank] + 1));
     }
     REQUIRE(longest <= shortest_with_one_more * (1 + 1e-9));
   }
@@ -175,4 +177,18 @@ TEST_CASE("balancer: it follows a rank that slows down and recovers") {
     };
     CHECK((is_near(99, 128) && is_near(130, 64) && is_near(199, 64) && is_near(230, 128)));
   }
+}
+
+TEST_CASE("balancer: a fixed cost for each step starves no rank for good") {
+  const double overhead = GENERATE(32, 128, 500);
+  double shares = 0;
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    const auto history = balance(
+        2, 400, seed, [](std::size_t rank, int step) { return rank == 1 && step / 100 == 1 ? 3 : 1; }, overhead);
+    CHECK(history[199][1] < 64);
+    // The step's length is what counts.
+    CHECK(static_cast<double>(std::ranges::max(history[399])) + overhead < 1.15 * (128 + overhead));
+    shares += static_cast<double>(history[240][1]) / 20;
+  }
+  CHECK(shares > 90);
 }

@@ -20,20 +20,21 @@ struct BatchBalancer::State {
   }
 
   void exchange(std::size_t batch_size) {
-    const std::array own = {estimate.cost(), static_cast<double>(batch_size)};
+    const std::array own = {estimate.cost().seconds, estimate.cost().overhead, static_cast<double>(batch_size)};
     const std::vector<double> all = session.world.allgather(std::span(own), {.name = "hvd.balancer"});
     costs.clear();
     for (std::size_t i = 0; i < all.size(); i += own.size()) {
-      if (all[i + 1] != own[1]) throw UsageError("BatchBalancer::next: the ranks differ in the batch size");
-      costs.push_back(all[i]);
+      if (all[i + 2] != own[2]) throw UsageError("BatchBalancer::next: the ranks differ in the batch size");
+      costs.push_back({all[i], all[i + 1]});
     }
+    counts.clear();
   }
 
   detail::SessionState& session;
   detail::CostEstimate estimate{};
   int generation = -1;
   std::size_t steps = 0;  ///< In this generation.
-  std::vector<double> costs{};
+  std::vector<detail::Cost> costs{};
   std::vector<std::size_t> counts{};
 
   std::size_t own_count = 0;
@@ -56,7 +57,8 @@ BatchBalancer::Share BatchBalancer::next(std::size_t batch_size) {
   if (state.steps % kStepsPerExchange == 0) state.exchange(batch_size);
   ++state.steps;
 
-  state.counts = detail::share_out(batch_size, state.costs);
+  if (std::reduce(state.counts.begin(), state.counts.end()) != batch_size)
+    state.counts = detail::share_out(batch_size, state.costs);
   const auto own = state.counts.begin() + state.session.world.rank();
   state.own_count = *own;
   state.reported.reset();

@@ -8,17 +8,17 @@ Section::Section(Session& session, std::string_view name, const SectionOptions& 
     : session_(session), options_(options) {
   detail::SessionState& state = detail::SessionState::of(session_);
   detail::Recorder* recorder = state.board.recorder();
-  if (recorder == nullptr) return;
+  if (recorder == nullptr || detail::Recorder::is_in_forked_child()) return;
   name_ = recorder->name(options_.reading ? protocol::SpanRole::reading : protocol::SpanRole::section, "", name);
   if (options_.wait_for) {
     gpu_ = state.membership->gpu().get();
     gpu_->drain(options_.wait_for->handle());
   }
-  began_ = recorder->begin_section(options_.reading);
+  began_ = recorder->begin_section(name_, options_.reading);
 }
 
 Section::~Section() {
-  if (began_ == 0) return;
+  if (began_ == 0 || detail::Recorder::is_in_forked_child()) return;
   if (options_.wait_for) gpu_->drain(options_.wait_for->handle());
   detail::SessionState::of(session_).board.recorder()->end_section(name_, began_, options_.reading);
 }

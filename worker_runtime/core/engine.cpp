@@ -101,7 +101,8 @@ void Engine::wait(Operation& operation) {
   operation.awaited = true;
   const bool is_timed = !operation.done && board_.rank_board().times_waits();
   const protocol::Instant began = is_timed ? protocol::precise_instant() : 0;
-  const protocol::Instant recorded = !operation.done && operation.span.begin != 0 ? recorder_->begin_wait() : 0;
+  const protocol::Instant recorded =
+      !operation.done && operation.span.begin != 0 ? recorder_->begin_wait(operation.span.name) : 0;
   if (!operation.done) board_.mark_awaited(operation.shown_as);
   while (!operation.done) {
     if (!driving_) {
@@ -230,6 +231,7 @@ void Engine::negotiate_and_execute(Lock& lock) {
   if (!round.leavers.empty()) {
     log_.write(LogLevel::debug, fmt::format("closed a communicator after {} rounds, {} of them through the coordinator",
                                             rounds_, coordinator_rounds_));
+    if (settings_.tuning) settings_.tuning->warn_if_unfinished();
     std::vector<int> leavers;
     for (const int rank : round.leavers) leavers.push_back(settings_.job_ranks[rank]);
     if (!leaving_) board_.rank_board().note_gone(leavers.front());

@@ -34,6 +34,7 @@ void Group::open(std::unique_ptr<Backend> backend, const GroupContext& context) 
                           context.host};
   if (context.tunables.autotune && id_ == protocol::kWorldGroup && topology.rank == 0) {
     settings.tuning = std::make_unique<TuningRun>(context.tunables, *transport_, board().rank_board(), context.log);
+    if (context.generation == 0) settings.tuning->write_log();
   }
   gpu_ = context.gpu;
   gpu_executor_.emplace(GpuExecutor::Setting{*gpu_, context.store, id_, context.tunables.shared}, *transport_,

@@ -18,6 +18,7 @@ struct GroupContext {
   std::string host;  ///< This one's name.
   std::shared_ptr<RankGpu> gpu;
   KeyValueStore* store = nullptr;  ///< Null without an agent.
+  int generation = 0;
 };
 
 /// What stands behind a Communicator: the world or a process set, with this rank in it or not.

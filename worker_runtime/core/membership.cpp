@@ -119,6 +119,7 @@ void Membership::join_job(const Environment& variables, bool planned) {
   context_.gpu =
       std::make_shared<RankGpu>(gpu_index(variables, Topology(context_.hosts, rank_).local_rank), context_.host);
   context_.store = link_.get();
+  context_.generation = welcome_.generation;
   backend->broadcast(std::as_writable_bytes(std::span(&context_.tunables.shared, 1)), 0);
   std::vector<int> everyone(backend->size());
   std::iota(everyone.begin(), everyone.end(), 0);

@@ -31,9 +31,14 @@ std::size_t identity_of(const Agreed& agreed) {
 }  // namespace
 
 TuningRun::TuningRun(const Tunables& tunables, const Transport& transport, const ProgressBoard& board, Log log)
-    : tuner_(make_tuner(tunables, transport)), board_(board), log_(std::move(log)), log_file_(tunables.autotune_log) {
-  // After a change of the ranks, the former trials stay until there is a new one.
-  if (board.page().steps_done.get() == 0) write_log();
+    : tuner_(make_tuner(tunables, transport)), board_(board), log_(std::move(log)), log_file_(tunables.autotune_log) {}
+
+void TuningRun::warn_if_unfinished() const {
+  if (tuner_.is_finished()) return;
+  log_.write(LogLevel::warning,
+             fmt::format("autotuning has not finished, after {}. It needs more steps with collectives of the "
+                         "whole job, or a lower --autotune-steps-per-sample",
+                         common::counted(tuner_.trials().size(), "trial")));
 }
 
 std::optional<TunedSettings> TuningRun::observe(std::span<const Agreed> agreed) {

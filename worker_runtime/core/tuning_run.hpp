@@ -16,12 +16,16 @@ class TuningRun {
  public:
   TuningRun(const Tunables& tunables, const Transport& transport, const ProgressBoard& board, Log log);
 
+  /// At the start of a job. After a change of the ranks, the former trials stay until there is a new one.
+  void write_log();
+  /// At the end of the session.
+  void warn_if_unfinished() const;
+
   /// Before the operations are carried out. Returns settings that all ranks are to change to.
   std::optional<TunedSettings> observe(std::span<const Agreed> agreed);
 
  private:
   bool begins_step(std::span<const Agreed> agreed);
-  void write_log();
 
   Autotuner tuner_;
   const ProgressBoard& board_;

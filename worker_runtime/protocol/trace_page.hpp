@@ -23,6 +23,12 @@ struct TallySlot {
   Published<std::int64_t> transfer;
 };
 
+/// A section or a wait that has begun.
+struct OpenSlot {
+  Published<Instant> began;  ///< 0 while the slot is free. Written last.
+  Published<std::uint16_t> name;
+};
+
 struct TracePage {
   static constexpr std::size_t kNames = 8192;
   static constexpr std::size_t kSpans = 65536;
@@ -44,6 +50,10 @@ struct TracePage {
   Published<std::uint64_t> samples;
   Published<std::uint64_t> dropped;
 
+  Published<Instant> waiting_since;  ///< Not yet in the sum; 0 while the rank does something else.
+  Published<Instant> reading_since;
+
+  std::array<OpenSlot, 64> open;
   std::array<NameSlot, kNames> names;
   std::array<TallySlot, kNames> tallies;
   std::array<Span, kSpans> ring;
@@ -61,8 +71,12 @@ class TraceReader {
   /// Of the names that have been taken.
   std::vector<Tally> tallies() const;
   Totals totals() const;
+  /// Once the writer has gone. Adds what it was in the middle of to the sums, and returns the sections among that.
+  std::vector<std::pair<std::string, Instant>> settle(Instant now, bool is_in_step);
 
  private:
+  SpanName name_at(std::size_t index) const;
+
   TracePage& page_;
   std::uint64_t spans_read_ = 0;
   std::size_t names_read_ = 0;

@@ -1,5 +1,6 @@
 #include "worker_runtime/tracing/recorder.hpp"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,6 +16,8 @@ constexpr std::size_t kSpareNames = 128;
 /// Steps and sections give a timeline its shape, so a flood of collectives cannot take all of the ring.
 constexpr std::size_t kSpansForRareOnes = TracePage::kSpans / 8;
 
+bool has_forked = false;
+
 template <class T>
 void add(protocol::Published<T>& sum, std::type_identity_t<T> more) {
   sum.set(sum.get() + more);
@@ -28,7 +31,12 @@ std::uint64_t thread_number() {
 }  // namespace
 
 Recorder::Recorder(const common::UniqueFd& page_file)
-    : mapping_(page_file.get(), sizeof(TracePage)), page_(mapping_.as<TracePage>()) {}
+    : mapping_(page_file.get(), sizeof(TracePage)), page_(mapping_.as<TracePage>()) {
+  static std::once_flag once;
+  std::call_once(once, [] { ::pthread_atfork(nullptr, nullptr, [] { has_forked = true; }); });
+}
+
+bool Recorder::is_in_forked_child() { return has_forked; }
 
 Recorder::Name Recorder::name(Role role, std::string_view kind, std::string_view text) {
   const Lock lock(mutex_);
@@ -81,14 +89,31 @@ void Recorder::count(Name name, std::int64_t time) {
 
 Recorder::Instant Recorder::settle() {
   const Instant now = protocol::precise_instant();
-  const std::int64_t passed = now - std::exchange(settled_, now);
-  if (waiters_ > 0) {
-    add(page_.waiting, passed);
-  } else if (readers_.contains(stepping_thread_)) {
-    add(page_.reading, passed);
-  }
+  if (const Instant since = page_.waiting_since.get()) add(page_.waiting, now - since);
+  if (const Instant since = page_.reading_since.get()) add(page_.reading, now - since);
   cover(now, now);
   return now;
+}
+
+void Recorder::show_occupation(Instant now) {
+  page_.waiting_since.set(waiters_ > 0 ? now : 0);
+  page_.reading_since.set(waiters_ == 0 && readers_.contains(stepping_thread_) ? now : 0);
+}
+
+Recorder::Instant Recorder::show_begun(Name name, Instant now) {
+  show_occupation(now);
+  auto* slot = std::ranges::find_if(page_.open, [](const protocol::OpenSlot& one) { return one.began.get() == 0; });
+  if (slot == page_.open.end()) return now;
+  slot->name.set(name);
+  slot->began.set(now);
+  return now;
+}
+
+void Recorder::show_ended(Name name, Instant began, Instant now) {
+  show_occupation(now);
+  auto* slot = std::ranges::find_if(
+      page_.open, [&](const protocol::OpenSlot& one) { return one.began.get() == began && one.name.get() == name; });
+  if (slot != page_.open.end()) slot->began.set(0);
 }
 
 void Recorder::mark_cycle() {
@@ -115,17 +140,18 @@ void Recorder::add_transfer(Name collective, std::int64_t time) {
   add(page_.tallies[collective].transfer, time);
 }
 
-Recorder::Instant Recorder::begin_wait() {
+Recorder::Instant Recorder::begin_wait(Name name) {
   const Lock lock(mutex_);
   const Instant now = settle();
   ++waiters_;
-  return now;
+  return show_begun(name, now);
 }
 
 void Recorder::end_wait(Name name, Instant began, bool is_collective) {
   const Lock lock(mutex_);
   const Instant now = settle();
   --waiters_;
+  show_ended(name, began, now);
   if (is_collective) return add(page_.tallies[name].time, now - began);
   count(name, now - began);
   write({.begin = began, .end = now, .amount = thread_number(), .name = name}, true);
@@ -133,8 +159,9 @@ void Recorder::end_wait(Name name, Instant began, bool is_collective) {
 
 void Recorder::begin_step() {
   const Lock lock(mutex_);
-  settle();
+  const Instant now = settle();
   stepping_thread_ = std::this_thread::get_id();
+  show_occupation(now);
 }
 
 void Recorder::end_step(Instant began, Instant ended, bool completed, std::size_t samples) {
@@ -151,11 +178,11 @@ void Recorder::end_step(Instant began, Instant ended, bool completed, std::size_
   add(page_.samples, samples);
 }
 
-Recorder::Instant Recorder::begin_section(bool reads) {
+Recorder::Instant Recorder::begin_section(Name name, bool reads) {
   const Lock lock(mutex_);
   const Instant now = settle();
   if (reads) ++readers_[std::this_thread::get_id()];
-  return now;
+  return show_begun(name, now);
 }
 
 void Recorder::end_section(Name name, Instant began, bool reads) {
@@ -163,6 +190,7 @@ void Recorder::end_section(Name name, Instant began, bool reads) {
   const Instant now = settle();
   const auto reader = reads ? readers_.find(std::this_thread::get_id()) : readers_.end();
   if (reader != readers_.end() && --reader->second == 0) readers_.erase(reader);
+  show_ended(name, began, now);
   count(name, now - began);
   write({.begin = began, .end = now, .amount = thread_number(), .name = name}, true);
 }

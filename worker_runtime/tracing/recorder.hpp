@@ -21,6 +21,9 @@ class Recorder : common::Pinned {
 
   explicit Recorder(const common::UniqueFd& page_file);
 
+  /// It would share the page, but not the lock.
+  static bool is_in_forked_child();
+
   void set_rank(int rank) { page_.rank.set(rank); }
   bool wants_spans() const { return wants_spans_; }
   /// A long text keeps its end. When the page is full, new texts share one name for each role and kind.
@@ -33,14 +36,14 @@ class Recorder : common::Pinned {
   void add_transfer(Name collective, std::int64_t time);
 
   /// While any thread is between these two, the rank counts as waiting for peers.
-  Instant begin_wait();
+  Instant begin_wait(Name name);
   void end_wait(Name name, Instant began, bool is_collective);
 
   /// The thread that marks the steps is the one whose reading holds the training up.
   void begin_step();
   void end_step(Instant began, Instant ended, bool completed, std::size_t samples);
 
-  Instant begin_section(bool reads);
+  Instant begin_section(Name name, bool reads);
   void end_section(Name name, Instant began, bool reads);
 
  private:
@@ -52,6 +55,10 @@ class Recorder : common::Pinned {
   void count(Name name, std::int64_t time);
   /// Books the time since the last change to what the rank was doing.
   Instant settle();
+  /// These two follow settle() and the change.
+  Instant show_begun(Name name, Instant now);
+  void show_ended(Name name, Instant began, Instant now);
+  void show_occupation(Instant now);
 
   common::Mapping mapping_;
   protocol::TracePage& page_;
@@ -64,7 +71,6 @@ class Recorder : common::Pinned {
   std::thread::id stepping_thread_ = std::this_thread::get_id();
   std::unordered_map<std::thread::id, int> readers_;  ///< Their open sections.
   int waiters_ = 0;
-  Instant settled_ = 0;
 };
 
 /// Puts a stage of a transfer on the timeline, for as long as it lives. The label must outlive it.
@@ -92,7 +98,7 @@ class RecordedWait : common::Pinned {
   RecordedWait(Recorder* recorder, std::string_view label)
       : recorder_(recorder),
         name_(recorder != nullptr ? recorder->name(Recorder::Role::wait, "", label) : 0),
-        began_(recorder != nullptr ? recorder->begin_wait() : 0) {}
+        began_(recorder != nullptr ? recorder->begin_wait(name_) : 0) {}
   ~RecordedWait() {
     if (recorder_ != nullptr) recorder_->end_wait(name_, began_, false);
   }

@@ -13,6 +13,12 @@ namespace {
 // A short window follows a sudden change, and a long one finds a small difference.
 constexpr std::ptrdiff_t kShortWindow = 7;
 constexpr std::size_t kLongWindow = 64;
+/// Of each of two shares. Fewer than it takes to see a jump, as which a wrong overhead would pass.
+constexpr std::ptrdiff_t kStepsForOverhead = 5;
+/// In shares. A step that does not depend on the share at all must still have a slope.
+constexpr double kMostOverhead = 20;
+/// A rank with less is given the benefit of the doubt, or rounding would keep its share from ever changing again.
+constexpr double kTinyShare = 16;
 // As logarithms.
 constexpr double kLeastJump = 0.2;
 constexpr double kLeastChange = 0.04;
@@ -20,65 +26,126 @@ constexpr double kLeastChange = 0.04;
 constexpr double kErrorOfAMedian = 1.253;
 constexpr double kDeviationPerGap = 1.483 / std::numbers::sqrt2;
 
-void append(std::deque<double>& window, double value) {
+template <class T>
+void append(std::deque<T>& window, T value) {
   window.push_back(value);
   if (window.size() > kLongWindow) window.pop_front();
 }
 
-std::vector<double> with_guesses(std::span<const double> costs) {
-  const auto is_unknown = [](double cost) { return !std::isnormal(cost) || cost < 0; };
-  std::vector<double> known(costs.begin(), costs.end());
+/// How far off a median of so many values can be by chance.
+double tolerance(double scatter, double count) {
+  return std::max(3.5 * kErrorOfAMedian * scatter / std::sqrt(count), kLeastChange);
+}
+
+std::vector<Cost> with_guesses(std::span<const Cost> costs, std::size_t share) {
+  const auto is_unknown = [](const Cost& cost) { return !std::isnormal(cost.seconds); };
+  std::vector<Cost> known(costs.begin(), costs.end());
   std::erase_if(known, is_unknown);
-  std::vector<double> all(costs.begin(), costs.end());
-  std::replace_if(all.begin(), all.end(), is_unknown, known.empty() ? 1 : median(known));
+  std::ranges::stable_sort(known, {}, [share](const Cost& cost) { return cost.of(share); });
+  std::vector<Cost> all(costs.begin(), costs.end());
+  std::replace_if(all.begin(), all.end(), is_unknown, known.empty() ? Cost{1} : known[known.size() / 2]);
   return all;
+}
+
+/// The most that each rank gets done within the longest time for which that is no more than `total`.
+std::vector<std::size_t> counts_within(std::size_t total, const std::vector<Cost>& costs) {
+  std::vector<std::size_t> counts(costs.size());
+  const auto fill = [&](double time) {
+    std::ranges::transform(costs, counts.begin(), [&](const Cost& cost) {
+      return static_cast<std::size_t>(std::clamp(time / cost.seconds - cost.overhead, 1.0, static_cast<double>(total)));
+    });
+    return std::reduce(counts.begin(), counts.end());
+  };
+  double enough = costs.front().of(total);
+  for (const Cost& cost : costs) enough = std::min(enough, cost.of(total));
+  double time = 0;
+  for (int halvings = 1; halvings < 50; ++halvings) {
+    if (const double longer = time + std::ldexp(enough, -halvings); fill(longer) <= total) time = longer;
+  }
+  fill(time);
+  return counts;
 }
 
 }  // namespace
 
 void CostEstimate::add(double seconds, std::size_t samples) {
   if (samples == 0) return;
-  const double logarithm = std::log(std::max(seconds, 1e-9) / static_cast<double>(samples));
-  if (!logarithms_.empty()) append(gaps_, std::abs(logarithm - logarithms_.back()));
-  append(logarithms_, logarithm);
-  if (std::ssize(logarithms_) < kShortWindow) return;
-  const double scatter = kDeviationPerGap * median({gaps_.begin(), gaps_.end()});
-  if (cost_ > 0 && has_jumped(std::max(2 * scatter, kLeastJump))) {
-    logarithms_.erase(logarithms_.begin(), logarithms_.end() - kShortWindow);
+  const Measurement latest{std::max(seconds, 1e-9), samples};
+  if (!window_.empty()) {
+    const Cost unit{1, cost_.overhead};
+    const double expected = window_.back().seconds * unit.of(samples) / unit.of(window_.back().samples);
+    append(gaps_, std::abs(std::log(latest.seconds / expected)));
   }
-  const double level = median({logarithms_.begin(), logarithms_.end()});
-  const double error = kErrorOfAMedian * scatter / std::sqrt(static_cast<double>(logarithms_.size()));
-  if (cost_ == 0 || std::abs(level - std::log(cost_)) > std::max(3.5 * error, kLeastChange)) cost_ = std::exp(level);
+  append(window_, latest);
+  if (std::ssize(window_) < kShortWindow) return;
+  const double scatter = kDeviationPerGap * median({gaps_.begin(), gaps_.end()});
+  bool is_new = cost_.seconds == 0 || refit_overhead(scatter);
+  if (!is_new && has_jumped(std::max(2 * scatter, kLeastJump))) {
+    window_.erase(window_.begin(), window_.end() - kShortWindow);
+    if (static_cast<double>(samples) < kTinyShare) cost_.overhead = std::max(cost_.overhead, kTinyShare);
+    is_new = true;
+  }
+  const double level = median(levels());
+  if (is_new || std::abs(level - std::log(cost_.seconds)) > tolerance(scatter, static_cast<double>(window_.size()))) {
+    cost_.seconds = std::exp(level);
+  }
+}
+
+std::vector<double> CostEstimate::levels() const {
+  std::vector<double> all(window_.size());
+  std::ranges::transform(window_, all.begin(), [this](const Measurement& one) {
+    return std::log(one.seconds / Cost{1, cost_.overhead}.of(one.samples));
+  });
+  return all;
+}
+
+bool CostEstimate::refit_overhead(double scatter) {
+  if (std::ssize(window_) < 2 * kStepsForOverhead) return false;
+  const auto change = window_.end() - kStepsForOverhead;
+  const auto before = static_cast<double>((change - 1)->samples);
+  const auto after = static_cast<double>(change->samples);
+  std::vector<double> former;
+  std::vector<double> latter;
+  for (auto one = change - kStepsForOverhead; one != window_.end(); ++one) {
+    if (before == after || static_cast<double>(one->samples) != (one < change ? before : after)) return false;
+    (one < change ? former : latter).push_back(one->seconds);
+  }
+  const double ratio = median(latter) / median(former);
+  const double expected = (after + cost_.overhead) / (before + cost_.overhead);
+  const double margin = tolerance(scatter, kStepsForOverhead / 2.0);
+  // A change too small to be measured explains no surprise: that is one of speed.
+  if (std::abs(std::log(ratio / expected)) <= margin || std::abs(std::log(after / before)) <= margin) return false;
+  const double most = kMostOverhead * std::max(before, after);
+  const bool has_slope = (ratio - 1) * (after - before) > 0;
+  cost_.overhead = has_slope ? std::clamp((after - ratio * before) / (ratio - 1), 0.0, most) : most;
+  window_.erase(window_.begin(), change - kStepsForOverhead);
+  return true;
 }
 
 bool CostEstimate::has_jumped(double margin) const {
-  const double present = std::log(cost_);
-  const auto holds_for_nearly_all = [this](auto condition) {
-    return std::count_if(logarithms_.end() - kShortWindow, logarithms_.end(), condition) >= kShortWindow - 1;
+  const std::vector<double> all = levels();
+  const double present = std::log(cost_.seconds);
+  const auto holds_for_nearly_all = [&](auto condition) {
+    return std::count_if(all.end() - kShortWindow, all.end(), condition) >= kShortWindow - 1;
   };
-  return holds_for_nearly_all([&](double value) { return value > present + margin; }) ||
-         holds_for_nearly_all([&](double value) { return value < present - margin; });
+  return holds_for_nearly_all([&](double level) { return level > present + margin; }) ||
+         holds_for_nearly_all([&](double level) { return level < present - margin; });
 }
 
-std::vector<std::size_t> share_out(std::size_t total, std::span<const double> costs) {
-  const std::vector<double> cost = with_guesses(costs);
-  const double all_speed =
-      std::accumulate(cost.begin(), cost.end(), 0.0, [](double sum, double one) { return sum + 1 / one; });
-  // In proportion, but for a few that are left for rounding and for the minimum. Those go one by one to the rank that
-  // would be done first.
-  const double spare = total >= cost.size() ? static_cast<double>(total - cost.size()) * (1 - 1e-12) : 0;
-  const std::size_t least = total >= cost.size() ? 1 : 0;
+std::vector<std::size_t> share_out(std::size_t total, std::span<const Cost> costs) {
+  const std::vector<Cost> cost = with_guesses(costs, total / costs.size() + 1);
+  const bool is_one_for_each = total >= cost.size();
+  std::vector<std::size_t> counts =
+      is_one_for_each ? counts_within(total, cost) : std::vector<std::size_t>(cost.size());
+  // The few that are left go one by one to the rank that would be done first.
   using Offer = std::pair<double, std::size_t>;
   std::priority_queue<Offer, std::vector<Offer>, std::greater<>> offers;
-  std::vector<std::size_t> counts;
-  for (const double own : cost) {
-    counts.push_back(std::max(static_cast<std::size_t>(spare / own / all_speed), least));
-    offers.emplace(own * static_cast<double>(counts.back() + 1), counts.size() - 1);
-  }
+  for (std::size_t rank = 0; rank < cost.size(); ++rank) offers.emplace(cost[rank].of(counts[rank] + 1), rank);
   for (std::size_t left = total - std::reduce(counts.begin(), counts.end()); left > 0; --left) {
     const std::size_t rank = offers.top().second;
     offers.pop();
-    if (++counts[rank]; least > 0) offers.emplace(cost[rank] * static_cast<double>(counts[rank] + 1), rank);
+    ++counts[rank];
+    if (is_one_for_each) offers.emplace(cost[rank].of(counts[rank] + 1), rank);
   }
   return counts;
 }

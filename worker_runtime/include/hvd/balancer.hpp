@@ -21,6 +21,7 @@ class HVD_API BatchBalancer {
     std::size_t offset = 0;
     std::size_t count = 0;
     /// Multiply the mean gradient of those samples by it; the sum over the ranks is then the batch's mean gradient.
+    /// A rank without samples has no mean, and must give zeros.
     double weight = 0;
   };
 
@@ -29,11 +30,13 @@ class HVD_API BatchBalancer {
   BatchBalancer(const BatchBalancer&) = delete;
   BatchBalancer& operator=(const BatchBalancer&) = delete;
 
-  /// Every rank makes the same call, once a step; every fourth is a collective. The counts add up to `batch_size`, and
-  /// none is 0 unless there are fewer samples than ranks. Throws UsageError for an empty batch.
+  /// Every rank makes the same call, once a step; every fourth is a collective, which fails beside a join(). The counts
+  /// add up to `batch_size`, and none is 0 unless there are fewer samples than ranks. Throws UsageError for an empty
+  /// batch.
   Share next(std::size_t batch_size);
 
-  /// The time that the last share took, in place of the measured one. For work on a GPU, which goes on during waits.
+  /// The time that the last share took, in place of the measured one. For work on a GPU, which goes on during waits,
+  /// and for a program that waits by polling ready().
   void report(std::chrono::duration<double> time);
 
   /// Every rank's count in the last batch.
