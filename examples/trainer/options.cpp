@@ -11,7 +11,7 @@
 namespace {
 
 /// cxxopts would read -lr as -l -r, knows one long name for a flag, and takes a switch's value only after "=".
-std::vector<std::string> normalised(std::vector<std::string> words) {
+std::vector<std::string> normalised(const std::vector<std::string>& words) {
   const std::map<std::string, std::string> aliases = {{"-d", "--debug"},
                                                       {"-lr", "--learning-rate"},
                                                       {"--epochs", "--epoch-size"},
@@ -20,7 +20,7 @@ std::vector<std::string> normalised(std::vector<std::string> words) {
                                                       {"-ftc", "--fault-tolerance-chance"}};
   const std::set<std::string> switches = {"--debug", "--dynamic-batch-size", "--fault-tolerance"};
   std::vector<std::string> result;
-  for (std::string& word : words) {
+  for (const std::string& word : words) {
     const bool is_flag = word.starts_with('-');
     if (!is_flag && !result.empty() && switches.contains(result.back())) {
       result.back() += "=" + word;

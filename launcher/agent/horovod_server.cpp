@@ -26,7 +26,7 @@ void exempt_loopback_from_proxy(Environment& environment) {
 }  // namespace
 
 HorovodServer::Member::Member(HorovodServer& owner, int worker)
-    : server(owner.loop_, [&owner, worker](Request request) { owner.on_request(worker, std::move(request)); }),
+    : server(owner.loop_, [&owner, worker](const Request& request) { owner.on_request(worker, request); }),
       generation(owner.current_.generation),
       patience(owner.loop_) {}
 
@@ -60,7 +60,7 @@ void HorovodServer::forget(const std::vector<int>& workers) {
   for (const int worker : workers) members_.erase(worker);
 }
 
-void HorovodServer::on_request(int worker, Request request) {
+void HorovodServer::on_request(int worker, const Request& request) {
   Member& member = members_.at(worker);
   const std::size_t slash = request.path.find('/', 1);
   if (!request.path.starts_with('/') || slash == std::string::npos || slash + 1 == request.path.size()) {

@@ -61,7 +61,7 @@ class HorovodServer : Pinned {
     std::map<std::string, std::optional<std::string>> values;  ///< Nothing for a key that has been asked for.
   };
 
-  void on_request(int worker, Request request);
+  void on_request(int worker, const Request& request);
   void on_rejoin(int worker, const Request& request);
   void on_registration(int worker, const Request& request);
   void on_store_request(int worker, const Request& request, const std::string& scope, const std::string& key);

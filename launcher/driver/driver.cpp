@@ -191,7 +191,7 @@ class Driver : Pinned {
 
   void show_profile() {
     if (!plan_.setup.tracing.profile || most_ranks_ == 0) return;
-    const ProfileReport report = profile_.report();
+    const ProfileReport report = profile_.report(most_ranks_);
     console_.say(report.text);
     for (const action::Record& record : report.records) event_log_.write(record);
   }

@@ -121,6 +121,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
                .check_only = check_only,
                .interfaces = settings.interfaces,
                .seed = std::random_device{}()};
+  plan.limits.host_count = plan.placement.host_count();
   check_named_ranks(settings, recovery.most_ranks);
 
   wire::JobSetup& setup = plan.setup;

@@ -152,6 +152,7 @@ std::string status_table(const std::string& document) {
 StatusAnswer ask_for_status(const std::string& job, bool json) {
   std::map<int, std::string> sockets = find_status_sockets();
   std::vector<int> ids;
+  ids.reserve(sockets.size());
   for (const auto& entry : sockets) ids.push_back(entry.first);
   if (!job.empty()) std::erase_if(sockets, [&](const auto& entry) { return std::to_string(entry.first) != job; });
   if (sockets.empty()) {

@@ -13,7 +13,6 @@
 
 #include <array>
 #include <csignal>
-#include <mutex>
 #include <optional>
 #include <system_error>
 
@@ -25,8 +24,10 @@
 #if BOOST_VERSION < 108600
 #define BOOST_PROCESS_USE_STD_FS
 #endif
+#include <boost/process/v2/posix/vfork_launcher.hpp>
 #include <boost/process/v2/process.hpp>
 
+#include "common/blocked_signals.hpp"
 #include "common/files.hpp"
 #include "common/text.hpp"
 
@@ -34,7 +35,8 @@ namespace hvdrun {
 namespace {
 
 namespace process = boost::process::v2;
-using Launcher = process::posix::default_launcher;
+// A fork would copy the page tables, which grow with the hosts, once for each of them.
+using Launcher = process::posix::vfork_launcher;
 
 std::optional<rlimit> inherited_descriptor_limit;
 
@@ -46,7 +48,8 @@ std::vector<const char*> null_terminated(const std::vector<std::string>& strings
   return pointers;
 }
 
-/// A Boost.Process initialiser. The on_exec_ members run between fork and exec, so they only make system calls.
+/// A Boost.Process initialiser. The on_exec_ members run in the child, on the parent's memory, so they only make
+/// system calls.
 class ChildSetup {
  public:
   explicit ChildSetup(const SpawnRequest& request)
@@ -57,7 +60,7 @@ class ChildSetup {
   }
 
   template <class... Ignored>
-  boost::system::error_code on_setup(Launcher& launcher, Ignored&&... /*unused*/) {
+  boost::system::error_code on_setup(process::posix::default_launcher& launcher, Ignored&&... /*unused*/) {
     launcher.env = variable_pointers_.data();
     return {};
   }
@@ -76,7 +79,7 @@ class ChildSetup {
 
   /// Boost.Process would leave a zombie.
   template <class... Ignored>
-  void on_error(Launcher& launcher, Ignored&&... /*unused*/) {
+  void on_error(process::posix::default_launcher& launcher, Ignored&&... /*unused*/) {
     while (launcher.pid > 0 && ::waitpid(launcher.pid, nullptr, 0) < 0 && errno == EINTR) {
     }
   }
@@ -113,9 +116,8 @@ class ChildSetup {
 
 pid_t launch(const std::string& program, const std::vector<std::string>& words, const SpawnRequest& request,
              boost::system::error_code& error) {
-  // Boost.Process makes its error pipe close-on-exec in a second step; another thread's fork must not come between.
-  static std::mutex one_at_a_time;
-  const std::lock_guard lock(one_at_a_time);
+  // No handler of ours may run in the child.
+  const BlockedSignals blocked;
   // A context of its own, because the launcher's fork hooks rebuild the reactor of the one that it is given.
   boost::asio::io_context unused_context;
   ChildSetup setup(request);

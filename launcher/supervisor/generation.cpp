@@ -256,6 +256,7 @@ void Generation::gather_stacks(const std::vector<int>& first_wanted, Seconds lim
   for (const int rank : first_wanted) choose(rank, kMostStacks / 2);
   for (int rank = 0; rank < placement_.rank_count(); ++rank) choose(rank, kMostStacks);
   std::vector<int> hosts;
+  hosts.reserve(requests.size());
   for (const auto& entry : requests) hosts.push_back(entry.first);
   stacks_.clear();
   const std::uint32_t id = stack_inquiry_.begin(hosts, now_ + limit + Seconds(0.25));

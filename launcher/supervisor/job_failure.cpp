@@ -54,6 +54,7 @@ void Job::respond_to_failure() {
     staff_.retire_all(actions);
   } else {
     std::vector<int> slots;
+    slots.reserve(culprits.size());
     for (const int rank : culprits) slots.push_back(host_of_rank(rank));
     for (const int host : suspects) slots.insert(slots.end(), hosts_.entries[host].slots, host);
     recruiter_->rest_slots(slots, now_, actions);

@@ -15,7 +15,7 @@ constexpr Seconds kShortInterlude{1};
 /// A review looks at every host and rank, and a large job has an event from each of them. So it keeps its reviews
 /// apart.
 constexpr int kMostReviewedAtOnce = 256;
-constexpr Seconds kReviewGapForEach{4e-6};
+constexpr Seconds kReviewGapForEach{3e-6};
 
 bool are_same_slots(HostShares a, HostShares b) {
   std::sort(a.begin(), a.end());
@@ -56,7 +56,7 @@ void Job::review_staffing() {
   if (phase_ == Phase::regrouping) regroup();
   relay_generation();
   const int size = hosts_.size() + total_of(staff_.lineup());
-  next_staffing_ = size > kMostReviewedAtOnce ? now_ + size * kReviewGapForEach : now_;
+  next_staffing_ = size > kMostReviewedAtOnce ? now_ + (size + 4 * hosts_.size()) * kReviewGapForEach : now_;
   is_staffing_due_ = false;
 }
 

@@ -19,11 +19,14 @@ struct Limits {
   bool cover_heartbeats = false;  ///< The step limits also hold for programs without libhvd.
   Seconds job = kNever;
   Seconds host = kNever;
+  int host_count = 1;
 
-  /// How often driver and agents tell each other that they live.
+  /// How often driver and agents tell each other that they live. Less often beyond 1,000 hosts, so that the driver's
+  /// load stays the same.
   Seconds pulse() const {
     const Seconds shortest = std::min({stall_warning, first_step, later_step, host});
-    return shortest == kNever ? kNever : std::clamp(shortest / 4, Seconds(0.02), Seconds(0.5));
+    const Seconds usual(std::max(0.5, host_count / 2000.0));
+    return shortest == kNever ? kNever : std::clamp(shortest / 4, Seconds(0.02), usual);
   }
 };
 

@@ -137,8 +137,12 @@ void Recruiter::advance(const std::set<int>& needed, Seconds now, Actions& actio
     if (outcome) conclude_admission(*outcome, now, actions);
     is_concluded = outcome.has_value();
   }
-  next_deadline_ = admission_ ? admission_->next_deadline() : kNever;
   connect_due_hosts(now, actions);
+  find_next_deadline(now);
+}
+
+void Recruiter::find_next_deadline(Seconds now) {
+  next_deadline_ = admission_ ? admission_->next_deadline() : kNever;
   for (const Standing& standing : standings_) {
     const auto consider = [&](Seconds time) { next_deadline_ = std::min(next_deadline_, time > now ? time : kNever); };
     for (const Seconds end : standing.slot_rests) consider(end);

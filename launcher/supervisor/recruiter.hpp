@@ -80,6 +80,7 @@ class Recruiter : Pinned {
   };
 
   Seconds cool_down(Standing& standing, Seconds now);
+  void find_next_deadline(Seconds now);
   void connect_due_hosts(Seconds now, Actions& actions);
   void begin_admission(Seconds now, Actions& actions);
   void conclude_admission(const NetworkChoice::Outcome& outcome, Seconds now, Actions& actions);

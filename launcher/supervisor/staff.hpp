@@ -14,7 +14,7 @@ struct HostShare {
   int host = 0;
   int count = 0;
 
-  auto operator<=>(const HostShare&) const = default;
+  auto operator<=>(const HostShare&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 errs.
 };
 using HostShares = std::vector<HostShare>;
 

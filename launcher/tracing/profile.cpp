@@ -59,7 +59,7 @@ void Profile::add(const std::string& host, const wire::TraceChunk& chunk) {
   source = {.host = host, .totals = chunk.totals};
 }
 
-ProfileReport Profile::report() const {
+ProfileReport Profile::report(int size) const {
   Ranks ranks;
   RankSums all;
   std::int64_t first = std::numeric_limits<std::int64_t>::max();
@@ -74,7 +74,6 @@ ProfileReport Profile::report() const {
   if (ranks.empty()) return {"there is no profile, since no rank recorded anything through libhvd"};
 
   const double seconds = seconds_of(last) - seconds_of(first);
-  const std::size_t size = static_cast<std::size_t>(ranks.rbegin()->first.first) + 1;
   double most_steps = 0;
   for (const auto& [place, sums] : ranks) most_steps = std::max(most_steps, sums.steps);
   ProfileReport report{
@@ -83,7 +82,7 @@ ProfileReport Profile::report() const {
     report.text += fmt::format(", {:.0f} samples, {:.1f} samples/s", all.samples, ratio(all.samples, seconds));
   report.text += '\n';
   report.records.push_back({"profile",
-                            {{"ranks", static_cast<std::int64_t>(size)},
+                            {{"ranks", size},
                              {"seconds", seconds},
                              {"steps", static_cast<std::int64_t>(most_steps)},
                              {"samples", static_cast<std::int64_t>(all.samples)},

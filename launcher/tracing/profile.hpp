@@ -21,7 +21,8 @@ class Profile {
   explicit Profile(std::vector<std::string> skipped_words) : skipped_words_(std::move(skipped_words)) {}
 
   void add(const std::string& host, const wire::TraceChunk& chunk);
-  ProfileReport report() const;
+  /// `size` is the most ranks that the job has had.
+  ProfileReport report(int size) const;
 
  private:
   using NameKey = std::tuple<protocol::SpanRole, std::string, std::string>;

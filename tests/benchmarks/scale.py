@@ -87,7 +87,7 @@ def run_simulated_hosts(bed: Testbed) -> None:
 
         few, many = (
             [statistics.median(column) for column in zip(*runs, strict=True)]
-            for runs in in_turns(measure, [400, 4096], 3)
+            for runs in in_turns(measure, [400, 4096], 3 if size < 100 else 1)
         )
         print(f"| {title} | {few[0]:.2f} | {many[0]:.2f} | {many[0] / few[0]:.2f} ", end="")
         print(f"| {few[1]:.1f} | {many[1]:.1f} | {many[1] / few[1]:.2f} |", flush=True)

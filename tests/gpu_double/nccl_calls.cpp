@@ -16,8 +16,8 @@ void combine(std::string& total, std::string_view next, ncclRedOp_t op) {
     std::array<T, 2> pair{};
     std::memcpy(static_cast<void*>(pair.data()), &total[at], sizeof(T));
     std::memcpy(static_cast<void*>(&pair[1]), &next[at], sizeof(T));
-    const auto a = static_cast<Number>(pair[0]);
-    const auto b = static_cast<Number>(pair[1]);
+    const auto a = static_cast<Number>(pair[0]);  // NOLINT(bugprone-signed-char-misuse): int8 is a number.
+    const auto b = static_cast<Number>(pair[1]);  // NOLINT(bugprone-signed-char-misuse)
     const bool prefers_b = std::isnan(a) || (op == ncclMin ? b < a : b > a);
     const auto result = static_cast<T>(op == ncclSum ? a + b : op == ncclProd ? a * b : prefers_b ? b : a);
     std::memcpy(&total[at], &result, sizeof result);

@@ -136,6 +136,7 @@ void many_gradients() {
   hvd::Session session;
   std::vector<Floats> gradients(200);
   std::vector<hvd::Buffer> buffers;
+  buffers.reserve(gradients.size());
   for (Floats& gradient : gradients) buffers.emplace_back((gradient = Floats(session, std::vector(10, 2.0F))).span());
   session.world().grouped_allreduce(buffers);
   for (const Floats& gradient : gradients) expect(gradient.to_host() == std::vector(10, 2.0F), "an average");

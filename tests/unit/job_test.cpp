@@ -150,6 +150,15 @@ TEST_CASE("job: the store answers when it can and departures are told only if th
   CHECK(board.opened(1).at(0).rank == 3);
 }
 
+TEST_CASE("job: when a large job falls apart, the last departure that is told stands for the rest") {
+  SessionBoard board;
+  board.opened(0);
+  for (int rank = 1; rank < SessionBoard::kMostAnnounced; ++rank)
+    REQUIRE_FALSE(board.departed({rank}).at(0).and_others);
+  CHECK(board.departed({0}).at(0).and_others);
+  CHECK(board.departed({999}).empty());
+}
+
 TEST_CASE("job: ranks are counted against the cores of their kernel") {
   const Placement placement(parse_host_list("a:2,b:2,c:2,d:2", "-H", {}), std::nullopt);
   const auto host = [](const char* boot_id, int usable) {

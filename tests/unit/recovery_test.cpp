@@ -179,11 +179,13 @@ void cause_random_fault(SimulatedCluster& cluster, std::mt19937& random) {
 /// Returns the exit status. The cluster checks the invariants.
 int live_random_history(unsigned seed) {
   std::mt19937 random(seed);
-  SimulatedCluster cluster({2, 1, 3, 1, 2}, 3, static_cast<Program>(seed % 3), seed);
+  // A large job keeps its reviews apart.
+  const int scale = seed % 50 == 1 ? 60 : 1;
+  SimulatedCluster cluster({2 * scale, scale, 3 * scale, scale, 2 * scale}, 3, static_cast<Program>(seed % 3), seed);
   RecoveryRules& rules = cluster.plan.recovery;
   rules.least_ranks = 1 + static_cast<int>(random() % 3);
   rules.first_ranks = 3;
-  rules.most_ranks = 3 + static_cast<int>(random() % 7);
+  rules.most_ranks = scale * (3 + static_cast<int>(random() % 7));
   rules.least_rest = Seconds(1);
   rules.most_rest = Seconds(4);
   rules.patience = Seconds(20);

@@ -43,7 +43,7 @@ TEST_CASE("tracing: a page full of garbage does no harm") {
   CHECK_MENTIONS(std::string(ChromeTrace(0).events_of("ash", chunk)), " on ash");
   Profile profile({});
   profile.add("ash", chunk);
-  CHECK_MENTIONS(profile.report().text, "shorter ones, which --events lists");
+  CHECK_MENTIONS(profile.report(2).text, "shorter ones, which --events lists");
 }
 
 TEST_CASE("tracing: the profile's table") {
@@ -64,7 +64,7 @@ TEST_CASE("tracing: the profile's table") {
     chunk.is_last = rank == 0;
     profile.add("ash", chunk);
   }
-  CHECK(profile.report().text == R"(profile of 2 ranks: 1.00 s, 10 steps, 1000 samples, 1000.0 samples/s
+  CHECK(profile.report(2).text == R"(profile of 2 ranks: 1.00 s, 10 steps, 1000 samples, 1000.0 samples/s
 NAME  KIND       CALLS  TOTAL      PER STEP  PER SAMPLE  SHARE  TRANSFER
 fc1   allreduce  20     800.00 ms  40.00 ms  800.00 us   40.0%  100.00 ms
 load  reading    20     200.00 ms  10.00 ms  200.00 us   10.0%  -

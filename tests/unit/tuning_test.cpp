@@ -181,14 +181,14 @@ TEST_CASE("balancer: it follows a rank that slows down and recovers") {
 
 TEST_CASE("balancer: a fixed cost for each step starves no rank for good") {
   const double overhead = GENERATE(32, 128, 500);
-  double shares = 0;
+  double soon_after = 0;
   for (unsigned seed = 0; seed < 20; ++seed) {
     const auto history = balance(
         2, 400, seed, [](std::size_t rank, int step) { return rank == 1 && step / 100 == 1 ? 3 : 1; }, overhead);
     CHECK(history[199][1] < 64);
     // The step's length is what counts.
     CHECK(static_cast<double>(std::ranges::max(history[399])) + overhead < 1.15 * (128 + overhead));
-    shares += static_cast<double>(history[240][1]) / 20;
+    soon_after += (static_cast<double>(std::ranges::max(history[240])) + overhead) / 20;
   }
-  CHECK(shares > 90);
+  CHECK(soon_after < 1.15 * (128 + overhead));
 }

@@ -311,7 +311,7 @@ void Engine::strike_off(Operation& operation) {
 }
 
 void Engine::note_failure(const Operation& operation) {
-  if (closure_.value().blame == Closure::Blame::peer && operation.signature.kind != Kind::leave) {
+  if (closure_->blame == Closure::Blame::peer && operation.signature.kind != Kind::leave) {
     board_.note_peer_lost(operation);
   }
 }
@@ -346,7 +346,7 @@ void Engine::close(Closure closure) {
 }
 
 std::exception_ptr Engine::closure_error(const Operation& operation) const {
-  const Closure& closure = closure_.value();
+  const Closure& closure = *closure_;
   const std::string text =
       fmt::format("{}: {}", describe_operation(operation.name, operation.signature.kind), closure.reason);
   if (closure.blame == Closure::Blame::peer) return std::make_exception_ptr(PeerLostError(text));

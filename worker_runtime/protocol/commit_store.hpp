@@ -22,7 +22,7 @@ struct Stamp {
 
   /// If not, it is only how one rank has set its variables up.
   bool is_agreed() const { return synced_in >= 0; }
-  auto operator<=>(const Stamp&) const = default;
+  auto operator<=>(const Stamp&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 errs.
 };
 
 using StoreFiles = std::array<common::UniqueFd, 2>;

@@ -171,7 +171,7 @@ void Recorder::end_step(Instant began, Instant ended, bool completed, std::size_
          .end = ended,
          .amount = page_.steps.get() + 1,
          .name = find_or_add(Role::step, "", ""),
-         .failed = !completed},
+         .failed = static_cast<std::uint16_t>(completed ? 0 : 1)},
         true);
   if (!completed) return;
   add(page_.steps, 1);
