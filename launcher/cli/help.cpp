@@ -65,7 +65,7 @@ std::string help_text() {
          "  N, 128+N  the status or signal of the rank that failed first, or the signal that stopped hvdrun\n"
          "  2         a bad flag, host list or config file\n"
          "  124       a stall, a step limit or --job-timeout\n"
-         "  125       hosts could not be started or were lost, an elastic limit, or output could not be written\n"
+         "  125       hosts could not be started or were lost, an elastic limit, or output that failed\n"
          "  126, 127  the program is not executable, or not found\n";
 }
 

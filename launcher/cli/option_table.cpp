@@ -34,7 +34,7 @@ const std::vector<OptionGroup>& option_groups() {
         .help = "Say what hvdrun is doing."},
     }},
     {"Ranks and hosts", {
-       {.spellings = "-np --num-proc -ws --world_size --world-size", .kind = Kind::integer, .value_name = "N",
+       {.spellings = "-np --num-proc -ws --world_size", .kind = Kind::integer, .value_name = "N",
         .least = 1, .most = kMaxRanks,
         .help = "The number of ranks. By default, all slots of the hosts."},
        {.spellings = "-H --hosts", .kind = Kind::text, .value_name = "LIST", .excludes = "hosts",

@@ -13,7 +13,7 @@ from pathlib import Path
 from elastic import commits, finish, list_hosts, runs_with
 from jobs import Job, eventually, read_events
 from side_by_side import MPIRUN
-from testbed import Testbed
+from testbed import Machine, Testbed
 
 RUNS = 7
 LIMIT = 2
@@ -21,9 +21,9 @@ EIGHT_RANKS = ["-np", 8, "-H", "node1:4,node2:4"]
 STEPPER = "test-programs/stepper"
 
 
-def start(bed: Testbed, *argv: object) -> Job:
+def start(bed: Testbed, *argv: object, on: Machine | None = None) -> Job:
     (bed.folder / "finish").unlink(missing_ok=True)
-    return Job(bed.login.command(argv), wrapped=True)
+    return Job((on or bed.login).command(argv), wrapped=True)
 
 
 def row(title: str, trial: Callable[[], float]) -> None:

@@ -11,42 +11,45 @@ from elastic import commits, list_hosts, runs_with
 from faults import recovery, start
 from jobs import eventually
 from side_by_side import HOROVOD, HVDRUN, MPIRUN, in_turns, row
-from testbed import Testbed
+from testbed import Machine, Testbed
 
 SPEED = "test-programs/allreduce_speed"
 
 
-def seconds(bed: Testbed, command: str) -> float:
+def seconds(machine: Machine, command: str) -> float:
     began = time.monotonic()
-    bed.login.sh(f"exec {command} >/dev/null")
+    machine.sh(f"exec {command} >/dev/null 2>&1")
     return time.monotonic() - began
 
 
-def race(bed: Testbed, work: str, ours: str, peer: str, theirs: str, target: float, rounds: int = 5) -> None:
-    own, other = in_turns(lambda command: seconds(bed, command), [ours, theirs], rounds)
+def race(on: Machine, work: str, ours: str, peer: str, theirs: str, target: float, rounds: int = 5) -> None:
+    own, other = in_turns(lambda command: seconds(on, command), [ours, theirs], rounds)
     row(work, own, peer, other, target)
 
 
 def run_launches(bed: Testbed) -> None:
+    # horovodrun needs an interface of the same name as the hosts'.
+    front = bed.with_nodes(65)[-1]
+
     for count in (16, 64):
         hosts = ",".join(f"{node.name}:1" for node in bed.with_nodes(count))
         work, job = f"Start `true` on {count} hosts", f"-np {count} -H {hosts} true"
         race(
-            bed,
+            front,
             f"{work}, `--gloo`",
             f"{HVDRUN} --gloo {job}",
             "Hydra",
             f"mpiexec.hydra {job.replace('-H', '-hosts')}",
             1.2,
         )
-        race(bed, work, f"{HVDRUN} {job}", "mpirun", f"{MPIRUN} {job}", 0.8)
+        race(front, work, f"{HVDRUN} {job}", "mpirun", f"{MPIRUN} {job}", 0.8)
         if count == 16:
-            race(bed, work, f"{HVDRUN} {job}", "horovodrun", f"{HOROVOD}/horovodrun --gloo {job}", 0.1, rounds=3)
+            race(front, work, f"{HVDRUN} {job}", "horovodrun", f"{HOROVOD}/horovodrun --gloo {job}", 0.1, rounds=3)
     for place, hosts in (("4 local ranks", "-np 4"), ("2 hosts x 4", "-np 8 -H node1:4,node2:4")):
         job = f"{hosts} test-programs/plain_mpi"
-        race(bed, f"An MPI program, {place}", f"{HVDRUN} {job}", "mpirun", f"{MPIRUN} {job}", 0.7)
+        race(front, f"An MPI program, {place}", f"{HVDRUN} {job}", "mpirun", f"{MPIRUN} {job}", 0.7)
     job = "-np 4 -H node1:2,node2:2 sh -c 'yes $(printf %079d 0) | head -n 500000'"
-    race(bed, "2 million lines from 2 hosts", f"{HVDRUN} {job}", "mpirun", f"{MPIRUN} {job}", 0.4, rounds=3)
+    race(front, "2 million lines from 2 hosts", f"{HVDRUN} {job}", "mpirun", f"{MPIRUN} {job}", 0.4, rounds=3)
     lines = Counter(bed.login.sh(f"{HVDRUN} {job}").splitlines())
     assert lines == {f"[{rank}]<stdout>:{'0' * 79}": 500_000 for rank in range(4)}, "a line was torn or lost"
 
@@ -100,8 +103,8 @@ def horovod_s_recovery(bed: Testbed) -> float:
     script = bed.folder / "discover"
     script.write_text(f"#!/bin/sh\n{list_hosts(bed.folder, 'node1:1', 'node2:1', 'node3:1')}\n")
     script.chmod(0o755)
-    flags = ["-np", 3, "--min-np", 2, "--network-interface", "eth0,lan", "--host-discovery-script", script]
-    job = start(bed, HOROVOD / "horovodrun", *flags, HOROVOD / "python", "horovod_counter.py")
+    flags = ["-np", 3, "--min-np", 2, "--network-interface", "eth0", "--host-discovery-script", script]
+    job = start(bed, HOROVOD / "horovodrun", *flags, HOROVOD / "python", "horovod_counter.py", on=bed.with_nodes(4)[-1])
     runs_with(job, 3)
     output, began = len(job.stdout), time.monotonic()
     bed.nodes[2].crash()
@@ -124,7 +127,7 @@ def run_recovery(bed: Testbed) -> None:
 def run_examples(bed: Testbed) -> None:
     bed.with_nodes(2)
     train = f"{HVDRUN} -np 8 -H node1:4,node2:4 examples/train"
-    print(f"\ntrain on 2 hosts x 4: {statistics.median(seconds(bed, train) for _ in range(3)):.1f} s")
+    print(f"\ntrain on 2 hosts x 4: {statistics.median(seconds(bed.login, train) for _ in range(3)):.1f} s")
     (bed.folder / "many").write_text("".join(f"n{number} slots=8\n" for number in range(100_000)))
     plan = f"{HVDRUN} --dry-run --json --hostfile many"
-    print(f"--dry-run --json, 100,000 hosts x 8: {statistics.median(seconds(bed, plan) for _ in range(5)):.2f} s")
+    print(f"--dry-run --json, 100,000 hosts x 8: {statistics.median(seconds(bed.login, plan) for _ in range(5)):.2f} s")

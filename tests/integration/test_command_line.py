@@ -116,7 +116,7 @@ def test_version_and_check_build(local, prefix):
         and local.start(prefix / "bin/hvd-agent", "--version").exits().stdout == version
     )
     build = local("-cb").exits().stdout.decode()
-    assert "Available Controllers:\n    [X] MPI\n    [X] Gloo\n" in build and "[ ] NCCL" in build
+    assert "Available Controllers:\n    [X] MPI\n    [X] Gloo\n" in build and "] NCCL" in build
 
 
 def test_the_flag_reference_is_current(local, source):

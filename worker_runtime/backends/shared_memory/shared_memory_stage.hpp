@@ -6,6 +6,9 @@
 // For an allreduce an outbox is cut into a slice for each rank. A rank puts its input for the others into their slices,
 // and after the trade reduces its own slice from all outboxes. The result goes into its own slice of its next outbox,
 // beside the next chunk's input, and the peers collect it one trade later.
+//
+// With one peer, the result goes back where its input was, and the next input where that result was. A cache line then
+// changes cores half as often. With more peers that would take a copy for each.
 #pragma once
 
 #include <memory>
@@ -46,6 +49,8 @@ class SharedMemoryStage : public Collectives {
   bool peers_have_come() const;
 
   void reduce_whole(Bytes data, ReduceKernel kernel, std::size_t width);
+  Bytes slice_of(Bytes chunk, int rank) const;
+  void reduce_in_pair(Bytes data, ReduceKernel kernel, std::size_t width);
   void reduce_by_slices(Bytes data, ReduceKernel kernel, std::size_t width);
 
   std::unique_ptr<Segment> segment_;
