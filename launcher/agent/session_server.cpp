@@ -31,7 +31,9 @@ struct SessionServer::Connection {
 
   void tell(const protocol::ToWorker& message) { writer.write(share(protocol::frame_to_worker(message))); }
   void tell_if_concerned(const wire::Departure& departure) {
-    if (departure.concerns(session)) tell(protocol::PeerGone{departure.rank, departure.and_others});
+    if (!departure.concerns(session)) return;
+    tell(protocol::PeerGone{departure.rank});
+    for (const int other : departure.others) tell(protocol::PeerGone{other});
   }
   bool waits_to_rejoin() const { return worker >= 0 && generation < 0 && !closed; }
 

@@ -163,6 +163,7 @@ void Generation::host_lost(int host, const LinkFailure& failure, bool is_cause) 
 
 void Generation::review(bool some_host_is_silent) {
   some_host_is_silent_ = some_host_is_silent;
+  if (!stopping_) announce(sessions_.take_batches());
   if (!is_watching()) return;
   watchdog_.hear(placement_.host_count(), mpi_.clocks(now_), now_);
   watchdog_.review(now_, actions_);

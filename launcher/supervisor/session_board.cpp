@@ -1,6 +1,7 @@
 #include "launcher/supervisor/session_board.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace hvdrun {
 
@@ -22,11 +23,20 @@ std::vector<wire::Departure> SessionBoard::opened(int session) {
   latest_session_ = std::max(latest_session_, session);
   std::vector<wire::Departure> due;
   while (!held_.empty() && held_.begin()->first <= latest_session_) {
-    wire::Departure departure = held_.extract(held_.begin()).mapped();
-    const int count = ++announced_[{departure.session, departure.and_later}];
-    departure.and_others = count == kMostAnnounced;
-    if (count <= kMostAnnounced) due.push_back(departure);
+    const wire::Departure departure = held_.extract(held_.begin()).mapped();
+    if (++told_ <= kMostToldAtOnce) {
+      due.push_back(departure);
+    } else if (const auto [batch, is_new] = batches_.try_emplace({departure.session, departure.and_later}, departure);
+               !is_new) {
+      batch->second.others.push_back(departure.rank);
+    }
   }
+  return due;
+}
+
+std::vector<wire::Departure> SessionBoard::take_batches() {
+  std::vector<wire::Departure> due;
+  for (auto& [kind, batch] : std::exchange(batches_, {})) due.push_back(std::move(batch));
   return due;
 }
 

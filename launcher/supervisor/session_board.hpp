@@ -11,8 +11,8 @@ namespace hvdrun {
 /// The job-wide side of libhvd's sessions: the key-value store, and who has left which session.
 class SessionBoard {
  public:
-  /// Of one session. Each goes to every host, and when a large job fails, every rank leaves.
-  static constexpr int kMostAnnounced = 64;
+  /// Each goes to every host, and when a large job fails, every rank leaves. So further ones go in batches.
+  static constexpr int kMostToldAtOnce = 64;
 
   /// These two return the answer to send, if there is one yet.
   std::optional<action::Send> put(const protocol::StoreEntry& entry);
@@ -22,13 +22,15 @@ class SessionBoard {
   /// opened is held back, so the ordinary end of a job costs no message.
   std::vector<wire::Departure> opened(int session);
   std::vector<wire::Departure> departed(const wire::Departure& departure);
+  std::vector<wire::Departure> take_batches();
 
  private:
   std::map<std::string, std::string> values_;
   std::map<std::string, std::vector<int>> askers_;
   int latest_session_ = -1;
   std::multimap<int, wire::Departure> held_;  ///< By session.
-  std::map<std::pair<int, bool>, int> announced_;
+  int told_ = 0;
+  std::map<std::pair<int, bool>, wire::Departure> batches_;
 };
 
 }  // namespace hvdrun

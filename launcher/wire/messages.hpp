@@ -277,8 +277,8 @@ struct SessionOpened {
 struct Departure {
   int rank = 0;
   int session = 0;
-  bool and_later = false;   ///< Its process has exited.
-  bool and_others = false;  ///< So many have gone that no more are told of.
+  bool and_later = false;     ///< Its process has exited.
+  std::vector<int> others{};  ///< Further ranks of which the same holds.
 
   bool concerns(int other_session) const { return other_session == session || (and_later && other_session > session); }
 };

@@ -23,6 +23,7 @@ struct Work {
 
 struct Contender {
   bool prints;
+  int addends;
   std::function<void()> barrier;
   std::function<void(Tensors&)> reduce;
 };
@@ -44,6 +45,12 @@ void measure_all(std::span<char*> names, const Contender& contender) {
       contender.reduce(tensors);
       time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - began).count();
     }
+    for (std::vector<float>& tensor : tensors) std::ranges::fill(tensor, 1);
+    contender.reduce(tensors);
+    for (const std::vector<float>& tensor : tensors) {
+      if (std::ranges::count(tensor, static_cast<float>(contender.addends)) != std::ssize(tensor))
+        throw std::runtime_error("a wrong sum");
+    }
     std::sort(times.begin(), times.end());
     if (contender.prints) std::printf("time %s %f\n", name, times[work.runs / 2]);
   }
@@ -61,19 +68,21 @@ void through_libhvd(std::span<char*> names) {
     }
     for (hvd::Handle& handle : handles) handle.wait();
   };
-  measure_all(names, {world.rank() == 0, [&] { world.barrier(); }, reduce});
+  measure_all(names, {world.rank() == 0, world.size(), [&] { world.barrier(); }, reduce});
 }
 
 void through_plain_mpi(std::span<char*> names) {
   MPI_Init(nullptr, nullptr);
   int rank = 0;
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   const auto reduce = [](Tensors& tensors) {
     for (std::vector<float>& tensor : tensors) {
       MPI_Allreduce(MPI_IN_PLACE, tensor.data(), static_cast<int>(tensor.size()), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
     }
   };
-  measure_all(names, {rank == 0, [] { MPI_Barrier(MPI_COMM_WORLD); }, reduce});
+  measure_all(names, {rank == 0, size, [] { MPI_Barrier(MPI_COMM_WORLD); }, reduce});
   MPI_Finalize();
 }
 
@@ -83,7 +92,7 @@ void on_one_core(std::span<char*> names) {
     for (std::vector<float>& tensor : tensors)
       std::transform(tensor.begin(), tensor.end(), other.begin(), tensor.begin(), std::plus());
   };
-  measure_all(names, {true, [] {}, add});
+  measure_all(names, {true, 2, [] {}, add});
 }
 
 }  // namespace

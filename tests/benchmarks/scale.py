@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from faults import start
-from jobs import Job
+from jobs import Job, eventually
 from side_by_side import HVDRUN, in_turns
 from testbed import Testbed
 
@@ -33,13 +33,18 @@ def watch_to_the_end(job: Job, status: int) -> tuple[float, float]:
 
 def run_real_hosts(bed: Testbed) -> None:
     print("\n| Real hosts, each with a rank of `hello` | Start to exit, s | Driver's peak, MB |\n|---|---|---|")
-    for count in (64, 200):
+    peaks = []
+    # Open MPI polls, and a hundred ranks of it on each core starve everything else.
+    for count, flags in ((64, "--gloo"), (200, "--gloo"), (200, "--mpi --host-timeout 300")):
         hosts = ",".join(node.name for node in bed.with_nodes(count))
         began = time.monotonic()
-        job = start(bed, HVDRUN, "-H", hosts, "examples/hello")
+        job = start(bed, HVDRUN, *flags.split(), "-H", hosts, "examples/hello")
         _, peak = watch_to_the_end(job, 0)
-        print(f"| {count} | {time.monotonic() - began:.1f} | {peak:.1f} |", flush=True)
-        assert len(job.lines) == count and not bed.leftovers(), (job.transcript(), bed.leftovers())
+        print(f"| {count}, `{flags}` | {time.monotonic() - began:.1f} | {peak:.1f} |", flush=True)
+        assert sum(line.endswith(f"sum to {sum(range(count))}") for line in job.lines) == count, job.transcript()
+        eventually(lambda: not bed.leftovers(), bed.leftovers)
+        peaks.append(peak)
+    print(f"\nEach further host takes {(peaks[1] - peaks[0]) / (200 - 64) * 1000:.0f} KB in the driver")
 
 
 def run_long_jobs(bed: Testbed) -> None:
@@ -69,25 +74,28 @@ def run_long_jobs(bed: Testbed) -> None:
 
 
 def run_simulated_hosts(bed: Testbed) -> None:
-    print("\n| For each simulated host | CPU at 400, ms | at 4,096 | Growth | Memory at 400, KB | at 4,096 | Growth |")
-    print("|---|---|---|---|---|---|---|")
-    stories = (
-        ("Start, fence, failure, resize, fence, end", 16, True),
-        ("Start, fence, failure, stop", 16, False),
-        ("The same, with 200 bytes a rank in the fence", 200, False),
-    )
-    for title, size, is_elastic in stories:
+    print("\n| For each simulated host, at 400 and at 4,096 | Driver's CPU, ms | Wall time, ms | Memory, KB |")
+    print("|---|---|---|---|")
+    resize = "Start, fence, failure, resize, fence, end"
+    stories = ((resize, 16, True, 3), ("Start, fence, failure, stop", 16, False, 3), (resize, 200, True, 1))
+    for title, size, is_elastic, rounds in stories:
 
-        def measure(count: int, size: int = size, is_elastic: bool = is_elastic) -> tuple[float, float]:
+        def measure(count: int, size: int = size, is_elastic: bool = is_elastic) -> tuple[float, float, float]:
             flags = ["--rsh", f"test-programs/simulated_agent {size}", "-H", f"h[1-{count}]:8", "-np", 8 * count]
+            began = time.monotonic()
             job = start(bed, HVDRUN, *flags, *(["--min-np", 8] if is_elastic else []), "--disable-cache", "true")
             seconds, peak = watch_to_the_end(job, 0 if is_elastic else 137)
             assert not is_elastic or f"resized from {8 * count} to {8 * count - 1} ranks" in job.stderr, job.stderr
-            return seconds / count * 1e3, peak / count * 1e3
+            return seconds, time.monotonic() - began, peak
 
+        counts = [400, 4096]
+        base = 0, 0, measure(40)[2]
         few, many = (
-            [statistics.median(column) for column in zip(*runs, strict=True)]
-            for runs in in_turns(measure, [400, 4096], 3 if size < 100 else 1)
+            [
+                (statistics.median(own) - fixed) * 1e3 / (count - (40 if fixed else 0))
+                for own, fixed in zip(zip(*runs, strict=True), base, strict=True)
+            ]
+            for count, runs in zip(counts, in_turns(measure, counts, rounds), strict=True)
         )
-        print(f"| {title} | {few[0]:.2f} | {many[0]:.2f} | {many[0] / few[0]:.2f} ", end="")
-        print(f"| {few[1]:.1f} | {many[1]:.1f} | {many[1] / few[1]:.2f} |", flush=True)
+        cells = (f"{a:.2f}, {b:.2f} ({b / a:.2f}x)" for a, b in zip(few, many, strict=True))
+        print(f"| {title}; {size} bytes a rank | {' | '.join(cells)} |", flush=True)

@@ -19,9 +19,9 @@ def step_time(bed: Testbed, hosts: str, flags: str, work: str, steps: int = 65) 
 
 def run_recording(bed: Testbed) -> None:
     bed.with_nodes(2)
-    print("\n| 2 ranks on | Plain step, ms | Plain again | Timeline | Profile |\n|---|---|---|---|---|")
-    variants = ["", "", "--timeline-filename timeline.json --timeline-mark-cycles", "--profile 2>/dev/null"]
-    for title, hosts, steps in (("one host", "node1:2", 45), ("two hosts", TWO_HOSTS, 15)):
+    print("\n| 2 ranks on | Plain step, ms | Timeline | Profile |\n---|---|---|---|")
+    variants = ["", "--timeline-filename timeline.json --timeline-mark-cycles", "--profile 2>/dev/null"]
+    for title, hosts, steps, rounds in (("one host", "node1:2", 45, 27), ("two hosts", TWO_HOSTS, 12, 12)):
 
         def measure(flags: str, hosts: str = hosts, steps: int = steps) -> float:
             time = step_time(bed, hosts, flags, "resnet50", steps)
@@ -29,8 +29,9 @@ def run_recording(bed: Testbed) -> None:
             (bed.folder / "timeline.json").unlink(missing_ok=True)
             return time
 
-        plain, *others = in_turns(measure, variants, 15)
-        ratios = " | ".join(f"{median_ratio(times, plain):.3f}" for times in others)
+        plain, *others = in_turns(measure, variants, rounds)
+        quartiles = [statistics.quantiles(a / b for a, b in zip(times, plain, strict=True)) for times in others]
+        ratios = " | ".join(f"{median:.3f} ({low:.2f} to {high:.2f})" for low, median, high in quartiles)
         print(f"| {title} | {statistics.median(plain) / 1000:.1f} | {ratios} |", flush=True)
 
 

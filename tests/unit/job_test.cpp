@@ -150,13 +150,13 @@ TEST_CASE("job: the store answers when it can and departures are told only if th
   CHECK(board.opened(1).at(0).rank == 3);
 }
 
-TEST_CASE("job: when a large job falls apart, the last departure that is told stands for the rest") {
+TEST_CASE("job: when a large job falls apart, departures are told in batches") {
   SessionBoard board;
   board.opened(0);
-  for (int rank = 1; rank < SessionBoard::kMostAnnounced; ++rank)
-    REQUIRE_FALSE(board.departed({rank}).at(0).and_others);
-  CHECK(board.departed({0}).at(0).and_others);
-  CHECK(board.departed({999}).empty());
+  for (int rank = 0; rank < SessionBoard::kMostToldAtOnce; ++rank) REQUIRE(board.departed({rank}).size() == 1);
+  for (const int rank : {100, 101, 102}) CHECK(board.departed({rank}).empty());
+  const wire::Departure batch = board.take_batches().at(0);
+  CHECK((batch.rank == 100 && batch.others == std::vector{101, 102} && board.take_batches().empty()));
 }
 
 TEST_CASE("job: ranks are counted against the cores of their kernel") {

@@ -96,7 +96,7 @@ std::optional<protocol::ToWorker> AgentLink::receive(std::optional<milliseconds>
 
 void AgentLink::take_messages() {
   using Clock = std::chrono::steady_clock;
-  std::deque<std::pair<Clock::time_point, protocol::PeerGone>> going;
+  std::deque<std::pair<Clock::time_point, int>> going;
   const auto answer = [this](const std::string& key, const std::string& value) {
     const std::lock_guard lock(mutex_);
     answers_[key] = value;
@@ -105,8 +105,8 @@ void AgentLink::take_messages() {
   const common::Overloaded take{[&](const protocol::StoreEntry& entry) { answer(entry.key, entry.value); },
                                 [&](const protocol::Meeting& meeting) { answer(meeting.name, ""); },
                                 [&](const protocol::PeerGone& gone) {
-                                  listener_.gone(gone, false);
-                                  going.emplace_back(Clock::now() + kGoingDelay, gone);
+                                  listener_.gone(gone.rank, false);
+                                  going.emplace_back(Clock::now() + kGoingDelay, gone.rank);
                                 },
                                 [&](const protocol::ChangeDue&) { change_is_due_ = true; },
                                 [&](const protocol::GenerationOver& over) { listener_.generation_over(over.reason); },

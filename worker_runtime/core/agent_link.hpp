@@ -24,7 +24,7 @@ class AgentLink : public KeyValueStore {
 
   /// Called on the link's own thread.
   struct Listener {
-    std::function<void(protocol::PeerGone gone, bool due)> gone;  ///< At once, and again as `due` after the delay.
+    std::function<void(int rank, bool due)> gone;  ///< At once, and again as `due` after the delay.
     std::function<void(const std::string& reason)> generation_over;
   };
 

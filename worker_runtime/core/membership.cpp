@@ -155,7 +155,7 @@ void Membership::meet_peers(const Environment& variables, bool planned) {
   if (Recorder* recorder = board_->recorder()) recorder->set_rank(rank_);
   board_->begin_generation();
   world_.show_on(*board_, protocol::kWorldGroup);
-  link_->listen({[this](protocol::PeerGone gone, bool due) { on_gone(gone, due); },
+  link_->listen({[this](int rank, bool due) { on_gone(rank, due); },
                  [this](const std::string& reason) { interrupt_all(reason); }});
   const ShownWait arriving(world_.board(), kArrivalLabel, false);
   link_->meet("arrive", world_.interruption());
@@ -178,15 +178,14 @@ std::unique_ptr<Backend> Membership::open_gloo(const Environment& variables) {
   return open_gloo_world(settings, *link_, world_.interruption());
 }
 
-void Membership::on_gone(protocol::PeerGone gone, bool due) {
-  const int rank = gone.rank;
+void Membership::on_gone(int rank, bool due) {
   const std::string reason = fmt::format("rank {} has exited, or left its session, without taking part", rank);
   const auto tell = [&](Group& group) { due ? group.interruption().raise(reason) : group.interruption().announce(); };
   board().note_gone(rank);
   tell(world_);
   const std::lock_guard lock(mutex_);
   for (Group& set : sets_) {
-    if (gone.and_others || std::binary_search(set.members().begin(), set.members().end(), rank)) tell(set);
+    if (std::binary_search(set.members().begin(), set.members().end(), rank)) tell(set);
   }
 }
 

@@ -53,7 +53,7 @@ class Membership : common::Pinned {
   void do_without_agent();
   void interrupt_all(const std::string& reason);
   std::unique_ptr<Backend> open_gloo(const common::Environment& variables);
-  void on_gone(protocol::PeerGone gone, bool due);
+  void on_gone(int rank, bool due);
   std::string fault_of_new_set(const std::vector<int>& ranks);
   void agree_on(Kind kind, const std::vector<int>& ranks, std::string fault, std::function<void()> action);
   std::function<void()> mpi_nudge();

@@ -72,8 +72,6 @@ struct Goodbye {};
 /// A rank takes no further part in this session.
 struct PeerGone {
   int rank = 0;
-  bool and_others =
-      false;  ///< So many have gone that no more are told of, and no process set can count on its members.
 };
 
 /// The worker has entered elastic::run, and says which changes it can go through without being started anew.
