@@ -19,7 +19,7 @@ def step_time(bed: Testbed, hosts: str, flags: str, work: str, steps: int = 65) 
 
 def run_recording(bed: Testbed) -> None:
     bed.with_nodes(2)
-    print("\n| 2 ranks on | Plain step, ms | Timeline | Profile |\n---|---|---|---|")
+    print("\n| 2 ranks on | Plain step, ms | Timeline | Profile |\n|---|---|---|---|")
     variants = ["", "--timeline-filename timeline.json --timeline-mark-cycles", "--profile 2>/dev/null"]
     for title, hosts, steps, rounds in (("one host", "node1:2", 45, 27), ("two hosts", TWO_HOSTS, 12, 12)):
 
