@@ -34,7 +34,8 @@ def test_arguments_and_folder_are_exact(hvdrun, bed):
 
 
 def test_workers_get_three_descriptors_and_default_signals(local):
-    script = "ls /proc/$$/fd | xargs; grep -E 'Sig(Blk|Ign)' /proc/self/status | cut -f2 | xargs; ulimit -Sn"
+    # Without a pipe, whose end the shell might still hold.
+    script = "ls -m /proc/$$/fd; grep -E 'Sig(Blk|Ign)' /proc/self/status | cut -f2 | xargs; ulimit -Sn"
     job = local.start(
         "sh",
         "-c",
@@ -47,7 +48,7 @@ def test_workers_get_three_descriptors_and_default_signals(local):
         "-c",
         script,
     )
-    assert job.exits().lines == ["0 1 2", "0000000000000000 0000000000000000", "500"]
+    assert job.exits().lines == ["0, 1, 2", "0000000000000000 0000000000000000", "500"]
 
 
 def test_local_hosts_need_no_ssh(hvdrun):
