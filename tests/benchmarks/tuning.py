@@ -21,7 +21,7 @@ def run_recording(bed: Testbed) -> None:
     bed.with_nodes(2)
     print("\n| 2 ranks on | Plain step, ms | Timeline | Profile |\n|---|---|---|---|")
     variants = ["", "--timeline-filename timeline.json --timeline-mark-cycles", "--profile 2>/dev/null"]
-    for title, hosts, steps, rounds in (("one host", "node1:2", 45, 27), ("two hosts", TWO_HOSTS, 12, 12)):
+    for title, hosts, steps, rounds in (("one host", "node1:2", 45, 27), ("two hosts", TWO_HOSTS, 12, 45)):
 
         def measure(flags: str, hosts: str = hosts, steps: int = steps) -> float:
             time = step_time(bed, hosts, flags, "resnet50", steps)
