@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from testbed import SYSTEM_PATH, live_processes, only_child
+from testbed import SYSTEM_PATH, live_processes, only_child, read_of_process
 
 # Only a bound on a test that has gone wrong. No test asserts how long something takes.
 PATIENCE = 120.0
@@ -126,13 +126,8 @@ class ThisMachine:
         return ["env", "--default-signal", "-i", "-C", str(self.folder), *settings, *map(str, argv)]
 
     def processes(self) -> dict[int, str]:
-        def is_ours(pid: int) -> bool:
-            try:
-                return f"TMPDIR={self.temporary}\0".encode() in Path(f"/proc/{pid}/environ").read_bytes()
-            except OSError:
-                return False
-
-        return {pid: line for pid, line in live_processes().items() if is_ours(pid)}
+        mark = f"TMPDIR={self.temporary}\0".encode()
+        return {pid: line for pid, line in live_processes().items() if mark in read_of_process(pid, "environ")}
 
     def leftovers(self) -> list[str]:
         return [*self.processes().values(), *map(str, self.temporary.iterdir())]

@@ -48,14 +48,20 @@ def only_child(pid: int) -> int:
     return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
 
 
+def read_of_process(pid: int, name: str) -> bytes:
+    """A file of its /proc folder; empty if the process has ended, which it may do at any moment."""
+    try:
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    except OSError:
+        return b""
+
+
 def live_processes() -> dict[int, str]:
     """Command lines by pid, without zombies."""
     found = {}
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            found[int(path.parent.name)] = path.read_bytes().replace(b"\0", b" ").decode(errors="replace").strip()
-        except OSError:
-            continue
+    # Not Path.glob(), which raises if a process ends while it looks.
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        found[pid] = read_of_process(pid, "cmdline").replace(b"\0", b" ").decode(errors="replace").strip()
     return {pid: line for pid, line in found.items() if line}
 
 
@@ -126,12 +132,13 @@ class Machine:
         victims = [pid for pid, line in self.processes(with_sshd=True).items() if text in " ".join(line.split()[:2])]
         assert victims, f"no {text} on {self.name}"
         for pid in victims:
-            os.kill(pid, number)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     def pid_of_rank(self, rank: int, program: object) -> int:
         """Of the process that was started as this rank, on the real machine."""
         for pid, line in self.processes().items():
-            variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0") if line.startswith(str(program)) else []
+            variables = read_of_process(pid, "environ").split(b"\0") if line.startswith(str(program)) else []
             if f"HOROVOD_RANK={rank}".encode() in variables:
                 return pid
         raise AssertionError(f"rank {rank} does not run on {self.name}")
