@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/text.hpp"
+#include "launcher/agent/store_packing.hpp"
 
 namespace hvdrun {
 namespace {
@@ -121,7 +122,7 @@ void HorovodServer::on_store_request(int worker, const Request& request, const s
   }
   if (request.method == "PUT") {
     current_.values[whole_key] = request.body;
-    send_(protocol::StoreEntry{whole_key, request.body});
+    send_(packed({whole_key, request.body}));
   }
   if (request.method == "DELETE") ++member.uses[scope];
   member.server.reply(request, request.method == "PUT" || request.method == "DELETE" ? 200 : 405);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "launcher/agent/cpu_binding.hpp"
+#include "launcher/agent/store_packing.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
@@ -168,7 +169,8 @@ void RankService::on(const protocol::ChangeDue& due) {
 }
 
 void RankService::on(const protocol::StoreEntry& entry) {
-  horovod_&& entry.key.starts_with(HorovodServer::kPrefix) ? horovod_->handle(entry) : sessions_.handle(entry);
+  if (horovod_ && entry.key.starts_with(HorovodServer::kPrefix)) return horovod_->handle(unpacked(entry));
+  sessions_.handle(unpacked(entry));
 }
 
 void RankService::on(wire::Input input) {

@@ -7,6 +7,7 @@
 
 #include "common/files.hpp"
 #include "common/unix_socket.hpp"
+#include "launcher/agent/store_packing.hpp"
 #include "worker_runtime/protocol/framing.hpp"
 
 namespace hvdrun {
@@ -176,7 +177,7 @@ void SessionServer::admit(Connection& connection, const UniqueFd& page) {
   if (connection.session == current_.sessions_announced) send_(wire::SessionOpened{current_.sessions_announced++});
 }
 
-void SessionServer::on(Connection& /*connection*/, const protocol::StoreEntry& entry) { send_(entry); }
+void SessionServer::on(Connection& /*connection*/, const protocol::StoreEntry& entry) { send_(packed(entry)); }
 
 void SessionServer::on(Connection& connection, const protocol::StoreQuery& query) {
   connection.awaited.insert(query.key);
