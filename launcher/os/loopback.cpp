@@ -16,6 +16,8 @@
 namespace hvdrun {
 namespace {
 
+constexpr std::size_t kMostTcpTableBytes = std::size_t{64} << 20;
+
 sockaddr_in loopback_address(std::uint16_t port) {
   return {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
 }
@@ -57,7 +59,8 @@ std::optional<uid_t> owner_of_peer(const sockaddr_in& peer, std::uint16_t own_po
   }
   // For a kernel without tcp_diag. This takes far longer.
   if (peer.sin_addr.s_addr != htonl(INADDR_LOOPBACK)) return std::nullopt;
-  return owner_in_tcp_table(try_read_file("/proc/net/tcp").value_or(""), ntohs(peer.sin_port), own_port);
+  return owner_in_tcp_table(try_read_file("/proc/net/tcp", kMostTcpTableBytes).value_or(""), ntohs(peer.sin_port),
+                            own_port);
 }
 
 }  // namespace
@@ -68,6 +71,16 @@ std::optional<uid_t> owner_in_tcp_table(std::string_view table, std::uint16_t fr
   if (at == std::string_view::npos) return std::nullopt;
   const auto columns = split_words(table.substr(at, table.find('\n', at) - at));
   return columns.size() > 7 ? parse_number<uid_t>(columns[7]) : std::nullopt;
+}
+
+bool is_from_a_stranger_on_loopback(int connection) {
+  sockaddr_in own{};
+  sockaddr_in peer{};
+  socklen_t size = sizeof own;
+  if (::getsockname(connection, reinterpret_cast<sockaddr*>(&own), &size) != 0) return true;
+  if (own.sin_family != AF_INET || own.sin_addr.s_addr != htonl(INADDR_LOOPBACK)) return false;
+  return ::getpeername(connection, reinterpret_cast<sockaddr*>(&peer), &size) != 0 ||
+         owner_of_peer(peer, ntohs(own.sin_port)) != ::geteuid();
 }
 
 struct LoopbackServer::Connection {
@@ -115,11 +128,9 @@ LoopbackServer::LoopbackServer(EventLoop& loop, std::size_t most_clients, Listen
 LoopbackServer::~LoopbackServer() = default;
 
 void LoopbackServer::accept() {
-  sockaddr_in peer{};
-  socklen_t size = sizeof peer;
-  UniqueFd socket(::accept4(socket_.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_CLOEXEC));
+  UniqueFd socket(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!socket && (errno == EMFILE || errno == ENFILE)) throw_errno("cannot accept a worker's connection");
-  if (socket && connections_.size() < most_clients_ && owner_of_peer(peer, port_) == ::geteuid()) {
+  if (socket && connections_.size() < most_clients_ && !is_from_a_stranger_on_loopback(socket.get())) {
     const int on = 1;
     ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     connections_.emplace_back(*this, std::move(socket));

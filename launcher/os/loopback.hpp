@@ -48,6 +48,9 @@ class LoopbackServer : Pinned {
   std::list<Connection> connections_;
 };
 
+/// Whether a connection was accepted on 127.0.0.1 from anyone but this process's user.
+bool is_from_a_stranger_on_loopback(int connection);
+
 /// Sends a few bytes to a port, and drops the answer. Failures are ignored. Blocks for up to a few seconds.
 void send_to_loopback(std::uint16_t port, std::string_view bytes);
 

@@ -52,9 +52,9 @@ def test_status_of_none_one_and_several_jobs(hvdrun, bed):
         job.signal(signal.SIGTERM).exits(143)
 
 
-def test_only_the_job_s_user_sees_it(hvdrun):
+def test_only_the_job_s_user_sees_it(hvdrun, bed):
     job = hvdrun("-np", 1, *IDLE).prints("up")
-    as_ann = ["setpriv", "--reuid=ann", "--regid=100", "--clear-groups"]
+    as_ann = bed.as_user("ann")
     assert "no job" in hvdrun.start(*as_ann, hvdrun.path, "--status").exits(1).stderr
     link = hvdrun.machine.sh(f"find /proc/{status(hvdrun)['job']}/fd -lname '*status.socket*'").strip()
     connect = f"import socket; socket.socket(socket.AF_UNIX).connect('{link}')"

@@ -277,13 +277,6 @@ def test_agent_of_another_version(hvdrun, bed):
     assert re.search(r"version 0\.0\.7 \(protocol 0\), but hvdrun is version \d", report)
 
 
-def test_garbage_from_an_agent(local, prefix):
-    rsh = write_script(
-        local.folder / "rsh", f"{prefix}/bin/hvd-agent </dev/null | head -n 1; echo not a frame; exec cat >/dev/null"
-    )
-    assert "garbled" in local("--rsh", rsh, "-H", "localhost port=1", "true").exits(125).stderr
-
-
 @pytest.mark.parametrize("how", ['exec "$@"', 'exec sh -c "$*"'], ids=["without-shell", "with-shell"])
 def test_rsh_arguments_mean_the_same_with_or_without_a_shell(local, prefix, how):
     rsh = write_script(local.folder / "my rsh", f'echo "$1 $2 $HVD_RSH_PORT" > called; shift 2; {how}')

@@ -16,7 +16,7 @@ from typing import IO, Any
 from testbed import SYSTEM_PATH, live_processes, only_child, read_of_process
 
 # Only a bound on a test that has gone wrong. No test asserts how long something takes.
-PATIENCE = 120.0
+PATIENCE = float(os.environ.get("HVD_PATIENCE", "120"))
 
 
 def eventually(condition: Callable[[], object], failure: Callable[[], object] = lambda: "") -> None:

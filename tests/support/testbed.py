@@ -217,6 +217,14 @@ class Testbed:
             f"ip addr add {address} dev {interface} {'nodad' if ':' in address else ''}; ip link set {interface} up"
         )
 
+    def as_user(self, user: str) -> list[str]:
+        """The words before a command that make it this user's, who can then log in to the present nodes."""
+        home = self.folder / user
+        shutil.copytree(self.ssh, home / ".ssh", dirs_exist_ok=True)
+        self.login.sh(f"chown -R {user} {user}")
+        become = ["setpriv", f"--reuid={user}", "--regid=users", "--clear-groups"]
+        return [*become, "env", f"--chdir={home}", f"HOME={home}", f"USER={user}"]
+
     def append(self, name: str, text: str) -> None:
         with (self.folder / name).open("a") as file:
             file.write(text)
