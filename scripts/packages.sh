@@ -6,9 +6,12 @@
   build_packages=(g++ cmake ninja-build pkg-config ccache libboost1.81-dev libssh-dev libcxxopts-dev nlohmann-json3-dev
     libyaml-cpp-dev libfmt-dev libspdlog-dev libopenmpi-dev openmpi-bin libpmix-dev libhwloc-dev libeigen3-dev
     libgloo-dev libhwy-dev libssl-dev zlib1g-dev catch2 python3 dataset-fashion-mnist)
-  test_packages=(make python3-pytest elfutils gdb mpich libmpich-dev python3-mpi4py python3-torch python3-torchvision)
+  debian_packages=(dpkg-dev file)
+  test_packages=(make python3-pytest elfutils gdb mpich libmpich-dev python3-mpi4py python3-torch python3-torchvision
+    "${debian_packages[@]}" bash-completion zsh man-db)
   test_host_packages=(openssh-server openssh-client iproute2 nftables tcsh fish slurmctld slurmd slurm-client)
   horovod_packages=(libtorch-dev pybind11-dev python3-dev python3-venv python3-wheel)
+  fuzz_packages=(clang libclang-rt-dev)
   lint_packages=(git clang-format clang-tidy shellcheck python3-venv)
 }
 

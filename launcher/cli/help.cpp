@@ -3,12 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-
 #include <utility>
 
 #include "common/text.hpp"
 #include "common/version.hpp"
-#include "launcher/cli/option_table.hpp"
 
 namespace hvdrun {
 namespace {
@@ -17,22 +15,12 @@ constexpr std::size_t kHelpColumn = 32;
 constexpr std::size_t kHelpWidth = 100;
 
 std::string flag_summary(const Option& option) {
-  std::vector<std::string> names;
-  for (const std::string_view list : {option.spellings, option.negations}) {
-    for (const std::string_view name : split_words(list)) names.emplace_back(name);
-  }
-  if (option.kind == ValueKind::optional_text) names.back() += fmt::format(" [{}]", option.value_name);
-  if (option.kind != ValueKind::optional_text && option.kind != ValueKind::none) {
-    names.back() += fmt::format(" {}", option.value_name);
-  }
-  return "  " + join(names, ", ");
+  const std::vector<std::string> names = option.flags();
+  return fmt::format("  {}{}", join(names, ", "), value_placeholder(option));
 }
 
 std::string option_help(const Option& option) {
-  std::string description(option.help);
-  std::string fallback(option.fallback);
-  if (option.kind == ValueKind::integer_pair) std::replace(fallback.begin(), fallback.end(), ',', ' ');
-  if (!fallback.empty()) description += fmt::format(" [{}]", fallback);
+  const std::string description = option_description(option);
   std::string text;
   std::string line = flag_summary(option);
   if (line.size() + 2 > kHelpColumn) text = std::exchange(line, "") + "\n";
@@ -47,6 +35,18 @@ std::string option_help(const Option& option) {
 
 }  // namespace
 
+std::string value_placeholder(const Option& option) {
+  if (option.kind == ValueKind::none) return "";
+  return option.kind == ValueKind::optional_text ? fmt::format(" [{}]", option.value_name)
+                                                 : fmt::format(" {}", option.value_name);
+}
+
+std::string option_description(const Option& option) {
+  std::string fallback(option.fallback);
+  if (option.kind == ValueKind::integer_pair) std::replace(fallback.begin(), fallback.end(), ',', ' ');
+  return fallback.empty() ? std::string(option.help) : fmt::format("{} [{}]", option.help, fallback);
+}
+
 std::string help_text() {
   std::string text =
       "Usage: hvdrun [FLAGS] [--] [NAME=VALUE...] PROGRAM [ARGUMENTS...]\n\n"
@@ -59,14 +59,9 @@ std::string help_text() {
     text += fmt::format("\n{}:\n", group.title);
     for (const Option& option : group.options) text += option_help(option);
   }
-  return text +
-         "\nExit status:\n"
-         "  0         every rank exited 0\n"
-         "  N, 128+N  the status or signal of the rank that failed first, or the signal that stopped hvdrun\n"
-         "  2         a bad flag, host list or config file\n"
-         "  124       a stall, a step limit or --job-timeout\n"
-         "  125       hosts could not be started or were lost, an elastic limit, or output that failed\n"
-         "  126, 127  the program is not executable, or not found\n";
+  text += "\nExit status:\n";
+  for (const auto& [status, meaning] : kExitStatusMeanings) text += fmt::format("  {:<10}{}\n", status, meaning);
+  return text;
 }
 
 std::string check_build_text() {

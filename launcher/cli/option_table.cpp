@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "common/text.hpp"
 #include "launcher/hosts/host.hpp"
 
 namespace hvdrun {
@@ -265,6 +266,14 @@ const Option& option_named(std::string_view name) {
 std::string_view Option::name() const {
   const std::string_view from_long = spellings.substr(spellings.find("--"));
   return from_long.substr(0, from_long.find(' '));
+}
+
+std::vector<std::string> Option::flags() const {
+  std::vector<std::string> found;
+  for (const std::string_view list : {spellings, negations}) {
+    for (const std::string_view flag : split_words(list)) found.emplace_back(flag);
+  }
+  return found;
 }
 
 std::string Option::accepted_values() const {

@@ -1,4 +1,4 @@
-// Every option is declared once, here. Parsing, the config file, --help and the reference page all read this table.
+// Every option is declared once, here. Parsing, the config file, --help, the man page and completion read this table.
 #pragma once
 
 #include <cstdint>
@@ -42,6 +42,8 @@ struct Option {
 
   /// "--num-proc".
   std::string_view name() const;
+  /// Its spellings, and then its negations.
+  std::vector<std::string> flags() const;
   /// "a whole number from 1 to 65535", for errors.
   std::string accepted_values() const;
 };

@@ -30,6 +30,15 @@ def source():
 
 
 @pytest.fixture(scope="session")
+def package():
+    """A folder with the Debian package, and its contents under usr/."""
+    with shared_folder() as folder:
+        subprocess.run(["cpack", "-G", "DEB", "--config", BUILD / "CPackConfig.cmake"], cwd=folder, check=True)
+        subprocess.run(["dpkg-deb", "--extract", *folder.glob("*.deb"), folder], check=True)
+        yield folder
+
+
+@pytest.fixture(scope="session")
 def prefix():
     """An install that has been moved since it was made, with the examples and test programs beside it."""
     with shared_folder() as folder:

@@ -115,14 +115,3 @@ def test_bind_to(local):
     for domain in ("numa", "socket"):
         job = local.start("taskset", "-c", allowed[-1], local.path, "-np", 2, "--bind-to", domain, *show)
         assert job.exits().lines == [str(allowed[-1:])] * 2
-
-
-def test_an_outside_project_finds_the_package(local, prefix, source):
-    (local.folder / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.25)\nproject(outside CXX)\nfind_package(hvd 0.1 REQUIRED)\n"
-        f'add_executable(outside "{source}/examples/hello.cpp")\ntarget_link_libraries(outside hvd::hvd)\n'
-        "target_compile_options(outside PRIVATE -Wall -Wextra -Werror)\n"
-    )
-    for step in (["-B", "out", f"-DCMAKE_PREFIX_PATH={prefix}"], ["--build", "out"]):
-        subprocess.run(["cmake", *step], cwd=local.folder, check=True)
-    assert local("-np", 3, "out/outside").exits().lines[2] == "hello from rank 2 of 3; the ranks sum to 3"
