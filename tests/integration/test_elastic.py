@@ -170,8 +170,9 @@ def test_limits(start, bed, local):
     runs_with(job, 3)
     bed.nodes[2].crash()
     assert job.exits(125).stderr.endswith("has reached --reset-limit 1\n")
-    job = local("-np", 2, "--host-discovery-script", "echo localhost", "true", env={"HOROVOD_ELASTIC_TIMEOUT": "0.5"})
-    assert "giving up after 0.5 s (--elastic-timeout): 1 slot can be used" in job.exits(125).stderr
+    too_few = ["-np", 2, "--host-discovery-script", "echo localhost", "true"]
+    for job in (local("--elastic-timeout", 0.5, *too_few), local(*too_few, env={"HOROVOD_ELASTIC_TIMEOUT": "0.5"})):
+        assert "giving up after 0.5 s (--elastic-timeout): 1 slot can be used" in job.exits(125).stderr
 
 
 def test_faults_of_the_program_are_not_retried(local):

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "tests/unit/catch.hpp"
+#include "worker_runtime/core/tunables.hpp"
 #include "worker_runtime/tuning/autotuner.hpp"
 #include "worker_runtime/tuning/batch_shares.hpp"
 #include "worker_runtime/tuning/trial_log.hpp"
@@ -111,6 +112,18 @@ TEST_CASE("autotuning: samples, windows and the warm-up") {
   CHECK(trial_log(tuner.trials())
             .ends_with(",score\n0,0,0,1,5,0.011773109436035156,10\n0,0,0,0,5,0.011773109436035156,20\n0,0,0,0,5,0."
                        "011773109436035156,20\n"));
+}
+
+TEST_CASE("autotuning: the assumed noise steers the search") {
+  const auto log_assuming = [](const char* noise) {
+    const Tunables tunables =
+        read_tunables({{"HOROVOD_AUTOTUNE", "1"}, {"HOROVOD_AUTOTUNE_GAUSSIAN_PROCESS_NOISE", noise}});
+    Autotuner tuner({.cycle_ms = 5}, {Knob::fusion, Knob::cycle}, tunables.autotune_rules);
+    run_to_the_end(tuner, [](const TunedSettings& settings) { return 10 + std::abs(settings.cycle_ms - 2); });
+    return trial_log(tuner.trials());
+  };
+  CHECK(log_assuming("1") == log_assuming("1"));
+  CHECK(log_assuming("0.01") != log_assuming("1"));
 }
 
 TEST_CASE("autotuning: a lucky sample does not win") {

@@ -1,0 +1,8 @@
+hvd_component(fuzz_targets SOURCES agent_messages.cpp peer_input.cpp targets.cpp user_input.cpp
+  PUBLIC hvdrun_agent hvdrun_driver)
+target_compile_options(fuzz_targets PRIVATE -O0)
+
+# Only clang can link it; see the preset `fuzz`.
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzzer.cpp)
+target_link_libraries(fuzzer PRIVATE fuzz_targets)
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
