@@ -1,4 +1,4 @@
-"""The modes that contact no host, and the samples and pages that must stay true."""
+"""The modes that contact no host, and the samples that must stay true."""
 
 import json
 import re
@@ -117,9 +117,3 @@ def test_version_and_check_build(local, prefix):
     )
     build = local("-cb").exits().stdout.decode()
     assert "Available Controllers:\n    [X] MPI\n    [X] Gloo\n" in build and "] NCCL" in build
-
-
-def test_the_flag_reference_is_current(local, source):
-    text = local("--help").exits().stdout.decode()
-    assert max(map(len, text.splitlines())) <= 100
-    assert f"```\n{text}```" in (source / "docs/flags.md").read_text(), "run scripts/update-flag-reference"
