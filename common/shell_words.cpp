@@ -1,19 +1,12 @@
 #include "common/shell_words.hpp"
 
-#include <algorithm>
-#include <cctype>
 #include <utility>
 
 #include "common/text.hpp"
 
 namespace hvd::common {
 
-bool is_plain_word(std::string_view text) {
-  return !text.empty() && std::all_of(text.begin(), text.end(), [](char letter) {
-    return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
-           std::string_view("_-.,:/@+").find(letter) != std::string_view::npos;
-  });
-}
+bool is_plain_word(std::string_view text) { return is_word_of(text, "_-.,:/@+"); }
 
 std::string shell_word(std::string_view text) {
   if (is_plain_word(text)) return std::string(text);

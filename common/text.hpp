@@ -12,6 +12,9 @@ namespace hvd::common {
 
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
+std::string upper_case(std::string_view text);
+/// Not empty, and only ASCII letters, digits and the given punctuation.
+bool is_word_of(std::string_view text, std::string_view punctuation);
 
 /// Keeps empty pieces. An empty text has no piece.
 std::vector<std::string_view> split(std::string_view text, char separator);

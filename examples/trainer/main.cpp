@@ -22,6 +22,11 @@ void run(const Options& options) {
     data.test.keep_first(512);
   }
   hvd::Session session;
+  // Before the training, so that none is wasted. Appending leaves an earlier run's weights as they are.
+  if (session.world().rank() == 0 && !options.weights_file.empty() &&
+      !std::ofstream(options.weights_file, std::ios::app)) {
+    throw std::runtime_error("cannot write " + options.weights_file);
+  }
   Model model(options.model, data.train.pixels_per_image, classes, session.world().rank());
   const double result = Training(session, model, data, options).run();
   if (session.world().rank() != 0) return;

@@ -43,6 +43,15 @@ bool is_on(const cxxopts::ParseResult& result, const std::string& flag) {
   throw std::invalid_argument("--" + flag + " needs yes/no, true/false, t/f, y/n or 1/0, not '" + given + "'");
 }
 
+/// cxxopts would take "0.1abc" for 0.1.
+double number(const cxxopts::ParseResult& result, const std::string& flag) {
+  const std::string given = result[flag].as<std::string>();
+  char* end = nullptr;
+  const double value = std::strtod(given.c_str(), &end);
+  if (given.empty() || *end != '\0') throw std::invalid_argument("--" + flag + " needs a number, not '" + given + "'");
+  return value;
+}
+
 void check(const Options& options) {
   if (options.batch_size < 1 || options.epochs < 1 || !std::isfinite(options.learning_rate) ||
       options.learning_rate <= 0) {
@@ -69,7 +78,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
   add("b,batch-size", "Samples in one step, of all ranks together",
       cxxopts::value(options.batch_size)->default_value("256"), "N");
   add("learning-rate", "(also -lr) At the first step; it falls to zero. By default 0.1, or 0.03 for mnistnet",
-      cxxopts::value(options.learning_rate), "RATE");
+      cxxopts::value<std::string>(), "RATE");
   add("e,epoch-size", "(also --epochs) Passes over the training set",
       cxxopts::value(options.epochs)->default_value("3"), "N");
   add("dynamic-batch-size", "(also -dbs) Split each batch by the ranks' speeds", yes_or_no("yes"), "BOOL");
@@ -77,7 +86,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
       "NAME");
   add("fault-tolerance", "(also -ft) Slow random ranks down to a third of their speed", yes_or_no("no"), "BOOL");
   add("fault-tolerance-chance", "(also -ftc) That one more rank slows down, in each epoch",
-      cxxopts::value(options.slowdown_chance)->default_value("0.1"), "P");
+      cxxopts::value<std::string>()->default_value("0.1"), "P");
   add("seed", "Of the slow-downs", cxxopts::value(options.seed)->default_value("0"), "N");
   add("data", "A folder with MNIST's four IDX files, gzipped or not", cxxopts::value(options.data_folder), "DIR");
   add("save", "Write the final weights there, as raw floats", cxxopts::value(options.weights_file), "FILE");
@@ -95,7 +104,9 @@ std::optional<Options> parse_options(int argc, char** argv) {
   options.debug = is_on(result, "debug");
   options.balances = is_on(result, "dynamic-batch-size");
   options.slows_down = is_on(result, "fault-tolerance");
-  if (result.count("learning-rate") == 0) options.learning_rate = options.model == "mlp" ? 0.1F : 0.03F;
+  options.slowdown_chance = number(result, "fault-tolerance-chance");
+  options.learning_rate = options.model == "mlp" ? 0.1F : 0.03F;
+  if (result.count("learning-rate") > 0) options.learning_rate = static_cast<float>(number(result, "learning-rate"));
   check(options);
   return options;
 }

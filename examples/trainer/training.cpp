@@ -34,8 +34,8 @@ double Training::run() {
   hvd::elastic::run(session_, state_, [&](hvd::Communicator& /*world*/) {
     check_same_data();
     if (world_.rank() == 0) {
-      std::printf("%s on %s: %d samples, %d ranks\n", progress_.steps == 0 ? "training" : "still training",
-                  data_.origin.c_str(), data_.train.size(), world_.size());
+      std::printf("%s on %s: %d samples, %d rank%s\n", progress_.steps == 0 ? "training" : "still training",
+                  data_.origin.c_str(), data_.train.size(), world_.size(), world_.size() == 1 ? "" : "s");
     }
     train();
     result = accuracy();

@@ -6,6 +6,7 @@
 
 #include "common/files.hpp"
 #include "common/text.hpp"
+#include "launcher/os/system.hpp"
 #include "launcher/tracing/json_text.hpp"
 #include "launcher/usage_error.hpp"
 
@@ -42,8 +43,7 @@ EventLog::EventLog(EventLoop& loop, const std::string& path, std::function<void(
 
 void EventLog::write(const action::Record& record) {
   if (!file_) return;
-  const auto now = std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch());
-  Json line = {{"time", static_cast<double>(now.count()) / 1e6}, {"event", record.event}};
+  Json line = {{"time", static_cast<double>(unix_microseconds()) / 1e6}, {"event", record.event}};
   add_fields(line, record);
   writer_.enqueue([this, home = mailbox_.sender(), file = file_, text = dump(line) + "\n"] {
     const int error = *file ? write_all(file->get(), text) : 0;

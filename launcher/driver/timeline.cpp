@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "common/text.hpp"
+#include "launcher/os/system.hpp"
 #include "launcher/tracing/chrome_trace.hpp"
 #include "launcher/tracing/trace_file.hpp"
 #include "worker_runtime/protocol/progress_page.hpp"
@@ -15,10 +16,6 @@ namespace {
 
 constexpr std::chrono::seconds kTimelineWriterPatience{5};
 constexpr std::size_t kMostBytesHeldBack = 1 << 20;
-
-std::int64_t unix_microseconds() {
-  return std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch()).count();
-}
 
 std::optional<std::filesystem::file_time_type> last_change(const std::string& path) {
   std::error_code missing;
@@ -30,8 +27,8 @@ std::optional<std::filesystem::file_time_type> last_change(const std::string& pa
 
 struct Timeline::Writer {
   void write(std::string_view events, bool opens) {
-    if (!file && held_back.size() < kMostBytesHeldBack) held_back += events;
     if (file) return file->add(events);
+    if (opens || held_back.size() < kMostBytesHeldBack) held_back += events;
     if (opens) file.emplace(path, opening).add(std::exchange(held_back, {}));
   }
 

@@ -19,11 +19,7 @@ bool all_digits(std::string_view text) { return !text.empty() && std::all_of(tex
 
 /// Names reach ssh's command line and ProxyCommand, so they can be neither an option nor shell syntax.
 bool is_safe_name(std::string_view name, std::string_view punctuation) {
-  return !name.empty() && name.front() != '-' && name.front() != '.' &&
-         std::all_of(name.begin(), name.end(), [&](char letter) {
-           return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
-                  punctuation.find(letter) != std::string_view::npos;
-         });
+  return is_word_of(name, punctuation) && name.front() != '-' && name.front() != '.';
 }
 
 bool is_ipv6_address(std::string_view text) {

@@ -4,6 +4,7 @@
 #include <pwd.h>
 
 #include <array>
+#include <chrono>
 #include <climits>
 #include <csignal>
 #include <filesystem>
@@ -24,6 +25,10 @@ Account current_account() {
 }
 
 std::string program_folder() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
+
+std::int64_t unix_microseconds() {
+  return std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 std::string random_token(int digits) {
   std::random_device entropy;

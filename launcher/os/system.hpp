@@ -1,6 +1,7 @@
 // Small facts about this process and its machine.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Account {
 Account current_account();
 /// The folder that holds the running program.
 std::string program_folder();
+/// The wall clock.
+std::int64_t unix_microseconds();
 /// Hexadecimal digits that cannot be guessed.
 std::string random_token(int digits);
 /// Without those that this process was started to ignore, as under nohup.

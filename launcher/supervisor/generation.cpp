@@ -148,6 +148,7 @@ void Generation::host_lost(int host, const LinkFailure& failure, bool is_cause) 
     rank_running_[rank] = false;
   }
   ranks_running_ -= static_cast<int>(ranks.size());
+  lost_ranks_.insert(lost_ranks_.end(), ranks.begin(), ranks.end());
   if (stopping_) return;
   actions_.emplace_back(action::Record{
       "host_lost", {{"host", placement_.hosts()[host].name}, {"culprits", ranks}, {"message", failure.cause}}});
@@ -216,6 +217,7 @@ void Generation::conclude_survey() {
     }
   }
   if (std::exchange(status_asked_, false)) {
+    for (const int rank : lost_ranks_) views[rank].reset();
     actions_.emplace_back(action::ShowStatus{is_superseded_ ? "regrouping"
                                              : stopping_    ? "ending"
                                                             : "running",

@@ -118,6 +118,7 @@ class Generation : Pinned {
   std::vector<bool> rank_running_;
   int ranks_running_;
   std::vector<bool> host_lost_;
+  std::vector<int> lost_ranks_;  ///< With their hosts, so they may still run.
   std::vector<std::vector<int>> frozen_by_host_;
   bool some_host_is_silent_ = false;
   bool warned_of_heartbeat_ = false;

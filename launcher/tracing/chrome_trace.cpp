@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 
+#include "common/text.hpp"
 #include "launcher/tracing/json_text.hpp"
 
 namespace hvdrun {
@@ -91,8 +92,7 @@ std::string_view ChromeTrace::events_of(const std::string& host, const wire::Tra
 
 ChromeTrace::Name ChromeTrace::prepare(const protocol::SpanName& name) {
   if (name.role != SpanRole::collective) return {name.role, name.text, dump(name.text)};
-  std::string upper = name.kind;
-  std::transform(upper.begin(), upper.end(), upper.begin(), [](unsigned char letter) { return std::toupper(letter); });
+  const std::string upper = upper_case(name.kind);
   return {name.role, name.text.empty() ? "unnamed " + name.kind : name.text, dump(upper), dump("NEGOTIATE_" + upper)};
 }
 

@@ -1,6 +1,6 @@
 #include "worker_runtime/core/operation_records.hpp"
 
-#include <cctype>
+#include "common/text.hpp"
 
 namespace hvd::detail {
 
@@ -35,11 +35,8 @@ void record_end(Recorder& recorder, const Operation& operation, protocol::Instan
 
 std::string transfer_label(const Recorder* recorder, std::string_view medium, const Signature& signature) {
   if (recorder == nullptr || !recorder->wants_spans()) return "";
-  std::string label = std::string(medium) + (signature.op == Op::adasum ? "_ADASUM_" : "_");
-  for (const char letter : signature.kind == Kind::broadcast ? "bcast" : name_of(signature.kind)) {
-    label += static_cast<char>(std::toupper(letter));
-  }
-  return label;
+  return std::string(medium) + (signature.op == Op::adasum ? "_ADASUM_" : "_") +
+         common::upper_case(signature.kind == Kind::broadcast ? "bcast" : name_of(signature.kind));
 }
 
 }  // namespace hvd::detail

@@ -17,8 +17,10 @@ Topology::Topology(const std::vector<int>& host_ids, int own_rank)
     }
     ranks_by_host[entry->second].push_back(member);
   }
-  for (const std::vector<int>& ranks : ranks_by_host)
+  for (const std::vector<int>& ranks : ranks_by_host) {
     least_local_size = std::min(least_local_size, static_cast<int>(ranks.size()));
+    host_order.insert(host_order.end(), ranks.begin(), ranks.end());
+  }
   const std::vector<int> across = cross_ranks();
   cross_rank = static_cast<int>(std::find(across.begin(), across.end(), rank) - across.begin());
   cross_size = static_cast<int>(across.size());

@@ -22,6 +22,7 @@ struct Topology {
   int cross_size = 0;
   int least_local_size = 0;
   std::vector<std::vector<int>> ranks_by_host;  ///< Hosts in the order of their first ranks.
+  std::vector<int> host_order;                  ///< The same, in one row.
 };
 
 }  // namespace hvd::detail

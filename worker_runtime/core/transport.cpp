@@ -142,8 +142,7 @@ void Transport::allreduce(Bytes data, Reduction reduction) {
 void Transport::allgather(Bytes data, Sizes blocks) {
   if (!stages_allgather_) return backend_->allgather(data, blocks);
   if (topology_.host_count() == 1) return local_->allgather(data, blocks);
-  std::vector<int> order;
-  for (const std::vector<int>& ranks : topology_.ranks_by_host) order.insert(order.end(), ranks.begin(), ranks.end());
+  const std::vector<int>& order = topology_.host_order;
   if (std::is_sorted(order.begin(), order.end())) return allgather_by_host(data, blocks);
 
   // A foreign launcher can deal the ranks out to the hosts in turn.
