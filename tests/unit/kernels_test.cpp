@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <random>
 
 #include "tests/unit/catch.hpp"
 #include "worker_runtime/kernels/half.hpp"
@@ -31,6 +32,36 @@ TEST_CASE("kernels: 16-bit floats round to the nearest and ties to even") {
   CHECK(from_bfloat16(to_bfloat16(257)) == 256);
   CHECK(from_bfloat16(to_bfloat16(259)) == 260);
   CHECK(std::isnan(from_bfloat16(to_bfloat16(std::bit_cast<float>(0x7f800001)))));
+}
+
+TEST_CASE("kernels: those for a pair of ranks do what the plain ones and a copy do") {
+  std::mt19937 random(1);
+  const auto noise = [&](std::size_t size) {
+    std::vector<std::byte> bytes(size);
+    for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());
+    return bytes;
+  };
+  for (const DataType type : {DataType::int8, DataType::bfloat16, DataType::float32, DataType::float64}) {
+    for (const Op op : {Op::sum, Op::min, Op::max, Op::product}) {
+      const std::size_t count = random() % 3000;
+      auto a = noise(count * size_of(type));
+      auto b = noise(a.size());
+      auto expected = a;
+      reduce_kernel(type, op)(expected.data(), a.data(), b.data(), count);
+      pair_kernel(type, op)(a.data(), b.data(), count);
+      CHECK((a == expected && b == expected));
+    }
+  }
+  for (int trial = 0; trial < 100; ++trial) {
+    auto out = noise(random() % 300);
+    auto box = noise(300);
+    const auto in = noise(random() % 300);
+    auto expected = box;
+    const std::vector taken(box.begin(), box.begin() + std::ssize(out));
+    std::ranges::copy(in, expected.begin());
+    shift_through(out, box, in);
+    CHECK((out == taken && box == expected));
+  }
 }
 
 TEST_CASE("kernels: the bits depend neither on the order nor on the instruction set") {

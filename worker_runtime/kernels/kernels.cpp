@@ -17,7 +17,7 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// 16-bit floats are widened this many at a time.
+/// Two passes over so many values find them in the first-level cache.
 constexpr std::size_t kBlock = 512;
 
 template <Op Operation, class D>
@@ -115,6 +115,26 @@ void reduce(void* out, const void* a, const void* b, std::size_t count) {
   }
 }
 
+template <class T, Op Operation>
+void reduce_both(void* first, void* second, std::size_t count) {
+  T* a = static_cast<T*>(first);
+  T* b = static_cast<T*>(second);
+  std::size_t i = 0;
+  if constexpr (std::is_floating_point_v<T>) {
+    const hn::ScalableTag<T> wide;
+    for (; i + hn::Lanes(wide) <= count; i += hn::Lanes(wide)) {
+      const auto result = combine<Operation>(wide, hn::LoadU(wide, a + i), hn::LoadU(wide, b + i));
+      hn::StoreU(result, wide, b + i);
+      hn::StoreU(result, wide, a + i);
+    }
+  }
+  for (; i < count; i += kBlock) {
+    const std::size_t block = std::min(kBlock, count - i);
+    reduce<T, Operation>(a + i, a + i, b + i, block);
+    std::copy_n(a + i, block, b + i);
+  }
+}
+
 template <class T>
 void scale_values(void* data, std::size_t count, double factor, int divisor) {
   if constexpr (std::is_arithmetic_v<T>) {
@@ -137,6 +157,7 @@ void scale_values(void* data, std::size_t count, double factor, int divisor) {
 
 struct TypeKernels {
   std::array<ReduceKernel, 4> reduce;  ///< From Op::sum on.
+  std::array<PairKernel, 4> reduce_both;
   void (*scale)(void*, std::size_t, double, int);
 };
 
@@ -145,6 +166,8 @@ constexpr std::array<TypeKernels, kDataTypes> kernel_table() {
   std::array<TypeKernels, kDataTypes> table{};
   ((table[static_cast<std::size_t>(data_type<Types>())] =
         {{reduce<Types, Op::sum>, reduce<Types, Op::min>, reduce<Types, Op::max>, reduce<Types, Op::product>},
+         {reduce_both<Types, Op::sum>, reduce_both<Types, Op::min>, reduce_both<Types, Op::max>,
+          reduce_both<Types, Op::product>},
          scale_values<std::conditional_t<std::is_same_v<Types, bool>, std::uint8_t, Types>>}),
    ...);
   return table;
@@ -161,6 +184,22 @@ const TypeKernels& kernels_of(DataType type) {
 
 ReduceKernel find_reduce_kernel(DataType type, Op op) {
   return kernels_of(type).reduce.at(static_cast<std::size_t>(op) - static_cast<std::size_t>(Op::sum));
+}
+
+PairKernel find_pair_kernel(DataType type, Op op) {
+  return kernels_of(type).reduce_both.at(static_cast<std::size_t>(op) - static_cast<std::size_t>(Op::sum));
+}
+
+/// Returns how many it has done: all but less than a vector's worth.
+std::size_t shift_vectors(std::uint8_t* out, std::uint8_t* box, const std::uint8_t* in, std::size_t count) {
+  const hn::ScalableTag<std::uint8_t> wide;
+  std::size_t i = 0;
+  for (; i + hn::Lanes(wide) <= count; i += hn::Lanes(wide)) {
+    const auto held = hn::LoadU(wide, box + i);
+    hn::StoreU(hn::LoadU(wide, in + i), wide, box + i);
+    hn::StoreU(held, wide, out + i);
+  }
+  return i;
 }
 
 void scale_buffer(void* values, std::size_t count, DataType type, double factor, int divisor) {
@@ -194,10 +233,22 @@ HWY_AFTER_NAMESPACE();
 namespace hvd::detail {
 
 HWY_EXPORT(find_reduce_kernel);
+HWY_EXPORT(find_pair_kernel);
+HWY_EXPORT(shift_vectors);
 HWY_EXPORT(scale_buffer);
 HWY_EXPORT(convert_buffer);
 
 ReduceKernel reduce_kernel(DataType type, Op op) { return HWY_DYNAMIC_DISPATCH(find_reduce_kernel)(type, op); }
+
+PairKernel pair_kernel(DataType type, Op op) { return HWY_DYNAMIC_DISPATCH(find_pair_kernel)(type, op); }
+
+void shift_through(Bytes out, Bytes box, ConstBytes in) {
+  const std::size_t done = HWY_DYNAMIC_DISPATCH(shift_vectors)(
+      reinterpret_cast<std::uint8_t*>(out.data()), reinterpret_cast<std::uint8_t*>(box.data()),
+      reinterpret_cast<const std::uint8_t*>(in.data()), std::min(out.size(), in.size()));
+  copy_bytes(out.subspan(done), box.subspan(done, out.size() - done));
+  copy_bytes(box.subspan(done), in.subspan(done));
+}
 
 void scale(Bytes values, DataType type, double factor, int divisor) {
   if (factor == 1 && divisor == 1) return;

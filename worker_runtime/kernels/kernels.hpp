@@ -14,6 +14,14 @@ using ReduceKernel = void (*)(void* out, const void* a, const void* b, std::size
 /// For sum, min, max and product.
 ReduceKernel reduce_kernel(DataType type, Op op);
 
+/// a[i] = b[i] = a[i] op b[i], with the same bits. Faster than a ReduceKernel and a copy, where `b` is in another
+/// core's cache.
+using PairKernel = void (*)(void* a, void* b, std::size_t count);
+PairKernel pair_kernel(DataType type, Op op);
+
+/// Fills `out` from the front of `box`, and puts `in` there, in one pass.
+void shift_through(Bytes out, Bytes box, ConstBytes in);
+
 /// Each value times `factor`, over `divisor`. Integers round toward zero and saturate. Not for bool.
 void scale(Bytes values, DataType type, double factor, int divisor = 1);
 

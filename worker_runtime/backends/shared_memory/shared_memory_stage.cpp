@@ -21,8 +21,6 @@ constexpr std::size_t kHeaderBytes = 4096;
 constexpr std::size_t kLeastSliceBytes = 256;
 /// Up to this many bytes from all ranks together, each rank reduces everything itself, which saves a barrier.
 constexpr std::size_t kWholeReductionBytes = 16384;
-/// Two passes over so much find it in the first-level cache.
-constexpr std::size_t kFirstLevelBytes = 2048;
 
 void and_words(void* out, const void* a, const void* b, std::size_t count) {
   for (std::size_t i = 0; i < count; ++i) {
@@ -86,7 +84,7 @@ void SharedMemoryStage::meet(std::span<std::uint64_t> words) {
 void SharedMemoryStage::allreduce(Bytes data, Reduction reduction) {
   const ReduceKernel kernel = reduce_kernel(reduction.type, reduction.op);
   if (data.size() * size_ <= kWholeReductionBytes) return reduce_whole(data, kernel, size_of(reduction.type));
-  if (size_ == 2) return reduce_in_pair(data, kernel, size_of(reduction.type));
+  if (size_ == 2) return reduce_in_pair(data, pair_kernel(reduction.type, reduction.op), size_of(reduction.type));
   reduce_by_slices(data, kernel, size_of(reduction.type));
 }
 
@@ -109,26 +107,17 @@ Bytes SharedMemoryStage::slice_of(Bytes chunk, int rank) const {
   return window(chunk, rank * lines * kCacheLine, lines * kCacheLine);
 }
 
-void SharedMemoryStage::reduce_in_pair(Bytes data, ReduceKernel kernel, std::size_t width) {
+void SharedMemoryStage::reduce_in_pair(Bytes data, PairKernel kernel, std::size_t width) {
   const int peer = 1 - rank_;
   std::array<Bytes, 2> lent{};  // The peer's slices of the last two chunks, the older first.
   for (bool is_draining = false; true;) {
-    const Bytes chunk = take_front(data, std::min(data.size(), own_outbox().size()));
+    const Bytes chunk = take_front(data, std::min(data.size(), 2 * own_outbox().size()));
     const Bytes returned = std::exchange(lent[0], std::exchange(lent[1], slice_of(chunk, peer)));
-    for (std::size_t at = 0; at < std::max(returned.size(), lent[1].size()); at += kFirstLevelBytes) {
-      const Bytes result = window(returned, at, kFirstLevelBytes);
-      copy_bytes(result, own_outbox().subspan(at, result.size()));
-      copy_bytes(own_outbox().subspan(at), window(lent[1], at, kFirstLevelBytes));
-    }
+    shift_through(returned, own_outbox(), lent[1]);
     if (chunk.empty() && std::exchange(is_draining, true)) return;
     trade();
     const Bytes mine = slice_of(chunk, rank_);
-    for (std::size_t at = 0; at < mine.size(); at += kFirstLevelBytes) {
-      const Bytes part = window(mine, at, kFirstLevelBytes);
-      const Bytes theirs = outbox(peer, trades_ + 1).subspan(at);
-      kernel(part.data(), part.data(), theirs.data(), part.size() / width);
-      copy_bytes(theirs, part);
-    }
+    kernel(mine.data(), outbox(peer, trades_ + 1).data(), mine.size() / width);
   }
 }
 

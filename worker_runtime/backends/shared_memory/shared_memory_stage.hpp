@@ -7,8 +7,8 @@
 // and after the trade reduces its own slice from all outboxes. The result goes into its own slice of its next outbox,
 // beside the next chunk's input, and the peers collect it one trade later.
 //
-// With one peer, the result goes back where its input was, and the next input where that result was. A cache line then
-// changes cores half as often. With more peers that would take a copy for each.
+// With one peer, its slice takes the whole outbox. The result goes back where its input was, and the next input where
+// that result was. A cache line then changes cores half as often. With more peers that would take a copy for each.
 #pragma once
 
 #include <memory>
@@ -50,7 +50,7 @@ class SharedMemoryStage : public Collectives {
 
   void reduce_whole(Bytes data, ReduceKernel kernel, std::size_t width);
   Bytes slice_of(Bytes chunk, int rank) const;
-  void reduce_in_pair(Bytes data, ReduceKernel kernel, std::size_t width);
+  void reduce_in_pair(Bytes data, PairKernel kernel, std::size_t width);
   void reduce_by_slices(Bytes data, ReduceKernel kernel, std::size_t width);
 
   std::unique_ptr<Segment> segment_;
