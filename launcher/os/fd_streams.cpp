@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
@@ -13,18 +14,37 @@ namespace hvdrun {
 namespace {
 
 constexpr std::size_t kReadBlockBytes = 65536;
+constexpr std::size_t kLeastBorrowedBytes = 16384;
 /// More than a pty or a socket holds; a pipe tells its own size.
 constexpr std::size_t kDefaultDrainBytes = std::size_t{1} << 19;
 
 }  // namespace
 
+SharedBytes share(std::string bytes) { return std::make_shared<const ByteBlock>(ByteBlock{std::move(bytes)}); }
+
+SharedBytes share_widely(std::string bytes) {
+  if (bytes.size() < kLeastBorrowedBytes) return share(std::move(bytes));
+  UniqueFd file(::memfd_create("hvdrun-message", MFD_CLOEXEC));
+  if (file && write_all(file.get(), bytes) != 0) file.reset();
+  return std::make_shared<const ByteBlock>(ByteBlock{std::move(bytes), std::move(file)});
+}
+
 void ByteQueue::push(SharedBytes bytes) {
-  if (!bytes->empty()) blocks_.push_back(std::move(bytes));
+  if (!bytes->bytes.empty()) blocks_.push_back(std::move(bytes));
+}
+
+ssize_t ByteQueue::write_front(int fd) const {
+  if (const UniqueFd& file = blocks_.front()->file) {
+    auto offset = static_cast<loff_t>(offset_);
+    const ssize_t count = ::splice(file.get(), &offset, fd, nullptr, front().size(), SPLICE_F_NONBLOCK);
+    if (count > 0 || (count < 0 && errno == EAGAIN)) return count;
+  }
+  return ::write(fd, front().data(), front().size());
 }
 
 void ByteQueue::consume(std::size_t count) {
   offset_ += count;
-  if (offset_ < blocks_.front()->size()) return;
+  if (offset_ < blocks_.front()->bytes.size()) return;
   blocks_.pop_front();
   offset_ = 0;
 }
@@ -97,8 +117,7 @@ void FdWriter::write(SharedBytes bytes) {
 void FdWriter::flush() {
   std::size_t written = 0;
   while (!queue_.empty()) {
-    const std::string_view bytes = queue_.front();
-    const ssize_t count = ::write(fd_.get(), bytes.data(), bytes.size());
+    const ssize_t count = queue_.write_front(fd_.get());
     if (count >= 0) {
       queue_.consume(count);
       written += count;

@@ -10,17 +10,26 @@
 
 namespace hvdrun {
 
-/// Shared, so that a message for many hosts is held once.
-using SharedBytes = std::shared_ptr<const std::string>;
+struct ByteBlock {
+  std::string bytes;
+  UniqueFd file;  ///< If open, it has the same bytes, and pipes borrow its pages.
+};
 
-inline SharedBytes share(std::string bytes) { return std::make_shared<const std::string>(std::move(bytes)); }
+/// Shared, so that a message for many hosts is held once.
+using SharedBytes = std::shared_ptr<const ByteBlock>;
+
+SharedBytes share(std::string bytes);
+/// For many writers: a large block is then not copied into each one's pipe.
+SharedBytes share_widely(std::string bytes);
 
 /// Bytes that wait for their turn to be written.
 class ByteQueue {
  public:
   void push(SharedBytes bytes);
   bool empty() const { return blocks_.empty(); }
-  std::string_view front() const { return std::string_view(*blocks_.front()).substr(offset_); }
+  std::string_view front() const { return std::string_view(blocks_.front()->bytes).substr(offset_); }
+  /// As write(2) of front().
+  ssize_t write_front(int fd) const;
   /// At most front().size().
   void consume(std::size_t count);
 
