@@ -8,8 +8,8 @@
 
 #include "launcher/cli/settings.hpp"
 #include "launcher/driver/line_labeller.hpp"
-#include "launcher/driver/serial_thread.hpp"
 #include "launcher/os/event_loop.hpp"
+#include "launcher/os/serial_thread.hpp"
 #include "launcher/supervisor/vocabulary.hpp"
 
 namespace hvdrun {

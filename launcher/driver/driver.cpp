@@ -113,7 +113,8 @@ class Driver : Pinned {
 
   void perform(const action::Send& message) {
     try {
-      const SharedBytes frame = (message.hosts.size() > 1 ? share_widely : share)(wire::frame_for_agent(message.message));
+      const SharedBytes frame =
+          (message.hosts.size() > 1 ? share_widely : share)(wire::frame_for_agent(message.message));
       for (const int host : message.hosts) links_[host]->send(frame);
     } catch (const protocol::ProtocolError& error) {
       tell(event::DriverFailed{{exit_status::kLaunchFailure, std::string("cannot tell the agents: ") + error.what()}});

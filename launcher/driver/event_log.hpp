@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "launcher/driver/serial_thread.hpp"
 #include "launcher/os/event_loop.hpp"
+#include "launcher/os/serial_thread.hpp"
 #include "launcher/supervisor/vocabulary.hpp"
 
 namespace hvdrun {

@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <optional>
@@ -30,6 +31,7 @@
 #include "common/blocked_signals.hpp"
 #include "common/files.hpp"
 #include "common/text.hpp"
+#include "launcher/os/bare_thread.hpp"
 
 namespace hvdrun {
 namespace {
@@ -140,9 +142,7 @@ std::string from_folder(const std::string& path, const std::string& folder) {
   return path.starts_with('/') || folder.empty() ? path : folder + "/" + path;
 }
 
-}  // namespace
-
-pid_t spawn(const SpawnRequest& request) {
+pid_t spawn_from_this_thread(const SpawnRequest& request) {
   const std::string program = find_program(request.command.front(), request.environment, request.folder);
   boost::system::error_code error;
   pid_t pid = launch(program, request.command, request, error);
@@ -154,6 +154,26 @@ pid_t spawn(const SpawnRequest& request) {
     pid = launch(words.front(), words, request, error);
   }
   if (error) throw std::system_error(error.value(), std::generic_category(), request.command.front());
+  return pid;
+}
+
+}  // namespace
+
+pid_t spawn(const SpawnRequest& request) {
+  // A child gets a copy of its thread's descriptor table, and must then close all that is in it.
+  constexpr int kManyDescriptors = 256;
+  const std::array streams = {request.input, request.output, request.errors};
+  if (!request.is_one_of_many || std::ranges::min(streams) < 0 || std::ranges::max(streams) < kManyDescriptors) {
+    return spawn_from_this_thread(request);
+  }
+  pid_t pid = 0;
+  run_with_only(streams, [&](std::span<const UniqueFd> copies) {
+    SpawnRequest own = request;
+    own.input = copies[0].get();
+    own.output = copies[1].get();
+    own.errors = copies[2].get();
+    pid = spawn_from_this_thread(own);
+  });
   return pid;
 }
 

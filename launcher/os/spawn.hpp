@@ -22,6 +22,8 @@ struct SpawnRequest {
   std::vector<int> cpus;        ///< Empty for no binding.
   /// Where Yama lets only ancestors trace a process, a debugger that its parent starts may too.
   bool traceable_by_siblings = false;
+  /// Then another thread may start it, so that the time does not grow with this process's descriptors.
+  bool is_one_of_many = false;
 };
 
 /// Starts a program in a session of its own, so without a terminal to prompt on, with default signal handling

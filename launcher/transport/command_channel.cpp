@@ -15,6 +15,7 @@ SpawnRequest connected_to(SpawnRequest request, const StandardPipes& pipes) {
   request.input = pipes.input.read.get();
   request.output = pipes.output.write.get();
   request.errors = pipes.errors.write.get();
+  request.is_one_of_many = true;
   return request;
 }
 

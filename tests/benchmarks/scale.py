@@ -35,7 +35,7 @@ def run_real_hosts(bed: Testbed) -> None:
     print("\n| Real hosts, each with a rank of `hello` | Start to exit, s | Driver's peak, MB |\n|---|---|---|")
     peaks = []
     # Open MPI polls, and a hundred ranks of it on each core starve everything else.
-    for count, flags in ((64, "--gloo"), (200, "--gloo"), (200, "--mpi --host-timeout 300")):
+    for count, flags in ((64, "--gloo"), (200, "--gloo"), (64, "--mpi"), (200, "--mpi")):
         hosts = ",".join(node.name for node in bed.with_nodes(count))
         began = time.monotonic()
         job = start(bed, HVDRUN, *flags.split(), "-H", hosts, "examples/hello")
@@ -44,7 +44,8 @@ def run_real_hosts(bed: Testbed) -> None:
         assert sum(line.endswith(f"sum to {sum(range(count))}") for line in job.lines) == count, job.transcript()
         eventually(lambda: not bed.leftovers(), bed.leftovers)
         peaks.append(peak)
-    print(f"\nEach further host takes {(peaks[1] - peaks[0]) / (200 - 64) * 1000:.0f} KB in the driver")
+    for backend, (few, many) in {"--gloo": peaks[:2], "--mpi": peaks[2:]}.items():
+        print(f"\nUnder {backend}, each further host takes {(many - few) / (200 - 64) * 1000:.0f} KB in the driver")
 
 
 def run_long_jobs(bed: Testbed) -> None:
@@ -97,5 +98,8 @@ def run_simulated_hosts(bed: Testbed) -> None:
             ]
             for count, runs in zip(counts, in_turns(measure, counts, rounds), strict=True)
         )
-        cells = (f"{a:.2f}, {b:.2f} ({b / a:.2f}x)" for a, b in zip(few, many, strict=True))
+        cells = (
+            f"{a:.2f}, {b:.2f} ({b / a:.2f}x{', **missed**' if b > 2 * a else ''})"
+            for a, b in zip(few, many, strict=True)
+        )
         print(f"| {title}; {size} bytes a rank | {' | '.join(cells)} |", flush=True)

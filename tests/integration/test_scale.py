@@ -1,7 +1,9 @@
 """The real driver, with more hosts than a test can make. tests/benchmarks/scale.py takes it further."""
 
+import signal
+
 import pytest
-from jobs import culprits, read_events
+from jobs import culprits, eventually, read_events
 
 
 @pytest.fixture
@@ -27,6 +29,13 @@ def test_a_fence_a_failure_and_a_resize(start, bed):
         2400,
         2399,
     ]
+
+
+def test_a_killed_driver_takes_every_command_with_it(hvdrun, bed):
+    """These never read their stdin, so only the kernel's signal can end them."""
+    job = hvdrun("--rsh", "sh -c 'exec sleep 900'", "--start-timeout", 900, "-H", "h[1-128]", "true")
+    eventually(lambda: sum(line == "sleep 900" for line in bed.login.processes().values()) == 128, job.transcript)
+    job.signal(signal.SIGKILL).exits(137)
 
 
 def test_a_failure_stops_them_all(start, bed):

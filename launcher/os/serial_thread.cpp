@@ -1,4 +1,4 @@
-#include "launcher/driver/serial_thread.hpp"
+#include "launcher/os/serial_thread.hpp"
 
 #include <condition_variable>
 #include <deque>
