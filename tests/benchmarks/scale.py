@@ -35,7 +35,7 @@ def run_real_hosts(bed: Testbed) -> None:
     print("\n| Real hosts, each with a rank of `hello` | Start to exit, s | Driver's peak, MB |\n|---|---|---|")
     peaks = []
     # Open MPI polls, and a hundred ranks of it on each core starve everything else.
-    for count, flags in ((64, "--gloo"), (200, "--gloo"), (64, "--mpi"), (200, "--mpi")):
+    for count, flags in ((64, "--gloo"), (200, "--gloo"), (64, "--mpi"), (200, "--mpi --host-timeout 300")):
         hosts = ",".join(node.name for node in bed.with_nodes(count))
         began = time.monotonic()
         job = start(bed, HVDRUN, *flags.split(), "-H", hosts, "examples/hello")
