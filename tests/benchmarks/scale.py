@@ -31,21 +31,27 @@ def watch_to_the_end(job: Job, status: int) -> tuple[float, float]:
     return seen
 
 
+def run_hello(bed: Testbed, backend: str, count: int) -> float:
+    """Prints a row, and returns the driver's peak memory."""
+    hosts = ",".join(node.name for node in bed.with_nodes(count))
+    began = time.monotonic()
+    job = start(bed, HVDRUN, backend, "-H", hosts, "examples/hello")
+    _, peak = watch_to_the_end(job, 0)
+    print(f"| {count}, `{backend}` | {time.monotonic() - began:.1f} | {peak:.1f} |", flush=True)
+    assert sum(line.endswith(f"sum to {sum(range(count))}") for line in job.lines) == count, job.transcript()
+    eventually(lambda: not bed.leftovers(), bed.leftovers)
+    return peak
+
+
 def run_real_hosts(bed: Testbed) -> None:
     print("\n| Real hosts, each with a rank of `hello` | Start to exit, s | Driver's peak, MB |\n|---|---|---|")
-    peaks = []
-    # Open MPI polls, and a hundred ranks of it on each core starve everything else.
-    for count, flags in ((64, "--gloo"), (200, "--gloo"), (64, "--mpi"), (200, "--mpi --host-timeout 300")):
-        hosts = ",".join(node.name for node in bed.with_nodes(count))
-        began = time.monotonic()
-        job = start(bed, HVDRUN, *flags.split(), "-H", hosts, "examples/hello")
-        _, peak = watch_to_the_end(job, 0)
-        print(f"| {count}, `{flags}` | {time.monotonic() - began:.1f} | {peak:.1f} |", flush=True)
-        assert sum(line.endswith(f"sum to {sum(range(count))}") for line in job.lines) == count, job.transcript()
-        eventually(lambda: not bed.leftovers(), bed.leftovers)
-        peaks.append(peak)
-    for backend, (few, many) in {"--gloo": peaks[:2], "--mpi": peaks[2:]}.items():
-        print(f"\nUnder {backend}, each further host takes {(many - few) / (200 - 64) * 1000:.0f} KB in the driver")
+    growths = {}
+    # Open MPI's ranks poll, and a hundred of them on each core starve the whole machine.
+    for backend, (few, many) in {"--gloo": (64, 200), "--mpi": (16, 64)}.items():
+        least, most = (run_hello(bed, backend, count) for count in (few, many))
+        growths[backend] = (most - least) / (many - few) * 1000
+    for backend, growth in growths.items():
+        print(f"\nUnder {backend}, each further host takes {growth:.0f} KB in the driver")
 
 
 def run_long_jobs(bed: Testbed) -> None:
