@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -27,6 +28,13 @@ struct Pipe {
   UniqueFd read;
   UniqueFd write;
 };
+
+/// Of connected Unix stream sockets, which are close-on-exec.
+std::array<UniqueFd, 2> socket_pair();
+/// Close-on-exec. Throws std::system_error.
+UniqueFd duplicate(int fd);
+/// False if either is closed.
+bool is_same_file(int one, int other);
 
 void set_non_blocking(int fd);
 

@@ -62,6 +62,18 @@ bool is_word_of(std::string_view text, std::string_view punctuation) {
   });
 }
 
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> phrases) {
+  return std::any_of(phrases.begin(), phrases.end(),
+                     [&](std::string_view phrase) { return text.find(phrase) != std::string_view::npos; });
+}
+
+void append_keeping_last(std::string& text, std::string_view more, std::size_t limit) {
+  text += more.substr(more.size() - std::min(more.size(), limit));
+  text.erase(0, text.size() - std::min(text.size(), limit));
+}
+
+std::string last_line(std::string_view text) { return std::string(text.substr(text.rfind('\n') + 1)); }
+
 std::vector<std::string_view> split(std::string_view text, char separator) {
   std::vector<std::string_view> pieces;
   for (std::size_t start = 0; !text.empty() && start <= text.size();) {

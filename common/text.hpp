@@ -16,6 +16,12 @@ std::string upper_case(std::string_view text);
 /// Not empty, and only ASCII letters, digits and the given punctuation.
 bool is_word_of(std::string_view text, std::string_view punctuation);
 
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> phrases);
+/// Appends `more`, and keeps only the last `limit` bytes.
+void append_keeping_last(std::string& text, std::string_view more, std::size_t limit);
+/// What follows the last line feed.
+std::string last_line(std::string_view text);
+
 /// Keeps empty pieces. An empty text has no piece.
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::vector<std::string_view> split_words(std::string_view text);

@@ -42,7 +42,10 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--checkpoint-steps", type=int, default=100)
     options = parser.parse_args()
-    if min(options.batch_size, options.epochs, options.checkpoint_steps, options.samples or 1) < 1:
+    if (
+        min(options.batch_size, options.epochs, options.checkpoint_steps, options.samples or 1) < 1
+        or options.samples == 0
+    ):
         parser.error("sizes and counts must be 1 or more")
     return options
 

@@ -11,6 +11,7 @@
 #include "launcher/agent/probes.hpp"
 #include "launcher/agent/process_tree.hpp"
 #include "launcher/agent/rank_service.hpp"
+#include "launcher/os/port_reservation.hpp"
 #include "launcher/os/system.hpp"
 
 namespace hvdrun {

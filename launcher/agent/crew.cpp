@@ -162,6 +162,12 @@ void Crew::survey(std::uint32_t id) {
   });
 }
 
+RankMonitor& Crew::monitor(int worker) {
+  std::optional<RankMonitor>& found = member(worker).monitor;
+  if (!found) throw protocol::ProtocolError("that worker has not been started");
+  return *found;
+}
+
 void Crew::dump_stacks(const wire::StackRequest& request, const Environment& environment) {
   const std::vector<Process> descendants = read_descendants();
   std::vector<StackDumper::Target> targets;

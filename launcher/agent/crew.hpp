@@ -34,7 +34,8 @@ class Crew : Pinned {
   /// These throw ProtocolError for a worker that is not here.
   int rank_of(int worker) { return member(worker).rank; }
   const std::string& first_interface_of(int worker) { return member(worker).first_interface; }
-  RankMonitor& monitor(int worker) { return member(worker).monitor.value(); }
+  /// Also for one that has not been started.
+  RankMonitor& monitor(int worker);
   /// Its own, unless a retired worker has left a newer commit.
   const protocol::StoreFiles& store_for(int worker);
   /// A session after one that has entered elastic::run is another program's. It gets none of that one's commits, and

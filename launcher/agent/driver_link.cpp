@@ -40,9 +40,18 @@ void DriverLink::on_bytes(std::string_view bytes) {
   if (is_garbled_ || is_lost_) return;
   frames_.feed(bytes);
   try {
-    while (const auto payload = frames_.next()) listener_.received(wire::decode_for_agent(*payload));
+    while (const auto payload = frames_.next()) deliver(wire::decode_for_agent(*payload));
   } catch (const std::exception& error) {
     is_garbled_ = true;
+    listener_.garbled(error.what());
+  }
+}
+
+/// The frames are still in step after a failure here, so the driver can yet order the end.
+void DriverLink::deliver(wire::ToAgent message) const {
+  try {
+    listener_.received(std::move(message));
+  } catch (const std::exception& error) {
     listener_.garbled(error.what());
   }
 }

@@ -27,7 +27,6 @@ class DriverLink : Pinned {
   void heard(const wire::DriverPulse& pulse) { driver_is_suspended_ = pulse.suspending; }
 
   void send(const wire::ToDriver& message);
-  bool is_lost() const { return is_lost_; }
   /// Sends nothing further, and calls back once the rest is on its way.
   void close(Callback closed);
 
@@ -35,6 +34,7 @@ class DriverLink : Pinned {
   using Seconds = wire::AttentiveClock::Seconds;
 
   void on_bytes(std::string_view bytes);
+  void deliver(wire::ToAgent message) const;
   void on_pulse();
   void lose();
   void close_when_sent();

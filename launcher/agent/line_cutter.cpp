@@ -20,8 +20,7 @@ std::string LineCutter::feed(std::string_view bytes) {
 
 void StreamTail::feed(std::string_view bytes) {
   constexpr std::size_t kBytesKept = 8192;
-  bytes_ += bytes.substr(bytes.size() - std::min(bytes.size(), kBytesKept));
-  bytes_.erase(0, bytes_.size() - std::min(bytes_.size(), kBytesKept));
+  append_keeping_last(bytes_, bytes, kBytesKept);
 }
 
 std::string StreamTail::last_lines() const {

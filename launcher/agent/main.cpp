@@ -21,6 +21,7 @@ int main(int argc, char** argv) {
     }
     hvdrun::occupy_standard_descriptors();
     std::signal(SIGPIPE, SIG_IGN);
+    std::signal(SIGXFSZ, SIG_IGN);
     return hvdrun::run_under_guardian(argv[0], hvdrun::run_agent);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "hvd-agent: %s\n", error.what());

@@ -11,7 +11,7 @@
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" [[gnu::visibility("default")]] int accept(int listener, sockaddr* address, socklen_t* size) {
-  const int connection = ::accept4(listener, address, size, 0);
+  const int connection = ::accept4(listener, address, size, SOCK_CLOEXEC);
   if (connection < 0 || !hvdrun::is_from_a_stranger_on_loopback(connection)) return connection;
   ::close(connection);
   errno = EAGAIN;

@@ -92,12 +92,13 @@ struct PmixServer::State {
   // Of the current generation.
   std::string job_namespace;
   int node = 0;
+  pmix_rank_t size = 0;
   std::map<std::vector<int>, std::deque<DataWaiter>> fences;
   std::map<std::uint32_t, DataWaiter> fetches;
   std::uint32_t next_fetch = 0;
 
   std::mutex registering;
-  std::string registered_namespace;
+  int registered_generation = -1;
 };
 
 namespace {
@@ -135,6 +136,8 @@ pmix_status_t on_fence(const pmix_proc_t* members, std::size_t member_count, con
   }
   std::sort(entry.ranks.begin(), entry.ranks.end());
   on_loop_for(*members, [entry = std::move(entry), waiter = DataWaiter{callback, context}](PmixServer::State& state) {
+    const auto is_outside = [&](int rank) { return static_cast<pmix_rank_t>(rank) >= state.size; };
+    if (std::ranges::any_of(entry.ranks, is_outside)) return waiter.deliver(std::nullopt);
     state.fences[entry.ranks].push_back(waiter);
     state.send(entry);
   });
@@ -145,7 +148,7 @@ pmix_status_t on_fetch(const pmix_proc_t* process, const pmix_info_t* /*info*/, 
                        pmix_modex_cbfunc_t callback, void* context) {
   on_loop([wanted = *process, waiter = DataWaiter{callback, context}](PmixServer::State& state) {
     // What belongs to the job as a whole is on every host already, if it exists at all.
-    if (wanted.nspace != state.job_namespace || wanted.rank >= PMIX_RANK_VALID) return waiter.deliver(std::nullopt);
+    if (wanted.nspace != state.job_namespace || wanted.rank >= state.size) return waiter.deliver(std::nullopt);
     state.fetches.emplace(state.next_fetch, waiter);
     state.send(wire::FetchRequest{state.node, state.next_fetch++, static_cast<int>(wanted.rank)});
   });
@@ -231,9 +234,10 @@ void PmixServer::start() const {
 std::vector<Environment> PmixServer::register_job(const wire::JobMap& map, int own_node) const {
   const std::lock_guard lock(state_->registering);
   const std::string job_namespace = state_->namespace_of(map.generation);
-  if (const std::string former = std::exchange(state_->registered_namespace, job_namespace); !former.empty()) {
+  if (map.generation < state_->registered_generation) return {};
+  if (const int former = std::exchange(state_->registered_generation, map.generation); former >= 0) {
     ::PMIx_server_deregister_nspace(
-        process_in(former, 0).nspace, [](pmix_status_t, void*) {}, nullptr);
+        process_in(state_->namespace_of(former), 0).nspace, [](pmix_status_t, void*) {}, nullptr);
   }
   std::vector<std::string> names;
   std::vector<std::string> rank_lists;
@@ -285,9 +289,10 @@ std::vector<Environment> PmixServer::register_job(const wire::JobMap& map, int o
   return environments;
 }
 
-void PmixServer::begin_generation(int generation, int node) {
+void PmixServer::begin_generation(int generation, int node, int size) {
   state_->job_namespace = state_->namespace_of(generation);
   state_->node = node;
+  state_->size = size;
   state_->fences.clear();
   state_->fetches.clear();
 }

@@ -27,7 +27,7 @@ class PmixServer : Pinned {
   std::vector<Environment> register_job(const wire::JobMap& map, int own_node) const;
 
   /// Each generation is a PMIx namespace. From now on, what the ranks of earlier ones ask for is dropped.
-  void begin_generation(int generation, int node);
+  void begin_generation(int generation, int node, int size);
 
   void handle(const wire::FenceDone& done);
   void handle(const wire::FetchRequest& request);

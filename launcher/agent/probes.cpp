@@ -9,7 +9,6 @@
 #include <boost/asio/write.hpp>
 #include <deque>
 
-#include "common/files.hpp"
 #include "common/text.hpp"
 
 namespace hvdrun {
@@ -47,7 +46,8 @@ class Probes::State : public std::enable_shared_from_this<State> {
         proof_(secret.substr(secret.size() / 2)),
         own_host_(own_host),
         on_result_(std::move(on_result)),
-        acceptor_(loop.context()) {
+        acceptor_(loop.context()),
+        pause_(loop) {
     error_code no_ipv6;
     acceptor_.open(tcp::v6(), no_ipv6);
     if (!no_ipv6) acceptor_.set_option(asio::ip::v6_only(false));
@@ -61,7 +61,9 @@ class Probes::State : public std::enable_shared_from_this<State> {
   void accept() {
     acceptor_.async_accept([self = shared_from_this()](error_code error, tcp::socket socket) {
       if (!self->acceptor_.is_open()) return;
-      if (!error && self->answering_ < kMostAtOnce) self->answer(std::move(socket));
+      // Out of descriptors, the listener would stay readable.
+      if (error) return self->pause_.after(std::chrono::milliseconds(100), [state = self.get()] { state->accept(); });
+      self->answer(std::move(socket));
       self->accept();
     });
   }
@@ -75,24 +77,31 @@ class Probes::State : public std::enable_shared_from_this<State> {
   void close() {
     error_code ignored;
     acceptor_.close(ignored);
+    pause_.cancel();
     waiting_.clear();
     on_result_ = {};
   }
 
  private:
-  static constexpr int kMostAtOnce = 4096;
+  static constexpr std::size_t kMostAtOnce = 512;
   static constexpr int kMostQuestions = 64;
   static constexpr std::chrono::seconds kAnswerTime{5};
 
   std::string answer_of(int host) const { return fmt::format("{}{:010}", proof_, host); }
 
   void answer(tcp::socket socket) {
-    ++answering_;
     const auto exchange = std::make_shared<Exchange>(loop_, std::move(socket), kAnswerTime);
+    // A real caller asks at once, so silent ones cannot crowd it out.
+    std::erase_if(callers_, [](const auto& caller) { return caller.expired(); });
+    if (callers_.size() >= kMostAtOnce) {
+      error_code ignored;
+      callers_.front().lock()->socket.close(ignored);
+      callers_.pop_front();
+    }
+    callers_.push_back(exchange);
     exchange->received.resize(question_.size());
     asio::async_read(exchange->socket, asio::buffer(exchange->received),
                      [self = shared_from_this(), exchange](error_code error, std::size_t) {
-                       --self->answering_;
                        if (error || exchange->received != self->question_) return;
                        exchange->sent = self->answer_of(self->own_host_);
                        asio::async_write(exchange->socket, asio::buffer(exchange->sent),
@@ -149,10 +158,11 @@ class Probes::State : public std::enable_shared_from_this<State> {
   int own_host_;
   std::function<void(wire::ProbeResult)> on_result_;
   tcp::acceptor acceptor_;
+  Timer pause_;
   std::deque<wire::ProbeTarget> waiting_;
   double timeout_seconds_ = 0;
   int asking_ = 0;
-  int answering_ = 0;
+  std::deque<std::weak_ptr<Exchange>> callers_;
 };
 
 Probes::Probes(EventLoop& loop, const std::string& secret, int own_host,
@@ -166,16 +176,5 @@ Probes::~Probes() { state_->close(); }
 std::uint16_t Probes::port() const { return state_->port(); }
 
 void Probes::run(const wire::Probe& probe) { state_->run(probe); }
-
-PortReservation::PortReservation() : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-  sockaddr_in address{};
-  address.sin_family = AF_INET;
-  socklen_t size = sizeof address;
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  if (!socket_ || ::bind(socket_.get(), generic, size) != 0 || ::getsockname(socket_.get(), generic, &size) != 0) {
-    throw_errno("cannot find a free TCP port");
-  }
-  port_ = ntohs(address.sin_port);
-}
 
 }  // namespace hvdrun

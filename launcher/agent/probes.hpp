@@ -1,4 +1,4 @@
-// The start-up probe, the only service of hvdrun's own on a network address. It closes before the workers start.
+// The probe, the only service of hvdrun's own on a network address. It is open only while the driver tests paths.
 //
 // The caller sends the first half of the job's secret. The agent answers with the second half and its host index,
 // which proves who answered, and says nothing to anyone else.
@@ -26,17 +26,6 @@ class Probes : Pinned {
  private:
   class State;
   std::shared_ptr<State> state_;
-};
-
-/// Holds a free TCP port, without listening, so that nothing else takes it.
-class PortReservation {
- public:
-  PortReservation();
-  std::uint16_t port() const { return port_; }
-
- private:
-  UniqueFd socket_;
-  std::uint16_t port_ = 0;
 };
 
 }  // namespace hvdrun

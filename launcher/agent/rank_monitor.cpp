@@ -110,8 +110,7 @@ void RankMonitor::choose_steps(double now, wire::RankView& view) {
     if (!limits_cover_heartbeats_) return;
   }
   view.clocks.since_first_step = steps.is_first && steps.current ? 0 : steps.since_first;
-  const auto& groups = view.progress.groups;
-  if (std::any_of(groups.begin(), groups.end(), [](const auto& group) { return group.stands_by; })) return;
+  if (view.progress.stands_by()) return;
   (steps.is_first ? view.clocks.first_step : view.clocks.later_step) = steps.current.value_or(0);
 }
 

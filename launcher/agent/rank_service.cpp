@@ -75,7 +75,7 @@ void RankService::launch(wire::JobMap map, wire::Launch launch) {
   for (const int worker : launch_.workers) {
     if (crew_.appoint(worker, rank++, launch_.network.interface)) unstarted_.insert(worker);
   }
-  if (pmix_) pmix_->begin_generation(map_.generation, launch_.node);
+  if (pmix_) pmix_->begin_generation(map_.generation, launch_.node, std::reduce(counts.begin(), counts.end()));
   if (pmi_) pmi_->begin_generation(map_.generation, counts, launch_.workers);
   if (horovod_) horovod_->begin_generation(map_.generation, rank_places(counts), launch_.workers);
   sessions_.begin_generation({.generation = map_.generation,

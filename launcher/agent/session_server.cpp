@@ -1,6 +1,5 @@
 #include "launcher/agent/session_server.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 
 #include <vector>
@@ -11,21 +10,12 @@
 #include "worker_runtime/protocol/framing.hpp"
 
 namespace hvdrun {
-namespace {
-
-UniqueFd duplicate(const UniqueFd& fd) {
-  UniqueFd copy(::fcntl(fd.get(), F_DUPFD_CLOEXEC, 0));
-  if (!copy) throw_errno("cannot duplicate a socket");
-  return copy;
-}
-
-}  // namespace
 
 struct SessionServer::Connection {
   Connection(SessionServer& server, UniqueFd socket)
       : fd(socket.get()),
         writer(
-            server.loop_, duplicate(socket), [](std::size_t) {}, [] {}),
+            server.loop_, duplicate(socket.get()), [](std::size_t) {}, [] {}),
         reader(
             server.loop_, std::move(socket), [this, &server](std::string_view bytes) { server.on_bytes(*this, bytes); },
             [this, &server] { server.on_closed(*this); }) {}

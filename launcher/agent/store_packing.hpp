@@ -7,6 +7,7 @@
 
 namespace hvdrun {
 
+/// Throws ProtocolError for a value that is too large.
 protocol::StoreEntry packed(const protocol::StoreEntry& entry);
 /// Throws ProtocolError for what packed() did not make.
 protocol::StoreEntry unpacked(const protocol::StoreEntry& entry);

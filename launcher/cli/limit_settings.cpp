@@ -24,10 +24,7 @@ Limits read_limits(OptionValues values, const Environment& inherited, const Envi
     return lookup(assigned.contains(name) ? assigned : inherited, name);
   };
   for (const std::string_view flag : {kWarningFlag, kShutdownFlag}) {
-    const Option& option = option_named(flag);
-    if (const auto text = variable_of(flag)) {
-      values.set(option, checked_value(option, *text, fmt::format("the variable {}", option.variable)));
-    }
+    if (const auto text = variable_of(flag)) values.set_from_variable(flag, option_named(flag).variable, *text);
   }
   Limits limits{.stall_warning = std::max(Seconds(values.number(kWarningFlag).value()), kShortestStall),
                 .stall_shutdown = limit_or_never(values, kShutdownFlag),

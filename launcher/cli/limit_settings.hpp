@@ -5,7 +5,7 @@
 
 #include "common/environment.hpp"
 #include "launcher/cli/option_values.hpp"
-#include "launcher/supervisor/limits.hpp"
+#include "launcher/limits.hpp"
 
 namespace hvdrun {
 

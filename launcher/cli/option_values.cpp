@@ -87,6 +87,11 @@ void OptionValues::set(const Option& option, std::string checked) {
   values.push_back(std::move(checked));
 }
 
+void OptionValues::set_from_variable(std::string_view name, std::string_view variable, std::string_view text) {
+  const Option& option = option_named(name);
+  set(option, checked_value(option, text, fmt::format("the variable {}", variable)));
+}
+
 bool OptionValues::on(std::string_view name) const {
   return given(name) && (option_named(name).kind != ValueKind::none || text(name) == "1");
 }

@@ -19,6 +19,9 @@ class OptionValues {
   /// The last value wins, unless the option's repeats add up.
   void set(const Option& option, std::string checked);
 
+  /// Throws UsageError, which names the variable.
+  void set_from_variable(std::string_view name, std::string_view variable, std::string_view text);
+
   bool given(std::string_view name) const { return values_.contains(&option_named(name)); }
   /// A switch that is on, or any other option that is given.
   bool on(std::string_view name) const;

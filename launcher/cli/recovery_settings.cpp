@@ -32,7 +32,7 @@ RecoveryRules read_recovery_rules(OptionValues values, const Environment& inheri
 
   const Option& timeout = option_named("--elastic-timeout");
   if (const auto text = lookup(inherited, timeout.variable); text && !values.given(timeout.name())) {
-    values.set(timeout, checked_value(timeout, *text, fmt::format("the variable {}", timeout.variable)));
+    values.set_from_variable(timeout.name(), timeout.variable, *text);
   }
   rules.patience = Seconds(values.number(timeout.name()).value());
   rules.least_ranks = values.integer("--min-np").value_or(0);

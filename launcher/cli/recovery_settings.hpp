@@ -5,7 +5,7 @@
 
 #include "common/environment.hpp"
 #include "launcher/cli/option_values.hpp"
-#include "launcher/supervisor/recovery_rules.hpp"
+#include "launcher/recovery_rules.hpp"
 
 namespace hvdrun {
 

@@ -208,8 +208,7 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   OptionValues& values = line.values;
   if (values.given("--config-file")) merge_config_file(line, settings.warnings);
   if (const auto timeout = lookup(inherited, "HOROVOD_START_TIMEOUT"); timeout && !values.given("--start-timeout")) {
-    const Option& option = option_named("--start-timeout");
-    values.set(option, checked_value(option, *timeout, "the variable HOROVOD_START_TIMEOUT"));
+    values.set_from_variable("--start-timeout", "HOROVOD_START_TIMEOUT", *timeout);
   }
   check_rank_bounds(values);
 

@@ -10,8 +10,8 @@
 #include "launcher/cli/command_line.hpp"
 #include "launcher/cli/mpi_arguments.hpp"
 #include "launcher/cli/tracing_settings.hpp"
-#include "launcher/supervisor/recovery_rules.hpp"
-#include "launcher/transport/login_options.hpp"
+#include "launcher/login_options.hpp"
+#include "launcher/recovery_rules.hpp"
 #include "launcher/wire/messages.hpp"
 
 namespace hvdrun {

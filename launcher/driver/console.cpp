@@ -19,13 +19,6 @@ namespace {
 
 constexpr std::array<const char*, 2> kStreamNames = {"stdout", "stderr"};
 
-bool stdout_is_stderr() {
-  struct stat out {};
-  struct stat err {};
-  return ::fstat(STDOUT_FILENO, &out) == 0 && ::fstat(STDERR_FILENO, &err) == 0 && out.st_dev == err.st_dev &&
-         out.st_ino == err.st_ino;
-}
-
 Verdict write_failure(const std::string& name, int error) {
   const std::string why = error == EPIPE ? "its reader has closed the pipe" : error_text(error);
   return {error == EPIPE ? exit_status::for_signal(SIGPIPE) : exit_status::kLaunchFailure,
@@ -56,7 +49,7 @@ Console::Console(EventLoop& loop, OutputSettings settings, int ranks, std::funct
       rank_digits_(std::to_string(std::max(ranks - 1, 0)).size()) {
   standard_[0] = {std::make_shared<File>(File{"stdout", STDOUT_FILENO}), &out_writer_};
   standard_[1] = {std::make_shared<File>(File{"stderr", STDERR_FILENO}), &err_writer_};
-  if (stdout_is_stderr()) {
+  if (is_same_file(STDOUT_FILENO, STDERR_FILENO)) {
     // Two threads on one file would tear each other's lines.
     standard_[1].writer = &out_writer_;
     standard_[1].lines = standard_[0].lines;

@@ -54,10 +54,7 @@ class DiscoveryRun : Pinned {
             loop, std::move(output.read), [this](std::string_view bytes) { collect(bytes); }, [] {}),
         error_reader_(
             loop, std::move(errors.read),
-            [this](std::string_view bytes) {
-              errors_.append(bytes).erase(0, errors_.size() - std::min(errors_.size(), kDiscoveryErrorBytes));
-            },
-            [] {}),
+            [this](std::string_view bytes) { append_keeping_last(errors_, bytes, kDiscoveryErrorBytes); }, [] {}),
         limit_(loop) {
     limit_.after(to_clock_duration(settings.start_timeout), [this, seconds = settings.start_timeout] {
       fail(fmt::format("did not finish within {} s (--start-timeout)", seconds));

@@ -5,13 +5,13 @@
 #include <deque>
 
 #include "common/version.hpp"
+#include "launcher/driver/check_report.hpp"
 #include "launcher/driver/console.hpp"
 #include "launcher/driver/discovery.hpp"
 #include "launcher/driver/event_log.hpp"
 #include "launcher/driver/job_plan.hpp"
 #include "launcher/driver/network_cache.hpp"
-#include "launcher/driver/plan_reports.hpp"
-#include "launcher/driver/status_reports.hpp"
+#include "launcher/driver/status_document.hpp"
 #include "launcher/driver/status_socket.hpp"
 #include "launcher/driver/stdin_reader.hpp"
 #include "launcher/driver/timeline.hpp"

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/stat.h>
 
 #include "common/files.hpp"
 #include "common/text.hpp"
@@ -18,13 +17,9 @@ constexpr std::chrono::seconds kEventReaderPatience{3};
 
 /// A file that is hvdrun's stdout or stderr too is shared with those, and not opened anew at another offset.
 UniqueFd open_event_file(const std::string& path) {
-  struct stat named {};
-  const bool exists = ::stat(path.c_str(), &named) == 0;
+  const UniqueFd named(::open(path.c_str(), O_PATH | O_CLOEXEC));
   for (const int standard : {STDOUT_FILENO, STDERR_FILENO}) {
-    struct stat own {};
-    const bool is_same =
-        exists && ::fstat(standard, &own) == 0 && own.st_dev == named.st_dev && own.st_ino == named.st_ino;
-    if (is_same || path == "-") return UniqueFd(::fcntl(standard, F_DUPFD_CLOEXEC, 0));
+    if (path == "-" || is_same_file(named.get(), standard)) return duplicate(standard);
   }
   // Without O_NONBLOCK, a named pipe that nobody reads would hang the start.
   return UniqueFd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NONBLOCK | O_CLOEXEC, 0666));

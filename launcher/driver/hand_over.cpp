@@ -16,6 +16,7 @@ namespace hvdrun {
 Environment hand_over_environment(const JobPlan& plan, Environment inherited) {
   for (const std::string& name : plan.setup.excluded) inherited.erase(name);
   overlay(inherited, plan.setup.assigned);
+  if (!plan.interfaces.empty()) inherited.try_emplace("NCCL_SOCKET_IFNAME", join(plan.interfaces, ","));
   return inherited;
 }
 

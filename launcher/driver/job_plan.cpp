@@ -115,6 +115,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
                .listed = std::move(listed),
                .folder = absolute_folder(settings.wdir),
                .gpus = settings.gpus,
+               .ssh_port = settings.login.port,
                .start_timeout = Seconds(settings.start_timeout),
                .limits = settings.limits,
                .recovery = recovery,

@@ -92,8 +92,6 @@ HandOver jsrun_hand_over(const Settings& settings, const JobPlan& plan, const En
         "itself");
   }
   HandOver hand_over{{"jsrun"}, hand_over_environment(plan, inherited)};
-  if (!settings.interfaces.empty())
-    hand_over.environment.try_emplace("NCCL_SOCKET_IFNAME", join(settings.interfaces, ","));
   const auto add = [&](const std::vector<std::string>& words) {
     hand_over.command.insert(hand_over.command.end(), words.begin(), words.end());
   };

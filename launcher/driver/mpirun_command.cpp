@@ -136,8 +136,6 @@ class MpirunLine {
 
 HandOver mpirun_hand_over(const Settings& settings, const JobPlan& plan, const Environment& inherited) {
   HandOver hand_over{.environment = hand_over_environment(plan, inherited)};
-  if (!settings.interfaces.empty())
-    hand_over.environment.try_emplace("NCCL_SOCKET_IFNAME", join(settings.interfaces, ","));
   for (const Host& host : plan.placement.hosts()) {
     if (!host.port && host.wdir.empty() && host.address.empty()) continue;
     throw UsageError(

@@ -58,9 +58,8 @@ bool HostListBuilder::add(std::string name, const HostEntry& entry) {
   const int slots = entry.slots_given ? given.slots : rules_.default_slots;
   list_.has_bare_names |= !entry.slots_given;
 
-  std::string key = lower_case(name);
-  if (given.port && given.port != rules_.default_port) key += fmt::format(" {}", *given.port);
-  const auto [place, is_new] = index_.try_emplace(std::move(key), list_.hosts.size());
+  const auto [place, is_new] =
+      index_.try_emplace(host_identity(name, given.port, rules_.default_port), list_.hosts.size());
   if (is_new) {
     if (list_.hosts.size() == kMaxHosts) throw UsageError(fmt::format("more than the limit of {} hosts", kMaxHosts));
     Host& host = list_.hosts.emplace_back(given);
@@ -96,6 +95,10 @@ HostList HostListBuilder::finish() && {
         fmt::format("{} lists no host{}.\n{}", list_.origin, had_hosts ? " with slots" : "", accepted_host_forms()));
   }
   return std::move(list_);
+}
+
+std::string host_identity(std::string_view name, std::optional<int> port, std::optional<int> default_port) {
+  return port && port != default_port ? fmt::format("{} {}", lower_case(name), *port) : lower_case(name);
 }
 
 HostList parse_host_list(std::string_view text, std::string_view flag, HostListRules rules) {

@@ -45,6 +45,9 @@ class HostListBuilder {
   std::size_t entries_ = 0;
 };
 
+/// Equal for entries that are the same host.
+std::string host_identity(std::string_view name, std::optional<int> port, std::optional<int> default_port);
+
 HostList parse_host_list(std::string_view text, std::string_view flag, HostListRules rules);
 HostList read_hostfile(const std::string& path, HostListRules rules);
 

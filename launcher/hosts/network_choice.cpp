@@ -15,6 +15,13 @@ std::string subnet_of(const InterfaceAddress& address) {
   return subnet ? subnet->network() : address.address;
 }
 
+/// Whether an entry of --network-interface, a name or a subnet, takes in this address.
+bool matches_interface(const std::string& wanted, const InterfaceAddress& address) {
+  const auto subnet = Subnet::parse(wanted);
+  const auto own = Subnet::parse(address.address);
+  return wanted == address.interface || (subnet && own && subnet->contains(*own));
+}
+
 /// The index of the first entry that takes the address in; wanted.size() if there is none.
 std::size_t wanted_position(const std::vector<std::string>& wanted, const InterfaceAddress& address) {
   const auto matches = [&](const std::string& entry) { return matches_interface(entry, address); };
@@ -37,12 +44,6 @@ std::vector<int> machines_of(const std::vector<HostNetwork>& hosts) {
 }
 
 }  // namespace
-
-bool matches_interface(const std::string& wanted, const InterfaceAddress& address) {
-  const auto subnet = Subnet::parse(wanted);
-  const auto own = Subnet::parse(address.address);
-  return wanted == address.interface || (subnet && own && subnet->contains(*own));
-}
 
 NetworkChoice::NetworkChoice(const std::vector<HostNetwork>& hosts, const std::vector<std::string>& wanted,
                              bool all_pairs)

@@ -14,7 +14,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/wire/interface_address.hpp"
+#include "launcher/interface_address.hpp"
 
 namespace hvdrun {
 
@@ -81,8 +81,5 @@ class NetworkChoice {
   std::vector<Path> probes_;
   std::size_t pending_ = 0;
 };
-
-/// Whether an entry of --network-interface, a name or a subnet, takes in this address.
-bool matches_interface(const std::string& wanted, const InterfaceAddress& address);
 
 }  // namespace hvdrun

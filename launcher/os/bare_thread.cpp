@@ -1,7 +1,6 @@
 #include "launcher/os/bare_thread.hpp"
 
 #include <linux/close_range.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include <array>
@@ -18,21 +17,16 @@ namespace {
 
 struct BareThread {
   BareThread() {
-    std::array<int, 2> ends{};
-    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot make a socket");
-    sender = UniqueFd(ends[0]);
-    receiver = UniqueFd(ends[1]);
     // For the thread's whole life: a handler would write to a descriptor that it lacks.
     const BlockedSignals blocked;
-    thread.enqueue([kept = ends[1]] {
+    thread.enqueue([kept = ends[1].get()] {
       if (::syscall(SYS_close_range, kept + 1, ~0U, CLOSE_RANGE_UNSHARE) == 0) {
         ::syscall(SYS_close_range, STDERR_FILENO + 1, kept - 1, 0);
       }
     });
   }
 
-  UniqueFd sender;
-  UniqueFd receiver;
+  std::array<UniqueFd, 2> ends = socket_pair();
   std::mutex turn;
   SerialThread thread;
 };
@@ -42,11 +36,11 @@ struct BareThread {
 void run_with_only(std::span<const int> descriptors, const std::function<void(std::span<const UniqueFd>)>& work) {
   static BareThread bare;
   const std::lock_guard lock(bare.turn);
-  if (!send_with_descriptors(bare.sender.get(), "x", descriptors)) throw_errno("cannot pass descriptors on");
+  if (!send_with_descriptors(bare.ends[0].get(), "x", descriptors)) throw_errno("cannot pass descriptors on");
   const auto task = std::make_shared<std::packaged_task<void()>>([&] {
     std::array<char, 1> byte{};
     std::vector<UniqueFd> copies;
-    receive_with_descriptors(bare.receiver.get(), byte, copies);
+    receive_with_descriptors(bare.ends[1].get(), byte, copies);
     if (copies.size() != descriptors.size()) throw std::system_error(EMFILE, std::generic_category(), "a command");
     work(copies);
   });

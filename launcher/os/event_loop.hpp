@@ -1,4 +1,4 @@
-// A narrow face on Boost.Asio, which keeps its headers out of the rest of the launcher.
+// A narrow face on Boost.Asio, which keeps its headers out of the rest of the launcher, but for the agent's probes.
 // Everything runs on the loop's thread, and no callback fires once its owner is destroyed.
 #pragma once
 

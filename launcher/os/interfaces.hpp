@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/wire/interface_address.hpp"
+#include "launcher/interface_address.hpp"
 
 namespace hvdrun {
 

@@ -1,6 +1,5 @@
 #include "launcher/os/loopback.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
@@ -87,8 +86,8 @@ struct LoopbackServer::Connection {
   Connection(LoopbackServer& server, UniqueFd socket)
       : client(server.next_client_++),
         writer(
-            server.loop_, UniqueFd(::fcntl(socket.get(), F_DUPFD_CLOEXEC, 0)),
-            [&server](std::size_t) { server.drop_finished(); }, [this, &server] { hang_up(server); }),
+            server.loop_, duplicate(socket.get()), [&server](std::size_t) { server.drop_finished(); },
+            [this, &server] { hang_up(server); }),
         reader(
             server.loop_, std::move(socket),
             [this, &server](std::string_view bytes) {

@@ -18,7 +18,7 @@ struct SpawnRequest {
   int input = -1;      ///< Each of the three is the null device when -1.
   int output = -1;
   int errors = -1;
-  int parent_death_signal = 0;  ///< Sent when the spawning thread ends, so spawn from the main thread.
+  int parent_death_signal = 0;  ///< Sent when the spawning thread ends, which must so outlive the child.
   std::vector<int> cpus;        ///< Empty for no binding.
   /// Where Yama lets only ancestors trace a process, a debugger that its parent starts may too.
   bool traceable_by_siblings = false;

@@ -17,6 +17,7 @@ class Admission : Pinned {
             std::vector<std::string> interfaces, Seconds now, Actions& actions);
 
   const std::vector<int>& newcomers() const { return newcomers_; }
+  const std::vector<int>& anchors() const { return anchors_; }
   std::vector<int> members() const;
   /// The addresses that it finds will have been tried from another machine.
   bool proves() const { return proves_; }

@@ -15,22 +15,18 @@ namespace {
 /// A loss that a rank has outlived for longer was handled, and is not why it ended.
 constexpr double kRecentLossSeconds = 60;
 
-bool has_any(std::string_view text, std::initializer_list<std::string_view> phrases) {
-  return std::any_of(phrases.begin(), phrases.end(),
-                     [&](std::string_view phrase) { return text.find(phrase) != std::string_view::npos; });
-}
-
 /// What Gloo, NCCL, MPI, PyTorch and Horovod print when a peer has gone. A database or a logger can lose a connection
 /// too, so general words count only on a line that names one of those.
 bool tells_of_lost_peer(const std::string& last_errors) {
   const std::string text = lower_case(last_errors);
   const auto lines = split(text, '\n');
   return std::any_of(lines.begin(), lines.end(), [](std::string_view line) {
-    return has_any(line, {"connection closed by peer", "remote process exited", "ncclremoteerror",
-                          "horovod has been shut down"}) ||
-           (has_any(line, {"connection reset", "connection closed", "connection refused", "broken pipe",
-                           "socket closed", "communication error", "connection was likely closed"}) &&
-            has_any(line, {"gloo", "nccl", "c10d", "torch.distributed", "tcpstore", "btl", "mpi_", "mpid", "horovod"}));
+    return contains_any(line, {"connection closed by peer", "remote process exited", "ncclremoteerror",
+                               "horovod has been shut down"}) ||
+           (contains_any(line, {"connection reset", "connection closed", "connection refused", "broken pipe",
+                                "socket closed", "communication error", "connection was likely closed"}) &&
+            contains_any(line,
+                         {"gloo", "nccl", "c10d", "torch.distributed", "tcpstore", "btl", "mpi_", "mpid", "horovod"}));
   });
 }
 

@@ -25,8 +25,6 @@ Seconds first_step_check(const Limits& limits) {
   return std::min(limits.first_step + Seconds(1), std::max(10 * limits.later_step, Seconds(30)));
 }
 
-std::string last_line(const std::string& text) { return std::string(split(text, '\n').back()); }
-
 }  // namespace
 
 Generation::Generation(Placement placement, const Limits& limits, Seconds now)
@@ -50,6 +48,8 @@ void Generation::on(int host, const wire::RankStarted& started) {
 
 void Generation::on(int host, const wire::RankEnded& ended, Seconds at) {
   expect_own_rank(host, ended.rank);
+  // An agent that has failed still tells of the ranks that it ends.
+  if (host_lost_[host]) return;
   if (!rank_running_[ended.rank]) throw protocol::ProtocolError("the end of a rank that was not running");
   rank_running_[ended.rank] = false;
   --ranks_running_;

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "launcher/supervisor/limits.hpp"
+#include "launcher/limits.hpp"
 #include "launcher/wire/attentive_clock.hpp"
 
 namespace hvdrun {

@@ -3,7 +3,7 @@
 #include <set>
 #include <vector>
 
-#include "launcher/supervisor/limits.hpp"
+#include "launcher/limits.hpp"
 
 namespace hvdrun {
 

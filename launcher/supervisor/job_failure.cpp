@@ -60,9 +60,9 @@ void Job::respond_to_failure() {
     recruiter_->rest_slots(slots, now_, actions);
   }
   relay(std::move(actions));
-  begin_interlude({std::string(split(verdict.report, '\n').back()),
-                   decision.kind == RecoveryPolicy::Decision::Kind::restart, now_ + decision.delay},
-                  culprits);
+  begin_interlude(
+      {last_line(verdict.report), decision.kind == RecoveryPolicy::Decision::Kind::restart, now_ + decision.delay},
+      culprits);
 }
 
 bool Job::is_judging(bool made_progress) {
@@ -108,7 +108,7 @@ std::set<int> Job::suspect_hosts(const std::vector<int>& ranks) {
 
 void Job::failed_between_generations(int host, const wire::RankEnded& ended) {
   const Verdict verdict = rank_failed(generation_.value().placement(), ended);
-  const std::string cause(split(verdict.report, '\n').back());
+  const std::string cause = last_line(verdict.report);
   actions_.emplace_back(
       action::Record{"failure", {{"culprits", verdict.culprits}, {"status", verdict.status}, {"message", cause}}});
   if (policy_.is_final(verdict.status)) return end(wire::Ending::stop, verdict);

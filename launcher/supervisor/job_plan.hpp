@@ -14,8 +14,9 @@ struct JobPlan {
   Placement placement;       ///< Of an elastic job, only what it would be if all listed hosts answered.
   std::vector<Host> listed;  ///< An elastic job's hosts at first, with all their slots.
   wire::JobSetup setup;
-  std::string folder;     ///< For hosts that name none.
-  std::vector<int> gpus;  ///< Likewise.
+  std::string folder;           ///< For hosts that name none.
+  std::vector<int> gpus;        ///< Likewise.
+  std::optional<int> ssh_port;  ///< Likewise.
   Seconds start_timeout{30};
   Limits limits;
   RecoveryRules recovery;

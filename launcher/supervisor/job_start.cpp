@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "common/ip_address.hpp"
 #include "common/text.hpp"
 #include "launcher/exit_status.hpp"
 #include "launcher/supervisor/job.hpp"
@@ -28,6 +29,10 @@ void Job::on(const event::Greeted& greeted) {
 
 void Job::on(int host, const wire::HostReport& report) {
   if (hosts_.reports[host]) throw protocol::ProtocolError("a second report");
+  for (const InterfaceAddress& own : report.addresses) {
+    const bool is_address = own.address.find_first_not_of("0123456789abcdef.:") == std::string::npos;
+    if (!is_address || !Subnet::parse(own.address)) throw protocol::ProtocolError("an address that is not numeric");
+  }
   if (phase_ != Phase::connecting && (!recruiter_ || phase_ == Phase::ending)) return;
   hosts_.reports[host] = report;
   say(action::Weight::detail, fmt::format("{} has answered after {:.3f} s", hosts_.label(host), now_.count()));

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "launcher/supervisor/recovery_rules.hpp"
+#include "launcher/recovery_rules.hpp"
 
 namespace hvdrun {
 

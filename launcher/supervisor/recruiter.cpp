@@ -14,13 +14,12 @@ namespace {
 constexpr Seconds kLongestRetry{5};
 constexpr std::size_t kObstaclesShown = 3;
 
-std::string identity_of(const Host& host) { return fmt::format("{} {}", lower_case(host.name), host.port.value_or(0)); }
-
 }  // namespace
 
 Recruiter::Recruiter(const JobPlan& plan, HostTable& table, const HostLinks& links)
     : plan_(plan), table_(table), links_(links), jitter_(plan.seed), standings_(table.size()) {
-  for (int host = 0; host < table.size(); ++host) by_identity_[identity_of(table.entries[host])] = host;
+  for (int host = 0; host < table.size(); ++host)
+    by_identity_[host_identity(table.entries[host].name, table.entries[host].port, plan.ssh_port)] = host;
 }
 
 void Recruiter::assume_ready() {
@@ -36,7 +35,8 @@ void Recruiter::list(const std::vector<Host>& hosts, Actions& actions) {
   std::vector<std::string> names;
   std::vector<int> slots;
   for (const Host& host : hosts) {
-    const auto [known, is_new] = by_identity_.try_emplace(identity_of(host), table_.size());
+    const auto [known, is_new] =
+        by_identity_.try_emplace(host_identity(host.name, host.port, plan_.ssh_port), table_.size());
     if (is_new) {
       table_.add(host);
       standings_.emplace_back();
@@ -69,7 +69,7 @@ void Recruiter::failed(int host, const LinkFailure& failure, bool had_ranks, Sec
   if (stage == Stage::absent) return;
   if (admission_) {
     const std::vector<int> members = admission_->members();
-    if (std::find(members.begin(), members.end(), host) != members.end()) admission_.reset();
+    if (std::find(members.begin(), members.end(), host) != members.end()) abandon_admission(actions);
   }
   const Seconds retry = std::min(Seconds(0.1 * std::pow(2.0, standing.failed_attempts)), kLongestRetry);
   const bool may_be_booting = stage == Stage::connecting && failure.may_pass;
@@ -114,7 +114,7 @@ void Recruiter::end_slot_rests() {
 
 std::optional<std::vector<PathCheck::CutOff>> Recruiter::check_paths(const std::vector<int>& hosts, Seconds now,
                                                                      Actions& actions) {
-  admission_.reset();
+  abandon_admission(actions);
   auto outcome = (path_check_ ? *path_check_ : path_check_.emplace(table_, hosts, now, actions)).advance(now, actions);
   if (outcome) path_check_.reset();
   return outcome;
@@ -190,6 +190,12 @@ void Recruiter::begin_admission(Seconds now, Actions& actions) {
   // By chance, so that one anchor with a fault does not keep every newcomer out.
   if (!proven.empty()) anchors = {proven[jitter_() % proven.size()]};
   admission_.emplace(table_, std::move(newcomers), std::move(anchors), !proven.empty(), plan_.interfaces, now, actions);
+}
+
+/// The newcomers keep listening, for the next one.
+void Recruiter::abandon_admission(Actions& actions) {
+  if (admission_) actions.emplace_back(action::Send{admission_->anchors(), wire::CloseProbes{}});
+  admission_.reset();
 }
 
 void Recruiter::conclude_admission(const NetworkChoice::Outcome& outcome, Seconds now, Actions& actions) {

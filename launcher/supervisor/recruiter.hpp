@@ -83,6 +83,7 @@ class Recruiter : Pinned {
   void find_next_deadline(Seconds now);
   void connect_due_hosts(Seconds now, Actions& actions);
   void begin_admission(Seconds now, Actions& actions);
+  void abandon_admission(Actions& actions);
   void conclude_admission(const NetworkChoice::Outcome& outcome, Seconds now, Actions& actions);
   void drop(int host, Actions& actions);
   std::vector<int> hosts_at(Stage stage) const;

@@ -9,8 +9,8 @@
 
 #include "launcher/hosts/host.hpp"
 #include "launcher/hosts/network_choice.hpp"
-#include "launcher/supervisor/limits.hpp"
-#include "launcher/transport/link_failure.hpp"
+#include "launcher/limits.hpp"
+#include "launcher/link_failure.hpp"
 #include "launcher/wire/messages.hpp"
 
 namespace hvdrun {

@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
+#include "launcher/link_failure.hpp"
 #include "launcher/os/child_reaper.hpp"
 #include "launcher/os/fd_streams.hpp"
-#include "launcher/transport/link_failure.hpp"
 
 namespace hvdrun {
 

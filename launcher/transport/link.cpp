@@ -18,15 +18,10 @@ namespace {
 
 constexpr std::size_t kErrorBytesKept = 2048;
 
-bool mentions(std::string_view text, std::initializer_list<std::string_view> phrases) {
-  return std::any_of(phrases.begin(), phrases.end(),
-                     [&](std::string_view phrase) { return text.find(phrase) != std::string_view::npos; });
-}
-
 /// OpenSSH's words for what no further attempt will change.
 bool is_refusal(std::string_view printed) {
-  return mentions(printed, {"Permission denied", "Host key verification failed", "Too many authentication failures",
-                            "Bad configuration option"});
+  return contains_any(printed, {"Permission denied", "Host key verification failed", "Too many authentication failures",
+                                "Bad configuration option"});
 }
 
 }  // namespace
@@ -62,18 +57,15 @@ void Link::send(SharedBytes frame) {
 
 void Link::open(Route route) {
   if (closed_) return;
-  Channel::Listener listener{.awaiting =
-                                 [this](std::string cause) {
-                                   if (!closed_) listener_.awaiting(std::move(cause));
-                                 },
-                             .output = [this](std::string_view bytes) { on_output(bytes); },
-                             .errors =
-                                 [this](std::string_view bytes) {
-                                   errors_ += bytes;
-                                   errors_.erase(0, errors_.size() - std::min(errors_.size(), kErrorBytesKept));
-                                 },
-                             .exited = [this](ExitStatus status) { on_exit(status); },
-                             .broke = [this](LinkFailure failure) { close(std::move(failure)); }};
+  Channel::Listener listener{
+      .awaiting =
+          [this](std::string cause) {
+            if (!closed_) listener_.awaiting(std::move(cause));
+          },
+      .output = [this](std::string_view bytes) { on_output(bytes); },
+      .errors = [this](std::string_view bytes) { append_keeping_last(errors_, bytes, kErrorBytesKept); },
+      .exited = [this](ExitStatus status) { on_exit(status); },
+      .broke = [this](LinkFailure failure) { close(std::move(failure)); }};
   const LoginOptions& options = planner_->options();
   local_ = route.local;
   agent_path_ = local_ ? local_agent_path() : remote_agent_path(options);
@@ -145,12 +137,12 @@ LinkFailure Link::explain_exit(ExitStatus status) const {
   const bool through_rsh = !local_ && !rsh.empty();
   if (through_srun_) return {"srun " + status.describe()};
   if (greeted_) return {fmt::format("{} {}", through_rsh ? rsh.front() : "its agent", status.describe())};
-  if (mentions(errors_, {"error while loading shared libraries"})) {
+  if (contains_any(errors_, {"error while loading shared libraries"})) {
     return {fmt::format("the agent {} lacks a library", agent_path_)};
   }
   // csh exits 1 for a command that it cannot find.
   if (status.code == exit_status::kNotFound || status.code == exit_status::kNotExecutable ||
-      mentions(errors_, {agent_path_ + ": Command not found"})) {
+      contains_any(errors_, {agent_path_ + ": Command not found"})) {
     return {fmt::format("the agent {} is {}. Install hvdrun there under the same path, or use --agent-path",
                         agent_path_, status.code == exit_status::kNotExecutable ? "not executable" : "missing")};
   }

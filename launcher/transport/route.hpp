@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "launcher/hosts/host.hpp"
-#include "launcher/transport/link_failure.hpp"
-#include "launcher/transport/login_options.hpp"
+#include "launcher/link_failure.hpp"
+#include "launcher/login_options.hpp"
 #include "launcher/transport/ssh_config.hpp"
 
 namespace hvdrun {

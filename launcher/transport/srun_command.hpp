@@ -1,8 +1,8 @@
 #pragma once
 
 #include "launcher/hosts/host.hpp"
+#include "launcher/login_options.hpp"
 #include "launcher/os/spawn.hpp"
-#include "launcher/transport/login_options.hpp"
 
 namespace hvdrun {
 

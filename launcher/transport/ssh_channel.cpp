@@ -60,10 +60,9 @@ class SshChannel : public Channel {
   static constexpr int kPollsPerTurn = 64;
 
   UniqueFd start_proxy(ChildReaper& reaper, const std::vector<std::string>& command) {
-    std::array<int, 2> ends{};
-    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("cannot create a socket");
-    UniqueFd ours(ends[0]);
-    const UniqueFd theirs(ends[1]);
+    std::array<UniqueFd, 2> ends = socket_pair();
+    UniqueFd ours = std::move(ends[0]);
+    const UniqueFd& theirs = ends[1];
     set_non_blocking(ours.get());
     Pipe errors;
     SpawnRequest request{.command = command,

@@ -190,8 +190,7 @@ class Login {
 }  // namespace
 
 SshConnection::SshConnection(UniqueFd socket)
-    : socket_(std::move(socket)), libssh_copy_(::fcntl(socket_.get(), F_DUPFD_CLOEXEC, 0)), session_(::ssh_new()) {
-  if (!libssh_copy_) throw_errno("cannot duplicate a socket");
+    : socket_(std::move(socket)), libssh_copy_(duplicate(socket_.get())), session_(::ssh_new()) {
   const int fd = libssh_copy_.get();
   if (!session_ || ::ssh_options_set(session_.get(), SSH_OPTIONS_FD, &fd) != SSH_OK) throw std::bad_alloc();
 }
@@ -199,11 +198,7 @@ SshConnection::SshConnection(UniqueFd socket)
 SshConnection::~SshConnection() {
   session_.reset();
   // Whether libssh has closed its copy depends on its version and on how far the session got.
-  struct stat ours {};
-  struct stat copy {};
-  const bool still_open = ::fstat(socket_.get(), &ours) == 0 && ::fstat(libssh_copy_.get(), &copy) == 0 &&
-                          ours.st_dev == copy.st_dev && ours.st_ino == copy.st_ino;
-  if (!still_open) libssh_copy_.release();
+  if (!is_same_file(socket_.get(), libssh_copy_.get())) libssh_copy_.release();
 }
 
 void SshConnection::acknowledge_at_once() const {

@@ -19,9 +19,8 @@ std::string greeting_line() { return fmt::format("{}{} {}\n", kMarker, kProtocol
 std::optional<Greeting> GreetingScanner::feed(std::string_view& bytes) {
   while (!bytes.empty()) {
     const std::size_t length = std::min(bytes.find('\n'), bytes.size() - 1) + 1;
-    noise_ += bytes.substr(0, length);
+    append_keeping_last(noise_, bytes.substr(0, length), kNoiseKept);
     bytes.remove_prefix(length);
-    if (noise_.size() > kNoiseKept) noise_.erase(0, noise_.size() - kNoiseKept);
 
     const std::size_t marker = noise_.ends_with('\n') ? noise_.rfind(kMarker) : std::string::npos;
     if (marker == std::string::npos) continue;

@@ -6,7 +6,7 @@
 //   Probe                    ->                                    with several machines
 //                            <-    ProbeResult ...
 //   JobMap, Launch           ->
-//                            <-    RankStarted, Output, FenceEnter, RankEnded ...
+//                            <-    Entered, RankStarted, Output, FenceEnter, RankEnded ...
 //   Retire, GenerationOver   ->                                    after a failure or a change of hosts
 //                            <-    Retired
 //   JobMap, Launch           ->
@@ -26,7 +26,7 @@
 #include <vector>
 
 #include "common/environment.hpp"
-#include "launcher/wire/interface_address.hpp"
+#include "launcher/interface_address.hpp"
 #include "launcher/wire/supervision.hpp"
 #include "launcher/wire/tracing.hpp"
 #include "worker_runtime/protocol/worker_messages.hpp"

@@ -5,8 +5,9 @@
 #include <csignal>
 
 #include "common/overloaded.hpp"
-#include "launcher/driver/plan_reports.hpp"
-#include "launcher/driver/status_reports.hpp"
+#include "launcher/driver/check_report.hpp"
+#include "launcher/driver/status_client.hpp"
+#include "launcher/driver/status_document.hpp"
 #include "launcher/supervisor/job.hpp"
 #include "launcher/tracing/chrome_trace.hpp"
 #include "launcher/tracing/profile.hpp"

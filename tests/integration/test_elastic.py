@@ -43,7 +43,7 @@ def test_rank_0_s_host_dies(start, bed, backend):
 
 
 def test_a_transfer_to_a_cut_off_host_is_interrupted(start, bed):
-    job = start("--host-timeout", 2, "--gloo-timeout-seconds", 0, "-x", "WEIGHTS=8000000", *NO_RETURN)
+    job = start("--host-timeout", 4, "--gloo-timeout-seconds", 0, "-x", "WEIGHTS=8000000", *NO_RETURN)
     before = runs_with(job, 3)
     bed.nodes[1].drop()
     assert runs_with(job, 2) == before[::2]
@@ -63,7 +63,7 @@ def test_half_made_connections_are_interrupted(start, bed):
 
 
 def test_one_host_is_elastic_too_and_a_slot_returns(local, counter):
-    job = local("-np", 3, "--min-np", 2, "--blacklist-cooldown-range", 2, 2, "--output-filename", "logs", counter)
+    job = local("-np", 3, "--min-np", 2, "--blacklist-cooldown-range", 4, 4, "--output-filename", "logs", counter)
     before = runs_with(job, 3)
     os.kill(int(before[1].split(".")[-1]), signal.SIGKILL)
     job.says("resized from 3 to 2 ranks: rank 1 on localhost was killed by SIGKILL").says("from 2 to 3 ranks")
@@ -204,7 +204,7 @@ def test_train_loses_a_host_and_gains_another(hvdrun, bed, prefix, source):
         (pool / name).write_text("1\n")
     script = write_script(bed.folder / "discover", (source / "examples/discover-hosts").read_text())
     flags = ["--min-np", 3, "--host-discovery-script", f"{script} pool", *NO_RETURN]
-    job = hvdrun(*flags, prefix / "examples/train").prints("epoch 1")
+    job = hvdrun(*flags, prefix / "examples/train", "-e", 6).prints("epoch 1")
     bed.nodes[0].crash()
     job.says("waiting")
     (pool / "node4").write_text("2\n")

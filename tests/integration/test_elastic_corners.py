@@ -76,3 +76,7 @@ def test_discovery_leaves_nothing_behind_and_status_says_why_it_waits(local):
     status = json.loads(local("--status", job.pid, "--json").exits().stdout)
     assert status["waiting_for_slots"] == "1 slot can be used, and the job needs 2"
     job.signal(signal.SIGTERM).exits(143)
+
+
+def test_restore_goes_back_to_the_last_commit(local, program):
+    assert local("--gloo", "-np", 2, program, "restore").exits().lines == ["step 1"] * 2

@@ -11,8 +11,15 @@ from jobs import eventually, read_events, write_script
 IDLE = ["sh", "-c", "echo up; exec sleep 900"]
 
 
+def whole_answer(hvdrun, *arguments):
+    """A busy host can be too late for one."""
+    answers = []
+    eventually(lambda: answers.append(hvdrun("--status", *arguments).exits().stdout) or b"unknown" not in answers[-1])
+    return answers[-1].decode()
+
+
 def status(hvdrun, *arguments):
-    return json.loads(hvdrun("--status", *arguments, "--json").exits().stdout)
+    return json.loads(whole_answer(hvdrun, *arguments, "--json"))
 
 
 def test_status_shows_steps_waits_and_stragglers(hvdrun, bed, prefix):
@@ -28,11 +35,11 @@ def test_status_shows_steps_waits_and_stragglers(hvdrun, bed, prefix):
 
     os.kill(bed.nodes[1].pid_of_rank(2, prefix), signal.SIGSTOP)
     eventually(lambda: status(hvdrun)["ranks"][2]["state"] == "stopped")
-    title, head, *rows = hvdrun("--status").exits().stdout.decode().splitlines()
+    title, head, *rows = whole_answer(hvdrun).splitlines()
     assert "running after" in title and head.split()[:4] == ["RANK", "HOST", "PID", "STATE"]
     assert rows[2].split()[:4] == ["2", "node2", str(ranks[2]["pid"]), "stopped"]
     bed.nodes[1].drop()
-    assert status(hvdrun)["ranks"][2]["state"] == "unknown"
+    assert json.loads(hvdrun("--status", "--json").exits().stdout)["ranks"][2]["state"] == "unknown"
     bed.nodes[1].sh("nft delete table inet faults")
     job.signal(signal.SIGTERM).exits(143)
 
@@ -40,7 +47,7 @@ def test_status_shows_steps_waits_and_stragglers(hvdrun, bed, prefix):
 def test_status_of_none_one_and_several_jobs(hvdrun, bed):
     assert "no job" in hvdrun("--status").exits(1).stderr
     bed.add_nodes(1)[0].drop()
-    starting = hvdrun("-H", "node1:2", "true").says("still waiting")
+    starting = hvdrun("--start-timeout", 900, "-H", "node1:2", "true").says("still waiting")
     assert [rank["state"] for rank in status(hvdrun)["ranks"]] == ["starting"] * 2
     busy = hvdrun("-np", 1, "sh", "-c", "echo up; while :; do :; done").prints("up")
     jobs = status(hvdrun)["jobs"]

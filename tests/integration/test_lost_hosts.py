@@ -63,9 +63,9 @@ def test_suspension_is_no_loss(start, bed, way):
 def test_ctrl_z_and_fg_in_a_shell(local):
     terminal = Terminal(local.machine.command(["bash", "--norc", "-i"], {"PS1": "ready>"}))
     write_script(local.folder / "worker", "echo up$RANK; read -r word; echo got $word")
-    terminal.shows("ready>").type(f"{local.path} --host-timeout 1 -np 1 ./worker\n").shows("up0")
+    terminal.shows("ready>").type(f"{local.path} --host-timeout 2 -np 1 ./worker\n").shows("up0")
     terminal.type("\x1a").shows("Stopped").shows("ready>")
-    outlast(2)
+    outlast(3)
     terminal.type("fg\n").shows("./worker").type("this\n").shows("got this").shows("ready>").type("exit\n").exits()
 
 

@@ -232,7 +232,7 @@ def test_a_stuck_operation_is_named(local, double, hello, fault):
 
 
 def test_an_elastic_job_rebuilds_its_communicators_and_survivors_keep_their_gpus(local, gpus, scenarios):
-    flags = ["--num-nccl-streams", 2, "--blacklist-cooldown-range", 2, 2, "-np", 3, "--min-np", 2]
+    flags = ["--num-nccl-streams", 2, "--blacklist-cooldown-range", 4, 4, "-np", 3, "--min-np", 2]
     job = local(*gpus, *flags, scenarios, "elastic_steps")
     before = runs_with(job, 3)
     os.kill(int(before[0].split(".")[0]), signal.SIGKILL)

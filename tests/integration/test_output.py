@@ -191,7 +191,7 @@ def test_pdb_on_another_host(hvdrun, bed):
 
 
 def test_ctrl_c_on_a_terminal_reaches_the_ranks_as_sigterm(local):
-    script = "trap 'echo got TERM; exit' TERM; echo up; sleep 900 & wait"
+    script = "sleep 900 & trap 'echo got TERM; exit' TERM; echo up; wait"
     Terminal(local.machine.command([local.path, "-np", 1, "sh", "-c", script])).shows("up").type("\x03").shows(
         "got TERM"
     ).exits(130)

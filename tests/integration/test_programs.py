@@ -1,6 +1,5 @@
 """Programs written for other launchers, unchanged: MPICH, mpi4py and PyTorch."""
 
-import os
 import signal
 import subprocess
 
@@ -87,10 +86,10 @@ record(main)()"""
 
 
 def test_the_example_resumes_after_a_missed_step(start, bed, example):
-    job = start(
-        "--max-restarts", 1, "--timeout", 5, *example, "-e", 1, "--samples", 16384, "--checkpoint-steps", 20
-    ).prints("step 20 loss")
-    os.kill(bed.nodes[1].pid_of_rank(2, "python3"), signal.SIGSTOP)
+    script, line = bed.folder / "train.py", "        optimizer.step()\n"
+    freeze = f'        if (rank, step, os.environ["HVD_RESTART_COUNT"]) == (2, 25, "0"): os.kill(os.getpid(), {signal.SIGSTOP:d})\n'
+    script.write_text(script.read_text().replace(line, line + freeze))
+    job = start("--max-restarts", 1, "--timeout", 8, *example, "-e", 1, "--samples", 16384, "--checkpoint-steps", 20)
     job.says("restart 1 of 1").prints("resuming at step").exits()
     assert "rank 2 on node2 is late" in job.stderr and float(job.lines[-1].removeprefix("test accuracy ")) > 0.78
 

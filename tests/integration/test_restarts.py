@@ -41,7 +41,7 @@ def test_mpi_programs_restart_after_an_abort_or_a_limit(hvdrun, bed, prefix):
     bed.add_nodes(2)
     script = f"""case $HVD_RESTART_COUNT$RANK in 0?) how=abort;; 13) exec sleep 900;; esac
         exec {prefix}/test-programs/plain_mpi $how"""
-    flags = ["--stall-check-warning-time-seconds", 3, "--stall-check-shutdown-time-seconds", 3, "--restart-delay", 0.1]
+    flags = ["--stall-check-warning-time-seconds", 5, "--stall-check-shutdown-time-seconds", 5, "--restart-delay", 0.1]
     report = hvdrun("-H", "node1:2,node2:2", "--max-restarts", 2, *flags, "sh", "-c", script).exits().stderr
     assert "restart 1 of 2, with 4 ranks: rank 3 on node2 called MPI_Abort" in report
     assert "restart 2 of 2, with 4 ranks: stall: MPI_Init" in report

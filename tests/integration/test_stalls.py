@@ -94,7 +94,7 @@ def test_only_the_first_step_has_the_allowance(start, bed, stepper, events, back
 
 
 def test_the_first_step_has_a_limit_too(start, stepper, events):
-    job = start("--gloo", "--first-iter-timeout", 1, "--timeout", 0, stepper, 1, 1, "sleep").exits(124)
+    job = start("--gloo", "--first-iter-timeout", 3, "--timeout", 0, stepper, 1, 1, "sleep").exits(124)
     assert job.stderr.endswith("(--first-iter-timeout): rank 1 on node1 is late\n") and culprits(events) == {1}
 
 

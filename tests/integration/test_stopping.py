@@ -4,7 +4,7 @@ import signal
 import subprocess
 
 import pytest
-from jobs import eventually, is_stopped, write_script
+from jobs import eventually, is_stopped, outlast, write_script
 
 # Leaves a grandchild that has a session of its own and ignores SIGTERM, then runs the rest of its arguments.
 WITH_STRAY = ["sh", "-c", """(setsid sh -c 'trap "" TERM; echo stray; exec sleep 900' &); exec "$@" """, "-"]
@@ -44,6 +44,18 @@ def test_killed_on_the_driver_s_machine(running_job, bed, victim):
 def test_agent_asked_to_stop(running_job, bed):
     bed.nodes[0].kill("hvd-agent", signal.SIGTERM)
     assert "its agent got SIGTERM" in running_job.exits(125).stderr.splitlines()[-1]
+
+
+def test_ranks_of_a_failed_agent_keep_their_grace_period(hvdrun, bed):
+    bed.add_nodes(1)
+    last_words = "until [ -e go ]; do sleep 0.02; done; echo saved; exit"
+    script = f"sleep 900 & [ $RANK = 1 ] && trap '{last_words}' TERM; echo up; wait"
+    job = hvdrun("--grace-period", 900, "-H", "node1:2", "sh", "-c", script).prints("up", 2)
+    bed.nodes[0].kill("hvd-agent", signal.SIGTERM)
+    job.says("its agent got SIGTERM")
+    outlast(0.5)
+    (bed.folder / "go").touch()
+    assert job.exits(125).lines[-1] == "saved"
 
 
 def test_silent_host_does_not_keep_a_stopped_job_alive(hvdrun, bed):
@@ -103,7 +115,7 @@ def test_only_this_job_s_processes_are_ended(local):
 def test_a_trainer_under_wrappers_gets_the_grace_period(local):
     # It saves for longer than a process that has detached itself is given.
     write_script(
-        local.folder / "trainer", "trap 'trap \"\" TERM; sleep 2; echo saved; exit' TERM; echo up; sleep 900 & wait"
+        local.folder / "trainer", "sleep 900 & trap 'trap \"\" TERM; sleep 2; echo saved; exit' TERM; echo up; wait"
     )
     job = local("-np", 1, "--grace-period", 900, "sh", "-c", "timeout 900 ./trainer; true").prints("up")
     assert job.signal(signal.SIGTERM).exits(143).lines[-1] == "saved"

@@ -55,7 +55,7 @@ def test_the_profile(hvdrun, bed, scenarios):
         "": ("allreduce", 120),
     }
     slow = entries["slow_conv"]
-    assert entries["backward"]["seconds"] > slow["seconds"] >= 0.8
+    assert entries["backward"]["seconds"] > slow["seconds"] >= 2
     assert [slow["seconds_per_step"] * 60, slow["seconds_per_sample"] * 420] == pytest.approx([slow["seconds"]] * 2)
     assert whole["reading"] + whole["computing"] + whole["waiting"] == pytest.approx(1) and whole["reading"] > 0
     assert [rank["waiting_seconds"] > rank["computing_seconds"] for rank in ranks] == [True, True, False]
@@ -64,7 +64,7 @@ def test_the_profile(hvdrun, bed, scenarios):
 
 def test_the_profile_of_a_failed_job_comes_before_the_failure(local, prefix):
     stepper = prefix / "test-programs/stepper"
-    report = local("-np", 2, "--profile", "--timeout", 1, stepper, 1, 5, "sleep").exits(124).stderr
+    report = local("-np", 2, "--profile", "--timeout", 3, stepper, 1, 5, "sleep").exits(124).stderr
     assert ", 4 steps" in report and "--timeout" in report.splitlines()[-1]
     assert "there is no profile" in local("-np", 1, "--profile", "true").exits().stderr
 

@@ -18,6 +18,7 @@ concept Trackable = requires(hvd::elastic::State state, T value) {
   state.track("", value);
 };
 static_assert(Trackable<std::span<int>> && !Trackable<std::string_view> && !Trackable<int*>);
+static_assert(Trackable<hvd::GpuSpan<float>> && !Trackable<hvd::GpuSpan<const float>>);
 
 int load_checkpoint() {
   while (std::filesystem::exists("hold")) std::this_thread::sleep_for(std::chrono::milliseconds(5));
@@ -49,6 +50,10 @@ int main(int argc, char** argv) try {
     world.barrier();
     ++step;
     state.commit();
+    if (name == "restore") {
+      step = -1;
+      state.restore();
+    }
   });
   std::printf("step %d\n", step);
   hvd::elastic::State other;

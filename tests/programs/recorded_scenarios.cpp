@@ -29,7 +29,7 @@ void sections() {
     const hvd::Section outer(session, "backward");
     if (world.rank() == world.size() - 1) {
       const hvd::Section inner(session, "slow_conv");
-      std::this_thread::sleep_for(40ms);
+      std::this_thread::sleep_for(100ms);
     }
     std::array handles = {world.allreduce_async(std::span(gradients[0]), {.name = "fc1.weight"}),
                           world.allreduce_async(std::span(gradients[1])),

@@ -104,7 +104,12 @@ class Machine:
         return subprocess.check_output(self.command(["sh", "-ec", script]), stdin=subprocess.DEVNULL, text=True)
 
     def start_sshd(self, port: int = 22, options: str = "") -> None:
-        self.sh(f"/usr/sbin/sshd -f etc/sshd_config -p {port} -o PidFile=/run/sshd.{port} {options} >/dev/null")
+        # It detaches first, and writes the file once it listens.
+        file = f"/run/sshd.{port}"
+        self.sh(
+            f"rm -f {file}; /usr/sbin/sshd -f etc/sshd_config -p {port} -o PidFile={file} {options} >/dev/null;"
+            f"timeout 120 sh -c 'until [ -s {file} ]; do sleep 0.002; done'"
+        )
 
     def drop(self, match: str = "iifname != lo") -> None:
         """Silently drops the incoming packets that an nftables expression matches."""

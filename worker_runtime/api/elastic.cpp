@@ -3,6 +3,7 @@
 #include <hvd/elastic.hpp>
 
 #include "worker_runtime/api/session_state.hpp"
+#include "worker_runtime/core/launch_variables.hpp"
 #include "worker_runtime/elastic/tracked_variables.hpp"
 
 namespace hvd {

@@ -12,7 +12,7 @@ void list_tensors(std::span<const Agreed> agreed, const Batch& batch, std::vecto
   tensors.clear();
   for (const Part& part : batch) {
     const Decision& decision = *agreed[part.operation].decision;
-    auto* own = static_cast<Operation*>(agreed[part.operation].ticket.get());
+    auto* own = operation_of(agreed[part.operation]);
     const TensorShape& shape = decision.signature.tensors[part.tensor];
     tensors.push_back({decision, own, shape, wire_type(shape.type, decision.signature.compression),
                        own != nullptr ? own->buffers[part.tensor] : Bytes()});

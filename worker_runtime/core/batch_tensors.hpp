@@ -11,6 +11,12 @@
 
 namespace hvd::detail {
 
+/// An executor lets go of scratch memory that has grown past this.
+inline constexpr std::size_t kMostScratchKept = std::size_t{256} << 20;
+
+/// Null where this rank stands in with zeros.
+inline Operation* operation_of(const Agreed& agreed) { return static_cast<Operation*>(agreed.ticket.get()); }
+
 struct BatchTensor {
   const Decision& decision;
   Operation* operation;  ///< Null where this rank stands in with zeros.
@@ -21,7 +27,18 @@ struct BatchTensor {
   const Signature& signature() const { return decision.signature; }
   std::size_t wire_bytes() const { return shape.count * size_of(wire); }
   Reduction reduction() const { return {wire, transfer_op(signature().op)}; }
+  int divisor(int ranks) const { return signature().op == Op::average ? ranks : 1; }
 };
+
+/// Whether an allreduce can work in the caller's own buffer.
+inline bool is_reduced_in_place(std::span<const BatchTensor> tensors) {
+  return tensors.size() == 1 && tensors[0].operation != nullptr && tensors[0].wire == tensors[0].shape.type;
+}
+
+/// Whether a reducescatter can send from it.
+inline bool is_scattered_as_it_is(std::span<const BatchTensor> tensors) {
+  return tensors.size() == 1 && tensors[0].wire == tensors[0].shape.type && tensors[0].signature().prescale == 1;
+}
 
 /// Replaces `tensors`.
 void list_tensors(std::span<const Agreed> agreed, const Batch& batch, std::vector<BatchTensor>& tensors);

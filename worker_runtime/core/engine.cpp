@@ -21,8 +21,6 @@ bool pin(std::thread& thread, int core) {
   return ::pthread_setaffinity_np(thread.native_handle(), sizeof cores, &cores) == 0;
 }
 
-Operation* operation_of(const Agreed& agreed) { return static_cast<Operation*>(agreed.ticket.get()); }
-
 void mark_in_transfer(const std::vector<Agreed>& agreed, const Batch& batch) {
   for (const Part& part : batch) {
     if (Operation* operation = operation_of(agreed[part.operation])) operation->in_transfer = true;

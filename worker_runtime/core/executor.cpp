@@ -21,8 +21,7 @@ Bytes Executor::Scratch::take(std::size_t bytes) {
 }
 
 void Executor::Scratch::trim() {
-  constexpr std::size_t kMostKept = std::size_t{256} << 20;
-  if (capacity_ > kMostKept) *this = {};
+  if (capacity_ > kMostScratchKept) *this = {};
 }
 
 FusionLimits Executor::fusion_limits(std::size_t threshold) const {
@@ -32,7 +31,7 @@ FusionLimits Executor::fusion_limits(std::size_t threshold) const {
 
 void Executor::run(std::span<const Agreed> agreed, const Batch& batch) {
   const Agreed& first = agreed[batch.front().operation];
-  auto* operation = static_cast<Operation*>(first.ticket.get());
+  auto* operation = operation_of(first);
   const Signature& signature = first.decision->signature;
   if (!first.decision->error.empty()) return;
   if (signature.kind == Kind::join) {
@@ -70,7 +69,7 @@ void Executor::allreduce() {
     scale(tensor.data, tensor.shape.type, tensor.signature().prescale);
   }
   const Tensor& first = tensors_.front();
-  const bool in_place = tensors_.size() == 1 && first.operation != nullptr && first.wire == first.shape.type;
+  const bool in_place = is_reduced_in_place(tensors_);
   trace(total, !in_place, first.signature().op == Op::adasum ? "adasum" : transport_.allreduce_form(total));
   if (in_place) {
     reduce(first.data);
@@ -108,7 +107,7 @@ void Executor::reduce(Bytes data) {
 }
 
 void Executor::finish_reduction(const Tensor& tensor, Bytes result) const {
-  scale(result, tensor.shape.type, tensor.signature().postscale, tensor.signature().op == Op::average ? size() : 1);
+  scale(result, tensor.shape.type, tensor.signature().postscale, tensor.divisor(size()));
 }
 
 /// Fused, each rank's block is its parts of all tensors.
@@ -143,7 +142,7 @@ void Executor::reducescatter() {
   const Tensor& first = tensors_.front();
   const std::size_t width = size_of(first.wire);
   const std::vector<std::size_t> sent = scatter_blocks(tensors_, size());
-  const bool as_it_is = tensors_.size() == 1 && first.wire == first.shape.type && first.signature().prescale == 1;
+  const bool as_it_is = is_scattered_as_it_is(tensors_);
   const Bytes input = as_it_is ? first.data : packed_.take(std::reduce(sent.begin(), sent.end()));
   trace(input.size(), !as_it_is, "");
   if (!as_it_is) pack_for_reducescatter(input);

@@ -34,7 +34,7 @@ void GpuQueue::allreduce() {
   std::size_t total = 0;
   for (const BatchTensor& tensor : tensors_) total += tensor.wire_bytes();
   const BatchTensor& first = tensors_.front();
-  const bool in_place = tensors_.size() == 1 && first.operation != nullptr && first.wire == first.shape.type;
+  const bool in_place = is_reduced_in_place(tensors_);
   trace(total, !in_place, transport_.allreduce_form());
   const Bytes packed = in_place ? first.data : scratch(total);
   Bytes rest = packed;
@@ -79,7 +79,7 @@ void GpuQueue::reducescatter() {
     const Share own(tensor.shape.count, topology_.size, topology_.rank);
     results.push_back(tensor.operation->sink->allocate(own.count * size_of(tensor.shape.type)));
   }
-  const bool as_it_is = tensors_.size() == 1 && first.wire == first.shape.type && first.signature().prescale == 1;
+  const bool as_it_is = is_scattered_as_it_is(tensors_);
   trace(total, !as_it_is);
   const std::vector<Piece> pieces = pieces_by_rank(as_it_is ? first.data : scratch(total), blocks);
   for (int peer = 0; !as_it_is && peer < topology_.size; ++peer) {
@@ -119,8 +119,7 @@ Bytes GpuQueue::scratch(std::size_t bytes) {
 }
 
 void GpuQueue::trim() {
-  constexpr std::size_t kMostKept = std::size_t{256} << 20;
-  if (scratch_ && scratch_->bytes().size() > kMostKept) scratch_.reset();
+  if (scratch_ && scratch_->bytes().size() > kMostScratchKept) scratch_.reset();
 }
 
 void GpuQueue::plan(Bytes to, DataType to_type, ConstBytes from, DataType from_type, double factor, int divisor) {
@@ -129,9 +128,7 @@ void GpuQueue::plan(Bytes to, DataType to_type, ConstBytes from, DataType from_t
 }
 
 void GpuQueue::plan_result(const BatchTensor& tensor, Bytes result, ConstBytes reduced) {
-  const Signature& signature = tensor.signature();
-  plan(result, tensor.shape.type, reduced, tensor.wire, signature.postscale,
-       signature.op == Op::average ? topology_.size : 1);
+  plan(result, tensor.shape.type, reduced, tensor.wire, tensor.signature().postscale, tensor.divisor(topology_.size));
 }
 
 void GpuQueue::flush() {

@@ -42,7 +42,7 @@ struct Operation : Request {
   bool holds_name = false;
   bool detached = false;
   std::exception_ptr error;
-  std::atomic<bool> done = false;  ///< Once set, nothing else changes.
+  std::atomic<bool> done = false;  ///< Once set, the error and the result no longer change.
   std::atomic<bool> error_seen = false;
 };
 

@@ -1,6 +1,7 @@
 #include "worker_runtime/core/operation_records.hpp"
 
 #include "common/text.hpp"
+#include "worker_runtime/core/batch_tensors.hpp"
 
 namespace hvd::detail {
 
@@ -19,7 +20,7 @@ void record_transfer(Recorder& recorder, std::span<const Agreed> agreed, const B
   double total = 0;
   for (const Part& part : batch) total += weight_of(part);
   for (const Part& part : batch) {
-    const auto* operation = static_cast<const Operation*>(agreed[part.operation].ticket.get());
+    const auto* operation = operation_of(agreed[part.operation]);
     if (operation == nullptr) continue;
     recorder.add_transfer(operation->span.name,
                           static_cast<std::int64_t>(static_cast<double>(time) * weight_of(part) / total));

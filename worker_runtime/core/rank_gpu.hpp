@@ -2,15 +2,10 @@
 
 #include <mutex>
 
-#include "common/environment.hpp"
+#include "common/handles.hpp"
 #include "worker_runtime/backends/gpu.hpp"
 
 namespace hvd::detail {
-
-/// As the user listed it, if hvdrun has said.
-inline std::string own_host(const common::Environment& variables) {
-  return common::lookup(variables, "HOROVOD_HOSTNAME").value_or(common::host_name());
-}
 
 /// The GPU of this rank, which is opened when first needed. Safe from any thread.
 class RankGpu : common::Pinned {

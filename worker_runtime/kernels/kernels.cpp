@@ -156,8 +156,8 @@ void scale_values(void* data, std::size_t count, double factor, int divisor) {
 }
 
 struct TypeKernels {
-  std::array<ReduceKernel, 4> reduce;  ///< From Op::sum on.
-  std::array<PairKernel, 4> reduce_both;
+  std::array<ReduceKernel, kReduceOps> reduce;
+  std::array<PairKernel, kReduceOps> reduce_both;
   void (*scale)(void*, std::size_t, double, int);
 };
 
@@ -182,13 +182,9 @@ const TypeKernels& kernels_of(DataType type) {
 
 }  // namespace
 
-ReduceKernel find_reduce_kernel(DataType type, Op op) {
-  return kernels_of(type).reduce.at(static_cast<std::size_t>(op) - static_cast<std::size_t>(Op::sum));
-}
+ReduceKernel find_reduce_kernel(DataType type, Op op) { return kernels_of(type).reduce.at(reduce_index(op)); }
 
-PairKernel find_pair_kernel(DataType type, Op op) {
-  return kernels_of(type).reduce_both.at(static_cast<std::size_t>(op) - static_cast<std::size_t>(Op::sum));
-}
+PairKernel find_pair_kernel(DataType type, Op op) { return kernels_of(type).reduce_both.at(reduce_index(op)); }
 
 /// Returns how many it has done: all but less than a vector's worth.
 std::size_t shift_vectors(std::uint8_t* out, std::uint8_t* box, const std::uint8_t* in, std::size_t count) {

@@ -6,6 +6,10 @@
 
 namespace hvd::detail {
 
+/// In place of FusionLimits::tensor_bytes. A GPU's memory is faster, and a call of NCCL costs some tens of
+/// microseconds.
+constexpr std::size_t kGpuTensorBytes = std::size_t{8} << 20;
+
 std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits limits) {
   struct OpenBatch {
     std::size_t index;
@@ -30,7 +34,7 @@ std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits lim
           kind == Kind::allgather ? std::reduce(decision.counts.begin(), decision.counts.end()) : shape.count;
       const std::size_t bytes = count * size_of(type);
       if (limits.batch_bytes == 0 ||
-          bytes > std::min(signature.on_gpu ? limits.gpu_tensor_bytes : limits.tensor_bytes, limits.batch_bytes)) {
+          bytes > std::min(signature.on_gpu ? kGpuTensorBytes : limits.tensor_bytes, limits.batch_bytes)) {
         batches.push_back({{operation, tensor}});
         continue;
       }

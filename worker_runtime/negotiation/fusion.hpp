@@ -10,8 +10,6 @@ namespace hvd::detail {
 struct FusionLimits {
   std::size_t batch_bytes = 0;   ///< 0 turns fusion off.
   std::size_t tensor_bytes = 0;  ///< A larger tensor goes alone: copying it would cost more than a message of its own.
-  /// Likewise on a GPU, whose memory is faster, and where a call of NCCL costs some tens of microseconds.
-  std::size_t gpu_tensor_bytes = std::size_t{8} << 20;
 };
 
 /// One tensor of one agreed operation. An operation without tensors has one part all the same.

@@ -1,6 +1,7 @@
 // What a worker's progress page says, as plain values. Times are seconds before the moment of reading.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -59,6 +60,8 @@ struct Progress {
 
   /// The operation that has been pending for longest; null if there is none.
   const PendingOperation* longest_wait() const;
+  /// In any group.
+  bool stands_by() const { return std::ranges::any_of(groups, &GroupProgress::stands_by); }
 };
 
 }  // namespace hvd::protocol

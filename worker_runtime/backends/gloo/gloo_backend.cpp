@@ -116,15 +116,14 @@ class GlooBackend : public Backend {
   void broadcast(Bytes data, int root) override {
     // In pieces, so that the time limit is on progress and not on the whole of a large buffer.
     constexpr std::size_t kPieceBytes = std::size_t{16} << 20;
-    while (!data.empty()) {
-      const Bytes piece = take_front(data, std::min(kPieceBytes, data.size()));
+    in_pieces(data, kPieceBytes, [&](Bytes piece) {
       guarded([&] {
         gloo::BroadcastOptions options(context_);
         options.setOutput(address_of(piece), piece.size());
         options.setRoot(root);
         gloo::broadcast(options);
       });
-    }
+    });
   }
 
   void allgather(Bytes data, Sizes blocks) override {

@@ -19,11 +19,6 @@ constexpr int kMeetingTag = 1;
 constexpr int kAlltoallTag = 2;
 constexpr int kUnusedTag = 3;
 
-template <class Byte, class Call>
-void in_pieces(std::span<Byte> data, std::size_t most, const Call& call) {
-  while (!data.empty()) call(take_front(data, std::min(most, data.size())));
-}
-
 MPI_Datatype element_type(std::size_t width) {
   return width == 1 ? MPI_UINT8_T : width == 2 ? MPI_UINT16_T : width == 4 ? MPI_UINT32_T : MPI_UINT64_T;
 }

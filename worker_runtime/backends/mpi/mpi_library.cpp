@@ -12,8 +12,8 @@ namespace {
 /// MPI passes no context to an operation, so each reduction has a function of its own.
 template <std::size_t Index>
 void apply_kernel(void* in, void* in_out, int* count, MPI_Datatype* /*type*/) {  // NOLINT(*-non-const-parameter)
-  constexpr auto kOp = static_cast<Op>(Index % MpiLibrary::kOps + static_cast<std::size_t>(Op::sum));
-  reduce_kernel(static_cast<DataType>(Index / MpiLibrary::kOps), kOp)(in_out, in, in_out, *count);
+  constexpr auto kOp = static_cast<Op>(Index % kReduceOps + static_cast<std::size_t>(Op::sum));
+  reduce_kernel(static_cast<DataType>(Index / kReduceOps), kOp)(in_out, in, in_out, *count);
 }
 
 template <std::size_t... Indices>
@@ -66,7 +66,7 @@ MpiLibrary::MpiLibrary(MpiSettings settings)
   takes_turns_ = level < MPI_THREAD_MULTIPLE;
   // A program that started MPI itself makes calls of its own, which would not take turns with a thread of ours.
   allows_background_thread_ = !takes_turns_ || (started_here_ && level == MPI_THREAD_SERIALIZED);
-  create_operations(operations_, std::make_index_sequence<kDataTypes * kOps>());
+  create_operations(operations_, std::make_index_sequence<kDataTypes * kReduceOps>());
 }
 
 void MpiLibrary::before_finalize(std::function<void()> leave) {
@@ -98,8 +98,7 @@ MpiLibrary::~MpiLibrary() {
 }
 
 MPI_Op MpiLibrary::operation(Reduction reduction) const {
-  return operations_.at(static_cast<std::size_t>(reduction.type) * kOps + static_cast<std::size_t>(reduction.op) -
-                        static_cast<std::size_t>(Op::sum));
+  return operations_.at(static_cast<std::size_t>(reduction.type) * kReduceOps + reduce_index(reduction.op));
 }
 
 }  // namespace hvd::detail

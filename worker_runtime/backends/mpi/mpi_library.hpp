@@ -33,8 +33,6 @@ class MpiLibrary : public MpiControl {
   /// Our kernels as MPI operations. MPI's own lack the 16-bit floats, and differ between CPUs on overflow and NaN.
   MPI_Op operation(Reduction reduction) const;
 
-  static constexpr std::size_t kOps = 4;
-
  private:
   bool started_here_ = false;
   bool takes_turns_ = false;
@@ -45,7 +43,7 @@ class MpiLibrary : public MpiControl {
   bool finalizing_ = false;
   std::function<void()> leave_;
   std::mutex turn_;
-  std::array<MPI_Op, kDataTypes * kOps> operations_{};
+  std::array<MPI_Op, kDataTypes * kReduceOps> operations_{};
 };
 
 }  // namespace hvd::detail

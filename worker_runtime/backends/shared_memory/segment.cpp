@@ -1,9 +1,11 @@
 #include "worker_runtime/backends/shared_memory/segment.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+
+#include <system_error>
+#include <utility>
 
 #include <cstdlib>
 
@@ -30,22 +32,19 @@ std::unique_ptr<Segment> Segment::open(const std::string& path) {
   return file && segment->map(file.get()) ? std::move(segment) : nullptr;
 }
 
-Segment::~Segment() {
-  unlink();
-  if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
-}
+Segment::~Segment() { unlink(); }
 
 void Segment::unlink() {
   if (std::exchange(owns_file_, false)) ::unlink(path_.c_str());
 }
 
-bool Segment::map(int fd) {
+bool Segment::map(int fd) try {
   struct stat status {};
   if (::fstat(fd, &status) != 0) return false;
-  void* start = ::mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-  if (start == MAP_FAILED) return false;  // NOLINT(performance-no-int-to-ptr)
-  bytes_ = {static_cast<std::byte*>(start), static_cast<std::size_t>(status.st_size)};
+  mapping_.emplace(fd, status.st_size);
   return true;
+} catch (const std::system_error&) {
+  return false;
 }
 
 }  // namespace hvd::detail

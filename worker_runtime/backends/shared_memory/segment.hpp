@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "common/handles.hpp"
-#include "worker_runtime/kernels/data_types.hpp"
+#include "common/memory_file.hpp"
+#include "worker_runtime/kernels/bytes.hpp"
 
 namespace hvd::detail {
 
@@ -19,7 +21,7 @@ class Segment : common::Pinned {
   ~Segment();
 
   const std::string& path() const { return path_; }
-  Bytes bytes() const { return bytes_; }
+  Bytes bytes() const { return mapping_->bytes(); }
   /// Once all have opened it. The memory then goes with its last process.
   void unlink();
 
@@ -29,7 +31,7 @@ class Segment : common::Pinned {
 
   std::string path_;
   bool owns_file_ = false;
-  Bytes bytes_;
+  std::optional<common::Mapping> mapping_;
 };
 
 }  // namespace hvd::detail

@@ -20,10 +20,15 @@ namespace detail {
 
 class ElasticState;
 
+template <class T>
+inline constexpr bool kIsGpuSpan = false;
+template <class T>
+inline constexpr bool kIsGpuSpan<GpuSpan<T>> = true;
+
 /// An address would mean nothing to another rank.
 template <class T>
 concept PlainData = std::is_trivially_copyable_v<T> && !std::is_const_v<T> && !std::is_pointer_v<T> &&
-                    !std::ranges::enable_borrowed_range<T>;
+                    !std::ranges::enable_borrowed_range<T> && !kIsGpuSpan<T>;
 
 /// A variable's bytes, where they are now.
 struct TrackedBytes {

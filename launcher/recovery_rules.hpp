@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "launcher/supervisor/limits.hpp"
+#include "launcher/limits.hpp"
 
 namespace hvdrun {
 

@@ -1,15 +1,14 @@
-// What --dry-run and --check-hosts print, as a table or as JSON.
+// What --dry-run prints, as a table or as JSON.
 #pragma once
 
 #include <string>
 
 #include "launcher/cli/settings.hpp"
 #include "launcher/driver/hand_over.hpp"
-#include "launcher/supervisor/job.hpp"
+#include "launcher/supervisor/job_plan.hpp"
 
 namespace hvdrun {
 
 std::string dry_run_report(const Settings& settings, const JobPlan& plan, const std::optional<HandOver>& hand_over);
-std::string check_report(const CheckReport& report, const Placement& placement, bool json);
 
 }  // namespace hvdrun

@@ -1,4 +1,4 @@
-#include "launcher/driver/status_reports.hpp"
+#include "launcher/driver/status_client.hpp"
 
 #include <fmt/format.h>
 #include <poll.h>
@@ -9,42 +9,15 @@
 #include "common/shell_words.hpp"
 #include "common/text.hpp"
 #include "common/unix_socket.hpp"
+#include "launcher/driver/status_document.hpp"
 #include "launcher/driver/status_socket.hpp"
 #include "launcher/supervisor/stall_reports.hpp"
-#include "launcher/supervisor/stragglers.hpp"
 #include "launcher/tracing/json_text.hpp"
 
 namespace hvdrun {
 namespace {
 
 constexpr std::chrono::seconds kStatusPatience{5};
-
-template <class T>
-Json null_unless(bool known, const T& value) {
-  return known ? Json(value) : Json();
-}
-
-Json rank_status(int rank, const std::string& host, const std::optional<wire::RankView>& answer, bool is_straggler) {
-  const wire::RankView view = answer.value_or(wire::RankView{});
-  const protocol::Progress& progress = view.progress;
-  const bool lives = view.state != wire::ProcessState::starting && view.state != wire::ProcessState::exited;
-  const protocol::PendingOperation* wait = awaited_operation(progress);
-  const bool stands_by =
-      std::any_of(progress.groups.begin(), progress.groups.end(), [](const auto& group) { return group.stands_by; });
-  return {{"rank", rank},
-          {"host", host},
-          {"pid", null_unless(view.pid > 0, view.pid)},
-          {"state", answer ? state_name(view.state) : "unknown"},
-          {"step", null_unless(view.step_source != wire::StepSource::none, progress.steps.done)},
-          {"step_seconds", null_unless(progress.steps.done > 0, progress.steps.mean)},
-          {"busy_seconds", null_unless(progress.steps.done > 0, progress.steps.mean_busy)},
-          {"cpu_percent", null_unless(lives, std::round(100 * view.cores))},
-          {"memory_bytes", null_unless(lives, view.resident_bytes)},
-          {"waits_in", wait != nullptr ? Json(wait->label) : null_unless(stands_by, "join, or the end of the session")},
-          {"waited_seconds", wait != nullptr ? Json(wait->seconds) : Json()},
-          {"holds_limits", view.clocks.since_hold == 0},
-          {"straggler", is_straggler}};
-}
 
 std::vector<std::string> rank_row(const Json& rank) {
   const auto cell = [&](const char* key, const auto& spell) -> std::string {
@@ -116,27 +89,6 @@ std::string job_list(const std::map<int, std::string>& documents, bool json) {
 }
 
 }  // namespace
-
-std::string status_document(const action::ShowStatus& status, const std::vector<std::string>& command, Seconds uptime) {
-  const std::vector<int> slow = stragglers(status.ranks);
-  std::string text = dump({{"format", kStatusFormat},
-                           {"job", ::getpid()},
-                           {"phase", status.phase},
-                           {"waiting_for_slots", status.shortage.empty() ? Json() : Json(status.shortage)},
-                           {"seconds", uptime.count()},
-                           {"command", command}});
-  // Rank by rank: one document of them all would take far more memory than its text.
-  text.back() = ',';
-  text += "\"ranks\":[";
-  int rank = 0;
-  for (const Host& host : status.hosts) {
-    for (int slot = 0; slot < host.slots; ++slot, ++rank) {
-      const bool is_straggler = std::binary_search(slow.begin(), slow.end(), rank);
-      text += (rank > 0 ? ",\n" : "\n") + dump(rank_status(rank, host.name, status.ranks[rank], is_straggler));
-    }
-  }
-  return text + "\n]}\n";
-}
 
 std::string status_table(const std::string& document) {
   const Json job = Json::parse(document);

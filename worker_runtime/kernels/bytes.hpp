@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <span>
+
+namespace hvd::detail {
+
+using Bytes = std::span<std::byte>;
+using ConstBytes = std::span<const std::byte>;
+
+/// Part `index` of `parts` nearly equal ones, the larger ones first.
+struct Share {
+  Share(std::size_t total, std::size_t parts, std::size_t index)
+      : first(index * (total / parts) + std::min(index, total % parts)),
+        count(total / parts + (index < total % parts ? 1 : 0)) {}
+
+  /// For a total that counted elements of `width` bytes.
+  Bytes of(Bytes whole, std::size_t width) const { return whole.subspan(first * width, count * width); }
+
+  std::size_t first;
+  std::size_t count;
+};
+
+/// memcpy, but fine with empty spans. Copies `from` to the start of `to`.
+inline void copy_bytes(Bytes to, ConstBytes from) {
+  if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
+}
+
+/// Takes the first `count` bytes off a span.
+template <class Byte>
+std::span<Byte> take_front(std::span<Byte>& rest, std::size_t count) {
+  const std::span<Byte> front = rest.first(count);
+  rest = rest.subspan(count);
+  return front;
+}
+
+template <class Byte, class Call>
+void in_pieces(std::span<Byte> data, std::size_t most, const Call& call) {
+  while (!data.empty()) call(take_front(data, std::min(most, data.size())));
+}
+
+}  // namespace hvd::detail
