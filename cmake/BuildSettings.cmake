@@ -1,6 +1,7 @@
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -28,6 +29,8 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers
                     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${HVD_WARNINGS_AS_ERRORS}>:-Werror>)
 add_link_options(LINKER:--as-needed)
+# From 12.2 on, <fmt/core.h> declares fmt::format only with this.
+add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)
 
 # hvd_component(NAME SOURCES files... [PUBLIC targets...] [PRIVATE targets...])
 # One folder's static library. Includes are spelt from the project's root.

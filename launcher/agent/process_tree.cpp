@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <thread>
 #include <vector>
 
@@ -22,6 +23,8 @@ bool handles(const Process& process, int signal) {
 
 void signal_each(const std::set<pid_t>& targets, int signal) {
   for (const pid_t target : targets) {
+    // A group outside this PID namespace reads as 0, which to kill() means our own; -1 means every process.
+    if (std::abs(target) <= 1) continue;
     ::kill(target, signal);
     // A stopped process could not act on it.
     if (signal == SIGTERM) ::kill(target, SIGCONT);
