@@ -92,11 +92,12 @@ def test_a_late_stream_is_waited_for_and_blamed(local, gpus, scenarios, sharing)
         local(*gpus, *sharing, *flags, "-np", 3, scenarios, "late_stream").prints("submitted", 3).says("keeps waiting")
     )
     assert re.search(r"GPU allreduce 'fc1' has waited .* for rank 1 on localhost", job.stderr)
-    assert "its GPU is still at the work that came before" in job.stderr and culprits(local.folder / "events") == {1}
+    assert "its GPU is still at the work that came before" in job.stderr
     (local.folder / "go").touch()
     job.prints("sums 9 15", 3)
     (local.folder / "finish").touch()
     job.exits()
+    assert culprits(local.folder / "events") == {1}
 
 
 def test_mistakes_fail_on_every_rank(hvdrun, bed, gpus, scenarios):

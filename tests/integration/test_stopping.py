@@ -47,15 +47,15 @@ def test_agent_asked_to_stop(running_job, bed):
 
 
 def test_ranks_of_a_failed_agent_keep_their_grace_period(hvdrun, bed):
-    bed.add_nodes(1)
+    bed.add_nodes(2)
     last_words = "until [ -e go ]; do sleep 0.02; done; echo saved; exit"
     script = f"sleep 900 & [ $RANK = 1 ] && trap '{last_words}' TERM; echo up; wait"
-    job = hvdrun("--grace-period", 900, "-H", "node1:2", "sh", "-c", script).prints("up", 2)
+    job = hvdrun("--grace-period", 900, "-H", "node1:2,node2", "sh", "-c", script).prints("up", 3)
     bed.nodes[0].kill("hvd-agent", signal.SIGTERM)
     job.says("its agent got SIGTERM")
     outlast(0.5)
     (bed.folder / "go").touch()
-    assert job.exits(125).lines[-1] == "saved"
+    assert "saved" in job.exits(125).lines
 
 
 def test_silent_host_does_not_keep_a_stopped_job_alive(hvdrun, bed):
