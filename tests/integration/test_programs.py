@@ -87,7 +87,8 @@ record(main)()"""
 
 def test_the_example_resumes_after_a_missed_step(start, bed, example):
     script, line = bed.folder / "train.py", "        optimizer.step()\n"
-    freeze = f'        if (rank, step, os.environ["HVD_RESTART_COUNT"]) == (2, 25, "0"): os.kill(os.getpid(), {signal.SIGSTOP:d})\n'
+    is_due = '(rank, step, os.environ["HVD_RESTART_COUNT"]) == (2, 25, "0")'
+    freeze = f"        if {is_due}: os.kill(os.getpid(), {signal.SIGSTOP:d})\n"
     script.write_text(script.read_text().replace(line, line + freeze))
     job = start("--max-restarts", 1, "--timeout", 8, *example, "-e", 1, "--samples", 16384, "--checkpoint-steps", 20)
     job.says("restart 1 of 1").prints("resuming at step").exits()
