@@ -227,11 +227,15 @@ std::optional<int> Job::current_position(int host) const {
 }
 
 void Job::on(int host, const wire::AgentFailed& failed) {
-  if (phase_ != Phase::ending) host_failed(host, {printable(failed.reason, 1000)});
+  if (phase_ == Phase::ending) return;
+  if (staff_.needed_hosts().contains(host))
+    hosts_ending_[host] = now_ + Seconds(plan_.setup.grace_seconds) + kFarewellSlack;
+  host_failed(host, {printable(failed.reason, 1000)});
 }
 
 void Job::on(int host, const wire::Farewell& /*farewell*/) {
   links_.set(host, LinkState::leaving);
+  hosts_ending_.erase(host);
   if (phase_ != Phase::ending) host_failed(host, {"its agent left unasked"});
 }
 
@@ -337,6 +341,7 @@ void Job::disconnect(int host) {
   if (links_[host] == LinkState::closed) return;
   links_.set(host, LinkState::closed);
   launched_hosts_.erase(host);
+  hosts_ending_.erase(host);
   hosts_behind_.erase(host);
   actions_.emplace_back(action::Disconnect{host});
 }

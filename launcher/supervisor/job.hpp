@@ -24,6 +24,7 @@
 // of a failure, and job_recovery.cpp the rest.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -168,8 +169,9 @@ class Job : Pinned {
   std::optional<Generation> generation_;
   int generations_ = 0;
   Seconds launched_at_{};
-  std::set<int> launched_hosts_;  ///< On their present link.
-  std::set<int> hosts_behind_;    ///< They have not yet confirmed the last launch.
+  std::set<int> launched_hosts_;         ///< On their present link.
+  std::map<int, Seconds> hosts_ending_;  ///< Their agents have failed, and have until then to end their workers.
+  std::set<int> hosts_behind_;           ///< They have not yet confirmed the last launch.
 
   std::optional<Recruiter> recruiter_;  ///< Only in a job that can recover.
   bool is_staffing_due_ = false;

@@ -138,7 +138,9 @@ void Job::regroup() {
   // also keeps the choice of hosts to the order of the list.
   const bool may_get_more =
       (generations_ == 0 || total_of(shares) < plan_.recovery.most_ranks) && recruiter_.value().is_settling(now_);
-  if (staff_.can_appoint(shares) && (staff_.keeps_any() || (now_ >= interlude_.restart_at && !may_get_more))) {
+  std::erase_if(hosts_ending_, [this](const auto& entry) { return now_ >= entry.second; });
+  if (staff_.can_appoint(shares, !hosts_ending_.empty()) &&
+      (staff_.keeps_any() || (now_ >= interlude_.restart_at && !may_get_more))) {
     announce_launch(shares);
     return launch(shares);
   }
@@ -259,6 +261,7 @@ Seconds Job::recovery_deadline() const {
   if (phase_ != Phase::regrouping) return next;
   consider(interlude_.restart_at);
   consider(interlude_.announce_at);
+  for (const auto& [host, deadline] : hosts_ending_) consider(deadline);
   consider(interlude_.short_since.value_or(kNever) + plan_.recovery.patience);
   if (generations_ == 0) {
     consider(Startup::kFirstProgressNotice);

@@ -175,14 +175,14 @@ bool Staff::keeps_any() const {
   return std::any_of(workers_.begin(), workers_.end(), [](const auto& entry) { return entry.second.can_be_kept(); });
 }
 
-bool Staff::can_appoint(const HostShares& shares) const {
+bool Staff::can_appoint(const HostShares& shares, bool lost_may_run) const {
   int kept = 0;
   bool keeps_state = false;
   for (const auto& [number, worker] : workers_) {
     kept += worker.is_retiring ? 0 : 1;
     keeps_state |= !worker.is_retiring && worker.has_state;
   }
-  return kept == std::ssize(workers_) || (kept == total_of(shares) && keeps_state);
+  return (kept == std::ssize(workers_) && !lost_may_run) || (kept == total_of(shares) && keeps_state);
 }
 
 std::vector<int> Staff::free_slots(const HostShare& share, int slots, const std::vector<int>& kept) const {

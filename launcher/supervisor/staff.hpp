@@ -67,7 +67,8 @@ class Staff {
 
   bool keeps_any() const;
   /// A new worker must not start while an old one may still write a checkpoint or hold a GPU, or hold the only state.
-  bool can_appoint(const HostShares& shares) const;
+  /// `lost_may_run` says that a lost host is known to be still ending its workers.
+  bool can_appoint(const HostShares& shares, bool lost_may_run) const;
   /// Makes the shares the lineup. Returns each one's workers.
   std::vector<std::vector<int>> appoint(const HostShares& shares, const std::vector<Host>& hosts);
   /// Whether the worker with this rank was started for the current generation.

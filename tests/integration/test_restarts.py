@@ -86,3 +86,15 @@ def test_any_program_follows_the_hosts(hvdrun, bed):
     eventually(lambda: not bed.nodes[0].leftovers())
     (bed.folder / "finish").touch()
     assert "all started anew" in job.exits().stderr
+
+
+def test_a_restart_waits_for_the_ranks_of_a_failed_agent(hvdrun, bed):
+    bed.add_nodes(2)
+    script = """[ $HVD_RESTART_COUNT = 1 ] && exec cat checkpoint
+    [ $RANK = 0 ] && trap 'until [ -e go ]; do sleep 0.02; done; echo whole > checkpoint; exit' TERM
+    sleep 900 & echo up; wait"""
+    job = hvdrun("--min-np", 1, "--grace-period", 900, "-H", "node1,node2", "sh", "-c", script).prints("up", 2)
+    bed.nodes[0].kill("hvd-agent", signal.SIGTERM)
+    job.says("waiting for ranks to end")
+    (bed.folder / "go").touch()
+    assert "whole" in job.exits().lines
