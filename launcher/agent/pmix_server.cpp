@@ -1,6 +1,7 @@
 #include "launcher/agent/pmix_server.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <pmix.h>
 #include <pmix_server.h>
 

@@ -1,6 +1,7 @@
 #include "launcher/driver/status_client.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <poll.h>
 
 #include <algorithm>

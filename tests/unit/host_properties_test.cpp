@@ -1,5 +1,6 @@
 // What must hold for any host list, on random ones. A failure names its seed.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>
