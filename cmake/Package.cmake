@@ -18,8 +18,9 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
-# It has the site's settings and the messages of Open MPI's library, and the mpirun that --mpi-args can need.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS openmpi-bin)
+# openmpi-bin has the site's settings and the messages of Open MPI's library, and the mpirun that --mpi-args can need.
+# libssh's symbols alone would admit an older one than hvdrun is written for.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "openmpi-bin, libssh-4 (>= 0.10)")
 # For ProxyJump and --rsh ssh; for the stacks in a stall report.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "openssh-client, elfutils")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "openssh-server, bash-completion, dataset-fashion-mnist")

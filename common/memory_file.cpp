@@ -3,6 +3,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <cerrno>
+#include <stdexcept>
+#include <string>
+
 #include "common/files.hpp"
 
 namespace hvd::common {
@@ -11,7 +15,9 @@ UniqueFd create_memory_file(const char* name, std::size_t bytes) {
   UniqueFd file(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file || ::ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
       ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK) != 0) {
-    throw_errno("cannot create shared memory");
+    if (errno != EFBIG) throw_errno("cannot create shared memory");
+    throw std::runtime_error("the limit on file sizes (ulimit -f) forbids " + std::to_string((bytes >> 20) + 1) +
+                             " MiB of shared memory; raise it");
   }
   return file;
 }

@@ -10,6 +10,7 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
+      - uses: actions/checkout@v4
         with:
           repository: ${{ vars.HVDRUN_REPOSITORY }}
           ref: ${{ vars.HVDRUN_COMMIT }}

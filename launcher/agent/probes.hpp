@@ -1,4 +1,4 @@
-// The probe, the only service of hvdrun's own on a network address. It is open only while the driver tests paths.
+// The probe, the only service of hvdrun's own on a network address. It is closed once the driver has tested the paths.
 //
 // The caller sends the first half of the job's secret. The agent answers with the second half and its host index,
 // which proves who answered, and says nothing to anyone else.

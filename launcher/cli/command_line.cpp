@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 // Its regular expressions cost start-up time, and overflow the stack on a long host list.
 #define CXXOPTS_NO_REGEX
@@ -45,6 +46,10 @@ bool looks_like_flag(std::string_view word) {
 }
 
 [[noreturn]] void refuse_unknown_flag(std::string_view name) {
+  constexpr std::array kOfMpirun = {"-mca", "-gmca", "-oversubscribe", "-allow-run-as-root", "-map-by", "-rank-by"};
+  if (std::ranges::find(kOfMpirun, name.substr(name.starts_with("--") ? 1 : 0)) != kOfMpirun.end()) {
+    throw UsageError(fmt::format("unknown flag {0}. It is mpirun's: write --mpi-args='{0} ...'.", name));
+  }
   std::vector<std::string> known;
   for (const Spelling& spelling : all_spellings()) known.emplace_back(spelling.text);
   const std::string hint = suggestion(name, known);

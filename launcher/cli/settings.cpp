@@ -188,9 +188,12 @@ Mode mode_of(const OptionValues& values) {
 void check_rank_bounds(const OptionValues& values) {
   const std::initializer_list<std::pair<std::string_view, std::string_view>> ordered = {
       {"--min-np", "--num-proc"}, {"--num-proc", "--max-np"}, {"--min-np", "--max-np"}};
+  const auto shown = [&](std::string_view flag) {
+    return fmt::format("{} {}", flag == "--num-proc" ? "-np" : flag, values.text(flag));
+  };
   for (const auto& [lower, upper] : ordered) {
     if (values.given(lower) && values.given(upper) && values.integer(lower) > values.integer(upper)) {
-      throw UsageError(fmt::format("{} {} is more than {} {}", lower, values.text(lower), upper, values.text(upper)));
+      throw UsageError(fmt::format("{} is more than {}", shown(lower), shown(upper)));
     }
   }
 }

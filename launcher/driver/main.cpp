@@ -42,7 +42,11 @@ int run(const std::vector<std::string>& arguments) {
   CommandLine line = parse_command_line(arguments);
   if (line.values.on("--help")) return print(help_text());
   if (line.values.on("--version")) return print(fmt::format("{}\n", version()));
-  if (line.values.on("--check-build")) return print(check_build_text());
+  if (line.values.on("--check-build")) {
+    // It may have come as -c, which to mpirun is the number of ranks.
+    if (!line.command.empty()) complain("warning: --check-build runs no command; the number of ranks is -np");
+    return print(check_build_text());
+  }
 
   const Environment inherited = read_environment();
   const Settings settings = resolve_settings(std::move(line), inherited);

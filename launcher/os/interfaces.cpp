@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdint>
 
 #include "common/files.hpp"
 #include "common/text.hpp"
@@ -22,6 +23,11 @@ int prefix_length(const sockaddr& mask) {
     length += std::popcount(byte);
   }
   return length;
+}
+
+bool is_link_local(const sockaddr& address) {
+  return address.sa_family == AF_INET6 &&
+         IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6&>(address).sin6_addr);
 }
 
 int link_megabits(const std::string& interface) {
@@ -40,10 +46,9 @@ std::vector<InterfaceAddress> list_interface_addresses() {
     if (entry->ifa_addr == nullptr || entry->ifa_netmask == nullptr) continue;
     if (entry->ifa_addr->sa_family != AF_INET && entry->ifa_addr->sa_family != AF_INET6) continue;
     if ((entry->ifa_flags & IFF_UP) == 0 || (entry->ifa_flags & IFF_RUNNING) == 0) continue;
-    std::string address = numeric_address(*entry->ifa_addr);
-    if (address.starts_with("fe80:")) continue;
-    addresses.push_back(
-        {entry->ifa_name, std::move(address), prefix_length(*entry->ifa_netmask), link_megabits(entry->ifa_name)});
+    if (is_link_local(*entry->ifa_addr)) continue;
+    addresses.push_back({entry->ifa_name, numeric_address(*entry->ifa_addr), prefix_length(*entry->ifa_netmask),
+                         link_megabits(entry->ifa_name)});
   }
   return addresses;
 }

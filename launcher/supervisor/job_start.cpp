@@ -31,7 +31,9 @@ void Job::on(int host, const wire::HostReport& report) {
   if (hosts_.reports[host]) throw protocol::ProtocolError("a second report");
   for (const InterfaceAddress& own : report.addresses) {
     const bool is_address = own.address.find_first_not_of("0123456789abcdef.:") == std::string::npos;
-    if (!is_address || !Subnet::parse(own.address)) throw protocol::ProtocolError("an address that is not numeric");
+    if (!is_address || !Subnet::parse(own.address)) {
+      throw protocol::ProtocolError(fmt::format("the address {} is not numeric", quote(own.address)));
+    }
   }
   if (phase_ != Phase::connecting && (!recruiter_ || phase_ == Phase::ending)) return;
   hosts_.reports[host] = report;

@@ -117,3 +117,7 @@ def test_version_and_check_build(local, prefix):
     )
     build = local("-cb").exits().stdout.decode()
     assert "Available Controllers:\n    [X] MPI\n    [X] Gloo\n" in build and "] NCCL" in build
+
+
+def test_mpirun_s_short_flag_for_the_ranks_is_pointed_out(local):
+    assert "--check-build runs no command; the number of ranks is -np" in local("-c", 2, "true").exits().stderr

@@ -104,3 +104,8 @@ def test_launches_in_a_row_leave_nothing(hvdrun, bed, prefix):
         endings[launch % 5](["--mpi", "--gloo"][launch % 2])
         eventually(lambda: not bed.leftovers(), bed.leftovers)
     assert [machine.sh("ipcs") for machine in [bed.login, *bed.nodes]] == shared_segments
+
+
+def test_a_limit_on_file_sizes_is_named(local, prefix):
+    job = local.start("prlimit", "--fsize=1000000", local.path, "--gloo", "-np", 1, prefix / "examples/hello")
+    assert "(ulimit -f) forbids" in job.exits(125).stderr

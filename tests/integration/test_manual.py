@@ -58,7 +58,7 @@ def test_every_link_leads_somewhere_in_an_install(prefix):
 
 def test_every_message_in_the_troubleshooting_page_exists(source):
     code = "".join(
-        path.read_text() for part in ("launcher", "worker_runtime") for path in (source / part).rglob("*.cpp")
+        path.read_text() for part in ("common", "launcher", "worker_runtime") for path in (source / part).rglob("*.cpp")
     )
     rows = re.findall(r"^\| (`.*?) \|", (source / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     pieces = [piece.strip() for row in rows for quoted in re.findall("`(.*?)`", row) for piece in quoted.split("…")]

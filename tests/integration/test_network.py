@@ -172,3 +172,8 @@ def test_check_hosts(hvdrun, bed):
     report = json.loads(hvdrun(*flags, "--json").exits(125).stdout)
     assert [host["ok"] for host in report["hosts"]] == [True, True, True, True, False]
     assert [(path["from"], path["to"]) for path in report["broken_paths"]] == [("node1", "node3"), ("node3", "node1")]
+
+
+def test_a_link_local_address_is_passed_over(hvdrun, bed):
+    bed.add_nodes(2)[0].sh("ip address add fe90::5/64 dev eth0 nodad")
+    assert hvdrun("-H", "node1,node2", "echo", "up").exits().lines == ["up", "up"]

@@ -177,6 +177,17 @@ def test_a_shutdown_time_that_cannot_act(local):
         assert "--stall-check-shutdown-time-seconds 5 can never act" in job.stderr
 
 
+@pytest.mark.parametrize("flags", [["--no-stall-check"], ["--stall-check"]], ids=" ".join)
+def test_the_stall_check_is_switched(local, stepper, flags):
+    is_on = flags == ["--stall-check"]
+    inherited = {"HOROVOD_STALL_CHECK_DISABLE": str(int(is_on)), "HOROVOD_STALL_CHECK_TIME_SECONDS": "1"}
+    job = local(*flags, "--gloo", "-np", 2, stepper, 1, 2, "sleep", env=inherited).prints("misbehaving")
+    job.says("stall:") if is_on else outlast(2.5)
+    (local.folder / "finish").touch()
+    (local.folder / "go").touch()
+    assert ("stall" in job.exits().stderr) == is_on
+
+
 def test_under_mpirun_the_runtime_warns(local, stepper):
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader", "-np", 2]
     variables = {"HOROVOD_STALL_CHECK_TIME_SECONDS": "1", "HWLOC_COMPONENTS": "-gl"}

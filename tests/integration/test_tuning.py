@@ -98,6 +98,13 @@ def test_what_the_user_set_stays_and_the_best_is_kept(local, scenarios):
     assert "cannot write 'absent/a.csv'" in job.stderr and "autotuning has not finished, after 0 trials" in job.stderr
 
 
+@pytest.mark.parametrize("flag", ["--autotune-warmup-samples", "--autotune-steps-per-sample"])
+def test_a_long_warm_up_or_sample_leaves_no_time_for_a_trial(local, scenarios, flag):
+    local("-np", 1, *BRIEFLY, scenarios, "checked_steps").exits()
+    assert trials(local.folder)
+    assert "after 0 trials" in local("-np", 1, *BRIEFLY, flag, 200, scenarios, "checked_steps").exits().stderr
+
+
 def test_the_log_of_a_job_that_ends_early(local, prefix):
     job = local("-np", 2, *BRIEFLY, "--autotune-bayes-opt-max-samples", 9999, prefix / "test-programs/stepper")
     eventually(lambda: len(trials(local.folder)) >= 3)

@@ -1,7 +1,9 @@
 #include "launcher/agent/cpu_binding.hpp"
 #include "launcher/agent/host_inspection.hpp"
+#include "launcher/agent/store_packing.hpp"
 #include "launcher/agent/worker_environment.hpp"
 #include "tests/unit/catch.hpp"
+#include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
 namespace {
@@ -10,6 +12,12 @@ TEST_CASE("agent: cgroup quotas") {
   CHECK(cores_of_quota("250000 100000\n") == 2);
   CHECK(cores_of_quota("50000\n100000\n") == 1);
   for (const char* unlimited : {"max 100000", "-1 100000", ""}) CHECK_FALSE(cores_of_quota(unlimited));
+}
+
+TEST_CASE("agent: a stored value may have 4 MiB") {
+  std::string value(std::size_t{4} << 20, 'x');
+  CHECK((unpacked(packed({"key", value})).value == value));
+  CHECK_THROWS_AS(packed({"key", value + "x"}), protocol::ProtocolError);
 }
 
 TEST_CASE("agent: ranks wrap round the cores and share sockets in blocks") {

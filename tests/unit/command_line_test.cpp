@@ -43,6 +43,7 @@ TEST_CASE("flags: the first other word begins the command") {
 TEST_CASE("flags: a bad one is named") {
   const std::vector<std::pair<const char*, const char*>> cases = {
       {"-np2", "unknown flag -np2"},
+      {"--oversubscribe", "write --mpi-args='--oversubscribe"},
       {"--np 2", "Did you mean -np?"},
       {"-verbose", "Did you mean --verbose?"},
       {"--fusion_treshold_mb 1", "Did you mean --fusion-threshold-mb?"},

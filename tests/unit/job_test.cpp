@@ -77,6 +77,14 @@ TEST_CASE("job: an agent that speaks for another host's rank is dropped") {
   CHECK_MENTIONS(job.said, "broke the protocol");
 }
 
+TEST_CASE("job: an agent's address must be numeric, since it goes into the workers' variables") {
+  JobScript job("a");
+  job.tell(event::Tick{});
+  job.answer(0, {.addresses = {{"eth0", "10.0.0.1 x", 8}}});
+  REQUIRE(job.verdict);
+  CHECK_MENTIONS(job.verdict.value().report, "'10.0.0.1 x' is not numeric");
+}
+
 TEST_CASE("job: hosts are tried again until the start timeout") {
   JobScript job("a,b,c");
   job.tell(event::Tick{});

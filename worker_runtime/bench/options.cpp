@@ -58,7 +58,7 @@ BenchOptions parse_bench_options(int argc, char** argv) {
   add("d,datatype", "int8 to uint64, float16, bfloat16, float32, float64, or all", text("float32"), "LIST");
   add("o,op", "sum, average, min, max, product, or all", text("sum"), "LIST");
   add("b,minbytes", "The first size", text("8"), "SIZE");
-  add("e,maxbytes", "The last size", text("2M"), "SIZE");
+  add("e,maxbytes", "No size is larger", text("2M"), "SIZE");
   add("f,stepfactor", "From one size to the next", text("8"), "N");
   add("n,iters", "Timed calls for each size", text("10"), "N");
   add("w,warmup", "Calls before those", text("2"), "N");
