@@ -5,6 +5,10 @@ if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
   find_package(Boost CONFIG REQUIRED COMPONENTS process)
 endif()
 find_package(cxxopts CONFIG REQUIRED)
+if(cxxopts_VERSION VERSION_LESS 3.3)
+  # Its header relies on an include that GCC's library no longer makes.
+  target_compile_options(cxxopts::cxxopts INTERFACE "SHELL:-include cstdint")
+endif()
 # Without a version: Eigen 5 refuses a request for 3.4.
 find_package(Eigen3 CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
