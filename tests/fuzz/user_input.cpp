@@ -20,7 +20,7 @@
 namespace hvdrun::fuzz {
 namespace {
 
-/// The error must not be able to move the terminal's cursor.
+/// The error must not be able to steer a terminal. A line that it repeats keeps its tabs.
 template <class Read>
 void read_or_refuse(const Read& read) {
   try {
@@ -28,7 +28,8 @@ void read_or_refuse(const Read& read) {
   } catch (const UsageError& error) {
     const std::string_view text = error.what();
     require(!text.empty(), "an error says nothing");
-    require(std::ranges::none_of(text, [](unsigned char letter) { return letter < ' ' && letter != '\n'; }),
+    require(std::ranges::none_of(text,
+                                 [](unsigned char letter) { return letter < ' ' && letter != '\n' && letter != '\t'; }),
             "an error has a control character");
   }
 }
