@@ -24,6 +24,10 @@ SHELLS = {"root": "/bin/bash", "ann": "/bin/sh", "cas": "/usr/bin/tcsh", "fin": 
 BOOT = """set -e
 hostname "$1"
 ip link set lo up
+# A root that debootstrap has made lacks the file. It is added in a layer that only this namespace sees.
+if [ ! -e /etc/hosts ]; then
+  mount -t tmpfs none /mnt; touch /mnt/hosts; mount -t overlay none -o lowerdir=/mnt:/etc /etc; umount /mnt
+fi
 for file in hosts passwd group nsswitch.conf; do mount --bind "$2/etc/$file" "/etc/$file"; done
 for folder in /tmp /dev/shm /run; do mount -t tmpfs none "$folder"; done
 mkdir /run/sshd

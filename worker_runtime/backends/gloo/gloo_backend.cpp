@@ -11,10 +11,10 @@
 #include <gloo/types.h>
 
 #include <algorithm>
-#include <csignal>
 #include <hvd/error.hpp>
 
 #include "worker_runtime/backends/gloo/interruptible_device.hpp"
+#include "worker_runtime/backends/sigpipe_shield.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
 namespace hvd::detail {
@@ -25,26 +25,6 @@ using std::chrono::milliseconds;
 constexpr milliseconds kForEver = std::chrono::hours(24 * 365);
 /// Past the prefixes that Gloo's own collectives use.
 constexpr std::uint8_t kMeetingSlotPrefix = 0x40;
-
-/// Gloo's writes to a dead peer raise SIGPIPE, which would kill the program. Its own thread inherits the mask.
-class SigpipeShield : common::Pinned {
- public:
-  SigpipeShield() {
-    sigemptyset(&sigpipe_);
-    sigaddset(&sigpipe_, SIGPIPE);
-    ::pthread_sigmask(SIG_BLOCK, &sigpipe_, &before_);
-  }
-  ~SigpipeShield() {
-    if (sigismember(&before_, SIGPIPE) == 1) return;
-    const timespec at_once{};
-    ::sigtimedwait(&sigpipe_, nullptr, &at_once);
-    ::pthread_sigmask(SIG_SETMASK, &before_, nullptr);
-  }
-
- private:
-  sigset_t sigpipe_{};
-  sigset_t before_{};
-};
 
 /// What a session's groups share.
 struct GlooNetwork {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "worker_runtime/backends/mpi/mpi_library.hpp"
+#include "worker_runtime/backends/sigpipe_shield.hpp"
 
 namespace hvd::detail {
 namespace {
@@ -81,6 +82,7 @@ class MpiBackend : public Backend {
 
   /// Point to point: no rank knows whether another's offsets would overflow MPI_Alltoallv's ints.
   void alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) override {
+    const SigpipeShield shield;
     std::vector<MPI_Request> requests;
     for (int peer = 0; peer < size(); ++peer) {
       const ConstBytes outgoing = take_front(input, sent[peer]);
@@ -103,6 +105,7 @@ class MpiBackend : public Backend {
   }
 
   std::unique_ptr<Backend> subgroup(const std::vector<int>& ranks, Interruption& interruption) override {
+    const SigpipeShield shield;
     // Holding the turn is safe here: groups are only made within the world's operations, so one at a time.
     const auto turn = library_->turn();
     MPI_Comm part = MPI_COMM_NULL;
@@ -111,6 +114,7 @@ class MpiBackend : public Backend {
   }
 
   void nudge() override {
+    const SigpipeShield shield;
     const auto turn = library_->turn();
     int unused = 0;
     check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, kUnusedTag, comm_, &unused, MPI_STATUS_IGNORE));
@@ -119,6 +123,7 @@ class MpiBackend : public Backend {
  private:
   template <class Blocking, class Starting, class... Arguments>
   void run(Blocking blocking, Starting starting, Arguments... arguments) {
+    const SigpipeShield shield;
     if (!library_->takes_turns()) return check_mpi(blocking(arguments..., comm_));
     MPI_Request request = MPI_REQUEST_NULL;
     {
@@ -144,6 +149,7 @@ class MpiBackend : public Backend {
 
   /// MPI can only be polled. The pauses grow with the wait, so they add at most a sixteenth to it.
   void pass_on(std::vector<std::uint64_t>& words, int to, int from) override {
+    const SigpipeShield shield;
     std::array<MPI_Request, 2> requests{};
     const int count = static_cast<int>(words.size());
     incoming_.resize(words.size());
@@ -194,6 +200,7 @@ std::vector<int> hosts_of_ranks(MPI_Comm comm) {
 MpiWorld open_mpi_world(MpiSettings settings, Interruption& interruption) {
   const auto library = std::make_shared<MpiLibrary>(settings);
   try {
+    const SigpipeShield shield;
     MPI_Comm comm = MPI_COMM_NULL;
     check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
     return {library, std::make_unique<MpiBackend>(library, comm, interruption), hosts_of_ranks(comm)};
