@@ -27,10 +27,13 @@ std::string mean_text(double seconds, double count) { return count > 0 ? time_te
 double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
 std::string percent_text(double part, double whole) { return fmt::format("{:.1f}%", 100 * ratio(part, whole)); }
 
+/// Counts and times come from the workers, so they can be anything.
+std::int64_t whole_count(double count) { return static_cast<std::int64_t>(std::clamp(count, 0.0, 0x1p62)); }
+
 void add_up(protocol::Tally& sum, const protocol::Tally& more) {
-  sum.calls += more.calls;
-  sum.time += more.time;
-  sum.transfer += more.transfer;
+  __builtin_add_overflow(sum.calls, more.calls, &sum.calls);
+  __builtin_add_overflow(sum.time, more.time, &sum.time);
+  __builtin_add_overflow(sum.transfer, more.transfer, &sum.transfer);
 }
 
 }  // namespace
@@ -84,8 +87,8 @@ ProfileReport Profile::report(int size) const {
   report.records.push_back({"profile",
                             {{"ranks", size},
                              {"seconds", seconds},
-                             {"steps", static_cast<std::int64_t>(most_steps)},
-                             {"samples", static_cast<std::int64_t>(all.samples)},
+                             {"steps", whole_count(most_steps)},
+                             {"samples", whole_count(all.samples)},
                              {"samples_per_second", ratio(all.samples, seconds)},
                              {"reading", ratio(all.reading, all.recorded)},
                              {"computing", ratio(all.computing(), all.recorded)},
@@ -165,8 +168,8 @@ void Profile::add_ranks(const Ranks& ranks, ProfileReport& report) {
     report.records.push_back({"profile_rank",
                               {{"rank", place.first},
                                {"host", place.second},
-                               {"steps", static_cast<std::int64_t>(sums.steps)},
-                               {"samples", static_cast<std::int64_t>(sums.samples)},
+                               {"steps", whole_count(sums.steps)},
+                               {"samples", whole_count(sums.samples)},
                                {"reading_seconds", sums.reading},
                                {"computing_seconds", sums.computing()},
                                {"waiting_seconds", sums.waiting},
