@@ -17,7 +17,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kCacheLine = 64;
-constexpr std::size_t kHeaderBytes = 4096;
+/// Half a page. A large buffer from malloc begins 16 bytes into a page, and on some AMD CPUs memcpy is several times
+/// slower when its two sides are that close within their pages.
+constexpr std::size_t kHeaderBytes = 2048;
 constexpr std::size_t kLeastSliceBytes = 256;
 /// Up to this many bytes from all ranks together, each rank reduces everything itself, which saves a barrier.
 constexpr std::size_t kWholeReductionBytes = 16384;
