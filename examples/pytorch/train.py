@@ -42,10 +42,8 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--checkpoint-steps", type=int, default=100)
     options = parser.parse_args()
-    if (
-        min(options.batch_size, options.epochs, options.checkpoint_steps, options.samples or 1) < 1
-        or options.samples == 0
-    ):
+    counts = options.batch_size, options.epochs, options.checkpoint_steps, options.samples
+    if any(count is not None and count < 1 for count in counts):
         parser.error("sizes and counts must be 1 or more")
     return options
 
@@ -62,9 +60,8 @@ def read_samples(options: argparse.Namespace, part: str) -> Samples:
         content = gzip.decompress((options.data / f"{part}-{name}-ubyte.gz").read_bytes())
         return torch.frombuffer(bytearray(content), dtype=torch.uint8, offset=header)
 
-    return read("images-idx3", 16).view(-1, 1, 28, 28)[: options.samples], read("labels-idx1", 8)[
-        : options.samples
-    ].long()
+    images, labels = read("images-idx3", 16).view(-1, 1, 28, 28), read("labels-idx1", 8).long()
+    return images[: options.samples], labels[: options.samples]
 
 
 def make_model(name: str) -> nn.Module:
