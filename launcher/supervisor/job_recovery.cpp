@@ -17,16 +17,12 @@ constexpr Seconds kShortInterlude{1};
 constexpr int kMostReviewedAtOnce = 256;
 constexpr Seconds kReviewGapForEach{3e-6};
 
-bool are_same_slots(HostShares a, HostShares b) {
-  std::sort(a.begin(), a.end());
-  std::sort(b.begin(), b.end());
-  return a == b;
-}
-
-int count_on(const HostShares& shares, int host) {
-  const auto found =
-      std::find_if(shares.begin(), shares.end(), [host](const HostShare& share) { return share.host == host; });
-  return found != shares.end() ? found->count : 0;
+/// By host, the ranks that it gains; negative for a loss.
+std::vector<int> gains_between(const HostShares& before, const HostShares& after, int hosts) {
+  std::vector<int> gains(hosts);
+  for (const HostShare& share : after) gains[share.host] += share.count;
+  for (const HostShare& share : before) gains[share.host] -= share.count;
+  return gains;
 }
 
 }  // namespace
@@ -67,10 +63,12 @@ void Job::consider_change() {
     return;
   }
   const HostShares offers = recruiter_.value().offers();
+  // The usual case, and planning looks at every rank.
+  if (offers == staff_.lineup()) return;
   const HostShares shares = staff_.plan(offers, plan_.recovery.most_ranks);
-  if (are_same_slots(shares, staff_.lineup())) return;
-  const auto stays = [&](const HostShare& share) { return count_on(shares, share.host) >= share.count; };
-  if (std::all_of(staff_.lineup().begin(), staff_.lineup().end(), stays)) {
+  const auto [least_gain, most_gain] = std::ranges::minmax(gains_between(staff_.lineup(), shares, hosts_.size()));
+  if (least_gain >= 0) {
+    if (most_gain == 0) return;
     if (recruiter_.value().is_settling(now_)) return;
     if (!policy_.may_resize()) {
       if (std::exchange(said_cannot_grow_, true)) return;
@@ -235,13 +233,12 @@ void Job::announce_launch(const HostShares& shares) {
 
 /// Without what a failure has changed, which has its own words.
 std::string Job::changes_towards(const HostShares& shares) const {
-  std::map<int, int> gains;
-  for (const HostShare& share : shares) gains[share.host] = share.count;
-  for (const HostShare& share : staff_.lineup()) gains[share.host] -= share.count;
+  const std::vector<int> gains = gains_between(staff_.lineup(), shares, hosts_.size());
   std::vector<int> added;
   std::vector<int> unlisted;
   std::vector<int> reduced;
-  for (const auto& [host, gain] : gains) {
+  for (int host = 0; host < hosts_.size(); ++host) {
+    const int gain = gains[host];
     if (gain > 0) added.push_back(host);
     if (gain < 0 && !recruiter_.value().is_listed(host)) unlisted.push_back(host);
     if (gain < 0 && recruiter_.value().is_listed(host) && interlude_.cause.empty()) reduced.push_back(host);

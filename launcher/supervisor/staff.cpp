@@ -82,7 +82,9 @@ bool Staff::is_any_in_run() const {
 
 std::set<int> Staff::needed_hosts() const {
   std::set<int> hosts = holders_;
-  for (const auto& [number, worker] : workers_) hosts.insert(worker.host);
+  // The hint holds for all but a host's first worker.
+  auto last = hosts.end();
+  for (const auto& [number, worker] : workers_) last = hosts.insert(last, worker.host);
   return hosts;
 }
 
