@@ -20,6 +20,7 @@ int main(int argc, char** argv) {
       return hvdrun::exit_status::kUsage;
     }
     hvdrun::occupy_standard_descriptors();
+    hvdrun::keep_spare_heap();
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);
     return hvdrun::run_under_guardian(argv[0], hvdrun::run_agent);

@@ -90,6 +90,7 @@ int run_and_report(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   hvdrun::occupy_standard_descriptors();
+  hvdrun::keep_spare_heap();
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   // Under `stty tostop`, output in the background would stop the driver, and the agents would give it up.

@@ -1,6 +1,7 @@
 #include "launcher/os/system.hpp"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <pwd.h>
 
 #include <array>
@@ -51,6 +52,11 @@ void occupy_standard_descriptors() {
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
     if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
   }
+}
+
+void keep_spare_heap() {
+  ::mallopt(M_TRIM_THRESHOLD, 4 << 20);
+  ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
 }
 
 }  // namespace hvdrun

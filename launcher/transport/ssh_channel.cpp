@@ -139,11 +139,12 @@ class SshChannel : public Channel {
     if (ended_) return;
     ssh_session session = connection_->session();
     for (int turn = 0; turn < kPollsPerTurn && ::ssh_event_dopoll(poller_.get(), 0) == SSH_OK; ++turn) {
+      // Packet by packet, so that no buffer on the way has to grow.
+      deliver();
     }
     const bool usable = start_command();
     send_queued();
-    if (!errors_.empty()) listener_.errors(std::exchange(errors_, {}));
-    if (!output_.empty()) listener_.output(std::exchange(output_, {}));
+    deliver();
 
     const bool connected = ::ssh_is_connected(session) != 0 && (::ssh_get_status(session) & SSH_CLOSED_ERROR) == 0;
     if (status_ && (closed_ || !connected)) return end([this] { listener_.exited(status_.value()); });
@@ -158,6 +159,11 @@ class SshChannel : public Channel {
     connection_->acknowledge_at_once();
     watch_.value().when_readable([this] { pump(); });
     if ((::ssh_get_poll_flags(session) & SSH_WRITE_PENDING) != 0) watch_.value().when_writable([this] { pump(); });
+  }
+
+  void deliver() {
+    if (!errors_.empty()) listener_.errors(std::exchange(errors_, {}));
+    if (!output_.empty()) listener_.output(std::exchange(output_, {}));
   }
 
   bool start_command() {
