@@ -4,8 +4,10 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
+#include <functional>
 #include <numeric>
 
 #include "common/files.hpp"
@@ -64,14 +66,18 @@ class SimulatedAgent {
   void on(const wire::Probe& probe) {
     for (const wire::ProbeTarget& target : probe.targets) send(wire::ProbeResult{target.host, target.address});
   }
-  void on(const wire::JobMap& map) { map_ = map; }
+  /// Nor is the map kept.
+  void on(const wire::JobMap& map) {
+    const std::string name = fmt::format("h{}", number_);
+    const auto own = std::ranges::find(map.nodes, name, &wire::Node::name);
+    first_rank_ = std::transform_reduce(map.nodes.begin(), own, 0, std::plus(), std::mem_fn(&wire::Node::ranks));
+    is_last_ = map.nodes.back().name == name;
+    generation_ = map.generation;
+  }
 
   void on(const wire::Launch& launch) {
-    send(wire::Entered{map_.generation});
-    int rank = 0;
-    for (int node = 0; node < launch.node; ++node) rank += map_.nodes[node].ranks;
-    is_last_ = launch.node + 1 == std::ssize(map_.nodes);
-    map_.nodes = std::vector<wire::Node>();
+    send(wire::Entered{generation_});
+    int rank = first_rank_;
     for (const int worker : launch.workers) {
       if (!ranks_.insert_or_assign(worker, rank++).second) continue;
       send(wire::RankStarted{rank - 1, 1});
@@ -83,8 +89,8 @@ class SimulatedAgent {
 
   void on(const wire::FenceDone& done) {
     if (done.name.empty()) return send(wire::FenceEnter{.name = std::string(protocol::kSyncedMeeting)});
-    if (map_.generation == 0 && is_last_) end(ranks_.rbegin()->first, SIGKILL, false);
-    while (map_.generation > 0 && !ranks_.empty()) end(ranks_.begin()->first, 0, false);
+    if (generation_ == 0 && is_last_) end(ranks_.rbegin()->first, SIGKILL, false);
+    while (generation_ > 0 && !ranks_.empty()) end(ranks_.begin()->first, 0, false);
   }
 
   void on(const wire::Retire& retire) {
@@ -112,7 +118,8 @@ class SimulatedAgent {
   std::string unread_;
   std::size_t to_skip_ = 0;
   std::string unsent_ = wire::greeting_line();
-  wire::JobMap map_;
+  int generation_ = 0;
+  int first_rank_ = 0;
   std::map<int, int> ranks_;  ///< By worker.
   bool is_last_ = false;
   bool has_left_ = false;

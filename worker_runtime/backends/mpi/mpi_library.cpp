@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/environment.hpp"
+#include "worker_runtime/backends/mpi/longer_naps.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
 namespace hvd::detail {
@@ -58,6 +59,7 @@ MpiLibrary::MpiLibrary(MpiSettings settings)
     : started_here_(!mpi_has_started()), oversubscribed_(settings.oversubscribed) {
   int level = MPI_THREAD_SINGLE;
   if (started_here_) {
+    const LongerNaps naps(oversubscribed_);
     check_mpi(MPI_Init_thread(nullptr, nullptr, settings.threads_disabled ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE,
                               &level));
   } else {
@@ -94,7 +96,9 @@ MpiLibrary::~MpiLibrary() {
     return;
   }
   for (MPI_Op& operation : operations_) MPI_Op_free(&operation);
-  if (started_here_ && !finalizing_) MPI_Finalize();
+  if (!started_here_ || finalizing_) return;
+  const LongerNaps naps(oversubscribed_);
+  MPI_Finalize();
 }
 
 MPI_Op MpiLibrary::operation(Reduction reduction) const {
