@@ -55,11 +55,10 @@ void check_mpi_can_start() {
       "before the first, or use --gloo");
 }
 
-MpiLibrary::MpiLibrary(MpiSettings settings)
-    : started_here_(!mpi_has_started()), oversubscribed_(settings.oversubscribed) {
+MpiLibrary::MpiLibrary(MpiSettings settings) : settings_(settings), started_here_(!mpi_has_started()) {
   int level = MPI_THREAD_SINGLE;
   if (started_here_) {
-    const LongerNaps naps(oversubscribed_);
+    const LongerNaps naps(settings_);
     check_mpi(MPI_Init_thread(nullptr, nullptr, settings.threads_disabled ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE,
                               &level));
   } else {
@@ -97,7 +96,7 @@ MpiLibrary::~MpiLibrary() {
   }
   for (MPI_Op& operation : operations_) MPI_Op_free(&operation);
   if (!started_here_ || finalizing_) return;
-  const LongerNaps naps(oversubscribed_);
+  const LongerNaps naps(settings_);
   MPI_Finalize();
 }
 

@@ -22,7 +22,7 @@ class MpiLibrary : public MpiControl {
   void abandon() override { abandoned_ = true; }
   void before_finalize(std::function<void()> leave) override;
   bool abandoned() const { return abandoned_; }
-  bool oversubscribed() const { return oversubscribed_; }
+  bool oversubscribed() const { return settings_.oversubscribed; }
 
   /// Whether threads must take turns. Then no call that waits for a peer may be made while holding the turn.
   bool takes_turns() const { return takes_turns_; }
@@ -34,10 +34,10 @@ class MpiLibrary : public MpiControl {
   MPI_Op operation(Reduction reduction) const;
 
  private:
+  MpiSettings settings_;
   bool started_here_ = false;
   bool takes_turns_ = false;
   bool allows_background_thread_ = false;
-  bool oversubscribed_;
   std::atomic<bool> abandoned_ = false;
   int finalize_key_ = MPI_KEYVAL_INVALID;
   bool finalizing_ = false;
