@@ -5,7 +5,7 @@ hvd_component(hvdrun_agent
           rank_service.cpp session_server.cpp stack_dumper.cpp store_packing.cpp trace_relay.cpp tree_stopper.cpp
           worker.cpp worker_environment.cpp
   PUBLIC hvdrun_hosts hvdrun_os hvdrun_wire
-  PRIVATE Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::HWLOC PkgConfig::PMIX ZLIB::ZLIB)
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::HWLOC PkgConfig::PMIX)
 
 add_executable(hvd-agent main.cpp pmix_gate.cpp)
 target_link_libraries(hvd-agent PRIVATE hvdrun_agent)

@@ -301,7 +301,7 @@ void PmixServer::begin_generation(int generation, int node, int size) {
 void PmixServer::handle(const wire::FenceDone& done) {
   std::deque<DataWaiter>& waiters = state_->fences[done.ranks];
   if (waiters.empty()) throw protocol::ProtocolError("the end of a fence that was not entered");
-  waiters.front().deliver(done.data);
+  waiters.front().deliver(wire::inflated(done.data));
   waiters.pop_front();
 }
 

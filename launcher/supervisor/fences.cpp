@@ -20,7 +20,7 @@ std::optional<action::Send> Fences::enter(int host, const wire::FenceEnter& entr
   if (round.entered.size() < group.hosts.size()) return std::nullopt;
 
   // Every host joins the oldest round that lacks it, so only the oldest can be complete.
-  action::Send done{group.hosts, wire::FenceDone{entry.ranks, std::move(round.data), entry.name}};
+  action::Send done{group.hosts, wire::FenceDone{entry.ranks, wire::deflated(std::move(round.data)), entry.name}};
   group.rounds.pop_front();
   if (group.rounds.empty()) groups_.erase({entry.name, entry.ranks});
   return done;

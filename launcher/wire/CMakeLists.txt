@@ -1,1 +1,1 @@
-hvd_component(hvdrun_wire SOURCES greeting.cpp messages.cpp PUBLIC hvd_protocol)
+hvd_component(hvdrun_wire SOURCES deflated.cpp greeting.cpp messages.cpp PUBLIC hvd_protocol PRIVATE ZLIB::ZLIB)

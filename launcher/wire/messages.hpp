@@ -27,13 +27,14 @@
 
 #include "common/environment.hpp"
 #include "launcher/interface_address.hpp"
+#include "launcher/wire/deflated.hpp"
 #include "launcher/wire/supervision.hpp"
 #include "launcher/wire/tracing.hpp"
 #include "worker_runtime/protocol/worker_messages.hpp"
 
 namespace hvdrun::wire {
 
-inline constexpr int kProtocolVersion = 2;
+inline constexpr int kProtocolVersion = 3;
 
 enum class Stream : std::uint8_t { out, err, last = err };
 enum class Controller : std::uint8_t { mpi, gloo, last = gloo };
@@ -251,7 +252,7 @@ struct FenceEnter {
 /// Fences with the same members and name finish in the order in which they were entered.
 struct FenceDone {
   std::vector<int> ranks;
-  std::string data;  ///< Every host's data, joined.
+  Deflated data;  ///< Every host's, joined.
   std::string name;
 };
 

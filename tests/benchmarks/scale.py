@@ -83,12 +83,12 @@ def run_long_jobs(bed: Testbed) -> None:
 def run_simulated_hosts(bed: Testbed) -> None:
     print("\n| For each simulated host, at 400 and at 4,096 | Driver's CPU, ms | Wall time, ms | Memory, KB |")
     print("|---|---|---|---|")
-    resize = "Start, fence, failure, resize, fence, end"
-    stories = ((resize, 16, True, 3), ("Start, fence, failure, stop", 16, False, 3), (resize, 200, True, 1))
-    for title, size, is_elastic, rounds in stories:
+    # Open MPI's ranks publish 37 bytes each for TCP, which deflate to 6.
+    for is_elastic, size, random in ((True, 37, 6), (False, 37, 6), (True, 200, 32), (True, 200, 200)):
+        stand_in = f"test-programs/simulated_agent {size} {random}"
 
-        def measure(count: int, size: int = size, is_elastic: bool = is_elastic) -> tuple[float, float, float]:
-            flags = ["--rsh", f"test-programs/simulated_agent {size}", "-H", f"h[1-{count}]:8", "-np", 8 * count]
+        def measure(count: int, stand_in: str = stand_in, is_elastic: bool = is_elastic) -> tuple[float, float, float]:
+            flags = ["--rsh", stand_in, "-H", f"h[1-{count}]:8", "-np", 8 * count]
             began = time.monotonic()
             job = start(bed, HVDRUN, *flags, *(["--min-np", 8] if is_elastic else []), "--disable-cache", "true")
             seconds, peak = watch_to_the_end(job, 0 if is_elastic else 137)
@@ -102,10 +102,11 @@ def run_simulated_hosts(bed: Testbed) -> None:
                 (statistics.median(own) - fixed) * 1e3 / (count - (40 if fixed else 0))
                 for own, fixed in zip(zip(*runs, strict=True), base, strict=True)
             ]
-            for count, runs in zip(counts, in_turns(measure, counts, rounds), strict=True)
+            for count, runs in zip(counts, in_turns(measure, counts, 3), strict=True)
         )
         cells = (
             f"{a:.2f}, {b:.2f} ({b / a:.2f}x{', **missed**' if b > 2 * a else ''})"
             for a, b in zip(few, many, strict=True)
         )
-        print(f"| {title}; {size} bytes a rank | {' | '.join(cells)} |", flush=True)
+        title = f"Start, fence, failure, {'resize, fence, end' if is_elastic else 'stop'}"
+        print(f"| {title}; {size} bytes a rank, {random} of them random | {' | '.join(cells)} |", flush=True)

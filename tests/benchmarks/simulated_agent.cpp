@@ -1,6 +1,7 @@
-// usage: hvdrun --rsh "simulated_agent BYTES_PER_RANK" ...
+// usage: hvdrun --rsh "simulated_agent BYTES RANDOM_BYTES" ...
 // Stands in for the agent of a host named h<number>, and for its workers, which are in elastic::run. They exchange that
-// many bytes each in a fence. In the first generation the last rank is then killed; in a later one all finish.
+// many bytes each in a fence, of which so many are random and the rest are the same for all. In the first generation
+// the last rank is then killed; in a later one all finish.
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <csignal>
 #include <functional>
 #include <numeric>
+#include <random>
 
 #include "common/files.hpp"
 #include "launcher/wire/greeting.hpp"
@@ -20,7 +22,8 @@ namespace {
 
 class SimulatedAgent {
  public:
-  SimulatedAgent(std::size_t bytes_per_rank, int number) : bytes_per_rank_(bytes_per_rank), number_(number) {}
+  SimulatedAgent(std::size_t bytes, std::size_t random_bytes, int number)
+      : bytes_(bytes), random_bytes_(random_bytes), number_(number) {}
 
   void run() {
     std::array<char, 65536> block;
@@ -31,9 +34,10 @@ class SimulatedAgent {
   }
 
  private:
-  /// Thousands of these share a machine, so the fence's result, the only large message, is not kept.
+  /// Thousands of these share a machine, so the result of a fence with data is read and not kept.
   void take(std::string_view bytes) {
-    constexpr std::size_t kLargestKept = 1 << 18;
+    constexpr std::size_t kLargestKept = 256;
+    const auto fence_done = static_cast<char>(wire::ToAgent(wire::FenceDone{}).index());
     const std::size_t skipped = std::min(to_skip_, bytes.size());
     if (skipped > 0 && (to_skip_ -= skipped) == 0) on(wire::FenceDone{});
     for (unread_ += bytes.substr(skipped); unread_.size() >= protocol::kFrameHeaderBytes;) {
@@ -41,7 +45,7 @@ class SimulatedAgent {
       for (std::size_t i = protocol::kFrameHeaderBytes; i-- > 0;)
         size = size << 8 | static_cast<std::uint8_t>(unread_[i]);
       const std::string_view payload = std::string_view(unread_).substr(protocol::kFrameHeaderBytes, size);
-      if (payload.size() < size && size <= kLargestKept) return;
+      if (payload.size() < size && (size <= kLargestKept || !payload.starts_with(fence_done))) return;
       to_skip_ = size - payload.size();
       if (to_skip_ == 0) std::visit([this](const auto& message) { on(message); }, wire::decode_for_agent(payload));
       unread_.erase(0, protocol::kFrameHeaderBytes + size);
@@ -84,7 +88,17 @@ class SimulatedAgent {
       send(wire::WorkerInRun{worker, {.can_shrink = true, .can_grow = true}});
     }
     send(wire::SessionOpened{});
-    send(wire::FenceEnter{.data = std::string(bytes_per_rank_ * ranks_.size(), 'x')});
+    send(wire::FenceEnter{.data = published_data()});
+  }
+
+  std::string published_data() const {
+    std::mt19937 own(number_);
+    std::string data;
+    for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
+      std::minstd_rand alike;
+      for (std::size_t i = 0; i < bytes_; ++i) data += static_cast<char>(i < random_bytes_ ? own() : alike());
+    }
+    return data;
   }
 
   void on(const wire::FenceDone& done) {
@@ -113,7 +127,8 @@ class SimulatedAgent {
     send(wire::Departure{entry.mapped(), 1, true});
   }
 
-  std::size_t bytes_per_rank_;
+  std::size_t bytes_;
+  std::size_t random_bytes_;
   int number_;
   std::string unread_;
   std::size_t to_skip_ = 0;
@@ -129,8 +144,8 @@ class SimulatedAgent {
 }  // namespace hvdrun
 
 int main(int argc, char** argv) try {
-  if (argc < 3) return 2;
-  hvdrun::SimulatedAgent(std::stoul(argv[1]), std::stoi(argv[2] + 1)).run();
+  if (argc < 4) return 2;
+  hvdrun::SimulatedAgent(std::stoul(argv[1]), std::stoul(argv[2]), std::stoi(argv[3] + 1)).run();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

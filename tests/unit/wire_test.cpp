@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <random>
 
 #include "common/version.hpp"
@@ -73,6 +74,28 @@ TEST_CASE("wire: damage gives a protocol error or another valid message") {
     }
   }
   CHECK(refused > 0);
+}
+
+TEST_CASE("wire: what shrinks is deflated, and the rest stays as it is") {
+  std::mt19937 random(1);
+  std::string noise(5000, '\0');
+  std::ranges::generate(noise, [&] { return static_cast<char>(random()); });
+  for (const std::string& text : {std::string(), std::string("short"), noise}) {
+    CHECK((wire::deflated(text).bytes == text && wire::inflated(wire::deflated(text)) == text));
+  }
+  const std::string repeated = noise + noise + noise;
+  const wire::Deflated value = wire::deflated(repeated);
+  CHECK(value.bytes.size() < repeated.size() / 2);
+  CHECK((wire::inflated(value) == repeated));
+  for (const std::uint64_t size : {std::uint64_t{0}, value.whole_size - 1, value.whole_size + 1, UINT64_MAX}) {
+    CHECK_THROWS_AS(wire::inflated({size, value.bytes}), ProtocolError);
+  }
+  CHECK_THROWS_AS(wire::inflated({value.whole_size, value.bytes.substr(1)}), ProtocolError);
+}
+
+TEST_CASE("wire: deflating does not lift the size limit") {
+  const wire::FenceDone done{.data = wire::deflated(std::string(protocol::kMaxFrameBytes + 1, 'x'))};
+  CHECK_THROWS_AS(wire::frame_for_agent(done), ProtocolError);
 }
 
 TEST_CASE("wire: the greeting is found behind noise") {
