@@ -1,6 +1,7 @@
 // Carries out the state machine's actions, and turns what happens into its events.
 #include "launcher/driver/driver.hpp"
 
+#include <array>
 #include <csignal>
 #include <deque>
 
@@ -28,6 +29,11 @@ namespace {
 /// Once the user has asked hvdrun to stop, a reader that takes nothing for this long is not waited for.
 constexpr std::chrono::seconds kStuckReaderPatience{1};
 constexpr std::chrono::milliseconds kTimeToTellAgents{20};
+
+struct HostTally {
+  int link = 0;                                ///< Tells a link from an earlier one.
+  std::array<std::uint32_t, 2> credit_owed{};  ///< By stream, on this link.
+};
 
 class Driver : Pinned {
  public:
@@ -100,7 +106,7 @@ class Driver : Pinned {
                             },
                             [this](const std::string& text) { warn(text); }};
     if (host >= std::ssize(links_)) links_.resize(host + 1);
-    ++link_counts_[host];
+    tallies_[host] = {.link = tallies_[host].link + 1};
     links_[host] = std::make_unique<Link>(loop_, reaper_, planner_, job_.host(host), std::move(listener));
   }
 
@@ -185,8 +191,8 @@ class Driver : Pinned {
     const std::string& name = job_.host(host).name;
     if (plan_.setup.tracing.profile) profile_.add(name, chunk);
     const wire::TraceCredit credit{static_cast<std::uint32_t>(chunk.spans.size())};
-    timeline_.add(name, std::move(chunk), [this, host, credit, link = link_counts_[host]] {
-      if (link == link_counts_[host] && credit.spans > 0) send(host, credit);
+    timeline_.add(name, std::move(chunk), [this, host, credit, link = tallies_[host].link] {
+      if (link == tallies_[host].link && credit.spans > 0) send(host, credit);
     });
   }
 
@@ -201,8 +207,8 @@ class Driver : Pinned {
     if (const auto* output = std::get_if<wire::Output>(&message);
         output != nullptr && output->rank >= 0 && output->rank < most_ranks_) {
       const wire::OutputCredit credit{output->stream, static_cast<std::uint32_t>(output->bytes.size())};
-      console_.show(*output, [this, host, credit, link = link_counts_[host]] {
-        if (link == link_counts_[host]) send(host, credit);
+      console_.show(*output, [this, host, credit, link = tallies_[host].link] {
+        if (link == tallies_[host].link) give_credit(host, credit);
         watch_for_stuck_reader();
       });
       tell(event::Heard{host});
@@ -217,6 +223,13 @@ class Driver : Pinned {
     } else {
       tell(event::Received{host, std::move(message)});
     }
+  }
+
+  /// A quarter of the window at a time, since each message wakes an sshd and an agent.
+  void give_credit(int host, const wire::OutputCredit& credit) {
+    std::uint32_t& owed = tallies_[host].credit_owed.at(static_cast<std::size_t>(credit.stream));
+    owed += credit.bytes;
+    if (owed >= plan_.setup.output_window / 4) send(host, wire::OutputCredit{credit.stream, std::exchange(owed, 0)});
   }
 
   void send(int host, const wire::ToAgent& message) {
@@ -295,7 +308,7 @@ class Driver : Pinned {
   std::optional<Discovery> discovery_;
   std::shared_ptr<const RoutePlanner> planner_;
   std::vector<std::unique_ptr<Link>> links_;
-  std::map<int, int> link_counts_;  ///< By host, to tell a link from an earlier one.
+  std::map<int, HostTally> tallies_;
   std::vector<std::unique_ptr<Link>> retired_links_;
   SignalWatch signals_{loop_, stop_signals(), [this](int number) { on_signal(number); }};
   SignalWatch other_signals_{loop_, unless_ignored({SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT}),
