@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import statistics
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from faults import start
 from jobs import Job, eventually
@@ -46,8 +48,8 @@ def run_hello(bed: Testbed, backend: str, count: int) -> float:
 def run_real_hosts(bed: Testbed) -> None:
     print("\n| Real hosts, each with a rank of `hello` | Start to exit, s | Driver's peak, MB |\n|---|---|---|")
     growths = {}
-    # Open MPI's ranks poll, and a hundred of them on each core starve the whole machine.
-    for backend, (few, many) in {"--gloo": (64, 200), "--mpi": (16, 64)}.items():
+    few, many = 64, 200
+    for backend in ("--mpi", "--gloo"):
         least, most = (run_hello(bed, backend, count) for count in (few, many))
         growths[backend] = (most - least) / (many - few) * 1000
     for backend, growth in growths.items():
@@ -80,22 +82,38 @@ def run_long_jobs(bed: Testbed) -> None:
         print(f"| {title} | " + " | ".join(f"{peak:.1f}" for own in zip(*peaks, strict=True) for peak in own) + " |")
 
 
+class Story(NamedTuple):
+    bytes_per_rank: int
+    random_bytes: int
+    is_elastic: bool = True
+    is_privileged: bool = True
+
+
+def simulate(bed: Testbed, story: Story, count: int) -> tuple[float, float, float]:
+    """The driver's CPU seconds, the wall time, and the driver's peak memory."""
+    stand_in = f"test-programs/simulated_agent {story.bytes_per_rank} {story.random_bytes}"
+    flags = ["--rsh", stand_in, "-H", f"h[1-{count}]:8", "-np", 8 * count, "--disable-cache"]
+    wrapper = [] if story.is_privileged else ["setpriv", "--bounding-set", "-all", "--inh-caps", "-all"]
+    began = time.monotonic()
+    job = start(bed, *wrapper, HVDRUN, *flags, *(["--min-np", 8] if story.is_elastic else []), "true")
+    seconds, peak = watch_to_the_end(job, 0 if story.is_elastic else 137)
+    assert not story.is_elastic or f"resized from {8 * count} to {8 * count - 1} ranks" in job.stderr, job.stderr
+    return seconds, time.monotonic() - began, peak
+
+
 def run_simulated_hosts(bed: Testbed) -> None:
     print("\n| For each simulated host, at 400 and at 4,096 | Driver's CPU, ms | Wall time, ms | Memory, KB |")
     print("|---|---|---|---|")
     # Open MPI's ranks publish 37 bytes each for TCP, which deflate to 6.
-    for is_elastic, size, random in ((True, 37, 6), (False, 37, 6), (True, 200, 32), (True, 200, 200)):
-        stand_in = f"test-programs/simulated_agent {size} {random}"
-
-        def measure(count: int, stand_in: str = stand_in, is_elastic: bool = is_elastic) -> tuple[float, float, float]:
-            flags = ["--rsh", stand_in, "-H", f"h[1-{count}]:8", "-np", 8 * count]
-            began = time.monotonic()
-            job = start(bed, HVDRUN, *flags, *(["--min-np", 8] if is_elastic else []), "--disable-cache", "true")
-            seconds, peak = watch_to_the_end(job, 0 if is_elastic else 137)
-            assert not is_elastic or f"resized from {8 * count} to {8 * count - 1} ranks" in job.stderr, job.stderr
-            return seconds, time.monotonic() - began, peak
-
-        counts = [400, 4096]
+    stories = {
+        "37 bytes a rank, 6 of them random": Story(37, 6),
+        "The same, with a stop in place of the resize": Story(37, 6, is_elastic=False),
+        "The same as the first, without privileges": Story(37, 6, is_privileged=False),
+        "200 bytes a rank, 32 of them random": Story(200, 32),
+        "200 bytes a rank, all random": Story(200, 200),
+    }
+    for title, story in stories.items():
+        measure, counts = functools.partial(simulate, bed, story), [400, 4096]
         base = 0, 0, measure(40)[2]
         few, many = (
             [
@@ -108,5 +126,4 @@ def run_simulated_hosts(bed: Testbed) -> None:
             f"{a:.2f}, {b:.2f} ({b / a:.2f}x{', **missed**' if b > 2 * a else ''})"
             for a, b in zip(few, many, strict=True)
         )
-        title = f"Start, fence, failure, {'resize, fence, end' if is_elastic else 'stop'}"
-        print(f"| {title}; {size} bytes a rank, {random} of them random | {' | '.join(cells)} |", flush=True)
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
