@@ -119,9 +119,16 @@ def horovod_s_recovery(bed: Testbed) -> float:
 def run_recovery(bed: Testbed) -> None:
     bed.with_nodes(3)
     ours, theirs = in_turns(
-        lambda own: recovery(bed, "--gloo", "killed") if own else horovod_s_recovery(bed), [True, False], 3
+        lambda own: recovery(bed, "--gloo", "killed") if own else horovod_s_recovery(bed), [True, False], 7
     )
-    row("From a killed host of 3 to the next commit", ours, "elastic Horovod", theirs, 0.05)
+    # Horovod takes either about 30 s or less than one, and a median would show only one of the two.
+    for kind, is_slow, target in (("slow", True, 0.05), ("quick", False, None)):
+        pairs = [(own, other) for own, other in zip(ours, theirs, strict=True) if (other > 10) == is_slow]
+        if pairs:
+            peer = f"elastic Horovod, its {len(pairs)} {kind} runs of {len(theirs)}"
+            row(
+                "From a killed host of 3 to the next commit", [a for a, _ in pairs], peer, [b for _, b in pairs], target
+            )
 
 
 def run_examples(bed: Testbed) -> None:

@@ -91,7 +91,7 @@ class Story(NamedTuple):
 
 def simulate(bed: Testbed, story: Story, count: int) -> tuple[float, float, float]:
     """The driver's CPU seconds, the wall time, and the driver's peak memory."""
-    stand_in = f"test-programs/simulated_agent {story.bytes_per_rank} {story.random_bytes}"
+    stand_in = f"test-programs/simulated_agent {story.bytes_per_rank} {story.random_bytes} {8 * count - 1}"
     flags = ["--rsh", stand_in, "-H", f"h[1-{count}]:8", "-np", 8 * count, "--disable-cache"]
     wrapper = [] if story.is_privileged else ["setpriv", "--bounding-set", "-all", "--inh-caps", "-all"]
     began = time.monotonic()

@@ -1,4 +1,4 @@
-// usage: hvdrun --rsh "simulated_agent BYTES RANDOM_BYTES" ...
+// usage: hvdrun --rsh "simulated_agent BYTES RANDOM_BYTES LAST_RANK" ...
 // Stands in for the agent of a host named h<number>, and for its workers, which are in elastic::run. They exchange that
 // many bytes each in a fence, of which so many are random and the rest are the same for all. In the first generation
 // the last rank is then killed; in a later one all finish.
@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <functional>
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "common/files.hpp"
 #include "launcher/wire/greeting.hpp"
@@ -22,8 +22,8 @@ namespace {
 
 class SimulatedAgent {
  public:
-  SimulatedAgent(std::size_t bytes, std::size_t random_bytes, int number)
-      : bytes_(bytes), random_bytes_(random_bytes), number_(number) {}
+  SimulatedAgent(std::size_t bytes, std::size_t random_bytes, int last_rank, int number)
+      : bytes_(bytes), random_bytes_(random_bytes), last_rank_(last_rank), number_(number) {}
 
   void run() {
     std::array<char, 65536> block;
@@ -34,20 +34,24 @@ class SimulatedAgent {
   }
 
  private:
-  /// Thousands of these share a machine, so the result of a fence with data is read and not kept.
+  /// The map and a fence's data grow with the job. Parsing them is each host's own work, which thousands of these would
+  /// have to do on one machine, so they only read them.
   void take(std::string_view bytes) {
-    constexpr std::size_t kLargestKept = 256;
-    const auto fence_done = static_cast<char>(wire::ToAgent(wire::FenceDone{}).index());
+    constexpr std::size_t kLargestParsed = 256;
+    const auto kind_of = [](const wire::ToAgent& message) { return static_cast<char>(message.index()); };
     const std::size_t skipped = std::min(to_skip_, bytes.size());
-    if (skipped > 0 && (to_skip_ -= skipped) == 0) on(wire::FenceDone{});
-    for (unread_ += bytes.substr(skipped); unread_.size() >= protocol::kFrameHeaderBytes;) {
+    if (skipped > 0 && (to_skip_ -= skipped) == 0 && skips_fence_) on(wire::FenceDone{});
+    for (unread_ += bytes.substr(skipped); unread_.size() > protocol::kFrameHeaderBytes;) {
       std::size_t size = 0;
       for (std::size_t i = protocol::kFrameHeaderBytes; i-- > 0;)
         size = size << 8 | static_cast<std::uint8_t>(unread_[i]);
       const std::string_view payload = std::string_view(unread_).substr(protocol::kFrameHeaderBytes, size);
-      if (payload.size() < size && (size <= kLargestKept || !payload.starts_with(fence_done))) return;
+      skips_fence_ = size > kLargestParsed && payload.front() == kind_of(wire::FenceDone{});
+      const bool skips = skips_fence_ || payload.front() == kind_of(wire::JobMap{});
+      if (!skips && payload.size() < size) return;
       to_skip_ = size - payload.size();
-      if (to_skip_ == 0) std::visit([this](const auto& message) { on(message); }, wire::decode_for_agent(payload));
+      if (skips_fence_ && to_skip_ == 0) on(wire::FenceDone{});
+      if (!skips) std::visit([this](const auto& message) { on(message); }, wire::decode_for_agent(payload));
       unread_.erase(0, protocol::kFrameHeaderBytes + size);
     }
   }
@@ -70,21 +74,13 @@ class SimulatedAgent {
   void on(const wire::Probe& probe) {
     for (const wire::ProbeTarget& target : probe.targets) send(wire::ProbeResult{target.host, target.address});
   }
-  /// Nor is the map kept.
-  void on(const wire::JobMap& map) {
-    const std::string name = fmt::format("h{}", number_);
-    const auto own = std::ranges::find(map.nodes, name, &wire::Node::name);
-    first_rank_ = std::transform_reduce(map.nodes.begin(), own, 0, std::plus(), std::mem_fn(&wire::Node::ranks));
-    is_last_ = map.nodes.back().name == name;
-    generation_ = map.generation;
-  }
 
+  /// A worker's number is its rank, since only the last one leaves.
   void on(const wire::Launch& launch) {
-    send(wire::Entered{generation_});
-    int rank = first_rank_;
+    send(wire::Entered{++generation_});
     for (const int worker : launch.workers) {
-      if (!ranks_.insert_or_assign(worker, rank++).second) continue;
-      send(wire::RankStarted{rank - 1, 1});
+      if (!ranks_.insert(worker).second) continue;
+      send(wire::RankStarted{worker, 1});
       send(wire::WorkerInRun{worker, {.can_shrink = true, .can_grow = true}});
     }
     send(wire::SessionOpened{});
@@ -103,8 +99,8 @@ class SimulatedAgent {
 
   void on(const wire::FenceDone& done) {
     if (done.name.empty()) return send(wire::FenceEnter{.name = std::string(protocol::kSyncedMeeting)});
-    if (generation_ == 0 && is_last_) end(ranks_.rbegin()->first, SIGKILL, false);
-    while (generation_ > 0 && !ranks_.empty()) end(ranks_.begin()->first, 0, false);
+    if (generation_ == 0) end(last_rank_, SIGKILL, false);
+    while (generation_ > 0 && !ranks_.empty()) end(*ranks_.begin(), 0, false);
   }
 
   void on(const wire::Retire& retire) {
@@ -112,7 +108,7 @@ class SimulatedAgent {
     send(wire::Retired{retire.workers});
   }
   void on(const wire::End& /*end*/) {
-    while (!ranks_.empty()) end(ranks_.begin()->first, SIGTERM, true);
+    while (!ranks_.empty()) end(*ranks_.begin(), SIGTERM, true);
     send(wire::Farewell{});
     has_left_ = true;
   }
@@ -120,23 +116,22 @@ class SimulatedAgent {
   void on(const Message& /*message*/) {}
 
   void end(int worker, int signal, bool stopped) {
-    const auto entry = ranks_.extract(worker);
-    if (!entry) return;
-    if (signal != 0) send(wire::Departure{entry.mapped(), 0, false});
-    send(wire::RankEnded{.rank = entry.mapped(), .signal = signal, .stopped = stopped, .worker = worker, .commits = 3});
-    send(wire::Departure{entry.mapped(), 1, true});
+    if (ranks_.erase(worker) == 0) return;
+    if (signal != 0) send(wire::Departure{worker, 0, false});
+    send(wire::RankEnded{.rank = worker, .signal = signal, .stopped = stopped, .worker = worker, .commits = 3});
+    send(wire::Departure{worker, 1, true});
   }
 
   std::size_t bytes_;
   std::size_t random_bytes_;
+  int last_rank_;
   int number_;
   std::string unread_;
   std::size_t to_skip_ = 0;
+  bool skips_fence_ = false;
   std::string unsent_ = wire::greeting_line();
-  int generation_ = 0;
-  int first_rank_ = 0;
-  std::map<int, int> ranks_;  ///< By worker.
-  bool is_last_ = false;
+  int generation_ = -1;
+  std::set<int> ranks_;
   bool has_left_ = false;
 };
 
@@ -144,8 +139,8 @@ class SimulatedAgent {
 }  // namespace hvdrun
 
 int main(int argc, char** argv) try {
-  if (argc < 4) return 2;
-  hvdrun::SimulatedAgent(std::stoul(argv[1]), std::stoul(argv[2]), std::stoi(argv[3] + 1)).run();
+  if (argc < 5) return 2;
+  hvdrun::SimulatedAgent(std::stoul(argv[1]), std::stoul(argv[2]), std::stoi(argv[3]), std::stoi(argv[4] + 1)).run();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -37,7 +37,7 @@ def run_recording(bed: Testbed) -> None:
 
 def tuned_flags(bed: Testbed) -> str:
     flags = "--autotune --autotune-steps-per-sample 3 --autotune-log-file tuning.csv"
-    step_time(bed, TWO_HOSTS, flags, "layers", 560)
+    step_time(bed, TWO_HOSTS, flags, "layers", 900)
     best = list(csv.DictReader((bed.folder / "tuning.csv").read_text().splitlines()))[-1]
     cache = "" if best["cache_enabled"] == "1" else " --cache-capacity 0"
     return f"--fusion-threshold-mb {best['tensor_fusion_threshold']} --cycle-time-ms {best['cycle_time_ms']}{cache}"
@@ -56,7 +56,7 @@ def run_autotuning(bed: Testbed) -> None:
     variants = {"The grid's best": min(finalists, key=lambda flags: finalists[flags])}
     variants |= {f"Autotuned, run {run + 1}": tuned_flags(bed) for run in range(3)}
     variants |= {"The defaults": "", "The grid's worst": grid[-1]}
-    times = in_turns(measure, list(variants.values()), 5)
+    times = in_turns(measure, list(variants.values()), 11)
     print("\n| Settings | Flags | Step, ms | Ratio |\n|---|---|---|---|")
     for (title, flags), own in zip(variants.items(), times, strict=True):
         print(f"| {title} | `{flags}` | {statistics.median(own) / 1000:.1f} | {median_ratio(own, times[0]):.2f} |")

@@ -11,7 +11,7 @@ def start(hvdrun, prefix):
     """With fewer descriptors allowed than there are hosts, until the driver raises that."""
     flags = [
         "--rsh",
-        f"{prefix}/test-programs/simulated_agent 200 100",
+        f"{prefix}/test-programs/simulated_agent 200 100 2399",
         "-H",
         "h[1-300]:8",
         "-np",
