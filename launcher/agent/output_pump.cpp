@@ -4,6 +4,17 @@
 
 namespace hvdrun {
 
+void OutputWindow::add(FdReader& reader) {
+  constexpr std::size_t kLeastBlockBytes = 4096;
+  readers_.push_back(&reader);
+  for (FdReader* each : readers_) each->limit_blocks(std::max(size_ / readers_.size(), kLeastBlockBytes));
+}
+
+void OutputWindow::remove(FdReader& reader) {
+  std::erase(readers_, &reader);
+  std::erase(paused_, &reader);
+}
+
 void OutputWindow::spend(std::size_t bytes, FdReader& reader) {
   room_ -= static_cast<std::int64_t>(bytes);
   if (room_ > 0) return;
@@ -26,7 +37,9 @@ OutputPump::OutputPump(EventLoop& loop, UniqueFd fd, int rank, wire::Stream stre
       send_(std::move(send_to_driver)),
       unfinished_timer_(loop),
       reader_(
-          loop, std::move(fd), [this](std::string_view bytes) { on_data(bytes); }, [this] { send(cutter_.flush()); }) {}
+          loop, std::move(fd), [this](std::string_view bytes) { on_data(bytes); }, [this] { send(cutter_.flush()); }) {
+  window_.add(reader_);
+}
 
 void OutputPump::finish() {
   drain();
@@ -56,8 +69,9 @@ void OutputPump::on_data(std::string_view bytes) {
 
 void OutputPump::send(std::string bytes) {
   if (bytes.empty()) return;
-  window_.spend(bytes.size(), reader_);
-  send_(wire::Output{rank_, stream_, std::move(bytes)});
+  wire::Output output{rank_, stream_, std::move(bytes)};
+  window_.spend(output.cost(), reader_);
+  send_(std::move(output));
 }
 
 }  // namespace hvdrun

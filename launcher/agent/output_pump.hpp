@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <vector>
 
 #include "launcher/agent/line_cutter.hpp"
 #include "launcher/os/fd_streams.hpp"
@@ -15,16 +16,21 @@ using SendToDriver = std::function<void(const wire::ToDriver&)>;
 /// a window's worth, their pipes are no longer read. So the connection itself never fills, and control messages pass.
 class OutputWindow : Pinned {
  public:
-  explicit OutputWindow(std::int64_t bytes) : room_(bytes) {}
+  explicit OutputWindow(std::int64_t bytes) : size_(bytes), room_(bytes) {}
+
+  /// Each reader may read once more when the window has shut, so their blocks are kept to about a window together.
+  void add(FdReader& reader);
+  void remove(FdReader& reader);
 
   /// Pauses the reader if the room is used up.
   void spend(std::size_t bytes, FdReader& reader);
   void credit(std::int64_t bytes);
-  void forget(FdReader& reader) { std::erase(paused_, &reader); }
   bool is_shut() const { return room_ <= 0; }
 
  private:
+  std::size_t size_;
   std::int64_t room_;
+  std::vector<FdReader*> readers_;
   std::deque<FdReader*> paused_;
 };
 
@@ -35,7 +41,7 @@ class OutputPump : Pinned {
   OutputPump(EventLoop& loop, UniqueFd fd, int rank, wire::Stream stream, bool show_unfinished, OutputWindow& window,
              SendToDriver send_to_driver);
 
-  ~OutputPump() { window_.forget(reader_); }
+  ~OutputPump() { window_.remove(reader_); }
 
   void set_rank(int rank) { rank_ = rank; }
   /// Sends the whole lines that have been written so far, whatever the window says.

@@ -92,7 +92,7 @@ void Console::begin_ranks(int ranks) {
   }
 }
 
-void Console::show(const wire::Output& output, Callback written) {
+void Console::show(wire::Output output, Callback written) {
   const auto stream = static_cast<std::size_t>(output.stream);
   const int source = output.rank * 2 + static_cast<int>(stream);
   std::string label = settings_.timestamps ? local_time_text() : "";
@@ -102,28 +102,30 @@ void Console::show(const wire::Output& output, Callback written) {
     label += ' ';
   }
   const Receipt receipt = receipt_for(std::move(written));
-  const auto show_on = [&](const Destination& destination) {
-    write(destination, destination.lines->label(source, label, output.bytes), receipt);
-  };
-  if (settings_.shows(output.rank)) show_on(standard_.at(stream));
-  if (!files_.empty()) show_on(files_.at(source));
+  const auto labelled = [source, label, bytes = std::make_shared<const std::string>(std::move(output.bytes))](
+                            LineLabeller& lines) { return lines.label(source, label, *bytes); };
+  if (settings_.shows(output.rank)) write(standard_.at(stream), labelled, receipt);
+  if (!files_.empty()) write(files_.at(source), labelled, receipt);
 }
 
 void Console::say(std::string_view text, Callback written) {
-  const Destination& errors = standard_[1];
-  write(errors, text.empty() ? "" : errors.lines->fresh_line() + own_lines(text), receipt_for(std::move(written)));
+  const auto on_lines_of_its_own = [text = std::string(text)](LineLabeller& lines) {
+    return text.empty() ? "" : lines.fresh_line() + own_lines(text);
+  };
+  write(standard_[1], on_lines_of_its_own, receipt_for(std::move(written)));
 }
 
-void Console::print(std::string text) { write(standard_[0], std::move(text), nullptr); }
+void Console::print(std::string text) {
+  write(
+      standard_[0], [text = std::move(text)](LineLabeller& /*lines*/) { return text; }, nullptr);
+}
 
 void Console::flush(Callback flushed) {
   const Receipt receipt = receipt_for(std::move(flushed));
   // Without a prefix the bytes are the program's own, and nothing is added to them.
-  const auto finish = [&](const Destination& destination) {
-    write(destination, settings_.prefix ? destination.lines->end_line() : "", receipt);
-  };
-  for (const Destination& destination : standard_) finish(destination);
-  for (const Destination& destination : files_) finish(destination);
+  const auto ending = [prefix = settings_.prefix](LineLabeller& lines) { return prefix ? lines.end_line() : ""; };
+  for (const Destination& destination : standard_) write(destination, ending, receipt);
+  for (const Destination& destination : files_) write(destination, ending, receipt);
   file_writer_.enqueue([receipt] {});
 }
 
@@ -131,14 +133,15 @@ Console::Receipt Console::receipt_for(Callback callback) const {
   return {nullptr, [home = mailbox_.sender(), callback = std::move(callback)](void*) { home.post(callback); }};
 }
 
-void Console::write(const Destination& destination, std::string bytes, const Receipt& receipt) {
-  destination.writer->enqueue(
-      [this, home = mailbox_.sender(), file = destination.file, bytes = std::move(bytes), receipt] {
-        const int error = file->broken ? 0 : write_all(file->fd, bytes);
-        if (error == 0) return;
-        file->broken = true;
-        home.post([this, file, error] { report_failure(write_failure(file->name, error)); });
-      });
+void Console::write(const Destination& destination, std::function<std::string(LineLabeller&)> compose,
+                    const Receipt& receipt) {
+  destination.writer->enqueue([this, home = mailbox_.sender(), file = destination.file, lines = destination.lines,
+                               compose = std::move(compose), receipt] {
+    const int error = file->broken ? 0 : write_all(file->fd, compose(*lines));
+    if (error == 0) return;
+    file->broken = true;
+    home.post([this, file, error] { report_failure(write_failure(file->name, error)); });
+  });
 }
 
 void Console::report_failure(Verdict verdict) {

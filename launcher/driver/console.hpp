@@ -28,7 +28,7 @@ class Console : Pinned {
   void begin_ranks(int ranks);
 
   /// `written` is called once the bytes have left every buffer.
-  void show(const wire::Output& output, Callback written);
+  void show(wire::Output output, Callback written);
   void say(
       std::string_view text, Callback written = [] {});
   void print(std::string text);
@@ -49,6 +49,7 @@ class Console : Pinned {
   struct Destination {
     std::shared_ptr<File> file;
     SerialThread* writer = nullptr;
+    /// Belongs to the writer's thread.
     std::shared_ptr<LineLabeller> lines = std::make_shared<LineLabeller>();
   };
   /// Posts a callback to the loop when its last copy is dropped.
@@ -58,7 +59,8 @@ class Console : Pinned {
   /// Returns the problem, if there is one. It blocks.
   static std::string open(File& file);
   Receipt receipt_for(Callback callback) const;
-  void write(const Destination& destination, std::string bytes, const Receipt& receipt);
+  /// `compose` runs on the writer's thread when its turn has come, so that labels take no room in the queue.
+  void write(const Destination& destination, std::function<std::string(LineLabeller&)> compose, const Receipt& receipt);
   void report_failure(Verdict verdict);
 
   OutputSettings settings_;

@@ -204,10 +204,10 @@ class Driver : Pinned {
   }
 
   void receive(int host, wire::ToDriver message) {
-    if (const auto* output = std::get_if<wire::Output>(&message);
+    if (auto* output = std::get_if<wire::Output>(&message);
         output != nullptr && output->rank >= 0 && output->rank < most_ranks_) {
-      const wire::OutputCredit credit{output->stream, static_cast<std::uint32_t>(output->bytes.size())};
-      console_.show(*output, [this, host, credit, link = tallies_[host].link] {
+      const wire::OutputCredit credit{output->stream, output->cost()};
+      console_.show(std::move(*output), [this, host, credit, link = tallies_[host].link] {
         if (link == tallies_[host].link) give_credit(host, credit);
         watch_for_stuck_reader();
       });

@@ -23,6 +23,15 @@ constexpr int kOutputBudgetBytes = 4 << 20;
 constexpr int kLeastOutputWindow = 16 << 10;
 constexpr int kMostOutputWindow = 1 << 20;
 
+/// A host keeps its window, so those that may yet join are counted from the start.
+int output_window(const JobPlan& plan) {
+  constexpr int kMostHostsForeseen = 64;
+  const RecoveryRules& rules = plan.recovery;
+  const int foreseen = rules.has_discovery ? std::min(rules.most_ranks, kMostHostsForeseen) : 1;
+  const int hosts = std::max({foreseen, plan.placement.host_count(), static_cast<int>(plan.listed.size())});
+  return std::clamp(kOutputBudgetBytes / hosts, kLeastOutputWindow, kMostOutputWindow);
+}
+
 /// A path that begins with ~ is left for the host to complete.
 std::string absolute_folder(const std::string& folder) {
   if (folder.starts_with('/') || folder == "~" || folder.starts_with("~/")) return folder;
@@ -134,8 +143,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   setup.binding = settings.binding;
   setup.tcp_only = settings.tcp_only;
   setup.grace_seconds = settings.grace_period;
-  setup.output_window =
-      std::clamp(kOutputBudgetBytes / std::max(plan.placement.host_count(), 1), kLeastOutputWindow, kMostOutputWindow);
+  setup.output_window = output_window(plan);
   setup.pulse_seconds = plan.limits.pulse().count();
   setup.driver_timeout = plan.limits.host.count();
   setup.limits_cover_heartbeats = plan.limits.cover_heartbeats;

@@ -86,7 +86,7 @@ void FdReader::await_data() {
 std::size_t FdReader::read_block() {
   if (ended_) return 0;
   std::array<char, kReadBlockBytes> block;
-  const ssize_t count = ::read(fd_.get(), block.data(), block.size());
+  const ssize_t count = ::read(fd_.get(), block.data(), std::min(block.size(), block_limit_));
   if (count > 0) {
     on_data_({block.data(), static_cast<std::size_t>(count)});
     return count;

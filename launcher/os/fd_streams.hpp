@@ -43,6 +43,7 @@ class FdReader : Pinned {
  public:
   FdReader(EventLoop& loop, UniqueFd fd, std::function<void(std::string_view)> on_data, Callback on_end);
 
+  void limit_blocks(std::size_t bytes) { block_limit_ = bytes; }
   void pause() { paused_ = true; }
   void resume();
   /// Delivers what has been written so far, even while paused. Bounded, though a writer may keep writing.
@@ -57,6 +58,7 @@ class FdReader : Pinned {
   FdWatch watch_;
   std::function<void(std::string_view)> on_data_;
   Callback on_end_;
+  std::size_t block_limit_ = SIZE_MAX;
   bool paused_ = false;
   bool ended_ = false;
 };

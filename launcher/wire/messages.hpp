@@ -225,9 +225,12 @@ struct Output {
   int rank = 0;
   Stream stream = Stream::out;
   std::string bytes;
+
+  /// Against the window. A short line takes far more of the driver's memory than its bytes.
+  std::uint32_t cost() const { return static_cast<std::uint32_t>(bytes.size()) + 512; }
 };
 
-/// That many bytes have been written to the user, so that many more may be sent.
+/// Output of that cost has been written to the user, so that much more may be sent.
 struct OutputCredit {
   Stream stream = Stream::out;
   std::uint32_t bytes = 0;

@@ -1,5 +1,6 @@
 """Output and input: whole, exact, in order, and with back-pressure."""
 
+import functools
 import hashlib
 import os
 import random
@@ -101,6 +102,22 @@ def test_a_slow_reader_loses_nothing_and_fills_no_buffer(hvdrun, bed):
     assert max(map(peak_memory_kib, [job.pid, *agents])) < 40_000
     assert job.process.communicate()[0] == b""
     job.exits()
+
+
+@pytest.mark.parametrize("writer", ["yes", "sh -c 'while echo step; do :; done'"], ids=["short lines", "short writes"])
+def test_a_reader_that_does_not_read_costs_the_driver_little(hvdrun, bed, writer):
+    nodes = bed.add_nodes(4)
+    script = f"echo ready >&2; until [ -e talk ]; do sleep 0.05; done; exec {writer}"
+    job = hvdrun("--gloo", "-H", "node[1-4]:8", "sh", "-c", script, stdout=subprocess.PIPE)
+    eventually(lambda: job.stderr.count("ready") == 32, job.transcript)
+    before = peak_memory_kib(job.pid)
+    (bed.folder / "talk").touch()
+    # The windows are 4 MiB together.
+    eventually(lambda: peak_memory_kib(job.pid) > before + 2_000)
+    for node in nodes:
+        eventually(functools.partial(is_blocked_on_its_pipe, node, "yes" if writer == "yes" else "sh"))
+    assert peak_memory_kib(job.pid) < before + 16_000
+    job.signal(signal.SIGTERM).exits(143)
 
 
 def test_a_slow_reader_does_not_cut_a_rank_s_own_pipeline_short(local):
