@@ -67,7 +67,10 @@ def title(work: str, place: str) -> str:
 
 def against_open_mpi(bed: Testbed, place: str, hosts: str, targets: dict[str, float | None]) -> None:
     works = " ".join(targets)
-    ours, theirs = timed(bed, [f"{HVDRUN} {hosts} {SPEED} libhvd {works}", f"{MPIRUN} {hosts} {SPEED} mpi {works}"])
+    # Left to itself, mpirun binds two ranks to a core each.
+    mpirun = MPIRUN.removesuffix(" --bind-to none") if hosts == "-np 2" else MPIRUN
+    commands = [f"{HVDRUN} {hosts} {SPEED} libhvd {works}", f"{mpirun} {hosts} {SPEED} mpi {works}"]
+    ours, theirs = timed(bed, commands, rounds=9)
     for work, target in targets.items():
         row(title(work, place), ours[work], "Open MPI", theirs[work], target)
 

@@ -6,7 +6,9 @@ import contextlib
 import functools
 import os
 import re
+import signal
 import statistics
+import subprocess
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +47,19 @@ def run_hello(bed: Testbed, backend: str, count: int) -> float:
     return peak
 
 
+def peak_with_stuck_reader(bed: Testbed) -> float:
+    hosts = ",".join(f"{node.name}:4" for node in bed.with_nodes(64))
+    script = "echo ready >&2; until [ -e talk ]; do sleep 1; done; exec yes"
+    job = Job(bed.login.command([HVDRUN, "-H", hosts, "sh", "-c", script]), wrapped=True, stdout=subprocess.PIPE)
+    eventually(lambda: job.stderr.count("ready") == 256, job.transcript)
+    (bed.folder / "talk").touch()
+    time.sleep(10)
+    peak = peak_megabytes(job.pid)
+    job.signal(signal.SIGTERM).exits(143)
+    eventually(lambda: not bed.leftovers(), bed.leftovers)
+    return peak
+
+
 def run_real_hosts(bed: Testbed) -> None:
     print("\n| Real hosts, each with a rank of `hello` | Start to exit, s | Driver's peak, MB |\n|---|---|---|")
     growths = {}
@@ -54,6 +69,7 @@ def run_real_hosts(bed: Testbed) -> None:
         growths[backend] = (most - least) / (many - few) * 1000
     for backend, growth in growths.items():
         print(f"\nUnder {backend}, each further host takes {growth:.0f} KB in the driver")
+    print(f"\nWith a reader that takes nothing from 64 hosts x 4: {peak_with_stuck_reader(bed):.1f} MB in the driver")
 
 
 def run_long_jobs(bed: Testbed) -> None:
@@ -104,12 +120,13 @@ def simulate(bed: Testbed, story: Story, count: int) -> tuple[float, float, floa
 def run_simulated_hosts(bed: Testbed) -> None:
     print("\n| For each simulated host, at 400 and at 4,096 | Driver's CPU, ms | Wall time, ms | Memory, KB |")
     print("|---|---|---|---|")
-    # Open MPI's ranks publish 37 bytes each for TCP, which deflate to 6.
+    # Open MPI's ranks publish 37 bytes each for TCP, which deflate to 6. MPICH's publish 540, which deflate to 70.
     stories = {
         "37 bytes a rank, 6 of them random": Story(37, 6),
         "The same, with a stop in place of the resize": Story(37, 6, is_elastic=False),
         "The same as the first, without privileges": Story(37, 6, is_privileged=False),
         "200 bytes a rank, 32 of them random": Story(200, 32),
+        "540 bytes a rank, 64 of them random": Story(540, 64),
         "200 bytes a rank, all random": Story(200, 200),
     }
     for title, story in stories.items():
