@@ -68,8 +68,7 @@ class Agent : Pinned {
     const wire::JobSetup& job = required(job_);
     const wire::HostSetup& host = host_.emplace(std::move(setup));
     const Environment environment = base_environment(read_environment(), current_account().name, job, host);
-    // hwloc's GL plug-in otherwise connects to X displays.
-    ::setenv("HWLOC_COMPONENTS", "-gl", 0);
+    ::setenv("HWLOC_COMPONENTS", hwloc_components(), 0);
     ranks_.emplace(RankService::Context{loop_, reaper_, folders_, job, host, sender(),
                                         [this](std::function<Callback()> work) { prepare(std::move(work)); }},
                    environment);

@@ -29,6 +29,9 @@ struct HostTraits {
 /// Fills in the last three. Blocks on the file system.
 void read_host_traits(const Environment& environment, HostTraits& traits);
 
+/// For the topology that the agent reads, and shares with the ranks.
+const char* hwloc_components();
+
 void add_host_defaults(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,
                        const HostTraits& traits);
 

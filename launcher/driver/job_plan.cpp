@@ -19,7 +19,7 @@ namespace hvdrun {
 namespace {
 
 /// Each stream's share of the driver's memory, divided among the hosts.
-constexpr int kOutputBudgetBytes = 4 << 20;
+constexpr int kOutputBudgetBytes = 2 << 20;
 constexpr int kLeastOutputWindow = 16 << 10;
 constexpr int kMostOutputWindow = 1 << 20;
 

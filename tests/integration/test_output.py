@@ -112,11 +112,11 @@ def test_a_reader_that_does_not_read_costs_the_driver_little(hvdrun, bed, writer
     eventually(lambda: job.stderr.count("ready") == 32, job.transcript)
     before = peak_memory_kib(job.pid)
     (bed.folder / "talk").touch()
-    # The windows are 4 MiB together.
-    eventually(lambda: peak_memory_kib(job.pid) > before + 2_000)
+    # The windows are 2 MiB together.
+    eventually(lambda: peak_memory_kib(job.pid) > before + 1_000)
     for node in nodes:
         eventually(functools.partial(is_blocked_on_its_pipe, node, "yes" if writer == "yes" else "sh"))
-    assert peak_memory_kib(job.pid) < before + 16_000
+    assert peak_memory_kib(job.pid) < before + 10_000
     job.signal(signal.SIGTERM).exits(143)
 
 
