@@ -68,7 +68,7 @@ class Agent : Pinned {
     const wire::JobSetup& job = required(job_);
     const wire::HostSetup& host = host_.emplace(std::move(setup));
     const Environment environment = base_environment(read_environment(), current_account().name, job, host);
-    ::setenv("HWLOC_COMPONENTS", hwloc_components(), 0);
+    ::setenv("HWLOC_COMPONENTS", hwloc_components_, 0);
     ranks_.emplace(RankService::Context{loop_, reaper_, folders_, job, host, sender(),
                                         [this](std::function<Callback()> work) { prepare(std::move(work)); }},
                    environment);
@@ -172,6 +172,7 @@ class Agent : Pinned {
   }
 
   const JobFolders& folders_;
+  const char* const hwloc_components_ = hwloc_components("/");
   EventLoop loop_;
   Mailbox mailbox_{loop_};
   ChildReaper reaper_{loop_, [this] {

@@ -83,17 +83,17 @@ void add_open_mpi_defaults(Environment& environment, const wire::JobSetup& job, 
   if (launch.network.is_ipv6()) mca.suggest("btl_tcp_disable_family", "4");
 }
 
-bool has_fabric() {
-  return std::ranges::any_of(std::array{"/sys/class/infiniband", "/sys/class/cxi"}, [](const char* devices) {
+bool has_fabric(const std::string& root) {
+  return std::ranges::any_of(std::array{"sys/class/infiniband", "sys/class/cxi"}, [&](const char* devices) {
     std::error_code missing;
-    return !std::filesystem::is_empty(devices, missing) && !missing;
+    return !std::filesystem::is_empty(root + "/" + devices, missing) && !missing;
   });
 }
 
-bool may_have_gpu() {
-  return std::ranges::any_of(std::array{"/dev/nvidiactl", "/dev/kfd", "/dev/dri"}, [](const char* device) {
+bool may_have_gpu(const std::string& root) {
+  return std::ranges::any_of(std::array{"dev/nvidiactl", "dev/kfd", "dev/dri"}, [&](const char* device) {
     std::error_code missing;
-    return std::filesystem::exists(device, missing);
+    return std::filesystem::exists(root + "/" + device, missing);
   });
 }
 
@@ -116,7 +116,7 @@ Environment base_environment(Environment own, const std::string& own_user, const
 
 void read_host_traits(const Environment& environment, HostTraits& traits) {
   traits.usable_cores = usable_cores();
-  traits.has_fabric = has_fabric();
+  traits.has_fabric = has_fabric("/");
   for (const std::string& path : {lookup(environment, "HOME").value_or("") + "/.openmpi/mca-params.conf",
                                   std::string("/etc/openmpi/openmpi-mca-params.conf")}) {
     const std::string text = try_read_file(path).value_or("");
@@ -125,10 +125,10 @@ void read_host_traits(const Environment& environment, HostTraits& traits) {
   }
 }
 
-const char* hwloc_components() {
+const char* hwloc_components(const std::string& root) {
   // The GL plug-in connects to X displays. Reading the PCI devices can take half of an agent's start, and only serves
   // to find the nearest fabric card or GPU.
-  return has_fabric() || may_have_gpu() ? "-gl" : "-gl,-pci,-linux:pci,-linux:io";
+  return has_fabric(root) || may_have_gpu(root) ? "-gl" : "-gl,-pci,-linux:pci,-linux:io";
 }
 
 void add_host_defaults(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,

@@ -29,8 +29,8 @@ struct HostTraits {
 /// Fills in the last three. Blocks on the file system.
 void read_host_traits(const Environment& environment, HostTraits& traits);
 
-/// For the topology that the agent reads, and shares with the ranks.
-const char* hwloc_components();
+/// For the topology that the agent reads, and shares with the ranks. Looks for devices in `root`'s /sys and /dev.
+const char* hwloc_components(const std::string& root);
 
 void add_host_defaults(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,
                        const HostTraits& traits);

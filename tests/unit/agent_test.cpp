@@ -3,6 +3,7 @@
 #include "launcher/agent/store_packing.hpp"
 #include "launcher/agent/worker_environment.hpp"
 #include "tests/unit/catch.hpp"
+#include "tests/unit/scratch_folder.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
@@ -46,6 +47,18 @@ TEST_CASE("agent: Open MPI keeps its fabric drivers where there is a fabric") {
   CHECK_FALSE(defaults(true, 16).contains("OMPI_MCA_mtl"));
   CHECK(defaults(true, 20).at("OMPI_MCA_btl_tcp_if_include") == "10.1.0.0/20");
   CHECK(defaults(true, 32).at("OMPI_MCA_btl_tcp_if_include") == "eth0");
+}
+
+TEST_CASE("agent: the PCI devices are read only where there is a fabric card or a GPU") {
+  const auto reads_pci_with = [](const std::string& device) {
+    const ScratchFolder root;
+    std::filesystem::create_directories(root.path() + device);
+    return !std::string_view(hwloc_components(root.path())).starts_with("-gl,-pci");
+  };
+  for (const char* device : {"/sys/class/infiniband/mlx5_0", "/sys/class/cxi/cxi0", "/dev/nvidiactl", "/dev/kfd"}) {
+    CHECK(reads_pci_with(device));
+  }
+  for (const char* other : {"/sys/class/infiniband", "/dev/null"}) CHECK_FALSE(reads_pci_with(other));
 }
 
 }  // namespace
