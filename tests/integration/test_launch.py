@@ -64,6 +64,14 @@ def test_plain_open_mpi_program(hvdrun, bed, prefix, env):
     assert job.stderr == ""
 
 
+def test_pmix_refuses_ranks_outside_the_job(hvdrun, bed, prefix):
+    bed.add_nodes(2)
+    job = hvdrun("-H", "node1,node2", prefix / "test-programs/pmix_outsider").exits()
+    assert (
+        job.lines == ["get from an outsider: refused", "fence with an outsider: refused", "fence of the job: done"] * 2
+    )
+
+
 def test_hosts_whose_names_differ_only_in_their_domain(hvdrun, bed, prefix):
     for node, name in zip(bed.add_nodes(2), ["gpu.east.test", "gpu.west.test"], strict=True):
         bed.append("etc/hosts", f"{node.address} {name}\n")

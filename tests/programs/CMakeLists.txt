@@ -6,6 +6,9 @@ add_compile_options(-O1)
 add_executable(plain_mpi plain_mpi.cpp)
 target_link_libraries(plain_mpi PRIVATE MPI::MPI_C)
 
+add_executable(pmix_outsider pmix_outsider.cpp)
+target_link_libraries(pmix_outsider PRIVATE PkgConfig::PMIX)
+
 add_library(faulty_mpi MODULE faulty_mpi.cpp)
 target_link_libraries(faulty_mpi PRIVATE MPI::MPI_C)
 
