@@ -150,7 +150,7 @@ void PmiServer::enter_barrier(Client client) {
 }
 
 void PmiServer::handle(const wire::FenceDone& done) {
-  const std::string lines = wire::inflated(done.data);
+  const std::string lines = wire::joined(done.data);
   for (const std::string_view line : split(lines, '\n')) {
     const std::size_t space = line.find(' ');
     values_[std::string(line.substr(0, space))] = line.substr(space + 1);

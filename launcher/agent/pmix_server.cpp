@@ -56,10 +56,10 @@ struct DataWaiter {
   pmix_modex_cbfunc_t callback;
   void* context;
 
-  void deliver(const std::optional<std::string>& data) const {
+  void deliver(std::optional<std::string> data) const {
     if (!data) return callback(PMIX_ERR_NOT_FOUND, nullptr, 0, context, nullptr, nullptr);
     // PMIx reads it later, on its own thread, and then hands it back.
-    auto* kept = std::make_unique<std::string>(*data).release();
+    auto* kept = std::make_unique<std::string>(std::move(*data)).release();
     callback(
         PMIX_SUCCESS, kept->data(), kept->size(), context,
         [](void* text) { std::unique_ptr<std::string>(static_cast<std::string*>(text)).reset(); }, kept);
@@ -301,7 +301,7 @@ void PmixServer::begin_generation(int generation, int node, int size) {
 void PmixServer::handle(const wire::FenceDone& done) {
   std::deque<DataWaiter>& waiters = state_->fences[done.ranks];
   if (waiters.empty()) throw protocol::ProtocolError("the end of a fence that was not entered");
-  waiters.front().deliver(wire::inflated(done.data));
+  waiters.front().deliver(wire::joined(done.data));
   waiters.pop_front();
 }
 

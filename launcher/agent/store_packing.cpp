@@ -6,9 +6,8 @@
 namespace hvdrun {
 
 protocol::StoreEntry packed(const protocol::StoreEntry& entry) {
-  // Enough for the addresses of 30,000 ranks, and little enough to deflate on the loop.
-  constexpr std::size_t kMostStoredBytes = std::size_t{4} << 20;
-  if (entry.value.size() > kMostStoredBytes) {
+  // Enough for the addresses of 30,000 ranks.
+  if (entry.value.size() > wire::kMostDeflatedBytes) {
     throw protocol::ProtocolError("a value for the job's store is past the limit of 4 MiB");
   }
   return {entry.key, protocol::encode(wire::deflated(entry.value))};

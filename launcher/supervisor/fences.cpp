@@ -16,11 +16,11 @@ std::optional<action::Send> Fences::enter(int host, const wire::FenceEnter& entr
                                  [host](const Round& round) { return !round.entered.contains(host); });
   Round& round = open != group.rounds.end() ? *open : group.rounds.emplace_back();
   round.entered.insert(host);
-  round.data += entry.data;
+  round.data.add(entry.data);
   if (round.entered.size() < group.hosts.size()) return std::nullopt;
 
   // Every host joins the oldest round that lacks it, so only the oldest can be complete.
-  action::Send done{group.hosts, wire::FenceDone{entry.ranks, wire::deflated(std::move(round.data)), entry.name}};
+  action::Send done{group.hosts, wire::FenceDone{entry.ranks, std::move(round.data).finish(), entry.name}};
   group.rounds.pop_front();
   if (group.rounds.empty()) groups_.erase({entry.name, entry.ranks});
   return done;

@@ -23,7 +23,7 @@ class Fences {
  private:
   struct Round {
     std::set<int> entered;
-    std::string data;
+    wire::PieceDeflater data;
   };
   struct Group {
     std::vector<int> hosts;

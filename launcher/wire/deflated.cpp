@@ -3,13 +3,16 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <utility>
 
-#include "worker_runtime/protocol/framing.hpp"
+#include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun::wire {
 namespace {
 
 constexpr std::size_t kLeastDeflatedBytes = 256;
+/// Many times zlib's window, so that the cuts cost little.
+constexpr std::size_t kLeastPieceBytes = std::size_t{256} << 10;
 
 Bytef* zlib_bytes(std::string& text) { return reinterpret_cast<Bytef*>(text.data()); }
 const Bytef* zlib_bytes(const std::string& text) { return reinterpret_cast<const Bytef*>(text.data()); }
@@ -18,7 +21,7 @@ const Bytef* zlib_bytes(const std::string& text) { return reinterpret_cast<const
 
 Deflated deflated(std::string whole) {
   const std::size_t whole_size = whole.size();
-  if (whole_size >= kLeastDeflatedBytes && whole_size <= protocol::kMaxFrameBytes) {
+  if (whole_size >= kLeastDeflatedBytes && whole_size <= kMostDeflatedBytes) {
     std::string shorter(whole_size - 1, '\0');
     uLongf size = shorter.size();
     if (::compress2(zlib_bytes(shorter), &size, zlib_bytes(whole), whole_size, Z_BEST_SPEED) == Z_OK) {
@@ -30,12 +33,39 @@ Deflated deflated(std::string whole) {
 
 std::string inflated(const Deflated& value) {
   if (value.bytes.size() == value.whole_size) return value.bytes;
-  std::string whole(std::min<std::uint64_t>(value.whole_size, protocol::kMaxFrameBytes), '\0');
+  std::string whole(std::min<std::uint64_t>(value.whole_size, kMostDeflatedBytes), '\0');
   uLongf size = whole.size();
   if (::uncompress(zlib_bytes(whole), &size, zlib_bytes(value.bytes), value.bytes.size()) != Z_OK ||
       size != value.whole_size) {
     throw protocol::ProtocolError("deflated data is damaged");
   }
+  return whole;
+}
+
+void PieceDeflater::add(std::string_view part) {
+  open_piece_ += part;
+  if (open_piece_.size() >= kLeastPieceBytes) close_piece();
+}
+
+std::vector<Deflated> PieceDeflater::finish() && {
+  if (!open_piece_.empty()) close_piece();
+  return std::move(pieces_);
+}
+
+void PieceDeflater::close_piece() {
+  const std::size_t size = open_piece_.size();
+  // The parts are alike, and what does not shrink is the slowest to try.
+  const bool is_futile = !pieces_.empty() && pieces_.back().bytes.size() == pieces_.back().whole_size;
+  std::string piece = std::exchange(open_piece_, {});
+  pieces_.push_back(is_futile ? Deflated{size, std::move(piece)} : deflated(std::move(piece)));
+}
+
+std::string joined(const std::vector<Deflated>& pieces) {
+  std::size_t size = 0;
+  for (const Deflated& piece : pieces) size += std::min<std::uint64_t>(piece.whole_size, kMostDeflatedBytes);
+  std::string whole;
+  whole.reserve(size);
+  for (const Deflated& piece : pieces) whole += inflated(piece);
   return whole;
 }
 

@@ -2,10 +2,15 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "launcher/namespace.hpp"
 
 namespace hvdrun::wire {
+
+/// Little enough to deflate on an event loop.
+inline constexpr std::size_t kMostDeflatedBytes = std::size_t{4} << 20;
 
 /// For what every host must get from every other. Such lists of addresses differ in little from entry to entry.
 struct Deflated {
@@ -13,9 +18,25 @@ struct Deflated {
   std::string bytes;  ///< As they were, if there are `whole_size` of them.
 };
 
-/// Leaves text as it is if it is short, does not shrink, or would not fit a frame.
+/// Leaves text as it is if it is short, does not shrink, or is longer than kMostDeflatedBytes.
 Deflated deflated(std::string whole);
 /// Throws ProtocolError for what deflated() did not make.
 std::string inflated(const Deflated& value);
+
+/// Deflates a text piece by piece while its parts come, so that no call takes long.
+class PieceDeflater {
+ public:
+  void add(std::string_view part);
+  std::vector<Deflated> finish() &&;
+
+ private:
+  void close_piece();
+
+  std::vector<Deflated> pieces_;
+  std::string open_piece_;
+};
+
+/// The whole text that a PieceDeflater was given.
+std::string joined(const std::vector<Deflated>& pieces);
 
 }  // namespace hvdrun::wire

@@ -255,7 +255,7 @@ struct FenceEnter {
 /// Fences with the same members and name finish in the order in which they were entered.
 struct FenceDone {
   std::vector<int> ranks;
-  Deflated data;  ///< Every host's, joined.
+  std::vector<Deflated> data;  ///< Every host's, for joined().
   std::string name;
 };
 

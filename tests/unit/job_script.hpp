@@ -82,7 +82,7 @@ class JobScript {
   static std::string spell(const wire::ToAgent& message) {
     return std::visit(Overloaded{[](const wire::Probe&) -> std::string { return "probe"; },
                                  [](const wire::Launch&) -> std::string { return "launch"; },
-                                 [](const wire::FenceDone& done) { return "fence " + wire::inflated(done.data); },
+                                 [](const wire::FenceDone& done) { return "fence " + wire::joined(done.data); },
                                  [](const wire::FetchRequest&) -> std::string { return "fetch"; },
                                  [](const wire::FetchReply&) -> std::string { return "fetched"; },
                                  [](const wire::End& end) -> std::string {

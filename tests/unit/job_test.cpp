@@ -182,7 +182,7 @@ TEST_CASE("job: thousands of hosts") {
   for (const int host : job.plan.placement.all_hosts()) job.hear(host, wire::FenceEnter{{}, "x"});
   const auto& done = std::get<action::Send>(job.last.at(0));
   CHECK(done.hosts.size() == 4096);
-  CHECK(std::get<wire::FenceDone>(done.message).data.bytes.size() < 100);
+  CHECK(std::get<wire::FenceDone>(done.message).data.at(0).bytes.size() < 100);
   job.hear(4000, wire::RankEnded{.rank = 32001, .code = 3});
   for (const int host : job.plan.placement.all_hosts()) job.leave(host);
   CHECK(job.verdict.value().report == "stopped ranks 0-32000,32002-32767\nrank 32001 on h4001 exited with status 3");

@@ -93,9 +93,28 @@ TEST_CASE("wire: what shrinks is deflated, and the rest stays as it is") {
   CHECK_THROWS_AS(wire::inflated({value.whole_size, value.bytes.substr(1)}), ProtocolError);
 }
 
-TEST_CASE("wire: deflating does not lift the size limit") {
-  const wire::FenceDone done{.data = wire::deflated(std::string(protocol::kMaxFrameBytes + 1, 'x'))};
-  CHECK_THROWS_AS(wire::frame_for_agent(done), ProtocolError);
+TEST_CASE("wire: a long text is deflated in pieces") {
+  wire::PieceDeflater deflater;
+  std::string whole;
+  for (int host = 0; host < 2000; ++host) {
+    const std::string part = std::to_string(host) + std::string(4000, 'x');
+    deflater.add(part);
+    whole += part;
+  }
+  const std::vector<wire::Deflated> pieces = std::move(deflater).finish();
+  for (const wire::Deflated& piece : pieces) CHECK((piece.whole_size < 300'000 && piece.bytes.size() < 10'000));
+  CHECK((wire::joined(pieces) == whole));
+  CHECK(wire::PieceDeflater().finish().empty());
+}
+
+TEST_CASE("wire: a part too long to deflate arrives whole, and so do those behind it") {
+  const std::string part(wire::kMostDeflatedBytes + 1, 'x');
+  wire::PieceDeflater deflater;
+  deflater.add(part);
+  deflater.add("end");
+  const std::vector<wire::Deflated> pieces = std::move(deflater).finish();
+  CHECK(pieces.at(0).bytes.size() == part.size());
+  CHECK((wire::joined(pieces) == part + "end"));
 }
 
 TEST_CASE("wire: the greeting is found behind noise") {
