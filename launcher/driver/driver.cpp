@@ -1,13 +1,13 @@
 // Carries out the state machine's actions, and turns what happens into its events.
 #include "launcher/driver/driver.hpp"
 
-#include <array>
 #include <csignal>
 #include <deque>
 
 #include "common/version.hpp"
 #include "launcher/driver/check_report.hpp"
 #include "launcher/driver/console.hpp"
+#include "launcher/driver/credits.hpp"
 #include "launcher/driver/discovery.hpp"
 #include "launcher/driver/event_log.hpp"
 #include "launcher/driver/job_plan.hpp"
@@ -31,8 +31,8 @@ constexpr std::chrono::seconds kStuckReaderPatience{1};
 constexpr std::chrono::milliseconds kTimeToTellAgents{20};
 
 struct HostTally {
-  int link = 0;                                ///< Tells a link from an earlier one.
-  std::array<std::uint32_t, 2> credit_owed{};  ///< By stream, on this link.
+  int link = 0;  ///< Tells a link from an earlier one.
+  Credits credits{0};
 };
 
 class Driver : Pinned {
@@ -106,13 +106,15 @@ class Driver : Pinned {
                             },
                             [this](const std::string& text) { warn(text); }};
     if (host >= std::ssize(links_)) links_.resize(host + 1);
-    tallies_[host] = {.link = tallies_[host].link + 1};
+    tallies_[host] = {tallies_[host].link + 1, Credits(plan_.setup.output_window)};
+    if (!links_[host]) ++link_count_;
     links_[host] = std::make_unique<Link>(loop_, reaper_, planner_, job_.host(host), std::move(listener));
   }
 
   void perform(const action::Disconnect& disconnect) {
     // This may run inside one of the link's own callbacks, so it is destroyed later.
     links_[disconnect.host]->mute();
+    --link_count_;
     retired_links_.push_back(std::move(links_[disconnect.host]));
     mailbox_.post([this] { retired_links_.clear(); });
   }
@@ -190,9 +192,9 @@ class Driver : Pinned {
   void take_trace(int host, wire::TraceChunk chunk) {
     const std::string& name = job_.host(host).name;
     if (plan_.setup.tracing.profile) profile_.add(name, chunk);
-    const wire::TraceCredit credit{static_cast<std::uint32_t>(chunk.spans.size())};
-    timeline_.add(name, std::move(chunk), [this, host, credit, link = tallies_[host].link] {
-      if (link == tallies_[host].link && credit.spans > 0) send(host, credit);
+    const auto spans = static_cast<std::uint32_t>(chunk.spans.size());
+    timeline_.add(name, std::move(chunk), [this, host, spans, link = tallies_[host].link] {
+      if (link == tallies_[host].link) give(host, tallies_[host].credits.for_spans(spans, link_count_));
     });
   }
 
@@ -208,7 +210,7 @@ class Driver : Pinned {
         output != nullptr && output->rank >= 0 && output->rank < most_ranks_) {
       const wire::OutputCredit credit{output->stream, output->cost()};
       console_.show(std::move(*output), [this, host, credit, link = tallies_[host].link] {
-        if (link == tallies_[host].link) give_credit(host, credit);
+        if (link == tallies_[host].link) give(host, tallies_[host].credits.for_output(credit));
         watch_for_stuck_reader();
       });
       tell(event::Heard{host});
@@ -225,11 +227,8 @@ class Driver : Pinned {
     }
   }
 
-  /// A quarter of the window at a time, since each message wakes an sshd and an agent.
-  void give_credit(int host, const wire::OutputCredit& credit) {
-    std::uint32_t& owed = tallies_[host].credit_owed.at(static_cast<std::size_t>(credit.stream));
-    owed += credit.bytes;
-    if (owed >= plan_.setup.output_window / 4) send(host, wire::OutputCredit{credit.stream, std::exchange(owed, 0)});
+  void give(int host, const std::optional<wire::ToAgent>& credit) {
+    if (credit) send(host, *credit);
   }
 
   void send(int host, const wire::ToAgent& message) {
@@ -308,6 +307,7 @@ class Driver : Pinned {
   std::optional<Discovery> discovery_;
   std::shared_ptr<const RoutePlanner> planner_;
   std::vector<std::unique_ptr<Link>> links_;
+  int link_count_ = 0;
   std::map<int, HostTally> tallies_;
   std::vector<std::unique_ptr<Link>> retired_links_;
   SignalWatch signals_{loop_, stop_signals(), [this](int number) { on_signal(number); }};

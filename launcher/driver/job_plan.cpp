@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "common/text.hpp"
+#include "launcher/driver/credits.hpp"
 #include "launcher/driver/forwarding.hpp"
 #include "launcher/hosts/allocation.hpp"
 #include "launcher/os/system.hpp"
@@ -18,18 +19,12 @@
 namespace hvdrun {
 namespace {
 
-/// Each stream's share of the driver's memory, divided among the hosts.
-constexpr int kOutputBudgetBytes = 2 << 20;
-constexpr int kLeastOutputWindow = 16 << 10;
-constexpr int kMostOutputWindow = 1 << 20;
-
 /// A host keeps its window, so those that may yet join are counted from the start.
-int output_window(const JobPlan& plan) {
+std::uint32_t output_window(const JobPlan& plan) {
   constexpr int kMostHostsForeseen = 64;
   const RecoveryRules& rules = plan.recovery;
   const int foreseen = rules.has_discovery ? std::min(rules.most_ranks, kMostHostsForeseen) : 1;
-  const int hosts = std::max({foreseen, plan.placement.host_count(), static_cast<int>(plan.listed.size())});
-  return std::clamp(kOutputBudgetBytes / hosts, kLeastOutputWindow, kMostOutputWindow);
+  return window_among(std::max({foreseen, plan.placement.host_count(), static_cast<int>(plan.listed.size())}));
 }
 
 /// A path that begins with ~ is left for the host to complete.
