@@ -9,6 +9,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from elastic import commits, finish, list_hosts, runs_with
 from jobs import Job, eventually, read_events
@@ -21,9 +22,9 @@ EIGHT_RANKS = ["-np", 8, "-H", "node1:4,node2:4"]
 STEPPER = "test-programs/stepper"
 
 
-def start(bed: Testbed, *argv: object, on: Machine | None = None) -> Job:
+def start(bed: Testbed, *argv: object, on: Machine | None = None, **streams: Any) -> Job:
     (bed.folder / "finish").unlink(missing_ok=True)
-    return Job((on or bed.login).command(argv), wrapped=True)
+    return Job((on or bed.login).command(argv), wrapped=True, **streams)
 
 
 def row(title: str, trial: Callable[[], float]) -> None:

@@ -10,7 +10,7 @@ from collections import Counter
 from elastic import commits, list_hosts, runs_with
 from faults import recovery, start
 from jobs import eventually
-from side_by_side import HOROVOD, HVDRUN, MPIRUN, in_turns, row
+from side_by_side import BINDING_MPIRUN, HOROVOD, HVDRUN, MPIRUN, in_turns, row
 from testbed import Machine, Testbed
 
 SPEED = "test-programs/allreduce_speed"
@@ -65,10 +65,10 @@ def title(work: str, place: str) -> str:
     return f"{names.get(work, 'Allreduce of ' + work[:-3] + ' ' + work[-3:])}, {place}"
 
 
-def against_open_mpi(bed: Testbed, place: str, hosts: str, targets: dict[str, float | None]) -> None:
+def against_open_mpi(
+    bed: Testbed, place: str, hosts: str, targets: dict[str, float | None], mpirun: str = MPIRUN
+) -> None:
     works = " ".join(targets)
-    # Left to itself, mpirun binds two ranks to a core each.
-    mpirun = MPIRUN.removesuffix(" --bind-to none") if hosts == "-np 2" else MPIRUN
     commands = [f"{HVDRUN} {hosts} {SPEED} libhvd {works}", f"{mpirun} {hosts} {SPEED} mpi {works}"]
     ours, theirs = timed(bed, commands, rounds=9)
     for work, target in targets.items():
@@ -78,9 +78,9 @@ def against_open_mpi(bed: Testbed, place: str, hosts: str, targets: dict[str, fl
 def run_allreduces(bed: Testbed) -> None:
     bed.with_nodes(2)
     one_host, two_hosts = "2 ranks on one host", "-np 2 -H node1:1,node2:1"
-    against_open_mpi(
-        bed, one_host, "-np 2", {"4KiB": 5, **dict.fromkeys(["256KiB", "4MiB", "64MiB", "resnet50"], 0.67)}
-    )
+    large = dict.fromkeys(["256KiB", "4MiB", "64MiB", "resnet50"], 0.67)
+    # Left to itself, mpirun binds two ranks to a core each.
+    against_open_mpi(bed, one_host, "-np 2", {"4KiB": 5, **large}, BINDING_MPIRUN)
     ours, adding, horovod = timed(
         bed,
         [

@@ -50,7 +50,7 @@ def run_hello(bed: Testbed, backend: str, count: int) -> float:
 def peak_with_stuck_reader(bed: Testbed) -> float:
     hosts = ",".join(f"{node.name}:4" for node in bed.with_nodes(64))
     script = "echo ready >&2; until [ -e talk ]; do sleep 1; done; exec yes"
-    job = Job(bed.login.command([HVDRUN, "-H", hosts, "sh", "-c", script]), wrapped=True, stdout=subprocess.PIPE)
+    job = start(bed, HVDRUN, "-H", hosts, "sh", "-c", script, stdout=subprocess.PIPE)
     eventually(lambda: job.stderr.count("ready") == 256, job.transcript)
     (bed.folder / "talk").touch()
     time.sleep(10)

@@ -13,7 +13,8 @@ Variant = TypeVar("Variant")
 Result = TypeVar("Result")
 
 HVDRUN = "bin/hvdrun"
-MPIRUN = "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none"
+BINDING_MPIRUN = "mpirun.openmpi --allow-run-as-root --oversubscribe"
+MPIRUN = f"{BINDING_MPIRUN} --bind-to none"
 HOROVOD = Path(os.environ.get("HVD_PEERS", "/var/tmp/hvdrun-peers"), "horovod/bin")
 HEADER = "\n| Work | Ours | Peer | Peer's | Ratio | Target |\n|---|---|---|---|---|---|"
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <csignal>
 #include <numeric>
 #include <random>
@@ -20,6 +21,8 @@
 namespace hvdrun {
 namespace {
 
+constexpr std::size_t kHeaderAndKindBytes = protocol::kFrameHeaderBytes + 1;
+
 class SimulatedAgent {
  public:
   SimulatedAgent(std::size_t bytes, std::size_t random_bytes, int last_rank, int number)
@@ -30,6 +33,8 @@ class SimulatedAgent {
     for (ssize_t count = 0; write_all(STDOUT_FILENO, std::exchange(unsent_, {})) == 0 && !has_left_;) {
       if ((count = ::read(STDIN_FILENO, block.data(), block.size())) <= 0) return;
       take({block.data(), static_cast<std::size_t>(count)});
+      // A real agent pulses by its own clock, also while the driver's pulses wait behind a long frame.
+      if (is_skipped() && std::chrono::steady_clock::now() - last_pulse_ > pulse_interval_) pulse();
     }
   }
 
@@ -37,26 +42,49 @@ class SimulatedAgent {
   /// The map and a fence's data grow with the job. Parsing them is each host's own work, which thousands of these would
   /// have to do on one machine, so they only read them.
   void take(std::string_view bytes) {
-    constexpr std::size_t kLargestParsed = 256;
-    const auto kind_of = [](const wire::ToAgent& message) { return static_cast<char>(message.index()); };
-    const std::size_t skipped = std::min(to_skip_, bytes.size());
-    if (skipped > 0 && (to_skip_ -= skipped) == 0 && skips_fence_) on(wire::FenceDone{});
-    for (unread_ += bytes.substr(skipped); unread_.size() > protocol::kFrameHeaderBytes;) {
-      std::size_t size = 0;
-      for (std::size_t i = protocol::kFrameHeaderBytes; i-- > 0;)
-        size = size << 8 | static_cast<std::uint8_t>(unread_[i]);
-      const std::string_view payload = std::string_view(unread_).substr(protocol::kFrameHeaderBytes, size);
-      skips_fence_ = size > kLargestParsed && payload.front() == kind_of(wire::FenceDone{});
-      const bool skips = skips_fence_ || payload.front() == kind_of(wire::JobMap{});
-      if (!skips && payload.size() < size) return;
-      to_skip_ = size - payload.size();
-      if (skips_fence_ && to_skip_ == 0) on(wire::FenceDone{});
-      if (!skips) std::visit([this](const auto& message) { on(message); }, wire::decode_for_agent(payload));
-      unread_.erase(0, protocol::kFrameHeaderBytes + size);
+    while (!bytes.empty()) {
+      const std::size_t count = std::min(missing_, bytes.size());
+      if (!is_skipped()) frame_ += bytes.substr(0, count);
+      bytes.remove_prefix(count);
+      missing_ -= count;
+      if (missing_ == 0 && payload_size_ == 0) missing_ = (payload_size_ = size_in_header()) - 1;
+      if (missing_ == 0) end_frame();
     }
   }
 
+  std::size_t size_in_header() const {
+    std::size_t size = 0;
+    for (std::size_t i = protocol::kFrameHeaderBytes; i-- > 0;) size = size << 8 | static_cast<std::uint8_t>(frame_[i]);
+    return size;
+  }
+
+  bool frame_holds(const wire::ToAgent& kind) const {
+    return frame_[protocol::kFrameHeaderBytes] == static_cast<char>(kind.index());
+  }
+
+  bool is_skipped() const {
+    constexpr std::size_t kLargestParsed = 256;
+    return payload_size_ > kLargestParsed && (frame_holds(wire::FenceDone{}) || frame_holds(wire::JobMap{}));
+  }
+
+  void end_frame() {
+    if (!is_skipped()) {
+      const std::string_view payload = std::string_view(frame_).substr(protocol::kFrameHeaderBytes);
+      std::visit([this](const auto& message) { on(message); }, wire::decode_for_agent(payload));
+    } else if (frame_holds(wire::FenceDone{})) {
+      on(wire::FenceDone{});
+    }
+    frame_.clear();
+    payload_size_ = 0;
+    missing_ = kHeaderAndKindBytes;
+  }
+
   void send(const wire::ToDriver& message) { unsent_ += wire::frame_for_driver(message); }
+
+  void pulse() {
+    last_pulse_ = std::chrono::steady_clock::now();
+    send(wire::AgentPulse{.commits = 2});
+  }
 
   void on(const wire::HostSetup& host) {
     wire::HostReport report{.folder = host.folder,
@@ -69,7 +97,8 @@ class SimulatedAgent {
     report.addresses = {{"lo", "127.0.0.1", 8}, {"eth0", fmt::format("10.1.{}.{}", number_ / 256, number_ % 256), 16}};
     send(report);
   }
-  void on(const wire::DriverPulse& /*pulse*/) { send(wire::AgentPulse{.commits = 2}); }
+  void on(const wire::JobSetup& job) { pulse_interval_ = std::chrono::duration<double>(job.pulse_seconds); }
+  void on(const wire::DriverPulse& /*pulse*/) { pulse(); }
   void on(const wire::OpenProbes& /*open*/) { send(wire::ProbesOpen{}); }
   void on(const wire::Probe& probe) {
     for (const wire::ProbeTarget& target : probe.targets) send(wire::ProbeResult{target.host, target.address});
@@ -126,10 +155,12 @@ class SimulatedAgent {
   std::size_t random_bytes_;
   int last_rank_;
   int number_;
-  std::string unread_;
-  std::size_t to_skip_ = 0;
-  bool skips_fence_ = false;
+  std::string frame_;
+  std::size_t payload_size_ = 0;  ///< 0 until the header has come.
+  std::size_t missing_ = kHeaderAndKindBytes;
   std::string unsent_ = wire::greeting_line();
+  std::chrono::duration<double> pulse_interval_{};
+  std::chrono::steady_clock::time_point last_pulse_;
   int generation_ = -1;
   std::set<int> ranks_;
   bool has_left_ = false;
