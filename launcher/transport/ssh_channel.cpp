@@ -4,6 +4,7 @@
 #include <libssh/callbacks.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
@@ -56,8 +57,11 @@ class SshChannel : public Channel {
   }
 
  private:
-  /// libssh reads a few KiB at a time. The bound gives other hosts their turn.
+  /// libssh reads a few KiB at a time. The bounds give other hosts their turn.
   static constexpr int kPollsPerTurn = 64;
+  static constexpr int kPacketsPerTurn = 16;
+  /// With its header and tag just under a power of two, to which libssh rounds the two buffers that it keeps.
+  static constexpr std::uint32_t kPacketBytes = 16'000;
 
   UniqueFd start_proxy(ChildReaper& reaper, const std::vector<std::string>& command) {
     std::array<UniqueFd, 2> ends = socket_pair();
@@ -173,10 +177,14 @@ class SshChannel : public Channel {
     return result != SSH_ERROR;
   }
 
-  /// The peer's window bounds what libssh buffers. A failed write means that the channel is closing, which shows soon.
+  /// libssh would copy all that fits the peer's window, 2 MiB for each host, so it gets a packet only when the socket
+  /// has taken the last. A failed write means that the channel is closing, which shows soon.
   void send_queued() {
-    while (started_ && !outbox_.empty() && ::ssh_channel_window_size(connection_->channel) > 0) {
-      const std::string_view bytes = outbox_.front().substr(0, ::ssh_channel_window_size(connection_->channel));
+    for (int packets = 0; started_ && !outbox_.empty(); ++packets) {
+      const std::uint32_t room = std::min(::ssh_channel_window_size(connection_->channel), kPacketBytes);
+      if (room == 0 || (::ssh_get_status(connection_->session()) & SSH_WRITE_PENDING) != 0) break;
+      if (packets == kPacketsPerTurn) return schedule_pump();
+      const std::string_view bytes = outbox_.front().substr(0, room);
       const int written =
           ::ssh_channel_write(connection_->channel, bytes.data(), static_cast<std::uint32_t>(bytes.size()));
       if (written <= 0) break;

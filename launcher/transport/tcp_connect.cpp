@@ -33,6 +33,9 @@ int connect_to(const std::string& address, int port, std::chrono::milliseconds t
   const int on = 1;
   ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   ::setsockopt(socket.get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+  // What goes to all hosts waits in its one shared copy, and not in every socket.
+  const int most_unsent_bytes = 64 << 10;
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent_bytes, sizeof most_unsent_bytes);
   if (::connect(socket.get(), target->ai_addr, target->ai_addrlen) == 0) return 0;
   if (errno != EINPROGRESS) return errno;
   if (!wait_or_cancel(socket.get(), POLLOUT, cancel_fd, timeout)) return ETIMEDOUT;

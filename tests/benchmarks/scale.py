@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import re
 import signal
 import statistics
 import subprocess
@@ -14,13 +13,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from faults import start
-from jobs import Job, eventually
+from jobs import Job, eventually, peak_memory_kib
 from side_by_side import HVDRUN, in_turns
 from testbed import Testbed
 
 
 def peak_megabytes(pid: int) -> float:
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e6
+    return peak_memory_kib(pid) * 1024 / 1e6
 
 
 def watch_to_the_end(job: Job, status: int) -> tuple[float, float]:
@@ -60,6 +59,15 @@ def peak_with_stuck_reader(bed: Testbed) -> float:
     return peak
 
 
+def print_large_fence(bed: Testbed) -> None:
+    """As many bytes for each host as MPICH's fence has at 4,096 hosts x 8, once deflated."""
+    hosts = ",".join(node.name for node in bed.with_nodes(64))
+    job = start(bed, HVDRUN, "-H", hosts, "test-programs/pmix_fence", 36_000)
+    seconds, peak = watch_to_the_end(job, 0)
+    print(f"\nWith a fence of 2.3 MB among 64 hosts: {peak:.1f} MB and {seconds:.2f} s of CPU in the driver")
+    eventually(lambda: not bed.leftovers(), bed.leftovers)
+
+
 def run_real_hosts(bed: Testbed) -> None:
     print("\n| Real hosts, each with a rank of `hello` | Start to exit, s | Driver's peak, MB |\n|---|---|---|")
     growths = {}
@@ -70,6 +78,7 @@ def run_real_hosts(bed: Testbed) -> None:
     for backend, growth in growths.items():
         print(f"\nUnder {backend}, each further host takes {growth:.0f} KB in the driver")
     print(f"\nWith a reader that takes nothing from 64 hosts x 4: {peak_with_stuck_reader(bed):.1f} MB in the driver")
+    print_large_fence(bed)
 
 
 def run_long_jobs(bed: Testbed) -> None:

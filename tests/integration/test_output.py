@@ -10,14 +10,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from jobs import eventually
+from jobs import eventually, peak_memory_kib
 from terminal import Terminal
 
 FLOOD = "yes $(printf %099d 0)"
-
-
-def peak_memory_kib(pid):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
 def is_blocked_on_its_pipe(machine, program):

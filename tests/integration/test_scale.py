@@ -1,9 +1,9 @@
-"""The real driver, with more hosts than a test can make. tests/benchmarks/scale.py takes it further."""
+"""The real driver, mostly with more hosts than a test can make. tests/benchmarks/scale.py takes it further."""
 
 import signal
 
 import pytest
-from jobs import culprits, eventually, read_events
+from jobs import culprits, eventually, peak_memory_kib, read_events
 
 
 @pytest.fixture
@@ -40,3 +40,17 @@ def test_a_killed_driver_takes_every_command_with_it(hvdrun, bed):
 
 def test_a_failure_stops_them_all(start, bed):
     assert "stopped ranks 0-2398" in start().exits(137).stderr and culprits(bed.folder / "events") == {2399}
+
+
+def test_a_fence_is_not_copied_for_each_ssh_connection(hvdrun, bed, prefix):
+    bed.add_nodes(12)
+    wait = "until [ -e {} ]; do sleep 0.05; done".format
+    script = f"echo ready; {wait('meet')}; {prefix}/test-programs/pmix_fence 125000; {wait('finish')}"
+    job = hvdrun("-H", "node[1-12]", "sh", "-c", script).prints("ready", times=12)
+    before = peak_memory_kib(job.pid)
+    (bed.folder / "meet").touch()
+    job.prints("has the bytes of 12 ranks", times=12)
+    # A copy for each would be 18 MB.
+    assert peak_memory_kib(job.pid) < before + 12_000
+    (bed.folder / "finish").touch()
+    job.exits()

@@ -6,8 +6,10 @@ add_compile_options(-O1)
 add_executable(plain_mpi plain_mpi.cpp)
 target_link_libraries(plain_mpi PRIVATE MPI::MPI_C)
 
-add_executable(pmix_outsider pmix_outsider.cpp)
-target_link_libraries(pmix_outsider PRIVATE PkgConfig::PMIX)
+foreach(client pmix_fence pmix_outsider)
+  add_executable(${client} ${client}.cpp)
+  target_link_libraries(${client} PRIVATE PkgConfig::PMIX)
+endforeach()
 
 add_library(faulty_mpi MODULE faulty_mpi.cpp)
 target_link_libraries(faulty_mpi PRIVATE MPI::MPI_C)
