@@ -68,6 +68,20 @@ def print_large_fence(bed: Testbed) -> None:
     eventually(lambda: not bed.leftovers(), bed.leftovers)
 
 
+def print_many_logins(bed: Testbed) -> None:
+    """Several names for each host give more connections than there can be hosts."""
+    nodes, few, many = bed.with_nodes(50), 150, 1500
+    bed.append("etc/hosts", "".join(f"{nodes[index % len(nodes)].address} alias{index}\n" for index in range(many)))
+    print("\n| SSH connections, each to an agent that runs `true` | Start to exit, s | Driver's CPU, s | Peak, MB |")
+    print("|---|---|---|---|")
+    for count in (few, many):
+        began = time.monotonic()
+        job = start(bed, HVDRUN, "--gloo", "--start-timeout", 300, "-H", f"alias[0-{count - 1}]", "true")
+        seconds, peak = watch_to_the_end(job, 0)
+        print(f"| {count:,} | {time.monotonic() - began:.1f} | {seconds:.2f} | {peak:.1f} |", flush=True)
+        eventually(lambda: not bed.leftovers(), bed.leftovers)
+
+
 def run_real_hosts(bed: Testbed) -> None:
     print("\n| Real hosts, each with a rank of `hello` | Start to exit, s | Driver's peak, MB |\n|---|---|---|")
     growths = {}
@@ -79,6 +93,7 @@ def run_real_hosts(bed: Testbed) -> None:
         print(f"\nUnder {backend}, each further host takes {growth:.0f} KB in the driver")
     print(f"\nWith a reader that takes nothing from 64 hosts x 4: {peak_with_stuck_reader(bed):.1f} MB in the driver")
     print_large_fence(bed)
+    print_many_logins(bed)
 
 
 def run_long_jobs(bed: Testbed) -> None:
