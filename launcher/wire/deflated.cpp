@@ -54,10 +54,10 @@ std::vector<Deflated> PieceDeflater::finish() && {
 
 void PieceDeflater::close_piece() {
   const std::size_t size = open_piece_.size();
-  // The parts are alike, and what does not shrink is the slowest to try.
-  const bool is_futile = !pieces_.empty() && pieces_.back().bytes.size() == pieces_.back().whole_size;
   std::string piece = std::exchange(open_piece_, {});
-  pieces_.push_back(is_futile ? Deflated{size, std::move(piece)} : deflated(std::move(piece)));
+  pieces_.push_back(is_futile_ ? Deflated{size, std::move(piece)} : deflated(std::move(piece)));
+  // The parts are alike, and what does not shrink is the slowest to try.
+  is_futile_ |= size <= kMostDeflatedBytes && pieces_.back().bytes.size() == size;
 }
 
 std::string joined(const std::vector<Deflated>& pieces) {

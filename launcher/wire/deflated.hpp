@@ -34,6 +34,7 @@ class PieceDeflater {
 
   std::vector<Deflated> pieces_;
   std::string open_piece_;
+  bool is_futile_ = false;
 };
 
 /// The whole text that a PieceDeflater was given.

@@ -107,14 +107,16 @@ TEST_CASE("wire: a long text is deflated in pieces") {
   CHECK(wire::PieceDeflater().finish().empty());
 }
 
-TEST_CASE("wire: a part too long to deflate arrives whole, and so do those behind it") {
+TEST_CASE("wire: a part too long to deflate arrives whole, and those behind it are deflated") {
   const std::string part(wire::kMostDeflatedBytes + 1, 'x');
   wire::PieceDeflater deflater;
   deflater.add(part);
-  deflater.add("end");
+  const std::string next(1000, 'y');
+  deflater.add(next);
   const std::vector<wire::Deflated> pieces = std::move(deflater).finish();
   CHECK(pieces.at(0).bytes.size() == part.size());
-  CHECK((wire::joined(pieces) == part + "end"));
+  CHECK(pieces.at(1).bytes.size() < 100);
+  CHECK((wire::joined(pieces) == part + next));
 }
 
 TEST_CASE("wire: the greeting is found behind noise") {
