@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <boost/endian/conversion.hpp>
+#include <utility>
 
 namespace hvd::protocol {
 namespace {
@@ -22,8 +23,9 @@ void seal_frame(std::string& frame) {
 }
 
 void FrameReader::feed(std::string_view bytes) {
+  constexpr std::size_t kLongFrameBytes = std::size_t{256} << 10;
   buffer_.erase(0, consumed_);
-  consumed_ = 0;
+  if (std::exchange(consumed_, 0) > kLongFrameBytes) buffer_.shrink_to_fit();
   buffer_ += bytes;
 }
 
