@@ -15,11 +15,15 @@ from typing import NamedTuple
 from faults import start
 from jobs import Job, eventually, peak_memory_kib
 from side_by_side import HVDRUN, in_turns
-from testbed import Testbed
+from testbed import Machine, Testbed
 
 
 def peak_megabytes(pid: int) -> float:
     return peak_memory_kib(pid) * 1024 / 1e6
+
+
+def agent_on(node: Machine) -> int:
+    return next(pid for pid, line in node.processes().items() if line.endswith("hvd-agent"))
 
 
 def watch_to_the_end(job: Job, status: int) -> tuple[float, float]:
@@ -59,13 +63,20 @@ def peak_with_stuck_reader(bed: Testbed) -> float:
     return peak
 
 
-def print_large_fence(bed: Testbed) -> None:
-    """As many bytes for each host as MPICH's fence has at 4,096 hosts x 8, once deflated."""
-    hosts = ",".join(node.name for node in bed.with_nodes(64))
-    job = start(bed, HVDRUN, "-H", hosts, "test-programs/pmix_fence", 36_000)
-    seconds, peak = watch_to_the_end(job, 0)
-    print(f"\nWith a fence of 2.3 MB among 64 hosts: {peak:.1f} MB and {seconds:.2f} s of CPU in the driver")
-    eventually(lambda: not bed.leftovers(), bed.leftovers)
+def print_large_fences(bed: Testbed) -> None:
+    """At 4,096 hosts x 8: Open MPI's fence once deflated, the same whole, and MPICH's once deflated."""
+    nodes = bed.with_nodes(64)
+    print("\n| A fence among 64 hosts, of random bytes | Driver's peak, MB | An agent's peak, MB |\n|---|---|---|")
+    for total in (200_000, 1_200_000, 2_300_000):
+        script = f"test-programs/pmix_fence {total // len(nodes)} && until [ -e finish ]; do sleep 1; done"
+        job = start(bed, HVDRUN, "-H", ",".join(node.name for node in nodes), "sh", "-c", script)
+        job.prints("has the bytes of 64 ranks", len(nodes))
+        peaks = (peak_megabytes(job.pid), 30), (peak_megabytes(agent_on(nodes[0])), 15)
+        cells = (f"{peak:.1f}{', **missed**' if peak > target else ''}" for peak, target in peaks)
+        print(f"| {total / 1e6} MB | {' | '.join(cells)} |", flush=True)
+        (bed.folder / "finish").touch()
+        job.exits()
+        eventually(lambda: not bed.leftovers(), bed.leftovers)
 
 
 def print_many_logins(bed: Testbed) -> None:
@@ -92,7 +103,7 @@ def run_real_hosts(bed: Testbed) -> None:
     for backend, growth in growths.items():
         print(f"\nUnder {backend}, each further host takes {growth:.0f} KB in the driver")
     print(f"\nWith a reader that takes nothing from 64 hosts x 4: {peak_with_stuck_reader(bed):.1f} MB in the driver")
-    print_large_fence(bed)
+    print_large_fences(bed)
     print_many_logins(bed)
 
 
@@ -115,8 +126,7 @@ def run_long_jobs(bed: Testbed) -> None:
         job, peaks = start(bed, HVDRUN, *flags.split(), "-H", "node1:2", "sh", "-c", script), []
         for count in (200_000, 1_000_000):
             job.says(f"[0]<stderr>:{count}").says(f"[1]<stderr>:{count}")
-            agent = next(pid for pid, line in node.processes().items() if line.endswith("hvd-agent"))
-            peaks.append((peak_megabytes(job.pid), peak_megabytes(agent)))
+            peaks.append((peak_megabytes(job.pid), peak_megabytes(agent_on(node))))
             bed.login.sh("touch go0 go1")
         job.exits()
         print(f"| {title} | " + " | ".join(f"{peak:.1f}" for own in zip(*peaks, strict=True) for peak in own) + " |")
