@@ -1,32 +1,29 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <optional>
-
-#include "launcher/wire/messages.hpp"
 
 namespace hvdrun {
 
 /// The bytes of one stream that each of that many hosts may have on their way: its share of the driver's memory.
 std::uint32_t window_among(int hosts);
 
-/// What the driver gives back on one link, for output and spans that it has written.
-class Credits {
+/// The driver's account of one host's window, for a stream of output or for spans. It follows the share among the hosts
+/// that are there, but is never less than the agent began with.
+class CreditWindow {
  public:
-  /// The agent begins with this window, for each stream and for spans.
-  explicit Credits(std::uint32_t first_window) : first_window_(first_window) {}
+  /// Credit is counted in units of `unit_bytes`.
+  CreditWindow(std::uint32_t first_bytes, std::uint32_t unit_bytes)
+      : unit_bytes_(unit_bytes), least_(first_bytes / unit_bytes), size_(least_) {}
 
-  /// A quarter of the window at a time, since each message wakes an sshd and an agent.
-  std::optional<wire::OutputCredit> for_output(const wire::OutputCredit& written);
-  /// Spans that must wait are soon dropped, so their window is the share among the hosts that are there now. It is
-  /// never below the first.
-  std::optional<wire::TraceCredit> for_spans(std::uint32_t written, int hosts);
+  /// The credit to send now that so much has been written. Mostly 0, since each message wakes an sshd and an agent. The
+  /// window changes by no more than was written, so a quiet host never holds a large one.
+  std::uint32_t repay(std::uint32_t written, int hosts);
 
  private:
-  std::uint32_t first_window_;
-  std::array<std::uint32_t, 2> output_owed_{};
-  std::int64_t extra_spans_ = 0;  ///< Granted beyond the first window.
+  std::int64_t unit_bytes_;
+  std::int64_t least_;
+  std::int64_t size_;
+  std::int64_t owed_ = 0;
 };
 
 }  // namespace hvdrun

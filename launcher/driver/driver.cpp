@@ -1,6 +1,7 @@
 // Carries out the state machine's actions, and turns what happens into its events.
 #include "launcher/driver/driver.hpp"
 
+#include <array>
 #include <csignal>
 #include <deque>
 
@@ -15,6 +16,7 @@
 #include "launcher/driver/status_document.hpp"
 #include "launcher/driver/status_socket.hpp"
 #include "launcher/driver/stdin_reader.hpp"
+#include "launcher/driver/suspension.hpp"
 #include "launcher/driver/timeline.hpp"
 #include "launcher/exit_status.hpp"
 #include "launcher/os/system.hpp"
@@ -28,11 +30,14 @@ namespace {
 
 /// Once the user has asked hvdrun to stop, a reader that takes nothing for this long is not waited for.
 constexpr std::chrono::seconds kStuckReaderPatience{1};
-constexpr std::chrono::milliseconds kTimeToTellAgents{20};
 
 struct HostTally {
-  int link = 0;  ///< Tells a link from an earlier one.
-  Credits credits{0};
+  HostTally(int number, std::uint32_t window)
+      : link(number), output{{{window, 1}, {window, 1}}}, spans(window, sizeof(protocol::Span)) {}
+
+  int link;                            ///< Tells a link from an earlier one.
+  std::array<CreditWindow, 2> output;  ///< By stream.
+  CreditWindow spans;
 };
 
 class Driver : Pinned {
@@ -106,7 +111,7 @@ class Driver : Pinned {
                             },
                             [this](const std::string& text) { warn(text); }};
     if (host >= std::ssize(links_)) links_.resize(host + 1);
-    tallies_[host] = {tallies_[host].link + 1, Credits(plan_.setup.output_window)};
+    tallies_.insert_or_assign(host, HostTally(++links_made_, plan_.setup.output_window));
     if (!links_[host]) ++link_count_;
     links_[host] = std::make_unique<Link>(loop_, reaper_, planner_, job_.host(host), std::move(listener));
   }
@@ -124,8 +129,13 @@ class Driver : Pinned {
       const SharedBytes frame =
           (message.hosts.size() > 1 ? share_widely : share)(wire::frame_for_agent(message.message));
       for (const int host : message.hosts) links_[host]->send(frame);
+      const auto* pulse = std::get_if<wire::DriverPulse>(&message.message);
+      if (pulse != nullptr && pulse->suspending) suspension_.await(frame);
     } catch (const protocol::ProtocolError& error) {
-      tell(event::DriverFailed{{exit_status::kLaunchFailure, std::string("cannot tell the agents: ") + error.what()}});
+      const std::string cause = std::holds_alternative<wire::FenceDone>(message.message)
+                                    ? "the ranks exchange more in one fence than hvdrun can pass on: "
+                                    : "cannot tell the agents: ";
+      tell(event::DriverFailed{{exit_status::kLaunchFailure, cause + error.what()}});
     }
   }
 
@@ -193,8 +203,8 @@ class Driver : Pinned {
     const std::string& name = job_.host(host).name;
     if (plan_.setup.tracing.profile) profile_.add(name, chunk);
     const auto spans = static_cast<std::uint32_t>(chunk.spans.size());
-    timeline_.add(name, std::move(chunk), [this, host, spans, link = tallies_[host].link] {
-      if (link == tallies_[host].link) give(host, tallies_[host].credits.for_spans(spans, link_count_));
+    timeline_.add(name, std::move(chunk), [this, host, spans, link = tallies_.at(host).link] {
+      if (link == tallies_.at(host).link) repay_spans(host, spans);
     });
   }
 
@@ -209,8 +219,8 @@ class Driver : Pinned {
     if (auto* output = std::get_if<wire::Output>(&message);
         output != nullptr && output->rank >= 0 && output->rank < most_ranks_) {
       const wire::OutputCredit credit{output->stream, output->cost()};
-      console_.show(std::move(*output), [this, host, credit, link = tallies_[host].link] {
-        if (link == tallies_[host].link) give(host, tallies_[host].credits.for_output(credit));
+      console_.show(std::move(*output), [this, host, credit, link = tallies_.at(host).link] {
+        if (link == tallies_.at(host).link) repay_output(host, credit);
         watch_for_stuck_reader();
       });
       tell(event::Heard{host});
@@ -227,8 +237,15 @@ class Driver : Pinned {
     }
   }
 
-  void give(int host, const std::optional<wire::ToAgent>& credit) {
-    if (credit) send(host, *credit);
+  void repay_output(int host, wire::OutputCredit credit) {
+    CreditWindow& window = tallies_.at(host).output.at(static_cast<std::size_t>(credit.stream));
+    credit.bytes = window.repay(credit.bytes, link_count_);
+    if (credit.bytes > 0) send(host, credit);
+  }
+
+  void repay_spans(int host, std::uint32_t written) {
+    const std::uint32_t spans = tallies_.at(host).spans.repay(written, link_count_);
+    if (spans > 0) send(host, wire::TraceCredit{spans});
   }
 
   void send(int host, const wire::ToAgent& message) {
@@ -237,6 +254,7 @@ class Driver : Pinned {
 
   void on_signal(int number) {
     interrupted_ = true;
+    suspension_.call_off();
     if (!verdict_) return tell(event::StopSignal{number});
     if (verdict_->status == exit_status::kSuccess) {
       verdict_ = {exit_status::for_signal(number), "stopped before all output was written"};
@@ -244,25 +262,22 @@ class Driver : Pinned {
     say_last_words();
   }
 
-  /// The agents must hear of it first, or they would take the silence for a loss.
-  void suspend() {
-    tell(event::Suspending{});
-    suspension_.after(kTimeToTellAgents, [this] {
-      const Timer::Clock::time_point stopped = Timer::Clock::now();
-      ::raise(SIGSTOP);
-      const Timer::Clock::duration absence = Timer::Clock::now() - stopped;
-      began_ += absence;
-      absence_ += absence;
-      tell(event::Resumed{absence});
-    });
+  void on_other_signal(int number) {
+    if (number == SIGTSTP) return suspension_.begin();
+    if (number == SIGCONT) return suspension_.call_off();
+    tell(event::UserSignal{number});
   }
 
-  void on_other_signal(int number) {
-    if (number == SIGTSTP) return suspend();
-    if (number != SIGCONT) return tell(event::UserSignal{number});
-    if (!suspension_.pending()) return;
-    suspension_.cancel();
-    tell(event::Resumed{});
+  void say_why_not_suspended() {
+    perform(action::Say{action::Weight::notice,
+                        "suspending as soon as all hosts have been told; Ctrl-Z again does it now, but a host that has "
+                        "not been told ends its ranks after --host-timeout"});
+  }
+
+  void on_resumed(Timer::Clock::duration absence) {
+    began_ += absence;
+    absence_ += absence;
+    tell(event::Resumed{absence});
   }
 
   void on_output_failure(Verdict verdict) {
@@ -308,12 +323,16 @@ class Driver : Pinned {
   std::shared_ptr<const RoutePlanner> planner_;
   std::vector<std::unique_ptr<Link>> links_;
   int link_count_ = 0;
+  int links_made_ = 0;
   std::map<int, HostTally> tallies_;
   std::vector<std::unique_ptr<Link>> retired_links_;
   SignalWatch signals_{loop_, stop_signals(), [this](int number) { on_signal(number); }};
   SignalWatch other_signals_{loop_, unless_ignored({SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT}),
                              [this](int number) { on_other_signal(number); }};
-  Timer suspension_{loop_};
+  Suspension suspension_{loop_,
+                         {.announce = [this] { tell(event::Suspending{}); },
+                          .is_delayed = [this] { say_why_not_suspended(); },
+                          .resumed = [this](Timer::Clock::duration absence) { on_resumed(absence); }}};
 
   std::optional<Verdict> verdict_;
   Timer patience_{loop_};

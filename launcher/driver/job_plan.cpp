@@ -19,7 +19,7 @@
 namespace hvdrun {
 namespace {
 
-/// A host keeps its window, so those that may yet join are counted from the start.
+/// A host's window never falls below this, so those that may yet join are counted from the start.
 std::uint32_t output_window(const JobPlan& plan) {
   constexpr int kMostHostsForeseen = 64;
   const RecoveryRules& rules = plan.recovery;

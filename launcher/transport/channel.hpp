@@ -25,7 +25,7 @@ class Channel : Pinned {
 
   virtual ~Channel() = default;
 
-  /// Queues the bytes, also while the channel is still being opened.
+  /// Queues the bytes, also while the channel is still being opened, and holds them until the kernel has them.
   virtual void write(SharedBytes bytes) = 0;
 };
 

@@ -180,15 +180,16 @@ class SshChannel : public Channel {
   /// libssh would copy all that fits the peer's window, 2 MiB for each host, so it gets a packet only when the socket
   /// has taken the last. A failed write means that the channel is closing, which shows soon.
   void send_queued() {
-    for (int packets = 0; started_ && !outbox_.empty(); ++packets) {
+    for (int packets = 0; started_ && (::ssh_get_status(connection_->session()) & SSH_WRITE_PENDING) == 0; ++packets) {
+      if (bytes_in_libssh_ > 0) outbox_.consume(std::exchange(bytes_in_libssh_, 0));
       const std::uint32_t room = std::min(::ssh_channel_window_size(connection_->channel), kPacketBytes);
-      if (room == 0 || (::ssh_get_status(connection_->session()) & SSH_WRITE_PENDING) != 0) break;
+      if (outbox_.empty() || room == 0) break;
       if (packets == kPacketsPerTurn) return schedule_pump();
       const std::string_view bytes = outbox_.front().substr(0, room);
       const int written =
           ::ssh_channel_write(connection_->channel, bytes.data(), static_cast<std::uint32_t>(bytes.size()));
       if (written <= 0) break;
-      outbox_.consume(written);
+      bytes_in_libssh_ = written;
     }
   }
 
@@ -218,6 +219,7 @@ class SshChannel : public Channel {
   CHandle<ssh_event_struct, ::ssh_event_free> poller_;
   std::optional<FdWatch> watch_;
   ByteQueue outbox_;
+  std::size_t bytes_in_libssh_ = 0;  ///< Of its front.
   std::string output_;
   std::string errors_;
   std::optional<ExitStatus> status_;

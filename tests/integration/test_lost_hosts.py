@@ -60,6 +60,41 @@ def test_suspension_is_no_loss(start, bed, way):
     finish(bed, job)
 
 
+@pytest.fixture
+def delayed_suspension(hvdrun, bed):
+    """Ctrl-Z has come while more input waits for a host than the socket takes."""
+    (node,) = bed.add_nodes(1)
+    script = f"echo reading; head -c 250000 >/dev/null; touch got; {UNTIL_FINISH}"
+    job = hvdrun("-H", "node1", "sh", "-c", script, stdin=subprocess.PIPE).prints("reading")
+    node.drop()
+    job.process.stdin.write(bytes(250_000))
+    job.process.stdin.flush()
+    os.kill(job.pid, signal.SIGTSTP)
+    return job.says("suspending as soon as all hosts have been told")
+
+
+@pytest.mark.parametrize("insists", [False, True], ids=["once", "twice"])
+def test_suspension_waits_until_the_hosts_are_told(delayed_suspension, bed, insists):
+    job = delayed_suspension
+    assert not is_stopped(job.pid)
+    if insists:
+        os.kill(job.pid, signal.SIGTSTP)
+    else:
+        bed.nodes[0].heal()
+        eventually((bed.folder / "got").exists)
+    eventually(lambda: is_stopped(job.pid) and is_stopped(job.process.pid))
+    if insists:
+        bed.nodes[0].heal()
+    (bed.folder / "finish").touch()
+    job.signal(signal.SIGCONT).exits()
+
+
+def test_ctrl_c_calls_a_waiting_suspension_off(delayed_suspension, bed):
+    job = delayed_suspension.signal(signal.SIGINT).says("got SIGINT")
+    bed.nodes[0].heal()
+    job.exits(130)
+
+
 def test_ctrl_z_and_fg_in_a_shell(local):
     terminal = Terminal(local.machine.command(["bash", "--norc", "-i"], {"PS1": "ready>"}))
     write_script(local.folder / "worker", "echo up$RANK; read -r word; echo got $word")

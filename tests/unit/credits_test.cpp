@@ -5,27 +5,32 @@
 namespace hvdrun {
 namespace {
 
-TEST_CASE("credits: output is paid back by the quarter of a window, for each stream") {
-  Credits credits(4000);
-  CHECK_FALSE(credits.for_output({wire::Stream::out, 600}));
-  CHECK_FALSE(credits.for_output({wire::Stream::err, 600}));
-  CHECK(credits.for_output({wire::Stream::out, 600}).value().bytes == 1200);
-  CHECK_FALSE(credits.for_output({wire::Stream::out, 600}));
+TEST_CASE("credits: they are paid back by the quarter of a window") {
+  CreditWindow window(window_among(64), 1);
+  CHECK(window.repay(5000, 64) == 0);
+  CHECK(window.repay(5000, 64) == 10000);
+  CHECK(window.repay(5000, 64) == 0);
 }
 
-TEST_CASE("credits: the window for spans follows the number of hosts") {
-  const auto spans_among = [](int hosts) { return static_cast<int>(window_among(hosts) / sizeof(protocol::Span)); };
-  Credits credits(window_among(64));
-  int window = spans_among(64);
-  const auto settle_with = [&](int hosts) {
-    for (int chunk = 0; chunk < 1000; ++chunk) {
-      window += static_cast<int>(credits.for_spans(100, hosts).value_or(wire::TraceCredit{}).spans) - 100;
+TEST_CASE("credits: a window grows by no more than was written") {
+  CHECK(CreditWindow(window_among(64), 1).repay(10000, 1) == 20000);
+}
+
+TEST_CASE("credits: a window follows the number of hosts, and never leaves a host without room") {
+  for (const std::uint32_t unit : {1, 40}) {
+    CreditWindow window(window_among(64), unit);
+    std::int64_t room = window_among(64) / unit;
+    for (const int hosts : {64, 1, 8, 3, 4096}) {
+      std::int64_t least = room;
+      for (int message = 0; message < 50'000; ++message) {
+        room += std::int64_t{window.repay(100, hosts)} - 100;
+        least = std::min(least, room);
+      }
+      const std::int64_t share = window_among(std::min(hosts, 64)) / unit;
+      CHECK(least > 0);
+      CHECK((room <= share && room >= share * 3 / 4));
     }
-    return window;
-  };
-  for (const int hosts : {64, 1, 8, 3, 64}) CHECK(std::abs(settle_with(hosts) - spans_among(hosts)) <= 1);
-  CHECK(settle_with(4096) == spans_among(64));
-  CHECK_FALSE(credits.for_spans(0, 64));
+  }
 }
 
 }  // namespace
