@@ -52,10 +52,12 @@ def run_autotuning(bed: Testbed) -> None:
     points = itertools.product((0, 1, 4, 16, 64), (0.1, 0.5, 1, 2, 5, 20, 100))
     grid = [f"--fusion-threshold-mb {fusion} --cycle-time-ms {cycle}" for fusion, cycle in points]
     grid.sort(key=lambda flags: measure(flags, 25))
-    finalists = dict(zip(grid[:4], map(statistics.median, in_turns(measure, grid[:4], 3)), strict=True))
-    variants = {"The grid's best": min(finalists, key=lambda flags: finalists[flags])}
+    # One short run each only finds the candidates for both ends.
+    ends = grid[:4] + grid[-3:]
+    finalists = sorted(zip(map(statistics.median, in_turns(measure, ends, 3)), ends, strict=True))
+    variants = {"The grid's best": finalists[0][1]}
     variants |= {f"Autotuned, run {run + 1}": tuned_flags(bed) for run in range(3)}
-    variants |= {"The defaults": "", "The grid's worst": grid[-1]}
+    variants |= {"The defaults": "", "The grid's worst": finalists[-1][1]}
     times = in_turns(measure, list(variants.values()), 11)
     print("\n| Settings | Flags | Step, ms | Ratio |\n|---|---|---|---|")
     for (title, flags), own in zip(variants.items(), times, strict=True):
