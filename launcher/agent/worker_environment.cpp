@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "common/devices.hpp"
 #include "common/files.hpp"
 #include "common/ip_address.hpp"
 #include "common/text.hpp"
@@ -83,20 +84,6 @@ void add_open_mpi_defaults(Environment& environment, const wire::JobSetup& job, 
   if (launch.network.is_ipv6()) mca.suggest("btl_tcp_disable_family", "4");
 }
 
-bool has_fabric(const std::string& root) {
-  return std::ranges::any_of(std::array{"sys/class/infiniband", "sys/class/cxi"}, [&](const char* devices) {
-    std::error_code missing;
-    return !std::filesystem::is_empty(root + "/" + devices, missing) && !missing;
-  });
-}
-
-bool may_have_gpu(const std::string& root) {
-  return std::ranges::any_of(std::array{"dev/nvidiactl", "dev/kfd", "dev/dri"}, [&](const char* device) {
-    std::error_code missing;
-    return std::filesystem::exists(root + "/" + device, missing);
-  });
-}
-
 }  // namespace
 
 Environment base_environment(Environment own, const std::string& own_user, const wire::JobSetup& job,
@@ -116,7 +103,7 @@ Environment base_environment(Environment own, const std::string& own_user, const
 
 void read_host_traits(const Environment& environment, HostTraits& traits) {
   traits.usable_cores = usable_cores();
-  traits.has_fabric = has_fabric("/");
+  traits.has_fabric = hvd::common::has_fabric();
   for (const std::string& path : {lookup(environment, "HOME").value_or("") + "/.openmpi/mca-params.conf",
                                   std::string("/etc/openmpi/openmpi-mca-params.conf")}) {
     const std::string text = try_read_file(path).value_or("");
@@ -128,7 +115,7 @@ void read_host_traits(const Environment& environment, HostTraits& traits) {
 const char* hwloc_components(const std::string& root) {
   // The GL plug-in connects to X displays. Reading the PCI devices can take half of an agent's start, and only serves
   // to find the nearest fabric card or GPU.
-  return has_fabric(root) || may_have_gpu(root) ? "-gl" : "-gl,-pci,-linux:pci,-linux:io";
+  return hvd::common::has_fabric(root) || hvd::common::may_have_gpu(root) ? "-gl" : "-gl,-pci,-linux:pci,-linux:io";
 }
 
 void add_host_defaults(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,

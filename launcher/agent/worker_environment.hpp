@@ -22,7 +22,7 @@ struct HostTraits {
   std::string temporary_folder;
   std::string shared_memory_folder;
   int usable_cores = 1;
-  bool has_fabric = false;               ///< InfiniBand, Omni-Path, EFA or Slingshot.
+  bool has_fabric = false;
   std::set<std::string> mca_parameters;  ///< Those that Open MPI's parameter files set.
 };
 

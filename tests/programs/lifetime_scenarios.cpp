@@ -137,6 +137,15 @@ void finalize_inside_session() {
   MPI_Finalize();
 }
 
+/// For an MPI that fails in the middle of the set's transfer.
+void failed_transfer() {
+  hvd::Session session;
+  hvd::Communicator& set = session.add_process_set({0, 1});
+  std::vector<float> values(1 << 20);
+  print_error<hvd::Error>([&] { set.allreduce(std::span(values)); });
+  print_error<hvd::Error>([&] { session.world().barrier(); });
+}
+
 void mpi_thread_level() {
   const hvd::Session session;
   int level = 0;
@@ -157,5 +166,6 @@ Scenarios lifetime_scenarios() {
           {"two_sessions", two_sessions},
           {"beside_own_calls", beside_own_calls},
           {"inside_own_mpi", inside_own_mpi},
+          {"failed_transfer", failed_transfer},
           {"mpi_thread_level", mpi_thread_level}};
 }

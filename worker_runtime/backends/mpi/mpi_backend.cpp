@@ -1,10 +1,13 @@
 #include "worker_runtime/backends/mpi/mpi_backend.hpp"
 
+#include <algorithm>
 #include <climits>
 #include <numeric>
+#include <set>
 #include <thread>
 
 #include "worker_runtime/backends/mpi/mpi_library.hpp"
+#include "worker_runtime/backends/mpi/ring_allreduce.hpp"
 #include "worker_runtime/backends/sigpipe_shield.hpp"
 
 namespace hvd::detail {
@@ -18,7 +21,8 @@ constexpr std::size_t kMostBytes = std::size_t{1} << 30;
 constexpr std::size_t kAllreduceBytes = std::size_t{4} << 20;
 constexpr int kMeetingTag = 1;
 constexpr int kAlltoallTag = 2;
-constexpr int kUnusedTag = 3;
+constexpr int kRingTag = 3;
+constexpr int kUnusedTag = 4;
 
 MPI_Datatype element_type(std::size_t width) {
   return width == 1 ? MPI_UINT8_T : width == 2 ? MPI_UINT16_T : width == 4 ? MPI_UINT32_T : MPI_UINT64_T;
@@ -36,24 +40,32 @@ int size_of_comm(MPI_Comm comm) {
   return size;
 }
 
+/// By rank: the first rank of its host, and if that has only TCP, with its bits flipped. A release without the ring
+/// never flips them, and so keeps its peers off it.
+using Hosts = std::vector<int>;
+
+/// Where ranks share a host, MPI's own allreduce is faster than the ring. On a fabric the ring has not been measured.
+bool is_all_over_tcp(const Hosts& hosts) {
+  std::set<int> seen;
+  return std::ranges::all_of(hosts, [&](int host) { return host < 0 && seen.insert(host).second; });
+}
+
 class MpiBackend : public Backend {
  public:
-  /// Takes over the communicator.
-  MpiBackend(std::shared_ptr<MpiLibrary> library, MPI_Comm comm, Interruption& interruption)
+  /// Takes over the communicator, which must return its errors.
+  MpiBackend(std::shared_ptr<MpiLibrary> library, MPI_Comm comm, Hosts hosts, Interruption& interruption)
       : Backend(rank_in(comm), size_of_comm(comm)),
         library_(std::move(library)),
         comm_(comm),
-        interruption_(interruption) {
-    MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
-  }
+        hosts_(std::move(hosts)),
+        over_tcp_(is_all_over_tcp(hosts_)),
+        ring_(*library_, comm, kRingTag, rank(), size()),
+        interruption_(interruption) {}
 
-  ~MpiBackend() override {
-    if (library_->abandoned()) return;
-    const auto turn = library_->turn();
-    MPI_Comm_free(&comm_);
-  }
+  ~MpiBackend() override { library_->free(comm_); }
 
   void allreduce(Bytes data, Reduction reduction) override {
+    if (over_tcp_ && ring_.pays_off(data.size())) return ring_.run(data, reduction);
     const std::size_t width = size_of(reduction.type);
     in_pieces(data, kAllreduceBytes, [&](Bytes piece) {
       run(MPI_Allreduce, MPI_Iallreduce, MPI_IN_PLACE, piece.data(), static_cast<int>(piece.size() / width),
@@ -101,7 +113,7 @@ class MpiBackend : public Backend {
                             &requests.emplace_back()));
       });
     }
-    finish(requests);
+    library_->finish(requests);
   }
 
   std::unique_ptr<Backend> subgroup(const std::vector<int>& ranks, Interruption& interruption) override {
@@ -110,7 +122,10 @@ class MpiBackend : public Backend {
     const auto turn = library_->turn();
     MPI_Comm part = MPI_COMM_NULL;
     check_mpi(MPI_Comm_split(comm_, ranks.empty() ? MPI_UNDEFINED : ranks.front(), rank(), &part));
-    return ranks.empty() ? nullptr : std::make_unique<MpiBackend>(library_, part, interruption);
+    if (ranks.empty()) return nullptr;
+    Hosts hosts(ranks.size());
+    std::ranges::transform(ranks, hosts.begin(), [&](int member) { return hosts_[member]; });
+    return std::make_unique<MpiBackend>(library_, part, std::move(hosts), interruption);
   }
 
   void nudge() override {
@@ -124,27 +139,13 @@ class MpiBackend : public Backend {
   template <class Blocking, class Starting, class... Arguments>
   void run(Blocking blocking, Starting starting, Arguments... arguments) {
     const SigpipeShield shield;
-    if (!library_->takes_turns()) return check_mpi(blocking(arguments..., comm_));
     MPI_Request request = MPI_REQUEST_NULL;
     {
       const auto turn = library_->turn();
+      if (!library_->takes_turns()) return check_mpi(blocking(arguments..., comm_));
       check_mpi(starting(arguments..., comm_, &request));
     }
-    finish({&request, 1});
-  }
-
-  bool are_done(std::span<MPI_Request> requests) {
-    const auto turn = library_->turn();
-    int done = 0;
-    check_mpi(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE));
-    return done != 0;
-  }
-
-  /// Cannot be interrupted, since MPI would go on writing to the caller's buffer.
-  void finish(std::span<MPI_Request> requests) {
-    while (!are_done(requests)) {
-      if (library_->takes_turns()) std::this_thread::yield();
-    }
+    library_->finish({&request, 1});
   }
 
   /// MPI can only be polled. The pauses grow with the wait, so they add at most a sixteenth to it.
@@ -159,7 +160,7 @@ class MpiBackend : public Backend {
       check_mpi(MPI_Isend(words.data(), count, MPI_UINT64_T, to, kMeetingTag, comm_, &requests[1]));
     }
     const auto began = std::chrono::steady_clock::now();
-    while (!are_done(requests)) {
+    while (!library_->are_done(requests)) {
       if (interruption_.raised()) give_up(words);
       const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - began;
       if (waited < (library_->oversubscribed() ? 200us : 2000us)) continue;
@@ -168,31 +169,30 @@ class MpiBackend : public Backend {
     words.swap(incoming_);
   }
 
-  /// MPI keeps the unfinished requests, so their buffers must last as long as the process.
   void give_up(std::vector<std::uint64_t>& outgoing) {
-    static std::mutex guard;
-    static auto& kept = *new std::list<std::vector<std::uint64_t>>;
-    const std::lock_guard lock(guard);
-    kept.push_back(std::move(outgoing));
-    kept.push_back(std::move(incoming_));
+    leave_to_mpi(std::move(outgoing));
+    leave_to_mpi(std::move(incoming_));
     interruption_.check();
   }
 
   std::shared_ptr<MpiLibrary> library_;
   MPI_Comm comm_;
+  Hosts hosts_;
+  bool over_tcp_;
+  RingAllreduce ring_;
   Interruption& interruption_;
   std::vector<std::uint64_t> incoming_;
 };
 
-std::vector<int> hosts_of_ranks(MPI_Comm comm) {
+Hosts hosts_of_ranks(MPI_Comm comm) {
   MPI_Comm local = MPI_COMM_NULL;
   check_mpi(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &local));
-  int leader = rank_in(comm);
-  check_mpi(MPI_Bcast(&leader, 1, MPI_INT, 0, local));
+  int own = mpi_has_only_tcp() ? ~rank_in(comm) : rank_in(comm);
+  check_mpi(MPI_Bcast(&own, 1, MPI_INT, 0, local));
   MPI_Comm_free(&local);
-  std::vector<int> leaders(size_of_comm(comm));
-  check_mpi(MPI_Allgather(&leader, 1, MPI_INT, leaders.data(), 1, MPI_INT, comm));
-  return leaders;
+  Hosts hosts(size_of_comm(comm));
+  check_mpi(MPI_Allgather(&own, 1, MPI_INT, hosts.data(), 1, MPI_INT, comm));
+  return hosts;
 }
 
 }  // namespace
@@ -203,7 +203,9 @@ MpiWorld open_mpi_world(MpiSettings settings, Interruption& interruption) {
     const SigpipeShield shield;
     MPI_Comm comm = MPI_COMM_NULL;
     check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
-    return {library, std::make_unique<MpiBackend>(library, comm, interruption), hosts_of_ranks(comm)};
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    const Hosts hosts = hosts_of_ranks(comm);
+    return {library, std::make_unique<MpiBackend>(library, comm, hosts, interruption), hosts};
   } catch (...) {
     library->abandon();
     throw;

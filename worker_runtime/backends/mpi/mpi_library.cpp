@@ -1,9 +1,13 @@
 #include "worker_runtime/backends/mpi/mpi_library.hpp"
 
+#include <algorithm>
 #include <hvd/error.hpp>
+#include <thread>
 #include <utility>
 
+#include "common/devices.hpp"
 #include "common/environment.hpp"
+#include "common/text.hpp"
 #include "worker_runtime/backends/mpi/longer_naps.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
@@ -24,6 +28,8 @@ void create_operations(std::span<MPI_Op> operations, std::index_sequence<Indices
 
 /// A session started MPI and could not end it, so the ranks are out of step.
 std::atomic<bool> mpi_was_abandoned;
+/// In the present session.
+std::atomic<bool> mpi_has_failed;
 
 bool mpi_has_started() {
   int started = 0;
@@ -35,6 +41,7 @@ bool mpi_has_started() {
 
 void check_mpi(int status) {
   if (status == MPI_SUCCESS) return;
+  mpi_has_failed = true;
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
   MPI_Error_string(status, text.data(), &length);
@@ -44,6 +51,17 @@ void check_mpi(int status) {
 bool mpi_is_wanted() {
   const common::Environment variables = common::read_environment();
   return variables.contains("PMIX_RANK") || variables.contains("OMPI_COMM_WORLD_SIZE") || mpi_has_started();
+}
+
+bool mpi_has_only_tcp() {
+  if (!common::has_fabric()) return true;
+  const common::Environment variables = common::read_environment();
+  const std::string transports = common::lookup(variables, "OMPI_MCA_btl").value_or("");
+  const auto is_no_fabric = [](std::string_view name) {
+    return name == "self" || name == "vader" || name == "sm" || name == "tcp";
+  };
+  return common::lookup(variables, "OMPI_MCA_pml") == "ob1" && !transports.empty() &&
+         std::ranges::all_of(common::split(transports, ','), is_no_fabric);
 }
 
 void check_mpi_can_start() {
@@ -56,6 +74,7 @@ void check_mpi_can_start() {
 }
 
 MpiLibrary::MpiLibrary(MpiSettings settings) : settings_(settings), started_here_(!mpi_has_started()) {
+  mpi_has_failed = false;
   int level = MPI_THREAD_SINGLE;
   if (started_here_) {
     const LongerNaps naps(settings_);
@@ -90,7 +109,7 @@ MpiLibrary::~MpiLibrary() {
     MPI_Comm_delete_attr(MPI_COMM_SELF, finalize_key_);
     MPI_Comm_free_keyval(&finalize_key_);
   }
-  if (abandoned_) {
+  if (abandoned()) {
     mpi_was_abandoned = started_here_;
     return;
   }
@@ -98,6 +117,33 @@ MpiLibrary::~MpiLibrary() {
   if (!started_here_ || finalizing_) return;
   const LongerNaps naps(settings_);
   MPI_Finalize();
+}
+
+bool MpiLibrary::abandoned() const { return abandoned_ || mpi_has_failed; }
+
+std::unique_lock<std::mutex> MpiLibrary::turn() {
+  auto own_turn = takes_turns_ ? std::unique_lock(turn_) : std::unique_lock<std::mutex>();
+  if (mpi_has_failed) throw Error("MPI has failed in another operation, and cannot be used any more");
+  return own_turn;
+}
+
+void MpiLibrary::free(MPI_Comm& comm) {
+  if (abandoned()) return;
+  const auto own_turn = takes_turns_ ? std::unique_lock(turn_) : std::unique_lock<std::mutex>();
+  MPI_Comm_free(&comm);
+}
+
+bool MpiLibrary::are_done(std::span<MPI_Request> requests) {
+  const auto own_turn = turn();
+  int done = 0;
+  check_mpi(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE));
+  return done != 0;
+}
+
+void MpiLibrary::finish(std::span<MPI_Request> requests) {
+  while (!are_done(requests)) {
+    if (takes_turns_) std::this_thread::yield();
+  }
 }
 
 MPI_Op MpiLibrary::operation(Reduction reduction) const {

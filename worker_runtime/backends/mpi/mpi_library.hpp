@@ -9,8 +9,21 @@
 
 namespace hvd::detail {
 
-/// Throws an Error with MPI's own words.
+/// Throws an Error with MPI's own words. The session then makes no more calls of MPI, since any of them could move on
+/// a transfer whose buffer has gone back to the program.
 void check_mpi(int status);
+
+/// For the buffer of an unfinished request. MPI keeps the request, so the buffer must last as long as the process.
+template <class T>
+void leave_to_mpi(std::vector<T> buffer) {
+  static std::mutex guard;
+  static auto& kept = *new std::vector<std::vector<T>>;
+  const std::lock_guard lock(guard);
+  kept.push_back(std::move(buffer));
+}
+
+/// Whether this rank reaches other hosts only by TCP: its host has no fabric, or Open MPI is told to keep off it.
+bool mpi_has_only_tcp();
 
 /// MPI's process-wide state, which the backends of a session share.
 class MpiLibrary : public MpiControl {
@@ -21,14 +34,18 @@ class MpiLibrary : public MpiControl {
   bool allows_background_thread() const override { return allows_background_thread_; }
   void abandon() override { abandoned_ = true; }
   void before_finalize(std::function<void()> leave) override;
-  bool abandoned() const { return abandoned_; }
+  bool abandoned() const;
   bool oversubscribed() const { return settings_.oversubscribed; }
 
   /// Whether threads must take turns. Then no call that waits for a peer may be made while holding the turn.
   bool takes_turns() const { return takes_turns_; }
-  std::unique_lock<std::mutex> turn() {
-    return takes_turns_ ? std::unique_lock(turn_) : std::unique_lock<std::mutex>();
-  }
+  /// To be held for every call of MPI. Throws Error if an earlier one has failed.
+  std::unique_lock<std::mutex> turn();
+  void free(MPI_Comm& comm);
+
+  bool are_done(std::span<MPI_Request> requests);
+  /// Cannot be interrupted, since MPI would go on writing to the caller's buffer.
+  void finish(std::span<MPI_Request> requests);
 
   /// Our kernels as MPI operations. MPI's own lack the 16-bit floats, and differ between CPUs on overflow and NaN.
   MPI_Op operation(Reduction reduction) const;

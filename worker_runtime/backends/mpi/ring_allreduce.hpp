@@ -1,0 +1,49 @@
+#pragma once
+
+#include "worker_runtime/backends/mpi/mpi_library.hpp"
+
+namespace hvd::detail {
+
+/// An allreduce for TCP, from point-to-point messages. Open MPI's own sends a rank's whole share, after a handshake,
+/// and reduces only then. This one keeps several short messages under way, so it reduces each while it is in the cache
+/// and the next are on the wire.
+///
+/// The data is cut into rounds, and a round into one segment for each rank. A round's segments go round the ring once
+/// to be reduced and once more to be handed out. A window of rounds is under way at a time.
+class RingAllreduce : common::Pinned {
+ public:
+  /// No other message on the communicator may have the tag.
+  RingAllreduce(MpiLibrary& library, MPI_Comm comm, int tag, int rank, int size);
+  ~RingAllreduce();
+
+  /// Whether the data is enough to hide the ring's many steps.
+  bool pays_off(std::size_t bytes) const;
+  void run(Bytes data, Reduction reduction);
+
+ private:
+  /// With its header, a message stays under Open MPI's limit of 64 KiB for sending over TCP without a handshake.
+  static constexpr std::size_t kSegmentBytes = std::size_t{63} << 10;
+  /// In rounds. More hide a longer delay, but push each other out of the cache.
+  static constexpr std::size_t kWindow = 8;
+
+  /// What this rank sends in that step, and receives in the one before.
+  Bytes segment(std::size_t round, std::size_t step) const;
+  bool reduces_in(std::size_t step) const { return step + 1 < size_; }
+  std::byte* inbox(std::size_t round) { return &inboxes_[round % kWindow * kSegmentBytes]; }
+  void begin_step(std::size_t round, std::size_t step);
+  void end_step(std::size_t round, std::size_t step);
+
+  MpiLibrary& library_;
+  MPI_Comm comm_;
+  int tag_;
+  std::size_t rank_;
+  std::size_t size_;
+  std::vector<std::byte> inboxes_;
+  std::array<std::array<MPI_Request, 2>, kWindow> requests_{};
+
+  Bytes data_;  ///< Empty again once a run has ended well.
+  Reduction reduction_{};
+  std::size_t rounds_ = 0;
+};
+
+}  // namespace hvd::detail
