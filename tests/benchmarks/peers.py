@@ -75,6 +75,15 @@ def against_open_mpi(
         row(title(work, place), ours[work], "Open MPI", theirs[work], target)
 
 
+def on_limited_links(bed: Testbed, hosts: str) -> None:
+    """Otherwise the links are as fast as the cores, and nothing can overlap with the time on the wire."""
+    for node in bed.with_nodes(2):
+        node.sh("tc qdisc add dev eth0 root tbf rate 5gbit burst 256k latency 20ms")
+    against_open_mpi(bed, "2 hosts at 5 Gbit/s", hosts, {"resnet50": None})
+    for node in bed.with_nodes(2):
+        node.sh("tc qdisc del dev eth0 root")
+
+
 def run_allreduces(bed: Testbed) -> None:
     bed.with_nodes(2)
     one_host, two_hosts = "2 ranks on one host", "-np 2 -H node1:1,node2:1"
@@ -95,6 +104,7 @@ def run_allreduces(bed: Testbed) -> None:
     for work, target in (("4KiB", 0.02), ("resnet50", 0.25)):
         row(title(work, one_host), ours[work], "Horovod", horovod[work], target)
     against_open_mpi(bed, "2 hosts", two_hosts, {"4KiB": 2.5, "256KiB": None, "64MiB": 1.1, "resnet50": 1.1})
+    on_limited_links(bed, two_hosts)
     fused, unfused = timed(
         bed, [f"{HVDRUN} {two_hosts} {flags} {SPEED} libhvd 1000x4KiB" for flags in ("", "--fusion-threshold-mb 0")]
     )
