@@ -1,9 +1,6 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Boost 1.81 CONFIG REQUIRED)
-if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
-  find_package(Boost CONFIG REQUIRED COMPONENTS process)
-endif()
 find_package(cxxopts CONFIG REQUIRED)
 if(cxxopts_VERSION VERSION_LESS 3.3)
   # Its header relies on an include that GCC's library no longer makes.

@@ -14,6 +14,7 @@ inline constexpr Seconds kNever{std::numeric_limits<double>::infinity()};
 struct Limits {
   Seconds stall_warning = kNever;
   Seconds stall_shutdown = kNever;
+  Seconds deadlock = kNever;  ///< For a stall in which every rank waits in a collective.
   Seconds first_step = kNever;
   Seconds later_step = kNever;
   bool cover_heartbeats = false;  ///< The step limits also hold for programs without libhvd.

@@ -12,4 +12,8 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// For a whole command that came as one word.
+inline constexpr const char* kQuotedCommandAdvice =
+    "hvdrun runs no shell: leave out the quotes around the command, or write sh -c 'COMMAND'";
+
 }  // namespace hvdrun

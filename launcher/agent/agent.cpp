@@ -5,13 +5,16 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "common/files.hpp"
 #include "common/text.hpp"
 #include "launcher/agent/driver_link.hpp"
 #include "launcher/agent/host_inspection.hpp"
 #include "launcher/agent/probes.hpp"
 #include "launcher/agent/process_tree.hpp"
 #include "launcher/agent/rank_service.hpp"
+#include "launcher/agent/warning_relay.hpp"
 #include "launcher/os/port_reservation.hpp"
+#include "launcher/os/resource_limits.hpp"
 #include "launcher/os/system.hpp"
 
 namespace hvdrun {
@@ -37,7 +40,10 @@ class Agent : Pinned {
              .lost = [this] { on_driver_lost(); },
              .pulse_due = [this] { pulse(); }}),
         guardian_(
-            loop_, std::move(guardian_lifeline), [](std::string_view) {},
+            loop_, std::move(guardian_lifeline),
+            [this](std::string_view signals) {
+              for (const char signal : signals) warnings_.guardian_got(signal);
+            },
             [this] { fail("its agent's guardian was killed", wire::Ending::kill); }) {}
 
   void run() {
@@ -61,6 +67,8 @@ class Agent : Pinned {
     wire::AgentPulse pulse{monotonic_seconds()};
     if (ranks_) ranks_->crew().add_to(pulse);
     send(pulse);
+    // PMIx only stops accepting connections then, and the ranks would wait for ever.
+    if (!stopper_ && is_out_of_descriptors()) fail("its agent failed: " + error_text(EMFILE), wire::Ending::stop);
   }
 
   void on(wire::HostSetup setup) {
@@ -106,6 +114,7 @@ class Agent : Pinned {
     // So that the driver knows which commits came before this generation.
     if (required(map_).generation > 0) pulse();
     send(wire::Entered{required(map_).generation, master_port_ ? master_port_->port() : std::uint16_t{0}});
+    required(ranks_).crew().begin_launch(required(map_), launch);
     required(ranks_).launch(required(map_), std::move(launch));
   }
 
@@ -145,12 +154,13 @@ class Agent : Pinned {
   }
 
   void fail(const std::string& reason, wire::Ending how) {
-    send(wire::AgentFailed{reason});
+    send(wire::AgentFailed{with_descriptor_limit(reason)});
     end(how);
   }
 
   void end(wire::Ending how) {
     probes_.reset();
+    spare_descriptors_.reset();
     if (!stopper_) {
       stopper_.emplace(loop_, ranks_ ? ranks_->begin_ending() : std::set<pid_t>(), TreeStopper::Scope::all,
                        job_ ? job_->grace_seconds : 0, [this](bool empty) {
@@ -158,6 +168,7 @@ class Agent : Pinned {
                          leave_when_clear();
                        });
     }
+    if (how == wire::Ending::interrupt && ranks_) stopper_->interrupt(ranks_->crew().main_processes());
     stopper_->end(how);
     if (ranks_) ranks_->turn_away_dismissed();
   }
@@ -179,9 +190,15 @@ class Agent : Pinned {
                         if (ranks_) ranks_->crew().check_retirements();
                         if (stopper_) stopper_->check();
                       }};
-  SignalWatch signals_{loop_, {SIGTERM, SIGINT, SIGHUP}, [this](int number) {
-                         fail("its agent got " + signal_name(number), wire::Ending::stop);
+  SignalWatch signals_{loop_, {SIGTERM, SIGINT, SIGHUP, SIGQUIT}, [this](int number) {
+                         fail("its agent got " + signal_name(number),
+                              number == SIGINT ? wire::Ending::interrupt : wire::Ending::stop);
                        }};
+  WarningRelay warnings_{loop_, [this](int number) {
+                           if (ranks_) ranks_->on(wire::Forward{number});
+                         }};
+  /// Given up for the end, which reads /proc and must work at the limit on open files too.
+  std::optional<std::array<Pipe, 2>> spare_descriptors_{std::in_place};
   DriverLink driver_;
   FdReader guardian_;
 

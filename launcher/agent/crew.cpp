@@ -6,9 +6,13 @@
 #include <csignal>
 #include <thread>
 
+#include "common/earlier_files.hpp"
 #include "launcher/agent/error_file.hpp"
 #include "launcher/agent/process_tree.hpp"
 #include "launcher/exit_status.hpp"
+#include "launcher/horovod_output_files.hpp"
+#include "launcher/os/interfaces.hpp"
+#include "launcher/os/system.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
@@ -34,6 +38,13 @@ Crew::Crew(EventLoop& loop, ChildReaper& reaper, const wire::JobSetup& setup, st
       send_(std::move(send)),
       on_exit_(std::move(on_exit)) {}
 
+void Crew::begin_launch(const wire::JobMap& map, const wire::Launch& launch) {
+  has_used_libhvd_ = map.has_used_libhvd;
+  if (launch.stdin_worker) input_reader_ = launch.stdin_worker;
+  if (!sole_address_ && !is_first_address(launch.network, list_interface_addresses()))
+    sole_address_.emplace(launch.network);
+}
+
 bool Crew::appoint(int worker, int rank, const std::string& interface) {
   const auto [entry, is_new] = members_.try_emplace(worker);
   Member& appointed = entry->second;
@@ -55,13 +66,16 @@ void Crew::start(int worker, SpawnRequest request) {
   request.environment[protocol::kWorkerVariable] = std::to_string(worker);
   request.environment["TORCHELASTIC_ERROR_FILE"] = error_file_of(worker);
   request.traceable_by_siblings = true;
-  if (added.rank == setup_.stdin_rank) input_reader_ = worker;
+  // Once libhvd has been used, the timeline is the one that the driver is writing.
+  if (added.rank == 0) keep_earlier_files(horovod_output_files(request.environment, request.folder, !has_used_libhvd_));
+  if (sole_address_) sole_address_->add_variables(request.environment);
   const WorkerContext context{
       loop_, reaper_, setup_, stdout_window_, stderr_window_, send_, [this, worker](wire::RankEnded ended) {
         report_end(worker, std::move(ended));
       }};
   added.is_running = true;
-  monitor.started(added.process.emplace(context, added.rank, std::move(request)).pid().value_or(0));
+  const Worker& process = added.process.emplace(context, added.rank, std::move(request), worker == input_reader_);
+  monitor.started(process.pid().value_or(0));
 }
 
 bool Crew::is_wanted(int worker) const { return members_.contains(worker) && !members_.at(worker).is_dismissed; }
@@ -109,7 +123,9 @@ std::string Crew::last_errors_of(int rank) {
 }
 
 void Crew::give_input(const std::string& bytes) {
-  if (input_reader_ && members_.contains(*input_reader_)) member(*input_reader_).process.value().give_input(bytes);
+  if (!input_reader_ || !members_.contains(*input_reader_)) return;
+  std::optional<Worker>& process = member(*input_reader_).process;
+  if (process) process->give_input(bytes);
 }
 
 void Crew::widen_windows(std::int64_t bytes) {
@@ -181,11 +197,22 @@ void Crew::dump_stacks(const wire::StackRequest& request, const Environment& env
 }
 
 void Crew::forward(int signal) {
-  if (signal != SIGUSR1 && signal != SIGUSR2) throw protocol::ProtocolError("a signal that is not forwarded");
+  if (std::ranges::count(warning_signals(), signal) == 0)
+    throw protocol::ProtocolError("a signal that is not forwarded");
   const std::vector<Process> descendants = read_descendants();
   for (auto& [worker, member] : members_) {
     if (member.is_running) signal_handlers_among(descendants, member.process.value().pid().value(), signal);
   }
+}
+
+std::map<pid_t, pid_t> Crew::main_processes() {
+  const std::vector<Process> descendants = read_descendants();
+  std::map<pid_t, pid_t> mains;
+  for (auto& [worker, member] : members_) {
+    if (member.is_running)
+      mains[member.process.value().pid().value()] = member.monitor.value().main_process(descendants);
+  }
+  return mains;
 }
 
 void Crew::dismiss(Member& member, std::set<pid_t>& sessions) {
@@ -252,7 +279,9 @@ void Crew::report_end(int worker, wire::RankEnded ended) {
   Member& gone = member(worker);
   RankMonitor& monitor = gone.monitor.value();
   // A hold that lasted until the exit ends now.
-  traces_.close(worker, monitor.look(false).progress);
+  const wire::RankView last_view = monitor.look(false);
+  traces_.close(worker, last_view.progress);
+  ended.marked_steps = last_view.step_source == wire::StepSource::runtime || last_view.progress.steps.done > 0;
   gone.is_running = false;
   ended.worker = worker;
   ended.time = monotonic_seconds();

@@ -7,6 +7,7 @@
 
 #include "launcher/agent/oom_watch.hpp"
 #include "launcher/agent/rank_monitor.hpp"
+#include "launcher/agent/sole_address.hpp"
 #include "launcher/agent/stack_dumper.hpp"
 #include "launcher/agent/trace_relay.hpp"
 #include "launcher/agent/tree_stopper.hpp"
@@ -23,6 +24,7 @@ class Crew : Pinned {
   Crew(EventLoop& loop, ChildReaper& reaper, const wire::JobSetup& setup, std::string folder, SendToDriver send,
        std::function<void(int worker)> on_exit);
 
+  void begin_launch(const wire::JobMap& map, const wire::Launch& launch);
   /// A new worker, or a new rank for one that is here. Returns whether it is new.
   bool appoint(int worker, int rank, const std::string& interface);
   /// Adds the variables that name its files. A failure to start is reported as the worker's end.
@@ -63,6 +65,8 @@ class Crew : Pinned {
   /// To the outermost processes of each rank that handle it, so that it passes wrapper scripts and spares data loaders;
   /// to the rank's own process if none does.
   void forward(int signal);
+  /// By the id of each running rank's session, the process that does its work.
+  std::map<pid_t, pid_t> main_processes();
 
   /// Ends these workers and what they started, forgets them, and calls back with whether all of that has gone.
   void retire(const std::vector<int>& workers, std::function<void(bool)> done);
@@ -112,6 +116,8 @@ class Crew : Pinned {
   OutputWindow stderr_window_{setup_.output_window};
   std::map<int, Member> members_;
   std::optional<int> input_reader_;
+  bool has_used_libhvd_ = false;
+  std::optional<SoleAddress> sole_address_;
   std::optional<protocol::StoreFiles> spare_store_;
   std::optional<StackDumper> stacks_;
   std::list<std::optional<TreeStopper>> retirements_;

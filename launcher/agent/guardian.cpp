@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -12,6 +13,7 @@
 #include "common/files.hpp"
 #include "launcher/agent/process_tree.hpp"
 #include "launcher/os/child_reaper.hpp"
+#include "launcher/os/system.hpp"
 #include "launcher/wire/messages.hpp"
 
 namespace hvdrun {
@@ -22,11 +24,15 @@ void take_name(char* own_name, const char* name) {
   std::strncpy(own_name, name, std::strlen(own_name));
 }
 
-/// Passes stop signals on to the agent, and returns its wait status.
-int outlive(pid_t agent, const sigset_t& signals) {
+/// Passes signals on to the child, and returns its wait status. Warning signals go through `lifeline`, if there is one.
+int outlive(pid_t agent, const sigset_t& signals, const UniqueFd& lifeline = {}) {
   while (true) {
     const int signal = ::sigwaitinfo(&signals, nullptr);
-    if (signal > 0 && signal != SIGCHLD) ::kill(agent, signal);
+    if (lifeline && std::ranges::count(warning_signals(), signal) > 0) {
+      write_all(lifeline.get(), std::string(1, static_cast<char>(signal)));
+    } else if (signal > 0 && signal != SIGCHLD) {
+      ::kill(agent, signal);
+    }
     int status = 0;
     if (::waitpid(agent, &status, WNOHANG) == agent) return status;
   }
@@ -54,7 +60,8 @@ void speak_for_agent(int status) {
 int run_under_guardian(char* own_name, const GuardedMain& agent) {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
+  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT}) sigaddset(&signals, signal);
+  for (const int signal : warning_signals()) sigaddset(&signals, signal);
   std::signal(SIGCHLD, SIG_DFL);
   // The agent unblocks them once it has handlers.
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
@@ -82,7 +89,7 @@ int run_under_guardian(char* own_name, const GuardedMain& agent) {
   }
 
   take_name(own_name, "hvd-guardian");
-  const int status = outlive(child, signals);
+  const int status = outlive(child, signals, lifeline.write);
   kill_descendants();
   folders.remove();
   if (status != 0) speak_for_agent(status);

@@ -6,7 +6,8 @@
 
 namespace hvdrun {
 
-/// The agent's body, which ends its process. `lifeline` reaches its end when the guardian dies.
+/// The agent's body, which ends its process. `lifeline` has a byte for each warning signal that the guardian gets,
+/// and reaches its end when the guardian dies.
 using GuardedMain = std::function<void(const JobFolders& folders, UniqueFd lifeline)>;
 
 /// Runs `agent` in a child process, and stays behind as its guardian: however the agent ends, the guardian kills what

@@ -13,6 +13,7 @@
 #include "launcher/os/interfaces.hpp"
 #include "launcher/os/spawn.hpp"
 #include "launcher/os/system.hpp"
+#include "launcher/usage_error.hpp"
 
 namespace hvdrun {
 namespace {
@@ -85,6 +86,8 @@ void check_program(const std::string& program, const Environment& environment, w
       where = in_folder ? fmt::format(" on the PATH; did you mean ./{}?", printable(program)) : " on the PATH";
     }
     report.obstacle_text = fmt::format("the program {} is not found{}", quote(program), where);
+    if (program.find_first_of(" ;|&") != std::string::npos)
+      report.obstacle_text += fmt::format(". {}", kQuotedCommandAdvice);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "launcher/agent/agent.hpp"
 #include "launcher/agent/guardian.hpp"
 #include "launcher/exit_status.hpp"
+#include "launcher/os/resource_limits.hpp"
 #include "launcher/os/system.hpp"
 
 int main(int argc, char** argv) {
@@ -25,7 +26,7 @@ int main(int argc, char** argv) {
     std::signal(SIGXFSZ, SIG_IGN);
     return hvdrun::run_under_guardian(argv[0], hvdrun::run_agent);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "hvd-agent: %s\n", error.what());
+    std::fprintf(stderr, "hvd-agent: %s\n", hvdrun::with_descriptor_limit(error.what()).c_str());
     return EXIT_FAILURE;
   }
 }

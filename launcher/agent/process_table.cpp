@@ -23,6 +23,7 @@ enum StatField : std::size_t {
   kSystemTicks = 15,
   kResidentPages = 24,
   kBlockedSignals = 32,
+  kIgnoredSignals = 33,
   kCaughtSignals = 34,
 };
 /// PF_EXITING, PF_DUMPCORE and PF_SIGNALED.
@@ -45,11 +46,22 @@ std::optional<Process> parse_process(std::string_view stat) {
                  .cpu_seconds = static_cast<double>(number(kUserTicks) + number(kSystemTicks)) /
                                 static_cast<double>(::sysconf(_SC_CLK_TCK)),
                  .resident_bytes = number(kResidentPages) * ::sysconf(_SC_PAGESIZE),
-                 .handled_signals = number(kBlockedSignals) | number(kCaughtSignals)};
+                 .handled_signals = number(kBlockedSignals) | number(kCaughtSignals),
+                 .ignored_signals = number(kIgnoredSignals)};
 }
 
 std::optional<Process> read_process(pid_t pid) {
   return parse_process(try_read_file("/proc/" + std::to_string(pid) + "/stat").value_or(""));
+}
+
+std::uint64_t read_io_bytes(pid_t pid) {
+  const std::string text = try_read_file(fmt::format("/proc/{}/io", pid)).value_or("");
+  std::uint64_t bytes = 0;
+  for (const std::string_view line : split(text, '\n')) {
+    if (!line.starts_with("rchar: ") && !line.starts_with("wchar: ")) continue;
+    bytes += parse_number<std::uint64_t>(line.substr(line.find(' ') + 1)).value_or(0);
+  }
+  return bytes;
 }
 
 std::vector<Process> read_descendants() {

@@ -26,12 +26,16 @@ struct Process {
   std::uint64_t resident_bytes = 0;
   std::uint64_t handled_signals = 0;  ///< Caught, or blocked for sigwait. Bit 0 is signal 1.
 
+  std::uint64_t ignored_signals = 0;
+
   bool is_stopped() const { return state == 'T' || state == 't'; }
 };
 
 /// From the text of /proc/PID/stat.
 std::optional<Process> parse_process(std::string_view stat);
 std::optional<Process> read_process(pid_t pid);
+/// What it has read and written so far, sockets included; 0 if that cannot be seen.
+std::uint64_t read_io_bytes(pid_t pid);
 
 /// This process's descendants at one moment, parents before their children.
 std::vector<Process> read_descendants();

@@ -117,6 +117,7 @@ void RankMonitor::choose_steps(double now, wire::RankView& view) {
 void RankMonitor::add_usage(const std::vector<Process>& before, const std::vector<Process>& after, double seconds,
                             wire::RankView& view) const {
   const pid_t main = main_process(after);
+  view.io_bytes = read_io_bytes(main);
   for (const Process& process : family_of(after, pid_)) {
     const Process* earlier = find_process(before, process.pid);
     view.cores += (process.cpu_seconds - (earlier != nullptr ? earlier->cpu_seconds : 0)) / seconds;

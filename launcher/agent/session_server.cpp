@@ -121,6 +121,18 @@ bool SessionServer::is_current(const Connection& connection) const {
   return !connection.closed && connection.generation == current_.welcome.generation;
 }
 
+void SessionServer::refuse_second_session(int worker) {
+  for (Connection& other : connections_) {
+    if (other.worker != worker || other.worker < 0 || other.closed) continue;
+    // Its goodbye, or its end, may not have been read yet.
+    other.reader.drain();
+    if (other.closed || other.said_goodbye) continue;
+    throw protocol::ProtocolError(
+        fmt::format("process {} has this rank's session open, and a rank can have only one at a time",
+                    peer_of(other.fd).value_or(ucred{}).pid));
+  }
+}
+
 void SessionServer::on(Connection& connection, const protocol::Hello& hello) {
   if (hello.version != protocol::kWorkerProtocolVersion) {
     throw protocol::ProtocolError(fmt::format("libhvd speaks protocol {}, and the agent {}; use both from one install",
@@ -130,6 +142,7 @@ void SessionServer::on(Connection& connection, const protocol::Hello& hello) {
     throw protocol::ProtocolError(
         fmt::format("{} is {}, which does not run on this host", protocol::kWorkerVariable, hello.worker));
   }
+  refuse_second_session(hello.worker);
   connection.worker = hello.worker;
   crew_.begin_session(hello.worker);
   RankMonitor& monitor = crew_.monitor(hello.worker);
@@ -138,6 +151,7 @@ void SessionServer::on(Connection& connection, const protocol::Hello& hello) {
 }
 
 void SessionServer::on(Connection& connection, const protocol::Rejoin& rejoin) {
+  refuse_second_session(rejoin.worker);
   connection.worker = std::max(rejoin.worker, 0);
   connection.is_in_run = true;
   const auto opened = current_.sessions_opened.find(rejoin.worker);

@@ -57,6 +57,8 @@ class SessionServer : Pinned {
   void on(Connection& connection, const protocol::Meeting& meeting);
   void on(Connection& connection, const protocol::InRun& run);
   static void on(Connection& connection, const protocol::Goodbye& goodbye);
+  /// It would take over the first one's progress page and commits. Throws ProtocolError.
+  void refuse_second_session(int worker);
   void admit(Connection& connection, const UniqueFd& page);
   void refuse(Connection& connection, const std::string& reason);
   bool is_current(const Connection& connection) const;

@@ -31,10 +31,26 @@ TreeStopper::TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, Scope s
   }
 }
 
+void TreeStopper::interrupt(const std::map<pid_t, pid_t>& main_processes) {
+  if (terminated_) return;
+  terminated_ = true;
+  interrupted_ = interrupt_descendants(rank_sessions_, main_processes);
+}
+
+void TreeStopper::terminate_rest_of_interrupted() {
+  const auto is_gone = [](pid_t pid) { return !read_process(pid); };
+  std::set<pid_t> sessions;
+  for (const auto& [session, main] : interrupted_) {
+    if (is_gone(session) && is_gone(main)) sessions.insert(session);
+  }
+  for (const pid_t session : sessions) interrupted_.erase(session);
+  if (!sessions.empty()) signal_sessions(SIGTERM, sessions);
+}
+
 void TreeStopper::end(wire::Ending how) {
   if (how == wire::Ending::finished) {
     drain_timer_.after(kDrainTime, [this] { terminate(std::min(grace_seconds_, kStraySeconds)); });
-  } else if (how == wire::Ending::stop) {
+  } else if (how != wire::Ending::kill) {
     terminate(grace_seconds_);
   } else {
     kill_at(Timer::Clock::now());
@@ -49,6 +65,7 @@ void TreeStopper::check() {
     kill_timer_.cancel();
     return std::exchange(done_, {})(true);
   }
+  terminate_rest_of_interrupted();
   const auto strays_due = Timer::Clock::now() + to_clock_duration(kStraySeconds);
   if (terminated_ && strays_due < kill_time_ && !has_descendants_in(rank_sessions_)) kill_at(strays_due);
 }

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <optional>
 #include <set>
 
@@ -25,6 +26,8 @@ class TreeStopper : Pinned {
   TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, Scope scope, double grace_seconds,
               std::function<void(bool)> done);
 
+  /// Ahead of end(): see interrupt_descendants(). What is left of a rank when it has exited gets SIGTERM.
+  void interrupt(const std::map<pid_t, pid_t>& main_processes);
   /// Can be called again, with a harsher ending.
   void end(wire::Ending how);
   /// Call whenever children have been reaped.
@@ -32,6 +35,7 @@ class TreeStopper : Pinned {
 
  private:
   void terminate(double patience_seconds);
+  void terminate_rest_of_interrupted();
   void kill_at(Timer::Clock::time_point time);
   void kill();
   void signal(int number) const;
@@ -43,6 +47,7 @@ class TreeStopper : Pinned {
   Timer drain_timer_;
   Timer kill_timer_;
   bool terminated_ = false;
+  std::map<pid_t, pid_t> interrupted_;  ///< Main processes, by session.
   Timer::Clock::time_point kill_time_ = Timer::Clock::time_point::max();
 };
 

@@ -11,6 +11,7 @@
 #include "common/files.hpp"
 #include "common/text.hpp"
 #include "launcher/exit_status.hpp"
+#include "launcher/os/resource_limits.hpp"
 
 namespace hvdrun {
 namespace {
@@ -40,31 +41,32 @@ wire::RankEnded start_failure(int rank, const SpawnRequest& request, const std::
   } else if (number == EACCES || number == ENOEXEC || number == EPERM || number == E2BIG || number == ETXTBSY) {
     code = exit_status::kNotExecutable;
   }
-  return {.rank = rank, .code = code, .start_error = why};
+  return {.rank = rank, .code = code, .start_error = with_descriptor_limit(why)};
 }
 
 }  // namespace
 
-Worker::Worker(const WorkerContext& context, int rank, SpawnRequest request)
+Worker::Worker(const WorkerContext& context, int rank, SpawnRequest request, bool reads_stdin)
     : rank_(rank), send_(context.send), on_end_(context.on_end), mailbox_(context.loop) {
   try {
-    start(context, request);
+    start(context, request, reads_stdin);
     send_(wire::RankStarted{rank, process_.value().pid()});
   } catch (const std::system_error& error) {
     on_end_(start_failure(rank, request, error));
   }
 }
 
-void Worker::start(const WorkerContext& context, SpawnRequest& request) {
+void Worker::start(const WorkerContext& context, SpawnRequest& request, bool reads_stdin) {
   const wire::JobSetup& setup = context.setup;
   std::optional<Pipe> input;
   Pipe output;
   Pipe errors;
   if (setup.stdout_is_terminal) make_terminal(output, setup);
-  if (setup.stdin_rank == rank_) request.input = input.emplace().read.get();
+  if (reads_stdin) request.input = input.emplace().read.get();
   request.output = output.write.get();
   request.errors = errors.write.get();
   request.parent_death_signal = SIGKILL;
+  request.limits = setup.process_limits;
   process_.emplace(context.reaper, request, [this](ExitStatus status) { on_exit(status); });
 
   output_.emplace(context.loop, std::move(output.read), rank_, wire::Stream::out, setup.stdout_is_terminal,

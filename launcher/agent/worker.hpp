@@ -23,7 +23,7 @@ struct WorkerContext {
 class Worker : Pinned {
  public:
   /// The request's descriptors are filled in here. A failure to start is reported as the rank's end.
-  Worker(const WorkerContext& context, int rank, SpawnRequest request);
+  Worker(const WorkerContext& context, int rank, SpawnRequest request, bool reads_stdin);
 
   void set_rank(int rank);
   /// Also the id of its session.
@@ -37,7 +37,7 @@ class Worker : Pinned {
   void finish();
 
  private:
-  void start(const WorkerContext& context, SpawnRequest& request);
+  void start(const WorkerContext& context, SpawnRequest& request, bool reads_stdin);
   void on_exit(ExitStatus status);
   void close_input_when_written();
 

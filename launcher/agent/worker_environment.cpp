@@ -1,6 +1,7 @@
 #include "launcher/agent/worker_environment.hpp"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -34,6 +35,20 @@ bool is_from_outer_launcher(const std::string& name) {
                                       "SLURM_LAUNCH_NODE_"};
   return name == "HOROVOD_ELASTIC" ||
          std::ranges::any_of(kBeginnings, [&](const char* beginning) { return name.starts_with(beginning); });
+}
+
+/// Cards and interfaces are named differently from host to host, so a host's own login knows best.
+bool describes_network_card(const std::string& name) {
+  constexpr std::array kGlobs = {"*_SOCKET_IFNAME",      "NCCL_IB_HCA",          "NCCL_IB_GID_INDEX",
+                                 "NCCL_TOPO_FILE",       "HOROVOD_GLOO_IFACE",   "UCX_NET_DEVICES",
+                                 "FI_*_IFACE",           "OMPI_MCA_*_if_*clude", "NVSHMEM_HCA_LIST",
+                                 "MPIR_CVAR_*_HOSTNAME", "MPIR_CVAR_*_IFACE"};
+  return std::ranges::any_of(kGlobs, [&](const char* glob) { return ::fnmatch(glob, name.c_str(), 0) == 0; });
+}
+
+/// A relative path counts: it means one in the workers' directory.
+bool is_writable_directory(const std::string& path) {
+  return !path.starts_with('/') || ::access((path + "/.").c_str(), W_OK) == 0;
 }
 
 class McaDefaults {
@@ -94,6 +109,15 @@ Environment base_environment(Environment own, const std::string& own_user, const
   Environment forwarded = job.forwarded;
   if (own_user != job.driver_user) {
     for (const char* name : {"HOME", "USER", "LOGNAME", "SHELL", "MAIL"}) forwarded.erase(name);
+  }
+  std::erase_if(forwarded, [&](const auto& variable) {
+    return describes_network_card(variable.first) && own.contains(variable.first);
+  });
+  for (const char* name : {"TMPDIR", "TMP", "TEMP"}) {
+    if (host.local || !forwarded.contains(name) || is_writable_directory(forwarded.at(name))) continue;
+    // Under srun, the agent has inherited it too.
+    if (lookup(own, name) == forwarded.at(name)) own.erase(name);
+    forwarded.erase(name);
   }
   overlay(own, forwarded);
   std::erase_if(own, [](const auto& variable) { return is_from_outer_launcher(variable.first); });
@@ -194,7 +218,8 @@ void add_rank_variables(Environment& environment, const wire::JobSetup& job, con
   environment["ROLE_NAME"] = "default";
   // One that is merely inherited is likely another job's; one from -x is meant.
   if (!job.assigned.contains("MASTER_ADDR")) environment["MASTER_ADDR"] = map.master_address;
-  if (!job.assigned.contains("MASTER_PORT")) environment["MASTER_PORT"] = std::to_string(map.master_port);
+  if (lookup(job.assigned, "MASTER_PORT").value_or("0") == "0")
+    environment["MASTER_PORT"] = std::to_string(map.master_port);
 }
 
 }  // namespace hvdrun

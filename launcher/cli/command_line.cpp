@@ -12,6 +12,7 @@
 #include <cxxopts.hpp>
 
 #include "common/text.hpp"
+#include "launcher/os/spawn.hpp"
 #include "launcher/usage_error.hpp"
 
 namespace hvdrun {
@@ -57,7 +58,32 @@ bool looks_like_flag(std::string_view word) {
       fmt::format("unknown flag {}.{}", printable(name), hint.empty() ? " hvdrun --help lists the flags." : hint));
 }
 
+/// Web pages and word processors turn "-" and "--" into these.
+void refuse_typographic_dash(std::string_view word) {
+  const std::string_view start = word.substr(word.starts_with('-') ? 1 : 0);
+  for (const std::string_view dash : {"\u2010", "\u2011", "\u2012", "\u2013", "\u2014", "\u2212"}) {
+    if (!start.starts_with(dash)) continue;
+    throw UsageError(fmt::format(
+        "{} begins with a typographic dash, as text from a web page can. Retype it with '-' or '--'", quote(word)));
+  }
+}
+
+/// In "-H a:2 b:2 ./train" or "-H a, b ./train", the second host would be taken for the program.
+void refuse_host_as_program(const CommandLine& line) {
+  if (line.command.empty() || line.order.empty() || line.order.back() != &option_named("--hosts")) return;
+  const std::string& word = line.command.front();
+  const std::string hosts = line.values.text("--hosts");
+  const bool has_slots = word.find(':') != std::string::npos && is_word_of(word, "_.-@:,[]");
+  const bool continues_list = hosts.ends_with(',') && line.command.size() > 1 && is_word_of(word, "_.-@,[]") &&
+                              !is_on_path(word, read_environment());
+  if (!has_slots && !continues_list) return;
+  throw UsageError(
+      fmt::format("{} looks like a host, not a program. Separate hosts by commas, without spaces: -H {}{}{}",
+                  quote(word), printable(hosts), hosts.ends_with(',') ? "" : ",", printable(word)));
+}
+
 Flag identify_flag(std::string_view word) {
+  refuse_typographic_dash(word);
   const std::size_t equals = word.find('=');
   const std::string_view name = word.substr(0, equals);
   std::optional<std::string> attached;
@@ -99,13 +125,14 @@ class FlagScanner {
     std::vector<std::string> rewritten;
     while (!rest_.empty() && rest_.front().size() > 1 && rest_.front().starts_with('-')) {
       const std::string& word = next();
-      if (word == "--") break;
+      if (word == "--") return rewritten;
       const Flag flag = identify_flag(word);
       check_exclusions(flag.spelling);
       const Option& option = *flag.spelling.option;
       rewritten.push_back(
           fmt::format("{}={}", option.name(), checked_value(option, value_of(flag), flag.spelling.text)));
     }
+    if (!rest_.empty()) refuse_typographic_dash(rest_.front());
     return rewritten;
   }
 
@@ -176,6 +203,7 @@ CommandLine parse_command_line(std::span<const std::string> arguments) {
     line.values.set(option, flag.value());
     line.order.push_back(&option);
   }
+  refuse_host_as_program(line);
   return line;
 }
 

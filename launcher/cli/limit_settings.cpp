@@ -9,6 +9,7 @@ constexpr std::string_view kWarningFlag = "--stall-check-warning-time-seconds";
 constexpr std::string_view kShutdownFlag = "--stall-check-shutdown-time-seconds";
 /// Every collective is pending for a moment.
 constexpr Seconds kShortestStall{0.1};
+constexpr double kDeadlockWarningTimes = 10;
 
 Seconds limit_or_never(const OptionValues& values, std::string_view name) {
   const double seconds = values.number(name).value_or(0);
@@ -34,7 +35,9 @@ Limits read_limits(OptionValues values, const Environment& inherited, const Envi
                 .job = limit_or_never(values, "--job-timeout"),
                 .host = limit_or_never(values, "--host-timeout")};
 
+  if (!values.given("--first-iter-timeout")) limits.first_step = std::max(limits.first_step, limits.later_step);
   const bool is_off = variable_of("--stall-check").value_or("0") != "0";
+  const bool is_shutdown_off = values.number(kShutdownFlag) == 0;
   if (limits.stall_shutdown != kNever && (is_off || limits.stall_shutdown < limits.stall_warning)) {
     const std::string why =
         is_off ? "the stall check is off"
@@ -43,6 +46,8 @@ Limits read_limits(OptionValues values, const Environment& inherited, const Envi
     limits.stall_shutdown = kNever;
   }
   if (is_off) limits.stall_warning = kNever;
+  if (limits.stall_shutdown == kNever && !is_shutdown_off)
+    limits.deadlock = kDeadlockWarningTimes * limits.stall_warning;
   return limits;
 }
 

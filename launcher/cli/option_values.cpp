@@ -99,7 +99,8 @@ bool OptionValues::on(std::string_view name) const {
 std::string OptionValues::text(std::string_view name) const {
   const Option& option = option_named(name);
   const auto found = values_.find(&option);
-  return found == values_.end() ? std::string(option.fallback) : found->second.back();
+  if (found == values_.end()) return std::string(option.fallback);
+  return join(found->second, option.value_name == "ARGS" ? " " : ",");
 }
 
 std::vector<int> OptionValues::integers(std::string_view name) const {

@@ -26,7 +26,7 @@ class OptionValues {
   /// A switch that is on, or any other option that is given.
   bool on(std::string_view name) const;
 
-  /// These fall back on the table's default.
+  /// These fall back on the table's default. Repeats that add up are joined into one list.
   std::string text(std::string_view name) const;
   std::vector<int> integers(std::string_view name) const;
   std::optional<double> number(std::string_view name) const;

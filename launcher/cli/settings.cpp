@@ -84,6 +84,10 @@ void read_environment_flags(const CommandLine& line, const Environment& inherite
   const auto program = std::find_if_not(line.command.begin(), line.command.end(), is_assignment);
   entries.insert(entries.end(), line.command.begin(), program);
   settings.command.assign(program, line.command.end());
+  if (settings.command.empty() && !line.command.empty() && line.command.back().find(' ') != std::string::npos) {
+    throw UsageError(fmt::format("no program to run: {} only sets a variable. {}", quote(line.command.back()),
+                                 kQuotedCommandAdvice));
+  }
   for (const std::string& entry : entries) {
     const std::size_t equals = entry.find('=');
     if (equals == 0) throw UsageError("-x needs NAME or NAME=VALUE, and the name is missing");
@@ -108,6 +112,18 @@ void read_environment_flags(const CommandLine& line, const Environment& inherite
 std::string with_home(const std::string& path, const Environment& inherited) {
   const auto home = lookup(inherited, "HOME");
   return home && path.starts_with("~/") ? *home + path.substr(1) : path;
+}
+
+/// An inherited one is likely another job's. Port 0 asks for a free one, which is the default.
+void check_master_variables(const Environment& inherited, Settings& settings) {
+  if (settings.starter != Starter::hvdrun || settings.mode != Mode::run) return;
+  for (const std::string name : {"MASTER_ADDR", "MASTER_PORT"}) {
+    const bool is_forwarded = std::ranges::count(settings.forced_names, name) > 0;
+    const auto value = lookup(inherited, name);
+    if (!value || *value == "0" || is_forwarded || settings.assigned.contains(name)) continue;
+    settings.warnings.push_back(fmt::format(
+        "{0}={1} is exported here, but hvdrun chooses its own; -x {0} would use yours", name, printable(*value)));
+  }
 }
 
 LoginOptions login_options(const OptionValues& values, const Environment& inherited, Mode mode) {
@@ -221,7 +237,7 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   settings.verbosity = verbosity(values);
   settings.ranks = values.integer("--num-proc");
   settings.hosts = values.text("--hosts");
-  settings.hostfile = values.text("--hostfile");
+  settings.hostfiles = values.all("--hostfile");
   settings.discovery_script = values.text("--host-discovery-script");
   settings.slots_per_host = values.integer("--slots-per-host").value();
   settings.login = login_options(values, inherited, settings.mode);
@@ -243,6 +259,7 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   settings.events_file = values.text("--events");
   export_variables(values, inherited, settings);
   read_environment_flags(line, inherited, settings);
+  check_master_variables(inherited, settings);
   settings.limits = read_limits(values, inherited, settings.assigned, settings.warnings);
   Environment variables = inherited;
   overlay(variables, settings.assigned);

@@ -40,7 +40,7 @@ struct Settings {
 
   std::optional<int> ranks;
   std::string hosts;
-  std::string hostfile;
+  std::vector<std::string> hostfiles;
   std::string discovery_script;
   int slots_per_host = 1;
 

@@ -1,8 +1,9 @@
 hvd_component(hvdrun_driver
-  SOURCES check_report.cpp console.cpp credits.cpp discovery.cpp driver.cpp dry_run_report.cpp event_log.cpp
+  SOURCES check_report.cpp console.cpp credits.cpp discovery.cpp driver.cpp dry_run_report.cpp
+          earlier_logs.cpp event_log.cpp
           forwarding.cpp hand_over.cpp job_hosts.cpp job_plan.cpp jsrun_command.cpp line_labeller.cpp mpirun_command.cpp
-          network_cache.cpp status_client.cpp status_document.cpp status_socket.cpp stdin_reader.cpp suspension.cpp
-          timeline.cpp
+          network_cache.cpp status_client.cpp status_document.cpp status_socket.cpp stdin_reader.cpp stdin_source.cpp
+          suspension.cpp timeline.cpp
   PUBLIC hvdrun_cli hvdrun_supervisor hvdrun_tracing hvdrun_transport
   PRIVATE nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
 

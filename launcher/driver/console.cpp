@@ -11,7 +11,9 @@
 
 #include "common/files.hpp"
 #include "common/text.hpp"
+#include "launcher/driver/earlier_logs.hpp"
 #include "launcher/exit_status.hpp"
+#include "launcher/os/resource_limits.hpp"
 #include "launcher/usage_error.hpp"
 
 namespace hvdrun {
@@ -56,7 +58,10 @@ Console::Console(EventLoop& loop, OutputSettings settings, int ranks, std::funct
   }
   for (int rank = 0; rank < ranks && !settings_.folder.empty(); ++rank) add_files(rank);
   for (const Destination& destination : files_) {
-    if (const std::string problem = open(*destination.file); !problem.empty()) throw UsageError(problem);
+    File& file = *destination.file;
+    if (const std::string problem = open(file); !problem.empty()) throw UsageError(problem);
+    // An earlier job's file is about to be renamed. A pipe stays open, or its reader would see its end.
+    if (std::filesystem::is_regular_file(file.path)) file.owner.reset();
   }
 }
 
@@ -81,15 +86,23 @@ std::string Console::open(File& file) {
 void Console::begin_ranks(int ranks) {
   if (settings_.folder.empty()) return;
   for (auto rank = static_cast<int>(files_.size() / 2); rank < ranks; ++rank) add_files(rank);
-  for (; files_begun_ < 2 * static_cast<std::size_t>(ranks); ++files_begun_) {
-    file_writer_.enqueue([this, home = mailbox_.sender(), file = files_[files_begun_].file] {
-      const std::string problem = open(*file);
+  std::vector<std::shared_ptr<File>> files;
+  const bool is_first = files_begun_ == 0;
+  for (; files_begun_ < 2 * static_cast<std::size_t>(ranks); ++files_begun_) files.push_back(files_[files_begun_].file);
+  file_writer_.enqueue([this, home = mailbox_.sender(), files, is_first, directory = settings_.folder] {
+    std::string problem;
+    try {
+      if (is_first) keep_earlier_logs(directory);
+    } catch (const std::system_error& error) {
+      problem = fmt::format("--output-filename: {}", error.what());
+    }
+    for (const std::shared_ptr<File>& file : files) {
+      if (problem.empty()) problem = open(*file);
       file->broken = !problem.empty();
-      // It fails only on a device or a pipe, which have nothing to empty.
-      std::ignore = ::ftruncate(file->fd, 0);
-      if (file->broken) home.post([this, problem] { report_failure({exit_status::kLaunchFailure, problem}); });
-    });
-  }
+    }
+    if (!problem.empty())
+      home.post([this, problem] { report_failure({exit_status::kLaunchFailure, with_descriptor_limit(problem)}); });
+  });
 }
 
 void Console::show(wire::Output output, Callback written) {

@@ -24,7 +24,7 @@ class Console : Pinned {
   /// Creates the ranks' files, or throws UsageError. `on_failure` hears of the first write that fails.
   Console(EventLoop& loop, OutputSettings settings, int ranks, std::function<void(Verdict)> on_failure);
 
-  /// Before the output of a generation. What an earlier job left in these ranks' files is kept until then.
+  /// Before the output of a generation. The first call moves an earlier job's files aside.
   void begin_ranks(int ranks);
 
   /// `written` is called once the bytes have left every buffer.

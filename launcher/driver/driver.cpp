@@ -19,6 +19,7 @@
 #include "launcher/driver/suspension.hpp"
 #include "launcher/driver/timeline.hpp"
 #include "launcher/exit_status.hpp"
+#include "launcher/os/resource_limits.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/supervisor/job.hpp"
 #include "launcher/tracing/profile.hpp"
@@ -107,6 +108,7 @@ class Driver : Pinned {
                             },
                             [this, host](wire::ToDriver message) { receive(host, std::move(message)); },
                             [this, host](LinkFailure failure) {
+                              failure.cause = with_descriptor_limit(failure.cause);
                               tell(event::Closed{host, std::move(failure)});
                             },
                             [this](const std::string& text) { warn(text); }};
@@ -169,13 +171,16 @@ class Driver : Pinned {
     console_.begin_ranks(launched.ranks);
     if (!launched.input_host) return;
     input_host_ = *launched.input_host;
-    if (input_has_ended_) return send(input_host_, wire::Input{});
-    // What the last reader had not taken is gone with it.
-    if (stdin_) return stdin_->credit(std::numeric_limits<std::size_t>::max());
-    stdin_.emplace(loop_, [this](std::string bytes) {
-      input_has_ended_ = bytes.empty();
-      send(input_host_, wire::Input{std::move(bytes)});
-    });
+    if (!stdin_) {
+      StdinReader::Listener listener{
+          .input = [this](std::string bytes) { send(input_host_, wire::Input{std::move(bytes)}); },
+          .failed =
+              [this](const std::string& why) {
+                tell(event::DriverFailed{{exit_status::kLaunchFailure, why}});
+              }};
+      stdin_.emplace(loop_, plan_.recovery.can_recover(), std::move(listener));
+    }
+    stdin_->start();
   }
 
   void perform(const action::ShowChecks& checks) {
@@ -262,10 +267,12 @@ class Driver : Pinned {
     say_last_words();
   }
 
-  void on_other_signal(int number) {
-    if (number == SIGTSTP) return suspension_.begin();
-    if (number == SIGCONT) return suspension_.call_off();
-    tell(event::UserSignal{number});
+  void announce_suspension(Callback shown) {
+    tell(event::Suspending{});
+    const bool has_ranks = most_ranks_ > 0 && !verdict_;
+    if (!has_ranks || settings_.verbosity < Verbosity::normal) return shown();
+    console_.say("suspended, but the ranks keep running; fg resumes hvdrun, and Ctrl-C then stops them",
+                 std::move(shown));
   }
 
   void say_why_not_suspended() {
@@ -318,7 +325,6 @@ class Driver : Pinned {
   int most_ranks_ = 0;
   std::optional<StdinReader> stdin_;
   int input_host_ = 0;
-  bool input_has_ended_ = false;
   std::optional<Discovery> discovery_;
   std::shared_ptr<const RoutePlanner> planner_;
   std::vector<std::unique_ptr<Link>> links_;
@@ -327,10 +333,13 @@ class Driver : Pinned {
   std::map<int, HostTally> tallies_;
   std::vector<std::unique_ptr<Link>> retired_links_;
   SignalWatch signals_{loop_, stop_signals(), [this](int number) { on_signal(number); }};
-  SignalWatch other_signals_{loop_, unless_ignored({SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT}),
-                             [this](int number) { on_other_signal(number); }};
+  SignalWatch job_control_signals_{loop_, unless_ignored({SIGTSTP, SIGCONT}), [this](int number) {
+                                     number == SIGTSTP ? suspension_.begin() : suspension_.call_off();
+                                   }};
+  SignalWatch warning_signals_{loop_, unless_ignored(warning_signals()),
+                               [this](int number) { tell(event::UserSignal{number}); }};
   Suspension suspension_{loop_,
-                         {.announce = [this] { tell(event::Suspending{}); },
+                         {.announce = [this](Callback shown) { announce_suspension(std::move(shown)); },
                           .is_delayed = [this] { say_why_not_suspended(); },
                           .resumed = [this](Timer::Clock::duration absence) { on_resumed(absence); }}};
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include "common/earlier_files.hpp"
 #include "common/files.hpp"
 #include "common/text.hpp"
 #include "launcher/os/system.hpp"
@@ -20,6 +21,11 @@ UniqueFd open_event_file(const std::string& path) {
   const UniqueFd named(::open(path.c_str(), O_PATH | O_CLOEXEC));
   for (const int standard : {STDOUT_FILENO, STDERR_FILENO}) {
     if (path == "-" || is_same_file(named.get(), standard)) return duplicate(standard);
+  }
+  try {
+    keep_earlier_files({path});
+  } catch (const std::system_error& error) {
+    throw UsageError(fmt::format("--events: {}", error.what()));
   }
   // Without O_NONBLOCK, a named pipe that nobody reads would hang the start.
   return UniqueFd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_NONBLOCK | O_CLOEXEC, 0666));

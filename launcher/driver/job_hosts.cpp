@@ -12,15 +12,15 @@ namespace hvdrun {
 HostList find_job_hosts(const Settings& settings, const Environment& inherited) {
   const HostListRules rules{.default_slots = settings.slots_per_host, .default_port = settings.login.port};
   if (!settings.hosts.empty()) return parse_host_list(settings.hosts, "-H", rules);
-  if (!settings.hostfile.empty()) return read_hostfile(settings.hostfile, rules);
+  if (!settings.hostfiles.empty()) return read_hostfiles(settings.hostfiles, rules);
   if (!settings.discovery_script.empty()) return discover_hosts(settings, inherited);
-  if (auto allocation = read_allocation(inherited, rules)) {
-    return settings.starter == Starter::jsrun ? jsrun_hosts(std::move(*allocation), settings, inherited)
-                                              : std::move(*allocation);
-  }
   const RecoveryRules& recovery = settings.recovery;
   const std::optional<int> slots =
       recovery.is_elastic && recovery.most_ranks < kMaxRanks ? recovery.most_ranks : settings.ranks;
+  if (auto allocation = read_allocation(inherited, rules, slots.value_or(recovery.least_ranks))) {
+    return settings.starter == Starter::jsrun ? jsrun_hosts(std::move(*allocation), settings, inherited)
+                                              : std::move(*allocation);
+  }
   if (!slots && settings.mode != Mode::check_hosts) {
     throw UsageError("how many ranks? Give -np N, or hosts with slots: -H host1:4,host2:4 or --hostfile FILE");
   }

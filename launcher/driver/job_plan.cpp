@@ -12,6 +12,7 @@
 #include "launcher/driver/credits.hpp"
 #include "launcher/driver/forwarding.hpp"
 #include "launcher/hosts/allocation.hpp"
+#include "launcher/os/resource_limits.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/transport/agent_command.hpp"
 #include "launcher/usage_error.hpp"
@@ -120,6 +121,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
                .folder = absolute_folder(settings.wdir),
                .gpus = settings.gpus,
                .ssh_port = settings.login.port,
+               .stdin_rank = settings.stdin_rank,
                .start_timeout = Seconds(settings.start_timeout),
                .limits = settings.limits,
                .recovery = recovery,
@@ -134,6 +136,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   setup.command = settings.command;
   choose_variables(settings, inherited, setup);
   setup.driver_user = current_account().name;
+  setup.process_limits = read_process_limits();
   setup.controller = check_only ? wire::Controller::gloo : settings.controller;
   setup.binding = settings.binding;
   setup.tcp_only = settings.tcp_only;
@@ -142,13 +145,13 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   setup.pulse_seconds = plan.limits.pulse().count();
   setup.driver_timeout = plan.limits.host.count();
   setup.limits_cover_heartbeats = plan.limits.cover_heartbeats;
-  setup.stdin_rank = settings.stdin_rank.value_or(-1);
   describe_terminal(settings.output, plan.placement.rank_count(), setup);
   setup.can_recover = recovery.can_recover();
   setup.is_elastic = recovery.is_elastic;
   setup.tracing = settings.tracing.wanted;
   setup.max_restarts = recovery.max_restarts;
-  if (plan.placement.host_count() > 1 || setup.can_recover) setup.probe_secret = random_token(32);
+  const bool may_span_hosts = plan.placement.host_count() > 1 || plan.listed.size() > 1 || recovery.has_discovery;
+  if (may_span_hosts) setup.probe_secret = random_token(32);
   plan.trial_command = [login = job_login(settings, setup, inherited)](const Host& host,
                                                                        const std::string& remote_command) {
     return trial_command(login, host, remote_command);

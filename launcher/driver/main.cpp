@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "common/earlier_files.hpp"
 #include "common/files.hpp"
 #include "common/version.hpp"
 #include "launcher/cli/help.hpp"
@@ -10,10 +11,13 @@
 #include "launcher/driver/discovery.hpp"
 #include "launcher/driver/driver.hpp"
 #include "launcher/driver/dry_run_report.hpp"
+#include "launcher/driver/earlier_logs.hpp"
 #include "launcher/driver/job_hosts.hpp"
 #include "launcher/driver/job_plan.hpp"
 #include "launcher/driver/status_client.hpp"
 #include "launcher/exit_status.hpp"
+#include "launcher/horovod_output_files.hpp"
+#include "launcher/os/resource_limits.hpp"
 #include "launcher/os/spawn.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/usage_error.hpp"
@@ -36,6 +40,17 @@ int show_status(const Settings& settings) {
   if (answer.found) return print(answer.text);
   complain(answer.text);
   return exit_status::kNoSuchJob;
+}
+
+/// Open MPI's mpirun writes to DIR/1, MPICH's to DIR, and jsrun to one file.
+void keep_files_of_hand_over(const Settings& settings, const HandOver& hand_over,
+                             const std::filesystem::path& directory) {
+  keep_earlier_files(horovod_output_files(hand_over.environment, directory, true));
+  if (settings.output.folder.empty()) return;
+  const std::filesystem::path logs = directory / settings.output.folder;
+  keep_earlier_logs(logs / "1");
+  keep_earlier_logs(settings.output.folder);
+  keep_earlier_files({logs});
 }
 
 int run(const std::vector<std::string>& arguments) {
@@ -66,7 +81,10 @@ int run(const std::vector<std::string>& arguments) {
     if (settings.verbosity != Verbosity::errors) complain(hand_over_notice(settings));
   }
   if (settings.mode == Mode::dry_run) return print(dry_run_report(settings, plan, hand_over));
-  if (hand_over) return run_hand_over(std::move(*hand_over), plan.folder);
+  if (hand_over) {
+    keep_files_of_hand_over(settings, *hand_over, plan.folder);
+    return run_hand_over(std::move(*hand_over), plan.folder);
+  }
   raise_descriptor_limit();
   return drive(settings, std::move(plan), inherited);
 }
@@ -77,10 +95,10 @@ int run_and_report(const std::vector<std::string>& arguments) {
   } catch (const StoppedBySignal& signal) {
     return exit_status::for_signal(signal.number);
   } catch (const UsageError& error) {
-    complain(error.what());
+    complain(with_descriptor_limit(error.what()));
     return exit_status::kUsage;
   } catch (const std::exception& error) {
-    complain(error.what());
+    complain(with_descriptor_limit(error.what()));
     return exit_status::kLaunchFailure;
   }
 }

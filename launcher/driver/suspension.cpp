@@ -13,7 +13,8 @@ constexpr int kLooksInSilence = 50;
 void Suspension::begin() {
   if (next_look_.pending()) return stop();
   notice_.reset();
-  listener_.announce();
+  is_shown_ = false;
+  listener_.announce([this] { is_shown_ = true; });
   look_again(1);
 }
 
@@ -29,7 +30,9 @@ void Suspension::call_off() {
 
 void Suspension::look_again(int looks) {
   next_look_.after(kLookInterval, [this, looks] {
-    if (!notice_ || notice_->expired()) return stop();
+    const bool has_left = !notice_ || notice_->expired();
+    // The reader of stderr may have been suspended too.
+    if (has_left && (is_shown_ || looks >= kLooksInSilence)) return stop();
     if (looks == kLooksInSilence) listener_.is_delayed();
     look_again(looks + 1);
   });

@@ -13,7 +13,8 @@ namespace hvdrun {
 class Suspension : Pinned {
  public:
   struct Listener {
-    Callback announce;  ///< Sends the notice, and passes its frame to await().
+    /// Sends the notice, passes its frame to await(), and calls back once the user has been told too.
+    std::function<void(Callback shown)> announce;
     Callback is_delayed;
     std::function<void(Timer::Clock::duration absence)> resumed;
   };
@@ -32,6 +33,7 @@ class Suspension : Pinned {
 
   Listener listener_;
   Timer next_look_;
+  bool is_shown_ = false;
   std::optional<SharedBytes::weak_type> notice_;
 };
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "common/earlier_files.hpp"
 #include "common/text.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/tracing/chrome_trace.hpp"
@@ -29,12 +30,17 @@ struct Timeline::Writer {
   void write(std::string_view events, bool opens) {
     if (file) return file->add(events);
     if (opens || held_back.size() < kMostBytesHeldBack) held_back += events;
-    if (opens) file.emplace(path, opening).add(std::exchange(held_back, {}));
+    if (!opens) return;
+    keep_earlier_files({path});
+    file.emplace(path, opening);
+    file->add(held_back);
+    held_back = {};
   }
 
   void finish() {
     if (file) file->finish();
-    if (!file && last_change(path) == change_before) {
+    const auto change = last_change(path);
+    if (!file && (!change || change == change_before)) {
       problem = "hvdrun wrote no timeline, since no rank used libhvd. Horovod writes its own, on the host of rank 0";
     }
     if (dropped > 0)

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/text.hpp"
+#include "launcher/hosts/slurm_slots.hpp"
 #include "launcher/hosts/text_file.hpp"
 #include "launcher/usage_error.hpp"
 
@@ -13,11 +14,6 @@ namespace {
 
 /// LSF cuts LSB_HOSTS short at this length.
 constexpr std::size_t kLsbHostsLimit = 4096;
-
-[[noreturn]] void refuse_allocation(std::string_view scheduler, std::string_view problem) {
-  throw UsageError(
-      fmt::format("cannot read the {} allocation: {}. Name the hosts with -H or --hostfile", scheduler, problem));
-}
 
 /// In an allocation a host may well come up again, and a bare name is one slot.
 HostList allocation_from_text(std::string_view scheduler, std::string_view text, std::string_view source, bool numbered,
@@ -37,38 +33,17 @@ HostList allocation_from_file(std::string_view scheduler, std::string_view varia
   return allocation_from_text(scheduler, text, path, true, rules);
 }
 
-/// "4(x3),2" is 4, 4, 4, 2.
-std::vector<int> slurm_task_counts(std::string_view text, std::size_t hosts) {
-  std::vector<int> counts;
-  for (const std::string_view item : split(text, ',')) {
-    const std::size_t open = item.find("(x");
-    const auto count = parse_number<int>(trim(item.substr(0, open)));
-    std::optional<std::size_t> repeats = 1;
-    if (open != std::string_view::npos) {
-      repeats =
-          item.ends_with(')') ? parse_number<std::size_t>(item.substr(open + 2, item.size() - open - 3)) : std::nullopt;
-    }
-    if (!count || *count < 0 || *count > kMaxSlotsPerHost || !repeats) {
-      refuse_allocation("Slurm", fmt::format("SLURM_TASKS_PER_NODE is {}, not a list such as 4(x3),2", quote(text)));
-    }
-    counts.insert(counts.end(), std::min(*repeats, hosts + 1), *count);
-    if (counts.size() > hosts) break;
+/// Nothing where only the job's id is set, as in a login that pam_slurm_adopt has put into a job.
+std::optional<HostList> slurm_node_list(const Environment& variables, HostListRules rules) {
+  for (const char* source : {"SLURM_JOB_NODELIST", "SLURM_NODELIST"}) {
+    if (const auto nodes = lookup(variables, source))
+      return allocation_from_text("Slurm", *nodes, source, false, rules);
   }
-  if (counts.size() != hosts) {
-    refuse_allocation("Slurm", fmt::format("SLURM_TASKS_PER_NODE is {}, which does not fit the {} of the node list",
-                                           quote(text), counted(hosts, "host")));
-  }
-  return counts;
+  return std::nullopt;
 }
 
-HostList slurm_allocation(const Environment& variables, HostListRules rules) {
-  const char* source = lookup(variables, "SLURM_JOB_NODELIST") ? "SLURM_JOB_NODELIST" : "SLURM_NODELIST";
-  const auto nodes = lookup(variables, source);
-  if (!nodes) refuse_allocation("Slurm", "SLURM_JOB_NODELIST is not set");
-  HostList list = allocation_from_text("Slurm", *nodes, source, false, rules);
-  const auto tasks = lookup(variables, "SLURM_TASKS_PER_NODE");
-  if (!tasks) refuse_allocation("Slurm", "SLURM_TASKS_PER_NODE is not set");
-  const std::vector<int> counts = slurm_task_counts(*tasks, list.hosts.size());
+HostList slurm_allocation(HostList list, const Environment& variables, HostListRules rules, int wanted_ranks) {
+  const std::vector<int> counts = slurm_slots(variables, list.hosts.size(), rules.default_slots, wanted_ranks);
   for (std::size_t i = 0; i < counts.size(); ++i) list.hosts[i].slots = counts[i];
   std::erase_if(list.hosts, [](const Host& host) { return host.slots == 0; });
   if (list.hosts.empty()) refuse_allocation("Slurm", "SLURM_TASKS_PER_NODE gives no host a task");
@@ -117,20 +92,28 @@ bool begins_with_launch_node(const std::vector<Host>& hosts) {
          std::all_of(hosts.begin() + 1, hosts.end(), [](const Host& host) { return host.slots > 1; });
 }
 
+void refuse_allocation(std::string_view scheduler, std::string_view problem) {
+  throw UsageError(
+      fmt::format("cannot read the {} allocation: {}. Name the hosts with -H or --hostfile", scheduler, problem));
+}
+
 std::set<std::string> slurm_nodes(const Environment& variables) try {
   std::set<std::string> names;
   if (!lookup(variables, "SLURM_JOB_ID")) return names;
-  for (const Host& host : slurm_allocation(variables, {}).hosts) names.insert(host.name);
+  const HostList list = slurm_node_list(variables, {}).value_or(HostList{});
+  for (const Host& host : list.hosts) names.insert(host.name);
   return names;
 } catch (const UsageError&) {
   return {};
 }
 
-std::optional<HostList> read_allocation(const Environment& variables, HostListRules rules) {
+std::optional<HostList> read_allocation(const Environment& variables, HostListRules rules, int wanted_ranks) {
   const auto any_set = [&](std::initializer_list<std::string_view> names) {
     return std::any_of(names.begin(), names.end(), [&](std::string_view name) { return lookup(variables, name); });
   };
-  if (any_set({"SLURM_JOB_ID", "SLURM_JOB_NODELIST", "SLURM_NODELIST"})) return slurm_allocation(variables, rules);
+  if (auto nodes = slurm_node_list(variables, rules)) {
+    return slurm_allocation(std::move(*nodes), variables, rules, wanted_ranks);
+  }
   if (any_set({"LSB_JOBID", "LSB_MCPU_HOSTS", "LSB_DJOB_HOSTFILE", "LSB_HOSTS"})) {
     return lsf_allocation(variables, rules);
   }

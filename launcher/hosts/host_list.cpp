@@ -107,9 +107,10 @@ HostList parse_host_list(std::string_view text, std::string_view flag, HostListR
   return std::move(builder).finish();
 }
 
-HostList read_hostfile(const std::string& path, HostListRules rules) {
-  HostListBuilder builder("the hostfile " + quote(path), rules);
-  builder.add_text(read_text_file(path, "hostfile", kMaxHostFileBytes), path, true);
+HostList read_hostfiles(const std::vector<std::string>& paths, HostListRules rules) {
+  HostListBuilder builder("the hostfile " + quote(join(paths, "' with '")), rules);
+  for (const std::string& path : paths)
+    builder.add_text(read_text_file(path, "hostfile", kMaxHostFileBytes), path, true);
   return std::move(builder).finish();
 }
 

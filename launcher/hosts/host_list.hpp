@@ -49,6 +49,6 @@ class HostListBuilder {
 std::string host_identity(std::string_view name, std::optional<int> port, std::optional<int> default_port);
 
 HostList parse_host_list(std::string_view text, std::string_view flag, HostListRules rules);
-HostList read_hostfile(const std::string& path, HostListRules rules);
+HostList read_hostfiles(const std::vector<std::string>& paths, HostListRules rules);
 
 }  // namespace hvdrun

@@ -1,14 +1,12 @@
-// The only file that includes Boost.Process, which is slow to compile.
 #include "launcher/os/spawn.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <linux/close_range.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -17,28 +15,14 @@
 #include <optional>
 #include <system_error>
 
-// With std::filesystem, Boost.Process 1.81 relies on these without including them.
-#include <boost/asio/io_context.hpp>
-#include <boost/optional.hpp>
-#include <boost/type_traits.hpp>
-#include <boost/version.hpp>
-#if BOOST_VERSION < 108600
-#define BOOST_PROCESS_USE_STD_FS
-#endif
-#include <boost/process/v2/posix/vfork_launcher.hpp>
-#include <boost/process/v2/process.hpp>
-
 #include "common/blocked_signals.hpp"
 #include "common/files.hpp"
 #include "common/text.hpp"
 #include "launcher/os/bare_thread.hpp"
+#include "launcher/os/resource_limits.hpp"
 
 namespace hvdrun {
 namespace {
-
-namespace process = boost::process::v2;
-// A fork would copy the page tables, which grow with the hosts, once for each of them.
-using Launcher = process::posix::vfork_launcher;
 
 std::optional<rlimit> inherited_descriptor_limit;
 
@@ -50,43 +34,60 @@ std::vector<const char*> null_terminated(const std::vector<std::string>& strings
   return pointers;
 }
 
-/// A Boost.Process initialiser. The on_exec_ members run in the child, on the parent's memory, so they only make
-/// system calls.
-class ChildSetup {
+/// Through /proc, since close_range is missing in older kernels and blocked in many containers.
+bool close_other_descriptors_on_exec() {
+  const int directory = ::open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (directory < 0) return false;
+  alignas(dirent64) std::array<char, 4096> entries;
+  while (true) {
+    const ssize_t size = ::getdents64(directory, entries.data(), entries.size());
+    if (size <= 0) return size == 0;
+    for (ssize_t offset = 0; offset < size;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(entries.data() + offset);
+      const int fd = parse_number<int>(entry->d_name).value_or(-1);
+      if (fd > STDERR_FILENO) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
+      offset += entry->d_reclen;
+    }
+  }
+}
+
+/// Starts one child with vfork: a fork would copy the page tables, which grow with the hosts, once for each of them.
+/// Boost.Process cannot serve, since it needs pidfd_open, which many containers block.
+class ChildStarter {
  public:
-  explicit ChildSetup(const SpawnRequest& request)
+  explicit ChildStarter(const SpawnRequest& request)
       : request_(request), null_device_(::open("/dev/null", O_RDWR | O_CLOEXEC)) {
+    if (!null_device_) throw_errno("/dev/null");
     for (const auto& [name, value] : request.environment) variables_.emplace_back(name).append("=").append(value);
-    variable_pointers_ = null_terminated(variables_);
     for (const int cpu : request.cpus) CPU_SET_S(cpu, sizeof cpus_, cpus_.data());
   }
 
-  template <class... Ignored>
-  boost::system::error_code on_setup(process::posix::default_launcher& launcher, Ignored&&... /*unused*/) {
-    launcher.env = variable_pointers_.data();
-    return {};
+  /// Returns -1 on failure, and error() says why.
+  pid_t start(const std::string& program, const std::vector<std::string>& words) {
+    const std::vector<const char*> arguments = null_terminated(words);
+    const std::vector<const char*> variables = null_terminated(variables_);
+    // No handler of ours may run in the child.
+    const BlockedSignals blocked;
+    error_ = 0;
+    const pid_t pid = ::vfork();
+    if (pid == 0) run_child(program.c_str(), arguments.data(), variables.data());
+    if (pid < 0) error_ = errno;
+    if (error_ == 0) return pid;
+    if (pid > 0) ::waitpid(pid, nullptr, 0);
+    return -1;
   }
 
-  template <class... Ignored>
-  boost::system::error_code on_exec_setup(Ignored&&... /*unused*/) {
-    if (prepare_child()) return {};
-    return {errno, boost::system::system_category()};
-  }
+  int error() const { return error_; }
 
-  /// Boost.Process would call exit(), and with it the parent's exit handlers.
-  template <class... Ignored>
-  void on_exec_error(Ignored&&... /*unused*/) {
+ private:
+  /// Runs on the parent's memory, so it only makes system calls.
+  [[noreturn]] [[gnu::noinline]] void run_child(const char* program, const char* const* arguments,
+                                                const char* const* variables) {
+    if (prepare_child()) ::execve(program, const_cast<char* const*>(arguments), const_cast<char* const*>(variables));
+    error_ = errno;
     ::_exit(127);
   }
 
-  /// Boost.Process would leave a zombie.
-  template <class... Ignored>
-  void on_error(process::posix::default_launcher& launcher, Ignored&&... /*unused*/) {
-    while (launcher.pid > 0 && ::waitpid(launcher.pid, nullptr, 0) < 0 && errno == EINTR) {
-    }
-  }
-
- private:
   bool prepare_child() const {
     ::setsid();
     for (int number = 1; number < NSIG; ++number) std::signal(number, SIG_DFL);
@@ -100,10 +101,12 @@ class ChildSetup {
     if (request_.traceable_by_siblings) ::prctl(PR_SET_PTRACER, parent_);
     int target = STDIN_FILENO;
     for (const int source : {request_.input, request_.output, request_.errors}) {
-      if (::dup2(source >= 0 ? source : null_device_.get(), target++) < 0) return false;
+      if (::dup2(source >= 0 ? source : null_device_.get(), target) < 0) return false;
+      ++target;
     }
-    ::syscall(SYS_close_range, target, ~0U, CLOSE_RANGE_CLOEXEC);
+    if (!close_other_descriptors_on_exec()) return false;
     if (inherited_descriptor_limit) ::setrlimit(RLIMIT_NOFILE, &*inherited_descriptor_limit);
+    if (request_.limits) apply_process_limits(*request_.limits);
     if (!request_.cpus.empty() && ::sched_setaffinity(0, sizeof cpus_, cpus_.data()) != 0) return false;
     return request_.folder.empty() || ::chdir(request_.folder.c_str()) == 0;
   }
@@ -112,24 +115,9 @@ class ChildSetup {
   UniqueFd null_device_;
   pid_t parent_ = ::getpid();
   std::vector<std::string> variables_;
-  std::vector<const char*> variable_pointers_;
   std::array<cpu_set_t, 8> cpus_{};
+  volatile int error_ = 0;  ///< The child writes it.
 };
-
-pid_t launch(const std::string& program, const std::vector<std::string>& words, const SpawnRequest& request,
-             boost::system::error_code& error) {
-  // No handler of ours may run in the child.
-  const BlockedSignals blocked;
-  // A context of its own, because the launcher's fork hooks rebuild the reactor of the one that it is given.
-  boost::asio::io_context unused_context;
-  ChildSetup setup(request);
-  std::vector<const char*> arguments = null_terminated(words);
-  const char** argv = arguments.data();
-  auto child = Launcher()(unused_context.get_executor(), error, program, argv, setup);
-  const pid_t pid = child.id();
-  child.detach();
-  return pid;
-}
 
 bool looks_like_text(const std::string& path) {
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -144,16 +132,15 @@ std::string from_folder(const std::string& path, const std::string& folder) {
 
 pid_t spawn_from_this_thread(const SpawnRequest& request) {
   const std::string program = find_program(request.command.front(), request.environment, request.folder);
-  boost::system::error_code error;
-  pid_t pid = launch(program, request.command, request, error);
-  if (error.value() == ENOEXEC && looks_like_text(from_folder(program, request.folder))) {
+  ChildStarter starter(request);
+  pid_t pid = starter.start(program, request.command);
+  if (starter.error() == ENOEXEC && looks_like_text(from_folder(program, request.folder))) {
     // A script without a #! line, which execvp and every shell would run too.
     std::vector<std::string> words = {"/bin/sh", program};
     words.insert(words.end(), request.command.begin() + 1, request.command.end());
-    error.clear();
-    pid = launch(words.front(), words, request, error);
+    pid = starter.start(words.front(), words);
   }
-  if (error) throw std::system_error(error.value(), std::generic_category(), request.command.front());
+  if (pid < 0) throw std::system_error(starter.error(), std::generic_category(), request.command.front());
   return pid;
 }
 

@@ -2,11 +2,13 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/environment.hpp"
 #include "launcher/namespace.hpp"
+#include "launcher/process_limits.hpp"
 
 namespace hvdrun {
 
@@ -24,6 +26,7 @@ struct SpawnRequest {
   bool traceable_by_siblings = false;
   /// Then another thread may start it, so that the time does not grow with this process's descriptors.
   bool is_one_of_many = false;
+  std::optional<ProcessLimits> limits;  ///< In place of this process's.
 };
 
 /// Starts a program in a session of its own, so without a terminal to prompt on, with default signal handling

@@ -40,6 +40,8 @@ std::string random_token(int digits) {
 
 std::vector<int> stop_signals() { return unless_ignored({SIGINT, SIGTERM, SIGHUP, SIGQUIT}); }
 
+std::vector<int> warning_signals() { return {SIGUSR1, SIGUSR2, SIGXCPU, SIGURG, SIGALRM}; }
+
 std::vector<int> unless_ignored(std::vector<int> signals) {
   std::erase_if(signals, [](int number) {
     struct sigaction current {};

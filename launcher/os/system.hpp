@@ -26,6 +26,8 @@ std::string random_token(int digits);
 std::vector<int> unless_ignored(std::vector<int> signals);
 /// Those that ask a program to stop, unless ignored.
 std::vector<int> stop_signals();
+/// Those with which schedulers warn that a job is about to end. They are meant for the ranks.
+std::vector<int> warning_signals();
 /// Opens the null device on each standard descriptor that is closed, so that no other file can take its number.
 void occupy_standard_descriptors();
 /// Has the allocator keep a few freed megabytes. A stream of messages would otherwise make it return the same pages to

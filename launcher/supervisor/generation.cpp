@@ -16,8 +16,8 @@ namespace {
 
 /// A user who sets tight limits wants a quick end; a debugger needs seconds to load a large program.
 Seconds stack_time(const Limits& limits) {
-  return std::clamp(std::min({limits.stall_shutdown, limits.first_step, limits.later_step}) / 4, Seconds(2),
-                    Seconds(15));
+  return std::clamp(std::min({limits.stall_shutdown, limits.deadlock, limits.first_step, limits.later_step}) / 4,
+                    Seconds(2), Seconds(15));
 }
 
 /// When to look whether the step limits that the user has asked for have any step to act on.
@@ -56,6 +56,7 @@ void Generation::on(int host, const wire::RankEnded& ended, Seconds at) {
   say(action::Weight::detail, fmt::format("{} {}", placement_.rank_label(ended.rank), fate_of(ended)));
   actions_.emplace_back(exit_record(placement_.hosts()[host].name, ended));
   if (!ended.stopped) std::erase(stopped_ranks_, ended.rank);
+  has_marked_steps_ |= ended.marked_steps;
   failures_.rank_ended(ended, at);
   mpi_.rank_ended(ended, now_);
 }
@@ -244,7 +245,7 @@ void Generation::warn_of_idle_limits(const RankViews& views) {
   if (unmarked.empty()) return;
   say(action::Weight::notice,
       fmt::format("warning: {} marked no step in {}, with hvd::Step or HVD_HEARTBEAT, and --timeout "
-                  "cannot act before that",
+                  "cannot act before that. --job-timeout limits the whole job",
                   placement_.ranks_label(unmarked), duration_text((now_ - began_).count())));
 }
 
@@ -353,6 +354,13 @@ Verdict Generation::conclude(Verdict otherwise) {
     }
   } else if (verdict.status == exit_status::kSuccess) {
     if (const auto loss = failures_.survived_loss()) say(action::Weight::notice, "warning: " + *loss);
+  }
+  const bool has_step_limit = limits_.cover_heartbeats && std::min(limits_.first_step, limits_.later_step) != kNever;
+  const bool may_be_misread = verdict.status == exit_status::kSuccess || limit_reached_;
+  if (has_step_limit && may_be_misread && !has_marked_steps_) {
+    say(action::Weight::notice,
+        "warning: no rank marked a step, with hvd::Step or HVD_HEARTBEAT. --timeout and --first-iter-timeout limit one "
+        "step; --job-timeout limits the whole job");
   }
   if (!stopped_ranks_.empty()) others += fmt::format("stopped {}\n", ranks_text(stopped_ranks_));
   verdict.report = others + verdict.report;

@@ -122,6 +122,7 @@ class Generation : Pinned {
   std::vector<std::vector<int>> frozen_by_host_;
   bool some_host_is_silent_ = false;
   bool warned_of_heartbeat_ = false;
+  bool has_marked_steps_ = false;
 
   Inquiry survey_;
   RankViews views_;

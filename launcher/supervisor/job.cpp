@@ -143,7 +143,8 @@ void Job::on(const event::StopSignal& signal) {
       say(Weight::notice, fmt::format("got {}; the ranks have {} s to stop{}", name, plan_.setup.grace_seconds,
                                       signal.number == SIGINT ? ", or press Ctrl-C again" : ""));
     }
-    end(wire::Ending::stop, {exit_status::for_signal(signal.number), fmt::format("the job was stopped by {}", name)});
+    end(signal.number == SIGINT ? wire::Ending::interrupt : wire::Ending::stop,
+        {exit_status::for_signal(signal.number), fmt::format("the job was stopped by {}", name)});
   } else if (signal.number == SIGINT) {
     // Not on a second SIGTERM: tools such as timeout(1) send one to the process and one to its group.
     send(links_.with(LinkState::open), wire::End{wire::Ending::kill});
@@ -224,6 +225,11 @@ void Job::on(int host, wire::RankEnded ended) {
 
 std::optional<int> Job::current_position(int host) const {
   return hosts_behind_.contains(host) ? std::nullopt : staff_.position_of(host);
+}
+
+void Job::on(int host, const wire::SessionOpened& opened) {
+  has_used_libhvd_ = true;
+  if (const auto position = current_position(host)) generation_.value().on(*position, opened);
 }
 
 void Job::on(int host, const wire::AgentFailed& failed) {

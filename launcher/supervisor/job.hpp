@@ -91,6 +91,7 @@ class Job : Pinned {
   void on(int host, const wire::Retired& retired) { staff_.retired(host, retired.workers); }
   void on(int host, const wire::WorkerInRun& run);
   void on(int host, const wire::Rejoining& rejoining);
+  void on(int host, const wire::SessionOpened& opened);
   void on(int host, const wire::AgentFailed& failed);
   void on(int host, const wire::Farewell& farewell);
   void on(int /*host*/, const wire::InputCredit& /*credit*/) {}
@@ -168,6 +169,7 @@ class Job : Pinned {
   Staff staff_;
   std::optional<Generation> generation_;
   int generations_ = 0;
+  bool has_used_libhvd_ = false;
   Seconds launched_at_{};
   std::set<int> launched_hosts_;         ///< On their present link.
   std::map<int, Seconds> hosts_ending_;  ///< Their agents have failed, and have until then to end their workers.

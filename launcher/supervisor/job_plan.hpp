@@ -17,6 +17,7 @@ struct JobPlan {
   std::string folder;           ///< For hosts that name none.
   std::vector<int> gpus;        ///< Likewise.
   std::optional<int> ssh_port;  ///< Likewise.
+  std::optional<int> stdin_rank;
   Seconds start_timeout{30};
   Limits limits;
   RecoveryRules recovery;

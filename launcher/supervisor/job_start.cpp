@@ -125,7 +125,8 @@ void Job::launch(const HostShares& shares) {
   wire::JobMap map{.master_address = hosts_.addresses[first].address,
                    .master_port = hosts_.reports[first].value().master_port,
                    .generation = generations_++,
-                   .restarts = restarts_};
+                   .restarts = restarts_,
+                   .has_used_libhvd = has_used_libhvd_};
   for (const HostShare& share : shares) {
     list.hosts.emplace_back(hosts_.entries[share.host]).slots = share.count;
     reports.push_back(hosts_.reports[share.host]);
@@ -134,6 +135,8 @@ void Job::launch(const HostShares& shares) {
   const Placement& placement =
       generation_.emplace(Placement(std::move(list), std::nullopt), plan_.limits, now_).placement();
   std::vector<std::vector<int>> crews = staff_.appoint(shares, hosts_.entries);
+  const std::optional<int> stdin_worker = plan_.stdin_rank ? staff_.assign_stdin(*plan_.stdin_rank) : std::nullopt;
+  action::Launched launched{placement.rank_count()};
   phase_ = Phase::running;
   launched_at_ = now_;
   commits_at_launch_ = commits_;
@@ -153,12 +156,13 @@ void Job::launch(const HostShares& shares) {
     for (const int worker : order.workers) {
       order.seats.push_back({staff_.slot_of(worker), plan_.gpu_of(hosts_.entries[host], staff_.slot_of(worker))});
     }
+    if (stdin_worker && staff_.has(*stdin_worker, host)) {
+      order.stdin_worker = stdin_worker;
+      launched.input_host = host;
+    }
     send({host}, std::move(order));
     if (!launched_hosts_.insert(host).second) hosts_behind_.insert(host);
   }
-  action::Launched launched{placement.rank_count()};
-  const int reader = plan_.setup.stdin_rank;
-  if (placement.has_rank(reader) && staff_.is_new(reader)) launched.input_host = shares[placement.host_of(reader)].host;
   actions_.emplace_back(launched);
 }
 

@@ -201,6 +201,13 @@ std::vector<int> Staff::free_slots(const HostShare& share, int slots, const std:
   return free;
 }
 
+std::optional<int> Staff::assign_stdin(int rank) {
+  const bool is_taken = stdin_worker_ && std::ranges::count(by_rank_, *stdin_worker_) > 0;
+  if (is_taken || rank >= std::ssize(by_rank_) || by_rank_[rank] < first_new_worker_) return std::nullopt;
+  stdin_worker_ = by_rank_[rank];
+  return stdin_worker_;
+}
+
 std::vector<std::vector<int>> Staff::appoint(const HostShares& shares, const std::vector<Host>& hosts) {
   auto kept = keepers();
   for (auto& [number, worker] : workers_) worker.rank.reset();

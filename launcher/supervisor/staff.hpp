@@ -71,8 +71,8 @@ class Staff {
   bool can_appoint(const HostShares& shares, bool lost_may_run) const;
   /// Makes the shares the lineup. Returns each one's workers.
   std::vector<std::vector<int>> appoint(const HostShares& shares, const std::vector<Host>& hosts);
-  /// Whether the worker with this rank was started for the current generation.
-  bool is_new(int rank) const { return by_rank_.at(rank) >= first_new_worker_; }
+  /// The worker with this rank, if it is new and the one that has had stdin so far is gone.
+  std::optional<int> assign_stdin(int rank);
 
  private:
   struct Worker {
@@ -96,6 +96,7 @@ class Staff {
   std::map<int, Worker> workers_;
   int next_worker_ = 0;
   int first_new_worker_ = 0;
+  std::optional<int> stdin_worker_;
   HostShares lineup_;
   std::map<int, int> positions_;
   std::vector<int> by_rank_;

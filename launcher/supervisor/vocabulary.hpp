@@ -132,7 +132,7 @@ struct RememberNetwork {
 /// A generation is being started.
 struct Launched {
   int ranks = 0;
-  std::optional<int> input_host;  ///< Where a new worker reads stdin from now on.
+  std::optional<int> input_host;  ///< Where a new worker is to read stdin, from its start.
 };
 struct ShowChecks {
   CheckReport report;

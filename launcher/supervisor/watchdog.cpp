@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
+
 #include "launcher/supervisor/stall_reports.hpp"
 
 namespace hvdrun {
@@ -65,18 +67,20 @@ void Watchdog::review(Seconds now, Actions& actions) {
     reported_stall_.reset();
     next_warning_ = limits_.stall_warning;
   }
-  const Seconds due =
-      std::min({worst.counted_stall_began() + std::min(next_warning_, limits_.stall_shutdown),
-                std::max(worst.first_step_began, worst.hold_ended) + limits_.first_step,
-                std::max({worst.later_step_began, worst.hold_ended, worst.first_step_ended}) + limits_.later_step});
+  const Seconds due = std::min(
+      {worst.counted_stall_began() + std::min(next_warning_, limits_.stall_shutdown),
+       deadlock_.survey_due(worst.stall_began), std::max(worst.first_step_began, worst.hold_ended) + limits_.first_step,
+       std::max({worst.later_step_began, worst.hold_ended, worst.first_step_ended}) + limits_.later_step});
   // What a silent host said last stays overdue.
   survey_due_ = std::max(due, last_survey_ + std::min(limits_.pulse(), Seconds(0.25)));
 }
 
 std::optional<Breach> Watchdog::judge(const RankViews& views, Seconds now, Actions& actions) {
   last_survey_ = now;
+  deadlock_.observe(views, now);
   std::optional<Breach> breach = judge_steps(views, true, now, actions);
   if (!breach) breach = judge_steps(views, false, now, actions);
+  if (!breach) breach = judge_deadlock(views, actions);
   if (!breach) breach = judge_stall(views, now, actions);
   if (!breach) review(now, actions);
   return breach;
@@ -116,6 +120,27 @@ std::optional<Breach> Watchdog::judge_steps(const RankViews& views, bool first, 
   return fatal("step_limit", headline, diagnosis_details(placement_, views, diagnosis), diagnosis, longest, actions);
 }
 
+std::optional<Breach> Watchdog::judge_deadlock(const RankViews& views, Actions& actions) const {
+  if (!deadlock_.has_reached_limit()) return std::nullopt;
+  std::vector<int> ranks(views.size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  const Diagnosis diagnosis = diagnose_wait(views, ranks);
+  const std::string headline = "deadlock: " + stall_headline(placement_, diagnosis, diagnosis.seconds);
+  return fatal("stall_shutdown", headline, diagnosis_details(placement_, views, diagnosis), diagnosis,
+               diagnosis.seconds, actions);
+}
+
+std::string Watchdog::outlook() const {
+  if (limits_.stall_shutdown != kNever) {
+    return fmt::format("hvdrun waits until it has lasted {} s", limits_.stall_shutdown.count());
+  }
+  if (deadlock_.length() && limits_.deadlock != kNever) {
+    return fmt::format("every rank waits, so hvdrun ends the job if nothing moves for {:g} s",
+                       limits_.deadlock.count());
+  }
+  return "hvdrun keeps waiting; --stall-check-shutdown-time-seconds would set a limit";
+}
+
 std::optional<Breach> Watchdog::judge_stall(const RankViews& views, Seconds now, Actions& actions) {
   const Seconds threshold = std::min(next_warning_, limits_.stall_shutdown);
   std::vector<int> stalled;
@@ -136,11 +161,7 @@ std::optional<Breach> Watchdog::judge_stall(const RankViews& views, Seconds now,
     return fatal("stall_shutdown", headline + " (--stall-check-shutdown-time-seconds)", details, diagnosis, longest,
                  actions);
   }
-  const std::string outlook =
-      limits_.stall_shutdown == kNever
-          ? "hvdrun keeps waiting; --stall-check-shutdown-time-seconds would set a limit"
-          : fmt::format("hvdrun waits until it has lasted {} s", limits_.stall_shutdown.count());
-  actions.emplace_back(action::Say{action::Weight::notice, fmt::format("{}{}\n  {}", headline, details, outlook)});
+  actions.emplace_back(action::Say{action::Weight::notice, fmt::format("{}{}\n  {}", headline, details, outlook())});
   actions.emplace_back(Breach{"stall", headline, diagnosis, longest}.record());
   if (!reported_stall_) reported_stall_ = now - Seconds(longest);
   next_warning_ = length + std::min(length, kLongestBackOff);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "launcher/hosts/placement.hpp"
+#include "launcher/supervisor/deadlock_check.hpp"
 #include "launcher/supervisor/diagnosis.hpp"
 #include "launcher/supervisor/vocabulary.hpp"
 
@@ -58,12 +59,15 @@ class Watchdog {
 
   Marks worst_marks() const;
   std::optional<Breach> judge_steps(const RankViews& views, bool first, Seconds now, Actions& actions) const;
+  std::optional<Breach> judge_deadlock(const RankViews& views, Actions& actions) const;
+  std::string outlook() const;
   std::optional<Breach> judge_stall(const RankViews& views, Seconds now, Actions& actions);
 
   const Limits& limits_;
   const Placement& placement_;
   Seconds began_;
   std::vector<Marks> marks_;
+  DeadlockCheck deadlock_{limits_};
   Seconds survey_due_ = kNever;
   Seconds last_survey_ = -kNever;
   Seconds next_warning_;                   ///< The length at which a stall is reported, or reported again.

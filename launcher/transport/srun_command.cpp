@@ -12,7 +12,8 @@ bool shapes_a_step(std::string_view name) {
                                       "SLURM_TRES_",     "SLURM_GPUS",       "SLURM_GPU_BIND",     "SLURM_CPU_BIND",
                                       "SLURM_MEM_BIND",  "SLURM_MEM_PER_",   "SLURM_DISTRIBUTION", "SLURM_HINT",
                                       "SLURM_EXACT",     "SLURM_EXCLUSIVE",  "SLURM_HOSTFILE",     "SLURM_LABELIO",
-                                      "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_STDERRMODE"};
+                                      "SLURM_STDINMODE", "SLURM_STDOUTMODE", "SLURM_STDERRMODE",   "SRUN_INPUT",
+                                      "SRUN_OUTPUT",     "SRUN_ERROR"};
   return std::ranges::any_of(kBeginnings, [&](std::string_view beginning) { return name.starts_with(beginning); });
 }
 

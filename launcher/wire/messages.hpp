@@ -27,6 +27,7 @@
 
 #include "common/environment.hpp"
 #include "launcher/interface_address.hpp"
+#include "launcher/process_limits.hpp"
 #include "launcher/wire/deflated.hpp"
 #include "launcher/wire/supervision.hpp"
 #include "launcher/wire/tracing.hpp"
@@ -34,7 +35,7 @@
 
 namespace hvdrun::wire {
 
-inline constexpr int kProtocolVersion = 3;
+inline constexpr int kProtocolVersion = 4;
 
 enum class Stream : std::uint8_t { out, err, last = err };
 enum class Controller : std::uint8_t { mpi, gloo, last = gloo };
@@ -48,12 +49,12 @@ struct JobSetup {
   Environment assigned;               ///< Set by the user's flags; beats all but the rank variables.
   std::vector<std::string> excluded;  ///< Names that a local agent inherits but must not pass on.
   std::string driver_user;
+  ProcessLimits process_limits;  ///< The driver's, for the workers.
   Controller controller = Controller::mpi;
   Binding binding = Binding::none;
   bool tcp_only = false;
   double grace_seconds = 0;
   std::uint32_t output_window = 0;  ///< Bytes of each stream that may be on their way to the user.
-  int stdin_rank = -1;
   bool stdout_is_terminal = false;  ///< The driver's.
   bool stderr_is_terminal = false;
   std::uint16_t terminal_rows = 0;
@@ -137,6 +138,7 @@ struct JobMap {
   std::uint16_t master_port = 0;
   int generation = 0;
   int restarts = 0;
+  bool has_used_libhvd = false;  ///< In an earlier generation.
 };
 
 /// A worker keeps it for life, whatever becomes of its local rank.
@@ -152,6 +154,7 @@ struct Launch {
   /// By local rank. A worker is a process; one that the agent does not have yet is started. No number is used twice.
   std::vector<int> workers;
   std::vector<Seat> seats;
+  std::optional<int> stdin_worker;  ///< A new one, which Input is for from now on.
 };
 
 struct Entered {
@@ -208,6 +211,7 @@ struct RankEnded {
   int worker = 0;
   std::uint64_t commits = 0;
   RecordedError error;
+  bool marked_steps = false;
 
   bool failed() const { return code != 0 || signal != 0; }
 };
@@ -288,9 +292,10 @@ struct Departure {
 };
 
 enum class Ending : std::uint8_t {
-  finished,  ///< Every rank has exited: clear up.
-  stop,      ///< SIGTERM, and SIGKILL after the grace period.
-  kill,      ///< SIGKILL now.
+  finished,   ///< Every rank has exited: clear up.
+  stop,       ///< SIGTERM, and SIGKILL after the grace period.
+  interrupt,  ///< Ctrl-C: as `stop`, but with SIGINT for the ranks that do not handle SIGTERM.
+  kill,       ///< SIGKILL now.
   last = kill
 };
 

@@ -62,6 +62,7 @@ struct RankView {
   Clocks clocks;
   StepSource step_source = StepSource::none;
   protocol::Progress progress;
+  std::uint64_t io_bytes = 0;  ///< Read and written so far, sockets included.
 };
 
 struct SurveyReply {

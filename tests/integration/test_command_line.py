@@ -121,3 +121,16 @@ def test_version_and_check_build(local, prefix):
 
 def test_mpirun_s_short_flag_for_the_ranks_is_pointed_out(local):
     assert "--check-build runs no command; the number of ranks is -np" in local("-c", 2, "true").exits().stderr
+
+
+def test_a_whole_command_in_quotes(local):
+    assert "leave out the quotes" in local("-np", 1, "echo hello").exits(127).stderr
+    assert "leave out the quotes" in local("-np", 1, "A=1 ./train -e 2").exits(2).stderr
+
+
+def test_host_lists_add_up(local):
+    (local.folder / "one").write_text("a:2\n")
+    (local.folder / "two").write_text("b\n")
+    for flags in (["-H", "a:2", "--host", "b"], ["--hostfile", "one", "--hostfile", "two"]):
+        ranks = json.loads(local("--dry-run", "--json", *flags).exits().stdout)["ranks"]
+        assert [rank["host"] for rank in ranks] == ["a", "a", "b"]

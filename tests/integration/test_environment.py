@@ -106,3 +106,12 @@ def test_the_gpu_of_a_failed_rank_is_left_out(local):
     assert local(
         "-np", 3, "--min-np", 2, "--blacklist-cooldown-range", 3600, 3600, "sh", "-c", script
     ).exits().lines == ["0", "2"]
+
+
+def test_master_port(local):
+    show = ["-np", 1, "printenv", "MASTER_PORT"]
+    job = local(*show, env={"MASTER_PORT": "7"}).exits()
+    assert job.lines != ["7"] and "-x MASTER_PORT would use yours" in job.stderr
+    job = local("-x", "MASTER_PORT", *show, env={"MASTER_PORT": "7"}).exits()
+    assert (job.lines, job.stderr) == (["7"], "")
+    assert int(local("-x", "MASTER_PORT=0", *show).exits().lines[0]) > 1024

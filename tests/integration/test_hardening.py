@@ -109,3 +109,13 @@ def test_launches_in_a_row_leave_nothing(hvdrun, bed, prefix):
 def test_a_limit_on_file_sizes_is_named(local, prefix):
     job = local.start("prlimit", "--fsize=1000000", local.path, "--gloo", "-np", 1, prefix / "examples/hello")
     assert "(ulimit -f) forbids" in job.exits(125).stderr
+
+
+def test_a_second_hello_for_a_rank_is_refused(local, prefix):
+    script = f"""{prefix}/test-programs/stepper &
+        until [ -e go ]; do sleep 0.02; done; {prefix}/examples/hello; touch refused.$RANK; wait $!"""
+    job = local("--gloo", "-np", 2, "sh", "-c", script).prints("stepping", 2)
+    (local.folder / "go").touch()
+    eventually(lambda: len(list(local.folder.glob("refused.*"))) == 2)
+    (local.folder / "finish").touch()
+    assert job.exits().stderr.count("has this rank's session open") == 2

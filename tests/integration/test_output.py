@@ -203,7 +203,7 @@ def test_pdb_on_another_host(hvdrun, bed):
     terminal.shows("(Pdb) ").type("p answer * 7\n").shows("42").shows("(Pdb) ").type("continue\n").shows("on").exits()
 
 
-def test_ctrl_c_on_a_terminal_reaches_the_ranks_as_sigterm(local):
+def test_ctrl_c_on_a_terminal_reaches_a_rank_that_handles_sigterm(local):
     script = "sleep 900 & trap 'echo got TERM; exit' TERM; echo up; wait"
     Terminal(local.machine.command([local.path, "-np", 1, "sh", "-c", script])).shows("up").type("\x03").shows(
         "got TERM"
@@ -216,3 +216,14 @@ def test_the_terminal_is_not_read_from_the_background(local):
     terminal = Terminal(local.machine.command(["bash", "-c", shell])).shows("up").type("first\n").shows("first")
     (local.folder / "typed").touch()
     terminal.shows("shell got first\r\n1\r\n").type("second\n").shows("rank got second").exits()
+
+
+def test_stdin_that_cannot_be_read_is_not_taken_for_empty(local):
+    job = local.start("sh", "-c", f"{local.path} -np 1 wc -c < .").exits(125)
+    assert job.lines == [] and "cannot read stdin: Is a directory" in job.stderr
+
+
+def test_ctrl_z_says_that_the_ranks_keep_running(local):
+    shell = f"set -m; {local.path} -np 1 sh -c 'echo up; read -r _'; echo at the prompt; fg"
+    terminal = Terminal(local.machine.command(["bash", "-c", shell])).shows("<stdout>:up").type("\x1a")
+    terminal.shows("the ranks keep running").shows("at the prompt").type("\n").exits()

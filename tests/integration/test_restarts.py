@@ -1,5 +1,7 @@
 """--max-restarts, and elastic flags on programs that know nothing of them."""
 
+import hashlib
+import random
 import signal
 import subprocess
 
@@ -64,15 +66,35 @@ def test_a_restart_resumes_from_the_last_commit(hvdrun, bed, prefix):
     finish(job, bed.folder)
 
 
-def test_the_new_rank_0_reads_on(local):
-    script = "read -r word && echo $word; [ $HVD_RESTART_COUNT = 2 ]"
-    job = local("-np", 1, "--max-restarts", 2, "--restart-delay", 0, "sh", "-c", script, stdin=subprocess.PIPE)
-    for number, word in enumerate([b"one\n", b"two\n"], 1):
-        job.process.stdin.write(word)
-        job.process.stdin.flush()
-        job.says(f"restart {number} of 2")
-    job.process.stdin.close()
-    assert job.exits().lines == ["one", "two"]
+@pytest.mark.parametrize("source", ["file", "pipe"])
+def test_a_restarted_rank_gets_its_input_from_the_start(hvdrun, bed, source):
+    bed.add_nodes(1)
+    data = random.Random(2).randbytes(3 << 20)
+    (bed.folder / "input").write_bytes(b"read by the shell\n" + data)
+    script = "case $HVD_RESTART_COUNT in 0) head -c 1000000 >/dev/null; exit 1;; 1) md5sum; exit 1;; 2) md5sum; esac"
+    command = f"{hvdrun.path} -H node1 --max-restarts 2 --restart-delay 0 sh -c '{script}'"
+    job = hvdrun.start("sh", "-c", f"exec < input; read -r _; {'cat | ' * (source == 'pipe')}{command}").exits()
+    assert job.lines == [f"{hashlib.md5(data).hexdigest()}  -"] * 2
+
+
+def test_input_that_is_still_coming_follows_the_replay(local):
+    script = "while read -r word; do echo $word; [ $HVD_RESTART_COUNT = 1 ] || exit 1; done"
+    job = local("-np", 1, "--max-restarts", 1, "sh", "-c", script, stdin=subprocess.PIPE)
+    job.process.stdin.write(b"one\n")
+    job.process.stdin.flush()
+    job.prints("one", 2).process.communicate(b"two\n")
+    assert job.exits().lines == ["one", "one", "two"]
+
+
+def test_input_that_cannot_be_had_again_fails_the_job(hvdrun, bed):
+    restarted = f"{hvdrun.path} -np 1 --max-restarts 1 sh -c 'wc -c; echo more >> input; [ $HVD_RESTART_COUNT = 1 ]'"
+    bed.login.sh("echo 123 > input; mkdir small; mount -t tmpfs -o size=1m none small")
+    for script, size, why in [
+        (f"{restarted} < input", "4", "the file has changed"),
+        (f"head -c 2000000 /dev/zero | TMPDIR=$PWD/small {restarted}", "2000000", "No space left"),
+    ]:
+        job = hvdrun.start("sh", "-c", script).exits(125)
+        assert job.lines == [size] and "cannot be given its stdin from the start" in job.stderr and why in job.stderr
 
 
 def test_any_program_follows_the_hosts(hvdrun, bed):

@@ -4,7 +4,7 @@ import shutil
 import signal
 
 import pytest
-from jobs import eventually, write_script
+from jobs import eventually, outlast, write_script
 from testbed import SYSTEM_PATH
 
 CONFIGURATION = """ClusterName=test
@@ -96,6 +96,41 @@ def test_a_killed_driver_leaves_nothing(slurm, bed):
     eventually(lambda: all(len(node.leftovers()) == 1 for node in bed.nodes), bed.leftovers)
     (bed.folder / "finish").touch()
     job.exits()
+
+
+def test_a_job_that_asks_for_no_number_of_tasks(slurm):
+    exclusive = ["salloc", "--quiet", "--nodes", 2, "--exclusive", "hvdrun"]
+    assert slurm(*exclusive, "hostname").exits().lines == ["node1", "node2"]
+    assert slurm(*exclusive, "-np", 4, "hostname").exits().lines == ["node1", "node1", "node2", "node2"]
+
+
+def test_the_user_s_redirections_of_srun_are_not_the_agent_s(slurm, bed):
+    env = {"SRUN_INPUT": "none", "SRUN_OUTPUT": "step.out", "SRUN_ERROR": "step.err"}
+    job = slurm("salloc", "--quiet", "--nodes", 2, "hvdrun", "printenv", "SRUN_OUTPUT", env=env).exits()
+    assert (job.lines, job.stderr) == (["step.out"] * 2, "") and not list(bed.folder.glob("step.*"))
+
+
+COUNTS_WARNINGS = """
+import os, signal, time
+signal.signal(signal.SIGUSR1, lambda *_: print("warned"))
+print("up", os.environ["SLURM_JOB_ID"])
+while not os.path.exists("finish"):
+    time.sleep(0.02)
+"""
+
+
+def test_a_warning_for_the_job_s_steps_reaches_each_rank_once(slurm, bed):
+    """As sbatch --signal=USR1@60 sends it. This Slurm signals every process of a step; one with cgroups, its tasks."""
+    job = slurm("salloc", "--quiet", "--nodes", 2, "hvdrun", "python3", "-c", COUNTS_WARNINGS).prints("up", 2)
+    slurm("scancel", "--signal", "USR1", job.lines[0].split()[1]).exits()
+    job.prints("warned", 2)
+    outlast(1)
+    assert job.lines.count("warned") == 2
+    for node in bed.nodes:
+        node.kill("hvd-guardian", signal.SIGUSR1)
+    job.prints("warned", 4)
+    (bed.folder / "finish").touch()
+    assert job.exits().lines.count("warned") == 4
 
 
 def test_ssh_takes_over_where_srun_fails(hvdrun, bed):

@@ -45,6 +45,29 @@ def test_a_rank_in_a_different_collective(start, stepper, events):
     assert "different collective, barrier 'only here'" in report and culprits(events) == {0}
 
 
+@pytest.mark.parametrize("backend", ["--mpi", "--gloo"])
+def test_a_deadlock_ends_by_itself(start, stepper, events, backend):
+    report = start(backend, "--stall-check-warning-time-seconds", 0.3, stepper, 2, 2, "diverge").exits(124).stderr
+    assert report.splitlines()[-1].startswith("hvdrun: deadlock: allreduce 'fc1.weight' has waited")
+    assert report.endswith(" for rank 2 on node2\n") and read_events(events)[-2]["culprits"] == [2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "how"), [([], "sleep"), (["--stall-check-shutdown-time-seconds", 0], "diverge")], ids=["slow", "never"]
+)
+def test_a_stall_that_is_not_ended_as_a_deadlock(local, stepper, flags, how):
+    job = local("--gloo", "-np", 2, "--stall-check-warning-time-seconds", 0.1, *flags, stepper, 1, 2, how)
+    job.prints("misbehaving")
+    outlast(2.5)
+    assert "hvdrun keeps waiting" in job.signal(signal.SIGTERM).exits(143).stderr
+
+
+def test_a_step_limit_that_was_meant_for_the_job(local):
+    assert "--job-timeout limits the whole job" in local("-np", 1, "--timeout", 3600, "true").exits().stderr
+    assert "--job-timeout" in local("-np", 1, "--first-iter-timeout", 0.1, "sleep", 900).exits(124).stderr
+    assert local("-np", 1, "--timeout", 3600, "sh", "-c", "echo >> $HVD_HEARTBEAT").exits().stderr == ""
+
+
 @pytest.mark.parametrize("frozen", [[0], [0, 1, 2, 3]], ids=str)
 @pytest.mark.parametrize("backend", ["--mpi", "--gloo"])
 def test_frozen_ranks(start, bed, stepper, events, backend, frozen):

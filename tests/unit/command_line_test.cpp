@@ -14,8 +14,9 @@ TEST_CASE("flags: argparse's spellings") {
   }
   CHECK(settings_of("-p22").login.port == 22);
   CHECK(settings_of("-Ha:1").hosts == "a:1");
-  CHECK(settings_of("-hostfile=f").hostfile == "f");
-  CHECK(settings_of("--hosts a:1 -H b:1").hosts == "b:1");
+  CHECK(settings_of("-hostfile=f").hostfiles == std::vector<std::string>{"f"});
+  CHECK(settings_of("--hosts a:1 -H b:1 --host c -host d").hosts == "a:1,b:1,c,d");
+  CHECK(settings_of("--no-restart-on 2 --no-restart-on 9").recovery.final_statuses == std::vector{2, 9});
   CHECK(settings_of("--network-interface a,b --network-interfaces c").interfaces == Words{"a", "b", "c"});
   CHECK(parse_command_line(Words{"-c"}).values.on("--check-build"));
   CHECK(parse_command_line(Words{"--mpi-args", "-x A"}).values.text("--mpi-args") == "-x A");
@@ -48,8 +49,12 @@ TEST_CASE("flags: a bad one is named") {
       {"-verbose", "Did you mean --verbose?"},
       {"--fusion_treshold_mb 1", "Did you mean --fusion-threshold-mb?"},
       {"--verbose=1", "--verbose takes no value"},
-      {"--host a", "--host is ambiguous"},
-      {"-host a", "-host is ambiguous"},
+      {"--hos a", "--hos is ambiguous"},
+      {"-np 4 -H a:2 b:2 ./train", "Separate hosts by commas, without spaces: -H a:2,b:2"},
+      {"-H a, b ./train", "-H a,b"},
+      {"\u2013np 4 ./train", "typographic dash"},
+      {"-np 4 \u2014gloo ./train", "typographic dash"},
+      {"-\u2013gloo ./train", "typographic dash"},
       {"-np", "-np needs a whole number"},
       {"-np 0", "-np needs"},
       {"-np 1.5", "-np needs"},
@@ -78,6 +83,20 @@ TEST_CASE("flags: a bad one is named") {
       {"--rsh \"ssh '\"", "--rsh needs"}};
   for (const auto& [arguments, words] : cases) CHECK_MENTIONS(refusal_of(arguments), words);
   CHECK_MENTIONS(refusal_of("", {{"HOROVOD_START_TIMEOUT", "soon"}}), "HOROVOD_START_TIMEOUT needs");
+}
+
+TEST_CASE("flags: the limits that follow from others") {
+  CHECK(settings_of("--timeout 5").limits.first_step == Seconds(600));
+  CHECK(settings_of("--timeout 3600").limits.first_step == Seconds(3600));
+  CHECK(settings_of("--timeout 0").limits.first_step == kNever);
+  CHECK(settings_of("--timeout 3600 --first-iter-timeout 9").limits.first_step == Seconds(9));
+  CHECK(settings_of("").limits.deadlock == Seconds(600));
+  CHECK(settings_of("--stall-check-warning-time-seconds 2").limits.deadlock == Seconds(20));
+  for (const char* flags :
+       {"--stall-check-shutdown-time-seconds 0", "--stall-check-shutdown-time-seconds 900", "--no-stall-check"}) {
+    CHECK(settings_of(flags).limits.deadlock == kNever);
+  }
+  CHECK(settings_of("", {{"HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", "0"}}).limits.deadlock == kNever);
 }
 
 TEST_CASE("flags: Horovod's variables") {

@@ -87,8 +87,8 @@ class JobScript {
                                  [](const wire::FetchReply&) -> std::string { return "fetched"; },
                                  [](const wire::End& end) -> std::string {
                                    return end.how == wire::Ending::finished ? "clear"
-                                          : end.how == wire::Ending::stop   ? "stop"
-                                                                            : "kill";
+                                          : end.how == wire::Ending::kill   ? "kill"
+                                                                            : "stop";
                                  },
                                  [](const auto&) -> std::string { return ""; }},
                       message);

@@ -124,6 +124,37 @@ TEST_CASE("stall: ends the job only at its shutdown time") {
         "stopped ranks 0-3\nstall: fc1 has waited 100 s for rank 3 on b (--stall-check-shutdown-time-seconds)");
 }
 
+const Limits kWithDeadlock{.stall_warning = Seconds(60), .deadlock = Seconds(600)};
+
+TEST_CASE("deadlock: ends the job, counted from when the last rank began to wait") {
+  WatchedJob job(kWithDeadlock, [](RankView& view, double time) {
+    if (view.rank == 0) view.progress.groups.push_back({.stands_by = true});
+    if (view.rank == 1 && time > 1000) await_in(view, "other", time - 1000);
+    if (view.rank > 1) await_in(view, "fc1", time);
+  });
+  CHECK(is_within_a_second(job.run_until(5000), 1600));
+  CHECK_MENTIONS(job.said, "deadlock: fc1 has waited 1600 s for rank 1 on a");
+}
+
+TEST_CASE("deadlock: a transfer is one only when no bytes move") {
+  WatchedJob job(kWithDeadlock, [](RankView& view, double time) {
+    await_in(view, "fc1", time, 0, true);
+    view.io_bytes = static_cast<std::uint64_t>(std::min(time, 3000.0) * 1e5);
+  });
+  CHECK(job.run_until(3590) == 0);
+  CHECK(job.run_until(4300) > 0);
+  CHECK_MENTIONS(job.said, "no rank is missing");
+}
+
+TEST_CASE("deadlock: a rank that computes or is stopped may yet go on") {
+  CHECK(WatchedJob(kWithDeadlock, all_wait_for_3).run_until(5000) == 0);
+  const auto one_is_stopped = [](RankView& view, double time) {
+    await_in(view, "fc1", time);
+    if (view.rank == 3) view.state = ProcessState::stopped;
+  };
+  CHECK(WatchedJob(kWithDeadlock, one_is_stopped).run_until(5000) == 0);
+}
+
 TEST_CASE("stall: the blame goes to those who wait for nobody") {
   struct Pattern {
     std::function<void(RankView&, double)> behave;

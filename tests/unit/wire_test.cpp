@@ -17,7 +17,7 @@ wire::JobSetup sample_setup() {
           .forwarded = {{"A\n", "b"}},
           .binding = wire::Binding::numa,
           .grace_seconds = 0.5,
-          .stdin_rank = -1};
+          .max_restarts = -1};
 }
 
 TEST_CASE("wire: messages survive any cutting of the stream") {

@@ -1,0 +1,57 @@
+#include "launcher/os/resource_limits.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+
+#include "common/files.hpp"
+#include "common/text.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// The numbers of these differ between architectures, so messages go by this order.
+constexpr std::array kResources = {RLIMIT_CORE,  RLIMIT_CPU, RLIMIT_DATA,  RLIMIT_FSIZE,  RLIMIT_MEMLOCK,
+                                   RLIMIT_STACK, RLIMIT_AS,  RLIMIT_NPROC, RLIMIT_NOFILE, RLIMIT_RSS};
+
+rlimit limit_of(decltype(RLIMIT_CORE) resource) {
+  rlimit limit{};
+  ::getrlimit(resource, &limit);
+  return limit;
+}
+
+}  // namespace
+
+ProcessLimits read_process_limits() {
+  ProcessLimits limits{.umask = ::umask(0)};
+  ::umask(limits.umask);
+  for (const auto resource : kResources) limits.soft_limits.push_back(limit_of(resource).rlim_cur);
+  return limits;
+}
+
+void apply_process_limits(const ProcessLimits& limits) {
+  ::umask(limits.umask);
+  for (std::size_t i = 0; i < std::min(kResources.size(), limits.soft_limits.size()); ++i) {
+    rlimit limit = limit_of(kResources[i]);
+    const rlim_t lowest = kResources[i] == RLIMIT_MEMLOCK ? limit.rlim_cur : 0;
+    limit.rlim_cur = std::clamp<rlim_t>(limits.soft_limits[i], lowest, limit.rlim_max);
+    ::setrlimit(kResources[i], &limit);
+  }
+}
+
+bool is_out_of_descriptors() {
+  const UniqueFd trial(::open("/", O_PATH | O_CLOEXEC));
+  return !trial && errno == EMFILE;
+}
+
+std::string with_descriptor_limit(std::string message) {
+  if (!contains_any(lower_case(message), {lower_case(error_text(EMFILE))})) return message;
+  return fmt::format("{}. The hard limit on open files (ulimit -Hn) is {}; raise it, or use fewer ranks", message,
+                     limit_of(RLIMIT_NOFILE).rlim_max);
+}
+
+}  // namespace hvdrun
