@@ -51,16 +51,22 @@ CUresult destroy(const char* kind, Object* object) {
   return CUDA_SUCCESS;
 }
 
-void run_kernel(std::span<const hvd::detail::Transfer> jobs, std::uint64_t threads) {
-  for (hvd::detail::Transfer job : jobs) {
-    const std::size_t from_width = size_of(job.from_type);
-    const std::size_t to_width = size_of(job.to_type);
-    require(reinterpret_cast<CUdeviceptr>(job.from) % from_width == 0 &&
-                reinterpret_cast<CUdeviceptr>(job.to) % to_width == 0,
-            "a misaligned address");
-    job.from = device_bytes(job.from, job.count * from_width).data();
-    job.to = device_bytes(job.to, job.count * to_width).data();
-    for (std::uint64_t thread = 0; thread < threads; ++thread) hvd::detail::TransferThread{job, thread, threads}.run();
+/// The host's address of `count` values on the device, each of `parts` numbers.
+void* reach_values(const void* address, std::size_t count, hvd::detail::DataType type, std::size_t parts) {
+  require(reinterpret_cast<CUdeviceptr>(address) % size_of(type) == 0, "a misaligned address");
+  return device_bytes(address, count * parts * size_of(type)).data();
+}
+
+void run_kernel(const hvd::detail::TransferList& list, std::size_t jobs, std::uint64_t threads) {
+  using Action = hvd::detail::Transfer::Action;
+  std::byte* flag = list.overflow_flag != nullptr ? device_bytes(list.overflow_flag, 1).data() : nullptr;
+  for (hvd::detail::Transfer job : std::span(list.jobs).first(jobs)) {
+    const bool reads_split = job.action == Action::narrow && size_of(job.to_type) == 8;
+    const bool writes_split = job.action == Action::widen && size_of(job.from_type) == 8;
+    if (job.action != Action::fill) job.from = reach_values(job.from, job.count, job.from_type, reads_split ? 2 : 1);
+    if (job.action != Action::check) job.to = reach_values(job.to, job.count, job.to_type, writes_split ? 2 : 1);
+    for (std::uint64_t thread = 0; thread < threads; ++thread)
+      hvd::detail::TransferThread{job, flag, thread, threads}.run();
   }
 }
 
@@ -228,10 +234,10 @@ CUresult cuLaunchKernel(CUfunction /*function*/, unsigned blocks, unsigned jobs,
                         unsigned block_y, unsigned block_z, unsigned /*shared*/, CUstream stream, void** arguments,
                         void** /*extra*/) {
   const auto& list = *static_cast<const hvd::detail::TransferList*>(arguments[0]);
-  require(blocks > 0 && jobs > 0 && jobs <= list.size() && threads <= 1024 && grid_z * block_y * block_z == 1,
+  require(blocks > 0 && jobs > 0 && jobs <= list.jobs.size() && threads <= 1024 && grid_z * block_y * block_z == 1,
           "a bad grid");
   log("kernel of " + std::to_string(jobs));
-  return enqueue(stream, [=] { run_kernel(std::span(list).first(jobs), std::uint64_t{blocks} * threads); });
+  return enqueue(stream, [=] { run_kernel(list, jobs, std::uint64_t{blocks} * threads); });
 }
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {

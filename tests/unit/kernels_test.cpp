@@ -9,6 +9,7 @@
 
 #include "tests/unit/catch.hpp"
 #include "worker_runtime/kernels/half.hpp"
+#include "worker_runtime/kernels/wire.hpp"
 
 namespace hvd::detail {
 namespace {
@@ -95,6 +96,52 @@ TEST_CASE("kernels: integers wrap when reduced and saturate when scaled") {
   CHECK(scaled<long>({(1L << 62) + 2}, 1, 2) == std::vector{(1L << 61) + 1});
   CHECK(scaled<std::int8_t>({100, -100, -3}, 1.5, 1) == std::vector<std::int8_t>{127, -128, -4});
   CHECK(scaled<std::uint8_t>({200}, 1, 300) == std::vector<std::uint8_t>{0});
+}
+
+TEST_CASE("kernels: scaling loses no bit of a 64-bit integer") {
+  constexpr long kMost = std::numeric_limits<long>::max();
+  CHECK(scaled<long>({kMost, -kMost}, 0.5, 1) == std::vector{kMost / 2, -kMost / 2});
+  CHECK(scaled<long>({(1L << 60) + 1, kMost}, -3, 1) == std::vector{-(3L << 60) - 3, -kMost - 1});
+  CHECK(scaled<long>({kMost, -kMost}, 1e300, 7) == std::vector{kMost, -kMost - 1});
+  CHECK(scaled<long>({kMost}, 0, 1) == std::vector{0L});
+  CHECK(scaled<unsigned long>({~0UL}, 3, 3) == std::vector{~0UL});
+}
+
+TEST_CASE("kernels: a float's quotient is rounded as a division rounds it") {
+  std::mt19937 random(1);
+  std::vector<float> values(2000);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = std::bit_cast<float>(static_cast<std::uint32_t>(i < 500 ? i : random() % 0x7f800000));
+  for (int divisor = 2; divisor < 70; ++divisor) {
+    std::vector<float> expected = values;
+    for (float& value : expected) value /= static_cast<float>(divisor);
+    CHECK((scaled(values, 1, divisor) == expected));
+  }
+}
+
+TEST_CASE("kernels: a value that is not finite is found at any place") {
+  for (const DataType type : {DataType::float16, DataType::bfloat16, DataType::float32, DataType::float64}) {
+    std::vector<std::byte> values(300 * size_of(type));
+    for (std::size_t at = 0; at < values.size(); at += size_of(type)) {
+      fill_with_identity(values, type, Op::product);
+      REQUIRE(are_all_finite(values, type));
+      fill_with_identity(std::span(values).subspan(at, size_of(type)), type, Op::max);
+      REQUIRE_FALSE(are_all_finite(values, type));
+      if (type >= DataType::float32) REQUIRE_FALSE(scale_and_check(values, type, 1, 3));
+    }
+  }
+}
+
+TEST_CASE("wire: floats and doubles take no more room until they overflow") {
+  for (const DataType type : {DataType::float32, DataType::float64}) {
+    CHECK(wire_for(type, Op::average, Compression::none).is_plain(type));
+    const Wire compressed = wire_for(type, Op::average, Compression::fp16);
+    CHECK(compressed.width() == 2);
+    const Wire second = wider_wire(type, Op::average, compressed).value();
+    CHECK(second.is_plain(type));
+    CHECK_FALSE(wider_wire(type, Op::sum, second));
+    CHECK_FALSE(wider_wire(type, Op::average, wider_wire(type, Op::average, second).value()));
+  }
 }
 
 }  // namespace

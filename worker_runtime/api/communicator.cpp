@@ -56,6 +56,8 @@ void set_reduction(Operation& operation, const ReduceOptions& options, int size)
   signature.postscale = options.postscale;
   signature.compression = options.compression;
   operation.fault = fault_of_reduction(signature, size);
+  // The average of one rank needs no guard against overflow.
+  if (size == 1 && signature.op == Op::average) signature.op = Op::sum;
 }
 
 std::string fault_of_splits(const std::vector<std::size_t>& splits, std::size_t count, std::size_t size) {

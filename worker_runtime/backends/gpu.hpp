@@ -36,7 +36,8 @@ class GpuRanks : common::Pinned {
            !(is_floating(reduction.type) && (reduction.op == Op::min || reduction.op == Op::max));
   }
 
-  virtual void allreduce(Bytes data, Reduction reduction) = 0;
+  /// `result` may be `input`.
+  virtual void allreduce(ConstBytes input, Bytes result, Reduction reduction) = 0;
   /// Each piece is reduced into the `result` of its rank, which may be that piece. A rank has at most one.
   virtual void reduce(Pieces pieces, Bytes result, Reduction reduction) = 0;
   /// Each piece becomes what it is on its rank.
@@ -63,7 +64,8 @@ class Gpu : common::Pinned {
   virtual bool has_happened(const GpuHandle& event) const = 0;
   virtual void enqueue_wait(void* stream, const GpuHandle& event) const = 0;
   virtual void enqueue_clear(void* stream, Bytes data) const = 0;
-  virtual void enqueue_transfers(void* stream, std::span<const Transfer> transfers) const = 0;
+  /// `overflow_flag` is null, or a byte on the GPU. Once that is set, the transfers do nothing.
+  virtual void enqueue_transfers(void* stream, std::span<const Transfer> transfers, std::byte* overflow_flag) const = 0;
   /// Until the stream is empty or broken.
   virtual void drain(void* stream) const noexcept = 0;
 

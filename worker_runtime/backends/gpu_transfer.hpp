@@ -5,9 +5,16 @@
 
 namespace hvd::detail {
 
-/// A copy within a GPU, which may be in place. It converts as convert() does, and scales as scale() does, in the wider
-/// of the two types.
+/// Work on values within a GPU, which may be in place.
 struct Transfer {
+  enum class Action : std::uint8_t {
+    convert,  ///< As convert() does. It scales as scale() does, in the wider of the two types.
+    widen,    ///< From integers of `from_type` to their IntegerSum, as pack() does.
+    narrow,   ///< From such sums to `to_type`, as unpack() does.
+    fill,     ///< With `factor`, saturated. It reads nothing.
+    check     ///< Sets the overflow flag if a value is not finite. It writes nothing else.
+  };
+
   const void* from = nullptr;
   void* to = nullptr;
   std::uint64_t count = 0;
@@ -15,6 +22,7 @@ struct Transfer {
   int divisor = 1;
   DataType from_type = DataType::uint8;
   DataType to_type = DataType::uint8;
+  Action action = Action::convert;
 };
 
 }  // namespace hvd::detail

@@ -13,14 +13,18 @@ void list_tensors(std::span<const Agreed> agreed, const Batch& batch, std::vecto
   for (const Part& part : batch) {
     const Decision& decision = *agreed[part.operation].decision;
     auto* own = operation_of(agreed[part.operation]);
-    const TensorShape& shape = decision.signature.tensors[part.tensor];
-    tensors.push_back({decision, own, shape, wire_type(shape.type, decision.signature.compression),
-                       own != nullptr ? own->buffers[part.tensor] : Bytes()});
+    const Signature& signature = decision.signature;
+    const TensorShape& whole = signature.tensors[part.tensor];
+    const Share share(whole.count, part.pieces, part.piece);
+    Bytes data = own != nullptr ? own->buffers[part.tensor] : Bytes();
+    if (own != nullptr && part.pieces > 1) data = share.of(data, size_of(whole.type));
+    tensors.push_back(
+        {decision, own, {whole.type, share.count}, wire_for(whole.type, signature.op, signature.compression), data});
   }
 }
 
 GatherPlan::GatherPlan(std::span<const BatchTensor> tensors, int size) : blocks(size) {
-  const std::size_t width = size_of(tensors.front().wire);
+  const std::size_t width = tensors.front().wire.width();
   for (const BatchTensor& tensor : tensors) {
     const std::vector<std::uint64_t>& counts = tensor.decision.counts;
     for (int peer = 0; peer < size; ++peer) blocks[peer] += counts[peer] * width;
@@ -32,7 +36,7 @@ std::vector<std::size_t> scatter_blocks(std::span<const BatchTensor> tensors, in
   std::vector<std::size_t> blocks(size);
   for (const BatchTensor& tensor : tensors) {
     for (int peer = 0; peer < size; ++peer)
-      blocks[peer] += Share(tensor.shape.count, size, peer).count * size_of(tensor.wire);
+      blocks[peer] += Share(tensor.shape.count, size, peer).count * tensor.wire.width();
   }
   return blocks;
 }
@@ -44,8 +48,8 @@ ExchangePlan::ExchangePlan(const BatchTensor& tensor, Collectives& ranks, int si
   ranks.alltoall(std::as_bytes(std::span(sent)), one_each, std::as_writable_bytes(std::span(counts)), one_each);
   received = counts;
   for (int peer = 0; peer < size; ++peer) {
-    sent[peer] *= size_of(tensor.wire);
-    received[peer] *= size_of(tensor.wire);
+    sent[peer] *= tensor.wire.width();
+    received[peer] *= tensor.wire.width();
   }
   result = tensor.operation->sink->allocate(std::reduce(received.begin(), received.end()));
 }

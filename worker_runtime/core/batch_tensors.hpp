@@ -7,6 +7,7 @@
 #include "worker_runtime/backends/backend.hpp"
 #include "worker_runtime/core/log.hpp"
 #include "worker_runtime/core/operation.hpp"
+#include "worker_runtime/kernels/wire.hpp"
 #include "worker_runtime/negotiation/fusion.hpp"
 
 namespace hvd::detail {
@@ -14,30 +15,32 @@ namespace hvd::detail {
 /// An executor lets go of scratch memory that has grown past this.
 inline constexpr std::size_t kMostScratchKept = std::size_t{256} << 20;
 
-/// Null where this rank stands in with zeros.
+/// Null where this rank has joined, and only stands in.
 inline Operation* operation_of(const Agreed& agreed) { return static_cast<Operation*>(agreed.ticket.get()); }
 
 struct BatchTensor {
   const Decision& decision;
-  Operation* operation;  ///< Null where this rank stands in with zeros.
+  Operation* operation;  ///< Null where this rank has joined, and only stands in.
   TensorShape shape;
-  DataType wire;
+  Wire wire;
   Bytes data;
 
   const Signature& signature() const { return decision.signature; }
-  std::size_t wire_bytes() const { return shape.count * size_of(wire); }
-  Reduction reduction() const { return {wire, transfer_op(signature().op)}; }
+  std::size_t wire_bytes() const { return shape.count * wire.width(); }
+  Reduction reduction() const { return {wire.type, transfer_op(signature().op)}; }
   int divisor(int ranks) const { return signature().op == Op::average ? ranks : 1; }
+  /// For another attempt, if the result of this one is not finite.
+  std::optional<Wire> wider() const { return wider_wire(shape.type, signature().op, wire); }
 };
 
 /// Whether an allreduce can work in the caller's own buffer.
 inline bool is_reduced_in_place(std::span<const BatchTensor> tensors) {
-  return tensors.size() == 1 && tensors[0].operation != nullptr && tensors[0].wire == tensors[0].shape.type;
+  return tensors.size() == 1 && tensors[0].operation != nullptr && tensors[0].wire.is_plain(tensors[0].shape.type);
 }
 
 /// Whether a reducescatter can send from it.
 inline bool is_scattered_as_it_is(std::span<const BatchTensor> tensors) {
-  return tensors.size() == 1 && tensors[0].wire == tensors[0].shape.type && tensors[0].signature().prescale == 1;
+  return tensors.size() == 1 && tensors[0].wire.is_plain(tensors[0].shape.type) && tensors[0].signature().prescale == 1;
 }
 
 /// Replaces `tensors`.

@@ -4,10 +4,19 @@
 #include <numeric>
 
 #include "worker_runtime/core/adasum.hpp"
+#include "worker_runtime/core/float_average.hpp"
 #include "worker_runtime/core/operation_records.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
 namespace hvd::detail {
+namespace {
+
+/// An infinity or a NaN among the inputs looks the same, and costs the same second attempt.
+bool has_overflowed(const BatchTensor& tensor, ConstBytes reduced) {
+  return tensor.wider() && !are_all_finite(reduced, tensor.wire.type);
+}
+
+}  // namespace
 
 Bytes Executor::Scratch::take(std::size_t bytes) {
   if (bytes > capacity_) {
@@ -49,51 +58,67 @@ void Executor::run(std::span<const BatchTensor> tensors) {
   const Signature& signature = tensors.front().signature();
   if (recorder_ != nullptr)
     transfer_label_ = transfer_label(recorder_, transport_.medium(signature.kind == Kind::allgather), signature);
-  if (signature.kind == Kind::allreduce) allreduce();
+  std::vector<Tensor> unfinished;
+  if (signature.kind == Kind::allreduce) unfinished = allreduce();
   if (signature.kind == Kind::allgather) allgather();
-  if (signature.kind == Kind::reducescatter) reducescatter();
+  if (signature.kind == Kind::reducescatter) unfinished = reducescatter();
   if (signature.kind == Kind::alltoall) alltoall(tensors_.front());
   if (signature.kind == Kind::broadcast) {
     trace(tensors_.front().data.size(), false, "");
     const Activity activity = transferring(tensors_.front().data.size());
     transport_.broadcast(tensors_.front().data, signature.root);
   }
+  for (Tensor& tensor : unfinished) {
+    tensor.wire = tensor.wider().value_or(tensor.wire);
+    run({&tensor, 1});
+  }
   packed_.trim();
   incoming_.trim();
 }
 
-void Executor::allreduce() {
+/// All ranks get the same bits, so all find the same tensors to have overflowed.
+std::vector<BatchTensor> Executor::allreduce() {
   std::size_t total = 0;
-  for (const Tensor& tensor : tensors_) {
-    total += tensor.wire_bytes();
-    scale(tensor.data, tensor.shape.type, tensor.signature().prescale);
-  }
+  for (const Tensor& tensor : tensors_) total += tensor.wire_bytes();
   const Tensor& first = tensors_.front();
   const bool in_place = is_reduced_in_place(tensors_);
   trace(total, !in_place, first.signature().op == Op::adasum ? "adasum" : transport_.allreduce_form(total));
+  if (tensors_.size() == 1 && first.wire.is_plain(first.shape.type) && first.wider()) {
+    average_alone(first);
+    return {};
+  }
   if (in_place) {
+    scale(first.data, first.shape.type, first.signature().prescale);
     reduce(first.data);
-    return finish_reduction(first, first.data);
+    scale(first.data, first.shape.type, first.signature().postscale);
+    return {};
   }
   const Bytes packed = packed_.take(total);
   pack_for_allreduce(packed);
   reduce(packed);
   const Activity activity = copying_out(total);
+  std::vector<Tensor> overflowed;
   Bytes rest = packed;
   for (const Tensor& tensor : tensors_) {
     const Bytes place = take_front(rest, tensor.wire_bytes());
-    if (tensor.operation == nullptr) continue;
-    convert(tensor.data, tensor.shape.type, place, tensor.wire);
-    finish_reduction(tensor, tensor.data);
+    if (has_overflowed(tensor, place)) {
+      overflowed.push_back(tensor);
+    } else if (tensor.operation != nullptr) {
+      finish_reduction(tensor, tensor.data, place);
+    }
   }
+  return overflowed;
 }
 
 void Executor::pack_for_allreduce(Bytes packed) const {
   const Activity activity = copying_in(packed.size());
   for (const Tensor& tensor : tensors_) {
     const Bytes place = take_front(packed, tensor.wire_bytes());
-    if (tensor.operation == nullptr) std::fill(place.begin(), place.end(), std::byte{0});
-    convert(place, tensor.wire, tensor.data, tensor.shape.type);
+    if (tensor.operation == nullptr) {
+      fill_with_identity(place, tensor.wire.type, tensor.signature().op);
+    } else {
+      pack(place, tensor.wire, tensor.data, tensor.shape.type, tensor.signature().prescale);
+    }
   }
 }
 
@@ -103,16 +128,26 @@ void Executor::reduce(Bytes data) {
   if (first.signature().op != Op::adasum) return transport_.allreduce(data, first.reduction());
   std::vector<std::size_t> counts;
   for (const Tensor& tensor : tensors_) counts.push_back(tensor.shape.count);
-  adasum(transport_, rank(), size(), data, first.wire, counts);
+  adasum(transport_, rank(), size(), data, first.wire.type, counts);
 }
 
-void Executor::finish_reduction(const Tensor& tensor, Bytes result) const {
-  scale(result, tensor.shape.type, tensor.signature().postscale, tensor.divisor(size()));
+void Executor::average_alone(const Tensor& tensor) {
+  Bytes data = tensor.data;
+  if (tensor.operation == nullptr) {
+    data = packed_.take(tensor.wire_bytes());
+    pack_for_allreduce(data);
+  }
+  const Activity activity = transferring(data.size());
+  average_in_place(transport_, data, tensor.shape.type, tensor.signature());
+}
+
+void Executor::finish_reduction(const Tensor& tensor, Bytes result, Bytes reduced) const {
+  unpack(result, tensor.shape.type, reduced, tensor.wire, tensor.signature().postscale, tensor.divisor(size()));
 }
 
 /// Fused, each rank's block is its parts of all tensors.
 void Executor::allgather() {
-  const std::size_t width = size_of(tensors_.front().wire);
+  const std::size_t width = tensors_.front().wire.width();
   auto [blocks, results] = GatherPlan(tensors_, size());
   const bool fused = tensors_.size() > 1;
   const Bytes all = fused ? packed_.take(std::reduce(blocks.begin(), blocks.end())) : results.front();
@@ -138,9 +173,8 @@ void Executor::allgather() {
 }
 
 /// Each rank is sent its share of every rank's input, and reduces those itself.
-void Executor::reducescatter() {
+std::vector<BatchTensor> Executor::reducescatter() {
   const Tensor& first = tensors_.front();
-  const std::size_t width = size_of(first.wire);
   const std::vector<std::size_t> sent = scatter_blocks(tensors_, size());
   const bool as_it_is = is_scattered_as_it_is(tensors_);
   const Bytes input = as_it_is ? first.data : packed_.take(std::reduce(sent.begin(), sent.end()));
@@ -151,28 +185,51 @@ void Executor::reducescatter() {
   const std::size_t own = sent[rank()];
   const Bytes shares = incoming_.take(own * size());
   transport_.alltoall(input, sent, shares, std::vector(size(), own));
-  const ReduceKernel kernel = reduce_kernel(first.wire, transfer_op(first.signature().op));
-  for (int peer = 1; peer < size(); ++peer)
-    kernel(shares.data(), shares.data(), shares.subspan(peer * own).data(), own / width);
-  Bytes rest = shares;
+  // The sum takes the place of this rank's share, which alone can be had again without a message.
+  const Bytes reduced = shares.subspan(rank() * own, own);
+  const ReduceKernel kernel = reduce_kernel(first.wire.type, transfer_op(first.signature().op));
+  for (int peer = 0; peer < size(); ++peer) {
+    if (peer != rank())
+      kernel(reduced.data(), reduced.data(), shares.subspan(peer * own).data(), own / size_of(first.wire.type));
+  }
+  if (has_compression_overflowed(reduced)) return {tensors_.begin(), tensors_.end()};
+
+  const ConstBytes own_share = input.subspan(std::reduce(sent.begin(), sent.begin() + rank()), own);
+  std::size_t offset = 0;
   for (const Tensor& tensor : tensors_) {
     const std::size_t count = Share(tensor.shape.count, size(), rank()).count;
     const Bytes result = tensor.operation->sink->allocate(count * size_of(tensor.shape.type));
-    convert(result, tensor.shape.type, take_front(rest, count * width), tensor.wire);
-    finish_reduction(tensor, result);
+    const Bytes place = reduced.subspan(offset, count * tensor.wire.width());
+    if (has_overflowed(tensor, place)) {
+      std::vector<ConstBytes> rows(size());
+      for (int peer = 0; peer < size(); ++peer) rows[peer] = shares.subspan(peer * own + offset, place.size());
+      rows[rank()] = own_share.subspan(offset, place.size());
+      average_rows(result, tensor.shape.type, rows, tensor.wire.type, tensor.signature().postscale);
+    } else {
+      finish_reduction(tensor, result, place);
+    }
+    offset += place.size();
   }
+  return {};
 }
 
-void Executor::pack_for_reducescatter(Bytes packed) {
+/// Whether it has on any rank. A share may then have overflowed before it was sent, so all must send theirs again.
+bool Executor::has_compression_overflowed(Bytes reduced) {
+  const auto is_compressed = [](const Tensor& tensor) { return tensor.wire.compresses(tensor.shape.type); };
+  if (std::ranges::none_of(tensors_, is_compressed)) return false;
+  std::uint64_t is_finite = are_all_finite(reduced, tensors_.front().wire.type) ? 1 : 0;
+  transport_.meet({&is_finite, 1});
+  return is_finite == 0;
+}
+
+void Executor::pack_for_reducescatter(Bytes packed) const {
   const Activity activity = copying_in(packed.size());
   for (int peer = 0; peer < size(); ++peer) {
     for (const Tensor& tensor : tensors_) {
       const Share share(tensor.shape.count, size(), peer);
-      const Bytes original = share.of(tensor.data, size_of(tensor.shape.type));
-      const Bytes scaled = incoming_.take(original.size());
-      copy_bytes(scaled, original);
-      scale(scaled, tensor.shape.type, tensor.signature().prescale);
-      convert(take_front(packed, share.count * size_of(tensor.wire)), tensor.wire, scaled, tensor.shape.type);
+      const Bytes place = take_front(packed, share.count * tensor.wire.width());
+      pack(place, tensor.wire, share.of(tensor.data, size_of(tensor.shape.type)), tensor.shape.type,
+           tensor.signature().prescale);
     }
   }
 }

@@ -38,14 +38,17 @@ class Executor {
     std::size_t capacity_ = 0;
   };
 
-  void allreduce();
+  /// These two return the tensors whose results are still to be computed, each on a wider wire.
+  std::vector<Tensor> allreduce();
+  std::vector<Tensor> reducescatter();
   void allgather();
-  void reducescatter();
   void alltoall(const Tensor& tensor);
   void pack_for_allreduce(Bytes packed) const;
-  void pack_for_reducescatter(Bytes packed);
+  void pack_for_reducescatter(Bytes packed) const;
   void reduce(Bytes data);
-  void finish_reduction(const Tensor& tensor, Bytes result) const;
+  void average_alone(const Tensor& tensor);
+  void finish_reduction(const Tensor& tensor, Bytes result, Bytes reduced) const;
+  bool has_compression_overflowed(Bytes reduced);
   void trace(std::size_t bytes, bool copied, std::string_view form) const {
     trace_batch(log_, tensors_, bytes, copied, form);
   }

@@ -117,6 +117,8 @@ GpuExecutor::Flight& GpuExecutor::begin_flight(const Batch& batch) {
 
 void GpuExecutor::run_through_nccl(std::span<const Agreed> agreed, std::span<const Batch> batches,
                                    std::vector<const Batch*>& left, const std::function<void(const Batch&)>& done) {
+  if (!queues_.empty() && (!overflow_flags_ || overflow_flags_->bytes().size() < batches.size()))
+    overflow_flags_.emplace(gpu_, batches.size());
   for (const Batch& batch : batches) {
     list_tensors(agreed, batch, tensors_);
     const Kind kind = tensors_.front().signature().kind;
@@ -128,22 +130,40 @@ void GpuExecutor::run_through_nccl(std::span<const Agreed> agreed, std::span<con
     GpuQueue& queue = queues_[next_queue_++ % queues_.size()];
     Flight& flight = begin_flight(batch);
     for (const GpuHandle& event : flight.inputs) gpu_->enqueue_wait(queue.stream(), event);
-    queue.enqueue(tensors_);
+    flight.can_overflow = std::ranges::any_of(tensors_, [](const BatchTensor& one) { return one.wider().has_value(); });
+    queue.enqueue(tensors_, flight.can_overflow ? &overflow_flags_.value().bytes()[flights_.size() - 1] : nullptr);
     flight.end = gpu_->record_event(queue.stream());
   }
-  std::vector<const Batch*> ended;
+  std::vector<Flight> ended;
   for (; !flights_.empty(); flights_.pop_front()) {
     wait_until([this] { return gpu_->has_happened(flights_.front().end); });
-    ended.push_back(flights_.front().batch);
     if (recorder_ != nullptr) record_landing(agreed, flights_.front());
+    ended.push_back(std::move(flights_.front()));
   }
   if (ended.empty()) return;
-  // A kernel that NCCL has given up on ends too, and lets its neighbours end with stale data and no error. So a result
-  // counts only once every rank has vouched for its part.
-  for (GpuQueue& queue : queues_) queue.transport().check();
-  transport_.barrier();
-  for (const Batch* batch : ended) done(*batch);
+  const std::vector<std::uint64_t> is_finite = confirm(ended);
+  for (std::size_t i = 0; i < ended.size(); ++i) {
+    if (is_finite[i] == 1) {
+      done(*ended[i].batch);
+    } else {
+      left.push_back(ended[i].batch);
+    }
+  }
   for (GpuQueue& queue : queues_) queue.trim();
+}
+
+/// A kernel that NCCL has given up on ends too, and lets its neighbours end with stale data and no error. So a result
+/// counts only once every rank has vouched for its part. Returns a 1 for each flight that has overflowed on no rank.
+std::vector<std::uint64_t> GpuExecutor::confirm(std::span<const Flight> ended) {
+  for (GpuQueue& queue : queues_) queue.transport().check();
+  std::vector<std::byte> flags(ended.size());
+  if (std::ranges::any_of(ended, &Flight::can_overflow))
+    gpu_->copy(gpu_->idle_stream(), flags, overflow_flags_.value().bytes().first(flags.size()));
+  std::vector<std::uint64_t> is_finite(ended.size());
+  for (std::size_t i = 0; i < ended.size(); ++i)
+    is_finite[i] = ended[i].can_overflow && flags[i] != std::byte{0} ? 0 : 1;
+  transport_.meet(is_finite);
+  return is_finite;
 }
 
 void GpuExecutor::run_through_host(std::span<const Agreed> agreed, const Batch& batch) {

@@ -2,7 +2,8 @@
 //
 // The batches are dealt out to the group's streams, each of which first waits for the callers' events. An operation is
 // done only when every rank has seen its stream get through the round, so that an error of NCCL's is that operation's
-// error. What NCCL cannot do goes through host memory: some reductions, and everything if two ranks share a GPU.
+// error. What NCCL cannot do goes through host memory: some reductions, and everything if two ranks share a GPU. So
+// does the second attempt at a batch that has overflowed.
 #pragma once
 
 #include <deque>
@@ -38,6 +39,7 @@ class GpuExecutor : common::Pinned {
     std::vector<GpuHandle> inputs;  ///< The callers' events that have not been seen to happen.
     GpuHandle end;
     protocol::Instant began = 0;
+    bool can_overflow = false;
   };
 
   void open();
@@ -48,6 +50,7 @@ class GpuExecutor : common::Pinned {
   Flight& begin_flight(const Batch& batch);
   void run_through_nccl(std::span<const Agreed> agreed, std::span<const Batch> batches, std::vector<const Batch*>& left,
                         const std::function<void(const Batch&)>& done);
+  std::vector<std::uint64_t> confirm(std::span<const Flight> ended);
   void run_through_host(std::span<const Agreed> agreed, const Batch& batch);
   void record_landing(std::span<const Agreed> agreed, const Flight& flight);
   bool has_inputs(Flight& flight);
@@ -64,6 +67,7 @@ class GpuExecutor : common::Pinned {
   std::deque<GpuQueue> queues_;  ///< None if ranks share a GPU.
   std::size_t next_queue_ = 0;
   std::deque<Flight> flights_;
+  std::optional<GpuBlock> overflow_flags_;  ///< A byte for each flight of a round.
   std::vector<BatchTensor> tensors_;
 };
 

@@ -17,7 +17,9 @@ class GpuQueue : common::Pinned {
   void* stream() const { return stream_.get(); }
   GpuTransport& transport() { return transport_; }
 
-  void enqueue(std::span<const BatchTensor> tensors);
+  /// A batch that has a wider wire needs `overflow_flag`, a byte on the GPU. That ends up set if a reduced value is not
+  /// finite, and the batch's buffers are then left as they were.
+  void enqueue(std::span<const BatchTensor> tensors, std::byte* overflow_flag);
   /// Gives back what only an unusually large tensor needed.
   void trim();
 
@@ -29,7 +31,10 @@ class GpuQueue : common::Pinned {
 
   Bytes scratch(std::size_t bytes);
   /// Notes a transfer for flush(), unless it would change nothing.
-  void plan(Bytes to, DataType to_type, ConstBytes from, DataType from_type, double factor = 1, int divisor = 1);
+  void plan(const Transfer& transfer);
+  void plan_copy(Bytes to, ConstBytes from, DataType type);
+  void plan_input(const BatchTensor& tensor, Bytes place, ConstBytes input);
+  void plan_check(const BatchTensor& tensor, ConstBytes reduced);
   void plan_result(const BatchTensor& tensor, Bytes result, ConstBytes reduced);
   void flush();
   void trace(std::size_t bytes, bool copied, std::string_view form = "") const;
@@ -43,6 +48,7 @@ class GpuQueue : common::Pinned {
   std::unique_ptr<GpuBlock> scratch_;
   GpuTransport transport_;
   std::span<const BatchTensor> tensors_;
+  std::byte* overflow_flag_ = nullptr;
   std::vector<Transfer> transfers_;
 };
 

@@ -51,17 +51,20 @@ void GpuTransport::check() {
   }
 }
 
-void GpuTransport::allreduce(Bytes data, Reduction reduction) {
-  if (lanes_ == 0) return all_->allreduce(data, reduction);
+void GpuTransport::allreduce(Bytes input, Bytes result, Reduction reduction) {
+  if (lanes_ == 0) return all_->allreduce(input, result, reduction);
   const std::size_t width = size_of(reduction.type);
-  std::vector<Piece> parts;
-  parts.reserve(lanes_);
-  for (int lane = 0; lane < lanes_; ++lane)
-    parts.push_back({Share(data.size() / width, lanes_, lane).of(data, width), lane});
-  const Bytes own = lane_ ? parts[topology_.local_rank].data : Bytes();
-  local_->reduce(parts, own, reduction);
-  if (lane_) lane_->allreduce(own, reduction);
-  local_->broadcast(parts);
+  std::vector<Piece> inputs;
+  std::vector<Piece> results;
+  for (int lane = 0; lane < lanes_; ++lane) {
+    const Share share(input.size() / width, lanes_, lane);
+    inputs.push_back({share.of(input, width), lane});
+    results.push_back({share.of(result, width), lane});
+  }
+  const Bytes own = lane_ ? results[topology_.local_rank].data : Bytes();
+  local_->reduce(inputs, own, reduction);
+  if (lane_) lane_->allreduce(own, own, reduction);
+  local_->broadcast(results);
 }
 
 void GpuTransport::allgather(Pieces pieces) {

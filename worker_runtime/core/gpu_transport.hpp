@@ -27,7 +27,8 @@ class GpuTransport : common::Pinned {
   void check();
 
   GpuRanks& all() { return *all_; }
-  void allreduce(Bytes data, Reduction reduction);
+  /// `result` may be `input`, which is otherwise only read.
+  void allreduce(Bytes input, Bytes result, Reduction reduction);
   /// By rank, side by side.
   void allgather(Pieces pieces);
 

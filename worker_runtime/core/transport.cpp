@@ -12,6 +12,7 @@ namespace {
 
 /// Below this, more lanes only mean more messages.
 constexpr std::size_t kLeastTorusBytes = std::size_t{1} << 20;
+constexpr std::size_t kCachedBytes = std::size_t{256} << 10;
 
 }  // namespace
 
@@ -117,6 +118,11 @@ void Transport::meet(std::span<std::uint64_t> words) {
   if (topology_.host_count() == 1) return;
   if (topology_.local_rank == 0) lane_->meet(words);
   local_->meet(words);
+}
+
+std::size_t Transport::cache_sized_pieces(std::size_t bytes) const {
+  if (!is_all_shared_memory() || shared_memory_ == nullptr) return 1;
+  return std::max<std::size_t>(bytes / std::max(kCachedBytes, shared_memory_->chunk_bytes()), 1);
 }
 
 int Transport::lanes_for(std::size_t bytes) const {

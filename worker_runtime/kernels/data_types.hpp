@@ -34,10 +34,4 @@ constexpr std::size_t reduce_index(Op op) { return static_cast<std::size_t>(op) 
 
 constexpr bool is_floating(DataType type) { return type >= DataType::float16; }
 
-/// The type in which a buffer travels.
-constexpr DataType wire_type(DataType type, Compression compression) {
-  if (compression == Compression::none || type < DataType::float32) return type;
-  return compression == Compression::fp16 ? DataType::float16 : DataType::bfloat16;
-}
-
 }  // namespace hvd::detail

@@ -135,9 +135,51 @@ void reduce_both(void* first, void* second, std::size_t count) {
   }
 }
 
+/// Without the sign. As integers these are in the order of the magnitudes, with the NaNs last.
+template <class T>
+hwy::MakeSigned<T> magnitude_bits(T value) {
+  return std::bit_cast<hwy::MakeSigned<T>>(value) & std::numeric_limits<hwy::MakeSigned<T>>::max();
+}
+
+/// T is a float, a double or the bits of a 16-bit float.
+template <class T>
+bool are_magnitudes_below(const void* data, std::size_t count, const void* limit) {
+  const T* values = static_cast<const T*>(data);
+  hwy::MakeSigned<T> largest = 0;
+#pragma GCC unroll 4
+  for (std::size_t i = 0; i < count; ++i) largest = std::max(largest, magnitude_bits(values[i]));
+  return largest < magnitude_bits(*static_cast<const T*>(limit));
+}
+
+/// Returns whether every result is finite.
+template <class T, class Change>
+bool change_floats(T* values, std::size_t count, Change change) {
+  hwy::MakeSigned<T> largest = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const T result = change(values[i]);
+    values[i] = result;
+    largest = std::max(largest, magnitude_bits(result));
+  }
+  return largest < magnitude_bits(std::numeric_limits<T>::infinity());
+}
+
+/// Multiplying is faster than dividing. It is as exact for a power of two, and for a float if it is done in a double.
+template <class T>
+bool scale_floats(T* values, std::size_t count, double factor, int divisor) {
+  if (factor == 1 && std::has_single_bit(static_cast<unsigned>(divisor))) {
+    const T reciprocal = 1 / static_cast<T>(divisor);
+    return change_floats(values, count, [=](T value) { return value * reciprocal; });
+  }
+  if (factor == 1 && std::is_same_v<T, double>)
+    return change_floats(values, count, [=](T value) { return divided(value, divisor); });
+  return change_floats(values, count, [=](T value) { return multiplied(value, factor, divisor); });
+}
+
 template <class T>
 void scale_values(void* data, std::size_t count, double factor, int divisor) {
-  if constexpr (std::is_arithmetic_v<T>) {
+  if constexpr (std::is_floating_point_v<T>) {
+    scale_floats(static_cast<T*>(data), count, factor, divisor);
+  } else if constexpr (std::is_integral_v<T>) {
     T* values = static_cast<T*>(data);
     if (factor == 1) {
       for (std::size_t i = 0; i < count; ++i) values[i] = divided(values[i], divisor);
@@ -202,7 +244,28 @@ void scale_buffer(void* values, std::size_t count, DataType type, double factor,
   kernels_of(type).scale(values, count, factor, divisor);
 }
 
+bool scale_and_check_buffer(void* values, std::size_t count, DataType type, double factor, int divisor) {
+  if (type == DataType::float32) return scale_floats(static_cast<float*>(values), count, factor, divisor);
+  return scale_floats(static_cast<double*>(values), count, factor, divisor);
+}
+
+bool is_buffer_below(const void* values, std::size_t count, DataType type, double limit) {
+  if (type == DataType::float64) return are_magnitudes_below<double>(values, count, &limit);
+  const auto as_float = static_cast<float>(limit);
+  if (type == DataType::float32) return are_magnitudes_below<float>(values, count, &as_float);
+  const std::uint16_t as_half = type == DataType::float16 ? to_float16(as_float) : to_bfloat16(as_float);
+  return are_magnitudes_below<std::uint16_t>(values, count, &as_half);
+}
+
 void convert_buffer(void* to, DataType to_type, const void* from, DataType from_type, std::size_t count) {
+  if (from_type == DataType::float32 && to_type == DataType::float64) {
+    std::copy_n(static_cast<const float*>(from), count, static_cast<double*>(to));
+    return;
+  }
+  if (from_type == DataType::float64 && to_type == DataType::float32) {
+    std::copy_n(static_cast<const double*>(from), count, static_cast<float*>(to));
+    return;
+  }
   auto* halves_out = static_cast<std::uint16_t*>(to);
   const auto* halves_in = static_cast<const std::uint16_t*>(from);
   if (from_type == DataType::float32)
@@ -232,6 +295,8 @@ HWY_EXPORT(find_reduce_kernel);
 HWY_EXPORT(find_pair_kernel);
 HWY_EXPORT(shift_vectors);
 HWY_EXPORT(scale_buffer);
+HWY_EXPORT(scale_and_check_buffer);
+HWY_EXPORT(is_buffer_below);
 HWY_EXPORT(convert_buffer);
 
 ReduceKernel reduce_kernel(DataType type, Op op) { return HWY_DYNAMIC_DISPATCH(find_reduce_kernel)(type, op); }
@@ -249,6 +314,15 @@ void shift_through(Bytes out, Bytes box, ConstBytes in) {
 void scale(Bytes values, DataType type, double factor, int divisor) {
   if (factor == 1 && divisor == 1) return;
   HWY_DYNAMIC_DISPATCH(scale_buffer)(values.data(), values.size() / size_of(type), type, factor, divisor);
+}
+
+bool scale_and_check(Bytes values, DataType type, double factor, int divisor) {
+  return HWY_DYNAMIC_DISPATCH(scale_and_check_buffer)(values.data(), values.size() / size_of(type), type, factor,
+                                                      divisor);
+}
+
+bool are_all_below(ConstBytes values, DataType type, double limit) {
+  return HWY_DYNAMIC_DISPATCH(is_buffer_below)(values.data(), values.size() / size_of(type), type, limit);
 }
 
 void convert(Bytes to, DataType to_type, ConstBytes from, DataType from_type) {

@@ -1,6 +1,8 @@
 // Arithmetic on whole buffers, with the best vector instructions that the CPU has. Results do not depend on which.
 #pragma once
 
+#include <limits>
+
 #include "worker_runtime/kernels/data_types.hpp"
 
 namespace hvd::detail {
@@ -25,7 +27,16 @@ void shift_through(Bytes out, Bytes box, ConstBytes in);
 /// Each value times `factor`, over `divisor`. Integers round toward zero and saturate. Not for bool.
 void scale(Bytes values, DataType type, double factor, int divisor = 1);
 
-/// Between equal types, or between a 16-bit float and float32 or float64. `to` has room for all of `from`.
+/// As scale(), for floats and doubles. Returns whether every result is finite.
+bool scale_and_check(Bytes values, DataType type, double factor, int divisor);
+
+/// For floating types: whether each value's magnitude is less than `limit`, as rounded to the type. A NaN's is not.
+bool are_all_below(ConstBytes values, DataType type, double limit);
+inline bool are_all_finite(ConstBytes values, DataType type) {
+  return are_all_below(values, type, std::numeric_limits<double>::infinity());
+}
+
+/// Between equal types, or between floating types of different sizes. `to` has room for all of `from`.
 void convert(Bytes to, DataType to_type, ConstBytes from, DataType from_type);
 
 }  // namespace hvd::detail

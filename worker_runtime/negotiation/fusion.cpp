@@ -4,11 +4,28 @@
 #include <numeric>
 #include <tuple>
 
+#include "worker_runtime/kernels/wire.hpp"
+
 namespace hvd::detail {
+namespace {
 
 /// In place of FusionLimits::tensor_bytes. A GPU's memory is faster, and a call of NCCL costs some tens of
 /// microseconds.
 constexpr std::size_t kGpuTensorBytes = std::size_t{8} << 20;
+/// These bound the scratch memory of an average. NCCL needs larger messages than the host to reach its full speed.
+constexpr std::size_t kHostPieceBytes = std::size_t{64} << 20;
+constexpr std::size_t kGpuPieceBytes = std::size_t{256} << 20;
+
+void add_alone(std::vector<Batch>& batches, Part part, const Signature& signature, Wire wire) {
+  const TensorShape& shape = signature.tensors[part.tensor];
+  if (signature.kind == Kind::allreduce && signature.op == Op::average) {
+    const std::size_t most = signature.on_gpu ? kGpuPieceBytes : kHostPieceBytes;
+    part.pieces = std::max<std::size_t>((shape.count * wire.width() + most - 1) / most, 1);
+  }
+  for (; part.piece < part.pieces; ++part.piece) batches.push_back({part});
+}
+
+}  // namespace
 
 std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits limits) {
   struct OpenBatch {
@@ -29,16 +46,16 @@ std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits lim
     }
     for (std::size_t tensor = 0; tensor < signature.tensors.size(); ++tensor) {
       const TensorShape& shape = signature.tensors[tensor];
-      const DataType type = wire_type(shape.type, signature.compression);
+      const Wire wire = wire_for(shape.type, signature.op, signature.compression);
       const std::size_t count =
           kind == Kind::allgather ? std::reduce(decision.counts.begin(), decision.counts.end()) : shape.count;
-      const std::size_t bytes = count * size_of(type);
+      const std::size_t bytes = count * wire.width();
       if (limits.batch_bytes == 0 ||
           bytes > std::min(signature.on_gpu ? kGpuTensorBytes : limits.tensor_bytes, limits.batch_bytes)) {
-        batches.push_back({{operation, tensor}});
+        add_alone(batches, {operation, tensor}, signature, wire);
         continue;
       }
-      const auto [entry, is_new] = open.try_emplace({kind, type, transfer_op(signature.op), signature.on_gpu});
+      const auto [entry, is_new] = open.try_emplace({kind, wire.type, transfer_op(signature.op), signature.on_gpu});
       OpenBatch& batch = entry->second;
       if (is_new || batch.bytes + bytes > limits.batch_bytes) {
         batch = {batches.size(), 0};

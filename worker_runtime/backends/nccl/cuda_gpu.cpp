@@ -112,11 +112,11 @@ class CudaGpu : public Gpu {
       check(cuda_.cuMemsetD8Async(address_of(data.data()), 0, data.size(), stream_of(stream)), "clear memory");
   }
 
-  void enqueue_transfers(void* stream, std::span<const Transfer> transfers) const override {
+  void enqueue_transfers(void* stream, std::span<const Transfer> transfers, std::byte* overflow_flag) const override {
     const Current current(*context_);
-    for (TransferList list; !transfers.empty();) {
-      const std::span<const Transfer> part = take_front(transfers, std::min(transfers.size(), list.size()));
-      std::copy(part.begin(), part.end(), list.begin());
+    for (TransferList list{.overflow_flag = overflow_flag}; !transfers.empty();) {
+      const std::span<const Transfer> part = take_front(transfers, std::min(transfers.size(), list.jobs.size()));
+      std::copy(part.begin(), part.end(), list.jobs.begin());
       const std::uint64_t longest = std::ranges::max(part, {}, &Transfer::count).count;
       const auto blocks = static_cast<unsigned>(std::min(longest / kValuesPerBlock + 1, kMostBlocks));
       void* argument = &list;

@@ -57,10 +57,10 @@ class NcclRanks : public GpuRanks {
     is_open_ = true;
   }
 
-  void allreduce(Bytes data, Reduction reduction) override {
-    if (data.empty()) return;
+  void allreduce(ConstBytes input, Bytes result, Reduction reduction) override {
+    if (input.empty()) return;
     as_group([&] {
-      expect(nccl_.ncclAllReduce(data.data(), data.data(), data.size() / size_of(reduction.type),
+      expect(nccl_.ncclAllReduce(input.data(), result.data(), input.size() / size_of(reduction.type),
                                  nccl_type(reduction.type), nccl_op(reduction), comm_, stream_));
     });
   }

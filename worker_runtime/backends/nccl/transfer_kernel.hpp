@@ -7,14 +7,17 @@
 #include <array>
 
 #include "worker_runtime/backends/gpu_transfer.hpp"
-#include "worker_runtime/kernels/scaling.hpp"
+#include "worker_runtime/kernels/wide_sums.hpp"
 
 namespace hvd::detail {
 
 inline constexpr const char* kTransferKernelName = "hvd_transfer";
 
-/// The kernel's argument. The grid's y picks one.
-using TransferList = std::array<Transfer, 96>;
+/// The kernel's argument. The grid's y picks a job.
+struct TransferList {
+  std::array<Transfer, 96> jobs{};
+  std::byte* overflow_flag = nullptr;
+};
 static_assert(sizeof(TransferList) <= 4096, "the limit for a kernel's arguments");
 
 template <class To, class From>
@@ -29,6 +32,7 @@ __host__ __device__ To converted(From value) {
 /// One thread's part of a transfer.
 struct TransferThread {
   Transfer job;
+  std::byte* overflow_flag;
   std::uint64_t first;
   std::uint64_t stride;
 
@@ -49,36 +53,76 @@ struct TransferThread {
     }
   }
 
-  template <class Wide>
-  __host__ __device__ void copy_wide() const {
-    if (job.to_type == DataType::float16) return copy<Wide, __half>();
-    if (job.to_type == DataType::bfloat16) return copy<Wide, __nv_bfloat16>();
-    copy<Wide>();
+  template <class T>
+  __host__ __device__ void widen() const {
+    const auto* from = static_cast<const T*>(job.from);
+    auto* to = static_cast<IntegerSum<T>*>(job.to);
+    for (std::uint64_t i = first; i < job.count; i += stride) to[i] = widened_integer(from[i], job.factor);
   }
 
-  template <class Narrow>
-  __host__ __device__ void copy_narrow() const {
-    if (job.to_type == DataType::float32) return copy<Narrow, float>();
-    if (job.to_type == DataType::float64) return copy<Narrow, double>();
-    copy<Narrow>();
+  template <class T>
+  __host__ __device__ void narrow() const {
+    const auto* from = static_cast<const IntegerSum<T>*>(job.from);
+    auto* to = static_cast<T*>(job.to);
+    for (std::uint64_t i = first; i < job.count; i += stride)
+      to[i] = narrowed_integer<T>(from[i], job.factor, job.divisor);
+  }
+
+  template <class T>
+  __host__ __device__ void fill(T value) const {
+    for (std::uint64_t i = first; i < job.count; i += stride) static_cast<T*>(job.to)[i] = value;
+  }
+
+  template <class T>
+  __host__ __device__ void check() const {
+    using Number = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
+    constexpr Number kMost = std::numeric_limits<Number>::max();
+    for (std::uint64_t i = first; i < job.count; i += stride) {
+      const auto value = converted<Number>(static_cast<const T*>(job.from)[i]);
+      const bool is_finite = value >= -kMost && value <= kMost;
+      if (!is_finite) *overflow_flag = std::byte{1};
+    }
+  }
+
+  template <class T>
+  __host__ __device__ void run_on_integers() const {
+    if (job.action == Transfer::Action::widen) return widen<T>();
+    if (job.action == Transfer::Action::narrow) return narrow<T>();
+    if (job.action == Transfer::Action::fill) return fill(saturated<T>(job.factor));
+    copy<T>();
+  }
+
+  template <class T>
+  __host__ __device__ void run_on_floats() const {
+    if (job.action == Transfer::Action::check) return check<T>();
+    if (job.action == Transfer::Action::fill) return fill(converted<T>(job.factor));
+    if constexpr (std::is_arithmetic_v<T>) {
+      if (job.to_type == DataType::float16) return copy<T, __half>();
+      if (job.to_type == DataType::bfloat16) return copy<T, __nv_bfloat16>();
+    } else {
+      if (job.to_type == DataType::float32) return copy<T, float>();
+      if (job.to_type == DataType::float64) return copy<T, double>();
+    }
+    copy<T>();
   }
 
   __host__ __device__ void run() const {
+    if (overflow_flag != nullptr && *overflow_flag != std::byte{0}) return;
     // clang-format off
-    switch (job.from_type) {
-      case DataType::int8: return copy<std::int8_t>();
+    switch (job.action == Transfer::Action::narrow ? job.to_type : job.from_type) {
+      case DataType::int8: return run_on_integers<std::int8_t>();
       case DataType::boolean:
-      case DataType::uint8: return copy<std::uint8_t>();
-      case DataType::int16: return copy<std::int16_t>();
-      case DataType::uint16: return copy<std::uint16_t>();
-      case DataType::int32: return copy<std::int32_t>();
-      case DataType::uint32: return copy<std::uint32_t>();
-      case DataType::int64: return copy<std::int64_t>();
-      case DataType::uint64: return copy<std::uint64_t>();
-      case DataType::float16: return copy_narrow<__half>();
-      case DataType::bfloat16: return copy_narrow<__nv_bfloat16>();
-      case DataType::float32: return copy_wide<float>();
-      case DataType::float64: return copy_wide<double>();
+      case DataType::uint8: return run_on_integers<std::uint8_t>();
+      case DataType::int16: return run_on_integers<std::int16_t>();
+      case DataType::uint16: return run_on_integers<std::uint16_t>();
+      case DataType::int32: return run_on_integers<std::int32_t>();
+      case DataType::uint32: return run_on_integers<std::uint32_t>();
+      case DataType::int64: return run_on_integers<std::int64_t>();
+      case DataType::uint64: return run_on_integers<std::uint64_t>();
+      case DataType::float16: return run_on_floats<__half>();
+      case DataType::bfloat16: return run_on_floats<__nv_bfloat16>();
+      case DataType::float32: return run_on_floats<float>();
+      case DataType::float64: return run_on_floats<double>();
     }
     // clang-format on
   }

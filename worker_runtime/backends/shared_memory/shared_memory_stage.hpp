@@ -34,6 +34,9 @@ class SharedMemoryStage : public Collectives {
   void allgather(Bytes data, Sizes blocks) override;
   void alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) override;
 
+  /// What one barrier moves.
+  std::size_t chunk_bytes() const { return own_outbox().size(); }
+
   /// Tells the peers that this rank will not come again.
   void abandon();
 

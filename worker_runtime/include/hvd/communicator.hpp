@@ -123,8 +123,9 @@ class HVD_API Communicator {
   void barrier(const Options& options = {}) { meet(options, Wait::now).wait(); }
   Handle barrier_async(const Options& options = {}) { return meet(options, Wait::later); }
 
-  /// For a rank that has run out of data. Until all ranks have joined, it feeds zeros to their allreduces and passes
-  /// their barriers; their other operations fail. The result is the rank that joined last.
+  /// For a rank that has run out of data. Until all ranks have joined, it adds nothing to their allreduces, though an
+  /// average counts it, and passes their barriers; their other operations fail. The result is the rank that joined
+  /// last.
   int join() { return retire(Wait::now).get(); }
   Future<int> join_async() { return retire(Wait::later); }
 

@@ -31,7 +31,8 @@ struct HVD_API BFloat16 {
 
 enum class Op : std::uint8_t { average, sum, min, max, product, adasum };
 
-/// Floats and doubles travel, and are reduced, in this type. Other types are not affected.
+/// Floats and doubles travel, and are reduced, in this type, and again in their own if that overflows. Other types are
+/// not affected.
 enum class Compression : std::uint8_t { none, fp16, bf16 };
 
 /// Operations with a name match by that name, in any order. Those without one match in the order of the calls.
@@ -39,7 +40,8 @@ struct Options {
   std::string name{};
 };
 
-/// The result is postscale * op(prescale * x), each step stored in the buffer's type. Integers round toward zero.
+/// The result is postscale * op(prescale * x). The sum of an average need not fit the buffer's type. Scaled integers
+/// round toward zero, and saturate.
 struct ReduceOptions {
   std::string name{};
   Op op = Op::average;
