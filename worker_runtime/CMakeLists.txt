@@ -17,6 +17,8 @@ target_compile_features(hvd PUBLIC cxx_std_20)
 target_link_libraries(hvd PRIVATE hvd_core hvd_elastic)
 # A program's own copy of Gloo or spdlog must not be mixed up with ours.
 target_link_options(hvd PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(hvd PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+# Its exit handlers must outlast a dlclose.
+target_link_options(hvd PRIVATE LINKER:-z,nodelete)
+set_target_properties(hvd PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
 
 add_subdirectory(bench)

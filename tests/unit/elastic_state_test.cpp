@@ -86,6 +86,40 @@ TEST_CASE("state: a commit of other variables is refused, and changes nothing") 
   CHECK(a == "ab");
 }
 
+template <class T>
+TrackedBytes tracked(std::vector<T>& values, std::size_t most_bytes = 1000) {
+  const auto resize = [&values, most_bytes](std::size_t bytes) {
+    if (bytes > most_bytes) throw std::length_error("no room");
+    values.resize(bytes / sizeof(T));
+  };
+  return {.view = [&values] { return std::as_writable_bytes(std::span(values)); },
+          .resize = resize,
+          .element_bytes = sizeof(T)};
+}
+
+TEST_CASE("state: a commit that does not fit a later vector changes no earlier one") {
+  const auto tracking = [](TrackedBytes first, TrackedBytes second) {
+    TrackedVariables variables;
+    variables.add("a", std::move(first));
+    variables.add("b", std::move(second));
+    return variables;
+  };
+  std::vector<int> a = {1, 2, 3};
+  std::vector<float> b(GENERATE(3, 4));
+  const TrackedVariables saved = tracking(tracked(a), tracked(b));
+  std::vector<std::byte> block(saved.saved_bytes());
+  saved.save(block);
+  a = {7};
+  b = {8};
+  std::vector<double> doubles = {9};
+  CHECK_MENTIONS(message_of<UsageError>([&] { tracking(tracked(a), tracked(doubles)).load(block); }),
+                 "'b' has another type");
+  CHECK_THROWS_AS(tracking(tracked(a), tracked(b, 4)).load(block), std::length_error);
+  CHECK((a == std::vector{7} && b == std::vector{8.0F} && doubles == std::vector{9.0}));
+  saved.load(block);
+  CHECK(a == std::vector{1, 2, 3});
+}
+
 TEST_CASE("sampler: each epoch is a permutation of its own") {
   for (const std::uint64_t count : {1, 2, 3, 16, 17, 1000, 4097}) {
     std::set<std::vector<std::uint64_t>> orders;

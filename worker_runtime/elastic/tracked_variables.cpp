@@ -3,17 +3,28 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <hvd/error.hpp>
+#include <vector>
 
 #include "common/text.hpp"
 
 namespace hvd::detail {
 namespace {
 
-using Lengths = std::array<std::uint64_t, 2>;
-using SavedValues = std::map<std::string, std::span<const std::byte>>;
+struct Lengths {
+  std::uint64_t name = 0;
+  std::uint64_t value = 0;
+  std::uint64_t element = 0;
+};
+
+struct SavedValue {
+  std::span<const std::byte> bytes;
+  std::size_t element_bytes = 0;
+};
+
+using SavedValues = std::map<std::string, SavedValue>;
+using Variables = std::map<std::string, TrackedBytes>;
 
 SavedValues saved_values(std::span<const std::byte> block) {
   const auto take = [&block](std::size_t bytes) {
@@ -23,9 +34,9 @@ SavedValues saved_values(std::span<const std::byte> block) {
   SavedValues values;
   while (!block.empty()) {
     Lengths lengths{};
-    std::memcpy(lengths.data(), take(sizeof lengths).data(), sizeof lengths);
-    const std::string name(reinterpret_cast<const char*>(take(lengths[0]).data()), lengths[0]);
-    values[name] = take(lengths[1]);
+    std::memcpy(&lengths, take(sizeof lengths).data(), sizeof lengths);
+    const std::string name(reinterpret_cast<const char*>(take(lengths.name).data()), lengths.name);
+    values[name] = {take(lengths.value), lengths.element};
   }
   return values;
 }
@@ -33,6 +44,48 @@ SavedValues saved_values(std::span<const std::byte> block) {
 void copy_value(const TrackedBytes& variable, std::span<std::byte> to, std::span<const std::byte> from) {
   if (variable.copy) return variable.copy(to, from);
   std::copy(from.begin(), from.end(), to.begin());
+}
+
+/// Empty if it fits.
+std::string misfit_of(const TrackedBytes& variable, const SavedValue& saved) {
+  const std::size_t bytes = saved.bytes.size();
+  if (!variable.resize) {
+    const std::size_t own = variable.view().size();
+    return own == bytes ? "" : fmt::format("has {} bytes here, and {} in the commit", own, bytes);
+  }
+  const bool is_same_type = saved.element_bytes == 0 || saved.element_bytes == variable.element_bytes;
+  return is_same_type && bytes % variable.element_bytes == 0 ? "" : "has another type in the commit";
+}
+
+void check_fit(const Variables& variables, const SavedValues& values) {
+  const auto refuse = [](const std::string& name, const std::string& problem) {
+    throw UsageError(fmt::format("the state's {} {}. Every rank must track the same variables, in one State",
+                                 common::quote(name), problem));
+  };
+  for (const auto& entry : values) {
+    if (!variables.contains(entry.first)) refuse(entry.first, "is in the commit, but this rank does not track it");
+  }
+  for (const auto& [name, variable] : variables) {
+    if (!values.contains(name)) refuse(name, "is not in the commit");
+    const std::string misfit = misfit_of(variable, values.at(name));
+    if (!misfit.empty()) refuse(name, misfit);
+  }
+}
+
+/// Grows all the variables that are too small, or none. Growing keeps their values, so it can be undone.
+void make_room(const Variables& variables, const SavedValues& values) {
+  std::vector<std::pair<const TrackedBytes*, std::size_t>> former_sizes;
+  try {
+    for (const auto& [name, variable] : variables) {
+      const std::size_t needed = values.at(name).bytes.size();
+      if (variable.view().size() >= needed) continue;
+      former_sizes.emplace_back(&variable, variable.view().size());
+      variable.resize(needed);
+    }
+  } catch (...) {
+    for (const auto& [variable, bytes] : former_sizes) variable->resize(bytes);
+    throw;
+  }
 }
 
 }  // namespace
@@ -54,8 +107,8 @@ void TrackedVariables::save(std::span<std::byte> block) const {
   const auto append = [&end](std::span<const std::byte> bytes) { end = std::copy(bytes.begin(), bytes.end(), end); };
   for (const auto& [name, variable] : variables_) {
     const std::span<const std::byte> value = variable.view();
-    const Lengths lengths = {name.size(), value.size()};
-    append(std::as_bytes(std::span(lengths)));
+    const Lengths lengths = {name.size(), value.size(), variable.element_bytes};
+    append(std::as_bytes(std::span(&lengths, 1)));
     append(std::as_bytes(std::span(name)));
     copy_value(variable, {end, value.size()}, value);
     end += std::ssize(value);
@@ -64,24 +117,11 @@ void TrackedVariables::save(std::span<std::byte> block) const {
 
 void TrackedVariables::load(std::span<const std::byte> block) const {
   const SavedValues values = saved_values(block);
-  const auto refuse = [](const std::string& name, const std::string& problem) {
-    throw UsageError(fmt::format("the state's {} {}. Every rank must track the same variables, in one State",
-                                 common::quote(name), problem));
-  };
-  for (const auto& entry : values) {
-    if (!variables_.contains(entry.first)) refuse(entry.first, "is in the commit, but this rank does not track it");
-  }
+  check_fit(variables_, values);
+  make_room(variables_, values);
   for (const auto& [name, variable] : variables_) {
-    if (!values.contains(name)) refuse(name, "is not in the commit");
-    if (!variable.resize && values.at(name).size() != variable.view().size()) {
-      refuse(name,
-             fmt::format("has {} bytes here, and {} in the commit", variable.view().size(), values.at(name).size()));
-    }
-  }
-  for (const auto& [name, variable] : variables_) {
-    const std::span<const std::byte> value = values.at(name);
+    const std::span<const std::byte> value = values.at(name).bytes;
     if (variable.resize) variable.resize(value.size());
-    if (variable.view().size() != value.size()) refuse(name, "has another type in the commit");
     copy_value(variable, variable.view(), value);
   }
 }

@@ -36,6 +36,7 @@ struct TrackedBytes {
   std::function<void(std::size_t bytes)> resize;  ///< Empty if the size is fixed.
   /// Empty for host memory.
   std::function<void(std::span<std::byte> to, std::span<const std::byte> from)> copy{};
+  std::size_t element_bytes = 0;  ///< 0 if the size is fixed.
 };
 
 }  // namespace detail
@@ -99,8 +100,10 @@ class HVD_API State {
 
   template <class Container>
   void add_container(const std::string& name, Container& values) {
-    add(name, {[&values] { return std::as_writable_bytes(std::span(values.data(), values.size())); },
-               [&values](std::size_t bytes) { values.resize(bytes / sizeof(typename Container::value_type)); }});
+    constexpr std::size_t kElementBytes = sizeof(typename Container::value_type);
+    add(name, {.view = [&values] { return std::as_writable_bytes(std::span(values.data(), values.size())); },
+               .resize = [&values](std::size_t bytes) { values.resize(bytes / kElementBytes); },
+               .element_bytes = kElementBytes});
   }
   void add(const std::string& name, detail::TrackedBytes bytes);
   void add_on_gpu(const std::string& name, std::span<std::byte> memory, void* stream);
