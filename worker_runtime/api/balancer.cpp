@@ -51,6 +51,7 @@ BatchBalancer::~BatchBalancer() = default;
 BatchBalancer::Share BatchBalancer::next(std::size_t batch_size) {
   if (batch_size == 0) throw UsageError("a batch needs at least one sample");
   State& state = *state_;
+  state.session.process.require("BatchBalancer");
   const int generation = state.session.membership->generation();
   if (std::exchange(state.generation, generation) != generation) state.steps = 0;
   if (state.steps > 0) state.estimate.add(state.reported.value_or(state.own_seconds() - state.began), state.own_count);

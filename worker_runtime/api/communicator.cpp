@@ -154,12 +154,15 @@ Future<int> Communicator::retire(Wait wait) {
 }
 
 Handle Communicator::submit(std::shared_ptr<Operation> operation, Wait wait, std::span<const Buffer> buffers) {
-  if (operation->signature.on_gpu && operation->fault.empty() && included()) {
+  detail::Engine& engine = group_->engine();
+  engine.process().require("communicators");
+  engine.dropped_error().throw_if_kept();
+  if (operation->signature.on_gpu && operation->fault.empty()) {
     std::vector<detail::RawBuffer> raw;
     for (const Buffer& buffer : buffers) raw.push_back(buffer.raw_);
     operation->fault = take_gpu_input(*operation, raw, group_->gpu());
   }
-  group_->engine().submit(operation, wait == Wait::later);
+  engine.submit(operation, wait == Wait::later);
   return Handle(std::move(operation));
 }
 

@@ -13,12 +13,15 @@ using protocol::Stamp;
 
 class ElasticState {
  public:
+  bool is_parents() const { return process_ && !process_->is_this_one(); }
+
   void add(const std::string& name, TrackedBytes variable) {
     if (session_ != nullptr) throw UsageError("State::track must be called before elastic::run");
     variables_.add(name, std::move(variable));
   }
   void add_on_gpu(const std::string& name, Bytes memory, void* stream) {
     if (memory.empty()) return add(name, {[] { return Bytes(); }});
+    claim();
     if (!gpu_) gpu_ = open_gpu_holding(memory, own_host(common::read_environment()));
     if (const std::string fault = gpu_->fault_of(memory, stream); !fault.empty())
       throw UsageError("State::track: " + fault);
@@ -28,6 +31,9 @@ class ElasticState {
   void on_reset(std::function<void(Communicator&)> callback) { reset_callbacks_.push_back(std::move(callback)); }
 
   void commit() {
+    claim();
+    // The variables may lack the result of an operation that has failed.
+    if (session_ != nullptr) session_->membership->throw_dropped_errors();
     save();
     if (session_ == nullptr) return;
     // Also a barrier: no rank goes past a commit that another has not saved.
@@ -37,11 +43,13 @@ class ElasticState {
   }
 
   void restore() {
+    claim();
     if (!store().stamp()) throw UsageError("State::restore needs an earlier commit");
     variables_.load(store().committed());
   }
 
   void sync() {
+    claim();
     if (session_ == nullptr) throw UsageError("State::sync can only be called within elastic::run");
     // Through the draft, so that a failure leaves the last commit as it was.
     Communicator& world = session_->world;
@@ -55,12 +63,14 @@ class ElasticState {
   }
 
   void run(SessionState& session, const std::function<void(Communicator&)>& body) {
+    claim();
     if (session.is_in_run) throw UsageError("elastic::run cannot be nested");
     if (session.state_in_run && session.state_in_run != identity_) {
       throw UsageError(
           "elastic::run was called with another State before. A job resumes from one commit, so track everything in "
           "one State");
     }
+    session.membership->throw_dropped_errors();
     session.is_in_run = true;
     session_ = &session;
     const common::CHandle<ElasticState, &ElasticState::leave_run> on_return(this);
@@ -72,7 +82,7 @@ class ElasticState {
       } catch (const PlannedChange&) {
         planned = true;
       } catch (const PeerLostError& error) {
-        if (!session.membership->can_recover()) throw;
+        if (is_parents() || !session.membership->can_recover()) throw;
         session.membership->log().write(LogLevel::info, std::string("going back to the last commit: ") + error.what());
         planned = false;
       }
@@ -82,6 +92,12 @@ class ElasticState {
  private:
   /// Not a std::exception, so that a handler for errors in the body lets it pass.
   struct PlannedChange {};
+
+  /// Before the store or the GPU is used. Until then a process may still fork, and let its child be the rank.
+  void claim() {
+    if (!process_) process_.emplace();
+    process_->require("elastic::State");
+  }
 
   static void leave_run(ElasticState* state) { std::exchange(state->session_, nullptr)->is_in_run = false; }
 
@@ -124,6 +140,8 @@ class ElasticState {
       for (const auto& callback : reset_callbacks_) callback(session_->world);
     }
     body(session_->world);
+    session_->process.require("elastic::run");
+    membership.throw_dropped_errors();
     membership.meet(protocol::kFinishedMeeting);
   }
 
@@ -150,6 +168,7 @@ class ElasticState {
     is_as_adopted_ = true;
   }
 
+  std::optional<OwningProcess> process_;
   TrackedVariables variables_;
   std::shared_ptr<Gpu> gpu_;
   bool is_as_adopted_ = false;  ///< No commit has changed anything since the ranks last agreed.
@@ -164,7 +183,10 @@ class ElasticState {
 namespace elastic {
 
 State::State() : state_(std::make_unique<detail::ElasticState>()) {}
-State::~State() = default;
+
+State::~State() {
+  if (state_->is_parents()) detail::leak(state_);
+}
 
 void State::add(const std::string& name, detail::TrackedBytes bytes) { state_->add(name, std::move(bytes)); }
 void State::add_on_gpu(const std::string& name, std::span<std::byte> memory, void* stream) {

@@ -21,25 +21,33 @@ Handle::~Handle() { release(); }
 
 void Handle::wait() {
   if (!operation_) return;
-  operation_->engine->wait(*operation_);
-  if (!operation_->error) return;
-  operation_->error_seen = true;
-  std::rethrow_exception(operation_->error);
+  detail::Engine& engine = *operation_->engine;
+  if (engine.process().is_this_one()) engine.wait(*operation_);
+  if (!operation_->done) engine.process().require("pending operations");
+  engine.throw_error(*operation_);
 }
 
-bool Handle::ready() const { return !operation_ || operation_->engine->ready(*operation_); }
+bool Handle::ready() const {
+  if (!operation_) return true;
+  detail::Engine& engine = *operation_->engine;
+  // In a forked child, wait() returns or throws at once.
+  return !engine.process().is_this_one() || engine.ready(*operation_);
+}
 
 void Handle::release() noexcept {
-  if (!operation_ || operation_->error_seen) return;
+  if (!operation_) return;
   detail::Engine& engine = *operation_->engine;
+  if (!engine.process().is_this_one()) return detail::leak(operation_);
+  if (operation_->error_seen) return;
+  if (std::uncaught_exceptions() <= exceptions_at_start_) {
+    engine.wait(*operation_);
+    return engine.keep_error(*operation_);
+  }
   try {
-    if (std::uncaught_exceptions() > exceptions_at_start_) return engine.detach(*operation_);
-    wait();
-  } catch (const std::exception& error) {
+    engine.detach(*operation_);
+  } catch (const std::exception&) {
     // Where there was no memory for a copy, waiting is all that keeps the buffer safe.
     engine.wait(*operation_);
-    engine.log().write(detail::LogLevel::error,
-                       std::string("a handle was dropped, and so was its error: ") + error.what());
   }
 }
 

@@ -15,23 +15,30 @@ void detail::SessionState::rejoin(bool planned) {
 Session::Session() : state_(std::make_unique<detail::SessionState>()) {}
 
 Session::~Session() {
+  if (!state_->process.is_this_one()) {
+    detail::leak(state_);
+    return;
+  }
   if (std::uncaught_exceptions() <= state_->exceptions_at_start) state_->membership->leave();
 }
 
 Communicator& Session::world() { return state_->world; }
 
 int Session::gpu() {
-  detail::RankGpu& own = state_->membership->gpu();
+  detail::RankGpu& own = detail::SessionState::of(*this).membership->gpu();
   own.get();
   return own.index();
 }
 
 Communicator& Session::add_process_set(std::vector<int> ranks) {
-  std::unique_ptr<Communicator> set(new Communicator(state_->membership->add_set(std::move(ranks))));
+  detail::Group& group = detail::SessionState::of(*this).membership->add_set(std::move(ranks));
+  std::unique_ptr<Communicator> set(new Communicator(group));
   const std::lock_guard lock(state_->mutex);
   return *state_->sets.emplace_back(std::move(set));
 }
 
-void Session::remove_process_set(Communicator& set) { state_->membership->remove_set(*set.group_); }
+void Session::remove_process_set(Communicator& set) {
+  detail::SessionState::of(*this).membership->remove_set(*set.group_);
+}
 
 }  // namespace hvd

@@ -12,7 +12,12 @@ namespace hvd::detail {
 class OnlySession : common::Pinned {
  public:
   OnlySession() {
-    if (exists.exchange(true)) throw UsageError("this process has a hvd::Session already, and can have one at a time");
+    const bool existed = exists.exchange(true);
+    if (existed) {
+      throw UsageError(
+          "this process has a hvd::Session already, or is a forked child of one that has. A rank can have one at a "
+          "time");
+    }
   }
   ~OnlySession() { exists = false; }
 
@@ -21,12 +26,21 @@ class OnlySession : common::Pinned {
 };
 
 struct SessionState {
-  static SessionState& of(Session& session) { return *session.state_; }
+  /// Throws UsageError in a forked child.
+  static SessionState& of(Session& session) {
+    session.state_->process.require("session");
+    return *session.state_;
+  }
+  /// Null in a forked child.
+  static SessionState* find(Session& session) {
+    return session.state_->process.is_this_one() ? session.state_.get() : nullptr;
+  }
 
   /// Leaves the current generation, and waits for the next. If that fails, it can be called again.
   void rejoin(bool planned);
 
   OnlySession only;
+  OwningProcess process;
   int exceptions_at_start = std::uncaught_exceptions();
   std::unique_ptr<Membership> membership = std::make_unique<Membership>();
   ProgressBoard& board = membership->board();  ///< Each membership hands it on to the next.

@@ -3,18 +3,24 @@
 #include "worker_runtime/api/session_state.hpp"
 
 namespace hvd {
-namespace {
 
-detail::ProgressBoard& board_of(Session& session) { return detail::SessionState::of(session).board; }
+using detail::SessionState;
 
-}  // namespace
+Step::Step(Session& session) : session_(session) {
+  if (SessionState* state = SessionState::find(session_)) state->board.begin_step();
+}
 
-Step::Step(Session& session) : session_(session) { board_of(session_).begin_step(); }
+Step::~Step() {
+  const bool completed = std::uncaught_exceptions() <= exceptions_at_start_;
+  if (SessionState* state = SessionState::find(session_)) state->board.end_step(completed, samples_);
+}
 
-Step::~Step() { board_of(session_).end_step(std::uncaught_exceptions() <= exceptions_at_start_, samples_); }
+LongPhase::LongPhase(Session& session) : session_(session) {
+  if (SessionState* state = SessionState::find(session_)) state->board.begin_long_phase();
+}
 
-LongPhase::LongPhase(Session& session) : session_(session) { board_of(session_).begin_long_phase(); }
-
-LongPhase::~LongPhase() { board_of(session_).end_long_phase(); }
+LongPhase::~LongPhase() {
+  if (SessionState* state = SessionState::find(session_)) state->board.end_long_phase();
+}
 
 }  // namespace hvd

@@ -1,4 +1,5 @@
-hvd_component(hvd_backend SOURCES backend.cpp interruption.cpp PUBLIC hvd_common hvd_kernels Threads::Threads)
+hvd_component(hvd_backend SOURCES backend.cpp interruption.cpp owning_process.cpp
+  PUBLIC hvd_common hvd_kernels Threads::Threads)
 hvd_component(hvd_backend_gloo SOURCES gloo/gloo_backend.cpp gloo/interruptible_device.cpp PUBLIC hvd_backend PRIVATE gloo)
 hvd_component(hvd_backend_mpi SOURCES mpi/mpi_backend.cpp mpi/mpi_library.cpp mpi/ring_allreduce.cpp
   PUBLIC hvd_backend PRIVATE MPI::MPI_C)

@@ -8,6 +8,7 @@
 
 #include "worker_runtime/backends/backend.hpp"
 #include "worker_runtime/backends/gpu_transfer.hpp"
+#include "worker_runtime/backends/owning_process.hpp"
 
 namespace hvd::detail {
 
@@ -94,6 +95,7 @@ class GpuBlock : common::Pinned {
       : gpu_(std::move(gpu)), stream_(gpu_->idle_stream()), bytes_(gpu_->allocate(bytes)) {}
   ~GpuBlock() { gpu_->enqueue_free(stream_, bytes_); }
 
+  const OwningProcess& process() const { return process_; }
   Gpu& gpu() const { return *gpu_; }
   Bytes bytes() const { return bytes_; }
   void* stream() const { return stream_; }
@@ -101,6 +103,7 @@ class GpuBlock : common::Pinned {
   void hand_to(void* stream) { stream_ = stream; }
 
  private:
+  OwningProcess process_;
   std::shared_ptr<Gpu> gpu_;
   void* stream_;
   Bytes bytes_;

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "worker_runtime/backends/key_value_store.hpp"
+#include "worker_runtime/backends/owning_process.hpp"
 #include "worker_runtime/protocol/commit_store.hpp"
 #include "worker_runtime/protocol/framing.hpp"
 #include "worker_runtime/protocol/worker_messages.hpp"
@@ -60,6 +61,7 @@ class AgentLink : public KeyValueStore {
   std::string in_session(const std::string& key) const;
 
   common::UniqueFd socket_;
+  std::optional<ClosedInChildren> closed_in_children_;
   protocol::FrameReader frames_;
   std::vector<common::UniqueFd> descriptors_;
   protocol::Welcome welcome_;

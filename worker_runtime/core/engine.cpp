@@ -71,7 +71,7 @@ void Engine::submit(const std::shared_ptr<Operation>& operation, bool wake) {
   has_been_used_ = true;
   if (closure_) {
     if (!stopped_) note_failure(*operation);
-    return finish(*operation, closure_error(*operation));
+    return fail_by_closure(*operation);
   }
   const auto refuse = [&](std::string_view why) {
     throw UsageError(fmt::format("{}: {}", describe_operation(operation->name, kind), why));
@@ -131,6 +131,24 @@ void Engine::detach(Operation& operation) {
   if (operation.done) return free_name(operation);
   copy_input(operation);
   operation.detached = true;
+}
+
+void Engine::throw_error(Operation& operation) {
+  if (!operation.error) return;
+  operation.error_seen = true;
+  if (operation.failed_by_closure) closure_is_known_ = true;
+  std::rethrow_exception(operation.error);
+}
+
+void Engine::keep_error(const Operation& operation) {
+  // A closure fails all pending operations at once, and one error is enough to tell the program so.
+  if (!operation.error || (operation.failed_by_closure && closure_is_known_)) return;
+  if (!dropped_error_.keep(operation.error)) return;
+  try {
+    std::rethrow_exception(operation.error);
+  } catch (const std::exception& error) {
+    log_.write(LogLevel::error, fmt::format("an operation failed, and its handle was dropped: {}", error.what()));
+  }
 }
 
 std::shared_ptr<Operation> Engine::leave() {
@@ -333,7 +351,7 @@ void Engine::close(Closure closure) {
     board_.remove(operation->shown_as);
     if (recorder_ != nullptr) record_end(*recorder_, *operation, protocol::precise_instant(), true);
     note_failure(*operation);
-    finish(*operation, closure_error(*operation));
+    fail_by_closure(*operation);
   }
   pending_.clear();
   queued_.clear();
@@ -341,6 +359,11 @@ void Engine::close(Closure closure) {
   negotiation_ = Negotiation(0, 1, 0);
   executor_.release_memory();
   for_background_.notify_one();
+}
+
+void Engine::fail_by_closure(Operation& operation) {
+  operation.failed_by_closure = true;
+  finish(operation, closure_error(operation));
 }
 
 std::exception_ptr Engine::closure_error(const Operation& operation) const {

@@ -13,6 +13,8 @@
 #include <thread>
 #include <unordered_set>
 
+#include "worker_runtime/backends/owning_process.hpp"
+#include "worker_runtime/core/dropped_error.hpp"
 #include "worker_runtime/core/executor.hpp"
 #include "worker_runtime/core/gpu_executor.hpp"
 #include "worker_runtime/core/rounds.hpp"
@@ -48,6 +50,12 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   /// Frees the caller's buffers without waiting for a peer to submit.
   void detach(Operation& operation);
 
+  /// Gives the caller the error of an operation that is done, if it has one.
+  void throw_error(Operation& operation);
+  /// For an operation that is done, and whose caller will not ask for its error.
+  void keep_error(const Operation& operation);
+  DroppedError& dropped_error() { return dropped_error_; }
+
   /// Tells the other ranks that this one is going. Wait for the result.
   std::shared_ptr<Operation> leave();
   /// Fails whatever is pending, and ends the thread. Does not wait for a peer to submit.
@@ -57,7 +65,8 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
 
   bool has_been_used();
 
-  const Log& log() const { return log_; }
+  /// In any other process, nothing else may be called.
+  const OwningProcess& process() const { return process_; }
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -80,6 +89,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   void finish(Operation& operation, std::exception_ptr error);
   void free_name(Operation& operation);
   void close(Closure closure);
+  void fail_by_closure(Operation& operation);
   std::exception_ptr closure_error(const Operation& operation) const;
 
   Transport& transport_;
@@ -89,6 +99,9 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   EngineSettings settings_;
   Log log_;
   Recorder* recorder_;
+  OwningProcess process_;
+  DroppedError dropped_error_;
+  std::atomic<bool> closure_is_known_ = false;  ///< To the program, from an error that it was thrown.
 
   // These belong to the thread that drives.
   Negotiation negotiation_;

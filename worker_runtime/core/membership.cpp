@@ -164,6 +164,7 @@ void Membership::interrupt_all(const std::string& reason) {
 }
 
 Group& Membership::add_set(std::vector<int> ranks) {
+  world_.engine().dropped_error().throw_if_kept();
   std::sort(ranks.begin(), ranks.end());
   Group* added = nullptr;
   agree_on(Kind::add_set, ranks, fault_of_new_set(ranks), [&] {
@@ -192,6 +193,7 @@ std::string Membership::fault_of_new_set(const std::vector<int>& ranks) {
 }
 
 void Membership::remove_set(Group& set) {
+  world_.engine().dropped_error().throw_if_kept();
   std::string fault = &set == &world_ ? "the world cannot be removed" : "";
   {
     const std::lock_guard lock(mutex_);
@@ -206,6 +208,20 @@ void Membership::remove_set(Group& set) {
   // Closing a connection discards what is still on its way, so every member must be through first.
   agree_on(Kind::remove_set, set.members(), "", {});
   set.shut_down();
+  if (set.included()) set.engine().dropped_error().throw_if_kept();
+}
+
+std::vector<Engine*> Membership::engines() {
+  std::vector<Engine*> all = {&world_.engine()};
+  const std::lock_guard lock(mutex_);
+  for (Group& set : sets_) {
+    if (set.included()) all.push_back(&set.engine());
+  }
+  return all;
+}
+
+void Membership::throw_dropped_errors() {
+  for (Engine* engine : engines()) engine->dropped_error().throw_if_kept();
 }
 
 void Membership::agree_on(Kind kind, const std::vector<int>& ranks, std::string fault, std::function<void()> action) {
@@ -215,7 +231,7 @@ void Membership::agree_on(Kind kind, const std::vector<int>& ranks, std::string 
   operation->action = std::move(action);
   world_.engine().submit(operation, false);
   world_.engine().wait(*operation);
-  if (operation->error) std::rethrow_exception(operation->error);
+  world_.engine().throw_error(*operation);
 }
 
 void Membership::leave() noexcept {
@@ -229,10 +245,8 @@ void Membership::leave() noexcept {
 
 void Membership::leave_groups() {
   // All at once: a peer may be waiting in any of them.
-  std::vector<std::shared_ptr<Operation>> leavings = {world_.engine().leave()};
-  for (Group& set : sets_) {
-    if (set.included()) leavings.push_back(set.engine().leave());
-  }
+  std::vector<std::shared_ptr<Operation>> leavings;
+  for (Engine* engine : engines()) leavings.push_back(engine->leave());
   // Without background threads the sets need helpers. The program is in here, so their MPI calls meet none of its own.
   std::vector<std::future<void>> helpers;
   for (std::size_t i = 1; !context_.background_threads && i < leavings.size(); ++i) {
@@ -294,6 +308,7 @@ void Membership::meet(std::string_view name) {
 
 std::unique_ptr<Membership> Membership::rejoin(bool planned) {
   has_left_ = true;
+  for (Engine* engine : engines()) engine->dropped_error().forget();
   if (link_) link_->goodbye();
   if (mpi_) {
     // MPI cannot start again, so this process waits to be replaced.

@@ -24,7 +24,10 @@ class Membership : common::Pinned {
   RankGpu& gpu() const { return *context_.gpu; }
   const Log& log() const { return context_.log; }
   Group& add_set(std::vector<int> ranks);
+  /// Afterwards, it throws the set's DroppedError.
   void remove_set(Group& set);
+  /// Those of the world and of every set.
+  void throw_dropped_errors();
 
   /// In good order: closes every group together with its peers, and waits until all ranks have done so.
   /// Where a peer is gone, it goes alone. Only the first call does anything.
@@ -57,6 +60,7 @@ class Membership : common::Pinned {
   std::string fault_of_new_set(const std::vector<int>& ranks);
   void agree_on(Kind kind, const std::vector<int>& ranks, std::string fault, std::function<void()> action);
   std::function<void()> mpi_nudge();
+  std::vector<Engine*> engines();
   void leave_groups();
   void shut_down();
 

@@ -41,6 +41,7 @@ struct Operation : Request {
   bool awaited = false;
   bool holds_name = false;
   bool detached = false;
+  bool failed_by_closure = false;
   std::exception_ptr error;
   std::atomic<bool> done = false;  ///< Once set, the error and the result no longer change.
   std::atomic<bool> error_seen = false;

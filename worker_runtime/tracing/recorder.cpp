@@ -1,6 +1,5 @@
 #include "worker_runtime/tracing/recorder.hpp"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,8 +15,6 @@ constexpr std::size_t kSpareNames = 128;
 /// Steps and sections give a timeline its shape, so a flood of collectives cannot take all of the ring.
 constexpr std::size_t kSpansForRareOnes = TracePage::kSpans / 8;
 
-bool has_forked = false;
-
 template <class T>
 void add(protocol::Published<T>& sum, std::type_identity_t<T> more) {
   sum.set(sum.get() + more);
@@ -31,12 +28,7 @@ std::uint64_t thread_number() {
 }  // namespace
 
 Recorder::Recorder(const common::UniqueFd& page_file)
-    : mapping_(page_file.get(), sizeof(TracePage)), page_(mapping_.as<TracePage>()) {
-  static std::once_flag once;
-  std::call_once(once, [] { ::pthread_atfork(nullptr, nullptr, [] { has_forked = true; }); });
-}
-
-bool Recorder::is_in_forked_child() { return has_forked; }
+    : mapping_(page_file.get(), sizeof(TracePage)), page_(mapping_.as<TracePage>()) {}
 
 Recorder::Name Recorder::name(Role role, std::string_view kind, std::string_view text) {
   const Lock lock(mutex_);

@@ -21,9 +21,6 @@ class Recorder : common::Pinned {
 
   explicit Recorder(const common::UniqueFd& page_file);
 
-  /// It would share the page, but not the lock.
-  static bool is_in_forked_child();
-
   void set_rank(int rank) { page_.rank.set(rank); }
   bool wants_spans() const { return wants_spans_; }
   /// A long text keeps its end. When the page is full, new texts share one name for each role and kind.

@@ -1,6 +1,8 @@
 #include "worker_runtime/backends/mpi/mpi_library.hpp"
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 #include <hvd/error.hpp>
 #include <thread>
 #include <utility>
@@ -35,6 +37,15 @@ bool mpi_has_started() {
   int started = 0;
   MPI_Initialized(&started);
   return started != 0;
+}
+
+/// MPI_Finalize would go on to use the parent's connections, and wait for ever for threads that only the parent has.
+[[noreturn]] void end_forked_child() {
+  std::fputs(
+      "hvd error: a forked child has called MPI_Finalize, which only the rank itself may do. The child ends here\n",
+      stderr);
+  std::fflush(nullptr);
+  std::_Exit(EXIT_FAILURE);
 }
 
 }  // namespace
@@ -94,6 +105,7 @@ void MpiLibrary::before_finalize(std::function<void()> leave) {
   // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, while MPI can still be used.
   const auto on_delete = [](MPI_Comm /*comm*/, int /*key*/, void* self, void* /*extra*/) -> int {
     auto& library = *static_cast<MpiLibrary*>(self);
+    if (!library.process_.is_this_one()) end_forked_child();
     if (const auto leave_now = std::exchange(library.leave_, {})) {
       library.finalizing_ = true;
       leave_now();

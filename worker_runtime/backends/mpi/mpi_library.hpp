@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "worker_runtime/backends/mpi/mpi_backend.hpp"
+#include "worker_runtime/backends/owning_process.hpp"
 
 namespace hvd::detail {
 
@@ -51,6 +52,7 @@ class MpiLibrary : public MpiControl {
   MPI_Op operation(Reduction reduction) const;
 
  private:
+  OwningProcess process_;
   MpiSettings settings_;
   bool started_here_ = false;
   bool takes_turns_ = false;

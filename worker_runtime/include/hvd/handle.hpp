@@ -49,9 +49,10 @@ class VectorSink : public ResultSink {
 
 /// An operation under way. Its buffers belong to it until it is done, or the handle is gone.
 ///
-/// Destroying or assigning to a pending handle waits for the operation, but can only log its error. While an exception
-/// unwinds, it waits only for a transfer that has begun. Otherwise the operation goes on with a copy of its input, and
-/// its result is dropped.
+/// Destroying or assigning to a pending handle waits for the operation. The communicator's next call then throws its
+/// error; if none does, the process cannot exit with status 0. While an exception unwinds, the handle waits only for a
+/// transfer that has begun. Otherwise the operation goes on with a copy of its input, and its result or error is
+/// dropped.
 class [[nodiscard]] HVD_API Handle {
  public:
   /// Stands for nothing, and counts as done.

@@ -1,0 +1,42 @@
+// A forked child has copies of libhvd's objects, but not their threads. It shares their sockets and memory pages with
+// its parent, and their locks may be held for good. So it must neither use them nor destroy them.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <tuple>
+
+#include "common/handles.hpp"
+
+namespace hvd::detail {
+
+/// The process in which it was made. It takes no lock and makes no system call to ask.
+class OwningProcess {
+ public:
+  OwningProcess();
+
+  bool is_this_one() const;
+  /// Throws UsageError, which names `what`, in any other.
+  void require(std::string_view what) const;
+
+ private:
+  unsigned forks_;
+};
+
+/// For a forked child: empties the pointer, and never destroys its object.
+template <class Pointer>
+void leak(Pointer& pointer) {
+  std::ignore = std::make_unique<Pointer>(std::move(pointer)).release();
+}
+
+/// While it lives, a forked child does not keep the descriptor open, which would hide its parent's end from the peer.
+class ClosedInChildren : common::Pinned {
+ public:
+  explicit ClosedInChildren(int descriptor);
+  ~ClosedInChildren();
+
+ private:
+  int descriptor_;
+};
+
+}  // namespace hvd::detail

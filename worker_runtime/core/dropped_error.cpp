@@ -1,0 +1,69 @@
+#include "worker_runtime/core/dropped_error.hpp"
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+
+#include "worker_runtime/backends/owning_process.hpp"
+
+namespace hvd::detail {
+
+struct DroppedError::State {
+  std::exception_ptr take() {
+    const std::lock_guard lock(mutex);
+    has_error = false;
+    return std::exchange(error, nullptr);
+  }
+
+  OwningProcess process;
+  std::atomic<bool> has_error = false;  ///< Spares each call the lock.
+  std::mutex mutex;
+  std::exception_ptr error;
+  bool is_forgotten = false;
+  std::atomic<bool> is_checked_at_exit = false;
+};
+
+DroppedError::DroppedError() : state_(std::make_shared<State>()) {}
+
+bool DroppedError::keep(std::exception_ptr error) {
+  const std::lock_guard lock(state_->mutex);
+  if (state_->is_forgotten) return false;
+  if (!state_->error) state_->error = std::move(error);
+  state_->has_error = true;
+  if (!state_->is_checked_at_exit) {
+    state_->is_checked_at_exit = true;
+    ::on_exit(fail_exit, new std::shared_ptr(state_));
+  }
+  return true;
+}
+
+void DroppedError::throw_if_kept() {
+  if (!state_->has_error) return;
+  if (const std::exception_ptr error = state_->take()) std::rethrow_exception(error);
+}
+
+void DroppedError::forget() {
+  const std::lock_guard lock(state_->mutex);
+  state_->is_forgotten = true;
+  state_->error = nullptr;
+}
+
+void DroppedError::fail_exit(int status, void* shared_state) {
+  const std::unique_ptr<std::shared_ptr<State>> owner(static_cast<std::shared_ptr<State>*>(shared_state));
+  State& state = **owner;
+  const bool is_success = (status & 0xff) == 0;
+  if (!is_success || !state.process.is_this_one()) return;
+  // A static handle may yet be dropped.
+  state.is_checked_at_exit = false;
+  try {
+    if (const std::exception_ptr error = state.take()) std::rethrow_exception(error);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "hvd error: exiting with status 1, since nothing waited for a failed operation: %s\n",
+                 error.what());
+    // Within an exit handler, glibc goes on with the remaining ones, and takes the new status.
+    std::exit(EXIT_FAILURE);
+  }
+}
+
+}  // namespace hvd::detail
