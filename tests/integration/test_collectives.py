@@ -100,6 +100,11 @@ def test_compression_rounds_only_floats(scenario):
     assert scenario(2, "compression").exits().lines == ["0.333333 4097", "0.333252 4097", "0.333984 4097"] * 2
 
 
+def test_a_large_average_travels_in_pieces(scenario):
+    log = scenario(2, "average_in_pieces", "--log-level", "TRACE", "--output-ranks", 0).exits().stderr
+    assert re.findall(r"1 tensor, (\d+) bytes", log) == ["33562632", "33562628"]
+
+
 def test_dropped_handles(scenario):
     assert scenario(3, "dropped_handles").exits().stderr == ""
     assert scenario(2, "handle_outlives_session").exits().lines == [

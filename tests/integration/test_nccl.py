@@ -120,6 +120,11 @@ def test_scenario(local, gpus, scenarios, ranks, name, lines):
     assert (job.lines, job.stderr) == (lines, "")
 
 
+def test_a_forked_child_leaves_the_gpu_alone(local, gpus, scenarios):
+    refusal, outcome = local(*gpus, "-np", 1, scenarios, "forked_child").exits().lines
+    assert "a forked child cannot use its parent's GPU memory" in refusal and outcome == "0 7"
+
+
 def test_bench_and_example(local, gpus, prefix, hello):
     job = local(
         *gpus,
@@ -152,7 +157,8 @@ def test_the_flags_act(hvdrun, bed, double, scenarios):
         return [re.sub(r" type.* among", " among", line) for line in job.lines], job.stderr
 
     packing = ["kernel of 96", "kernel of 96", "kernel of 8"]
-    assert calls()[0] == [*packing, "AllReduce 2000 among 4", *packing, "kernel of 1", "AllGather 40 among 4"]
+    check = packing
+    assert calls()[0] == [*packing, "AllReduce 2000 among 4", *check, *packing, "kernel of 1", "AllGather 40 among 4"]
     unfused, log = calls("--fusion-threshold-mb", 0, "--num-nccl-streams", 4)
     assert unfused.count("AllReduce 10 among 4") == 200 and log.count("40 bytes, in place, NCCL stream 3") == 50
     assert calls("--hierarchical-allreduce")[0][3:6] == [

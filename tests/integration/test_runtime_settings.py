@@ -56,6 +56,7 @@ def test_cycle_time_is_how_long_an_operation_waits_for_company(local, scenarios)
         ("--no-hierarchical-allreduce", "allreduce_traffic", [6, 6, 6, 6]),
         ("--hierarchical-allreduce", "allreduce_traffic", [4, 0, 4, 0]),
         ("--torus-allreduce", "allreduce_traffic", [2, 2, 2, 2]),
+        ("--torus-allreduce", "compressed_traffic", [1, 1, 1, 1]),
         ("--no-hierarchical-allgather", "allgather_traffic", [12, 12, 12, 12]),
         ("--hierarchical-allgather --no-hierarchical-allreduce", "allgather_traffic", [8, 0, 8, 0]),
     ],

@@ -12,6 +12,7 @@
 #include <random>
 #include <valarray>
 
+#include "average_suite.hpp"
 #include "expect.hpp"
 #include "suite_memory.hpp"
 
@@ -268,6 +269,7 @@ void run_suite(hvd::Communicator& world, unsigned seed) {
   run_random_cases(world, seed);
   check_bits_with_rounding(world);
   check_adasum(world);
+  check_averages(world);
 }
 
 }  // namespace

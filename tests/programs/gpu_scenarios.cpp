@@ -2,6 +2,8 @@
 // Each makes its own session, and prints what the test looks at. They call the CUDA driver as a program's own code
 // would.
 #include <cuda.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <future>
@@ -160,6 +162,18 @@ void dropped_handle() {
   session.world().barrier();
 }
 
+void forked_child() {
+  hvd::Session session;
+  Floats values(session, std::vector(100, 7.0F));
+  hvd::elastic::State state;
+  state.track("values", values.span());
+  const pid_t child = ::fork();
+  if (child == 0) return print_error<hvd::UsageError>([&] { values.to_host(); });
+  int status = 1;
+  ::waitpid(child, &status, 0);
+  std::printf("%d %g\n", status, values.to_host().back());
+}
+
 void threads() {
   hvd::Session session;
   const auto work = [&](const std::string& name) {
@@ -219,11 +233,11 @@ void timed_stream() {
 
 int main(int argc, char** argv) try {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  const std::map<std::string, void (*)()> all = {{"late_stream", late_stream},       {"mistakes", mistakes},
-                                                 {"first_call", first_call},         {"another_gpu", another_gpu},
-                                                 {"uneven_data", uneven_data},       {"many_gradients", many_gradients},
-                                                 {"dropped_handle", dropped_handle}, {"threads", threads},
-                                                 {"elastic_steps", elastic_steps},   {"timed_stream", timed_stream}};
+  const std::map<std::string, void (*)()> all = {
+      {"late_stream", late_stream},       {"mistakes", mistakes},        {"first_call", first_call},
+      {"another_gpu", another_gpu},       {"uneven_data", uneven_data},  {"many_gradients", many_gradients},
+      {"dropped_handle", dropped_handle}, {"threads", threads},          {"forked_child", forked_child},
+      {"elastic_steps", elastic_steps},   {"timed_stream", timed_stream}};
   all.at(argc > 1 ? argv[1] : "")();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -113,6 +113,17 @@ void compression() {
   }
 }
 
+/// Its sums fill more than the most scratch memory that one transfer may take.
+void average_in_pieces() {
+  hvd::Session session;
+  std::vector<std::uint8_t> values((std::size_t{1} << 24) + 4099);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = i % 251 + 2 * session.world().rank();
+  session.world().allreduce(std::span(values));
+  bool is_right = true;
+  for (std::size_t i = 0; i < values.size(); ++i) is_right &= values[i] == i % 251 + 1;
+  expect(is_right, "an average in pieces");
+}
+
 /// Two ranks, with more bytes in one message than an int can count.
 void past_two_gibibytes() {
   hvd::Session session;
@@ -152,5 +163,6 @@ Scenarios semantic_scenarios() {
           {"process_sets", process_sets},
           {"threads", threads},
           {"compression", compression},
+          {"average_in_pieces", average_in_pieces},
           {"past_two_gibibytes", past_two_gibibytes}};
 }

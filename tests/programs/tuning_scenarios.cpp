@@ -46,6 +46,12 @@ void allreduce_traffic() {
   print_bytes_written([](hvd::Communicator& world, std::span<float> data) { world.allreduce(data); });
 }
 
+void compressed_traffic() {
+  print_bytes_written([](hvd::Communicator& world, std::span<float> data) {
+    world.allreduce(data, {.compression = hvd::Compression::fp16});
+  });
+}
+
 void allgather_traffic() {
   print_bytes_written([](hvd::Communicator& world, std::span<float> data) { world.allgather(data); });
 }
@@ -86,7 +92,11 @@ void freezes_in_transfer() {
 }  // namespace
 
 Scenarios tuning_scenarios() {
-  return {{"training_steps", training_steps},       {"allreduce_traffic", allreduce_traffic},
-          {"allgather_traffic", allgather_traffic}, {"left_alone", left_alone},
-          {"waits_for_input", waits_for_input},     {"freezes_in_transfer", freezes_in_transfer}};
+  return {{"training_steps", training_steps},
+          {"allreduce_traffic", allreduce_traffic},
+          {"compressed_traffic", compressed_traffic},
+          {"allgather_traffic", allgather_traffic},
+          {"left_alone", left_alone},
+          {"waits_for_input", waits_for_input},
+          {"freezes_in_transfer", freezes_in_transfer}};
 }
