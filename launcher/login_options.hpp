@@ -24,10 +24,12 @@ struct LoginOptions {
   std::optional<int> port;
   std::string identity_file;
   std::optional<HostKeyPolicy> host_key_policy;
-  std::vector<std::string> rsh;  ///< A command in place of libssh.
+  std::vector<std::string> rsh;  ///< A command in place of SSH.
   std::string agent_path;
   std::set<std::string> srun_nodes;
   Environment srun_environment;
+  /// For OpenSSH's client, or the `rsh` command. The settings above beat them.
+  std::vector<std::string> ssh_arguments;
 };
 
 }  // namespace hvdrun

@@ -9,7 +9,8 @@
   debian_packages=(dpkg-dev file)
   test_packages=(make python3-pytest elfutils gdb mpich libmpich-dev python3-mpi4py python3-torch python3-torchvision
     "${debian_packages[@]}" bash-completion zsh man-db)
-  test_host_packages=(openssh-server openssh-client iproute2 nftables tcsh fish slurmctld slurmd slurm-client)
+  test_host_packages=(openssh-server openssh-client iproute2 nftables tcsh fish slurmctld slurmd slurm-client
+    krb5-kdc krb5-admin-server krb5-user)
   horovod_packages=(libtorch-dev pybind11-dev python3-dev python3-venv python3-wheel)
   fuzz_packages=(clang libclang-rt-dev)
   lint_packages=(git clang-format clang-tidy shellcheck python3-venv)

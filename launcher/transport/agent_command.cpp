@@ -3,27 +3,24 @@
 #include <fmt/core.h>
 
 #include <csignal>
-#include <filesystem>
 
 #include "common/shell_words.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/transport/srun_command.hpp"
+#include "launcher/transport/ssh_client.hpp"
 
 namespace hvdrun {
 namespace {
 
-bool is_openssh(const std::vector<std::string>& command) {
-  return std::filesystem::path(command.front()).filename() == "ssh";
-}
-
 std::vector<std::string> login_command(std::vector<std::string> command, const LoginOptions& options,
                                        const Host& host) {
-  if (is_openssh(command)) {
+  if (is_named_ssh(command)) {
     const auto port = host.port ? host.port : options.port;
     if (port) command.insert(command.end(), {"-p", std::to_string(*port)});
     if (!options.identity_file.empty()) command.insert(command.end(), {"-i", options.identity_file});
     if (options.host_key_policy) command.insert(command.end(), {"-o", openssh_option(*options.host_key_policy)});
   }
+  command.insert(command.end(), options.ssh_arguments.begin(), options.ssh_arguments.end());
   command.push_back(host.user.empty() ? host.name : host.user + "@" + host.name);
   return command;
 }
@@ -43,16 +40,13 @@ AgentCommand agent_command(const std::string& path) {
   return {"/bin/sh", fmt::format("exec {}\n", word)};
 }
 
-SpawnRequest rsh_request(const LoginOptions& options, const Host& host, const std::string& word) {
-  std::vector<std::string> command = options.rsh;
-  if (is_openssh(command)) command.insert(command.end(), {"-T", "-o", "BatchMode=yes"});
-  SpawnRequest request{.command = login_command(std::move(command), options, host),
+SpawnRequest rsh_request(const LoginOptions& options, const Host& host) {
+  SpawnRequest request{.command = login_command(options.rsh, options, host),
                        .environment = read_environment(),
                        .parent_death_signal = SIGTERM};
-  request.command.push_back(word);
+  request.command.push_back(agent_command(remote_agent_path(options)).word);
   request.environment["SSH_ASKPASS_REQUIRE"] = "never";
-  if (const auto port = host.port ? host.port : options.port)
-    request.environment["HVD_RSH_PORT"] = std::to_string(*port);
+  if (host.port) request.environment["HVD_RSH_PORT"] = std::to_string(*host.port);
   if (!options.identity_file.empty()) request.environment["HVD_RSH_IDENTITY_FILE"] = options.identity_file;
   return request;
 }

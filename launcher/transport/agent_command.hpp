@@ -22,8 +22,8 @@ std::string local_agent_path();
 std::string remote_agent_path(const LoginOptions& options);
 AgentCommand agent_command(const std::string& path);
 
-/// `COMMAND [USER@]HOST WORD`. OpenSSH's client gets the port, key and policy as flags, any other as variables.
-SpawnRequest rsh_request(const LoginOptions& options, const Host& host, const std::string& word);
+/// `COMMAND [USER@]HOST WORD`, for an --rsh command other than ssh. It gets the host's port and the key as variables.
+SpawnRequest rsh_request(const LoginOptions& options, const Host& host);
 
 /// What a user would type to run `remote_command` on the host.
 std::string trial_command(const LoginOptions& options, const Host& host, const std::string& remote_command);

@@ -8,7 +8,8 @@
 
 namespace hvdrun {
 
-/// Runs a command on this machine: the local agent, or --rsh. Throws std::system_error if it cannot be started.
+/// Runs a command on this machine: the local agent, ssh, srun or --rsh. Throws std::system_error if it cannot be
+/// started.
 std::unique_ptr<Channel> open_command_channel(EventLoop& loop, ChildReaper& reaper, SpawnRequest request,
                                               Channel::Listener listener);
 

@@ -25,6 +25,7 @@ class Link : Pinned {
   };
 
   Link(EventLoop& loop, ChildReaper& reaper, std::shared_ptr<const RoutePlanner> planner, Host host, Listener listener);
+  ~Link();
 
   bool is_greeted() const { return greeted_; }
   /// Only after the greeting.
@@ -35,6 +36,10 @@ class Link : Pinned {
  private:
   void plan_route();
   void open(Route route);
+  void open_libssh(Route route);
+  void open_command(const Route& route);
+  Channel::Listener channel_listener();
+  void on_errors(std::string_view bytes);
   void on_exit(ExitStatus status);
   void on_output(std::string_view bytes);
   void on_greeting(const wire::Greeting& greeting);
@@ -47,8 +52,12 @@ class Link : Pinned {
   Host host_;
   Listener listener_;
   Mailbox mailbox_;
+  std::shared_ptr<CommandRunner> runner_;
 
   std::string agent_path_;
+  std::optional<Route> fallback_;  ///< Through OpenSSH's client, while libssh is logging in.
+  SshSettings client_settings_;    ///< While that client is logging in.
+  bool through_client_ = false;
   bool through_srun_;
   bool local_ = false;
   bool greeted_ = false;

@@ -2,30 +2,26 @@
 
 #include <fmt/core.h>
 #include <netdb.h>
-#include <sys/wait.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <csignal>
 
 #include "common/handles.hpp"
 #include "common/text.hpp"
 #include "launcher/os/interfaces.hpp"
-#include "launcher/os/spawn.hpp"
+#include "launcher/transport/agent_command.hpp"
+#include "launcher/transport/login_error.hpp"
+#include "launcher/transport/plain_config.hpp"
+#include "launcher/transport/ssh_client.hpp"
+#include "launcher/transport/tcp_connect.hpp"
 
 namespace hvdrun {
 namespace {
 
-bool shell_command_succeeds(const std::string& command) {
-  const pid_t pid =
-      spawn({.command = {"/bin/sh", "-c", command}, .environment = read_environment(), .parent_death_signal = SIGKILL});
-  int status = -1;
-  while (::waitpid(pid, &status, 0) < 0 && errno == EINTR) {
-  }
-  return status == 0;
-}
-
 bool is_own_name(const std::string& name) { return lower_case(name) == lower_case(host_name()); }
+
+bool is_alias(const std::string& name, const SshSettings& ssh) {
+  return lower_case(ssh.host_name()) != lower_case(name);
+}
 
 struct Resolution {
   std::vector<std::string> addresses;
@@ -48,78 +44,95 @@ Resolution resolve(const std::string& name, const std::string& family) {
   return resolution;
 }
 
-HostKeyPolicy configured_policy(const SshSettings& ssh) {
-  const std::string word = lower_case(ssh.get("stricthostkeychecking"));
-  if (word == "no" || word == "off" || word == "false") return HostKeyPolicy::off;
-  // Nobody can be asked, so "ask" means no.
-  if (word == "yes" || word == "true" || word == "ask") return HostKeyPolicy::strict;
-  return HostKeyPolicy::accept_new;
-}
-
-/// Jump hosts go through OpenSSH's client, as they do for OpenSSH itself.
-std::vector<std::string> jump_command(const SshSettings& ssh, const LoginOptions& options) {
-  std::vector<std::string> command = {"ssh", "-o", "BatchMode=yes"};
-  if (options.host_key_policy || !ssh.has("stricthostkeychecking")) {
-    command.insert(command.end(), {"-o", openssh_option(options.host_key_policy.value_or(HostKeyPolicy::accept_new))});
-  }
-  if (!options.identity_file.empty()) command.insert(command.end(), {"-i", options.identity_file});
-  const std::string hops = ssh.expand(ssh.get("proxyjump"));
-  const std::size_t comma = hops.rfind(',');
-  if (comma != std::string::npos) command.insert(command.end(), {"-J", hops.substr(0, comma)});
-  std::string last = hops.substr(comma + 1);
-  if (last.starts_with("ssh://")) last.erase(0, 6);
-  const std::size_t colon = last.rfind(':');
-  if (colon != std::string::npos && !last.ends_with(']')) {
-    command.insert(command.end(), {"-p", last.substr(colon + 1)});
-    last.resize(colon);
-  }
-  std::erase_if(last, [](char letter) { return letter == '[' || letter == ']'; });
-  command.insert(command.end(), {"-W", fmt::format("[{}]:{}", ssh.host_name(), ssh.port()), "--", last});
-  return command;
+bool is_listening(const std::vector<std::string>& addresses, int port) try {
+  tcp_connect(addresses, port, -1);
+  return true;
+} catch (const LoginError&) {
+  return false;
 }
 
 }  // namespace
 
-RoutePlanner::RoutePlanner(LoginOptions options)
-    : options_(std::move(options)),
-      account_(current_account()),
-      config_({account_.home + "/.ssh/config", "/etc/ssh/ssh_config"}, account_.home) {
+RoutePlanner::RoutePlanner(LoginOptions options) : options_(std::move(options)), account_(current_account()) {
   for (const InterfaceAddress& address : list_interface_addresses()) own_addresses_.push_back(address.address);
 }
 
-Route RoutePlanner::plan(const Host& host) const {
-  Route route;
-  SshSettings& ssh = route.ssh;
-  ssh.original_host = host.name;
-  ssh.account = account_;
-  if (!host.user.empty()) ssh.set("user", {host.user});
-  if (const auto port = host.port ? host.port : options_.port) ssh.set("port", {std::to_string(*port)});
-  config_.apply(ssh, shell_command_succeeds);
-  route.host_key_policy = options_.host_key_policy.value_or(configured_policy(ssh));
-  if (!ssh.get("proxyjump").empty()) route.proxy = jump_command(ssh, options_);
-  if (!ssh.get("proxycommand").empty()) route.proxy = {"/bin/sh", "-c", ssh.expand(ssh.get("proxycommand"), true)};
+RoutePlanner::~RoutePlanner() = default;
 
+const SshClient& RoutePlanner::client() const {
+  std::call_once(client_made_, [this] {
+    client_ = std::make_unique<SshClient>(options_, account_.home, agent_command(remote_agent_path(options_)).word);
+  });
+  return *client_;
+}
+
+SshSettings RoutePlanner::read_settings(const Host& host, CommandRunner& runner) const {
+  if (client().exists()) return client().read(host, runner);
+  if (!options_.ssh_arguments.empty()) {
+    throw LoginError(fmt::format("the arguments {} need OpenSSH's client, and there is no ssh on the PATH",
+                                 quote(join(options_.ssh_arguments, " "))));
+  }
+  SshSettings chosen;
+  if (!host.user.empty()) chosen.values["user"] = {host.user};
+  if (host.port) chosen.values["port"] = {std::to_string(*host.port)};
+  return read_plain_config({account_.home + "/.ssh/config", "/etc/ssh/ssh_config"}, account_, host.name, chosen);
+}
+
+Route RoutePlanner::plan(Host host, CommandRunner& runner) const {
   // A port or user of its own says that the entry is a tunnel, a container or another account, though it leads here.
-  const bool aliased = lower_case(ssh.host_name()) != lower_case(host.name);
-  const bool own_login = host.port || (!host.user.empty() && host.user != account_.name) ||
-                         (aliased && (ssh.port() != 22 || ssh.user() != account_.name));
-  route.local = !own_login && (lower_case(host.name) == "localhost" || (is_own_name(ssh.host_name()) && !aliased));
-  if (!route.local && options_.rsh.empty() && !config_.problem().empty()) throw LoginError(config_.problem());
-  if (route.local || !route.proxy.empty()) return route;
+  const bool has_own_login = host.port || (!host.user.empty() && host.user != account_.name);
+  if (!has_own_login && lower_case(host.name) == "localhost") return {.local = true};
+  if (!host.port) host.port = options_.port;
 
-  Resolution resolution = resolve(ssh.host_name(), lower_case(ssh.get("addressfamily")));
+  const bool uses_ssh = options_.rsh.empty() || is_named_ssh(options_.rsh);
+  const bool may_use_libssh = options_.rsh.empty() && (client().is_openssh() || !client().exists());
+  Route route;
+  try {
+    route.ssh = read_settings(host, runner);
+  } catch (const LoginError&) {
+    // Another command may well do without, and says so itself if it cannot.
+    if (may_use_libssh && (has_own_login || !is_own_name(host.name))) throw;
+  }
+  const std::string name = route.ssh.has("hostname") ? route.ssh.host_name() : host.name;
+  const bool may_be_local = !has_own_login && !route.ssh.has_proxy();
+  // A machine's own name need not resolve, and the look-up can be slow.
+  if (may_be_local && is_own_name(name) && is_usual_login(host.name, route.ssh)) return {.local = true};
+  Resolution resolution;
+  if (!route.ssh.has_proxy()) resolution = resolve(name, lower_case(route.ssh.get("addressfamily")));
   route.addresses = std::move(resolution.addresses);
-  route.local = !own_login && is_own_address(route.addresses);
-  // To --rsh the name may be a pod or a queue.
-  if (route.addresses.empty() && options_.rsh.empty()) {
-    throw LoginError(fmt::format("unknown host name {}: {}", quote(ssh.host_name()), resolution.error), true);
+  const bool leads_here =
+      is_own_name(name) || std::ranges::find_first_of(route.addresses, own_addresses_) != route.addresses.end();
+  if (may_be_local && leads_here && !leads_further(host.name, route)) return {.local = true};
+
+  if (may_use_libssh) {
+    route.libssh = client().exists() ? plan_libssh_login(route.ssh, options_, account_.home)
+                                     : plan_last_resort(route.ssh, options_, account_.home);
+  }
+  if (route.libssh && route.addresses.empty()) {
+    throw LoginError(fmt::format("unknown host name {}: {}", quote(name), resolution.error), true);
+  }
+  if (!uses_ssh) {
+    route.command = rsh_request(options_, host);
+  } else if (client().exists() || !route.libssh) {
+    route.command = client().request(host, route.ssh, route.addresses.size() > 1, runner);
+    const std::string files = route.ssh.get("userknownhostsfile");
+    if (!route.libssh && files.starts_with('/')) end_last_line(files.substr(0, files.find(' ')));
   }
   return route;
 }
 
-bool RoutePlanner::is_own_address(const std::vector<std::string>& addresses) const {
-  return std::find_first_of(addresses.begin(), addresses.end(), own_addresses_.begin(), own_addresses_.end()) !=
-         addresses.end();
+bool RoutePlanner::is_usual_login(const std::string& name, const SshSettings& ssh) const {
+  if (ssh.values.empty()) return true;
+  if (is_alias(name, ssh)) return ssh.port() == 22 && ssh.user() == account_.name;
+  // A port for all hosts says nothing about this one.
+  return ssh.port() == 22 || options_.port || !options_.ssh_arguments.empty();
+}
+
+/// A Port in ssh_config may be that of a container or a tunnel, or that of all the other hosts. Only in the first case
+/// does something have to listen there.
+bool RoutePlanner::leads_further(const std::string& name, const Route& route) const {
+  if (is_usual_login(name, route.ssh)) return false;
+  return is_alias(name, route.ssh) || is_listening(route.addresses, route.ssh.port());
 }
 
 }  // namespace hvdrun

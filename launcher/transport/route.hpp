@@ -1,52 +1,59 @@
 #pragma once
 
-#include <stdexcept>
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "common/handles.hpp"
 #include "launcher/hosts/host.hpp"
-#include "launcher/link_failure.hpp"
 #include "launcher/login_options.hpp"
-#include "launcher/transport/ssh_config.hpp"
+#include "launcher/os/spawn.hpp"
+#include "launcher/os/system.hpp"
+#include "launcher/transport/libssh_plan.hpp"
+#include "launcher/transport/ssh_settings.hpp"
 
 namespace hvdrun {
 
-/// Carries a LinkFailure out of the blocking steps of a login.
-class LoginError : public std::runtime_error {
- public:
-  explicit LoginError(const std::string& cause, bool may_pass = false) : runtime_error(cause), may_pass_(may_pass) {}
-  LinkFailure failure() const { return {what(), may_pass_}; }
+class CommandRunner;
+class SshClient;
 
- private:
-  bool may_pass_;
-};
-
-/// The way to one host.
+/// The way to one host. Unless it is local, it has `libssh`, `command` or both.
 struct Route {
   bool local = false;
-  SshSettings ssh;
-  HostKeyPolicy host_key_policy = HostKeyPolicy::accept_new;
-  std::vector<std::string> proxy;      ///< A command whose stdin and stdout lead to the host's sshd.
-  std::vector<std::string> addresses;  ///< Numeric; for SSH without a proxy.
+  SshSettings ssh;                     ///< Empty if a command other than OpenSSH's client could not tell.
+  std::vector<std::string> addresses;  ///< Numeric. Empty behind a proxy.
+  std::optional<LibsshPlan> libssh;
+  /// OpenSSH's client, or --rsh. It has the last word if libssh reaches the host but does not get in.
+  std::optional<SpawnRequest> command;
 };
 
-/// What all routes of a job share. Read-only once built, so any thread can use it.
-class RoutePlanner {
+/// What all routes of a job share. Any thread can use it.
+class RoutePlanner : Pinned {
  public:
   explicit RoutePlanner(LoginOptions options);
+  ~RoutePlanner();
 
   const LoginOptions& options() const { return options_; }
 
-  /// Blocks on name look-ups and `Match exec`. Throws LoginError.
-  Route plan(const Host& host) const;
+  /// Blocks on `ssh -G`, name look-ups and files. Throws LoginError and std::system_error.
+  Route plan(Host host, CommandRunner& runner) const;
 
  private:
-  bool is_own_address(const std::vector<std::string>& addresses) const;
+  /// Made on first use, which a job on localhost never comes to.
+  const SshClient& client() const;
+  SshSettings read_settings(const Host& host, CommandRunner& runner) const;
+  /// For a name that leads to this machine: whether its port and user leave no doubt that this account is meant.
+  bool is_usual_login(const std::string& name, const SshSettings& ssh) const;
+  /// For such a name: whether ssh would get from here to somewhere else.
+  bool leads_further(const std::string& name, const Route& route) const;
 
   LoginOptions options_;
   Account account_;
-  SshConfig config_;
   std::vector<std::string> own_addresses_;
+  mutable std::once_flag client_made_;
+  mutable std::unique_ptr<SshClient> client_;
 };
 
 }  // namespace hvdrun

@@ -2,15 +2,16 @@
 
 #include <fmt/core.h>
 #include <libssh/callbacks.h>
-#include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 
 #include "common/files.hpp"
 #include "common/text.hpp"
+#include "launcher/transport/login_error.hpp"
+#include "launcher/transport/ssh_failure.hpp"
 #include "launcher/transport/ssh_login.hpp"
+#include "launcher/transport/tcp_connect.hpp"
 
 namespace hvdrun {
 namespace {
@@ -24,23 +25,32 @@ int signal_number(std::string_view name) {
 
 class SshChannel : public Channel {
  public:
-  SshChannel(EventLoop& loop, ChildReaper& reaper, Route route, LoginOptions options, std::string command,
-             Listener listener)
-      : loop_(loop), command_(std::move(command)), listener_(std::move(listener)), mailbox_(loop), short_wait_(loop) {
-    // Shared only because std::function must be copyable.
-    const auto socket = std::make_shared<UniqueFd>(route.proxy.empty() ? UniqueFd() : start_proxy(reaper, route.proxy));
+  SshChannel(EventLoop& loop, Route route, std::string command, Listener listener,
+             std::function<void(LinkFailure)> not_logged_in)
+      : loop_(loop),
+        command_(std::move(command)),
+        listener_(std::move(listener)),
+        not_logged_in_(std::move(not_logged_in)),
+        mailbox_(loop),
+        short_wait_(loop) {
     Pipe cancel;
     cancel_login_ = std::move(cancel.write);
-    mailbox_.offload([this, route = std::move(route), options = std::move(options), socket, home = mailbox_.sender(),
+    // The descriptor is shared only because std::function must be copyable.
+    mailbox_.offload([this, route = std::move(route), home = mailbox_.sender(),
                       cancelled = std::make_shared<UniqueFd>(std::move(cancel.read))]() -> Callback {
       const auto awaiting = [&](const std::string& cause) { home.post([this, cause] { listener_.awaiting(cause); }); };
+      bool connected = false;
       try {
-        auto connection = ssh_login(route, options, std::move(*socket), cancelled->get(), awaiting);
+        awaiting(no_answer_cause(route.addresses.front(), route.ssh.port()));
+        UniqueFd socket = tcp_connect(route.addresses, route.ssh.port(), cancelled->get());
+        connected = true;
+        auto connection = ssh_login(route, std::move(socket), cancelled->get(), awaiting);
         return [this, connection] { adopt(connection); };
       } catch (const LoginError& error) {
-        return [this, failure = error.failure()] { login_failed(failure); };
+        return
+            [this, connected, failure = error.failure()] { (connected ? not_logged_in_ : listener_.broke)(failure); };
       } catch (const std::system_error& error) {
-        return [this, failure = LinkFailure{error.what(), true}] { login_failed(failure); };
+        return [this, failure = LinkFailure{error.what(), true}] { listener_.broke(failure); };
       }
     });
   }
@@ -62,43 +72,6 @@ class SshChannel : public Channel {
   static constexpr int kPacketsPerTurn = 16;
   /// With its header and tag just under a power of two, to which libssh rounds the two buffers that it keeps.
   static constexpr std::uint32_t kPacketBytes = 16'000;
-
-  UniqueFd start_proxy(ChildReaper& reaper, const std::vector<std::string>& command) {
-    std::array<UniqueFd, 2> ends = socket_pair();
-    UniqueFd ours = std::move(ends[0]);
-    const UniqueFd& theirs = ends[1];
-    set_non_blocking(ours.get());
-    Pipe errors;
-    SpawnRequest request{.command = command,
-                         .environment = read_environment(),
-                         .input = theirs.get(),
-                         .output = theirs.get(),
-                         .errors = errors.write.get(),
-                         .parent_death_signal = SIGTERM};
-    request.environment["SSH_ASKPASS_REQUIRE"] = "never";
-    proxy_.emplace(reaper, request, [this](ExitStatus status) {
-      proxy_status_ = status;
-      if (login_failure_) report_login_failure();
-    });
-    proxy_errors_.emplace(loop_, std::move(errors.read), listener_.errors, [] {});
-    return ours;
-  }
-
-  /// A dropped handshake usually means that the proxy failed, and its own words say why.
-  void login_failed(LinkFailure failure) {
-    const bool ask_proxy = proxy_ && failure.may_pass;
-    login_failure_ = std::move(failure);
-    if (!ask_proxy || proxy_status_) return report_login_failure();
-    short_wait_.after(std::chrono::milliseconds(500), [this] { report_login_failure(); });
-  }
-
-  void report_login_failure() {
-    LinkFailure failure = login_failure_.value();
-    if (failure.may_pass && proxy_status_ && proxy_status_->code != 0) {
-      failure.cause = fmt::format("the jump host or ProxyCommand failed with status {}", proxy_status_->code);
-    }
-    end([&] { listener_.broke(failure); });
-  }
 
   void adopt(std::shared_ptr<SshConnection> connection) {
     connection_ = std::move(connection);
@@ -195,23 +168,15 @@ class SshChannel : public Channel {
 
   void end(const Callback& tell) {
     if (std::exchange(ended_, true)) return;
-    if (proxy_errors_) {
-      proxy_errors_->drain();
-      proxy_errors_->pause();
-    }
     tell();
   }
 
   EventLoop& loop_;
   std::string command_;
   Listener listener_;
+  std::function<void(LinkFailure)> not_logged_in_;
   Mailbox mailbox_;
   UniqueFd cancel_login_;
-
-  std::optional<ChildProcess> proxy_;
-  std::optional<FdReader> proxy_errors_;
-  std::optional<ExitStatus> proxy_status_;
-  std::optional<LinkFailure> login_failure_;
   Timer short_wait_;
 
   ssh_channel_callbacks_struct callbacks_{};
@@ -231,10 +196,10 @@ class SshChannel : public Channel {
 
 }  // namespace
 
-std::unique_ptr<Channel> open_ssh_channel(EventLoop& loop, ChildReaper& reaper, Route route, LoginOptions options,
-                                          std::string command, Channel::Listener listener) {
-  return std::make_unique<SshChannel>(loop, reaper, std::move(route), std::move(options), std::move(command),
-                                      std::move(listener));
+std::unique_ptr<Channel> open_ssh_channel(EventLoop& loop, Route route, std::string command, Channel::Listener listener,
+                                          std::function<void(LinkFailure)> not_logged_in) {
+  return std::make_unique<SshChannel>(loop, std::move(route), std::move(command), std::move(listener),
+                                      std::move(not_logged_in));
 }
 
 }  // namespace hvdrun

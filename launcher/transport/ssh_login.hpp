@@ -29,10 +29,10 @@ class SshConnection : Pinned {
   CHandle<ssh_session_struct, ::ssh_free> session_;
 };
 
-/// Connects, checks the host key and authenticates with keys and ssh-agent, never a prompt. `proxy_socket` is empty
-/// for a direct connection. Throws LoginError, also once `cancel_fd` reports its end.
+/// On a connected socket: checks the host key and authenticates with keys and ssh-agent, never a prompt. The route must
+/// have a plan for libssh. Throws LoginError, also once `cancel_fd` reports its end.
 /// Runs on a thread of its own, since libssh blocks on ssh-agent and on files even in non-blocking mode.
-std::shared_ptr<SshConnection> ssh_login(const Route& route, const LoginOptions& options, UniqueFd proxy_socket,
-                                         int cancel_fd, const std::function<void(std::string)>& awaiting);
+std::shared_ptr<SshConnection> ssh_login(const Route& route, UniqueFd socket, int cancel_fd,
+                                         const std::function<void(std::string)>& awaiting);
 
 }  // namespace hvdrun

@@ -11,7 +11,7 @@
 
 #include "common/files.hpp"
 #include "common/text.hpp"
-#include "launcher/transport/route.hpp"
+#include "launcher/transport/login_error.hpp"
 
 namespace hvdrun {
 namespace {

@@ -10,6 +10,8 @@ from jobs import eventually, write_script
 from testbed import make_key
 
 TRANSPORTS = pytest.mark.parametrize("transport", [[], ["--rsh", "ssh"]], ids=["libssh", "rsh"])
+NO_CLIENT = {"PATH": "/nowhere"}
+WITH_AND_WITHOUT_CLIENT = pytest.mark.parametrize("env", [{}, NO_CLIENT], ids=["client", "no-client"])
 
 
 def cause(report, host):
@@ -20,7 +22,13 @@ def hide_default_key(bed):
     return (bed.ssh / "id_ed25519").rename(bed.folder / "key")
 
 
-def test_each_failing_host_gets_its_own_cause_and_nothing_starts(hvdrun, bed, prefix):
+@pytest.mark.parametrize(
+    ("config", "env"),
+    [("", {}), ("Compression yes\nLogLevel QUIET\n", {}), ("", NO_CLIENT)],
+    ids=["libssh", "client", "no-client"],
+)
+def test_each_failing_host_gets_its_own_cause_and_nothing_starts(hvdrun, bed, prefix, config, env):
+    (bed.ssh / "config").write_text(config)
     _, cut_off, changed, bare = bed.add_nodes(4)
     _, locked = bed.add_nodes(2, sshd=False)
     cut_off.drop()
@@ -32,7 +40,7 @@ def test_each_failing_host_gets_its_own_cause_and_nothing_starts(hvdrun, bed, pr
     )
     bare.sh(f"mount -t tmpfs none {prefix}")
     locked.start_sshd(options="-o AuthorizedKeysFile=none")
-    report = hvdrun("-H", "node[1-6],nowhere", "touch", "ran").exits(125).stderr
+    report = hvdrun("-H", "node[1-6],nowhere", "/bin/touch", "ran", env=env).exits(125).stderr
     assert "6 of 7 hosts failed" in report and "  node1:" not in report
     for host, words in {
         "node2": "10.213.1.2 port 22",
@@ -118,7 +126,9 @@ def test_a_key_with_a_passphrase_needs_ssh_agent(hvdrun, bed):
     agent = hvdrun.start("ssh-agent", "-D", "-a", "/run/agent")
     eventually(lambda: agent.stdout)
     bed.login.sh(f"SSH_AUTH_SOCK=/run/agent ssh-add -q {key}")
-    assert hvdrun("-H", "node1", "hostname", env={"SSH_AUTH_SOCK": "/run/agent"}).exits().lines == ["node1"]
+    for env in ({}, NO_CLIENT):
+        job = hvdrun("-H", "node1", "/bin/hostname", env={"SSH_AUTH_SOCK": "/run/agent", **env})
+        assert job.exits().lines == ["node1"]
 
     agent.signal(signal.SIGSTOP)
     job = hvdrun("--start-timeout", 900, "-H", "node1", "true", env={"SSH_AUTH_SOCK": "/run/agent"})
@@ -148,6 +158,17 @@ def test_jump_host(hvdrun, bed, proxy):
     assert hvdrun("-H", "node2:2", "hostname").exits().lines == ["node2"] * 2
 
 
+@pytest.mark.parametrize("shell", ["/bin/sh", "/usr/bin/tcsh", "/usr/bin/fish"])
+def test_jump_hosts_get_the_key_and_the_policy(hvdrun, bed, shell):
+    _, hidden, _ = bed.add_nodes(3)
+    hidden.drop(f"ip saddr != {bed.nodes[2].address}")
+    (bed.ssh / "known_hosts").unlink()
+    (bed.ssh / "config").write_text(f"Host node2\n  ProxyJump {bed.nodes[0].address},ann@node3:22\n")
+    key = hide_default_key(bed).rename(bed.folder / "ann's $key!")
+    assert hvdrun("-i", key, "-H", "node2", "hostname", env={"SHELL": shell}).exits().lines == ["node2"]
+    bed.login.sh("rm -rf /tmp/fish*")
+
+
 def test_a_jump_host_s_refusal_is_shown(hvdrun, bed):
     bed.add_nodes(2)
     (bed.ssh / "config").write_text("Host node2\n  ProxyJump nobody@node1\n")
@@ -162,58 +183,59 @@ def test_ipv6_and_a_name_whose_first_address_is_dead(hvdrun, bed):
     assert hvdrun("-H", "[fd13::2]:2", "hostname").exits().lines == ["node1"] * 2
     bed.append("etc/hosts", f"fd13::2 both\n{node.address} both\n")
     node.drop("meta nfproto ipv6 tcp dport 22")
-    assert hvdrun("-H", "both", "hostname").exits().lines == ["node1"]
+    # OpenSSH's client records the key, and then libssh takes over.
+    for _ in range(2):
+        assert hvdrun("-H", "both", "hostname").exits().lines == ["node1"]
 
 
-def test_host_key_policies(hvdrun, bed):
+@pytest.mark.parametrize(
+    ("transport", "env"), [([], {}), (["--rsh", "ssh"], {}), ([], NO_CLIENT)], ids=["default", "rsh", "no-client"]
+)
+def test_host_key_policies(hvdrun, bed, transport, env):
+    def run(*flags):
+        return hvdrun(*transport, *flags, "-H", "node1", "/bin/true", env=env)
+
     bed.add_nodes(1)
-    known, job = bed.ssh / "known_hosts", ["-H", "node1", "true"]
+    known, config = bed.ssh / "known_hosts", bed.ssh / "config"
     known.write_text("# no newline at the end")
-    assert "host key is unknown" in hvdrun("--host-key-policy", "strict", *job).exits(125).stderr
-    (bed.ssh / "config").write_text("StrictHostKeyChecking yes\n")
-    hvdrun(*job).exits(125)
-    hvdrun("--host-key-policy", "accept-new", *job).exits()
+    assert "host key is unknown" in run("--host-key-policy", "strict").exits(125).stderr
+    for strict in ("yes", "ask"):
+        config.write_text(f"StrictHostKeyChecking {strict}\n")
+        assert "host key is unknown" in run().exits(125).stderr
+    config.write_text("HashKnownHosts no\nHost other\n  StrictHostKeyChecking ask\n")
+    run().exits()
     assert known.read_text() == f"# no newline at the end\nnode1 {bed.host_key}\n"
     subprocess.run(["ssh-keygen", "-H", "-f", known], check=True, capture_output=True)
-    hvdrun(*job).exits()
+    run("--host-key-policy", "strict").exits()
 
     known.write_text(f"node1 {make_key(bed.folder / 'old', '-t', 'ecdsa')}\n")
-    assert "host key has changed" in hvdrun("--host-key-policy", "accept-new", *job).exits(125).stderr
-    (bed.ssh / "config").write_text("StrictHostKeyChecking no\n")
-    hvdrun(*job).exits()
+    assert "host key has changed" in run().exits(125).stderr
+    config.write_text("StrictHostKeyChecking no\n")
+    assert "host key has changed" in run("--host-key-policy", "accept-new").exits(125).stderr
+    run().exits()
 
 
-@pytest.mark.parametrize("policy", ["strict", "accept-new", "off"])
-def test_revoked_key_is_refused(hvdrun, bed, policy):
+@WITH_AND_WITHOUT_CLIENT
+def test_revoked_key_is_refused(hvdrun, bed, env):
     bed.add_nodes(1)
     bed.append("root/.ssh/known_hosts", f"@revoked * {bed.host_key}\n")
-    assert "host key is revoked" in hvdrun("--host-key-policy", policy, "-H", "node1", "true").exits(125).stderr
+    for policy in ("strict", "accept-new", "off"):
+        job = hvdrun("--host-key-policy", policy, "-H", "node1", "/bin/touch", "ran", env=env)
+        assert "host key is revoked" in job.exits(125).stderr
+    assert not (bed.folder / "ran").exists()
 
 
-def test_certificates_need_rsh_ssh(hvdrun, bed):
-    (node,) = bed.add_nodes(1, sshd=False)
-    authority = make_key(bed.folder / "ca")
-    bed.login.sh(
-        "ssh-keygen -q -s ca -I user -n root root/.ssh/id_ed25519.pub; ssh-keygen -q -s ca -I host -h etc/host_key.pub"
-    )
-    node.start_sshd(
-        options=f"-o AuthorizedKeysFile=none -o TrustedUserCAKeys={bed.folder}/ca.pub"
-        f" -o HostCertificate={bed.folder}/etc/host_key-cert.pub"
-    )
-    assert "libssh lacks certificates; use --rsh ssh" in hvdrun("-H", "node1", "true").exits(125).stderr
-    (bed.ssh / "known_hosts").write_text(f"@cert-authority node* {authority}\n")
-    assert "@cert-authority in known_hosts; use --rsh ssh" in hvdrun("-H", "node1", "true").exits(125).stderr
-    assert hvdrun("--rsh", "ssh", "-H", "node1", "hostname").exits().lines == ["node1"]
-
-
-def test_control_master_needs_rsh_ssh(hvdrun, bed):
-    bed.add_nodes(1)
-    (bed.ssh / "config").write_text("ControlMaster auto\nControlPath /run/shared-%h\nControlPersist yes\n")
-    hvdrun("--rsh", "ssh", "-H", "node1", "true").exits()
-    hide_default_key(bed)
-    assert "libssh lacks ControlMaster; use --rsh ssh" in hvdrun("-H", "node1", "true").exits(125).stderr
-    assert hvdrun("--rsh", "ssh", "-H", "node1", "hostname").exits().lines == ["node1"]
-    bed.login.sh("ssh -q -O exit node1")
+def test_a_login_without_the_client(hvdrun, bed):
+    _, second = bed.add_nodes(2)
+    second.start_sshd(2200)
+    key = hide_default_key(bed)
+    config = f"Host gpu_2\n  HostName node2\n  Port 2200\n  User ann\n  IdentityFile {key}\n  ForwardAgent yes\n"
+    (bed.ssh / "config").write_text(config + "Host node1\n  ProxyJump node2\n")
+    script = "echo $(/bin/id -un) $(/bin/hostname) ${SSH_CONNECTION##* }"
+    assert hvdrun("-H", "gpu_2", "/bin/sh", "-c", script, env=NO_CLIENT).exits().lines == ["ann node2 2200"]
+    hvdrun("-i", key, "-H", "node2", "/bin/true", env=NO_CLIENT).exits()
+    report = hvdrun("-i", key, "-H", "node1", "/bin/true", env=NO_CLIENT).exits(125).stderr
+    assert f"{bed.ssh}/config:8 needs OpenSSH's client" in cause(report, "node1")
 
 
 @pytest.mark.parametrize("user", ["root", "ann", "cas", "fin"], ids=["bash", "sh", "tcsh", "fish"])

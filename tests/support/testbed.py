@@ -104,15 +104,16 @@ class Machine:
         clean = ["env", "--default-signal", "--ignore-environment", f"--chdir={self.folder}"]
         return [*enter, *clean, *(f"{name}={value}" for name, value in variables.items()), *map(str, argv)]
 
-    def sh(self, script: str) -> str:
-        return subprocess.check_output(self.command(["sh", "-ec", script]), stdin=subprocess.DEVNULL, text=True)
+    def sh(self, script: str, env: Mapping[str, str] | None = None) -> str:
+        return subprocess.check_output(self.command(["sh", "-ec", script], env), stdin=subprocess.DEVNULL, text=True)
 
-    def start_sshd(self, port: int = 22, options: str = "") -> None:
+    def start_sshd(self, port: int = 22, options: str = "", env: Mapping[str, str] | None = None) -> None:
         # It detaches first, and writes the file once it listens.
         file = f"/run/sshd.{port}"
         self.sh(
             f"rm -f {file}; /usr/sbin/sshd -f etc/sshd_config -p {port} -o PidFile={file} {options} >/dev/null;"
-            f"timeout 120 sh -c 'until [ -s {file} ]; do sleep 0.002; done'"
+            f"timeout 120 sh -c 'until [ -s {file} ]; do sleep 0.002; done'",
+            env,
         )
 
     def drop(self, match: str = "iifname != lo") -> None:
