@@ -13,7 +13,11 @@
 #include "launcher/hosts/allocation.hpp"
 #include "launcher/hosts/name_ranges.hpp"
 #include "launcher/hosts/text_file.hpp"
-#include "launcher/transport/ssh_config.hpp"
+#include "launcher/transport/config_outline.hpp"
+#include "launcher/transport/libssh_plan.hpp"
+#include "launcher/transport/login_error.hpp"
+#include "launcher/transport/plain_config.hpp"
+#include "launcher/transport/ssh_failure.hpp"
 #include "launcher/usage_error.hpp"
 #include "tests/fuzz/targets.hpp"
 
@@ -103,18 +107,24 @@ void config_file(std::string_view bytes) {
   read_or_refuse([&] { parse_config(normalise_text(bytes), "config.yaml"); });
 }
 
+/// As what ssh prints, and as a file of its settings.
 void ssh_config(std::string_view bytes) {
+  const SshSettings printed = SshSettings::parse(bytes).value_or(SshSettings{});
+  setting_beyond_libssh(printed);
+  require(!explain_ssh_failure(bytes, printed).cause.empty(), "a failure has no cause");
+  const ConfigOutline outline(std::vector{std::string(bytes)});
+  if (outline.group_of("ash") == outline.group_of("elm")) outline.transfer(printed, "ash", "elm");
+
   // It would read the machine's own files.
   if (lower_case(bytes).find("clude") != std::string::npos) return;
   const UniqueFd file(::memfd_create("ssh_config", MFD_CLOEXEC));
   require(write_all(file.get(), bytes) == 0, "the input cannot be stored");
-  const SshConfig config({fmt::format("/proc/self/fd/{}", file.get())}, "/home/ann");
-  SshSettings settings;
-  settings.original_host = "ash";
-  settings.account = {"ann", "/home/ann"};
-  config.apply(settings, [](const std::string& command) { return command.size() % 2 == 0; });
-  settings.expand(settings.get("proxycommand"), true);
-  for (const std::string& path : settings.all("identityfile")) settings.expand_path(path);
+  try {
+    const std::string path = fmt::format("/proc/self/fd/{}", file.get());
+    require(read_plain_config({path}, {"ann", "/home/ann"}, "ash", {}).port() > 0, "a host has no port");
+  } catch (const LoginError& refusal) {
+    require(!refusal.failure().may_pass, "a bad line is tried again");
+  }
 }
 
 }  // namespace hvdrun::fuzz
