@@ -21,7 +21,7 @@ set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 # openmpi-bin has the site's settings and the messages of Open MPI's library, and the mpirun that --mpi-args can need.
 # libssh's symbols alone would admit an older one than hvdrun is written for.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "openmpi-bin, libssh-4 (>= 0.10)")
-# For ProxyJump and --rsh ssh; for the stacks in a stall report.
+# For ssh_config and all but plain logins; for the stacks in a stall report.
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "openssh-client, elfutils")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "openssh-server, bash-completion, dataset-fashion-mnist")
 include(CPack)

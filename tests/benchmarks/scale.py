@@ -83,6 +83,7 @@ def print_many_logins(bed: Testbed) -> None:
     """Several names for each host give more connections than there can be hosts."""
     nodes, few, many = bed.with_nodes(50), 150, 1500
     bed.append("etc/hosts", "".join(f"{nodes[index % len(nodes)].address} alias{index}\n" for index in range(many)))
+    bed.append("root/.ssh/known_hosts", f"alias* {bed.host_key}\n")
     print("\n| SSH connections, each to an agent that runs `true` | Start to exit, s | Driver's CPU, s | Peak, MB |")
     print("|---|---|---|---|")
     for count in (few, many):
