@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "launcher/transport/config_outline.hpp"
 #include "launcher/transport/libssh_plan.hpp"
 #include "launcher/transport/login_error.hpp"
@@ -44,7 +46,10 @@ TEST_CASE("ssh_config: hosts share a reading only if no line can tell them apart
 }
 
 TEST_CASE("ssh_config: a shared reading is the one that ssh gives for the host itself") {
-  if (!is_on_path("ssh", read_environment())) return WARN("there is no ssh to compare with");
+  if (!is_on_path("ssh", read_environment())) {
+    WARN("there is no ssh to compare with");
+    return;
+  }
   const std::string config =
       GENERATE("Host n* !n2\n Port 2\nHost N3\n User ann\n", "Host n1 n2\n HostName n1\n", "Host n1,n2\n Port 2\n",
                "Host n? N?\n HostName %h.X\nMatch final host n2.x\n Port 2\nHost n3.x\n User ann\n",
@@ -62,7 +67,10 @@ TEST_CASE("ssh_config: a shared reading is the one that ssh gives for the host i
 }
 
 TEST_CASE("ssh_config: ssh's arguments count for the reading and the login, after the host's own") {
-  if (!is_on_path("ssh", read_environment())) return WARN("there is no ssh to ask");
+  if (!is_on_path("ssh", read_environment())) {
+    WARN("there is no ssh to ask");
+    return;
+  }
   const SshClient client({.ssh_arguments = {"-F", "/dev/null", "-p", "2222", "-o", "StrictHostKeyChecking=no"}},
                          "/home/me", "true");
   CommandRunner runner;
