@@ -4,6 +4,7 @@ hvd_component(hvdrun_agent
           output_pump.cpp pmi_server.cpp pmix_server.cpp probes.cpp process_table.cpp process_tree.cpp rank_monitor.cpp
           rank_service.cpp session_server.cpp stack_dumper.cpp store_packing.cpp trace_relay.cpp tree_stopper.cpp
           sole_address.cpp warning_relay.cpp worker.cpp worker_environment.cpp
+          mpi_environment.cpp mpi_processes.cpp pmix_group_relay.cpp pmix_requests.cpp
   PUBLIC hvdrun_hosts hvdrun_os hvdrun_wire
   PRIVATE Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::HWLOC PkgConfig::PMIX)
 

@@ -122,6 +122,15 @@ std::string Crew::last_errors_of(int rank) {
   return found != nullptr ? found->process.value().last_errors() : "";
 }
 
+void Crew::add_errors(int rank, std::string_view text) {
+  if (Member* found = with_rank(rank)) found->process.value().add_errors(text);
+}
+
+std::optional<pid_t> Crew::pid_of(int rank) {
+  Member* found = with_rank(rank);
+  return found != nullptr ? found->process.value().pid() : std::nullopt;
+}
+
 void Crew::give_input(const std::string& bytes) {
   if (!input_reader_ || !members_.contains(*input_reader_)) return;
   std::optional<Worker>& process = member(*input_reader_).process;

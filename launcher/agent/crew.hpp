@@ -50,6 +50,9 @@ class Crew : Pinned {
   /// These do nothing for a rank that is not here any more.
   void set_inside_mpi(int rank, bool inside);
   std::string last_errors_of(int rank);
+  /// As if the rank had written these lines to its stderr.
+  void add_errors(int rank, std::string_view text);
+  std::optional<pid_t> pid_of(int rank);
 
   TraceRelay& traces() { return traces_; }
   void give_input(const std::string& bytes);

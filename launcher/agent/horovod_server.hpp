@@ -1,4 +1,4 @@
-// Horovod's rendezvous under --gloo: a front on the job's store, and its elastic workers' way into the next generation.
+// Horovod's rendezvous for Gloo: a front on the job's store, and its elastic workers' way into the next generation.
 //
 // Each worker has a port of its own, which says who asks. Its first request of a generation is held until every rank
 // has made one, so Gloo's timeout does not cover the time that a peer needs to start, or to notice a failure. Horovod

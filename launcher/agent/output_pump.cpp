@@ -47,6 +47,13 @@ void OutputPump::finish() {
   send(cutter_.flush());
 }
 
+void OutputPump::add_lines(std::string_view text) {
+  drain();
+  if (cutter_.holds_bytes()) on_data("\n");
+  on_data(text);
+  if (!text.ends_with('\n')) on_data("\n");
+}
+
 bool OutputPump::is_blocked() const {
   // A full pty shows 4095 bytes, and a full pipe more.
   constexpr std::size_t kLeastWhenFull = 4000;

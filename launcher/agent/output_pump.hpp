@@ -48,6 +48,8 @@ class OutputPump : Pinned {
   void drain() { reader_.drain(); }
   /// And the unfinished one.
   void finish();
+  /// Sends a text from elsewhere as whole lines of this stream, after what has been written so far.
+  void add_lines(std::string_view text);
   /// The rank may be stuck in a write, because the user is behind with its output.
   bool is_blocked() const;
   std::string last_lines() const { return tail_.last_lines(); }

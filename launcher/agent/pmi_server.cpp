@@ -1,6 +1,7 @@
 #include "launcher/agent/pmi_server.hpp"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <numeric>
@@ -42,9 +43,10 @@ std::string pmi_process_mapping(const std::vector<int>& ranks_per_node) {
   return text + ")";
 }
 
-PmiServer::PmiServer(EventLoop& loop, Crew& crew, SendToDriver send, std::string job_id)
+PmiServer::PmiServer(EventLoop& loop, Crew& crew, MpiProcesses& processes, SendToDriver send, std::string job_id)
     : loop_(loop),
       crew_(crew),
+      processes_(processes),
       send_(std::move(send)),
       job_id_(std::move(job_id)),
       server_(loop, 2 * kMaxSlotsPerHost,
@@ -56,9 +58,10 @@ void PmiServer::add_variables(Environment& environment, int worker) const {
   environment["PMI_ID"] = std::to_string(worker);
 }
 
-void PmiServer::begin_generation(int generation, const std::vector<int>& ranks_per_node,
+void PmiServer::begin_generation(int generation, int node, const std::vector<int>& ranks_per_node,
                                  const std::vector<int>& workers) {
   store_name_ = fmt::format("hvdrun_{}_{}", job_id_, generation);
+  node_ = node;
   size_ = std::reduce(ranks_per_node.begin(), ranks_per_node.end());
   workers_ = {workers.begin(), workers.end()};
   values_.clear();
@@ -76,8 +79,8 @@ void PmiServer::on_bytes(Client client, std::string_view bytes) {
   if (connections_.at(client).is_ahead && unread.size() <= kLongestPmiLine) return;
   for (std::size_t end = unread.find('\n'); end != std::string::npos || unread.size() > kLongestPmiLine;
        end = unread.find('\n')) {
-    const auto line = end <= kLongestPmiLine ? parse_pmi_line(std::string_view(unread).substr(0, end)) : std::nullopt;
-    std::optional<std::string> reply = line ? answer(client, *line) : std::nullopt;
+    const std::optional<std::string> reply =
+        end <= kLongestPmiLine ? answer_text(client, std::string_view(unread).substr(0, end)) : std::nullopt;
     server_.send(client, reply.value_or("cmd=error rc=-1 msg=hvdrun_does_not_serve_this_request\n"));
     if (!reply) {
       connections_.erase(client);
@@ -87,22 +90,40 @@ void PmiServer::on_bytes(Client client, std::string_view bytes) {
   }
 }
 
-std::optional<std::string> PmiServer::greet(Connection& connection, const PmiLine& line) {
+/// A request to spawn has a block of lines for each program, and only the last block is answered.
+std::optional<std::string> PmiServer::answer_text(Client client, std::string_view text) {
+  Connection& connection = connections_.at(client);
+  if (connection.worker && trim(text) == "mcmd=spawn") connection.spawn.emplace();
+  if (!connection.spawn) {
+    const std::optional<PmiLine> line = parse_pmi_line(text);
+    return line ? answer(client, *line) : std::nullopt;
+  }
+  PmiLine& block = *connection.spawn;
+  const std::string key(text.substr(0, text.find('=')));
+  if (key == "totspawns" || key == "spawnssofar") block[key] = trim(text.substr(key.size()));
+  if (trim(text) != "endcmd") return "";
+  const bool is_last = word_of(block, "totspawns") == word_of(block, "spawnssofar");
+  connection.spawn.reset();
+  return is_last ? "cmd=spawn_result rc=1 msg=hvdrun_does_not_spawn\n" : "";
+}
+
+std::optional<std::string> PmiServer::greet(Client client, const PmiLine& line) {
   const int worker = parse_number<int>(word_of(line, "pmiid")).value_or(-1);
   if (word_of(line, "cmd") != "initack" || !workers_.contains(worker) || !crew_.is_wanted(worker)) return std::nullopt;
-  connection.worker = worker;
+  if (!processes_.admit(crew_.rank_of(worker), server_.inode_of(client))) return std::nullopt;
+  connections_.at(client).worker = worker;
   return fmt::format("cmd=initack\ncmd=set size={}\ncmd=set rank={}\ncmd=set debug=0\n", size_, crew_.rank_of(worker));
 }
 
 std::optional<std::string> PmiServer::answer(Client client, const PmiLine& line) {
   Connection& connection = connections_.at(client);
-  if (!connection.worker) return greet(connection, line);
+  if (!connection.worker) return greet(client, line);
   if (!workers_.contains(*connection.worker) || !crew_.has(*connection.worker)) return std::nullopt;
   const int rank = crew_.rank_of(*connection.worker);
   const std::string command = word_of(line, "cmd");
   const std::string key = word_of(line, "key");
   if (command == "init") {
-    send_(wire::MpiBegun{rank});
+    processes_.initializing(rank);
     return fmt::format("cmd=response_to_init pmi_version=1 pmi_subversion=1 rc={}\n",
                        word_of(line, "pmi_version") == "1" ? 0 : -1);
   }
@@ -113,7 +134,8 @@ std::optional<std::string> PmiServer::answer(Client client, const PmiLine& line)
   if (command == "get_my_kvsname") return fmt::format("cmd=my_kvsname kvsname={}\n", store_name_);
   if (command == "put") {
     connection.has_addresses = false;
-    unshared_ += fmt::format("{} {}\n", key, values_[key] = word_of(line, "value"));
+    values_[key] = word_of(line, "value");
+    unshared_ += fmt::format("{} {}\n", key, values_[key]);
     return "cmd=put_result rc=0 msg=success\n";
   }
   if (command == "get") {
@@ -126,12 +148,12 @@ std::optional<std::string> PmiServer::answer(Client client, const PmiLine& line)
                        command.substr(0, command.find('_')));
   }
   if (command == "finalize") {
-    crew_.set_inside_mpi(rank, false);
+    processes_.finalized(rank);
     return "cmd=finalize_ack\n";
   }
   // These two wait.
   if (command == "barrier_in") enter_barrier(client);
-  if (command == "abort") send_(wire::RankAborted{rank, parse_number<int>(word_of(line, "exitcode")).value_or(1)});
+  if (command == "abort") processes_.aborted(rank, parse_number<int>(word_of(line, "exitcode")).value_or(1), "");
   return command == "barrier_in" || command == "abort" ? std::optional<std::string>("") : std::nullopt;
 }
 
@@ -149,6 +171,14 @@ void PmiServer::enter_barrier(Client client) {
   send_(wire::FenceEnter{.data = std::exchange(unshared_, {}), .name = std::string(kFence)});
 }
 
+void PmiServer::remove_shared_memory_files() const {
+  if (store_name_.empty()) return;
+  // MPICH names them by the 32-bit FNV-1a hash of the store's name.
+  std::uint32_t hash = 2166136261U;
+  for (const unsigned char letter : store_name_) hash = (hash ^ letter) * 16777619U;
+  for (const char* kind : {"shm", "vci"}) ::shm_unlink(fmt::format("/mpich_{}_{:x}_{}", kind, hash, node_).c_str());
+}
+
 void PmiServer::handle(const wire::FenceDone& done) {
   const std::string lines = wire::joined(done.data);
   for (const std::string_view line : split(lines, '\n')) {
@@ -158,8 +188,14 @@ void PmiServer::handle(const wire::FenceDone& done) {
   for (const auto& [worker, client] : std::exchange(in_fence_, {})) {
     const auto found = connections_.find(client);
     if (found == connections_.end()) continue;
-    found->second.patience.cancel();
-    std::exchange(found->second.is_ahead, false) ? on_bytes(client, "") : server_.send(client, "cmd=barrier_out\n");
+    Connection& connection = found->second;
+    connection.patience.cancel();
+    if (connection.is_ahead) {
+      connection.is_ahead = false;
+      on_bytes(client, "");
+    } else {
+      server_.send(client, "cmd=barrier_out\n");
+    }
   }
 }
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <set>
 
-#include "launcher/agent/crew.hpp"
+#include "launcher/agent/mpi_processes.hpp"
 #include "launcher/os/loopback.hpp"
 
 namespace hvdrun {
@@ -25,11 +25,14 @@ class PmiServer : Pinned {
  public:
   static constexpr std::string_view kFence = "pmi";
 
-  PmiServer(EventLoop& loop, Crew& crew, SendToDriver send, std::string job_id);
+  PmiServer(EventLoop& loop, Crew& crew, MpiProcesses& processes, SendToDriver send, std::string job_id);
 
   void add_variables(Environment& environment, int worker) const;
-  void begin_generation(int generation, const std::vector<int>& ranks_per_node, const std::vector<int>& workers);
+  void begin_generation(int generation, int node, const std::vector<int>& ranks_per_node,
+                        const std::vector<int>& workers);
   void handle(const wire::FenceDone& done);
+  /// MPICH 5 keeps them in /dev/shm, whatever it is told, and leaves them there when its ranks are killed.
+  void remove_shared_memory_files() const;
 
  private:
   using Client = LoopbackServer::Client;
@@ -38,19 +41,22 @@ class PmiServer : Pinned {
 
     std::string unread;
     std::optional<int> worker;
-    bool has_addresses = false;  ///< It has read its peers', and has put nothing since.
-    bool is_ahead = false;       ///< It has been let out of a barrier that is not over.
+    bool has_addresses = false;    ///< It has read its peers', and has put nothing since.
+    bool is_ahead = false;         ///< It has been let out of a barrier that is not over.
+    std::optional<PmiLine> spawn;  ///< The lines so far of a request to spawn.
     Timer patience;
   };
 
   void on_bytes(Client client, std::string_view bytes);
-  /// Nothing ends the connection.
+  /// These return the reply, which can be empty. Nothing ends the connection.
+  std::optional<std::string> answer_text(Client client, std::string_view text);
   std::optional<std::string> answer(Client client, const PmiLine& line);
-  std::optional<std::string> greet(Connection& connection, const PmiLine& line);
+  std::optional<std::string> greet(Client client, const PmiLine& line);
   void enter_barrier(Client client);
 
   EventLoop& loop_;
   Crew& crew_;
+  MpiProcesses& processes_;
   SendToDriver send_;
   std::string job_id_;
   std::map<Client, Connection> connections_;
@@ -58,6 +64,7 @@ class PmiServer : Pinned {
 
   // Of the current generation.
   std::string store_name_;
+  int node_ = 0;
   int size_ = 0;
   std::set<int> workers_;
   std::map<std::string, std::string, std::less<>> values_;

@@ -2,69 +2,18 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <pmix.h>
-#include <pmix_server.h>
 
-#include <algorithm>
 #include <cstdlib>
-#include <deque>
 #include <filesystem>
-#include <map>
-#include <mutex>
 #include <numeric>
-#include <span>
 
 #include "common/text.hpp"
+#include "launcher/agent/pmix_info.hpp"
+#include "launcher/agent/pmix_requests.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
 namespace {
-
-void check_pmix(pmix_status_t status, std::string_view what) {
-  if (status != PMIX_SUCCESS && status != PMIX_OPERATION_SUCCEEDED) {
-    throw std::runtime_error(fmt::format("PMIx cannot {}: {}", what, ::PMIx_Error_string(status)));
-  }
-}
-
-/// An array of pmix_info_t.
-class InfoList : Pinned {
- public:
-  ~InfoList() {
-    if (array_.array != nullptr) ::PMIx_Data_array_destruct(&array_);
-  }
-
-  void add(const char* key, const void* value, pmix_data_type_t type) {
-    check_pmix(::PMIx_Info_list_add(list_.get(), key, value, type), "store a setting");
-  }
-  void add(const char* key, const std::string& text) { add(key, text.c_str(), PMIX_STRING); }
-  void add(const char* key, std::uint32_t number) { add(key, &number, PMIX_UINT32); }
-  void add(const char* key, bool flag) { add(key, &flag, PMIX_BOOL); }
-
-  /// Call once.
-  std::span<pmix_info_t> seal() {
-    check_pmix(::PMIx_Info_list_convert(list_.get(), &array_), "store its settings");
-    return {static_cast<pmix_info_t*>(array_.array), array_.size};
-  }
-
- private:
-  CHandle<void, ::PMIx_Info_list_release> list_{::PMIx_Info_list_start()};
-  pmix_data_array_t array_{};
-};
-
-/// A call of PMIx's that waits for data from other hosts.
-struct DataWaiter {
-  pmix_modex_cbfunc_t callback;
-  void* context;
-
-  void deliver(std::optional<std::string> data) const {
-    if (!data) return callback(PMIX_ERR_NOT_FOUND, nullptr, 0, context, nullptr, nullptr);
-    // PMIx reads it later, on its own thread, and then hands it back.
-    auto* kept = std::make_unique<std::string>(std::move(*data)).release();
-    callback(
-        PMIX_SUCCESS, kept->data(), kept->size(), context,
-        [](void* text) { std::unique_ptr<std::string>(static_cast<std::string*>(text)).reset(); }, kept);
-  }
-};
 
 pmix_proc_t process_in(const std::string& job_namespace, int rank) {
   pmix_proc_t process{};
@@ -80,116 +29,6 @@ void free_strings(char** strings) {
 
 }  // namespace
 
-struct PmixServer::State {
-  std::string namespace_of(int generation) const { return fmt::format("{}-{}", job_name, generation); }
-
-  std::function<void(wire::ToDriver)> send;
-  std::function<void(int)> on_finalized;
-  const std::string job_name;
-  const wire::HostSetup host;
-  const std::string folder;
-  Mailbox mailbox;
-
-  // Of the current generation.
-  std::string job_namespace;
-  int node = 0;
-  pmix_rank_t size = 0;
-  std::map<std::vector<int>, std::deque<DataWaiter>> fences;
-  std::map<std::uint32_t, DataWaiter> fetches;
-  std::uint32_t next_fetch = 0;
-
-  std::mutex registering;
-  int registered_generation = -1;
-};
-
-namespace {
-
-/// PMIx's callbacks carry no context, and run on its thread. They only post to the loop, where the state lives.
-struct CallbackRoute {
-  Mailbox::Sender home;
-  PmixServer::State* state;
-};
-std::optional<CallbackRoute> callback_route;
-
-void on_loop(std::function<void(PmixServer::State&)> work) {
-  const CallbackRoute& route = callback_route.value();
-  route.home.post([state = route.state, work = std::move(work)] { work(*state); });
-}
-
-/// Unless the process belongs to an earlier generation.
-void on_loop_for(const pmix_proc_t& process, std::function<void(PmixServer::State&)> work) {
-  on_loop([job_namespace = std::string(process.nspace), work = std::move(work)](PmixServer::State& state) {
-    if (job_namespace == state.job_namespace) work(state);
-  });
-}
-
-pmix_status_t on_fence(const pmix_proc_t* members, std::size_t member_count, const pmix_info_t* /*info*/,
-                       std::size_t /*info_count*/, char* data, std::size_t size, pmix_modex_cbfunc_t callback,
-                       void* context) {
-  const CHandle<char, std::free> owner(data);
-  wire::FenceEnter entry{.data = data != nullptr ? std::string(data, size) : ""};
-  for (const pmix_proc_t& member : std::span(members, member_count)) {
-    if (member.rank == PMIX_RANK_WILDCARD) {
-      entry.ranks.clear();
-      break;
-    }
-    entry.ranks.push_back(static_cast<int>(member.rank));
-  }
-  std::sort(entry.ranks.begin(), entry.ranks.end());
-  on_loop_for(*members, [entry = std::move(entry), waiter = DataWaiter{callback, context}](PmixServer::State& state) {
-    const auto is_outside = [&](int rank) { return static_cast<pmix_rank_t>(rank) >= state.size; };
-    if (std::ranges::any_of(entry.ranks, is_outside)) return waiter.deliver(std::nullopt);
-    state.fences[entry.ranks].push_back(waiter);
-    state.send(entry);
-  });
-  return PMIX_SUCCESS;
-}
-
-pmix_status_t on_fetch(const pmix_proc_t* process, const pmix_info_t* /*info*/, std::size_t /*info_count*/,
-                       pmix_modex_cbfunc_t callback, void* context) {
-  on_loop([wanted = *process, waiter = DataWaiter{callback, context}](PmixServer::State& state) {
-    // What belongs to the job as a whole is on every host already, if it exists at all.
-    if (wanted.nspace != state.job_namespace || wanted.rank >= state.size) return waiter.deliver(std::nullopt);
-    state.fetches.emplace(state.next_fetch, waiter);
-    state.send(wire::FetchRequest{state.node, state.next_fetch++, static_cast<int>(wanted.rank)});
-  });
-  return PMIX_SUCCESS;
-}
-
-pmix_status_t on_connected(const pmix_proc_t* client, void* /*object*/, pmix_op_cbfunc_t /*callback*/,
-                           void* /*context*/) {
-  on_loop_for(*client,
-              [rank = static_cast<int>(client->rank)](PmixServer::State& state) { state.send(wire::MpiBegun{rank}); });
-  return PMIX_OPERATION_SUCCEEDED;
-}
-
-/// Answered from the loop, so that this is known before the rank can exit.
-pmix_status_t on_finalized(const pmix_proc_t* client, void* /*object*/, pmix_op_cbfunc_t callback, void* context) {
-  on_loop([process = *client, callback, context](PmixServer::State& state) {
-    if (process.nspace == state.job_namespace) state.on_finalized(static_cast<int>(process.rank));
-    if (callback != nullptr) callback(PMIX_SUCCESS, context);
-  });
-  return PMIX_SUCCESS;
-}
-
-/// The caller is never answered: it waits until the job is ended.
-pmix_status_t on_abort(const pmix_proc_t* caller, void* /*object*/, int code, const char* message,
-                       pmix_proc_t* /*targets*/, std::size_t /*target_count*/, pmix_op_cbfunc_t /*callback*/,
-                       void* /*context*/) {
-  const wire::RankAborted aborted{static_cast<int>(caller->rank), code, message != nullptr ? message : ""};
-  on_loop_for(*caller, [aborted](PmixServer::State& state) { state.send(aborted); });
-  return PMIX_SUCCESS;
-}
-
-/// PMIx removes the files that clients register only if the host has this callback.
-pmix_status_t on_job_control(const pmix_proc_t* /*caller*/, const pmix_proc_t* /*targets*/,
-                             std::size_t /*target_count*/, const pmix_info_t* /*directives*/,
-                             std::size_t /*directive_count*/, pmix_info_cbfunc_t /*callback*/, void* /*context*/) {
-  return PMIX_ERR_NOT_SUPPORTED;
-}
-
-}  // namespace
-
 void PmixServer::configure_process(const Environment& user) {
   for (const auto& [name, value] : read_environment()) {
     if (name.starts_with("PMIX_") && !user.contains(name)) ::unsetenv(name.c_str());
@@ -201,24 +40,17 @@ void PmixServer::configure_process(const Environment& user) {
   ::setenv("PMIX_MCA_gds", "hash", 0);
 }
 
-PmixServer::PmixServer(EventLoop& loop, std::function<void(wire::ToDriver)> send, std::function<void(int)> on_finalized,
-                       std::string job_id, wire::HostSetup host, std::string folder)
-    : state_(new State{std::move(send), std::move(on_finalized), "hvdrun-" + std::move(job_id), std::move(host),
+PmixServer::PmixServer(EventLoop& loop, MpiProcesses& processes, SendToDriver send, std::string job_id,
+                       wire::HostSetup host, std::string folder)
+    : state_(new State{loop, processes, std::move(send), "hvdrun-" + std::move(job_id), std::move(host),
                        std::move(folder), Mailbox(loop)}) {
-  callback_route.emplace(CallbackRoute{state_->mailbox.sender(), state_.get()});
+  route_pmix_requests_to(*state_);
 }
 
 PmixServer::~PmixServer() = default;
 
 void PmixServer::start() const {
-  static pmix_server_module_t callbacks{};
-  callbacks.client_connected = on_connected;
-  callbacks.client_finalized = on_finalized;
-  callbacks.fence_nb = on_fence;
-  callbacks.direct_modex = on_fetch;
-  callbacks.abort = on_abort;
-  callbacks.job_control = on_job_control;
-
+  static pmix_server_module_t callbacks = pmix_callbacks();
   InfoList info;
   info.add(PMIX_HOSTNAME, state_->host.node_name);
   info.add(PMIX_SERVER_TMPDIR, state_->folder);
@@ -299,10 +131,11 @@ void PmixServer::begin_generation(int generation, int node, int size) {
 }
 
 void PmixServer::handle(const wire::FenceDone& done) {
-  std::deque<DataWaiter>& waiters = state_->fences[done.ranks];
-  if (waiters.empty()) throw protocol::ProtocolError("the end of a fence that was not entered");
-  waiters.front().deliver(wire::joined(done.data));
-  waiters.pop_front();
+  const auto waiting = state_->fences.find({done.name, done.ranks});
+  if (waiting == state_->fences.end()) throw protocol::ProtocolError("the end of a fence that was not entered");
+  waiting->second.front()(wire::joined(done.data));
+  waiting->second.pop_front();
+  if (waiting->second.empty()) state_->fences.erase(waiting);
 }
 
 void PmixServer::handle(const wire::FetchRequest& request) {
@@ -321,7 +154,7 @@ void PmixServer::handle(const wire::FetchRequest& request) {
 void PmixServer::handle(const wire::FetchReply& reply) {
   const auto waiter = state_->fetches.extract(reply.id);
   if (!waiter) throw protocol::ProtocolError("a reply to a fetch that was not asked for");
-  waiter.mapped().deliver(reply.data);
+  waiter.mapped()(reply.data);
 }
 
 }  // namespace hvdrun

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "launcher/agent/mpi_processes.hpp"
 #include "launcher/os/event_loop.hpp"
 #include "launcher/wire/messages.hpp"
 
@@ -14,11 +15,18 @@ namespace hvdrun {
 /// finalising can wait for clients that were killed.
 class PmixServer : Pinned {
  public:
+  /// Begins the names of the fences of groups. Other fences of PMIx have no name.
+  static constexpr std::string_view kGroupFences = "pmix-group/";
+
   /// Call before any thread runs, since it sets variables. `user` is the workers' environment.
   static void configure_process(const Environment& user);
 
-  PmixServer(EventLoop& loop, std::function<void(wire::ToDriver)> send, std::function<void(int rank)> on_finalized,
-             std::string job_id, wire::HostSetup host, std::string folder);
+  /// Takes a connection that has just been accepted, and returns what the caller is to have in its place: most often
+  /// the same, and nothing if the client is turned away. On PMIx's own thread it waits for the loop.
+  static UniqueFd admit(UniqueFd connection);
+
+  PmixServer(EventLoop& loop, MpiProcesses& processes, SendToDriver send, std::string job_id, wire::HostSetup host,
+             std::string folder);
   ~PmixServer();
 
   /// These two block, for tens of milliseconds, and can run on another thread. They throw std::runtime_error.

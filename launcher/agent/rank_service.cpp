@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "launcher/agent/cpu_binding.hpp"
+#include "launcher/agent/mpi_environment.hpp"
 #include "launcher/agent/store_packing.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
@@ -24,20 +25,18 @@ RankService::RankService(Context context, Environment environment)
     : context_(std::move(context)),
       environment_(std::move(environment)),
       crew_(context_.loop, context_.reaper, context_.job, context_.folders.temporary(), context_.send,
-            [this](int worker) { sessions_.worker_exited(worker); }),
-      sessions_(context_.loop, context_.folders.temporary(), crew_, context_.send) {
+            [this](int worker) { on_exit(worker); }),
+      sessions_(context_.loop, context_.folders.temporary(), crew_, context_.send),
+      mpi_processes_(crew_, context_.send),
+      // Under MPI, no worker outlives its generation.
+      horovod_(context_.loop, crew_, context_.send,
+               context_.job.is_elastic && context_.job.controller == wire::Controller::gloo) {
   environment_[protocol::kAgentSocketVariable] = sessions_.socket_path();
-  if (context_.job.controller == wire::Controller::gloo) {
-    horovod_.emplace(context_.loop, crew_, context_.send, context_.job.is_elastic);
-    return;
-  }
-  pmi_.emplace(
-      context_.loop, crew_, [this](wire::ToDriver message) { send_for_mpi(std::move(message)); }, context_.job.job_id);
+  if (context_.job.controller == wire::Controller::gloo) return;
+  pmi_.emplace(context_.loop, crew_, mpi_processes_, context_.send, context_.job.job_id);
   PmixServer::configure_process(environment_);
-  pmix_.emplace(
-      context_.loop, [this](wire::ToDriver message) { send_for_mpi(std::move(message)); },
-      [this](int rank) { crew_.set_inside_mpi(rank, false); }, context_.job.job_id, context_.host,
-      context_.folders.temporary());
+  pmix_.emplace(context_.loop, mpi_processes_, context_.send, context_.job.job_id, context_.host,
+                context_.folders.temporary());
 }
 
 void RankService::get_ready(const std::string& working_folder) {
@@ -57,7 +56,14 @@ void RankService::get_ready(const std::string& working_folder) {
 
 std::set<pid_t> RankService::begin_ending() {
   is_ending_ = true;
+  if (pmi_) pmi_->remove_shared_memory_files();
   return crew_.begin_ending();
+}
+
+void RankService::on_exit(int worker) {
+  sessions_.worker_exited(worker);
+  // A rank that was still in MPI_Init may have made them since the job began to end.
+  if (pmi_ && is_ending_) pmi_->remove_shared_memory_files();
 }
 
 void RankService::launch(wire::JobMap map, wire::Launch launch) {
@@ -75,9 +81,10 @@ void RankService::launch(wire::JobMap map, wire::Launch launch) {
   for (const int worker : launch_.workers) {
     if (crew_.appoint(worker, rank++, launch_.network.interface)) unstarted_.insert(worker);
   }
+  mpi_processes_.begin_generation();
   if (pmix_) pmix_->begin_generation(map_.generation, launch_.node, std::reduce(counts.begin(), counts.end()));
-  if (pmi_) pmi_->begin_generation(map_.generation, counts, launch_.workers);
-  if (horovod_) horovod_->begin_generation(map_.generation, rank_places(counts), launch_.workers);
+  if (pmi_) pmi_->begin_generation(map_.generation, launch_.node, counts, launch_.workers);
+  horovod_.begin_generation(map_.generation, rank_places(counts), launch_.workers);
   sessions_.begin_generation({.generation = map_.generation,
                               .ranks_per_host = counts,
                               .address = launch_.network.address,
@@ -102,6 +109,7 @@ void RankService::start_workers(const std::vector<Environment>& pmix_variables) 
   const wire::JobSetup& job = context_.job;
   Environment environment = environment_;
   add_host_defaults(environment, job, launch_, traits_.value());
+  if (pmix_) add_mpi_defaults(environment, job, launch_, static_cast<int>(map_.nodes.size()), traits_.value());
   const std::vector<RankPlace> places = rank_places(ranks_per_node(map_));
   for (const int worker : std::exchange(unstarted_, {})) {
     if (!crew_.is_wanted(worker)) continue;
@@ -110,7 +118,7 @@ void RankService::start_workers(const std::vector<Environment>& pmix_variables) 
     SpawnRequest request{.command = job.command, .environment = environment, .folder = environment.at("PWD")};
     if (pmix_) overlay(request.environment, pmix_variables.at(place.local_rank));
     if (pmi_) pmi_->add_variables(request.environment, worker);
-    if (horovod_) horovod_->add_variables(request.environment, worker);
+    horovod_.add_variables(request.environment, worker);
     add_rank_variables(request.environment, job, context_.host, map_, rank, static_cast<int>(places.size()), place);
     const wire::Seat& seat = launch_.seats[place.local_rank];
     if (!job.assigned.contains(protocol::kGpuVariable))
@@ -134,7 +142,7 @@ void RankService::on(const wire::Retire& retire) {
   crew_.retire(retire.workers, [this, workers = retire.workers](bool are_gone) {
     if (!are_gone) throw std::runtime_error("a process that was to end is stuck in the kernel");
     if (crew_.is_empty() && !is_ending_) remove_mpi_files();
-    if (horovod_) horovod_->forget(workers);
+    horovod_.forget(workers);
     context_.send(wire::Retired{workers});
   });
   turn_away_dismissed();
@@ -142,12 +150,13 @@ void RankService::on(const wire::Retire& retire) {
 
 void RankService::turn_away_dismissed() {
   sessions_.turn_away_dismissed();
-  if (horovod_) horovod_->turn_away_dismissed();
+  horovod_.turn_away_dismissed();
 }
 
 /// Killed ranks leave their shared memory and session folders, which would pile up over the restarts.
 void RankService::remove_mpi_files() const {
   namespace fs = std::filesystem;
+  if (pmi_) pmi_->remove_shared_memory_files();
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(context_.folders.shared_memory(), ignored)) {
     fs::remove_all(entry, ignored);
@@ -160,16 +169,16 @@ void RankService::remove_mpi_files() const {
 void RankService::on(const protocol::GenerationOver& over) {
   crew_.cancel_stacks();
   sessions_.handle(over);
-  if (horovod_) horovod_->handle(over);
+  horovod_.handle(over);
 }
 
 void RankService::on(const protocol::ChangeDue& due) {
   sessions_.handle(due);
-  if (horovod_) horovod_->handle(due);
+  horovod_.handle(due);
 }
 
 void RankService::on(const protocol::StoreEntry& entry) {
-  if (horovod_ && entry.key.starts_with(HorovodServer::kPrefix)) return horovod_->handle(unpacked(entry));
+  if (entry.key.starts_with(HorovodServer::kPrefix)) return horovod_.handle(unpacked(entry));
   sessions_.handle(unpacked(entry));
 }
 
@@ -179,8 +188,9 @@ void RankService::on(wire::Input input) {
 
 void RankService::on(const wire::FenceDone& done) {
   if (pmi_ && done.name == PmiServer::kFence) return pmi_->handle(done);
-  if (horovod_ && done.name.starts_with(HorovodServer::kPrefix)) return horovod_->handle(done);
-  done.name.empty() ? pmix().handle(done) : sessions_.handle(done);
+  if (done.name.starts_with(HorovodServer::kPrefix)) return horovod_.handle(done);
+  if (done.name.empty() || done.name.starts_with(PmixServer::kGroupFences)) return pmix().handle(done);
+  sessions_.handle(done);
 }
 
 void RankService::on(const wire::FetchRequest& request) {
@@ -189,15 +199,6 @@ void RankService::on(const wire::FetchRequest& request) {
 
 void RankService::on(const wire::Forward& forward) {
   once_started([this, forward] { crew_.forward(forward.signal); });
-}
-
-void RankService::send_for_mpi(wire::ToDriver message) {
-  if (auto* aborted = std::get_if<wire::RankAborted>(&message)) {
-    aborted->last_errors = crew_.last_errors_of(aborted->rank);
-  } else if (const auto* begun = std::get_if<wire::MpiBegun>(&message)) {
-    crew_.set_inside_mpi(begun->rank, true);
-  }
-  context_.send(message);
 }
 
 PmixServer& RankService::pmix() {

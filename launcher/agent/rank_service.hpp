@@ -55,11 +55,11 @@ class RankService : Pinned {
   void on(const wire::Forward& forward);
 
  private:
+  void on_exit(int worker);
   void register_when_ready();
   void start_workers(const std::vector<Environment>& pmix_variables);
   /// Input, and word from other hosts, can arrive before this host's workers exist.
   void once_started(Callback work);
-  void send_for_mpi(wire::ToDriver message);
   void remove_mpi_files() const;
   PmixServer& pmix();
 
@@ -69,9 +69,11 @@ class RankService : Pinned {
   std::vector<std::vector<int>> domains_;
   Crew crew_;
   SessionServer sessions_;
+  MpiProcesses mpi_processes_;
+  /// Also under MPI: a Horovod that was built without MPI turns to it, and one with MPI does not.
+  HorovodServer horovod_;
   std::optional<PmixServer> pmix_;
   std::optional<PmiServer> pmi_;
-  std::optional<HorovodServer> horovod_;
 
   wire::JobMap map_;
   wire::Launch launch_;

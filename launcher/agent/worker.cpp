@@ -108,6 +108,10 @@ std::string Worker::last_errors() {
   return errors_->last_lines();
 }
 
+void Worker::add_errors(std::string_view text) {
+  if (errors_) errors_->add_lines(text);
+}
+
 bool Worker::is_blocked() const { return (output_ && output_->is_blocked()) || (errors_ && errors_->is_blocked()); }
 
 void Worker::finish() {

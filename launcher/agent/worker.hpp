@@ -32,6 +32,7 @@ class Worker : Pinned {
   /// No bytes means end of file.
   void give_input(std::string bytes);
   std::string last_errors();
+  void add_errors(std::string_view text);
   bool is_blocked() const;
   /// Sends what is left of the output.
   void finish();

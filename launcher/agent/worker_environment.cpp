@@ -51,52 +51,19 @@ bool is_writable_directory(const std::string& path) {
   return !path.starts_with('/') || ::access((path + "/.").c_str(), W_OK) == 0;
 }
 
-class McaDefaults {
- public:
-  McaDefaults(Environment& environment, const HostTraits& traits) : environment_(environment), traits_(traits) {}
-
-  bool user_set(const std::string& name) const {
-    return environment_.contains("OMPI_MCA_" + name) || traits_.mca_parameters.contains(name);
-  }
-  /// Yields to the environment only: distributions' parameter files set some of these, and not to the user's mind.
-  void suggest(const std::string& name, const std::string& value) {
-    environment_.try_emplace("OMPI_MCA_" + name, value);
-  }
-
- private:
-  Environment& environment_;
-  const HostTraits& traits_;
-};
-
 /// Open MPI takes IPv4 subnets, which tell the addresses of one interface apart, but no others.
 std::string open_mpi_interface(const InterfaceAddress& network) {
   const auto subnet = Subnet::parse(fmt::format("{}/{}", network.address, network.prefix_length));
   return subnet && !network.is_ipv6() && network.prefix_length < 32 ? subnet->network() : network.interface;
 }
 
-void add_open_mpi_defaults(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,
-                           const HostTraits& traits) {
-  McaDefaults mca(environment, traits);
-  // With either of these, each rank of Open MPI 4 silently runs as a job of one.
-  environment["OMPI_MCA_schizo"] = "^orte,slurm";
-  // In the job's folders, they go with the job, and two agents on one machine do not collide.
-  mca.suggest("orte_tmpdir_base", traits.temporary_folder);
-  for (const char* component : {"btl_vader", "btl_sm", "osc_sm", "osc_rdma"}) {
-    mca.suggest(fmt::format("{}_backing_directory", component), traits.shared_memory_folder);
-  }
-  if (launch.oversubscribed) mca.suggest("mpi_oversubscribe", "1");
-  // Loading the PSM libraries sleeps for about 200 ms.
-  if (!traits.has_fabric || job.tcp_only) mca.suggest("mtl", "^psm,psm2,ofi");
-  if (job.tcp_only) {
-    mca.suggest("pml", "ob1");
-    mca.suggest("btl", "self,vader,tcp");
-    mca.suggest("osc", "^ucx");
-    mca.suggest("coll", "^hcoll,ucc");
-  }
-  if (launch.network.interface.empty() || mca.user_set("btl_tcp_if_include") || mca.user_set("btl_tcp_if_exclude"))
-    return;
-  mca.suggest("btl_tcp_if_include", open_mpi_interface(launch.network));
-  if (launch.network.is_ipv6()) mca.suggest("btl_tcp_disable_family", "4");
+void add_open_mpi_interface(Environment& environment, const InterfaceAddress& network, const HostTraits& traits) {
+  const auto user_set = [&](const std::string& name) {
+    return environment.contains("OMPI_MCA_" + name) || traits.mca_parameters.contains(name);
+  };
+  if (network.interface.empty() || user_set("btl_tcp_if_include") || user_set("btl_tcp_if_exclude")) return;
+  environment["OMPI_MCA_btl_tcp_if_include"] = open_mpi_interface(network);
+  if (network.is_ipv6()) environment.try_emplace("OMPI_MCA_btl_tcp_disable_family", "4");
 }
 
 }  // namespace
@@ -131,8 +98,12 @@ void read_host_traits(const Environment& environment, HostTraits& traits) {
   for (const std::string& path : {lookup(environment, "HOME").value_or("") + "/.openmpi/mca-params.conf",
                                   std::string("/etc/openmpi/openmpi-mca-params.conf")}) {
     const std::string text = try_read_file(path).value_or("");
-    for (const std::string_view line : split(text, '\n'))
-      traits.mca_parameters.emplace(trim(line.substr(0, line.find('='))));
+    for (const std::string_view line : split(text, '\n')) {
+      const std::size_t equals = line.find('=');
+      if (equals == std::string_view::npos) continue;
+      const std::string_view value = line.substr(equals + 1);
+      traits.mca_parameters.emplace(trim(line.substr(0, equals)), trim(value.substr(0, value.find('#'))));
+    }
   }
 }
 
@@ -163,9 +134,7 @@ void add_host_defaults(Environment& environment, const wire::JobSetup& job, cons
     environment["HOROVOD_CPU_OPERATIONS"] = "gloo";
     return;
   }
-  // hwloc's GL plug-in otherwise connects to X displays, local TCP ports included.
-  environment.try_emplace("HWLOC_COMPONENTS", "-gl");
-  add_open_mpi_defaults(environment, job, launch, traits);
+  add_open_mpi_interface(environment, launch.network, traits);
   // For MPICH's ch3 device, and for libfabric.
   environment.try_emplace("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", launch.network.address);
   if (!interface.empty()) environment.try_emplace("FI_TCP_IFACE", interface);

@@ -1,11 +1,10 @@
 // A worker's variables, in layers. Later ones win:
 //
 //   the agent's own, the driver's, the user's flags     base_environment()
-//   defaults, where nothing above set them              add_host_defaults()
+//   defaults, where nothing above set them              add_host_defaults(), add_mpi_defaults()
 //   the rank's identity                                 add_rank_variables()
 #pragma once
 
-#include <set>
 #include <string>
 
 #include "launcher/hosts/placement.hpp"
@@ -23,7 +22,7 @@ struct HostTraits {
   std::string shared_memory_folder;
   int usable_cores = 1;
   bool has_fabric = false;
-  std::set<std::string> mca_parameters;  ///< Those that Open MPI's parameter files set.
+  Environment mca_parameters;  ///< Those that Open MPI's parameter files set.
 };
 
 /// Fills in the last three. Blocks on the file system.

@@ -87,7 +87,7 @@ const std::vector<OptionGroup>& option_groups() {
        {.spellings = "--jsrun", .excludes = "controller",
         .help = "Hand the job to LSF's jsrun. This is the default in an LSF job that has jsrun on the PATH."},
        {.spellings = "--mpi-args", .kind = Kind::text, .value_name = "ARGS", .repeats_add_up = true,
-        .help = "Arguments for mpirun. hvdrun carries out -x, --mca, --bind-to and --oversubscribe itself, and hands "
+        .help = "Arguments for mpirun. hvdrun carries out -x, --mca, --bind-to and other common ones itself, and hands "
                 "the job to mpirun for others."},
        {.spellings = "--binding-args", .kind = Kind::text, .value_name = "ARGS", .repeats_add_up = true,
         .help = "Binding arguments for mpirun or jsrun, which are treated likewise."},

@@ -251,7 +251,7 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   settings.controller = uses_gloo ? wire::Controller::gloo : wire::Controller::mpi;
   settings.binding = chosen<wire::Binding>(values, "--bind-to");
   settings.mpi = read_mpi_arguments(values);
-  if (settings.mode == Mode::run || settings.mode == Mode::dry_run) choose_starter(values, inherited, settings);
+  choose_starter(values, inherited, settings);
   settings.gpus = values.integers("--gpus");
   settings.wdir = values.text("--wdir");
   settings.stdin_rank = stdin_rank(values);

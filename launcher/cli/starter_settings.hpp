@@ -4,7 +4,8 @@
 
 namespace hvdrun {
 
-/// Sets the starter and what follows from it, once the controller, the binding, `mpi` and `recovery` are set.
-void choose_starter(const OptionValues& values, const Environment& inherited, Settings& settings);
+/// Sets the starter and what follows from it, once the mode, the login, the controller, the binding, `mpi` and
+/// `recovery` are set. If hvdrun starts the ranks, `values` gains the flags that stand for arguments of mpirun.
+void choose_starter(OptionValues& values, const Environment& inherited, Settings& settings);
 
 }  // namespace hvdrun

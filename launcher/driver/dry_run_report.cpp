@@ -72,19 +72,11 @@ std::string host_settings(const JobPlan& plan, const Host& host) {
 }
 
 std::string dry_run_table(const Settings& settings, const JobPlan& plan, const std::optional<HandOver>& hand_over) {
-  const Placement& placement = plan.placement;
-  std::vector<std::vector<std::string>> rows = {{"HOST", "SLOTS", "RANKS"}};
-  for (const int index : placement.all_hosts()) {
-    const Host& host = placement.hosts()[index];
-    rows.push_back({host.name, std::to_string(host.slots), placement.rank_range(index)});
-    if (std::string extra = host_settings(plan, host); !extra.empty()) rows.back().push_back(std::move(extra));
-  }
-  std::string text = fmt::format("{} on {}\n\n{}\n", counted(placement.rank_count(), "rank"),
-                                 counted(placement.host_count(), "host"), table(rows));
-  rows = {{"controller", controller_name(settings)},
-          {"GPU", "the local rank, where no gpus= is shown"},
-          {"folder", printable(plan.folder, 4096)},
-          {"start timeout", fmt::format("{} s", settings.start_timeout)}};
+  const std::string text = placement_table(plan) + "\n";
+  std::vector<std::vector<std::string>> rows = {{"controller", controller_name(settings)},
+                                                {"GPU", "the local rank, where no gpus= is shown"},
+                                                {"folder", printable(plan.folder, 4096)},
+                                                {"start timeout", fmt::format("{} s", settings.start_timeout)}};
   if (!settings.command.empty()) rows.push_back({"command", printable(shell_line(settings.command), 4096)});
   for (const auto& [name, value] : settings.assigned) {
     rows.push_back({"variable", printable(fmt::format("{}={}", name, shell_word(value)))});
@@ -95,6 +87,18 @@ std::string dry_run_table(const Settings& settings, const JobPlan& plan, const s
 }
 
 }  // namespace
+
+std::string placement_table(const JobPlan& plan) {
+  const Placement& placement = plan.placement;
+  std::vector<std::vector<std::string>> rows = {{"HOST", "SLOTS", "RANKS"}};
+  for (const int index : placement.all_hosts()) {
+    const Host& host = placement.hosts()[index];
+    rows.push_back({host.name, std::to_string(host.slots), placement.rank_range(index)});
+    if (std::string extra = host_settings(plan, host); !extra.empty()) rows.back().push_back(std::move(extra));
+  }
+  return fmt::format("{} on {}\n\n{}", counted(placement.rank_count(), "rank"), counted(placement.host_count(), "host"),
+                     table(rows));
+}
 
 std::string dry_run_report(const Settings& settings, const JobPlan& plan, const std::optional<HandOver>& hand_over) {
   return settings.json ? dry_run_json(settings, plan, hand_over) : dry_run_table(settings, plan, hand_over);

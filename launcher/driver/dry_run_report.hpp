@@ -9,6 +9,9 @@
 
 namespace hvdrun {
 
+/// Which ranks each host runs.
+std::string placement_table(const JobPlan& plan);
+
 std::string dry_run_report(const Settings& settings, const JobPlan& plan, const std::optional<HandOver>& hand_over);
 
 }  // namespace hvdrun

@@ -28,7 +28,8 @@ std::string hand_over_notice(const Settings& settings) {
   const std::string idle =
       settings.supervision_flags.empty() ? "" : ", and no effect of " + join(settings.supervision_flags, ", ");
   return fmt::format(
-      "{}. So there are no host checks, stall reports, limits, restarts, first-failure summary, clean-up or variables "
+      "{}. So there are no host checks, stall reports, step limits, restarts, first-failure summary, clean-up or "
+      "variables "
       "such as RANK{}",
       why, idle);
 }

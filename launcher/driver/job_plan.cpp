@@ -110,7 +110,8 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   if (!recovery.has_discovery) std::ignore = Placement(hosts, settings.ranks);
   std::optional<int> ranks = check_only ? std::nullopt : settings.ranks;
   if (recovery.is_elastic) ranks = settle_elastic_sizes(hosts, recovery);
-  std::vector<Host> listed = recovery.is_elastic ? hosts.hosts : std::vector<Host>();
+  const bool needs_whole_list = recovery.is_elastic || settings.starter == Starter::mpirun;
+  std::vector<Host> listed = needs_whole_list ? hosts.hosts : std::vector<Host>();
   Placement placement(std::move(hosts), ranks);
   if (!recovery.is_elastic) {
     recovery.first_ranks = recovery.least_ranks = recovery.most_ranks = placement.rank_count();
@@ -128,6 +129,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
                .check_only = check_only,
                .interfaces = settings.interfaces,
                .seed = std::random_device{}()};
+  plan.max_logins = std::min<std::size_t>(plan.max_logins, settings.mpi.max_concurrent_logins.value_or(kMaxRanks));
   plan.limits.host_count = plan.placement.host_count();
   check_named_ranks(settings, recovery.most_ranks);
 

@@ -85,6 +85,7 @@ int run(const std::vector<std::string>& arguments) {
     keep_files_of_hand_over(settings, *hand_over, plan.folder);
     return run_hand_over(std::move(*hand_over), plan.folder);
   }
+  if (settings.mode == Mode::run && settings.mpi.shows_map) write_all(STDERR_FILENO, own_lines(placement_table(plan)));
   raise_descriptor_limit();
   return drive(settings, std::move(plan), inherited);
 }

@@ -31,8 +31,8 @@ UniqueFd listen_on_loopback() {
   return socket;
 }
 
-/// A socket that has been closed shows as root's, so only an open one counts.
-std::optional<uid_t> owner_of_peer(const sockaddr_in& peer, std::uint16_t own_port) {
+/// What the kernel knows of the socket at the other end.
+std::optional<inet_diag_msg> describe_peer(const sockaddr_in& peer, std::uint16_t own_port) {
   struct {
     nlmsghdr header;
     inet_diag_req_v2 body;
@@ -54,7 +54,15 @@ std::optional<uid_t> owner_of_peer(const sockaddr_in& peer, std::uint16_t own_po
   if (kernel && ::send(kernel.get(), &question, sizeof question, 0) > 0 &&
       ::recv(kernel.get(), &answer, sizeof answer, MSG_DONTWAIT) == sizeof answer &&
       answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY) {
-    return answer.body.idiag_state == TCP_ESTABLISHED ? std::optional(answer.body.idiag_uid) : std::nullopt;
+    return answer.body;
+  }
+  return std::nullopt;
+}
+
+/// A socket that has been closed shows as root's, so only an open one counts.
+std::optional<uid_t> owner_of_peer(const sockaddr_in& peer, std::uint16_t own_port) {
+  if (const auto socket = describe_peer(peer, own_port)) {
+    return socket->idiag_state == TCP_ESTABLISHED ? std::optional(socket->idiag_uid) : std::nullopt;
   }
   // For a kernel without tcp_diag. This takes far longer.
   if (peer.sin_addr.s_addr != htonl(INADDR_LOOPBACK)) return std::nullopt;
@@ -82,9 +90,22 @@ bool is_from_a_stranger_on_loopback(int connection) {
          owner_of_peer(peer, ntohs(own.sin_port)) != ::geteuid();
 }
 
+std::optional<ino_t> inode_of_loopback_peer(int connection) {
+  sockaddr_in own{};
+  sockaddr_in peer{};
+  socklen_t size = sizeof own;
+  if (::getsockname(connection, reinterpret_cast<sockaddr*>(&own), &size) != 0 || own.sin_family != AF_INET ||
+      ::getpeername(connection, reinterpret_cast<sockaddr*>(&peer), &size) != 0) {
+    return std::nullopt;
+  }
+  const auto socket = describe_peer(peer, ntohs(own.sin_port));
+  return socket ? std::optional<ino_t>(socket->idiag_inode) : std::nullopt;
+}
+
 struct LoopbackServer::Connection {
   Connection(LoopbackServer& server, UniqueFd socket)
       : client(server.next_client_++),
+        descriptor(socket.get()),
         writer(
             server.loop_, duplicate(socket.get()), [&server](std::size_t) { server.drop_finished(); },
             [this, &server] { hang_up(server); }),
@@ -103,6 +124,7 @@ struct LoopbackServer::Connection {
   }
 
   Client client;
+  int descriptor;  ///< The reader owns it.
   bool is_closed = false;
   bool has_hung_up = false;
   FdWriter writer;
@@ -144,6 +166,11 @@ LoopbackServer::Connection* LoopbackServer::find(Client client) {
 
 void LoopbackServer::send(Client client, std::string bytes) {
   if (Connection* connection = find(client)) connection->writer.write(share(std::move(bytes)));
+}
+
+std::optional<ino_t> LoopbackServer::inode_of(Client client) {
+  const Connection* connection = find(client);
+  return connection != nullptr ? inode_of_loopback_peer(connection->descriptor) : std::nullopt;
 }
 
 void LoopbackServer::close(Client client) {

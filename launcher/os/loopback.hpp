@@ -29,6 +29,8 @@ class LoopbackServer : Pinned {
   void send(Client client, std::string bytes);
   /// Once all has been sent.
   void close(Client client);
+  /// Of the client's own socket.
+  std::optional<ino_t> inode_of(Client client);
 
  private:
   struct Connection;
@@ -50,6 +52,9 @@ class LoopbackServer : Pinned {
 
 /// Whether a connection was accepted on 127.0.0.1 from anyone but this process's user.
 bool is_from_a_stranger_on_loopback(int connection);
+
+/// The inode of the socket at the other end of a connection that was accepted on 127.0.0.1.
+std::optional<ino_t> inode_of_loopback_peer(int connection);
 
 /// Sends a few bytes to a port, and drops the answer. Failures are ignored. Blocks for up to a few seconds.
 void send_to_loopback(std::uint16_t port, std::string_view bytes);

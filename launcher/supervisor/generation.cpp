@@ -68,7 +68,7 @@ void Generation::on(int host, const wire::RankAborted& aborted) {
 
 void Generation::on(int host, const wire::MpiBegun& begun) {
   expect_own_rank(host, begun.rank);
-  mpi_.begun(begun, now_);
+  mpi_.begun(begun, now_, actions_);
 }
 
 void Generation::on(int host, const wire::UnknownHeartbeat& unknown) {

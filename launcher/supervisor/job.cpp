@@ -33,7 +33,7 @@ Job::Job(const JobPlan& plan)
       links_(hosts_.size(), plan.limits),
       next_pulse_(plan.limits.pulse()),
       job_deadline_(plan.limits.job),
-      startup_(plan.placement, plan.start_timeout, plan.check_only, plan.seed),
+      startup_(plan.placement, plan.start_timeout, plan.check_only, plan.seed, plan.max_logins),
       policy_(plan.recovery) {
   if (plan.recovery.is_elastic) recruiter_.emplace(plan, hosts_, links_);
   if (plan.recovery.has_discovery) recruiter_.value().list(plan.listed, actions_);

@@ -6,13 +6,14 @@
 
 #include "launcher/hosts/placement.hpp"
 #include "launcher/supervisor/recovery_policy.hpp"
+#include "launcher/supervisor/startup.hpp"
 #include "launcher/supervisor/verdicts.hpp"
 
 namespace hvdrun {
 
 struct JobPlan {
   Placement placement;       ///< Of an elastic job, only what it would be if all listed hosts answered.
-  std::vector<Host> listed;  ///< An elastic job's hosts at first, with all their slots.
+  std::vector<Host> listed;  ///< An elastic job's hosts at first, or those for mpirun, with all their slots.
   wire::JobSetup setup;
   std::string folder;           ///< For hosts that name none.
   std::vector<int> gpus;        ///< Likewise.
@@ -25,7 +26,8 @@ struct JobPlan {
   std::vector<std::string> interfaces;
   std::optional<KnownNetwork> known_network;
   TrialCommand trial_command;
-  unsigned seed = 1;  ///< Of the jitter between retries.
+  std::size_t max_logins = Startup::kFanOut;  ///< At once.
+  unsigned seed = 1;                          ///< Of the jitter between retries.
 
   bool chooses_gpus(const Host& host) const { return !gpus.empty() || !host.gpus.empty(); }
   int gpu_of(const Host& host, int slot) const {

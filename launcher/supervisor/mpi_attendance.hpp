@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -15,7 +16,7 @@ class MpiAttendance {
  public:
   explicit MpiAttendance(const Placement& placement) : placement_(placement), starts_(placement.rank_count()) {}
 
-  void begun(const wire::MpiBegun& begun, Seconds now);
+  void begun(const wire::MpiBegun& begun, Seconds now, Actions& actions);
   void rank_ended(const wire::RankEnded& ended, Seconds now);
 
   /// A rank has exited 0 without the MPI_Init that others are in.
@@ -33,6 +34,9 @@ class MpiAttendance {
 
  private:
   bool has_waiters() const { return most_starts_ > 0 && ranks_with_most_ < placement_.rank_count(); }
+  /// Names the caller too, if that is a child of an MPI program.
+  std::string call_of(int rank) const;
+  void warn_of_child_in_place(const wire::MpiBegun& begun, Actions& actions);
 
   const Placement& placement_;
   std::vector<int> starts_;  ///< By rank.
@@ -40,6 +44,10 @@ class MpiAttendance {
   int most_starts_ = 0;
   int ranks_with_most_ = 0;
   Seconds waiting_since_{};
+  // Of the ranks that have begun the latest MPI_Init.
+  std::map<int, wire::MpiCaller> children_;  ///< By rank, the callers whose parent is an MPI program itself.
+  std::map<std::vector<std::string>, wire::MpiBegun> by_lineage_;  ///< The first caller of each kind.
+  bool has_warned_of_child_ = false;
   std::optional<int> least_started_exit_;  ///< Among the ranks that exited 0.
   std::optional<int> unfinished_;
   Seconds unfinished_since_{};

@@ -162,7 +162,7 @@ void Recruiter::connect_due_hosts(Seconds now, Actions& actions) {
   for (const int host : hosts_at(Stage::absent)) {
     Standing& standing = standings_[host];
     if (!standing.is_listed || standing.next_attempt > now || links_[host] != LinkState::closed) continue;
-    if (fresh++ >= Startup::kFanOut) return;
+    if (fresh++ >= plan_.max_logins) return;
     standing.stage = Stage::connecting;
     standing.attempt_began = now;
     standing.is_proven = standing.probes_alone = standing.was_blamed = false;

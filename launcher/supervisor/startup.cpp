@@ -7,10 +7,11 @@
 
 namespace hvdrun {
 
-Startup::Startup(const Placement& placement, Seconds timeout, bool hear_everyone, unsigned seed)
+Startup::Startup(const Placement& placement, Seconds timeout, bool hear_everyone, unsigned seed, std::size_t fan_out)
     : placement_(placement),
       timeout_(timeout),
       hear_everyone_(hear_everyone),
+      fan_out_(fan_out),
       jitter_(seed),
       hosts_(placement.host_count()),
       unsettled_(placement.host_count()),
@@ -22,7 +23,7 @@ void Startup::advance(Seconds now, Actions& actions) {
   while (!fresh_attempts_.empty() && fresh_attempts_.begin()->first + kSlowAttempt <= now) {
     fresh_attempts_.erase(fresh_attempts_.begin());
   }
-  while (!due_.empty() && due_.begin()->first <= now && fresh_attempts_.size() < kFanOut) {
+  while (!due_.empty() && due_.begin()->first <= now && fresh_attempts_.size() < fan_out_) {
     const int host = due_.extract(due_.begin()).value().second;
     Progress& progress = hosts_[host];
     progress.state = State::trying;
@@ -37,7 +38,7 @@ void Startup::advance(Seconds now, Actions& actions) {
 Seconds Startup::next_deadline() const {
   Seconds next = std::min({timeout_, next_notice_, first_failure_ + kAfterFailure});
   if (due_.empty()) return next;
-  const bool room = fresh_attempts_.size() < kFanOut;
+  const bool room = fresh_attempts_.size() < fan_out_;
   return std::min(next, room ? due_.begin()->first : fresh_attempts_.begin()->first + kSlowAttempt);
 }
 

@@ -22,7 +22,8 @@ class Startup {
   static constexpr Seconds kFirstProgressNotice{3};
 
   /// With `hear_everyone`, one host's failure does not shorten the wait for the others.
-  Startup(const Placement& placement, Seconds timeout, bool hear_everyone, unsigned seed);
+  Startup(const Placement& placement, Seconds timeout, bool hear_everyone, unsigned seed,
+          std::size_t fan_out = kFanOut);
 
   /// Starts the attempts that are due.
   void advance(Seconds now, Actions& actions);
@@ -53,6 +54,7 @@ class Startup {
   const Placement& placement_;
   Seconds timeout_;
   bool hear_everyone_;
+  std::size_t fan_out_;
   std::minstd_rand jitter_;
   std::vector<Progress> hosts_;
   std::set<std::pair<Seconds, int>> due_;

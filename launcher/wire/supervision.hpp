@@ -88,10 +88,18 @@ struct StackReply {
   std::vector<RankStack> stacks;
 };
 
+/// The process that calls MPI_Init for a rank. Empty if it cannot be told.
+struct MpiCaller {
+  int pid = 0;
+  std::vector<std::string> lineage;  ///< The names of the processes from the rank's own down to the caller.
+  bool descends_from_mpi_program = false;
+};
+
 /// The rank has begun MPI_Init, which waits for every other rank.
 struct MpiBegun {
   int rank = 0;
   bool is_horovod = false;  ///< Then it is hvd.init(), on Gloo.
+  MpiCaller caller{};
 };
 
 /// The first line of a rank's HVD_HEARTBEAT that means nothing.

@@ -74,7 +74,7 @@ def test_flag_beats_config_file_beats_inherited_variable(local):
 
 def test_tcp_flag(local):
     (seen,) = environments(local("-np", 1, "--tcp", *SHOW))
-    assert (seen["NCCL_IB_DISABLE"], seen["OMPI_MCA_pml"], seen["OMPI_MCA_btl"]) == ("1", "ob1", "self,vader,tcp")
+    assert (seen["NCCL_IB_DISABLE"], seen["OMPI_MCA_pml"], seen["OMPI_MCA_btl"]) == ("1", "ob1", "self,vader")
 
 
 def test_no_pmix_server_under_gloo(local):

@@ -48,6 +48,51 @@ def test_other_arguments_go_to_mpirun(hvdrun, bed, flavour):
     assert shown[0] == "mpirun" and shown[-3:] == command and "node1:2,node2:2" in shown and "$(x) y" not in str(shown)
 
 
+@pytest.mark.parametrize(
+    ("ranks", "arguments"),
+    [
+        (["-np", 2], "--map-by node"),
+        (["-np", 2], "-npernode 1"),
+        ([], "-npernode 1"),
+        ([], "--map-by ppr:1:node"),
+        ([], "-np 2 --mca rmaps_base_mapping_policy node"),
+    ],
+)
+def test_mpirun_places_ranks_on_the_whole_list(hvdrun, bed, ranks, arguments):
+    bed.add_nodes(2)
+    job = hvdrun(*ranks, "-H", "node1:2,node2:2", "--no-prefix", f"--mpi-args={arguments}", "hostname").exits()
+    assert sorted(job.stdout.split()) == [b"node1", b"node2"]
+
+
+@pytest.mark.parametrize(("flavour", "arguments"), [("openmpi", "--map-by node"), ("mpich", "-ppn 1")])
+def test_mpirun_gets_the_port_and_the_time_limit(hvdrun, bed, flavour, arguments):
+    bed.add_nodes(1, sshd=False)[0].start_sshd(2222)
+    write_script(bed.folder / "mpirun", f'exec mpirun.{flavour} "$@"')
+    flags = ["-H", "node1", "-p", 2222, "--job-timeout", 999.5, f"--mpi-args={arguments}"]
+    write_script(bed.folder / "ssh", 'echo "$MPIEXEC_TIMEOUT" > limit; exec /usr/bin/ssh "$@"')
+    job = hvdrun(*flags, "--rsh", bed.folder / "ssh", "hostname", env={"PATH": f"{bed.folder}:{SYSTEM_PATH}"}).exits()
+    assert b"node1" in job.stdout and (bed.folder / "limit").read_text() == "1000\n"
+
+
+def test_a_cloud_recipe_is_supervised(hvdrun, bed):
+    for node in bed.add_nodes(2, sshd=False):
+        node.start_sshd(2222)
+    recipe = (
+        "--allow-run-as-root --display-map --tag-output -bind-to none -map-by slot -mca pml ob1 -mca btl ^openib "
+        "-mca oob_tcp_if_include eth0 -mca plm_rsh_no_tree_spawn 1 -mca plm_rsh_args '-p 2222' "
+        "-mca orte_abort_on_non_zero_status 1"
+    )
+    report = hvdrun("-H", "node1,node2", f"--mpi-args={recipe}", "sh", "-c", "exit $((7 * RANK))").exits(7).stderr
+    assert re.search(r"node2 +1 +1\n", report) and report.endswith("rank 1 on node2 exited with status 7\n")
+
+
+def test_the_login_command_and_its_limit_are_carried_out(local):
+    write_script(local.folder / "login", 'echo "$1" >> logins; shift; exec "$@"')
+    arguments = f"--prtemca plm_ssh_agent {local.folder}/login --prtemca plm_ssh_num_concurrent 1"
+    assert local("-H", "ann@elm,ann@ash", f"--mpi-args={arguments}", "printenv", "RANK").exits().lines == ["0", "1"]
+    assert (local.folder / "logins").read_text() == "ann@elm\nann@ash\n"
+
+
 def test_the_user_s_settings_reach_either_mpirun(local, tools):
     write_script(local.folder / "mpirun", 'exec mpirun.mpich "$@"')
     flags = ["-np", 1, "--bind-to", "core", "--output-filename", "logs", "--mpi-args", "-x B=2 -genv A 1"]
@@ -60,10 +105,13 @@ def test_the_user_s_settings_reach_either_mpirun(local, tools):
         "--network-interface",
         "lo",
         "--mpi-args",
-        "--mca btl_tcp_if_exclude x --mca mca_base_env_list A=3",
+        "--mca btl_tcp_if_exclude x --mca plm_rsh_args -q --novm",
+        "-p",
+        2222,
     ]
     shown = local("--dry-run", *flags, "true", env={**tools, "OMPI_MCA_pml": "ucx"}).exits().stdout
     assert b"mpirun" in shown and b"ob1" not in shown and b"if_include" not in shown
+    assert shown.count(b"plm_rsh_args") == 1 and b"plm_rsh_args '-p 2222 -q'" in shown
 
 
 def test_mpirun_s_status_and_signals_pass(local, tools):

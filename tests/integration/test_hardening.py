@@ -41,10 +41,12 @@ def test_another_user_gets_nothing_of_a_job(hvdrun, bed, prefix, backend):
     pids = bed.login.sh("pgrep -u ann").split()
     held = [f"/proc/{pid}/{name}" for pid in pids for name in ("environ", *(f"fd/{number}" for number in range(64)))]
     ports = [int(port) for port in re.findall(r"127.0.0.1:(\d+) .*hvd-agent", bed.login.sh("ss -tlnp"))]
-    assert any(path.endswith("agent.socket") for path in files) and len(ports) == 2
+    assert any(path.endswith("agent.socket") for path in files)
+    # Horovod's rendezvous for each rank, and under MPI also PMIx and PMI.
+    assert len(ports) == (4 if backend == "--mpi" else 2)
     assert not re.search(r" @", bed.login.sh("ss -xl")), "an abstract socket has no permissions"
     stranger = hvdrun.start(*bed.as_user("cas"), "python3", "-c", STRANGER, json.dumps([files + held, ports]))
-    assert stranger.exits().stdout.decode() == "hung up on 2\n"
+    assert stranger.exits().stdout.decode() == f"hung up on {len(ports)}\n"
 
     os.close(keeps_waiting)
     assert job.exits().lines[-1].endswith("the ranks sum to 1")

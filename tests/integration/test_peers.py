@@ -1,4 +1,4 @@
-"""Horovod 0.28.1 and Open MPI 5, which `scripts/test --peers` installs into HVD_PEERS."""
+"""Horovod 0.28.1, Open MPI 5 and MPICH 5, which `scripts/test --peers` installs into HVD_PEERS."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from elastic import finish, list_hosts, runs_with
+from mpi_checks import MpiChecks, SessionChecks, open_ports
 from testbed import SYSTEM_PATH
 
 PEERS = Path(os.environ.get("HVD_PEERS", "/var/tmp/hvdrun-peers"))
@@ -27,12 +28,35 @@ def counter(bed, source):
     return [HOROVOD, "counter.py"]
 
 
+def build_with(library, source_file, program):
+    mpi = PEERS / library
+    flags = [f"-I{mpi}/include", f"-L{mpi}/lib", "-lmpi", f"-Wl,-rpath,{mpi}/lib"]
+    subprocess.run(["g++", "-DMPICH_SKIP_MPICXX", "-o", program, source_file, *flags], check=True)
+    return program
+
+
+class TestNewestLibraries(MpiChecks, SessionChecks):
+    @pytest.fixture(scope="class", params=["openmpi5", "mpich5"])
+    def program(self, request, prefix, source):
+        return build_with(request.param, source / "tests/programs/mpi_corners.cpp", prefix / request.param)
+
+
+@pytest.mark.parametrize("provider", ["tcp", "sockets"])
+def test_mpich_5_on_libfabric_listens_on_loopback_only(hvdrun, bed, source, provider):
+    (node,) = bed.add_nodes(1)
+    program = build_with("mpich5", source / "tests/programs/mpi_corners.cpp", bed.folder / "corners")
+    variables = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": provider}
+    job = hvdrun("-H", "node1:2", program, "hold", env=variables).prints("total=3", 2)
+    assert open_ports(node) == []
+    (bed.folder / "finish").touch()
+    job.exits()
+
+
 @pytest.mark.parametrize("user", ["root", "ann"])
 def test_open_mpi_5(hvdrun, bed, source, user):
     bed.add_nodes(2)
     mpi = PEERS / "openmpi5"
-    build = ["g++", "-o", bed.folder / "plain", source / "tests/programs/plain_mpi.cpp", f"-I{mpi}/include"]
-    subprocess.run([*build, f"-L{mpi}/lib", "-lmpi", f"-Wl,-rpath,{mpi}/lib"], check=True)
+    build_with("openmpi5", source / "tests/programs/plain_mpi.cpp", bed.folder / "plain")
     hosts = ["-H", f"{user}@node1:2,{user}@node2"]
     assert [line.split()[2:4] for line in hvdrun(*hosts, "./plain").exits().lines] == [
         [f"on_host={n}", "total=6"] for n in (2, 2, 1)
@@ -52,6 +76,14 @@ def test_horovod(hvdrun, bed, build, backend):
     job = hvdrun(backend, *HOSTS, PEERS / build / "bin/python", "-c", SUM).exits()
     gloo = backend == "--gloo"
     assert job.lines == [f"{size} {gloo} 6" for size in (2, 2, 1) for _ in range(1 + gloo)]
+
+
+def test_horovod_without_mpi_needs_no_flag(hvdrun, bed):
+    """These variables make Horovod choose as it does when it was built without MPI, which saves compiling it twice."""
+    bed.add_nodes(2)
+    variables = {"HOROVOD_CONTROLLER": "gloo", "HOROVOD_CPU_OPERATIONS": "gloo"}
+    job = hvdrun(*HOSTS, HOROVOD, "-c", SUM, env=variables).exits()
+    assert job.lines == [f"{size} True 6" for size in (2, 2, 1) for _ in range(2)]
 
 
 def test_tunables_and_the_timeline_reach_horovod(hvdrun, bed):

@@ -10,7 +10,12 @@ import pytest
 from elastic import list_hosts
 from jobs import eventually, read_events
 
-SHOW = ["sh", "-c", "echo $HOROVOD_GLOO_RENDEZVOUS_PORT$PMI_PORT; until [ -e finish ]; do sleep 0.02; done"]
+
+def show(variable):
+    return ["sh", "-c", f"echo ${variable}; until [ -e finish ]; do sleep 0.02; done"]
+
+
+SHOW, SHOW_PMI = show("HOROVOD_GLOO_RENDEZVOUS_PORT"), show("PMI_PORT")
 
 
 def talk(port, message):
@@ -36,8 +41,10 @@ def end(job, folder):
     job.exits()
 
 
-def test_the_store(local):
-    job = local("--gloo", "-H", "localhost,127.0.0.1", *SHOW).prints("", 2)
+@pytest.mark.parametrize("backend", ["--gloo", "--mpi"])
+def test_the_store(local, backend):
+    """Under --mpi it serves a Horovod that was built without MPI."""
+    job = local(backend, "-H", "localhost,127.0.0.1", *SHOW).prints("", 2)
     first, second = ports = job.lines
     assert ask_all(ports, "PUT", "/global/empty") == [(200, b"")] * 2
     for value in (bytes(range(256)) * 999, b"again"):
@@ -73,9 +80,9 @@ def test_registration_notice_and_new_ranks(local):
     end(job, local.folder)
 
 
-@pytest.mark.parametrize("backend", ["--gloo", "--mpi"])
-def test_only_the_job_s_user_is_served_and_only_on_loopback(hvdrun, bed, backend):
-    job = hvdrun(backend, "-np", 1, *SHOW).prints("")
+@pytest.mark.parametrize("command", [SHOW, SHOW_PMI], ids=["horovod", "pmi"])
+def test_only_the_job_s_user_is_served_and_only_on_loopback(hvdrun, bed, command):
+    job = hvdrun("-np", 1, *command).prints("")
     port = job.lines[0].split(":")[-1]
     assert f"127.0.0.1:{port} " in bed.login.sh("ss -tln")
     (bed.folder / "client.py").write_text(
@@ -87,19 +94,16 @@ def test_only_the_job_s_user_is_served_and_only_on_loopback(hvdrun, bed, backend
 
 
 def test_pmi_refuses_what_it_does_not_serve(local):
-    job = local("-np", 1, *SHOW).prints("")
+    job = local("-np", 1, *SHOW_PMI).prints("")
     port = job.lines[0].split(":")[-1]
     assert talk(port, b"cmd=initack pmiid=7\n").startswith(b"cmd=error") and talk(port, b"x" * 5000).startswith(
         b"cmd=error"
     )
-    replies = talk(
-        port, b"cmd=initack pmiid=0\ncmd=get kvsname=a key=PMI_process_mapping\ncmd=get key=no\nmcmd=spawn\n"
-    ).splitlines()
-    assert (
-        replies[4].endswith(b"value=(vector,(0,1,1))")
-        and b"rc=-1" in replies[5]
-        and replies[6].startswith(b"cmd=error")
-    )
+    gets = b"cmd=get kvsname=a key=PMI_process_mapping\ncmd=get key=no\n"
+    spawns = b"".join(b"mcmd=spawn\ntotspawns=2\nspawnssofar=%d\narg1=a b\nendcmd\n" % n for n in (1, 2))
+    replies = talk(port, b"cmd=initack pmiid=0\n" + gets + spawns + b"cmd=other\n").splitlines()
+    assert replies[4].endswith(b"value=(vector,(0,1,1))") and b"rc=-1" in replies[5]
+    assert replies[6].startswith(b"cmd=spawn_result rc=1") and replies[7].startswith(b"cmd=error")
     end(job, local.folder)
 
 

@@ -6,7 +6,7 @@ add_compile_options(-O1)
 add_executable(plain_mpi plain_mpi.cpp)
 target_link_libraries(plain_mpi PRIVATE MPI::MPI_C)
 
-foreach(client pmix_fence pmix_outsider)
+foreach(client pmix_fence pmix_group pmix_outsider)
   add_executable(${client} ${client}.cpp)
   target_link_libraries(${client} PRIVATE PkgConfig::PMIX)
 endforeach()

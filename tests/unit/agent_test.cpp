@@ -1,5 +1,6 @@
 #include "launcher/agent/cpu_binding.hpp"
 #include "launcher/agent/host_inspection.hpp"
+#include "launcher/agent/mpi_environment.hpp"
 #include "launcher/agent/store_packing.hpp"
 #include "launcher/agent/worker_environment.hpp"
 #include "tests/unit/catch.hpp"
@@ -40,7 +41,9 @@ TEST_CASE("agent: an outer launcher's variables do not reach the workers") {
 TEST_CASE("agent: Open MPI keeps its fabric drivers where there is a fabric") {
   const auto defaults = [](bool has_fabric, int prefix_length) {
     Environment environment;
-    add_host_defaults(environment, {}, {{"eth0", "10.1.2.3", prefix_length}}, {.has_fabric = has_fabric});
+    const wire::Launch launch{{"eth0", "10.1.2.3", prefix_length}};
+    add_host_defaults(environment, {}, launch, {.has_fabric = has_fabric});
+    add_mpi_defaults(environment, {}, launch, 2, {.has_fabric = has_fabric});
     return environment;
   };
   CHECK(defaults(false, 16).contains("OMPI_MCA_mtl"));
