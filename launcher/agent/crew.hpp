@@ -45,6 +45,7 @@ class Crew : Pinned {
   void begin_session(int worker);
   void entered_run(int worker) { member(worker).has_entered_run = true; }
   bool is_in_later_session(int worker) { return member(worker).is_in_later_session; }
+  bool is_inside_mpi(int worker) { return member(worker).inside_mpi; }
   void drop_spare_store() { spare_store_.reset(); }
 
   /// These do nothing for a rank that is not here any more.

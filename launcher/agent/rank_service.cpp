@@ -32,7 +32,7 @@ RankService::RankService(Context context, Environment environment)
       horovod_(context_.loop, crew_, context_.send,
                context_.job.is_elastic && context_.job.controller == wire::Controller::gloo) {
   environment_[protocol::kAgentSocketVariable] = sessions_.socket_path();
-  if (context_.job.controller == wire::Controller::gloo) return;
+  if (!context_.job.serves_mpi) return;
   pmi_.emplace(context_.loop, crew_, mpi_processes_, context_.send, context_.job.job_id);
   PmixServer::configure_process(environment_);
   pmix_.emplace(context_.loop, mpi_processes_, context_.send, context_.job.job_id, context_.host,
@@ -97,7 +97,7 @@ void RankService::launch(wire::JobMap map, wire::Launch launch) {
 
 void RankService::register_when_ready() {
   if (unstarted_.empty() || !traits_ || is_ending_) return;
-  if (!pmix_) return start_workers({});
+  if (!offers_mpi()) return start_workers({});
   context_.prepare([this, &server = *pmix_, map = map_, node = launch_.node]() -> Callback {
     return [this, generation = map.generation, variables = server.register_job(map, node)] {
       if (generation == map_.generation) start_workers(variables);
@@ -109,15 +109,17 @@ void RankService::start_workers(const std::vector<Environment>& pmix_variables) 
   const wire::JobSetup& job = context_.job;
   Environment environment = environment_;
   add_host_defaults(environment, job, launch_, traits_.value());
-  if (pmix_) add_mpi_defaults(environment, job, launch_, static_cast<int>(map_.nodes.size()), traits_.value());
+  if (offers_mpi()) add_mpi_defaults(environment, job, launch_, static_cast<int>(map_.nodes.size()), traits_.value());
   const std::vector<RankPlace> places = rank_places(ranks_per_node(map_));
   for (const int worker : std::exchange(unstarted_, {})) {
     if (!crew_.is_wanted(worker)) continue;
     const int rank = crew_.rank_of(worker);
     const RankPlace& place = places[rank];
     SpawnRequest request{.command = job.command, .environment = environment, .folder = environment.at("PWD")};
-    if (pmix_) overlay(request.environment, pmix_variables.at(place.local_rank));
-    if (pmi_) pmi_->add_variables(request.environment, worker);
+    if (offers_mpi()) {
+      overlay(request.environment, pmix_variables.at(place.local_rank));
+      pmi_.value().add_variables(request.environment, worker);
+    }
     horovod_.add_variables(request.environment, worker);
     add_rank_variables(request.environment, job, context_.host, map_, rank, static_cast<int>(places.size()), place);
     const wire::Seat& seat = launch_.seats[place.local_rank];

@@ -56,6 +56,8 @@ class RankService : Pinned {
 
  private:
   void on_exit(int worker);
+  /// MPI cannot join new processes to survivors.
+  bool offers_mpi() const { return pmix_ && !map_.has_survivors; }
   void register_when_ready();
   void start_workers(const std::vector<Environment>& pmix_variables);
   /// Input, and word from other hosts, can arrive before this host's workers exist.

@@ -201,7 +201,8 @@ void SessionServer::on(Connection& connection, const protocol::Meeting& meeting)
 void SessionServer::on(Connection& connection, const protocol::InRun& run) {
   connection.is_in_run = true;
   crew_.entered_run(connection.worker);
-  send_(wire::WorkerInRun{connection.worker, run});
+  // A program that makes MPI calls of its own needs all its peers started anew with it.
+  send_(wire::WorkerInRun{connection.worker, crew_.is_inside_mpi(connection.worker) ? protocol::InRun{} : run});
   if (current_.over) connection.tell(*current_.over);
 }
 

@@ -132,12 +132,13 @@ void add_host_defaults(Environment& environment, const wire::JobSetup& job, cons
   if (job.controller == wire::Controller::gloo) {
     environment["HOROVOD_CONTROLLER"] = "gloo";
     environment["HOROVOD_CPU_OPERATIONS"] = "gloo";
-    return;
   }
+  if (!job.serves_mpi) return;
   add_open_mpi_interface(environment, launch.network, traits);
   // For MPICH's ch3 device, and for libfabric.
   environment.try_emplace("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", launch.network.address);
-  if (!interface.empty()) environment.try_emplace("FI_TCP_IFACE", interface);
+  if (interface.empty()) return;
+  for (const char* name : {"FI_TCP_IFACE", "FI_SOCKETS_IFACE"}) environment.try_emplace(name, interface);
 }
 
 void add_rank_variables(Environment& environment, const wire::JobSetup& job, const wire::HostSetup& host,
@@ -162,7 +163,7 @@ void add_rank_variables(Environment& environment, const wire::JobSetup& job, con
        {"ROLE_WORLD_SIZE", size},
        {"TORCHELASTIC_RESTART_COUNT", map.restarts},
        {"TORCHELASTIC_MAX_RESTARTS", job.max_restarts}});
-  if (job.controller == wire::Controller::mpi) {
+  if (job.serves_mpi && !map.has_survivors) {
     set({{"OMPI_COMM_WORLD_RANK", rank},
          {"OMPI_COMM_WORLD_SIZE", size},
          {"OMPI_COMM_WORLD_LOCAL_RANK", place.local_rank},

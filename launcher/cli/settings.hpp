@@ -53,6 +53,7 @@ struct Settings {
   bool use_cache = true;
   bool tcp_only = false;
   wire::Controller controller = wire::Controller::mpi;
+  bool serves_mpi = true;
   wire::Binding binding = wire::Binding::none;
 
   Starter starter = Starter::hvdrun;

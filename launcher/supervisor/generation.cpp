@@ -106,6 +106,7 @@ void Generation::on(int /*host*/, const wire::FetchReply& reply) {
 void Generation::on(int host, const wire::Departure& departure) {
   expect_own_rank(host, departure.rank);
   failures_.rank_departed(departure.rank);
+  if (!departure.and_later) transfers_.rank_departed(now_);
   announce(sessions_.departed(departure));
 }
 
@@ -206,6 +207,10 @@ void Generation::begin_survey() {
 void Generation::conclude_survey() {
   RankViews views = std::exchange(views_, {});
   mpi_.show_wait(views, now_);
+  if (is_watching()) {
+    if (auto verdict = transfers_.judge(placement_, views, now_))
+      failures_.add(std::move(*verdict), now_, Failures::Kind::judged);
+  }
   if (is_watching()) {
     warn_of_idle_limits(views);
     breach_ = watchdog_.judge(views, now_, actions_);

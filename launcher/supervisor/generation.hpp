@@ -10,6 +10,7 @@
 #include "launcher/supervisor/mpi_attendance.hpp"
 #include "launcher/supervisor/recovery_policy.hpp"
 #include "launcher/supervisor/session_board.hpp"
+#include "launcher/supervisor/transfer_check.hpp"
 #include "launcher/supervisor/watchdog.hpp"
 
 namespace hvdrun {
@@ -86,7 +87,7 @@ class Generation : Pinned {
 
  private:
   void begin_survey();
-  Seconds survey_due() const { return std::min(watchdog_.survey_due(), step_check_at_); }
+  Seconds survey_due() const { return std::min({watchdog_.survey_due(), transfers_.survey_due(), step_check_at_}); }
   void conclude_survey();
   void warn_of_idle_limits(const RankViews& views);
   void record_breach();
@@ -113,6 +114,7 @@ class Generation : Pinned {
   SessionBoard sessions_;
   MpiAttendance mpi_{placement_};
   Watchdog watchdog_;
+  TransferCheck transfers_;
   Failures failures_{placement_};
 
   std::vector<bool> rank_running_;

@@ -126,6 +126,7 @@ void Job::launch(const HostShares& shares) {
                    .master_port = hosts_.reports[first].value().master_port,
                    .generation = generations_++,
                    .restarts = restarts_,
+                   .has_survivors = staff_.keeps_any(),
                    .has_used_libhvd = has_used_libhvd_};
   for (const HostShare& share : shares) {
     list.hosts.emplace_back(hosts_.entries[share.host]).slots = share.count;

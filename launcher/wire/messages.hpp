@@ -49,8 +49,9 @@ struct JobSetup {
   Environment assigned;               ///< Set by the user's flags; beats all but the rank variables.
   std::vector<std::string> excluded;  ///< Names that a local agent inherits but must not pass on.
   std::string driver_user;
-  ProcessLimits process_limits;  ///< The driver's, for the workers.
-  Controller controller = Controller::mpi;
+  ProcessLimits process_limits;             ///< The driver's, for the workers.
+  Controller controller = Controller::mpi;  ///< For libhvd and Horovod.
+  bool serves_mpi = true;                   ///< To generations in which every rank is a new process.
   Binding binding = Binding::none;
   bool tcp_only = false;
   double grace_seconds = 0;
@@ -138,6 +139,7 @@ struct JobMap {
   std::uint16_t master_port = 0;
   int generation = 0;
   int restarts = 0;
+  bool has_survivors = false;
   bool has_used_libhvd = false;  ///< In an earlier generation.
 };
 

@@ -56,3 +56,10 @@ def test_files_that_horovod_writes_itself(hvdrun, bed):
     for name in "ta":
         texts = [(bed.folder / f"{name}{suffix}").read_text().strip() for suffix in (".1", ".2", ".3", "")]
         assert texts == ["x0", "x1", "y0", "y1"]
+
+
+def test_the_autotuning_log_also_without_hvdrun(local, prefix):
+    (local.folder / "a.csv").write_text("earlier\n")
+    local.start(prefix / "examples/hello", env={"HOROVOD_AUTOTUNE": "1", "HOROVOD_AUTOTUNE_LOG": "a.csv"}).exits()
+    assert (local.folder / "a.csv.1").read_text() == "earlier\n"
+    assert (local.folder / "a.csv").read_text().startswith("hierarchical_allreduce,")

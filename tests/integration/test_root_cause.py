@@ -103,3 +103,13 @@ def test_the_oom_killer_is_named(local, small_cgroup):
     report = local.start(*confined, "python3", "-c", "b'x' * (4 << 30)").exits(137).stderr
     assert "SIGKILL" in report and "OOM killer" in report
     assert "OOM" not in local.start(*confined, "sh", "-c", "kill -9 $$").exits(137).stderr
+
+
+@pytest.mark.parametrize("hosts", ["node1:3", "node1,node2,node3"])
+def test_a_rank_that_exits_0_as_an_mpi_transfer_begins(hvdrun, bed, prefix, hosts):
+    bed.add_nodes(3)
+    fault = ["-x", f"LD_PRELOAD={prefix}/test-programs/libfaulty_mpi.so", "-x", "EXITING_RANK=0"]
+    flags = ["-H", hosts, "--no-stall-check", "--no-hierarchical-allreduce", "--events", "events", *fault]
+    job = hvdrun(*flags, prefix / "bin/hvd-bench", "-c", "broadcast", "-b", "1M", "-e", "1M").exits(1)
+    assert "rank 0 on node1 exited with status 0 while rank" in job.stderr.splitlines()[-1]
+    assert culprits(bed.folder / "events") == {0}

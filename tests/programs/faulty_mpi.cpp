@@ -1,5 +1,6 @@
 // For LD_PRELOAD: an MPI whose allreduces raise SIGPIPE, as a write to a lost peer does, and whose large ones are wrong
 // in one value. It tells the timer slack that its calls get. With FAILING_SEND=N, its Nth long send fails.
+// With EXITING_RANK=R, that rank exits 0 in place of its first broadcast of many bytes.
 #include <mpi.h>
 #include <sys/prctl.h>
 
@@ -44,6 +45,13 @@ extern "C" [[gnu::visibility("default")]] int MPI_Iallreduce(const void* input, 
                                                              MPI_Request* request) {
   if (count > 1000) static_cast<unsigned char*>(output)[777] ^= 1;
   return PMPI_Iallreduce(input, output, count, type, op, comm, request);
+}
+
+extern "C" [[gnu::visibility("default")]] int MPI_Bcast(void* data, int count, MPI_Datatype type, int root,
+                                                        MPI_Comm comm) {
+  const char* exiting = std::getenv("EXITING_RANK");
+  if (exiting != nullptr && count > 10'000 && std::string(exiting) == std::getenv("RANK")) std::_Exit(0);
+  return PMPI_Bcast(data, count, type, root, comm);
 }
 
 extern "C" [[gnu::visibility("default")]] int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag,

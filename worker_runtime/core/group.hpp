@@ -40,6 +40,10 @@ class Group : common::Pinned {
   const std::vector<int>& members() const { return members_; }
   Interruption& interruption() { return interruption_; }
   GroupBoard& board() { return board_.value(); }
+  /// hvdrun ends a transfer that waits for this member, since MPI cannot.
+  void note_gone(int rank) {
+    if (board_) board_->note_gone(rank);
+  }
   bool included() const { return topology_.has_value(); }
 
   /// These throw UsageError on a rank that is not included.

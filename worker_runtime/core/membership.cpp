@@ -148,7 +148,10 @@ std::unique_ptr<Backend> Membership::open_gloo(const Environment& variables) {
 
 void Membership::on_gone(int rank, bool due) {
   const std::string reason = fmt::format("rank {} has exited, or left its session, without taking part", rank);
-  const auto tell = [&](Group& group) { due ? group.interruption().raise(reason) : group.interruption().announce(); };
+  const auto tell = [&](Group& group) {
+    group.note_gone(rank);
+    due ? group.interruption().raise(reason) : group.interruption().announce();
+  };
   board().note_gone(rank);
   tell(world_);
   const std::lock_guard lock(mutex_);

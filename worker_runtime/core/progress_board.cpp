@@ -91,6 +91,7 @@ GroupBoard::GroupBoard(ProgressBoard& board, int id) : board_(board) {
   page_->id.set(id);
   page_->slots_touched.set(0);
   page_->unlisted.set(0);
+  page_->gone_member_plus_one.set(0);
   page_->in_use.set(true);
   const auto touched = static_cast<std::uint32_t>(free - groups.begin() + 1);
   board_.page_.groups_touched.set(std::max(board_.page_.groups_touched.get(), touched));
@@ -150,6 +151,10 @@ void GroupBoard::mark_begun(Entry entry) {
 
 void GroupBoard::show_gpu_wait(protocol::GpuWait wait) {
   if (page_ != nullptr) page_->gpu_wait.set(wait);
+}
+
+void GroupBoard::note_gone(int rank) {
+  if (page_ != nullptr && page_->gone_member_plus_one.get() == 0) page_->gone_member_plus_one.set(rank + 1);
 }
 
 void GroupBoard::remove(Entry entry) {

@@ -76,8 +76,9 @@ class GroupBoard : common::Pinned {
   void mark_awaited(Entry entry);
   void mark_begun(Entry entry);
   void remove(Entry entry);
-  /// Unlike the rest, safe beside other calls.
+  /// Unlike the rest, these two are safe beside other calls.
   void show_gpu_wait(protocol::GpuWait wait);
+  void note_gone(int rank);
   void note_finished(const Request& request);
   void note_peer_lost(const Request& request);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/earlier_files.hpp"
 #include "common/files.hpp"
 #include "common/text.hpp"
 #include "worker_runtime/tuning/trial_log.hpp"
@@ -69,10 +70,17 @@ bool TuningRun::begins_step(std::span<const Agreed> agreed) {
 }
 
 void TuningRun::write_log() {
-  const int error = log_file_.empty() ? 0 : replace_file(log_file_, trial_log(tuner_.trials()));
-  if (error == 0) return;
-  log_.write(LogLevel::warning, fmt::format("--autotune-log-file: cannot write {}: {}. Tuning goes on without it",
-                                            common::quote(std::exchange(log_file_, "")), common::error_text(error)));
+  if (log_file_.empty()) return;
+  try {
+    if (!has_written_log_) common::keep_earlier_files({log_file_});
+    has_written_log_ = true;
+    const int error = replace_file(log_file_, trial_log(tuner_.trials()));
+    if (error != 0) throw std::system_error(error, std::generic_category());
+  } catch (const std::system_error& error) {
+    log_.write(LogLevel::warning, fmt::format("--autotune-log-file: cannot write {}: {}. Tuning goes on without it",
+                                              common::quote(log_file_), error.code().message()));
+    log_file_.clear();
+  }
 }
 
 }  // namespace hvd::detail

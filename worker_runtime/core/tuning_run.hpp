@@ -16,7 +16,8 @@ class TuningRun {
  public:
   TuningRun(const Tunables& tunables, const Transport& transport, const ProgressBoard& board, Log log);
 
-  /// At the start of a job. After a change of the ranks, the former trials stay until there is a new one.
+  /// At the start of a job. After a change of the ranks, the former log stays in place until there is a new
+  /// trial, and is then kept beside this one.
   void write_log();
   /// At the end of the session.
   void warn_if_unfinished() const;
@@ -31,6 +32,7 @@ class TuningRun {
   const ProgressBoard& board_;
   Log log_;
   std::string log_file_;
+  bool has_written_log_ = false;
   std::uint64_t steps_done_ = 0;
   std::unordered_set<std::size_t> seen_in_step_;
 };

@@ -32,6 +32,7 @@ struct GroupProgress {
   std::vector<std::uint32_t> keys;       ///< Of all pending operations, ascending.
   bool has_unlisted = false;             ///< More are pending than the page holds.
   GpuWait gpu_wait = GpuWait::none;
+  std::optional<int> gone_member;  ///< The first that is known to have left the session without a goodbye.
 };
 
 struct StepProgress {

@@ -45,6 +45,7 @@ GroupProgress read_group(const GroupPage& page, Instant now) {
   GroupProgress group{.id = page.id.get(),
                       .has_unlisted = page.unlisted.get() > 0,
                       .gpu_wait = std::min(page.gpu_wait.get(), GpuWait::last)};
+  if (const int gone = page.gone_member_plus_one.get(); gone > 0) group.gone_member = gone - 1;
   std::vector<std::tuple<bool, Instant, const PendingSlot*>> waits;
   for (const PendingSlot& slot : touched_part(page.pending, page.slots_touched.get())) {
     const Instant since = slot.since.get();

@@ -67,6 +67,7 @@ struct GroupPage {
   Published<std::uint32_t> slots_touched;
   Published<std::uint32_t> unlisted;
   Published<GpuWait> gpu_wait;
+  Published<int> gone_member_plus_one;
   std::array<FinishedSlot, 4> finished;
   std::array<PendingSlot, 1024> pending;
 };
