@@ -41,7 +41,7 @@ Crew::Crew(EventLoop& loop, ChildReaper& reaper, const wire::JobSetup& setup, st
 void Crew::begin_launch(const wire::JobMap& map, const wire::Launch& launch) {
   has_used_libhvd_ = map.has_used_libhvd;
   if (launch.stdin_worker) input_reader_ = launch.stdin_worker;
-  if (!sole_address_ && !is_first_address(launch.network, list_interface_addresses()))
+  if (!sole_address_ && has_rival_address(launch.network, list_interface_addresses()))
     sole_address_.emplace(launch.network);
 }
 

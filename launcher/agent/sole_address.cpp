@@ -16,9 +16,13 @@ extern "C" [[gnu::visibility("hidden")]] const char hvd_preload_end[];
 
 namespace hvdrun {
 
-bool is_first_address(const InterfaceAddress& chosen, const std::vector<InterfaceAddress>& all) {
-  const auto first = std::ranges::find(all, chosen.interface, &InterfaceAddress::interface);
-  return first == all.end() || first->address == chosen.address;
+bool has_rival_address(const InterfaceAddress& chosen, const std::vector<InterfaceAddress>& all) {
+  // IPv4 addresses are listed, and so taken, before those of IPv6.
+  const auto is_rival = [&](const InterfaceAddress& other) {
+    return other.interface == chosen.interface && other.address != chosen.address &&
+           (!other.is_ipv6() || chosen.is_ipv6());
+  };
+  return !chosen.is_loopback() && std::ranges::any_of(all, is_rival);
 }
 
 SoleAddress::SoleAddress(InterfaceAddress address)

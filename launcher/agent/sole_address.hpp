@@ -9,11 +9,11 @@
 
 namespace hvdrun {
 
-/// Whether a library that is given the interface's name would take this address. Also true for one that none has.
-bool is_first_address(const InterfaceAddress& chosen, const std::vector<InterfaceAddress>& all);
+/// Whether a library that is given the interface's name could take another of `all` than the chosen address.
+bool has_rival_address(const InterfaceAddress& chosen, const std::vector<InterfaceAddress>& all);
 
-/// Gloo, NCCL, Open MPI and UCX are told an interface, and use its first address; none can be told another. Where the
-/// job's address is another, workers preload a library that hides the interface's other addresses from them.
+/// Gloo, NCCL and UCX are told an interface and use its first address, and Open MPI uses any of them. None can be told
+/// which. So where the interface has others, workers preload a library that hides those from them.
 class SoleAddress : Pinned {
  public:
   /// Throws std::system_error.

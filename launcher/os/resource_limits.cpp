@@ -43,13 +43,20 @@ void apply_process_limits(const ProcessLimits& limits) {
   }
 }
 
-bool is_out_of_descriptors() {
-  const UniqueFd trial(::open("/", O_PATH | O_CLOEXEC));
-  return !trial && errno == EMFILE;
+bool is_out_of_descriptors(int wanted) {
+  std::vector<UniqueFd> trials;
+  while (std::ssize(trials) < wanted) {
+    trials.emplace_back(::open("/", O_PATH | O_CLOEXEC));
+    if (!trials.back()) return errno == EMFILE;
+  }
+  return false;
 }
 
 std::string with_descriptor_limit(std::string message) {
-  if (!contains_any(lower_case(message), {lower_case(error_text(EMFILE))})) return message;
+  // A library may close what it had opened, and report only that it has failed.
+  constexpr int kFewDescriptors = 16;
+  const bool says_so = contains_any(lower_case(message), {lower_case(error_text(EMFILE))});
+  if (!says_so && !is_out_of_descriptors(kFewDescriptors)) return message;
   return fmt::format("{}. The hard limit on open files (ulimit -Hn) is {}; raise it, or use fewer ranks", message,
                      limit_of(RLIMIT_NOFILE).rlim_max);
 }

@@ -14,10 +14,10 @@ ProcessLimits read_process_limits();
 /// small one, under which RDMA fails. Makes only system calls.
 void apply_process_limits(const ProcessLimits& limits);
 
-/// This process can open no further file.
-bool is_out_of_descriptors();
+/// This process cannot open that many further files.
+bool is_out_of_descriptors(int wanted = 1);
 
-/// The message; and where it tells of too many open files, which limit that is and how to raise it.
+/// The message; and where it tells of too many open files, or this process is close to that, which limit that is.
 std::string with_descriptor_limit(std::string message);
 
 }  // namespace hvdrun

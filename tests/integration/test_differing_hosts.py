@@ -55,11 +55,8 @@ def test_an_interface_with_another_address_that_does_not_work(hvdrun, bed, prefi
 
 
 def test_umask_and_ulimit_are_the_user_s(hvdrun, bed):
-    _, tight = bed.add_nodes(2, sshd=False)
-    bed.nodes[0].start_sshd()
-    start_sshd = tight.sh
-    tight.sh = lambda script: start_sshd(f"ulimit -s 4096; {script}")
-    tight.start_sshd()
+    _, tight = bed.add_nodes(2)
+    tight.sh("prlimit --pid $(cat /run/sshd.22) --stack=4194304")
     script = f"""umask 027; ulimit -Sn 777; ulimit -Ss 16000; ulimit -Sl 0
         exec {hvdrun.path} -H localhost,node1,node2 sh -c 'echo $(umask) $(ulimit -n) $(ulimit -s) $(ulimit -l)'"""
     seen = [line.split() for line in hvdrun.start("sh", "-c", script).exits().lines]
