@@ -11,10 +11,10 @@ namespace hvdrun {
 
 /// The files that rank 0 of a Horovod program overwrites when it starts with these variables in this directory.
 inline std::vector<std::string> horovod_output_files(const Environment& variables,
-                                                     const std::filesystem::path& directory, bool with_timeline) {
+                                                     const std::filesystem::path& directory) {
   std::vector<std::string> files;
   const auto timeline = lookup(variables, "HOROVOD_TIMELINE");
-  if (with_timeline && timeline) files.push_back(directory / *timeline);
+  if (timeline) files.push_back(directory / *timeline);
   const auto log = lookup(variables, "HOROVOD_AUTOTUNE_LOG");
   if (log && lookup(variables, "HOROVOD_AUTOTUNE").value_or("0") != "0") files.push_back(directory / *log);
   return files;

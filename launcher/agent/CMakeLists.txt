@@ -1,5 +1,5 @@
 hvd_component(hvdrun_agent
-  SOURCES agent.cpp clock_map.cpp cpu_binding.cpp crew.cpp driver_link.cpp error_file.cpp guardian.cpp heartbeat.cpp
+  SOURCES agent.cpp clock_map.cpp cpu_binding.cpp crew.cpp ctrl_c.cpp driver_link.cpp error_file.cpp guardian.cpp heartbeat.cpp
           horovod_notices.cpp horovod_server.cpp host_inspection.cpp http_server.cpp line_cutter.cpp oom_watch.cpp
           output_pump.cpp pmi_server.cpp pmix_server.cpp probes.cpp process_table.cpp process_tree.cpp rank_monitor.cpp
           rank_service.cpp session_server.cpp stack_dumper.cpp store_packing.cpp trace_relay.cpp tree_stopper.cpp

@@ -66,8 +66,9 @@ void Crew::start(int worker, SpawnRequest request) {
   request.environment[protocol::kWorkerVariable] = std::to_string(worker);
   request.environment["TORCHELASTIC_ERROR_FILE"] = error_file_of(worker);
   request.traceable_by_siblings = true;
-  // Once libhvd has been used, the timeline is the one that the driver is writing.
-  if (added.rank == 0) keep_earlier_files(horovod_output_files(request.environment, request.folder, !has_used_libhvd_));
+  // libhvd keeps its earlier log itself, and its timeline is the one that the driver is writing.
+  if (added.rank == 0 && !has_used_libhvd_)
+    keep_earlier_files(horovod_output_files(request.environment, request.folder));
   if (sole_address_) sole_address_->add_variables(request.environment);
   const WorkerContext context{
       loop_, reaper_, setup_, stdout_window_, stderr_window_, send_, [this, worker](wire::RankEnded ended) {
@@ -300,6 +301,11 @@ void Crew::report_end(int worker, wire::RankEnded ended) {
   ended.peer_loss = monitor.peer_loss();
   ended.commits = stamp_in(gone.store).value_or(protocol::Stamp{}).commits;
   if (ended.failed()) ended.error = read_error_file(error_file_of(worker));
+  if (!ended.failed() && !ended.stopped && last_view.progress.has_unreported_error) {
+    ended.code = EXIT_FAILURE;
+    ended.last_errors = gone.process.value().last_errors();
+    ended.error.message = "in place of its own status 0, since nothing waited for a failed operation";
+  }
   const bool was_killed = ended.signal == SIGKILL || ended.code == exit_status::for_signal(SIGKILL);
   if (was_killed && !ended.stopped) ended.memory = oom_.verdict(Timer::Clock::now());
   send_(ended);

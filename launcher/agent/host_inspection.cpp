@@ -123,6 +123,11 @@ wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& 
   check_folder(report);
   if (report.obstacle == wire::Obstacle::none && !job.command.empty()) {
     check_program(job.command.front(), environment, report);
+    const bool may_be_host =
+        job.command.size() > 1 && is_word_of(job.command[0], "_.-@") && job.command[1].starts_with("./");
+    if (report.obstacle == wire::Obstacle::program_missing && may_be_host) {
+      report.obstacle_text += ". If it is a host, put a comma before it, and no space";
+    }
   }
   return report;
 }

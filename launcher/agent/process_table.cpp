@@ -26,6 +26,8 @@ enum StatField : std::size_t {
   kIgnoredSignals = 33,
   kCaughtSignals = 34,
 };
+/// PF_FORKNOEXEC.
+constexpr std::uint64_t kForkedFlag = 0x40;
 /// PF_EXITING, PF_DUMPCORE and PF_SIGNALED.
 constexpr std::uint64_t kDyingFlags = 0x4 | 0x200 | 0x400;
 
@@ -47,7 +49,8 @@ std::optional<Process> parse_process(std::string_view stat) {
                                 static_cast<double>(::sysconf(_SC_CLK_TCK)),
                  .resident_bytes = number(kResidentPages) * ::sysconf(_SC_PAGESIZE),
                  .handled_signals = number(kBlockedSignals) | number(kCaughtSignals),
-                 .ignored_signals = number(kIgnoredSignals)};
+                 .ignored_signals = number(kIgnoredSignals),
+                 .is_only_forked = (number(kKernelFlags) & kForkedFlag) != 0};
 }
 
 std::optional<Process> read_process(pid_t pid) {
@@ -62,6 +65,10 @@ std::uint64_t read_io_bytes(pid_t pid) {
     bytes += parse_number<std::uint64_t>(line.substr(line.find(' ') + 1)).value_or(0);
   }
   return bytes;
+}
+
+bool waits_on_futex(pid_t pid) {
+  return contains_any(try_read_file(fmt::format("/proc/{}/wchan", pid)).value_or(""), {"futex"});
 }
 
 std::vector<Process> read_descendants() {

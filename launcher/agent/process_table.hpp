@@ -27,6 +27,7 @@ struct Process {
   std::uint64_t handled_signals = 0;  ///< Caught, or blocked for sigwait. Bit 0 is signal 1.
 
   std::uint64_t ignored_signals = 0;
+  bool is_only_forked = false;  ///< It has not run a program of its own.
 
   bool is_stopped() const { return state == 'T' || state == 't'; }
 };
@@ -36,6 +37,8 @@ std::optional<Process> parse_process(std::string_view stat);
 std::optional<Process> read_process(pid_t pid);
 /// What it has read and written so far, sockets included; 0 if that cannot be seen.
 std::uint64_t read_io_bytes(pid_t pid);
+/// Whether its main thread waits for a lock, a condition or another thread.
+bool waits_on_futex(pid_t pid);
 
 /// This process's descendants at one moment, parents before their children.
 std::vector<Process> read_descendants();

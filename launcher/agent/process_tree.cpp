@@ -1,42 +1,23 @@
 #include "launcher/agent/process_tree.hpp"
 
-#include <fmt/core.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 #include <thread>
 #include <vector>
 
 #include "common/files.hpp"
 
 namespace hvdrun {
-namespace {
 
 /// Bash with an EXIT trap catches every fatal signal, only to run the trap and die.
 bool handles(const Process& process, int signal) {
   const auto catches = [&](int number) { return (process.handled_signals >> (number - 1) & 1) != 0; };
   return catches(signal) && !(process.name == "bash" && catches(SIGILL) && catches(SIGXFSZ) && catches(SIGVTALRM));
-}
-
-bool ignores(const Process& process, int signal) { return (process.ignored_signals >> (signal - 1) & 1) != 0; }
-
-bool takes_sigint(const Process& process) {
-  if (handles(process, SIGTERM) || ignores(process, SIGINT)) return false;
-  return handles(process, SIGINT) || !ignores(process, SIGTERM);
-}
-
-/// Other wrappers, such as timeout, catch SIGTERM only to pass it on.
-bool is_shell(const Process& process) {
-  std::error_code gone;
-  const std::string program = std::filesystem::read_symlink(fmt::format("/proc/{}/exe", process.pid), gone).filename();
-  constexpr std::array kShells = {"sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh", "fish", "busybox"};
-  return std::ranges::count(kShells, program) > 0;
 }
 
 void signal_each(const std::set<pid_t>& targets, int signal) {
@@ -48,8 +29,6 @@ void signal_each(const std::set<pid_t>& targets, int signal) {
     if (signal != SIGKILL) ::kill(target, SIGCONT);
   }
 }
-
-}  // namespace
 
 void become_subreaper() {
   if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw_errno("cannot become a subreaper");
@@ -80,30 +59,6 @@ void signal_sessions(int signal, const std::set<pid_t>& sessions) {
     if (sessions.contains(process.session)) targets.insert(-process.group);
   }
   signal_each(targets, signal);
-}
-
-std::map<pid_t, pid_t> interrupt_descendants(const std::set<pid_t>& sessions, std::map<pid_t, pid_t> main_processes) {
-  const std::vector<Process> descendants = read_descendants();
-  std::erase_if(main_processes, [&](const auto& rank) {
-    const auto main = std::ranges::find(descendants, rank.second, &Process::pid);
-    return main == descendants.end() || !takes_sigint(*main);
-  });
-  std::set<pid_t> interrupted;
-  for (const auto& [session, main] : main_processes) {
-    for (const Process& process : family_of(descendants, session)) {
-      if (!handles(process, SIGTERM) || !is_shell(process)) interrupted.insert(process.pid);
-    }
-  }
-  const auto signal_for = [&](const Process& process) { return interrupted.contains(process.pid) ? SIGINT : SIGTERM; };
-  std::map<pid_t, std::set<int>> signals_by_group;
-  for (const Process& process : descendants) signals_by_group[process.group].insert(signal_for(process));
-  std::map<int, std::set<pid_t>> targets;
-  for (const Process& process : descendants) {
-    const bool as_group = sessions.contains(process.session) && signals_by_group[process.group].size() == 1;
-    targets[signal_for(process)].insert(as_group ? -process.group : process.pid);
-  }
-  for (const auto& [signal, own_targets] : targets) signal_each(own_targets, signal);
-  return main_processes;
 }
 
 void signal_handlers_among(const std::vector<Process>& descendants, pid_t leader, int signal) {

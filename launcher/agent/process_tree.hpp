@@ -4,7 +4,6 @@
 
 #include <sys/types.h>
 
-#include <map>
 #include <set>
 
 #include "launcher/agent/process_table.hpp"
@@ -24,10 +23,11 @@ void signal_descendants(int signal, const std::set<pid_t>& sessions = {});
 /// Only the process groups of those that are in these sessions.
 void signal_sessions(int signal, const std::set<pid_t>& sessions);
 
-/// For Ctrl-C. A rank gets SIGINT, as from a terminal, unless its main process has prepared for SIGTERM: Python turns
-/// SIGINT into an exception whether or not the program expects one. Everything else gets SIGTERM, a wrapper script that
-/// traps it included. `main_processes` are by session; returns those that got SIGINT.
-std::map<pid_t, pid_t> interrupt_descendants(const std::set<pid_t>& sessions, std::map<pid_t, pid_t> main_processes);
+/// Whether it catches the signal, or blocks it to wait for it.
+bool handles(const Process& process, int signal);
+
+/// Also wakes those that are stopped. A negative target is a process group.
+void signal_each(const std::set<pid_t>& targets, int signal);
 
 /// In the family of `leader`, to the outermost processes that handle the signal; to the leader if none does.
 void signal_handlers_among(const std::vector<Process>& descendants, pid_t leader, int signal);

@@ -118,6 +118,7 @@ void RankMonitor::add_usage(const std::vector<Process>& before, const std::vecto
                             wire::RankView& view) const {
   const pid_t main = main_process(after);
   view.io_bytes = read_io_bytes(main);
+  view.main_thread_waits_for_lock = waits_on_futex(main);
   for (const Process& process : family_of(after, pid_)) {
     const Process* earlier = find_process(before, process.pid);
     view.cores += (process.cpu_seconds - (earlier != nullptr ? earlier->cpu_seconds : 0)) / seconds;

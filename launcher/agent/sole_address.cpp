@@ -16,10 +16,19 @@ extern "C" [[gnu::visibility("hidden")]] const char hvd_preload_end[];
 
 namespace hvdrun {
 
+namespace {
+
+/// An address can have a label of its own, such as eth0:1.
+std::string device_of(const InterfaceAddress& address) {
+  return address.interface.substr(0, address.interface.find(':'));
+}
+
+}  // namespace
+
 bool has_rival_address(const InterfaceAddress& chosen, const std::vector<InterfaceAddress>& all) {
   // IPv4 addresses are listed, and so taken, before those of IPv6.
   const auto is_rival = [&](const InterfaceAddress& other) {
-    return other.interface == chosen.interface && other.address != chosen.address &&
+    return device_of(other) == device_of(chosen) && other.address != chosen.address &&
            (!other.is_ipv6() || chosen.is_ipv6());
   };
   return !chosen.is_loopback() && std::ranges::any_of(all, is_rival);

@@ -1,5 +1,6 @@
 // The library of sole_address.hpp. In the two lists of a host's addresses, getifaddrs() and SIOCGIFCONF, the interface
-// HVD_INTERFACE has only HVD_ADDRESS. It needs nothing but the C library.
+// HVD_INTERFACE has only HVD_ADDRESS. Where that is a label, such as eth0:1, so has its device. It needs nothing but
+// the C library.
 #include <arpa/inet.h>
 #include <dlfcn.h>
 #include <ifaddrs.h>
@@ -17,7 +18,8 @@ namespace {
 
 bool is_chosen_interface(const char* name) {
   const char* chosen = std::getenv("HVD_INTERFACE");
-  return chosen != nullptr && std::strcmp(name, chosen) == 0;
+  const std::size_t length = std::strcspn(name, ":");
+  return chosen != nullptr && length == std::strcspn(chosen, ":") && std::strncmp(name, chosen, length) == 0;
 }
 
 bool is_hidden(const char* interface, const sockaddr* address) {
@@ -43,12 +45,36 @@ void drop_hidden(ifconf& list) {
   list.ifc_len = static_cast<int>(kept * sizeof(ifreq));
 }
 
-/// The kernel answers for the address that the request holds, and otherwise for the interface's first.
-void ask_for_chosen(ifreq& request) {
+/// The kernel answers for the label and address that the request holds, and otherwise for that label's first.
+int ask_for_chosen(int fd, unsigned long question, ifreq& request) {
+  const char* label = std::getenv("HVD_INTERFACE");
   const char* chosen = std::getenv("HVD_ADDRESS");
   sockaddr_in address{.sin_family = AF_INET};
-  if (chosen == nullptr || !is_chosen_interface(request.ifr_name)) return;
-  if (::inet_pton(AF_INET, chosen, &address.sin_addr) == 1) std::memcpy(&request.ifr_addr, &address, sizeof address);
+  ifreq own = request;
+  if (chosen != nullptr && is_chosen_interface(request.ifr_name) &&
+      ::inet_pton(AF_INET, chosen, &address.sin_addr) == 1) {
+    std::strncpy(own.ifr_name, label, IFNAMSIZ - 1);
+    std::memcpy(&own.ifr_addr, &address, sizeof address);
+  }
+  const auto result = static_cast<int>(::syscall(SYS_ioctl, fd, question, &own));
+  request.ifr_addr = own.ifr_addr;
+  return result;
+}
+
+/// UCX looks an address up by the device's name, so the device's first entry takes that of the label.
+void show_under_device(ifaddrs* list) {
+  const char* label = std::getenv("HVD_INTERFACE");
+  if (label == nullptr || std::strchr(label, ':') == nullptr) return;
+  ifaddrs* device = nullptr;
+  for (ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET || !is_chosen_interface(entry->ifa_name))
+      continue;
+    if (device == nullptr) device = entry;
+    if (is_hidden(entry->ifa_name, entry->ifa_addr)) continue;
+    device->ifa_addr = entry->ifa_addr;
+    device->ifa_netmask = entry->ifa_netmask;
+    return;
+  }
 }
 
 }  // namespace
@@ -57,6 +83,7 @@ void ask_for_chosen(ifreq& request) {
 extern "C" [[gnu::visibility("default")]] int getifaddrs(ifaddrs** list) noexcept {
   const auto original = reinterpret_cast<decltype(&getifaddrs)>(::dlsym(RTLD_NEXT, "getifaddrs"));
   if (original(list) != 0) return -1;
+  show_under_device(*list);
   // The list is one allocation, and its first entry is a link's, without an IP address.
   for (ifaddrs* entry = *list; entry != nullptr; entry = entry->ifa_next) {
     while (entry->ifa_next != nullptr && is_hidden(entry->ifa_next->ifa_name, entry->ifa_next->ifa_addr)) {
@@ -72,7 +99,7 @@ extern "C" [[gnu::visibility("default")]] int ioctl(int fd, unsigned long reques
   void* argument = va_arg(rest, void*);
   va_end(rest);
   if (argument != nullptr && (request == SIOCGIFADDR || request == SIOCGIFNETMASK)) {
-    ask_for_chosen(*static_cast<ifreq*>(argument));
+    return ask_for_chosen(fd, request, *static_cast<ifreq*>(argument));
   }
   const auto result = static_cast<int>(::syscall(SYS_ioctl, fd, request, argument));
   if (result == 0 && request == SIOCGIFCONF) drop_hidden(*static_cast<ifconf*>(argument));

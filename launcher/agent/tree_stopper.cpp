@@ -22,7 +22,8 @@ TreeStopper::TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, Scope s
       grace_seconds_(grace_seconds),
       done_(std::move(done)),
       drain_timer_(loop),
-      kill_timer_(loop) {
+      kill_timer_(loop),
+      leftovers_timer_(loop) {
   if (scope == Scope::all) return;
   const std::vector<Process> descendants = read_descendants();
   only_sessions_ = rank_sessions_;
@@ -34,17 +35,13 @@ TreeStopper::TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, Scope s
 void TreeStopper::interrupt(const std::map<pid_t, pid_t>& main_processes) {
   if (terminated_) return;
   terminated_ = true;
-  interrupted_ = interrupt_descendants(rank_sessions_, main_processes);
+  ctrl_c_.emplace(rank_sessions_, main_processes);
+  terminate_leftovers();
 }
 
-void TreeStopper::terminate_rest_of_interrupted() {
-  const auto is_gone = [](pid_t pid) { return !read_process(pid); };
-  std::set<pid_t> sessions;
-  for (const auto& [session, main] : interrupted_) {
-    if (is_gone(session) && is_gone(main)) sessions.insert(session);
-  }
-  for (const pid_t session : sessions) interrupted_.erase(session);
-  if (!sessions.empty()) signal_sessions(SIGTERM, sessions);
+/// It polls, since the exit of a wrapper's child sends the agent no signal.
+void TreeStopper::terminate_leftovers() {
+  if (ctrl_c_.value().terminate_leftovers()) leftovers_timer_.after(kKillInterval, [this] { terminate_leftovers(); });
 }
 
 void TreeStopper::end(wire::Ending how) {
@@ -65,7 +62,6 @@ void TreeStopper::check() {
     kill_timer_.cancel();
     return std::exchange(done_, {})(true);
   }
-  terminate_rest_of_interrupted();
   const auto strays_due = Timer::Clock::now() + to_clock_duration(kStraySeconds);
   if (terminated_ && strays_due < kill_time_ && !has_descendants_in(rank_sessions_)) kill_at(strays_due);
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "launcher/agent/ctrl_c.hpp"
 #include "launcher/os/event_loop.hpp"
 #include "launcher/wire/messages.hpp"
 
@@ -26,7 +27,7 @@ class TreeStopper : Pinned {
   TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, Scope scope, double grace_seconds,
               std::function<void(bool)> done);
 
-  /// Ahead of end(): see interrupt_descendants(). What is left of a rank when it has exited gets SIGTERM.
+  /// Ahead of end(): see CtrlC.
   void interrupt(const std::map<pid_t, pid_t>& main_processes);
   /// Can be called again, with a harsher ending.
   void end(wire::Ending how);
@@ -35,7 +36,7 @@ class TreeStopper : Pinned {
 
  private:
   void terminate(double patience_seconds);
-  void terminate_rest_of_interrupted();
+  void terminate_leftovers();
   void kill_at(Timer::Clock::time_point time);
   void kill();
   void signal(int number) const;
@@ -46,8 +47,9 @@ class TreeStopper : Pinned {
   std::function<void(bool)> done_;
   Timer drain_timer_;
   Timer kill_timer_;
+  Timer leftovers_timer_;
   bool terminated_ = false;
-  std::map<pid_t, pid_t> interrupted_;  ///< Main processes, by session.
+  std::optional<CtrlC> ctrl_c_;
   Timer::Clock::time_point kill_time_ = Timer::Clock::time_point::max();
 };
 

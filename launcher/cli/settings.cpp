@@ -240,6 +240,7 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   settings.hostfiles = values.all("--hostfile");
   settings.discovery_script = values.text("--host-discovery-script");
   settings.slots_per_host = values.integer("--slots-per-host").value();
+  settings.is_slots_per_host_given = values.given("--slots-per-host");
   settings.login = login_options(values, inherited, settings.mode);
   settings.start_timeout = values.number("--start-timeout").value();
   settings.grace_period = values.number("--grace-period").value();

@@ -43,6 +43,7 @@ struct Settings {
   std::vector<std::string> hostfiles;
   std::string discovery_script;
   int slots_per_host = 1;
+  bool is_slots_per_host_given = false;
 
   LoginOptions login;
   double start_timeout = 0;

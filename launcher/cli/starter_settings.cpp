@@ -39,6 +39,9 @@ void apply_login_parameters(const OptionValues& values, const Environment& inher
   LoginOptions& login = settings.login;
   if (!mpi.login_commands.empty() && !values.given("--rsh")) login.rsh = first_installed(mpi.login_commands, inherited);
   login.ssh_arguments = mpi.login_arguments;
+  if (const auto exported = lookup(inherited, "OMPI_MCA_plm_rsh_args"); exported && login.ssh_arguments.empty()) {
+    for (const std::string_view word : split_words(*exported)) login.ssh_arguments.emplace_back(word);
+  }
   // Naming a login command is what keeps hvdrun from srun.
   if (mpi.avoids_srun && login.rsh.empty() && lookup(inherited, "SLURM_JOB_ID")) login.rsh = {"ssh"};
 }

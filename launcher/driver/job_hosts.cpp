@@ -10,7 +10,9 @@
 namespace hvdrun {
 
 HostList find_job_hosts(const Settings& settings, const Environment& inherited) {
-  const HostListRules rules{.default_slots = settings.slots_per_host, .default_port = settings.login.port};
+  const HostListRules rules{.default_slots = settings.slots_per_host,
+                            .is_default_given = settings.is_slots_per_host_given,
+                            .default_port = settings.login.port};
   if (!settings.hosts.empty()) return parse_host_list(settings.hosts, "-H", rules);
   if (!settings.hostfiles.empty()) return read_hostfiles(settings.hostfiles, rules);
   if (!settings.discovery_script.empty()) return discover_hosts(settings, inherited);

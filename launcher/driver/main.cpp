@@ -45,7 +45,7 @@ int show_status(const Settings& settings) {
 /// Open MPI's mpirun writes to DIR/1, MPICH's to DIR, and jsrun to one file.
 void keep_files_of_hand_over(const Settings& settings, const HandOver& hand_over,
                              const std::filesystem::path& directory) {
-  keep_earlier_files(horovod_output_files(hand_over.environment, directory, true));
+  keep_earlier_files(horovod_output_files(hand_over.environment, directory));
   if (settings.output.folder.empty()) return;
   const std::filesystem::path logs = directory / settings.output.folder;
   keep_earlier_logs(logs / "1");

@@ -37,8 +37,9 @@ std::string read_input_block() {
     const ssize_t count = ::read(STDIN_FILENO, block.data(), block.size());
     const int error = count < 0 ? errno : 0;
     if (error == EINTR || error == EAGAIN || (error == EIO && in_background())) continue;
-    // nohup opens stdin for writing, and a terminal that has hung up gives EIO. Neither has more input.
-    const bool is_end = error == EBADF || (error == EIO && (readable.revents & POLLHUP) != 0);
+    // nohup opens stdin for writing, a service manager may pass a socket that is not connected, and a terminal that has
+    // hung up gives EIO. None has more input.
+    const bool is_end = error == EBADF || error == ENOTCONN || (error == EIO && (readable.revents & POLLHUP) != 0);
     if (error != 0 && !is_end) throw std::runtime_error("cannot read stdin: " + error_text(error));
     block.resize(std::max<ssize_t>(count, 0));
     return block;

@@ -43,7 +43,8 @@ std::optional<HostList> slurm_node_list(const Environment& variables, HostListRu
 }
 
 HostList slurm_allocation(HostList list, const Environment& variables, HostListRules rules, int wanted_ranks) {
-  const std::vector<int> counts = slurm_slots(variables, list.hosts.size(), rules.default_slots, wanted_ranks);
+  const auto given_slots = rules.is_default_given ? std::optional(rules.default_slots) : std::nullopt;
+  const std::vector<int> counts = slurm_slots(variables, list.hosts.size(), given_slots, wanted_ranks);
   for (std::size_t i = 0; i < counts.size(); ++i) list.hosts[i].slots = counts[i];
   std::erase_if(list.hosts, [](const Host& host) { return host.slots == 0; });
   if (list.hosts.empty()) refuse_allocation("Slurm", "SLURM_TASKS_PER_NODE gives no host a task");

@@ -11,6 +11,7 @@ namespace hvdrun {
 
 struct HostListRules {
   int default_slots = 1;
+  bool is_default_given = false;    ///< By --slots-per-host.
   std::optional<int> default_port;  ///< Only decides which entries are the same host.
   bool repeats_add_up = true;       ///< Otherwise a host's last entry counts, as in discovery output.
   bool may_be_empty = false;

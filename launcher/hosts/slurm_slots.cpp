@@ -50,10 +50,14 @@ int gpu_count(const Environment& variables, const char* name) {
 
 /// Slurm tells what was asked for, and what the batch script's own node was given.
 int gpus_per_node(const Environment& variables, std::size_t nodes) {
-  const auto own_gpus = static_cast<int>(split(lookup(variables, "SLURM_JOB_GPUS").value_or(""), ',').size());
+  const auto listed = [&](const char* name) {
+    const std::string list = lookup(variables, name).value_or("");
+    return static_cast<int>(std::min<std::size_t>(split(list, ',').size(), kMaxSlotsPerHost));
+  };
   for (const int count :
        {gpu_count(variables, "SLURM_GPUS_PER_NODE"), gpu_count(variables, "SLURM_GPUS") / static_cast<int>(nodes),
-        gpu_count(variables, "SLURM_GPUS_ON_NODE"), std::min(own_gpus, kMaxSlotsPerHost)}) {
+        gpu_count(variables, "SLURM_GPUS_ON_NODE"), listed("SLURM_JOB_GPUS"), listed("SLURM_STEP_GPUS"),
+        gpu_count(variables, "SLURM_GPUS_PER_TASK"), listed("CUDA_VISIBLE_DEVICES")}) {
     if (count > 0) return count;
   }
   return 0;
@@ -74,7 +78,8 @@ void add_slots(std::vector<int>& slots, const std::vector<int>& capacities, int 
 
 }  // namespace
 
-std::vector<int> slurm_slots(const Environment& variables, std::size_t nodes, int default_slots, int wanted_ranks) {
+std::vector<int> slurm_slots(const Environment& variables, std::size_t nodes, std::optional<int> given_slots,
+                             int wanted_ranks) {
   std::vector<int> slots = counts_per_node(variables, "SLURM_TASKS_PER_NODE", nodes);
   const int gpus = gpus_per_node(variables, nodes);
   std::vector<int> capacities = slots;
@@ -86,7 +91,7 @@ std::vector<int> slurm_slots(const Environment& variables, std::size_t nodes, in
         std::ranges::any_of(std::array{"SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER_GPU",
                                        "SLURM_NTASKS_PER_SOCKET", "SLURM_NTASKS_PER_CORE"},
                             is_set);
-    if (!asks_for_tasks) slots.assign(nodes, default_slots > 1 ? default_slots : std::max(gpus, 1));
+    if (!asks_for_tasks) slots.assign(nodes, given_slots.value_or(std::max(gpus, 1)));
   }
   for (int& capacity : capacities) capacity = std::max(capacity, gpus);
   add_slots(slots, capacities, wanted_ranks);

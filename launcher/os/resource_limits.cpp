@@ -15,8 +15,10 @@ namespace hvdrun {
 namespace {
 
 /// The numbers of these differ between architectures, so messages go by this order.
-constexpr std::array kResources = {RLIMIT_CORE,  RLIMIT_CPU, RLIMIT_DATA,  RLIMIT_FSIZE,  RLIMIT_MEMLOCK,
-                                   RLIMIT_STACK, RLIMIT_AS,  RLIMIT_NPROC, RLIMIT_NOFILE, RLIMIT_RSS};
+constexpr std::array kResources = {RLIMIT_CORE,    RLIMIT_CPU,    RLIMIT_DATA,   RLIMIT_FSIZE,
+                                   RLIMIT_MEMLOCK, RLIMIT_STACK,  RLIMIT_AS,     RLIMIT_NPROC,
+                                   RLIMIT_NOFILE,  RLIMIT_RSS,    RLIMIT_LOCKS,  RLIMIT_MSGQUEUE,
+                                   RLIMIT_NICE,    RLIMIT_RTPRIO, RLIMIT_RTTIME, RLIMIT_SIGPENDING};
 
 rlimit limit_of(decltype(RLIMIT_CORE) resource) {
   rlimit limit{};

@@ -14,6 +14,16 @@ struct CommonWait {
   std::uint64_t io_bytes = 0;
 };
 
+/// While only a helper thread waits, the main thread may yet submit what the others wait for.
+bool is_main_thread_waiting(const wire::RankView& view) {
+  for (const protocol::GroupProgress& group : view.progress.groups) {
+    for (const protocol::PendingOperation& operation : group.oldest) {
+      if (operation.awaited && operation.by_main_thread) return true;
+    }
+  }
+  return view.main_thread_waits_for_lock || view.progress.stands_by();
+}
+
 /// Nothing unless every rank that lives waits for others. All must have answered.
 std::optional<CommonWait> common_wait(const RankViews& views) {
   CommonWait wait;
@@ -23,6 +33,7 @@ std::optional<CommonWait> common_wait(const RankViews& views) {
     if (view.state == wire::ProcessState::stopped || waits_for_own_stream(view.progress)) return std::nullopt;
     const protocol::PendingOperation* operation = awaited_operation(view.progress);
     if (operation == nullptr && !view.progress.stands_by()) return std::nullopt;
+    if (!is_main_thread_waiting(view)) return std::nullopt;
     wait.io_bytes += view.io_bytes;
     if (operation == nullptr) continue;
     wait.length = std::min(wait.length, Seconds(operation->seconds));

@@ -109,7 +109,8 @@ void MpiAttendance::show_wait(RankViews& views, Seconds now) const {
   for (auto& view : views) {
     if (!view || !has_waiters() || starts_[view->rank] < most_starts_ || !view->progress.groups.empty()) continue;
     view->clocks.merge(waited);
-    view->progress.groups.push_back({.oldest = {{call_of(view->rank), 0, waited.stalled, true}}, .keys = {0}});
+    view->progress.groups.push_back(
+        {.oldest = {{call_of(view->rank), 0, waited.stalled, true, false, true}}, .keys = {0}});
   }
 }
 

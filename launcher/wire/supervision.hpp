@@ -62,7 +62,8 @@ struct RankView {
   Clocks clocks;
   StepSource step_source = StepSource::none;
   protocol::Progress progress;
-  std::uint64_t io_bytes = 0;  ///< Read and written so far, sockets included.
+  bool main_thread_waits_for_lock = false;  ///< Or for another thread.
+  std::uint64_t io_bytes = 0;               ///< Read and written so far, sockets included.
 };
 
 struct SurveyReply {

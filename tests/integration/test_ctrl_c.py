@@ -11,12 +11,15 @@ try:
     print("up")
     time.sleep(900)
 except KeyboardInterrupt:
+    time.sleep(0.3)
     print("saved")
 """
 
+RUNS_ITS_ARGUMENT = "import subprocess, sys; subprocess.run([sys.executable, '-c', sys.argv[1]])"
+
 HANDLES_SIGTERM = """
 import signal, sys, time
-signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("saved")))
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(time.sleep(0.3) or print("saved")))
 print("up")
 time.sleep(900)
 """
@@ -43,7 +46,9 @@ COMMANDS = {
     "trap-term": ["sh", "-c", "sleep 900 & trap 'echo saved; exit' TERM; echo up; wait"],
     "under-sh": ["sh", "-c", 'sleep 900 & python3 -c "$0"; exit', INTERRUPTIBLE],
     "sigterm-under-sh": ["sh", "-c", 'python3 -c "$0"; exit', HANDLES_SIGTERM],
-    "under-timeout": ["timeout", "--foreground", "900", "python3", "-c", HANDLES_SIGTERM],
+    "sigterm-under-timeout": ["timeout", "--foreground", "900", "python3", "-c", HANDLES_SIGTERM],
+    "under-timeout": ["timeout", "900", "python3", "-c", INTERRUPTIBLE],
+    "sigterm-under-python": ["python3", "-c", RUNS_ITS_ARGUMENT, HANDLES_SIGTERM],
 }
 
 

@@ -42,12 +42,15 @@ def test_a_temporary_directory_is_forwarded_only_where_it_exists(hvdrun, bed):
     assert hvdrun(*show, env={"TMPDIR": "/run"}).exits().lines == ["/run"] * 3
 
 
-@pytest.mark.parametrize("other", ["192.168.99.1/24", "10.213.7.7/32"])
-@pytest.mark.parametrize("is_first", [True, False], ids=["before", "behind"])
-def test_an_interface_with_another_address_that_does_not_work(hvdrun, bed, prefix, other, is_first):
+@pytest.mark.parametrize(
+    "addresses",
+    [("192.168.99.1/24", "{}/16"), ("{}/16", "10.213.7.7/32"), ("192.168.99.1/24", "{}/16 label eth0:1")],
+    ids=["before", "behind", "labelled"],
+)
+def test_an_interface_with_another_address_that_does_not_work(hvdrun, bed, prefix, addresses):
     for node in bed.add_nodes(2):
-        addresses = [other, f"{node.address}/16"][:: 1 if is_first else -1]
-        node.sh("ip -4 addr flush dev eth0; " + "; ".join(f"ip addr add {one} dev eth0" for one in addresses))
+        additions = [f"ip addr add {address.format(node.address)} dev eth0" for address in addresses]
+        node.sh("; ".join(["ip -4 addr flush dev eth0", *additions]))
     hosts = ["-H", "node1:2,node2"]
     assert len(hvdrun(*hosts, prefix / "test-programs/plain_mpi").exits().lines) == 3
     assert len(hvdrun("--gloo", *hosts, prefix / "examples/hello").exits().lines) == 3

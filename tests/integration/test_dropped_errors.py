@@ -19,10 +19,16 @@ def test_the_next_call_throws_it(local, scenarios, backend):
     ]
 
 
-@pytest.mark.parametrize("ending", ["return", "exit", "static", "removed"])
+@pytest.mark.parametrize("ending", ["return", "exit", "static", "removed", "unwound", "alive at exit"])
 def test_without_another_call_the_job_fails(local, scenarios, ending):
     job = local("--log-level", "FATAL", "-x", f"ENDING={ending}", "-np", 2, scenarios, "no_call_follows").exits(1)
     assert "nothing waited for a failed operation" in job.stderr and "'fc1" in job.stderr
+
+
+@pytest.mark.parametrize("ending", ["_exit", "alive at _exit"])
+def test_an_exit_that_runs_no_handler_fails_the_job_too(local, scenarios, ending):
+    job = local("--gloo", "-x", f"ENDING={ending}", "-np", 2, scenarios, "no_call_follows").exits(1)
+    assert "nothing waited for a failed operation" in job.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize(("ending", "status"), [("own status", 7), ("own exception", 1)])

@@ -1,6 +1,7 @@
 // Operations that fail after their handles were dropped.
 #include <cstdlib>
 #include <filesystem>
+#include <thread>
 #include <tuple>
 
 #include "scenarios.hpp"
@@ -49,10 +50,21 @@ void no_call_follows() {
   } else if (ending == "removed") {
     const hvd::Handle unanswered = set.barrier_async({.name = "fc1 " + std::to_string(set.rank())});
     session.remove_process_set(set);
+  } else if (ending.starts_with("alive")) {
+    const hvd::Handle alive = failing(set);
+    while (!alive.ready()) std::this_thread::yield();
+    session.world().barrier();
+    ending == "alive at exit" ? std::exit(0) : std::_Exit(0);
+  } else if (ending == "unwound") {
+    print_error<UsageError>([&] {
+      const hvd::Handle unwound = failing(set);
+      throw UsageError("a bad batch");
+    });
   } else {
     drop_failure(set);
   }
   session.world().barrier();
+  if (ending == "_exit") std::_Exit(0);
   if (ending == "exit") std::exit(0);
   if (ending == "own status") std::exit(7);
   if (ending == "own exception") throw std::runtime_error("the program's own error");

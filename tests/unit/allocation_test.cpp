@@ -33,6 +33,7 @@ TEST_CASE("allocation: Slurm's slots follow the tasks that were asked for, or el
   CHECK(slots({{"SLURM_NTASKS", "16"}}) == "a:8 b:8");
   CHECK(slots({{"SLURM_GPUS_ON_NODE", "4"}}) == "a:4 b:4");
   CHECK(slots({{"SLURM_GPUS_ON_NODE", "4"}, {"SLURM_GPUS_PER_NODE", "a100:2"}}) == "a:2 b:2");
+  CHECK(slots({{"CUDA_VISIBLE_DEVICES", "0,1"}}) == "a:2 b:2");
   CHECK(slots({{"SLURM_JOB_GPUS", "0,1,3"}}) == "a:3 b:3");
   const Environment one_task = {{"SLURM_JOB_NODELIST", "a"},
                                 {"SLURM_TASKS_PER_NODE", "1"},

@@ -85,6 +85,10 @@ TEST_CASE("flags: a bad one is named") {
   CHECK_MENTIONS(refusal_of("", {{"HOROVOD_START_TIMEOUT", "soon"}}), "HOROVOD_START_TIMEOUT needs");
 }
 
+TEST_CASE("flags: mpirun's arguments for ssh also come from the environment") {
+  CHECK(settings_of("", {{"OMPI_MCA_plm_rsh_args", "-p 2222"}}).login.ssh_arguments == Words{"-p", "2222"});
+}
+
 TEST_CASE("flags: the limits that follow from others") {
   CHECK(settings_of("--timeout 5").limits.first_step == Seconds(600));
   CHECK(settings_of("--timeout 3600").limits.first_step == Seconds(3600));

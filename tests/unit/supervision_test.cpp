@@ -15,7 +15,7 @@ using wire::RankView;
 
 void await_in(RankView& view, const std::string& name, double seconds, int group = 0, bool begun = false) {
   const auto key = static_cast<std::uint32_t>(std::hash<std::string>()(name));
-  view.progress.groups.push_back({.id = group, .oldest = {{name, key, seconds, true, begun}}, .keys = {key}});
+  view.progress.groups.push_back({.id = group, .oldest = {{name, key, seconds, true, begun, true}}, .keys = {key}});
   view.clocks.stalled = seconds;
 }
 
@@ -144,6 +144,17 @@ TEST_CASE("deadlock: a transfer is one only when no bytes move") {
   CHECK(job.run_until(3590) == 0);
   CHECK(job.run_until(4300) > 0);
   CHECK_MENTIONS(job.said, "no rank is missing");
+}
+
+TEST_CASE("deadlock: a helper thread's wait counts only while the main thread waits for a lock") {
+  for (const bool is_joining : {false, true}) {
+    WatchedJob job(kWithDeadlock, [is_joining](RankView& view, double time) {
+      await_in(view, view.rank == 0 ? "other" : "fc1", time);
+      view.progress.groups.back().oldest.back().by_main_thread = false;
+      view.main_thread_waits_for_lock = is_joining;
+    });
+    CHECK((job.run_until(5000) > 0) == is_joining);
+  }
 }
 
 TEST_CASE("deadlock: a rank that computes or is stopped may yet go on") {

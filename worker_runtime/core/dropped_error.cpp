@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
+#include <vector>
 
 #include "worker_runtime/backends/owning_process.hpp"
 
@@ -12,30 +13,61 @@ namespace hvd::detail {
 struct DroppedError::State {
   std::exception_ptr take() {
     const std::lock_guard lock(mutex);
-    has_error = false;
-    return std::exchange(error, nullptr);
+    std::exception_ptr taken = std::exchange(error, nullptr);
+    publish();
+    return taken;
+  }
+
+  /// Under the lock, after each change.
+  void publish() {
+    has_error = error != nullptr;
+    const bool has_any = error || !unseen.empty();
+    if (has_any != is_on_board && board) board->count_unreported_errors(has_any ? 1 : -1);
+    is_on_board = has_any;
   }
 
   OwningProcess process;
+  std::shared_ptr<ProgressBoard> board;
   std::atomic<bool> has_error = false;  ///< Spares each call the lock.
   std::mutex mutex;
   std::exception_ptr error;
+  std::vector<std::exception_ptr> unseen;
+  bool is_on_board = false;
   bool is_forgotten = false;
   std::atomic<bool> is_checked_at_exit = false;
 };
 
-DroppedError::DroppedError() : state_(std::make_shared<State>()) {}
+DroppedError::DroppedError(std::shared_ptr<ProgressBoard> board) : state_(std::make_shared<State>()) {
+  state_->board = std::move(board);
+}
+
+void DroppedError::add_unseen(std::exception_ptr error) {
+  const std::lock_guard lock(state_->mutex);
+  if (state_->is_forgotten) return;
+  state_->unseen.push_back(std::move(error));
+  state_->publish();
+  check_at_exit();
+}
+
+void DroppedError::remove_unseen(const std::exception_ptr& error) {
+  const std::lock_guard lock(state_->mutex);
+  std::erase(state_->unseen, error);
+  state_->publish();
+}
 
 bool DroppedError::keep(std::exception_ptr error) {
   const std::lock_guard lock(state_->mutex);
   if (state_->is_forgotten) return false;
   if (!state_->error) state_->error = std::move(error);
-  state_->has_error = true;
-  if (!state_->is_checked_at_exit) {
-    state_->is_checked_at_exit = true;
-    ::on_exit(fail_exit, new std::shared_ptr(state_));
-  }
+  state_->publish();
+  check_at_exit();
   return true;
+}
+
+void DroppedError::check_at_exit() {
+  if (state_->is_checked_at_exit) return;
+  state_->is_checked_at_exit = true;
+  ::on_exit(fail_exit, new std::shared_ptr(state_));
 }
 
 void DroppedError::throw_if_kept() {
@@ -47,6 +79,8 @@ void DroppedError::forget() {
   const std::lock_guard lock(state_->mutex);
   state_->is_forgotten = true;
   state_->error = nullptr;
+  state_->unseen.clear();
+  state_->publish();
 }
 
 void DroppedError::fail_exit(int status, void* shared_state) {
@@ -58,6 +92,8 @@ void DroppedError::fail_exit(int status, void* shared_state) {
   state.is_checked_at_exit = false;
   try {
     if (const std::exception_ptr error = state.take()) std::rethrow_exception(error);
+    const std::lock_guard lock(state.mutex);
+    if (!state.unseen.empty()) std::rethrow_exception(state.unseen.front());
   } catch (const std::exception& error) {
     std::fprintf(stderr, "hvd error: exiting with status 1, since nothing waited for a failed operation: %s\n",
                  error.what());

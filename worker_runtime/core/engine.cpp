@@ -68,6 +68,7 @@ void Engine::submit(const std::shared_ptr<Operation>& operation, bool wake) {
   const Kind kind = operation->signature.kind;
   const Lock lock(mutex_);
   operation->engine = shared_from_this();
+  operation->errors_thrown_before = errors_thrown_;
   has_been_used_ = true;
   if (closure_) {
     if (!stopped_) note_failure(*operation);
@@ -128,14 +129,27 @@ void Engine::detach(Operation& operation) {
   Lock lock(mutex_);
   operation.awaited = true;
   for_callers_.wait(lock, [&] { return operation.done || !operation.in_transfer; });
-  if (operation.done) return free_name(operation);
+  operation.is_given_up = errors_thrown_ != operation.errors_thrown_before;
+  if (operation.done) {
+    drop_detached(operation);
+    return free_name(operation);
+  }
   copy_input(operation);
   operation.detached = true;
+}
+
+/// An exception of the program's own says nothing about this operation, so its error must still come out.
+void Engine::drop_detached(const Operation& operation) {
+  if (!operation.error || operation.failed_by_closure) return;
+  dropped_error_.remove_unseen(operation.error);
+  if (!operation.is_given_up) keep_error(operation);
 }
 
 void Engine::throw_error(Operation& operation) {
   if (!operation.error) return;
   operation.error_seen = true;
+  ++errors_thrown_;
+  dropped_error_.remove_unseen(operation.error);
   if (operation.failed_by_closure) closure_is_known_ = true;
   std::rethrow_exception(operation.error);
 }
@@ -143,6 +157,7 @@ void Engine::throw_error(Operation& operation) {
 void Engine::keep_error(const Operation& operation) {
   // A closure fails all pending operations at once, and one error is enough to tell the program so.
   if (!operation.error || (operation.failed_by_closure && closure_is_known_)) return;
+  dropped_error_.remove_unseen(operation.error);
   if (!dropped_error_.keep(operation.error)) return;
   try {
     std::rethrow_exception(operation.error);
@@ -336,6 +351,11 @@ void Engine::finish(Operation& operation, std::exception_ptr error) {
   if (operation.detached) free_name(operation);
   if (operation.signature.kind == Kind::join) joining_ = false;
   operation.error = std::move(error);
+  if (operation.detached) {
+    drop_detached(operation);
+  } else if (operation.error && !operation.failed_by_closure && operation.signature.kind != Kind::leave) {
+    dropped_error_.add_unseen(operation.error);
+  }
   operation.done = true;
   if (operation.awaited) for_callers_.notify_all();
 }

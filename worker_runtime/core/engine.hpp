@@ -89,6 +89,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   void finish(Operation& operation, std::exception_ptr error);
   void free_name(Operation& operation);
   void close(Closure closure);
+  void drop_detached(const Operation& operation);
   void fail_by_closure(Operation& operation);
   std::exception_ptr closure_error(const Operation& operation) const;
 
@@ -100,7 +101,8 @@ class Engine : public std::enable_shared_from_this<Engine>, common::Pinned {
   Log log_;
   Recorder* recorder_;
   OwningProcess process_;
-  DroppedError dropped_error_;
+  DroppedError dropped_error_{board_.rank_board().weak_from_this().lock()};
+  std::atomic<std::uint64_t> errors_thrown_ = 0;
   std::atomic<bool> closure_is_known_ = false;  ///< To the program, from an error that it was thrown.
 
   // These belong to the thread that drives.

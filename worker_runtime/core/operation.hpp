@@ -41,6 +41,8 @@ struct Operation : Request {
   bool awaited = false;
   bool holds_name = false;
   bool detached = false;
+  std::uint64_t errors_thrown_before = 0;  ///< By the engine, when this was submitted.
+  bool is_given_up = false;  ///< Its handle was destroyed by the error of another of the communicator's operations.
   bool failed_by_closure = false;
   std::exception_ptr error;
   std::atomic<bool> done = false;  ///< Once set, the error and the result no longer change.

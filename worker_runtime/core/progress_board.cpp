@@ -24,6 +24,11 @@ ProgressBoard::ProgressBoard(const common::UniqueFd& page_file, const common::Un
       page_(mapping_.as<protocol::ProgressPage>()),
       recorder_(trace_file ? std::make_unique<Recorder>(trace_file) : nullptr) {}
 
+void ProgressBoard::count_unreported_errors(int change) {
+  const std::lock_guard lock(mutex_);
+  page_.unreported_errors.set(page_.unreported_errors.get() + change);
+}
+
 void ProgressBoard::begin_step() {
   const std::lock_guard lock(mutex_);
   if (in_step()) throw UsageError("a hvd::Step is open already; steps cannot nest or overlap");
@@ -142,7 +147,10 @@ GroupBoard::Entry GroupBoard::occupy(std::string_view kind, std::string_view nam
 }
 
 void GroupBoard::mark_awaited(Entry entry) {
-  if (entry != kUnlisted) page_->pending[entry].awaited.set(true);
+  static thread_local const bool is_main_thread = ::gettid() == ::getpid();
+  if (entry == kUnlisted) return;
+  page_->pending[entry].by_main_thread.set(is_main_thread);
+  page_->pending[entry].awaited.set(true);
 }
 
 void GroupBoard::mark_begun(Entry entry) {

@@ -14,13 +14,16 @@
 namespace hvd::detail {
 
 /// What concerns the whole rank. Safe from any thread.
-class ProgressBoard : common::Pinned {
+class ProgressBoard : public std::enable_shared_from_this<ProgressBoard>, common::Pinned {
  public:
   /// On an empty page that the agent holds, or else on one of its own. With a trace page, it has a recorder.
   explicit ProgressBoard(const common::UniqueFd& page_file, const common::UniqueFd& trace_file = {});
 
   const protocol::ProgressPage& page() const { return page_; }
   Recorder* recorder() const { return recorder_.get(); }
+
+  /// Of the communicators that have an error which the program has not been thrown.
+  void count_unreported_errors(int change);
 
   /// Throws UsageError if a step is open.
   void begin_step();

@@ -17,8 +17,9 @@ struct PendingOperation {
   std::string label;      ///< "allreduce 'fc1.weight'".
   std::uint32_t key = 0;  ///< Equal on all ranks for operations that match.
   double seconds = 0;
-  bool awaited = false;  ///< A caller is blocked in it.
-  bool begun = false;    ///< Every rank has submitted it.
+  bool awaited = false;         ///< A caller is blocked in it.
+  bool begun = false;           ///< Every rank has submitted it.
+  bool by_main_thread = false;  ///< That caller is the process's first thread.
 };
 
 /// What keeps a GPU operation that has begun from ending.
@@ -58,6 +59,7 @@ struct Progress {
   std::vector<GroupProgress> groups;
   std::vector<std::string> finished;  ///< The last few operations, oldest first.
   std::optional<PeerLoss> peer_loss;
+  bool has_unreported_error = false;  ///< An operation has failed, and the program has not been thrown its error.
 
   /// The operation that has been pending for longest; null if there is none.
   const PendingOperation* longest_wait() const;

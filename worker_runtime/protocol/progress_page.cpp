@@ -60,8 +60,8 @@ GroupProgress read_group(const GroupPage& page, Instant now) {
   std::sort(group.keys.begin(), group.keys.end());
   std::sort(waits.begin(), waits.end());
   for (const auto& [unawaited, since, slot] : touched_part(waits, kOperationsShown)) {
-    group.oldest.push_back(
-        {slot->label.get(), slot->key.get(), seconds_between(since, now), !unawaited, slot->begun.get()});
+    group.oldest.push_back({slot->label.get(), slot->key.get(), seconds_between(since, now), !unawaited,
+                            slot->begun.get(), slot->by_main_thread.get()});
   }
   return group;
 }
@@ -113,6 +113,7 @@ const PendingOperation* Progress::longest_wait() const {
 Progress read_progress(const ProgressPage& page) {
   const Instant now = precise_instant();
   Progress progress{.steps = read_steps(page, now)};
+  progress.has_unreported_error = page.unreported_errors.get() > 0;
   progress.since_long_phase = page.long_phases.get() > 0 ? 0 : seconds_between(page.long_phase_ended.get(), now);
   std::map<std::uint64_t, const OperationLabel*> finished;
   for (const GroupPage& group : touched_part(page.groups, page.groups_touched.get())) {

@@ -51,6 +51,7 @@ struct PendingSlot {
   Published<Instant> since;  ///< 0 while the slot is free. Written last.
   Published<std::uint32_t> key;
   Published<bool> awaited;
+  Published<bool> by_main_thread;
   Published<bool> begun;
   Published<bool> stands_by;
   OperationLabel label;
@@ -82,6 +83,7 @@ struct ProgressPage {
   Published<int> long_phases;
   Published<Instant> long_phase_ended;
 
+  Published<int> unreported_errors;
   Published<int> first_gone_plus_one;
   Published<Instant> peer_lost_at;
   OperationLabel lost_in;
