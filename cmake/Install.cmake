@@ -9,7 +9,7 @@ install(FILES "${PROJECT_BINARY_DIR}/hvdConfigVersion.cmake" DESTINATION "${pack
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DOCDIR}" RENAME copyright)
 
 # The pages link to each other and to the samples, so they keep their places.
-install(FILES LICENSE README.md DESTINATION "${CMAKE_INSTALL_DOCDIR}")
+install(FILES CHANGELOG.md LICENSE README.md DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 install(DIRECTORY docs examples hostfiles DESTINATION "${CMAKE_INSTALL_DOCDIR}" USE_SOURCE_PERMISSIONS
   PATTERN __pycache__ EXCLUDE)
 

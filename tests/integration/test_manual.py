@@ -24,7 +24,7 @@ void train_on(hvd::Communicator&, const std::vector<std::size_t>&);
 
 
 def pages(source):
-    return [source / "README.md", *sorted(source.glob("docs/*.md"))]
+    return [source / "README.md", source / "CHANGELOG.md", *sorted(source.glob("docs/*.md"))]
 
 
 def test_the_flag_reference_is_current(local, source):
