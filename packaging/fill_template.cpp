@@ -48,7 +48,7 @@ std::string man_statuses() {
 std::string_view value_source(const Option& option) {
   if (option.kind == ValueKind::choice) return option.value_name;
   if (option.name() == "--hosts") return "host";
-  if (option.value_name == "FOLDER") return "folder";
+  if (option.value_name == "DIR") return "folder";
   return option.value_name == "FILE" || option.value_name == "PATH" || option.value_name == "COMMAND" ? "file"
                                                                                                       : "other";
 }

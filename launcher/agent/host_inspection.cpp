@@ -66,7 +66,7 @@ void check_folder(wire::HostReport& report) {
   if (error == 0 && ::access(report.folder.c_str(), X_OK) != 0) error = errno;
   if (error == 0) return;
   report.obstacle = wire::Obstacle::folder;
-  report.obstacle_text = fmt::format("cannot use the working folder {}: {}. Create it there, or use --wdir",
+  report.obstacle_text = fmt::format("cannot use the working directory {}: {}. Create it there, or use --wdir",
                                      quote(report.folder), error_text(error));
 }
 

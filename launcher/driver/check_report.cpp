@@ -40,7 +40,7 @@ std::string check_json(const CheckReport& report, const Placement& placement) {
 
 std::string check_table(const CheckReport& report, const Placement& placement) {
   std::vector<std::vector<std::string>> rows = {
-      {"HOST", "LOGIN", "AGENT", "FOLDER", "SLOTS", "CORES", "GPUS", "ADDRESS", "STATE"}};
+      {"HOST", "LOGIN", "AGENT", "DIRECTORY", "SLOTS", "CORES", "GPUS", "ADDRESS", "STATE"}};
   int answered = 0;
   for (const int index : placement.all_hosts()) {
     const HostCheck& check = report.hosts[index];

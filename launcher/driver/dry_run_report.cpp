@@ -75,7 +75,7 @@ std::string dry_run_table(const Settings& settings, const JobPlan& plan, const s
   const std::string text = placement_table(plan) + "\n";
   std::vector<std::vector<std::string>> rows = {{"controller", controller_name(settings)},
                                                 {"GPU", "the local rank, where no gpus= is shown"},
-                                                {"folder", printable(plan.folder, 4096)},
+                                                {"directory", printable(plan.folder, 4096)},
                                                 {"start timeout", fmt::format("{} s", settings.start_timeout)}};
   if (!settings.command.empty()) rows.push_back({"command", printable(shell_line(settings.command), 4096)});
   for (const auto& [name, value] : settings.assigned) {

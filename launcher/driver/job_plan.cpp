@@ -33,7 +33,8 @@ std::string absolute_folder(const std::string& folder) {
   if (folder.starts_with('/') || folder == "~" || folder.starts_with("~/")) return folder;
   std::error_code problem;
   const std::filesystem::path here = std::filesystem::current_path(problem);
-  if (problem) throw UsageError(fmt::format("the current folder is gone ({}); change to another", problem.message()));
+  if (problem)
+    throw UsageError(fmt::format("the current directory is gone ({}); change to another", problem.message()));
   return folder.empty() ? here : here / folder;
 }
 

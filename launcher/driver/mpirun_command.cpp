@@ -186,9 +186,9 @@ HandOver mpirun_hand_over(const Settings& settings, const JobPlan& plan, const E
   HandOver hand_over{.environment = hand_over_environment(plan, inherited)};
   for (const Host& host : plan.listed) {
     if (!host.port && host.wdir.empty() && host.address.empty()) continue;
-    throw UsageError(
-        fmt::format("only mpirun knows {}, but it cannot take the port, address or folder of {}. Leave one of them out",
-                    settings.mpi.first_unknown, host.name));
+    throw UsageError(fmt::format(
+        "only mpirun knows {}, but it cannot take the port, address or directory of {}. Leave one of them out",
+        settings.mpi.first_unknown, host.name));
   }
   const std::string version =
       output_of({"mpirun", "--version"}, hand_over.environment, settings.start_timeout).value_or("");

@@ -14,7 +14,7 @@ PrivateFolder::PrivateFolder(const std::vector<std::string>& parents) {
     path_ = parent + "/hvdrun-XXXXXX";
     if (::mkdtemp(path_.data()) != nullptr) return;
   }
-  throw_errno("cannot create a folder in any of " + join(parents, ", "));
+  throw_errno("cannot create a directory in any of " + join(parents, ", "));
 }
 
 void PrivateFolder::remove() const {

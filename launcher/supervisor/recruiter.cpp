@@ -282,7 +282,8 @@ std::string Recruiter::obstacles(Seconds now) const {
     if (const auto failure = failure_of(host)) {
       found.push_back(fmt::format("{}: {}", table_.label(host), failure->cause));
     } else if (!rests.empty() && is_listed(host)) {
-      found.push_back(fmt::format("{}: {} resting for {:.0f} s more", table_.label(host), counted(rests.size(), "slot"),
+      found.push_back(fmt::format("{}: {} cooling down for {:.0f} s more", table_.label(host),
+                                  counted(rests.size(), "slot"),
                                   (*std::max_element(rests.begin(), rests.end()) - now).count()));
     }
   }

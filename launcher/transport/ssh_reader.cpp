@@ -104,7 +104,12 @@ SshReader::SharedAnswer SshReader::ask(const SshQuestion& question, CommandRunne
   const int status = runner.run(request);
   const std::string log = errors.text();
   auto settings = status == 0 ? SshSettings::parse(output.text()) : std::nullopt;
-  if (!settings) throw LoginError("ssh does not accept its settings: " + complaints_in_log(log));
+  if (!settings) {
+    const std::string complaints = complaints_in_log(log);
+    throw LoginError(
+        "ssh does not accept its settings: " +
+        (complaints.empty() ? "`ssh -G` printed none, with status " + std::to_string(status) : complaints));
+  }
 
   Answer answer{question.name, std::move(*settings), files_in_log(log)};
   answer.outline = outline_of(answer.files);

@@ -57,7 +57,9 @@ def test_suspension_is_no_loss(start, bed, way):
     outlast(3)
     job.signal(signal.SIGCONT)
     outlast(1)
-    finish(bed, job)
+    (bed.folder / "finish").touch()
+    (notice,) = job.exits().stderr.splitlines()
+    assert "suspended, but the ranks keep running" in notice
 
 
 @pytest.fixture

@@ -158,7 +158,7 @@ def test_check_hosts(hvdrun, bed):
         .stdout.decode()
         .splitlines()
     )
-    assert table[0].split() == ["HOST", "LOGIN", "AGENT", "FOLDER", "SLOTS", "CORES", "GPUS", "ADDRESS", "STATE"]
+    assert table[0].split() == ["HOST", "LOGIN", "AGENT", "DIRECTORY", "SLOTS", "CORES", "GPUS", "ADDRESS", "STATE"]
     assert table[4].startswith("node4")
     row = table[1].split()
     assert row[:5] == ["node1", "ann", version, str(bed.folder), "2"] and row[7:] == ["10.213.1.1", "eth0", "ok"]

@@ -285,7 +285,7 @@ def test_working_folder(hvdrun, bed):
     first, _ = bed.add_nodes(2)
     first.sh("mkdir /run/work")
     report = hvdrun("--wdir", "/run/work", "-H", "node1,node2", "pwd").exits(125).stderr
-    assert "cannot use the working folder '/run/work'" in cause(report, "node2") and "  node1:" not in report
+    assert "cannot use the working directory '/run/work'" in cause(report, "node2") and "  node1:" not in report
     assert hvdrun("--wdir", "/run/work", "-H", "node1,node2 wdir=~/.ssh", "pwd").exits().lines == [
         "/run/work",
         str(bed.ssh),

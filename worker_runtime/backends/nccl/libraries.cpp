@@ -50,7 +50,7 @@ NcclLibrary open_nccl(const std::string& host) {
                               fmt::format("NCCL on {} is older than 2.19.3", host)};
   if (library.handle == nullptr) {
     throw Error(
-        fmt::format("{} has no NCCL ({}). Install it, or add its folder to LD_LIBRARY_PATH", host, ::dlerror()));
+        fmt::format("{} has no NCCL ({}). Install it, or add its directory to LD_LIBRARY_PATH", host, ::dlerror()));
   }
   NcclLibrary functions;
   HVD_NCCL_FUNCTIONS(HVD_FIND_FUNCTION)
