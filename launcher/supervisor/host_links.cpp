@@ -9,6 +9,21 @@ void HostLinks::set(int host, LinkState state) {
   in_use_ += (state != LinkState::closed ? 1 : 0) - (link.state != LinkState::closed ? 1 : 0);
   leaving_ += (state == LinkState::leaving ? 1 : 0) - (link.state == LinkState::leaving ? 1 : 0);
   link = {.state = state, .heard = clock_.elapsed()};
+  stop_deadlines_.erase(host);
+}
+
+void HostLinks::launched(int host) {
+  Link& link = links_[host];
+  link.is_behind = link.has_launched;
+  link.has_launched = true;
+}
+
+Seconds HostLinks::next_stop_deadline() const {
+  Seconds next = kNever;
+  for (const auto& [host, deadline] : stop_deadlines_) {
+    if (deadline > now_) next = std::min(next, deadline);
+  }
+  return next;
 }
 
 std::vector<int> HostLinks::with(LinkState state) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "launcher/limits.hpp"
@@ -27,6 +28,17 @@ class HostLinks {
   /// The open links that have been silent for this long.
   std::vector<int> silent_for(Seconds limit) const;
 
+  /// Notes that the host's agent has been sent a launch. If it had an earlier one, what it says is about that one until
+  /// confirm_launch().
+  void launched(int host);
+  void confirm_launch(int host) { links_[host].is_behind = false; }
+  bool is_behind(int host) const { return links_[host].is_behind; }
+
+  /// A failed agent has until then to stop its workers.
+  void set_stop_deadline(int host, Seconds deadline) { stop_deadlines_[host] = deadline; }
+  /// kNever if no failed agent is still stopping its workers.
+  Seconds next_stop_deadline() const;
+
   void compare_clocks(int host, double agent_time);
   /// A time on an agent's clock, on the job's; late by the quickest delivery seen.
   Seconds job_time(int host, double agent_time) const;
@@ -37,9 +49,12 @@ class HostLinks {
     Seconds heard{};
     Seconds offset = kNever;
     Seconds compared{};
+    bool has_launched = false;
+    bool is_behind = false;
   };
 
   std::vector<Link> links_;
+  std::map<int, Seconds> stop_deadlines_;
   int in_use_ = 0;
   int leaving_ = 0;
   Seconds now_{};

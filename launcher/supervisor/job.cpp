@@ -5,8 +5,11 @@
 #include <algorithm>
 #include <csignal>
 
+#include "common/ip_address.hpp"
+#include "common/overloaded.hpp"
 #include "common/text.hpp"
 #include "launcher/exit_status.hpp"
+#include "launcher/supervisor/verdicts.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
@@ -24,91 +27,157 @@ bool is_routine(const Event& event) {
          std::holds_alternative<protocol::StoreQuery>(received->message);
 }
 
+void check_addresses(const wire::HostReport& report) {
+  for (const InterfaceAddress& own : report.addresses) {
+    const bool is_address = own.address.find_first_not_of("0123456789abcdef.:") == std::string::npos;
+    if (!is_address || !Subnet::parse(own.address)) {
+      throw protocol::ProtocolError(fmt::format("the address {} is not numeric", quote(own.address)));
+    }
+  }
+}
+
 }  // namespace
 
-Job::Job(const JobPlan& plan)
-    : plan_(plan),
-      phase_(plan.recovery.is_elastic ? Phase::regrouping : Phase::connecting),
-      hosts_(plan.recovery.is_elastic ? plan.listed : plan.placement.hosts()),
-      links_(hosts_.size(), plan.limits),
-      next_pulse_(plan.limits.pulse()),
-      job_deadline_(plan.limits.job),
-      startup_(plan.placement, plan.start_timeout, plan.check_only, plan.seed, plan.max_logins),
-      policy_(plan.recovery) {
-  if (plan.recovery.is_elastic) recruiter_.emplace(plan, hosts_, links_);
-  if (plan.recovery.has_discovery) recruiter_.value().list(plan.listed, actions_);
+Job::Job(const JobPlan& plan) : job_(plan), next_pulse_(plan.limits.pulse()), job_deadline_(plan.limits.job) {
+  if (!plan.recovery.is_elastic) {
+    phase_.emplace<ConnectingPhase>(job_);
+    return;
+  }
+  recovery_.emplace(job_, ranks_);
+  enter(ToReconfiguring{});
+  if (plan.recovery.has_discovery) on(event::Listed{plan.listed});
 }
 
 Actions Job::handle(const Event& event, Seconds now) {
-  if (phase_ == Phase::done) return {};
-  now_ = now;
-  links_.advance_to(now);
-  if (generation_) generation_->set_time(now);
+  if (in<DonePhase>() != nullptr) return {};
+  job_.now = now;
+  job_.links.advance_to(now);
+  ranks_.set_time();
   std::visit([this](const auto& kind) { on(kind); }, event);
   advance(!is_routine(event));
-  return std::exchange(actions_, {});
+  Actions actions = job_.take_actions();
+  if (const auto* reconfiguring = in<ReconfiguringPhase>()) {
+    for (Action& action : actions) {
+      if (auto* status = std::get_if<action::ShowStatus>(&action)) status->shortage = reconfiguring->shortage();
+    }
+  }
+  return actions;
 }
 
 Seconds Job::next_deadline() const {
-  if (phase_ == Phase::done) return kNever;
-  const Seconds routine = std::min(next_pulse_, generation_ ? generation_->next_deadline() : kNever);
-  if (phase_ == Phase::connecting) return std::min({routine, job_deadline_, startup_.next_deadline()});
-  if (phase_ == Phase::probing) return std::min({routine, job_deadline_, survey_.value().next_deadline()});
-  return std::min(routine,
-                  phase_ == Phase::ending ? farewell_deadline() : std::min(job_deadline_, recovery_deadline()));
+  if (std::holds_alternative<DonePhase>(phase_)) return kNever;
+  return std::min({next_pulse_, job_deadline_, ranks_.next_deadline(), phase_deadline()});
 }
 
-Seconds Job::farewell_deadline() const {
-  const auto silent = std::count_if(silent_hosts_.begin(), silent_hosts_.end(),
-                                    [this](int host) { return links_[host] == LinkState::open; });
-  if (links_.leaving() == links_.in_use()) return last_heard_ + kClosingTime;
-  return last_heard_ + (links_.leaving() + silent == links_.in_use() ? std::min(patience_, kFarewellSlack) : patience_);
+Seconds Job::phase_deadline() const {
+  const Seconds own = std::visit([](const auto& phase) { return phase.next_deadline(); }, phase_);
+  if (!recovery_ || std::holds_alternative<EndingPhase>(phase_)) return own;
+  // What comes due for the pool, or while reconfiguring, is only acted on in a review.
+  const Seconds review = recovery_->review_due();
+  if (review == kNever) return std::min(own, recovery_->pool().next_deadline());
+  return std::holds_alternative<RunningPhase>(phase_) ? std::min(own, review) : review;
 }
 
-void Job::advance(bool may_change_staffing) {
+void Job::enter(Transition transition) {
+  if (!transition) return;
+  const Overloaded enter_phase{[this](ToProbing& next) { phase_.emplace<ProbingPhase>(job_, std::move(next)); },
+                               [this](ToRunning& next) {
+                                 if (!recovery_ && job_.plan.recovery.can_recover()) {
+                                   recovery_.emplace(job_, ranks_);
+                                   recovery_->pool().assume_ready();
+                                 }
+                                 ranks_.launch(next.shares);
+                                 phase_.emplace<RunningPhase>(job_, ranks_, recovery_ ? &*recovery_ : nullptr);
+                               },
+                               [this](ToReconfiguring& next) {
+                                 phase_.emplace<ReconfiguringPhase>(job_, ranks_, recovery_.value(), std::move(next));
+                               },
+                               [this](ToEnding& next) {
+                                 job_deadline_ = kNever;
+                                 phase_.emplace<EndingPhase>(job_, ranks_, std::move(next));
+                               }};
+  std::visit(enter_phase, *transition);
+}
+
+void Job::advance(bool may_change_hosts) {
   // Before anything moves a deadline that has come.
-  may_change_staffing |= now_ >= std::min(next_pulse_, recovery_deadline());
-  if (now_ >= next_pulse_) pulse();
-  if (phase_ < Phase::ending && now_ >= job_deadline_) {
-    const std::string report =
-        fmt::format("the job has reached its limit of {} s (--job-timeout)", plan_.limits.job.count());
-    actions_.emplace_back(action::Record{"job_timeout", {{"culprits", std::vector<int>()}, {"message", report}}});
-    if (phase_ == Phase::running) say(Weight::notice, report + "; stopping it");
-    end(wire::Ending::stop, {exit_status::kLimit, report});
-  }
-  advance_start();
-  relay_generation();
-  const bool is_judging_failure =
-      phase_ == Phase::running && (generation_.value().must_stop() || paths_ == Paths::in_check);
-  if (is_judging_failure) respond_to_failure();
-  if (phase_ == Phase::running && !is_judging_failure && !generation_.value().has_running_ranks())
-    end(wire::Ending::finished, unrecovered_);
-  is_staffing_due_ |= may_change_staffing || phase_ == Phase::regrouping;
-  if (has_staffing_to_do() && now_ >= next_staffing_) review_staffing();
-  if (phase_ == Phase::ending && (links_.in_use() == 0 || now_ >= farewell_deadline())) finish();
+  const bool is_deadline = job_.now >= std::min(next_pulse_, phase_deadline());
+  if (job_.now >= next_pulse_) keep_links_alive();
+  if (job_.now >= job_deadline_) enforce_job_timeout();
+  if (auto* connecting = in<ConnectingPhase>()) enter(connecting->advance());
+  if (auto* probing = in<ProbingPhase>()) enter(probing->advance());
+  ranks_.advance();
+  if (auto* running = in<RunningPhase>()) enter(running->advance());
+  if (recovery_ && in<EndingPhase>() == nullptr) review_hosts(may_change_hosts || is_deadline);
+  auto* ending = in<EndingPhase>();
+  if (ending == nullptr || !ending->is_over()) return;
+  ending->finish();
+  phase_.emplace<DonePhase>();
 }
 
-void Job::pulse() {
-  const Limits& limits = plan_.limits;
-  next_pulse_ = now_ + limits.pulse();
-  for (const int host : links_.silent_for(limits.host)) {
-    if (phase_ == Phase::ending) unconfirmed_hosts_.push_back(host);
+void Job::keep_links_alive() {
+  const Limits& limits = job_.plan.limits;
+  next_pulse_ = job_.now + limits.pulse();
+  for (const int host : job_.links.silent_for(limits.host)) {
+    if (auto* ending = in<EndingPhase>()) ending->host_timed_out(host);
     on(event::Closed{host, {fmt::format("it has not answered for {} s (--host-timeout)", limits.host.count()), true}});
   }
-  send(links_.with(LinkState::open), wire::DriverPulse{suspending_});
-  if (generation_) {
-    const std::vector<int> silent = links_.silent_for(4 * limits.pulse());
-    generation_->review(
-        std::any_of(silent.begin(), silent.end(), [this](int host) { return staff_.position_of(host); }));
+  job_.send_to_all(wire::DriverPulse{is_suspended_});
+  ranks_.review();
+}
+
+void Job::enforce_job_timeout() {
+  const std::string report =
+      fmt::format("the job has reached its limit of {} s (--job-timeout)", job_.plan.limits.job.count());
+  job_.add(action::Record{"job_timeout", {{"culprits", std::vector<int>()}, {"message", report}}});
+  if (in<RunningPhase>() != nullptr) job_.say(Weight::notice, report + "; stopping it");
+  enter(ToEnding{wire::Ending::stop, {exit_status::kLimit, report}});
+}
+
+void Job::review_hosts(bool may_have_changed) {
+  Recovery& recovery = recovery_.value();
+  if (may_have_changed || in<ReconfiguringPhase>() != nullptr) recovery.request_review();
+  if (job_.now < recovery.review_due()) return;
+  recovery.begin_review();
+  if (auto* running = in<RunningPhase>()) enter(running->consider_resize());
+  if (auto* reconfiguring = in<ReconfiguringPhase>()) enter(reconfiguring->advance());
+  ranks_.advance();
+  recovery.end_review();
+}
+
+void Job::host_failed(int host, const LinkFailure& failure) {
+  if (auto* connecting = in<ConnectingPhase>()) return connecting->host_failed(host, failure);
+  if (in<ProbingPhase>() != nullptr) {
+    return enter(ToEnding{wire::Ending::stop, host_lost(job_.plan.placement, host, failure)});
   }
+  const bool had_ranks = ranks_.host_lost(host, failure);
+  if (recovery_) recovery_->host_failed(host, failure, had_ranks && in<RunningPhase>() != nullptr);
+}
+
+void Job::on(const event::Awaiting& awaiting) {
+  if (auto* connecting = in<ConnectingPhase>()) connecting->awaiting(awaiting.host, awaiting.cause);
+  if (recovery_) recovery_->pool().awaiting(awaiting.host, awaiting.cause);
+}
+
+void Job::on(const event::Greeted& greeted) {
+  const int host = greeted.host;
+  if (job_.links[host] != LinkState::opening) return;
+  job_.links.set(host, LinkState::open);
+  on(event::Awaiting{host, "the agent started, but has not finished looking at the host; is a file system hanging?"});
+  const Host& entry = job_.hosts.entries[host];
+  job_.send({host}, job_.plan.setup);
+  if (is_suspended_) job_.send({host}, wire::DriverPulse{.suspending = true});
+  job_.send({host}, wire::HostSetup{host, entry.name, job_.hosts.node_names[host],
+                                    entry.wdir.empty() ? job_.plan.folder : entry.wdir, greeted.local});
 }
 
 void Job::on(const event::Received& received) {
-  if (links_[received.host] != LinkState::open) return;
-  links_.heard(received.host);
-  silent_hosts_.erase(received.host);
-  // An agent that cannot end its ranks still pulses.
-  if (!std::holds_alternative<wire::AgentPulse>(received.message)) last_heard_ = now_;
+  if (job_.links[received.host] != LinkState::open) return;
+  job_.links.heard(received.host);
+  if (auto* ending = in<EndingPhase>()) {
+    ending->host_answers(received.host);
+    if (!std::holds_alternative<wire::AgentPulse>(received.message)) ending->note_progress();
+  }
   try {
     std::visit([&](const auto& message) { on(received.host, message); }, received.message);
   } catch (const protocol::ProtocolError& error) {
@@ -117,246 +186,117 @@ void Job::on(const event::Received& received) {
 }
 
 void Job::on(const event::Heard& heard) {
-  links_.heard(heard.host);
-  last_heard_ = now_;
+  job_.links.heard(heard.host);
+  if (auto* ending = in<EndingPhase>()) ending->note_progress();
 }
 
 void Job::on(const event::Closed& closed) {
-  const LinkState before = links_[closed.host];
-  if (before == LinkState::closed) return;
-  disconnect(closed.host);
-  if (before == LinkState::leaving) return;
-  if (phase_ != Phase::ending) return host_failed(closed.host, closed.failure);
-  const std::optional<int> position = staff_.position_of(closed.host);
-  if (position) generation_.value().host_lost(*position, closed.failure);
-  if (position && verdict_.status == exit_status::kSuccess) {
-    say(Weight::notice, fmt::format("lost {} after its ranks had finished, perhaps with the end of their output: {}",
-                                    hosts_.label(closed.host), closed.failure.cause));
-  }
+  const LinkState before = job_.links[closed.host];
+  job_.disconnect(closed.host);
+  if (before == LinkState::closed || before == LinkState::leaving) return;
+  if (auto* ending = in<EndingPhase>()) return ending->link_closed(closed.host, closed.failure);
+  host_failed(closed.host, closed.failure);
+}
+
+void Job::on(const event::Listed& listed) {
+  if (!recovery_ || in<EndingPhase>() != nullptr) return;
+  Actions actions;
+  recovery_->pool().list(listed.hosts, actions);
+  job_.links.resize(job_.hosts.size());
+  job_.add(std::move(actions));
 }
 
 void Job::on(const event::StopSignal& signal) {
-  actions_.emplace_back(action::Record{"signal", {{"signal", signal_name(signal.number)}}});
-  if (phase_ != Phase::ending) {
-    const std::string name = signal_name(signal.number);
-    if (generation_ && generation_->has_running_ranks()) {
-      say(Weight::notice, fmt::format("got {}; the ranks have {} s to stop{}", name, plan_.setup.grace_seconds,
-                                      signal.number == SIGINT ? ", or press Ctrl-C again" : ""));
-    }
-    end(signal.number == SIGINT ? wire::Ending::interrupt : wire::Ending::stop,
-        {exit_status::for_signal(signal.number), fmt::format("the job was stopped by {}", name)});
-  } else if (signal.number == SIGINT) {
+  const std::string name = signal_name(signal.number);
+  const bool is_ctrl_c = signal.number == SIGINT;
+  job_.add(action::Record{"signal", {{"signal", name}}});
+  if (auto* ending = in<EndingPhase>()) {
     // Not on a second SIGTERM: tools such as timeout(1) send one to the process and one to its group.
-    send(links_.with(LinkState::open), wire::End{wire::Ending::kill});
-    patience_ = std::min(patience_, now_ - last_heard_ + kFarewellSlack / 2);
+    if (is_ctrl_c) ending->kill_ranks();
+    return;
   }
+  if (ranks_.generations() > 0 && ranks_.generation().has_running_ranks()) {
+    job_.say(Weight::notice, fmt::format("got {}; the ranks have {} s to stop{}", name, job_.plan.setup.grace_seconds,
+                                         is_ctrl_c ? ", or press Ctrl-C again" : ""));
+  }
+  enter(ToEnding{is_ctrl_c ? wire::Ending::interrupt : wire::Ending::stop,
+                 {exit_status::for_signal(signal.number), fmt::format("the job was stopped by {}", name)}});
 }
 
 void Job::on(const event::UserSignal& signal) {
   const std::string name = signal_name(signal.number);
-  actions_.emplace_back(action::Record{"signal", {{"signal", name}}});
-  if (!generation_) return say(Weight::notice, fmt::format("got {}, but no rank runs yet to pass it on to", name));
-  send(links_.with(LinkState::open), wire::Forward{signal.number});
+  job_.add(action::Record{"signal", {{"signal", name}}});
+  if (ranks_.generations() > 0) return job_.send_to_all(wire::Forward{signal.number});
+  job_.say(Weight::notice, fmt::format("got {}, but no rank runs yet to pass it on to", name));
 }
 
 void Job::on(const event::Suspending& /*suspending*/) {
-  actions_.emplace_back(action::Record{"suspend"});
-  send(links_.with(LinkState::open), wire::DriverPulse{.suspending = true});
-  suspending_ = true;
+  job_.add(action::Record{"suspend"});
+  job_.send_to_all(wire::DriverPulse{.suspending = true});
+  is_suspended_ = true;
 }
 
 void Job::on(const event::Resumed& resumed) {
-  actions_.emplace_back(action::Record{"resume", {{"seconds", resumed.absence.count()}}});
-  suspending_ = false;
-  send(links_.with(LinkState::open), wire::DriverPulse{});
+  job_.add(action::Record{"resume", {{"seconds", resumed.absence.count()}}});
+  is_suspended_ = false;
+  job_.send_to_all(wire::DriverPulse{});
   // The ranks ran on meanwhile.
   job_deadline_ -= resumed.absence;
 }
 
-void Job::on(const event::StatusAsked& /*asked*/) {
-  status_asked_ = true;
-  if (generation_) return generation_->ask_status();
-  RankViews ranks;
-  for (int rank = 0; rank < plan_.placement.rank_count(); ++rank) ranks.emplace_back(wire::RankView{rank});
-  relay({action::ShowStatus{"starting", plan_.placement.hosts(), std::move(ranks)}});
-}
-
 void Job::on(const event::DriverFailed& failed) {
-  if (phase_ != Phase::ending) return end(wire::Ending::stop, failed.verdict);
-  if (verdict_.status == exit_status::kSuccess) verdict_ = failed.verdict;
+  if (auto* ending = in<EndingPhase>()) return ending->driver_failed(failed.verdict);
+  enter(ToEnding{wire::Ending::stop, failed.verdict});
 }
 
-void Job::on(int host, const wire::AgentPulse& pulse) {
-  links_.compare_clocks(host, pulse.time);
-  commits_ = std::max(commits_, pulse.commits);
-  if (const auto position = current_position(host)) generation_.value().on(*position, pulse);
-}
-
-void Job::on(int host, const wire::Entered& entered) {
-  if (hosts_.reports[host]) hosts_.reports[host].value().master_port = entered.master_port;
-  if (entered.generation != generations_ - 1) return;
-  hosts_behind_.erase(host);
-  commits_at_launch_ = commits_;
-}
-
-void Job::on(int host, wire::RankEnded ended) {
-  if (!staff_.has(ended.worker, host)) {
-    // An agent that has failed still tells of the ranks that it ends.
-    if (!staff_.position_of(host)) return;
-    throw protocol::ProtocolError(fmt::format("worker {} is not one of this host's", ended.worker));
+void Job::on(int host, const wire::HostReport& report) {
+  if (job_.hosts.reports[host]) throw protocol::ProtocolError("a second report");
+  check_addresses(report);
+  auto* connecting = in<ConnectingPhase>();
+  if (connecting == nullptr && (!recovery_ || in<EndingPhase>() != nullptr)) return;
+  job_.hosts.reports[host] = report;
+  const std::string label = job_.hosts.label(host);
+  job_.say(Weight::detail, fmt::format("{} has answered after {:.3f} s", label, job_.now.count()));
+  const std::string& given = job_.hosts.entries[host].address;
+  if (!given.empty() && std::ranges::count(report.addresses, given, &InterfaceAddress::address) == 0) {
+    job_.say(Weight::notice, fmt::format("warning: no interface of {} has its address={}", label, given));
   }
-  commits_ = std::max(commits_, ended.commits);
-  staff_.ended(ended.worker);
-  const std::optional<int> rank = staff_.rank_of(ended.worker);
-  if (!rank) return static_cast<void>(actions_.emplace_back(exit_record(hosts_.entries[host].name, ended)));
-
-  // The agent may not know the worker's new rank yet, and has then told the wrong generation that it has gone.
-  ended.rank = *rank;
-  const int position = staff_.position_of(host).value();
-  if (hosts_behind_.contains(host)) {
-    ended.peer_loss.reset();
-    generation_.value().on(position, wire::Departure{*rank, 0, true});
-  }
-  generation_.value().on(position, ended, links_.job_time(host, ended.time));
-  if (phase_ == Phase::regrouping && ended.failed() && !staff_.is_retiring(ended.worker)) {
-    failed_between_generations(host, ended);
-  }
+  if (connecting != nullptr) return connecting->answered(host, report);
+  if (report.obstacle == wire::Obstacle::none) return recovery_->pool().answered(host);
+  on(event::Closed{host, {report.obstacle_text}});
 }
 
-std::optional<int> Job::current_position(int host) const {
-  return hosts_behind_.contains(host) ? std::nullopt : staff_.position_of(host);
+void Job::on(int host, const wire::ProbesOpen& open) {
+  if (recovery_) recovery_->pool().probes_open(host, open.port);
 }
 
-void Job::on(int host, const wire::SessionOpened& opened) {
-  has_used_libhvd_ = true;
-  if (const auto position = current_position(host)) generation_.value().on(*position, opened);
+void Job::on(int host, const wire::ProbeResult& result) {
+  if (auto* probing = in<ProbingPhase>()) probing->record(host, result);
+  if (recovery_) recovery_->pool().record(host, result, job_.now);
+}
+
+void Job::on(int host, const wire::RankEnded& ended) {
+  const std::optional<wire::RankEnded> as_rank = ranks_.rank_ended(host, ended);
+  auto* reconfiguring = in<ReconfiguringPhase>();
+  if (!as_rank || reconfiguring == nullptr || !ended.failed() || ranks_.workers().is_retiring(ended.worker)) return;
+  enter(reconfiguring->worker_failed(host, *as_rank));
+}
+
+void Job::on(int host, const wire::Rejoining& rejoining) {
+  if (auto* running = in<RunningPhase>()) enter(running->rank_rejoins(host, rejoining));
 }
 
 void Job::on(int host, const wire::AgentFailed& failed) {
-  if (phase_ == Phase::ending) return;
-  if (staff_.needed_hosts().contains(host))
-    hosts_ending_[host] = now_ + Seconds(plan_.setup.grace_seconds) + kFarewellSlack;
+  if (in<EndingPhase>() != nullptr) return;
+  if (ranks_.workers().needed_hosts().contains(host)) {
+    job_.links.set_stop_deadline(host, job_.now + Seconds(job_.plan.setup.grace_seconds) + EndingPhase::kFarewellSlack);
+  }
   host_failed(host, {printable(failed.reason, 1000)});
 }
 
-void Job::on(int host, const wire::Farewell& /*farewell*/) {
-  links_.set(host, LinkState::leaving);
-  hosts_ending_.erase(host);
-  if (phase_ != Phase::ending) host_failed(host, {"its agent left unasked"});
+void Job::on(int host, const wire::Farewell& /*done*/) {
+  job_.links.set(host, LinkState::leaving);
+  if (in<EndingPhase>() == nullptr) host_failed(host, {"its agent left unasked"});
 }
-
-void Job::host_failed(int host, const LinkFailure& failure) {
-  if (phase_ == Phase::connecting) {
-    say(Weight::detail, fmt::format("{}: {}", hosts_.label(host), failure.cause));
-    hosts_.reports[host].reset();
-    return startup_.failed(host, failure, now_);
-  }
-  if (phase_ == Phase::probing) return end(wire::Ending::stop, host_lost(plan_.placement, host, failure));
-  const std::optional<int> position = staff_.position_of(host);
-  if (position) generation_.value().host_lost(*position, failure);
-  if (!recruiter_) return;
-  Actions actions;
-  recruiter_->failed(host, failure, position && phase_ == Phase::running, now_, actions);
-  relay(std::move(actions));
-  staff_.host_lost(host);
-}
-
-void Job::end(wire::Ending how, Verdict verdict) {
-  verdict_ = std::move(verdict);
-  patience_ = kFarewellSlack + Seconds(generation_ ? plan_.setup.grace_seconds : 0);
-  phase_ = Phase::ending;
-  last_heard_ = now_;
-  if (generation_) generation_->stop();
-  relay_generation();
-  for (const int host : links_.with(LinkState::opening)) disconnect(host);
-  for (const int host : links_.silent_for(std::max(3 * plan_.limits.pulse(), Seconds(1)))) silent_hosts_.insert(host);
-  send(links_.with(LinkState::open), wire::End{how});
-}
-
-void Job::finish() {
-  for (const int host : links_.with(LinkState::open)) unconfirmed_hosts_.push_back(host);
-  if (!unconfirmed_hosts_.empty()) {
-    say(Weight::error, fmt::format("{} did not confirm that the job has ended there; processes may be left",
-                                   hosts_.labels(unconfirmed_hosts_)));
-  }
-  for (const int host : unconfirmed_hosts_) {
-    if (const auto position = staff_.position_of(host)) generation_.value().doubt(*position);
-  }
-  for (int host = 0; host < hosts_.size(); ++host) disconnect(host);
-  if (generation_) verdict_ = generation_->conclude(std::move(verdict_));
-  if (last_decision_.status) {
-    verdict_ = {*last_decision_.status, fmt::format("{}\n{}", trim(verdict_.report), last_decision_.why)};
-  } else if (!last_decision_.why.empty()) {
-    say(Weight::error, last_decision_.why);
-  }
-  verdict_.report.erase(0, verdict_.report.find_first_not_of('\n'));
-  relay_generation();
-  phase_ = Phase::done;
-  actions_.emplace_back(action::Finish{verdict_});
-}
-
-void Job::relay(Actions actions) {
-  for (Action& action : actions) {
-    if (auto* message = std::get_if<action::Send>(&action)) {
-      send(std::move(message->hosts), std::move(message->message));
-    } else if (const auto* drop = std::get_if<action::Disconnect>(&action)) {
-      staff_.host_lost(drop->host);
-      disconnect(drop->host);
-    } else {
-      if (const auto* connect = std::get_if<action::Connect>(&action)) links_.set(connect->host, LinkState::opening);
-      if (auto* status = std::get_if<action::ShowStatus>(&action)) {
-        status_asked_ = false;
-        if (phase_ == Phase::regrouping) status->shortage = interlude_.shortage;
-      }
-      actions_.push_back(std::move(action));
-    }
-  }
-}
-
-void Job::relay_generation() {
-  if (!generation_) return;
-  Actions actions = generation_->advance();
-  for (Action& action : actions) {
-    auto* message = std::get_if<action::Send>(&action);
-    if (message == nullptr) continue;
-    for (int& host : message->hosts) host = staff_.lineup()[host].host;
-    // A host that has been lost and is back has no part in this generation.
-    std::erase_if(message->hosts, [this](int host) { return !staff_.position_of(host); });
-    const auto* done = std::get_if<wire::FenceDone>(&message->message);
-    if (done != nullptr && done->name.ends_with(protocol::kSyncedMeeting)) {
-      staff_.synced();
-      unrecovered_ = {};
-      run_has_finished_ = false;
-    } else if (done != nullptr && done->name.ends_with(protocol::kFinishedMeeting)) {
-      staff_.run_finished();
-      run_has_finished_ = true;
-    }
-  }
-  relay(std::move(actions));
-}
-
-std::vector<int> Job::hosts_of_generation() const {
-  std::vector<int> hosts;
-  for (const HostShare& share : staff_.lineup()) {
-    if (staff_.position_of(share.host)) hosts.push_back(share.host);
-  }
-  return hosts;
-}
-
-void Job::disconnect(int host) {
-  if (links_[host] == LinkState::closed) return;
-  links_.set(host, LinkState::closed);
-  launched_hosts_.erase(host);
-  hosts_ending_.erase(host);
-  hosts_behind_.erase(host);
-  actions_.emplace_back(action::Disconnect{host});
-}
-
-void Job::send(std::vector<int> hosts, wire::ToAgent message) {
-  std::erase_if(hosts, [this](int host) { return links_[host] != LinkState::open; });
-  if (!hosts.empty()) actions_.emplace_back(action::Send{std::move(hosts), std::move(message)});
-}
-
-void Job::say(Weight weight, std::string text) { actions_.emplace_back(action::Say{weight, std::move(text)}); }
 
 }  // namespace hvdrun

@@ -20,6 +20,13 @@ int total_of(const HostShares& shares) {
   return std::accumulate(shares.begin(), shares.end(), 0, add);
 }
 
+std::vector<int> gains_between(const HostShares& before, const HostShares& after, int hosts) {
+  std::vector<int> gains(hosts);
+  for (const HostShare& share : after) gains[share.host] += share.count;
+  for (const HostShare& share : before) gains[share.host] -= share.count;
+  return gains;
+}
+
 std::optional<int> Staff::position_of(int host) const {
   const auto found = positions_.find(host);
   return found != positions_.end() ? std::optional(found->second) : std::nullopt;

@@ -19,6 +19,8 @@ struct HostShare {
 using HostShares = std::vector<HostShare>;
 
 int total_of(const HostShares& shares);
+/// For each of the job's `hosts`, the ranks that it gains; negative for a loss.
+std::vector<int> gains_between(const HostShares& before, const HostShares& after, int hosts);
 
 /// The job's processes, which outlast generations: which has which rank, which can go on in the next generation, and
 /// which hosts hold the committed state.

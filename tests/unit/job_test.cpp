@@ -52,9 +52,9 @@ TEST_CASE("job: a second Ctrl-C forces and a silent host is not awaited for ever
   JobScript job("a,b");
   job.launch();
   CHECK(job.tell(event::StopSignal{SIGINT}) == "stop 0+1");
-  CHECK(job.deadline() == Seconds(10) + Job::kFarewellSlack);
+  CHECK(job.deadline() == Seconds(10) + EndingPhase::kFarewellSlack);
   CHECK(job.tell(event::StopSignal{SIGINT}) == "kill 0+1");
-  CHECK(job.deadline() < Job::kFarewellSlack);
+  CHECK(job.deadline() < EndingPhase::kFarewellSlack);
   job.leave(0);
   CHECK(job.wait() == "disconnect 1, exit 130");
   CHECK_MENTIONS(job.said, "b did not confirm");

@@ -1,0 +1,33 @@
+#include "launcher/supervisor/job_context.hpp"
+
+namespace hvdrun {
+
+JobContext::JobContext(const JobPlan& job_plan)
+    : plan(job_plan),
+      hosts(plan.recovery.is_elastic ? plan.listed : plan.placement.hosts()),
+      links(hosts.size(), plan.limits) {}
+
+void JobContext::add(Action action) {
+  if (auto* message = std::get_if<action::Send>(&action))
+    return send(std::move(message->hosts), std::move(message->message));
+  if (const auto* drop = std::get_if<action::Disconnect>(&action)) return disconnect(drop->host);
+  if (const auto* connect = std::get_if<action::Connect>(&action)) links.set(connect->host, LinkState::opening);
+  actions_.push_back(std::move(action));
+}
+
+void JobContext::add(Actions actions) {
+  for (Action& action : actions) add(std::move(action));
+}
+
+void JobContext::send(std::vector<int> to, wire::ToAgent message) {
+  std::erase_if(to, [this](int host) { return links[host] != LinkState::open; });
+  if (!to.empty()) actions_.emplace_back(action::Send{std::move(to), std::move(message)});
+}
+
+void JobContext::disconnect(int host) {
+  if (links[host] == LinkState::closed) return;
+  links.set(host, LinkState::closed);
+  actions_.emplace_back(action::Disconnect{host});
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/handles.hpp"
+#include "launcher/supervisor/host_links.hpp"
+#include "launcher/supervisor/host_table.hpp"
+#include "launcher/supervisor/job_plan.hpp"
+#include "launcher/supervisor/vocabulary.hpp"
+
+namespace hvdrun {
+
+/// What every phase of a job shares: the plan, the time, the hosts and their links, and the actions decided so far.
+class JobContext : Pinned {
+ public:
+  explicit JobContext(const JobPlan& job_plan);
+
+  /// Keeps the links' states in step with Connect and Disconnect, and sends only to hosts whose links are open.
+  void add(Action action);
+  void add(Actions actions);
+  void send(std::vector<int> to, wire::ToAgent message);
+  void send_to_all(wire::ToAgent message) { send(links.with(LinkState::open), std::move(message)); }
+  void disconnect(int host);
+  void say(action::Weight weight, std::string text) { actions_.emplace_back(action::Say{weight, std::move(text)}); }
+
+  Actions take_actions() { return std::exchange(actions_, {}); }
+
+  const JobPlan& plan;
+  Seconds now{};
+  HostTable hosts;
+  HostLinks links;
+
+ private:
+  Actions actions_;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,192 @@
+#include "launcher/supervisor/job_ranks.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/text.hpp"
+#include "launcher/supervisor/verdicts.hpp"
+#include "worker_runtime/protocol/error.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// A program that commits nothing has made progress if it has run for this long.
+constexpr Seconds kHealthyRun{30};
+
+}  // namespace
+
+void JobRanks::launch(const HostShares& shares) {
+  restarts_ = next_restart_count();
+  const int first = shares.front().host;
+  wire::JobMap map{.master_address = job_.hosts.addresses[first].address,
+                   .master_port = job_.hosts.reports[first].value().master_port,
+                   .generation = generations_,
+                   .restarts = restarts_,
+                   .has_survivors = staff_.keeps_any(),
+                   .has_used_libhvd = has_used_libhvd_};
+  HostList list;
+  HostReports reports;
+  for (const HostShare& share : shares) {
+    Host host = job_.hosts.entries[share.host];
+    host.slots = share.count;
+    list.hosts.push_back(std::move(host));
+    reports.push_back(job_.hosts.reports[share.host]);
+    map.nodes.push_back({job_.hosts.node_names[share.host], share.count});
+  }
+  ++generations_;
+  generation_.emplace(Placement(std::move(list), std::nullopt), job_.plan.limits, job_.now);
+  std::vector<std::vector<int>> workers_by_host = staff_.appoint(shares, job_.hosts.entries);
+  launched_at_ = job_.now;
+  commits_at_launch_ = commits_;
+  has_finished_run_ = false;
+  if (is_status_asked_) generation_->ask_status();
+
+  job_.add(launch_record(generation_->placement(), map.generation));
+  job_.send(hosts(), std::move(map));
+  send_launches(shares, std::move(workers_by_host), reports);
+}
+
+void JobRanks::send_launches(const HostShares& shares, std::vector<std::vector<int>> workers_by_host,
+                             const HostReports& reports) {
+  const Placement& placement = generation().placement();
+  const std::vector<bool> oversubscribed = oversubscribed_hosts(placement, reports);
+  const std::optional<int> stdin_rank = job_.plan.stdin_rank;
+  const std::optional<int> stdin_worker = stdin_rank ? staff_.assign_stdin(*stdin_rank) : std::nullopt;
+  action::Launched launched{placement.rank_count()};
+  for (const int position : placement.all_hosts()) {
+    const int host = shares[position].host;
+    const InterfaceAddress& address = job_.hosts.addresses[host];
+    job_.say(action::Weight::detail, fmt::format("{} uses {} {} for {}", job_.hosts.label(host), address.interface,
+                                                 address.address, counted(shares[position].count, "rank")));
+    wire::Launch order{address, oversubscribed[position], position, std::move(workers_by_host[position])};
+    for (const int worker : order.workers) {
+      const int slot = staff_.slot_of(worker);
+      order.seats.push_back({slot, job_.plan.gpu_of(job_.hosts.entries[host], slot)});
+    }
+    if (stdin_worker && staff_.has(*stdin_worker, host)) {
+      order.stdin_worker = stdin_worker;
+      launched.input_host = host;
+    }
+    job_.send({host}, std::move(order));
+    job_.links.launched(host);
+  }
+  job_.add(launched);
+}
+
+void JobRanks::advance() {
+  if (!generation_) return;
+  for (Action& action : generation_->advance()) {
+    if (auto* message = std::get_if<action::Send>(&action)) {
+      for (int& host : message->hosts) host = staff_.lineup()[host].host;
+      // A host that has been lost and is back has no part in this generation.
+      std::erase_if(message->hosts, [this](int host) { return !staff_.position_of(host); });
+      if (const auto* done = std::get_if<wire::FenceDone>(&message->message)) note_fence(*done);
+    }
+    if (std::holds_alternative<action::ShowStatus>(action)) is_status_asked_ = false;
+    job_.add(std::move(action));
+  }
+}
+
+void JobRanks::note_fence(const wire::FenceDone& done) {
+  if (done.name.ends_with(protocol::kSyncedMeeting)) {
+    staff_.synced();
+    unrecovered_failure_ = {};
+    has_finished_run_ = false;
+  } else if (done.name.ends_with(protocol::kFinishedMeeting)) {
+    staff_.run_finished();
+    has_finished_run_ = true;
+  }
+}
+
+void JobRanks::set_time() {
+  if (generation_) generation_->set_time(job_.now);
+}
+
+void JobRanks::review() {
+  if (!generation_) return;
+  const std::vector<int> silent = job_.links.silent_for(4 * job_.plan.limits.pulse());
+  generation_->review(std::ranges::any_of(silent, [this](int host) { return staff_.position_of(host).has_value(); }));
+}
+
+void JobRanks::ask_status() {
+  if (generation_) {
+    is_status_asked_ = true;
+    return generation_->ask_status();
+  }
+  const Placement& placement = job_.plan.placement;
+  RankViews ranks;
+  for (int rank = 0; rank < placement.rank_count(); ++rank) ranks.emplace_back(wire::RankView{rank});
+  job_.add(action::ShowStatus{"starting", placement.hosts(), std::move(ranks)});
+}
+
+bool JobRanks::host_lost(int host, const LinkFailure& failure, bool is_cause) {
+  const std::optional<int> position = staff_.position_of(host);
+  if (position) generation().host_lost(*position, failure, is_cause);
+  return position.has_value();
+}
+
+void JobRanks::on(int host, const wire::AgentPulse& pulse) {
+  job_.links.compare_clocks(host, pulse.time);
+  commits_ = std::max(commits_, pulse.commits);
+  if (const auto position = current_position(host)) generation().on(*position, pulse);
+}
+
+void JobRanks::on(int host, const wire::Entered& entered) {
+  std::optional<wire::HostReport>& report = job_.hosts.reports[host];
+  if (report) report->master_port = entered.master_port;
+  if (entered.generation != generations_ - 1) return;
+  job_.links.confirm_launch(host);
+  commits_at_launch_ = commits_;
+}
+
+void JobRanks::on(int host, const wire::SessionOpened& opened) {
+  has_used_libhvd_ = true;
+  if (const auto position = current_position(host)) generation().on(*position, opened);
+}
+
+void JobRanks::on(int host, const wire::WorkerInRun& run) {
+  if (staff_.has(run.worker, host)) staff_.entered_run(run.worker, run.abilities);
+}
+
+std::optional<wire::RankEnded> JobRanks::rank_ended(int host, wire::RankEnded ended) {
+  if (!staff_.has(ended.worker, host)) {
+    // An agent that has failed still reports the ranks that it stops.
+    if (!staff_.position_of(host)) return std::nullopt;
+    throw protocol::ProtocolError(fmt::format("worker {} is not one of this host's", ended.worker));
+  }
+  commits_ = std::max(commits_, ended.commits);
+  staff_.ended(ended.worker);
+  const std::optional<int> rank = staff_.rank_of(ended.worker);
+  if (!rank) {
+    job_.add(exit_record(job_.hosts.entries[host].name, ended));
+    return std::nullopt;
+  }
+  // The agent may not know the worker's new rank yet, and has then told the wrong generation that it has gone.
+  ended.rank = *rank;
+  const int position = staff_.position_of(host).value();
+  if (job_.links.is_behind(host)) {
+    ended.peer_loss.reset();
+    generation().on(position, wire::Departure{*rank, 0, true});
+  }
+  generation().on(position, ended, job_.links.job_time(host, ended.time));
+  return ended;
+}
+
+std::optional<int> JobRanks::current_position(int host) const {
+  return job_.links.is_behind(host) ? std::nullopt : staff_.position_of(host);
+}
+
+std::vector<int> JobRanks::hosts() const {
+  std::vector<int> hosts;
+  for (const HostShare& share : staff_.lineup()) {
+    if (staff_.position_of(share.host)) hosts.push_back(share.host);
+  }
+  return hosts;
+}
+
+bool JobRanks::has_made_progress() const {
+  return staff_.are_commits_seen() ? commits_ > commits_at_launch_ : job_.now - launched_at_ >= kHealthyRun;
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "launcher/supervisor/generation.hpp"
+#include "launcher/supervisor/job_context.hpp"
+#include "launcher/supervisor/staff.hpp"
+
+namespace hvdrun {
+
+/// The job's ranks through all its generations. It launches each Generation, passes messages between it and the hosts,
+/// and counts the commits. A Generation knows a host by its position in the placement; everything here takes the
+/// job's index.
+class JobRanks : Pinned {
+ public:
+  explicit JobRanks(JobContext& job) : job_(job) {}
+
+  void launch(const HostShares& shares);
+  /// Takes the generation's steps that have become due.
+  void advance();
+  Seconds next_deadline() const { return generation_ ? generation_->next_deadline() : kNever; }
+  /// Before anything else that happens at this time.
+  void set_time();
+  /// Once a keepalive interval.
+  void review();
+  /// A ShowStatus follows.
+  void ask_status();
+  /// Returns whether the host had ranks.
+  bool host_lost(int host, const LinkFailure& failure, bool is_cause = false);
+
+  /// These throw ProtocolError.
+  void on(int host, const wire::AgentPulse& pulse);
+  void on(int host, const wire::Entered& entered);
+  void on(int host, const wire::SessionOpened& opened);
+  void on(int host, const wire::WorkerInRun& run);
+  void on(int host, const wire::Retired& retired) { staff_.retired(host, retired.workers); }
+  template <class Message>
+  void on(int host, const Message& message) {
+    if (const auto position = current_position(host)) generation().on(*position, message);
+  }
+  /// Returns the message with the worker's present rank; nothing for a worker that has none.
+  std::optional<wire::RankEnded> rank_ended(int host, wire::RankEnded ended);
+
+  /// Nothing if what the host says now is about another generation.
+  std::optional<int> current_position(int host) const;
+  int generations() const { return generations_; }
+  /// The latest; there must be one.
+  Generation& generation() { return generation_.value(); }
+  Staff& workers() { return staff_; }
+  const Staff& workers() const { return staff_; }
+  /// Those of the latest generation that have not been lost.
+  std::vector<int> hosts() const;
+  int host_of_rank(int rank) const { return staff_.lineup()[generation_.value().placement().host_of(rank)].host; }
+  /// How often all ranks will have been started anew, if the next generation is launched now.
+  int next_restart_count() const { return restarts_ + (generations_ > 0 && !staff_.keeps_any() ? 1 : 0); }
+
+  bool has_made_progress() const;
+  /// The latest generation has come to the end of elastic::run.
+  bool has_finished_run() const { return has_finished_run_; }
+
+  /// The job's outcome if the other ranks finish without entering the next generation.
+  const Verdict& unrecovered_failure() const { return unrecovered_failure_; }
+  void set_unrecovered_failure(Verdict failure) { unrecovered_failure_ = std::move(failure); }
+
+ private:
+  void send_launches(const HostShares& shares, std::vector<std::vector<int>> workers_by_host,
+                     const HostReports& reports);
+  void note_fence(const wire::FenceDone& done);
+
+  JobContext& job_;
+  Staff staff_;
+  std::optional<Generation> generation_;
+  int generations_ = 0;
+  int restarts_ = 0;
+  Seconds launched_at_{};
+  std::uint64_t commits_ = 1;  ///< The first is the state as the program set it up.
+  std::uint64_t commits_at_launch_ = 1;
+  bool has_used_libhvd_ = false;
+  bool has_finished_run_ = false;
+  bool is_status_asked_ = false;
+  Verdict unrecovered_failure_;
+};
+
+}  // namespace hvdrun

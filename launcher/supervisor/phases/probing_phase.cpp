@@ -1,0 +1,53 @@
+#include "launcher/supervisor/phases/probing_phase.hpp"
+
+#include "launcher/exit_status.hpp"
+#include "launcher/supervisor/verdicts.hpp"
+
+namespace hvdrun {
+
+ProbingPhase::ProbingPhase(JobContext& job, ToProbing logins) : job_(job), logins_(std::move(logins)) {
+  if (job.links.in_use() == 0) return;
+  survey_.emplace(job.hosts.entries, job.hosts.reports, job.plan.interfaces, job.plan.check_only);
+  Actions actions;
+  survey_->begin(job.plan.known_network, job.now, actions);
+  job.add(std::move(actions));
+}
+
+Transition ProbingPhase::advance() {
+  if (!survey_) return conclude_check({.chosen = std::vector<InterfaceAddress>(job_.hosts.size())});
+  const auto outcome = survey_->outcome(job_.now);
+  if (!outcome) return std::nullopt;
+  return job_.plan.check_only ? conclude_check(*outcome) : conclude(*outcome);
+}
+
+Transition ProbingPhase::conclude(const NetworkChoice::Outcome& outcome) {
+  const Placement& placement = job_.plan.placement;
+  if (!outcome.works()) {
+    return ToEnding{wire::Ending::finished,
+                    network_failed(placement, job_.hosts.reports, outcome, job_.plan.interfaces)};
+  }
+  if (auto known = survey_.value().worth_keeping(outcome)) job_.add(action::RememberNetwork{std::move(*known)});
+  job_.hosts.addresses = outcome.chosen;
+  job_.send(placement.all_hosts(), wire::CloseProbes{});
+  ToRunning next;
+  for (const int host : placement.all_hosts()) next.shares.push_back({host, job_.hosts.entries[host].slots});
+  return next;
+}
+
+Transition ProbingPhase::conclude_check(const NetworkChoice::Outcome& outcome) {
+  const HostReports& reports = job_.hosts.reports;
+  CheckReport report{.broken_paths = outcome.broken};
+  for (const int host : job_.plan.placement.all_hosts()) {
+    report.hosts.push_back({reports[host], logins_.problems[host], outcome.chosen[host]});
+  }
+  for (const int host : outcome.without_candidate) {
+    report.hosts[host].problem = why_no_candidate(reports[host].value(), job_.plan.interfaces);
+  }
+  job_.add(action::ShowChecks{std::move(report)});
+  if (logins_.login_outcome.status != exit_status::kSuccess || outcome.works()) {
+    return ToEnding{wire::Ending::finished, logins_.login_outcome};
+  }
+  return ToEnding{wire::Ending::finished, {exit_status::kLaunchFailure, "the hosts cannot all reach each other"}};
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "launcher/supervisor/job_context.hpp"
+#include "launcher/supervisor/network_survey.hpp"
+#include "launcher/supervisor/phases/transition.hpp"
+
+namespace hvdrun {
+
+/// Until every host has an address that the others can reach. Under --check-hosts it covers the hosts that have
+/// answered, and shows the result.
+class ProbingPhase {
+ public:
+  ProbingPhase(JobContext& job, ToProbing logins);
+
+  Transition advance();
+  Seconds next_deadline() const { return survey_ ? survey_->next_deadline() : kNever; }
+
+  void record(int from, const wire::ProbeResult& result) { survey_.value().record(from, result, job_.now); }
+
+ private:
+  Transition conclude(const NetworkChoice::Outcome& outcome);
+  Transition conclude_check(const NetworkChoice::Outcome& outcome);
+
+  JobContext& job_;
+  ToProbing logins_;
+  std::optional<NetworkSurvey> survey_;  ///< Unless no host has answered.
+};
+
+}  // namespace hvdrun

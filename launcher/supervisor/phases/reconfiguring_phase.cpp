@@ -1,0 +1,206 @@
+#include "launcher/supervisor/phases/reconfiguring_phase.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "common/text.hpp"
+#include "launcher/exit_status.hpp"
+#include "launcher/supervisor/stall_reports.hpp"
+#include "launcher/supervisor/verdicts.hpp"
+
+namespace hvdrun {
+namespace {
+
+constexpr Seconds kShortDelay{1};
+
+}  // namespace
+
+ReconfiguringPhase::ReconfiguringPhase(JobContext& job, JobRanks& ranks, Recovery& recovery, ToReconfiguring change)
+    : job_(job), ranks_(ranks), recovery_(recovery), change_(std::move(change)) {
+  if (is_first_launch()) return;
+  ranks.advance();
+  if (change_.follows_failure())
+    announce_at_ = change_.restart_at > job.now + kShortDelay ? job.now : job.now + kShortDelay;
+  if (ranks.has_made_progress() || change_.has_stopped_at_commit) recovery.note_progress();
+  // First the signals, so that a worker that is to end does not report the end of the generation as an error.
+  Staff& workers = ranks.workers();
+  Actions actions;
+  workers.retire_ranks(change_.culprits, actions);
+  workers.retire_surplus(workers.lineup(), false, actions);
+  job.add(std::move(actions));
+  job.send(ranks.hosts(),
+           protocol::GenerationOver{change_.follows_failure() ? change_.failure : "the job is resizing"});
+}
+
+Transition ReconfiguringPhase::advance() {
+  Staff& workers = ranks_.workers();
+  if (workers.is_state_lost()) {
+    return ToEnding{wire::Ending::stop,
+                    {exit_status::kLaunchFailure,
+                     fmt::format("{}\nno copy of the committed state is left, since all that held one have been lost. "
+                                 "Starting again would begin at step 0, so the job ends",
+                                 change_.failure)}};
+  }
+  const int max_ranks = job_.plan.recovery.most_ranks;
+  const HostShares offers = recovery_.pool().offers();
+  const bool is_enough = has_enough(total_of(offers));
+  const HostShares shares = is_enough ? workers.plan(offers, max_ranks) : offers;
+  Actions actions;
+  workers.retire_surplus(shares, is_enough, actions);
+  job_.add(std::move(actions));
+  if (!is_enough) return wait_for_slots(offers);
+  shortage_.reset();
+
+  // Starting every rank is expensive, so it is worth a short wait for hosts that are about to be ready. At the start
+  // that also keeps the choice of hosts to the order of the list.
+  const bool may_get_more =
+      (is_first_launch() || total_of(shares) < max_ranks) && recovery_.pool().is_settling(job_.now);
+  const bool is_due = workers.keeps_any() || (job_.now >= change_.restart_at && !may_get_more);
+  const bool lost_workers_may_run = job_.links.next_stop_deadline() != kNever;
+  if (is_due && workers.can_appoint(shares, lost_workers_may_run)) {
+    announce_launch(shares);
+    return ToRunning{shares};
+  }
+  if (job_.now >= announce_at_) announce_delay();
+  return std::nullopt;
+}
+
+Seconds ReconfiguringPhase::next_deadline() const {
+  Seconds next = job_.links.next_stop_deadline();
+  const auto consider = [&](Seconds time) { next = std::min(next, time > job_.now ? time : kNever); };
+  consider(change_.restart_at);
+  consider(announce_at_);
+  if (shortage_) consider(shortage_->since + job_.plan.recovery.patience);
+  if (is_first_launch()) {
+    consider(Startup::kFirstProgressNotice);
+    consider(job_.plan.start_timeout);
+  }
+  return next;
+}
+
+Transition ReconfiguringPhase::worker_failed(int host, const wire::RankEnded& ended) {
+  const Verdict verdict = rank_failed(ranks_.generation().placement(), ended);
+  const std::string cause = last_line(verdict.report);
+  job_.add(action::Record{"failure", {{"culprits", verdict.culprits}, {"status", verdict.status}, {"message", cause}}});
+  if (recovery_.policy().is_final(verdict.status)) return ToEnding{wire::Ending::stop, verdict};
+  Actions actions;
+  recovery_.pool().rest_slots({host}, job_.now, actions);
+  recovery_.add(std::move(actions));
+  ranks_.workers().failed(ended.worker);
+  job_.say(action::Weight::notice, cause);
+  return std::nullopt;
+}
+
+bool ReconfiguringPhase::has_enough(int usable_slots) const {
+  const RecoveryRules& rules = job_.plan.recovery;
+  if (usable_slots < rules.least_ranks) return false;
+  if (!is_first_launch() || usable_slots >= rules.first_ranks) return true;
+  // Enough were listed, but some cannot be reached.
+  const Recruiter& pool = recovery_.pool();
+  return pool.listed_slots() >= rules.first_ranks &&
+         (job_.now >= job_.plan.start_timeout || pool.listed_slots(true) < rules.first_ranks);
+}
+
+Transition ReconfiguringPhase::wait_for_slots(const HostShares& offers) {
+  if (Transition ending = give_up_on_first_launch()) return ending;
+  const RecoveryRules& rules = job_.plan.recovery;
+  const Recruiter& pool = recovery_.pool();
+  const int wanted = is_first_launch() ? rules.first_ranks : rules.least_ranks;
+  const std::string obstacles = pool.obstacles(job_.now);
+  if (!shortage_) shortage_ = Shortage{job_.now};
+  shortage_->text = fmt::format("{} can be used, and the job needs {}{}", counted(total_of(offers), "slot"), wanted,
+                                obstacles.empty() ? "" : " (" + obstacles + ")");
+  const std::string limit =
+      fmt::format("{} s ({})", rules.patience.count(), rules.is_elastic ? "--elastic-timeout" : "--start-timeout");
+  if (job_.now >= shortage_->since + rules.patience) {
+    return ToEnding{wire::Ending::stop,
+                    {exit_status::kLaunchFailure, fmt::format("giving up after {}: {}", limit, shortage_->text)}};
+  }
+  const bool is_early = pool.listed_slots() >= wanted && job_.now < Startup::kFirstProgressNotice;
+  const bool is_only_connecting = is_first_launch() && (is_early || pool.is_settling(job_.now));
+  if (shortage_->is_announced || is_only_connecting) return std::nullopt;
+
+  shortage_->is_announced = true;
+  announce_at_ = kNever;
+  const bool is_planned = change_.reason == ToReconfiguring::Reason::planned_resize;
+  const std::string cause = is_planned ? changes_towards(offers) : change_.failure;
+  job_.say(action::Weight::notice,
+           fmt::format("{}waiting up to {}: {}", cause.empty() ? "" : cause + "; ", limit, shortage_->text));
+  job_.add(action::Record{"waiting", {{"slots", total_of(offers)}, {"needed", wanted}, {"message", shortage_->text}}});
+  return std::nullopt;
+}
+
+Transition ReconfiguringPhase::give_up_on_first_launch() const {
+  const JobPlan& plan = job_.plan;
+  const Recruiter& pool = recovery_.pool();
+  if (!is_first_launch() || pool.listed_slots() == 0) return std::nullopt;
+  // Discovery may yet list better hosts, unless the fault is with all of them.
+  const bool is_hopeless = pool.listed_slots(true) < (plan.recovery.has_discovery ? 1 : plan.recovery.least_ranks);
+  const bool timed_out = !plan.recovery.has_discovery && job_.now >= plan.start_timeout;
+  if (!timed_out && (!is_hopeless || pool.is_settling(job_.now))) return std::nullopt;
+  const auto failure_of = [&](int host) { return pool.failure_of(host); };
+  const Verdict verdict =
+      start_verdict(job_.hosts.entries, failure_of, job_.hosts.reports, plan.setup.command.front(), plan.trial_command,
+                    timed_out ? std::optional(plan.start_timeout) : std::nullopt);
+  return ToEnding{wire::Ending::finished, {verdict.status, "nothing was started, because " + verdict.report}};
+}
+
+void ReconfiguringPhase::announce_delay() {
+  announce_at_ = kNever;
+  const Seconds delay = change_.restart_at - job_.now;
+  const std::string outlook =
+      delay > Seconds() ? "restarting in " + duration_text(delay.count()) : "waiting for ranks to end";
+  job_.say(action::Weight::notice, fmt::format("{}; {}", change_.failure, outlook));
+}
+
+void ReconfiguringPhase::announce_launch(const HostShares& shares) {
+  if (is_first_launch()) return;
+  const int before = total_of(ranks_.workers().lineup());
+  const int after = total_of(shares);
+  std::string reason = change_.failure;
+  const std::string changes = changes_towards(shares);
+  if (!changes.empty()) reason += (reason.empty() ? "" : "; ") + changes;
+  if (reason.empty()) reason = "a change of the hosts was undone";
+
+  const bool is_restart = change_.reason == ToReconfiguring::Reason::restart;
+  std::string change = before == after ? "going on with " + counted(after, "rank")
+                                       : fmt::format("resized from {} to {}", before, counted(after, "rank"));
+  if (is_restart) {
+    change = fmt::format("restart {} of {}, with {}", recovery_.policy().restarts(), job_.plan.recovery.max_restarts,
+                         counted(after, "rank"));
+  } else if (!ranks_.workers().keeps_any()) {
+    change += ", all started anew";
+  }
+  job_.say(action::Weight::notice, fmt::format("{}: {}", change, reason));
+  job_.add(action::Record{is_restart ? "restart" : "resize",
+                          {{"generation", ranks_.generations()},
+                           {"ranks", after},
+                           {"previous_ranks", before},
+                           {"restarts", ranks_.next_restart_count()},
+                           {"message", reason}}});
+}
+
+std::string ReconfiguringPhase::changes_towards(const HostShares& shares) const {
+  const HostTable& hosts = job_.hosts;
+  const std::vector<int> gains = gains_between(ranks_.workers().lineup(), shares, hosts.size());
+  std::vector<int> added;
+  std::vector<int> unlisted;
+  std::vector<int> reduced;
+  for (int host = 0; host < hosts.size(); ++host) {
+    if (gains[host] > 0) added.push_back(host);
+    if (gains[host] >= 0) continue;
+    if (!recovery_.pool().is_listed(host)) {
+      unlisted.push_back(host);
+    } else if (!change_.follows_failure()) {
+      reduced.push_back(host);
+    }
+  }
+  std::vector<std::string> changes;
+  if (!unlisted.empty()) changes.push_back("discovery no longer lists " + hosts.labels(unlisted));
+  if (!reduced.empty()) changes.push_back("fewer slots can be used on " + hosts.labels(reduced));
+  if (!added.empty()) changes.push_back("more slots can be used on " + hosts.labels(added));
+  return join(changes, "; ");
+}
+
+}  // namespace hvdrun

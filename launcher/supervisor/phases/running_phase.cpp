@@ -1,0 +1,148 @@
+#include "launcher/supervisor/phases/running_phase.hpp"
+
+#include <algorithm>
+
+#include "common/text.hpp"
+#include "launcher/exit_status.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// After a failure without progress, the other ranks get this long to fail too, which would clear the hosts of blame.
+constexpr Seconds kTimeToFailToo{0.5};
+
+ToEnding give_up(const RecoveryPolicy::Decision& decision) {
+  return {wire::Ending::stop, {exit_status::kLaunchFailure}, decision};
+}
+
+}  // namespace
+
+Transition RunningPhase::advance() {
+  const Generation& generation = ranks_.generation();
+  if (generation.must_stop() || paths_ == PathState::in_check) return recovery_ != nullptr ? recover() : give_up({});
+  if (generation.has_running_ranks()) return std::nullopt;
+  return ToEnding{wire::Ending::finished, ranks_.unrecovered_failure()};
+}
+
+Transition RunningPhase::consider_resize() {
+  const Generation& generation = ranks_.generation();
+  const bool is_over = ranks_.has_finished_run() || generation.has_failure() || generation.has_finished_rank();
+  if (!job_.plan.recovery.is_elastic || has_asked_for_commit_ || is_over) return std::nullopt;
+  const Staff& workers = ranks_.workers();
+  const HostShares offers = recovery_->pool().offers();
+  // The usual case, and planning looks at every rank.
+  if (offers == workers.lineup()) return std::nullopt;
+  const HostShares shares = workers.plan(offers, job_.plan.recovery.most_ranks);
+  const auto [min_gain, max_gain] = std::ranges::minmax(gains_between(workers.lineup(), shares, job_.hosts.size()));
+  if (min_gain >= 0) {
+    if (max_gain == 0 || recovery_->pool().is_settling(job_.now)) return std::nullopt;
+    if (!recovery_->policy().may_resize()) {
+      recovery_->refuse_growth();
+      return std::nullopt;
+    }
+  }
+  if (!workers.is_any_in_run()) return begin_planned_resize();
+  if (workers.is_synced()) {
+    has_asked_for_commit_ = true;
+    job_.send(ranks_.hosts(), protocol::ChangeDue{});
+  }
+  return std::nullopt;
+}
+
+Transition RunningPhase::rank_rejoins(int host, const wire::Rejoining& rejoining) {
+  if (!rejoining.planned) {
+    ranks_.on(host, rejoining);
+    return std::nullopt;
+  }
+  if (!ranks_.current_position(host) || !has_asked_for_commit_ || ranks_.generation().has_failure())
+    return std::nullopt;
+  return begin_planned_resize();
+}
+
+Transition RunningPhase::begin_planned_resize() {
+  const RecoveryPolicy::Decision decision = recovery_->policy().resize();
+  if (decision.kind == RecoveryPolicy::Decision::Kind::give_up) return give_up(decision);
+  ranks_.generation().supersede();
+  return ToReconfiguring{.reason = ToReconfiguring::Reason::planned_resize,
+                         .has_stopped_at_commit = has_asked_for_commit_};
+}
+
+Transition RunningPhase::recover() {
+  const bool made_progress = ranks_.has_made_progress();
+  if (job_.plan.recovery.is_elastic && !investigate_failure(made_progress)) return std::nullopt;
+
+  Generation& failed = ranks_.generation();
+  Staff& workers = ranks_.workers();
+  std::vector<int> culprits = failed.own_failures();
+  const std::set<int> suspect_hosts = made_progress ? std::set<int>() : recovery_->note_failures(culprits);
+  Setback setback = failed.setback();
+  setback.made_progress = made_progress;
+  setback.is_newcomers_fault = !suspect_hosts.empty() && recovery_->can_do_without(culprits);
+  const RecoveryPolicy::Decision decision = recovery_->policy().after(setback);
+  if (decision.kind == RecoveryPolicy::Decision::Kind::give_up) return give_up(decision);
+
+  const Verdict verdict = failed.supersede();
+  // Once there is a cause, a plain program's other ranks can fail in any way for want of the first.
+  if (made_progress || !workers.has_state() || setback.is_lost_host) culprits.clear();
+  culprits.insert(culprits.end(), verdict.culprits.begin(), verdict.culprits.end());
+  std::ranges::sort(culprits);
+  culprits.erase(std::unique(culprits.begin(), culprits.end()), culprits.end());
+
+  const bool is_restart = decision.kind == RecoveryPolicy::Decision::Kind::restart;
+  if (is_restart) {
+    ranks_.set_unrecovered_failure({});
+    recovery_->pool().end_slot_rests();
+    Actions actions;
+    workers.retire_all(actions);
+    job_.add(std::move(actions));
+  } else {
+    if (workers.is_state_in_workers()) {
+      // A Horovod program may begin anew of its own accord, and does not say when it has left its elastic part.
+      std::erase_if(culprits, [&](int rank) { return failed.waits_to_rejoin(rank); });
+      if (!culprits.empty()) ranks_.set_unrecovered_failure(verdict);
+    }
+    cool_down_slots(culprits, suspect_hosts);
+  }
+  using Reason = ToReconfiguring::Reason;
+  return ToReconfiguring{is_restart ? Reason::restart : Reason::resize_after_failure, last_line(verdict.report),
+                         std::move(culprits), job_.now + decision.delay};
+}
+
+void RunningPhase::cool_down_slots(const std::vector<int>& culprits, const std::set<int>& suspect_hosts) {
+  std::vector<int> slots;
+  slots.reserve(culprits.size());
+  for (const int rank : culprits) slots.push_back(ranks_.host_of_rank(rank));
+  for (const int host : suspect_hosts) slots.insert(slots.end(), job_.hosts.entries[host].slots, host);
+  Actions actions;
+  recovery_->pool().rest_slots(slots, job_.now, actions);
+  recovery_->add(std::move(actions));
+}
+
+bool RunningPhase::investigate_failure(bool made_progress) {
+  if (!check_paths()) return false;
+  if (made_progress || !ranks_.generation().may_be_crashing()) return true;
+  judge_failure_at_ = std::min(judge_failure_at_, job_.now + kTimeToFailToo);
+  return job_.now >= judge_failure_at_;
+}
+
+/// Otherwise the first rank to notice a network partition would get the blame, on whichever side it is.
+bool RunningPhase::check_paths() {
+  const bool may_be_partition = ranks_.generation().may_be_network_fault() && ranks_.workers().lineup().size() > 1;
+  if (paths_ == PathState::unchecked && may_be_partition) paths_ = PathState::in_check;
+  if (paths_ != PathState::in_check) return true;
+  Actions actions;
+  const auto cut_off = recovery_->pool().check_paths(ranks_.hosts(), job_.now, actions);
+  recovery_->add(std::move(actions));
+  if (!cut_off) return false;
+  paths_ = PathState::checked;
+  for (const PathCheck::CutOff& lost : *cut_off) {
+    const LinkFailure failure{lost.cause, true};
+    const bool had_ranks = ranks_.host_lost(lost.host, failure, true);
+    if (!had_ranks) continue;
+    job_.disconnect(lost.host);
+    recovery_->host_failed(lost.host, failure, true);
+  }
+  return true;
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "launcher/supervisor/job_ranks.hpp"
+#include "launcher/supervisor/phases/transition.hpp"
+#include "launcher/supervisor/recovery.hpp"
+
+namespace hvdrun {
+
+/// While a generation runs. It decides what follows its failure, and whether to resize it.
+class RunningPhase {
+ public:
+  /// `recovery` is null in a job that cannot recover.
+  RunningPhase(JobContext& job, JobRanks& ranks, Recovery* recovery) : job_(job), ranks_(ranks), recovery_(recovery) {}
+
+  Transition advance();
+  Seconds next_deadline() const { return judge_failure_at_; }
+
+  /// After each review of the hosts.
+  Transition consider_resize();
+  Transition rank_rejoins(int host, const wire::Rejoining& rejoining);
+
+ private:
+  enum class PathState : std::uint8_t { unchecked, in_check, checked };
+
+  Transition begin_planned_resize();
+  Transition recover();
+  /// Waits for what could change the blame. Returns whether there is nothing more to wait for.
+  bool investigate_failure(bool made_progress);
+  /// Returns whether the check is over, or needless.
+  bool check_paths();
+  void cool_down_slots(const std::vector<int>& culprits, const std::set<int>& suspect_hosts);
+
+  JobContext& job_;
+  JobRanks& ranks_;
+  Recovery* recovery_;
+  Seconds judge_failure_at_ = kNever;
+  PathState paths_ = PathState::unchecked;
+  bool has_asked_for_commit_ = false;  ///< The ranks are to stop at their next one.
+};
+
+}  // namespace hvdrun
