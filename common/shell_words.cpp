@@ -31,7 +31,10 @@ std::optional<std::vector<std::string>> split_shell_words(std::string_view text)
       continue;
     }
     if (!in_word && letter == '#') break;
-    if (!std::exchange(in_word, true)) words.emplace_back();
+    if (!in_word) {
+      in_word = true;
+      words.emplace_back();
+    }
     if (letter == '\\' && open_quote != '\'' && i + 1 < text.size()) {
       words.back() += text[++i];
     } else if (open_quote == 0 ? letter == '"' || letter == '\'' : letter == open_quote) {

@@ -228,7 +228,8 @@ std::map<pid_t, pid_t> Crew::main_processes() {
 void Crew::dismiss(Member& member, std::set<pid_t>& sessions) {
   const auto pid = member.process ? member.process->pid() : std::nullopt;
   if (pid) sessions.insert(*pid);
-  if (std::exchange(member.is_dismissed, true)) return;
+  if (member.is_dismissed) return;
+  member.is_dismissed = true;
   member.was_stopped = pid && member.is_running && !read_process(*pid).value_or(Process{}).is_dying;
 }
 

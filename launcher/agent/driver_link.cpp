@@ -69,7 +69,8 @@ void DriverLink::on_pulse() {
 }
 
 void DriverLink::lose() {
-  if (std::exchange(is_lost_, true)) return;
+  if (is_lost_) return;
+  is_lost_ = true;
   pulse_timer_.cancel();
   listener_.lost();
   close_when_sent();

@@ -36,10 +36,12 @@ std::optional<std::string> HeartbeatLog::feed(std::string_view bytes, double now
     const std::string_view word = trim(unfinished_);
     if (word.empty() || word == "step") {
       ++steps;
-      if (std::exchange(paused_at_, std::nullopt)) pause_ended_ = now;
+      if (paused_at_) pause_ended_ = now;
+      paused_at_.reset();
     } else if (word == "pause") {
       paused_at_ = now;
-    } else if (!std::exchange(has_warned_, true)) {
+    } else if (!has_warned_) {
+      has_warned_ = true;
       unknown = word;
     }
     unfinished_.clear();

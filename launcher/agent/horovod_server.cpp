@@ -87,7 +87,10 @@ void HorovodServer::on_rejoin(int worker, const Request& request) {
     return;
   }
   if (!current_.have_all_arrived) return hold_for_arrival(worker, request);
-  if (std::exchange(member.generation, current_.generation) != current_.generation) member.uses.clear();
+  if (member.generation != current_.generation) {
+    member.generation = current_.generation;
+    member.uses.clear();
+  }
   const RankPlace& place = current_.places.at(rank);
   member.server.reply(request, 200,
                       fmt::format("{},{},{},{},{},{}", rank, current_.places.size(), place.local_rank, place.local_size,
@@ -143,7 +146,8 @@ void HorovodServer::note_if_synced() {
     const auto found = members_.find(worker);
     return found != members_.end() && found->second.registration && found->second.generation == current_.generation;
   };
-  if (!std::ranges::all_of(current_.workers, is_in_run) || std::exchange(current_.is_synced, true)) return;
+  if (!std::ranges::all_of(current_.workers, is_in_run) || current_.is_synced) return;
+  current_.is_synced = true;
   send_(wire::FenceEnter{.name = fmt::format("{}{}", kPrefix, protocol::kSyncedMeeting)});
 }
 

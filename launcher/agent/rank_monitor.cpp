@@ -42,7 +42,8 @@ RankMonitor::RankMonitor(std::string heartbeat_path, bool limits_cover_heartbeat
       on_unknown_word_(std::move(on_unknown_word)) {}
 
 void RankMonitor::read_heartbeats(double now) {
-  const double since_last_look = now - std::exchange(last_look_, now);
+  const double since_last_look = now - last_look_;
+  last_look_ = now;
   const std::string bytes = pipe_.take();
   if (bytes.empty()) return;
   // The pipe's time is the wall clock's, which may have been set meanwhile.

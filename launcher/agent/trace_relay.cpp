@@ -43,11 +43,14 @@ void TraceRelay::check_clock() { send_(wire::ClockCheck{protocol::precise_instan
 
 void TraceRelay::handle(const wire::ClockCheck& check) {
   clock_.add_round_trip(check.agent_time, check.driver_time, protocol::precise_instant());
-  next_check_.after(++checks_ < kFirstClockChecks ? 2ms : kClockCheckInterval, [this] { check_clock(); });
+  ++checks_;
+  next_check_.after(checks_ < kFirstClockChecks ? 2ms : kClockCheckInterval, [this] { check_clock(); });
 }
 
 void TraceRelay::handle(const wire::TraceCredit& credit) {
-  if (std::exchange(credit_, credit_ + credit.spans) <= 0) relay();
+  const bool was_exhausted = credit_ <= 0;
+  credit_ += credit.spans;
+  if (was_exhausted) relay();
 }
 
 void TraceRelay::open(int worker) {
@@ -56,7 +59,8 @@ void TraceRelay::open(int worker) {
   auto& page = sources_.try_emplace(worker, sessions_++).first->second.mapping.as<TracePage>();
   page.wants_spans.set(tracing_.timeline);
   page.wants_cycles.set(tracing_.cycles);
-  next_relay_.after(interval_ = kShortestInterval, [this] { relay(); });
+  interval_ = kShortestInterval;
+  next_relay_.after(interval_, [this] { relay(); });
 }
 
 int TraceRelay::file_of(int worker) const { return sources_.contains(worker) ? sources_.at(worker).file.get() : -1; }

@@ -67,7 +67,10 @@ void TreeStopper::check() {
 }
 
 void TreeStopper::terminate(double patience_seconds) {
-  if (!std::exchange(terminated_, true)) signal(SIGTERM);
+  if (!terminated_) {
+    terminated_ = true;
+    signal(SIGTERM);
+  }
   kill_at(Timer::Clock::now() + to_clock_duration(patience_seconds));
 }
 

@@ -1,15 +1,10 @@
-// cxxopts knows no -np, prefixes or two-value options, and cannot tell where the command begins. So a first pass
-// rewrites each flag to --name=value.
+// Not cxxopts, which knows no -np, abbreviations or flags with two values, and cannot tell where the command begins.
 #include "launcher/cli/command_line.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
-
-// Its regular expressions cost start-up time, and overflow the stack on a long host list.
-#define CXXOPTS_NO_REGEX
-#include <cxxopts.hpp>
 
 #include "common/text.hpp"
 #include "launcher/os/spawn.hpp"
@@ -83,7 +78,6 @@ void refuse_host_as_program(const CommandLine& line) {
 }
 
 Flag identify_flag(std::string_view word) {
-  refuse_typographic_dash(word);
   const std::size_t equals = word.find('=');
   const std::string_view name = word.substr(0, equals);
   std::optional<std::string> attached;
@@ -120,23 +114,21 @@ class FlagScanner {
  public:
   explicit FlagScanner(std::span<const std::string> arguments) : rest_(arguments) {}
 
-  /// Each flag as "--name=value".
-  std::vector<std::string> rewrite_flags() {
-    std::vector<std::string> rewritten;
-    while (!rest_.empty() && rest_.front().size() > 1 && rest_.front().starts_with('-')) {
-      const std::string& word = next();
-      if (word == "--") return rewritten;
-      const Flag flag = identify_flag(word);
+  CommandLine scan() {
+    CommandLine line;
+    while (!rest_.empty() && rest_.front() != "--") {
+      refuse_typographic_dash(rest_.front());
+      if (rest_.front().size() < 2 || !rest_.front().starts_with('-')) break;
+      const Flag flag = identify_flag(next());
       check_exclusions(flag.spelling);
       const Option& option = *flag.spelling.option;
-      rewritten.push_back(
-          fmt::format("{}={}", option.name(), checked_value(option, value_of(flag), flag.spelling.text)));
+      line.values.set(option, checked_value(option, value_of(flag), flag.spelling.text));
+      line.order.push_back(&option);
     }
-    if (!rest_.empty()) refuse_typographic_dash(rest_.front());
-    return rewritten;
+    if (!rest_.empty() && rest_.front() == "--") next();
+    line.command.assign(rest_.begin(), rest_.end());
+    return line;
   }
-
-  std::vector<std::string> command() const { return {rest_.begin(), rest_.end()}; }
 
  private:
   const std::string& next() {
@@ -186,23 +178,7 @@ class FlagScanner {
 }  // namespace
 
 CommandLine parse_command_line(std::span<const std::string> arguments) {
-  FlagScanner scanner(arguments);
-  const std::vector<std::string> flags = scanner.rewrite_flags();
-  std::vector<const char*> argv = {"hvdrun"};
-  for (const std::string& flag : flags) argv.push_back(flag.c_str());
-
-  cxxopts::Options parser("hvdrun");
-  for (const Option* option : all_options()) {
-    parser.add_options()(std::string(option->name().substr(2)), "", cxxopts::value<std::string>());
-  }
-  const cxxopts::ParseResult parsed = parser.parse(static_cast<int>(argv.size()), argv.data());
-
-  CommandLine line{.command = scanner.command()};
-  for (const cxxopts::KeyValue& flag : parsed.arguments()) {
-    const Option& option = option_named("--" + flag.key());
-    line.values.set(option, flag.value());
-    line.order.push_back(&option);
-  }
+  CommandLine line = FlagScanner(arguments).scan();
   refuse_host_as_program(line);
   return line;
 }

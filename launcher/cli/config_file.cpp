@@ -22,7 +22,8 @@ class LimitCheck : public YAML::EventHandler {
   void OnScalar(const YAML::Mark& /*mark*/, const std::string& /*tag*/, YAML::anchor_t /*anchor*/,
                 const std::string& /*value*/) override {}
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t /*anchor*/) override {
-    if (++aliases_ > kMaxConfigAliases) {
+    ++aliases_;
+    if (aliases_ > kMaxConfigAliases) {
       throw YAML::ParserException(mark, fmt::format("more than the limit of {} aliases", kMaxConfigAliases));
     }
   }
@@ -42,7 +43,8 @@ class LimitCheck : public YAML::EventHandler {
  private:
   void descend(const YAML::Mark& mark) {
     if (documents_ > 1) throw YAML::ParserException(mark, "a second YAML document begins; a config file has one");
-    if (++depth_ > kMaxConfigDepth) {
+    ++depth_;
+    if (depth_ > kMaxConfigDepth) {
       throw YAML::ParserException(mark, fmt::format("nested deeper than the limit of {} levels", kMaxConfigDepth));
     }
   }
@@ -52,15 +54,16 @@ class LimitCheck : public YAML::EventHandler {
   int aliases_ = 0;
 };
 
-/// YAML forbids indenting with tabs, and yaml-cpp would silently misread it.
-std::string with_spaces_for_indents(const std::string& text) {
-  std::string spaced;
-  bool in_indent = true;
-  for (const char letter : text) {
-    in_indent = letter == '\n' || (in_indent && (letter == ' ' || letter == '\t'));
-    spaced += in_indent && letter == '\t' ? std::string(8, ' ') : std::string(1, letter);
+/// YAML forbids them, but yaml-cpp reads such a line as if it were not indented.
+void refuse_tab_indents(std::string_view text, const std::string& path) {
+  int number = 0;
+  for (const std::string_view line : split(text, '\n')) {
+    ++number;
+    const std::size_t indent = line.find_first_not_of(" \t");
+    if (indent == std::string_view::npos || line[indent] == '#' || line.find('\t') > indent) continue;
+    throw UsageError(
+        fmt::format("{}:{}: not valid YAML: this line indents with tabs; use spaces", printable(path), number));
   }
-  return spaced;
 }
 
 struct ConfigKey {
@@ -94,7 +97,8 @@ class ConfigReader {
       throw UsageError(fmt::format("{}: {} must hold lines of the form 'key: value'", place(map.Mark()),
                                    section.empty() ? "the file" : section));
     }
-    if (merge_depth > kMaxConfigDepth || ++maps_read_ > kMaxConfigAliases) {
+    ++maps_read_;
+    if (merge_depth > kMaxConfigDepth || maps_read_ > kMaxConfigAliases) {
       throw UsageError(fmt::format("{}: aliases are merged past the limit of {} maps or {} levels", place(map.Mark()),
                                    kMaxConfigAliases, kMaxConfigDepth));
     }
@@ -170,21 +174,21 @@ class ConfigReader {
 }  // namespace
 
 ConfigFile parse_config(const std::string& text, const std::string& path) {
-  const std::string spaced = with_spaces_for_indents(text);
+  refuse_tab_indents(text, path);
   ConfigReader reader(path);
   YAML::Node root;
   try {
-    std::istringstream stream(spaced);
+    std::istringstream stream(text);
     YAML::Parser parser(stream);
     LimitCheck limits;
     while (limits.documents() < 2 && parser.HandleNextDocument(limits)) {
     }
-    root = YAML::Load(spaced);
+    root = YAML::Load(text);
   } catch (const YAML::Exception& error) {
     const auto lines = split(text, '\n');
     const bool has_line = error.mark.line >= 0 && error.mark.line < std::ssize(lines);
-    throw UsageError(fmt::format("{}: not valid YAML: {}{}\n    {}", reader.place(error.mark), printable(error.msg),
-                                 spaced == text ? "" : ". The file indents with tabs; use spaces",
+    throw UsageError(fmt::format("{}: not valid YAML: {}\n    {}", reader.place(error.mark), printable(error.msg),
+
                                  has_line ? printable(lines[error.mark.line]) : ""));
   }
   return std::move(reader).read(root);

@@ -1,5 +1,5 @@
 hvd_component(hvdrun_driver
-  SOURCES check_report.cpp console.cpp credits.cpp discovery.cpp driver.cpp dry_run_report.cpp
+  SOURCES agent_links.cpp check_report.cpp job_records.cpp console.cpp credits.cpp discovery.cpp driver.cpp dry_run_report.cpp
           earlier_logs.cpp event_log.cpp
           forwarding.cpp hand_over.cpp job_hosts.cpp job_plan.cpp jsrun_command.cpp line_labeller.cpp mpirun_command.cpp
           network_cache.cpp status_client.cpp status_document.cpp status_socket.cpp stdin_reader.cpp stdin_source.cpp

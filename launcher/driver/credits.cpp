@@ -18,7 +18,9 @@ std::uint32_t CreditWindow::repay(std::uint32_t written, int hosts) {
   const std::int64_t wanted = std::max(window_among(hosts) / unit_bytes_, least_);
   const std::int64_t change = std::clamp(wanted - size_, -owed_, owed_);
   size_ += change;
-  return static_cast<std::uint32_t>(std::exchange(owed_, 0) + change);
+  const auto credit = static_cast<std::uint32_t>(owed_ + change);
+  owed_ = 0;
+  return credit;
 }
 
 }  // namespace hvdrun

@@ -157,7 +157,10 @@ void Discovery::on_output(std::string output) {
         last_output_ = output;
         last_problem_.clear();
         rest();
-        if (std::exchange(known_, hosts) != hosts) listener_.listed(hosts);
+        if (known_ != hosts) {
+          known_ = hosts;
+          listener_.listed(hosts);
+        }
       };
     } catch (const UsageError& error) {
       return [this, problem = std::string(split(error.what(), '\n').front())] {
@@ -169,7 +172,10 @@ void Discovery::on_output(std::string output) {
 }
 
 void Discovery::complain(const std::string& problem) {
-  if (std::exchange(last_problem_, problem) != problem) listener_.failed("the discovery script " + problem);
+  if (last_problem_ != problem) {
+    last_problem_ = problem;
+    listener_.failed("the discovery script " + problem);
+  }
 }
 
 void Discovery::rest() {

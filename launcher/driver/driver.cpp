@@ -1,29 +1,24 @@
 // Carries out the state machine's actions, and turns what happens into its events.
 #include "launcher/driver/driver.hpp"
 
-#include <array>
 #include <csignal>
 #include <deque>
 
-#include "common/version.hpp"
+#include "launcher/driver/agent_links.hpp"
 #include "launcher/driver/check_report.hpp"
 #include "launcher/driver/console.hpp"
-#include "launcher/driver/credits.hpp"
 #include "launcher/driver/discovery.hpp"
-#include "launcher/driver/event_log.hpp"
 #include "launcher/driver/job_plan.hpp"
+#include "launcher/driver/job_records.hpp"
 #include "launcher/driver/network_cache.hpp"
 #include "launcher/driver/status_document.hpp"
 #include "launcher/driver/status_socket.hpp"
 #include "launcher/driver/stdin_reader.hpp"
 #include "launcher/driver/suspension.hpp"
-#include "launcher/driver/timeline.hpp"
 #include "launcher/exit_status.hpp"
 #include "launcher/os/resource_limits.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/supervisor/job.hpp"
-#include "launcher/tracing/profile.hpp"
-#include "launcher/transport/link.hpp"
 #include "worker_runtime/protocol/progress_page.hpp"
 
 namespace hvdrun {
@@ -31,15 +26,6 @@ namespace {
 
 /// Once the user has asked hvdrun to stop, a reader that takes nothing for this long is not waited for.
 constexpr std::chrono::seconds kStuckReaderPatience{1};
-
-struct HostTally {
-  HostTally(int number, std::uint32_t window)
-      : link(number), output{{{window, 1}, {window, 1}}}, spans(window, sizeof(protocol::Span)) {}
-
-  int link;                            ///< Tells a link from an earlier one.
-  std::array<CreditWindow, 2> output;  ///< By stream.
-  CreditWindow spans;
-};
 
 class Driver : Pinned {
  public:
@@ -50,18 +36,10 @@ class Driver : Pinned {
         job_(plan),
         console_(loop_, plan.check_only ? OutputSettings{} : settings.output, plan.placement.rank_count(),
                  [this](Verdict verdict) { on_output_failure(std::move(verdict)); }),
-        event_log_(loop_, settings.events_file, [this](const std::string& problem) { warn(problem); }),
-        timeline_(loop_, settings.tracing.timeline_file, [this](const std::string& problem) { warn(problem); }),
-        profile_(settings.tracing.skipped_words),
-        planner_(std::make_shared<RoutePlanner>(std::move(login))),
-        links_(plan.placement.host_count()) {}
+        records_(loop_, settings, [this](const std::string& problem) { warn(problem); }),
+        links_(loop_, reaper_, std::move(login), plan.setup.output_window) {}
 
   int run() {
-    event_log_.write({"job_start",
-                      {{"format", EventLog::kFormat},
-                       {"version", std::string(version())},
-                       {"job", ::getpid()},
-                       {"command", plan_.setup.command}}});
     try {
       status_server_.emplace(loop_, [this] { tell(event::StatusAsked{}); });
     } catch (const std::system_error& error) {
@@ -78,7 +56,7 @@ class Driver : Pinned {
     Discovery::Listener listener{[this](std::vector<Host> hosts) { tell(event::Listed{std::move(hosts)}); },
                                  [this](const std::string& problem) {
                                    warn(problem + "; keeping the last list");
-                                   event_log_.write({"discovery_failed", {{"message", problem}}});
+                                   records_.add({"discovery_failed", {{"message", problem}}});
                                  }};
     discovery_.emplace(loop_, reaper_, settings_, plan_.listed, std::move(listener));
   }
@@ -112,25 +90,16 @@ class Driver : Pinned {
                               tell(event::Closed{host, std::move(failure)});
                             },
                             [this](const std::string& text) { warn(text); }};
-    if (host >= std::ssize(links_)) links_.resize(host + 1);
-    tallies_.insert_or_assign(host, HostTally(++links_made_, plan_.setup.output_window));
-    if (!links_[host]) ++link_count_;
-    links_[host] = std::make_unique<Link>(loop_, reaper_, planner_, job_.host(host), std::move(listener));
+    links_.connect(host, job_.host(host), std::move(listener));
   }
 
-  void perform(const action::Disconnect& disconnect) {
-    // This may run inside one of the link's own callbacks, so it is destroyed later.
-    links_[disconnect.host]->mute();
-    --link_count_;
-    retired_links_.push_back(std::move(links_[disconnect.host]));
-    mailbox_.post([this] { retired_links_.clear(); });
-  }
+  void perform(const action::Disconnect& disconnect) { links_.disconnect(disconnect.host); }
 
   void perform(const action::Send& message) {
     try {
       const SharedBytes frame =
           (message.hosts.size() > 1 ? share_widely : share)(wire::frame_for_agent(message.message));
-      for (const int host : message.hosts) links_[host]->send(frame);
+      for (const int host : message.hosts) links_.send(host, frame);
       const auto* pulse = std::get_if<wire::DriverPulse>(&message.message);
       if (pulse != nullptr && pulse->suspending) suspension_.await(frame);
     } catch (const protocol::ProtocolError& error) {
@@ -150,10 +119,7 @@ class Driver : Pinned {
 
   void warn(const std::string& text) { perform(action::Say{action::Weight::notice, "warning: " + text}); }
 
-  void perform(const action::Record& record) {
-    event_log_.write(record);
-    timeline_.add(record);
-  }
+  void perform(const action::Record& record) { records_.add(record); }
 
   void perform(const action::ShowStatus& status) {
     status_server_.value().answer(
@@ -173,7 +139,7 @@ class Driver : Pinned {
     input_host_ = *launched.input_host;
     if (!stdin_) {
       StdinReader::Listener listener{
-          .input = [this](std::string bytes) { send(input_host_, wire::Input{std::move(bytes)}); },
+          .input = [this](std::string bytes) { links_.send(input_host_, wire::Input{std::move(bytes)}); },
           .failed =
               [this](const std::string& why) {
                 tell(event::DriverFailed{{exit_status::kLaunchFailure, why}});
@@ -198,34 +164,18 @@ class Driver : Pinned {
     if (cache_ && plan_.known_network && finish.verdict.status != exit_status::kSuccess) {
       console_.after_files([cache = *cache_] { cache.forget(); });
     }
-    timeline_.finish([this] {
+    records_.finish_timeline([this] {
       console_.flush([this] { say_last_words(); });
       watch_for_stuck_reader();
     });
   }
 
-  void take_trace(int host, wire::TraceChunk chunk) {
-    const std::string& name = job_.host(host).name;
-    if (plan_.setup.tracing.profile) profile_.add(name, chunk);
-    const auto spans = static_cast<std::uint32_t>(chunk.spans.size());
-    timeline_.add(name, std::move(chunk), [this, host, spans, link = tallies_.at(host).link] {
-      if (link == tallies_.at(host).link) repay_spans(host, spans);
-    });
-  }
-
-  void show_profile() {
-    if (!plan_.setup.tracing.profile || most_ranks_ == 0) return;
-    const ProfileReport report = profile_.report(most_ranks_);
-    console_.say(report.text);
-    for (const action::Record& record : report.records) event_log_.write(record);
-  }
-
   void receive(int host, wire::ToDriver message) {
     if (auto* output = std::get_if<wire::Output>(&message);
         output != nullptr && output->rank >= 0 && output->rank < most_ranks_) {
-      const wire::OutputCredit credit{output->stream, output->cost()};
-      console_.show(std::move(*output), [this, host, credit, link = tallies_.at(host).link] {
-        if (link == tallies_.at(host).link) repay_output(host, credit);
+      const Callback return_credit = links_.credit_for(host, *output);
+      console_.show(std::move(*output), [this, return_credit] {
+        return_credit();
         watch_for_stuck_reader();
       });
       tell(event::Heard{host});
@@ -233,28 +183,14 @@ class Driver : Pinned {
       if (stdin_) stdin_->credit(credit->bytes);
       tell(event::Heard{host});
     } else if (auto* chunk = std::get_if<wire::TraceChunk>(&message)) {
-      take_trace(host, std::move(*chunk));
+      Callback return_credit = links_.credit_for(host, *chunk);
+      records_.add(job_.host(host).name, std::move(*chunk), std::move(return_credit));
       tell(event::Heard{host});
     } else if (const auto* check = std::get_if<wire::ClockCheck>(&message)) {
-      send(host, wire::ClockCheck{check->agent_time, protocol::precise_instant()});
+      links_.send(host, wire::ClockCheck{check->agent_time, protocol::precise_instant()});
     } else {
       tell(event::Received{host, std::move(message)});
     }
-  }
-
-  void repay_output(int host, wire::OutputCredit credit) {
-    CreditWindow& window = tallies_.at(host).output.at(static_cast<std::size_t>(credit.stream));
-    credit.bytes = window.repay(credit.bytes, link_count_);
-    if (credit.bytes > 0) send(host, credit);
-  }
-
-  void repay_spans(int host, std::uint32_t written) {
-    const std::uint32_t spans = tallies_.at(host).spans.repay(written, link_count_);
-    if (spans > 0) send(host, wire::TraceCredit{spans});
-  }
-
-  void send(int host, const wire::ToAgent& message) {
-    if (links_[host] && links_[host]->is_greeted()) links_[host]->send(share(wire::frame_for_agent(message)));
   }
 
   void on_signal(int number) {
@@ -293,10 +229,10 @@ class Driver : Pinned {
   }
 
   void say_last_words() {
-    if (std::exchange(last_words_said_, true)) return loop_.stop();
-    show_profile();
-    event_log_.write({"job_end", {{"status", verdict_.value().status}}});
-    console_.say(verdict_.value().report, [this] { event_log_.flush([this] { loop_.stop(); }); });
+    if (last_words_said_) return loop_.stop();
+    last_words_said_ = true;
+    console_.say(records_.end_job(most_ranks_, verdict_.value().status));
+    console_.say(verdict_.value().report, [this] { records_.flush_events([this] { loop_.stop(); }); });
     watch_for_stuck_reader();
   }
 
@@ -318,20 +254,14 @@ class Driver : Pinned {
   Timer deadline_{loop_};
   Seconds armed_for_{};
   Console console_;
-  EventLog event_log_;
-  Timeline timeline_;
-  Profile profile_;
+  JobRecords records_;
   std::optional<StatusServer> status_server_;
   int most_ranks_ = 0;
   std::optional<StdinReader> stdin_;
   int input_host_ = 0;
   std::optional<Discovery> discovery_;
-  std::shared_ptr<const RoutePlanner> planner_;
-  std::vector<std::unique_ptr<Link>> links_;
-  int link_count_ = 0;
-  int links_made_ = 0;
-  std::map<int, HostTally> tallies_;
-  std::vector<std::unique_ptr<Link>> retired_links_;
+  AgentLinks links_;
+
   SignalWatch signals_{loop_, stop_signals(), [this](int number) { on_signal(number); }};
   SignalWatch job_control_signals_{loop_, unless_ignored({SIGTSTP, SIGCONT}), [this](int number) {
                                      number == SIGTSTP ? suspension_.begin() : suspension_.call_off();

@@ -20,7 +20,8 @@ std::string LineLabeller::label(int source, std::string_view label, std::string_
     if (next_return < start) next_return = bytes.find('\r', start);
     const bool lone_return = next_return < next_feed && next_return + 1 != next_feed;
     const std::size_t last = std::min(lone_return ? next_return : next_feed, bytes.size() - 1);
-    if (!std::exchange(goes_on, false)) text += label;
+    if (!goes_on) text += label;
+    goes_on = false;
     text += bytes.substr(start, last + 1 - start);
     start = last + 1;
   }

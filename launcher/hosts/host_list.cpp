@@ -53,7 +53,8 @@ void HostListBuilder::add_text(std::string_view text, std::string_view source, b
 }
 
 bool HostListBuilder::add(std::string name, const HostEntry& entry) {
-  if (++entries_ > kMaxHostEntries) throw UsageError(fmt::format("more than the limit of {} entries", kMaxHostEntries));
+  ++entries_;
+  if (entries_ > kMaxHostEntries) throw UsageError(fmt::format("more than the limit of {} entries", kMaxHostEntries));
   const Host& given = entry.settings;
   const int slots = entry.slots_given ? given.slots : rules_.default_slots;
   list_.has_bare_names |= !entry.slots_given;

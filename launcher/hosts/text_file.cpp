@@ -1,6 +1,7 @@
 #include "launcher/hosts/text_file.hpp"
 
 #include <fmt/core.h>
+#include <iconv.h>
 
 #include <algorithm>
 #include <array>
@@ -13,52 +14,28 @@
 namespace hvdrun {
 namespace {
 
-struct WideEncoding {
-  std::size_t unit_bytes;
-  bool big_endian;
-};
-
-char32_t code_unit(std::string_view bytes, std::size_t index, WideEncoding encoding) {
-  char32_t unit = 0;
-  for (std::size_t i = 0; i < encoding.unit_bytes; ++i) {
-    const std::size_t offset = encoding.big_endian ? i : encoding.unit_bytes - 1 - i;
-    unit = unit << 8 | static_cast<unsigned char>(bytes[index * encoding.unit_bytes + offset]);
-  }
-  return unit;
+/// Null for UTF-8. These files begin with a byte-order mark or with ASCII, whose zero bytes show the encoding.
+const char* wide_encoding(std::string_view bytes) {
+  using namespace std::string_view_literals;
+  if (bytes.starts_with("\0\0"sv)) return "UTF-32BE";
+  if (bytes.starts_with("\xfe\xff") || bytes.starts_with('\0')) return "UTF-16BE";
+  if (!bytes.starts_with("\xff\xfe") && bytes.find('\0') != 1) return nullptr;
+  return bytes.substr(2, 2) == "\0\0"sv ? "UTF-32LE" : "UTF-16LE";
 }
 
-/// Recognised by a byte-order mark or, since these files begin with ASCII, by the zeros in the first character.
-std::optional<WideEncoding> wide_encoding(std::string_view bytes) {
-  for (const WideEncoding encoding : {WideEncoding{4, false}, {4, true}, {2, false}, {2, true}}) {
-    if (bytes.size() < encoding.unit_bytes) continue;
-    const char32_t first = code_unit(bytes, 0, encoding);
-    if (first == 0xfeff || (first > 0 && first < 0x80)) return encoding;
-  }
-  return std::nullopt;
-}
-
-void append_utf8(std::string& text, char32_t point) {
-  const int trailing = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-  constexpr std::array<unsigned, 4> kLeadBits = {0, 0xc0, 0xe0, 0xf0};
-  text += static_cast<char>(kLeadBits.at(trailing) | point >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) text += static_cast<char>(0x80 | (point >> (6 * i) & 0x3f));
-}
-
-std::string to_utf8(std::string_view bytes, WideEncoding encoding) {
-  std::string text;
-  const std::size_t units = bytes.size() / encoding.unit_bytes;
-  for (std::size_t i = 0; i < units; ++i) {
-    char32_t point = code_unit(bytes, i, encoding);
-    if (point >= 0xd800 && point < 0xdc00 && i + 1 < units) {
-      const char32_t low = code_unit(bytes, i + 1, encoding);
-      if (low >= 0xdc00 && low < 0xe000) {
-        point = 0x10000 + ((point - 0xd800) << 10) + (low - 0xdc00);
-        ++i;
-      }
-    }
-    append_utf8(text, point);
-  }
-  return text;
+std::string to_utf8(std::string bytes, const char* encoding) {
+  iconv_t converter = ::iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) throw_errno(fmt::format("cannot convert from {}", encoding));
+  std::string text(2 * bytes.size(), '\0');
+  char* input = bytes.data();
+  char* output = text.data();
+  std::size_t input_left = bytes.size();
+  std::size_t output_left = text.size();
+  ::iconv(converter, &input, &input_left, &output, &output_left);
+  ::iconv_close(converter);
+  text.resize(text.size() - output_left);
+  // What is not valid stays as it is, for the parser to refuse with its line.
+  return text.append(input, input_left);
 }
 
 struct Substitution {
@@ -81,8 +58,8 @@ constexpr std::array<Substitution, 8> kSubstitutions = {{
 
 std::string normalise_text(std::string_view bytes) {
   std::string converted;
-  if (const auto encoding = wide_encoding(bytes)) {
-    converted = to_utf8(bytes, *encoding);
+  if (const char* encoding = wide_encoding(bytes)) {
+    converted = to_utf8(std::string(bytes), encoding);
     bytes = converted;
   }
   std::string text;

@@ -40,7 +40,8 @@ void SerialThread::enqueue(std::function<void()> task) {
     queue_->tasks.push_back(std::move(task));
   }
   queue_->changed.notify_one();
-  if (std::exchange(queue_->started, true)) return;
+  if (queue_->started) return;
+  queue_->started = true;
   std::thread([queue = queue_] {
     while (const auto next = queue->take()) next();
   }).detach();

@@ -37,7 +37,8 @@ void Failures::rank_ended(const wire::RankEnded& ended, Seconds at) {
   if (lost_peer) losses_.emplace(ended.rank, *ended.peer_loss);
   if (ended.stopped) return;
   if (!ended.failed()) {
-    exited_well_[ended.rank] = has_any_exited_well_ = true;
+    exited_well_[ended.rank] = true;
+    has_any_exited_well_ = true;
     return;
   }
   const bool is_sudden = ended.signal == SIGKILL || ended.memory != wire::MemoryVerdict::unknown;

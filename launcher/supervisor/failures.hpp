@@ -46,7 +46,10 @@ class Failures {
   void revise_first(Verdict verdict) { incidents_.at(first_).verdict = std::move(verdict); }
 
   /// The latest was found out late, but is the cause of all the others.
-  void blame_latest() { incidents_.at(first_ = incidents_.size() - 1).at = -kNever; }
+  void blame_latest() {
+    first_ = incidents_.size() - 1;
+    incidents_.back().at = -kNever;
+  }
 
   bool any() const { return !incidents_.empty(); }
   /// Until when it is worth waiting for the cause, before the other ranks are stopped.

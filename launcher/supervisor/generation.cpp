@@ -33,11 +33,7 @@ Generation::Generation(Placement placement, const Limits& limits, Seconds now)
       now_(now),
       began_(now),
       step_check_at_(limits.cover_heartbeats ? now + first_step_check(limits) : kNever),
-      watchdog_(limits, placement_, now),
-      rank_running_(placement_.rank_count(), true),
-      ranks_running_(placement_.rank_count()),
-      host_lost_(placement_.host_count()),
-      frozen_by_host_(placement_.host_count()) {}
+      watchdog_(limits, placement_, now) {}
 
 void Generation::on(int host, const wire::RankStarted& started) {
   expect_own_rank(host, started.rank);
@@ -49,10 +45,9 @@ void Generation::on(int host, const wire::RankStarted& started) {
 void Generation::on(int host, const wire::RankEnded& ended, Seconds at) {
   expect_own_rank(host, ended.rank);
   // An agent that has failed still tells of the ranks that it ends.
-  if (host_lost_[host]) return;
-  if (!rank_running_[ended.rank]) throw protocol::ProtocolError("the end of a rank that was not running");
-  rank_running_[ended.rank] = false;
-  --ranks_running_;
+  if (ranks_.is_lost(host)) return;
+  if (!ranks_.is_running(ended.rank)) throw protocol::ProtocolError("the end of a rank that was not running");
+  ranks_.rank_ended(ended.rank);
   say(action::Weight::detail, fmt::format("{} {}", placement_.rank_label(ended.rank), fate_of(ended)));
   actions_.emplace_back(exit_record(placement_.hosts()[host].name, ended));
   if (!ended.stopped) std::erase(stopped_ranks_, ended.rank);
@@ -73,7 +68,8 @@ void Generation::on(int host, const wire::MpiBegun& begun) {
 
 void Generation::on(int host, const wire::UnknownHeartbeat& unknown) {
   expect_own_rank(host, unknown.rank);
-  if (std::exchange(warned_of_heartbeat_, true)) return;
+  if (warned_of_heartbeat_) return;
+  warned_of_heartbeat_ = true;
   say(action::Weight::notice,
       fmt::format("warning: {} wrote {} to HVD_HEARTBEAT, which is ignored. An empty line or 'step' "
                   "ends a step, and 'pause' holds the limits",
@@ -113,7 +109,7 @@ void Generation::on(int host, const wire::Departure& departure) {
 void Generation::on(int host, const wire::AgentPulse& pulse) {
   for (const int rank : pulse.frozen_ranks) expect_own_rank(host, rank);
   // Stopping a rank lets it run again.
-  if (!stopping_) frozen_by_host_[host] = pulse.frozen_ranks;
+  if (!stopping_) ranks_.set_frozen(host, pulse.frozen_ranks);
   watchdog_.hear(host, pulse.clocks, now_);
 }
 
@@ -121,7 +117,7 @@ void Generation::on(int host, const wire::SurveyReply& reply) {
   if (!survey_.accept(host, reply.id)) return;
   const int first = placement_.first_rank(host);
   for (int rank = first; rank < first + placement_.hosts()[host].slots; ++rank) {
-    if (rank_running_[rank]) views_[rank] = wire::RankView{rank};
+    if (ranks_.is_running(rank)) views_[rank] = wire::RankView{rank};
   }
   wire::Clocks clocks;
   for (const wire::RankView& view : reply.ranks) {
@@ -133,24 +129,16 @@ void Generation::on(int host, const wire::SurveyReply& reply) {
 }
 
 void Generation::on(int host, const wire::StackReply& reply) {
-  if (!stack_inquiry_.accept(host, reply.id)) return;
   for (const wire::RankStack& stack : reply.stacks) expect_own_rank(host, stack.rank);
-  stacks_.insert(stacks_.end(), reply.stacks.begin(), reply.stacks.end());
+  stacks_.add(host, reply);
 }
 
 void Generation::host_lost(int host, const LinkFailure& failure, bool is_cause) {
-  if (host_lost_[host]) return;
-  host_lost_[host] = true;
+  if (ranks_.is_lost(host)) return;
+  std::vector<int> ranks = ranks_.host_lost(host);
   survey_.excuse(host);
-  stack_inquiry_.excuse(host);
+  stacks_.host_lost(host);
   watchdog_.hear(host, {}, now_);
-  std::vector<int> ranks;
-  for (int rank = placement_.first_rank(host); rank < placement_.first_rank(host + 1); ++rank) {
-    if (rank_running_[rank]) ranks.push_back(rank);
-    rank_running_[rank] = false;
-  }
-  ranks_running_ -= static_cast<int>(ranks.size());
-  lost_ranks_.insert(lost_ranks_.end(), ranks.begin(), ranks.end());
   if (stopping_) return;
   actions_.emplace_back(action::Record{
       "host_lost", {{"host", placement_.hosts()[host].name}, {"culprits", ranks}, {"message", failure.cause}}});
@@ -176,20 +164,20 @@ void Generation::ask_status() { status_asked_ = true; }
 
 Actions Generation::advance() {
   if (survey_.conclude(now_)) conclude_survey();
-  if (stack_inquiry_.conclude(now_)) conclude_stacks();
+  if (const auto stacks = stacks_.conclude(now_)) judge_stacks(*stacks);
   if (is_watching() && has_running_ranks()) {
     if (auto verdict = mpi_.absentee()) failures_.add(std::move(*verdict), now_, Failures::Kind::judged);
   }
   if (is_watching() && now_ >= mpi_.next_look()) {
     mpi_.looking();
-    gather_stacks({}, Seconds(3));
+    stacks_.begin({}, true, now_, Seconds(3), actions_);
   }
   if (!survey_.is_open() && (status_asked_ || (is_watching() && now_ >= survey_due()))) begin_survey();
   return std::exchange(actions_, {});
 }
 
 Seconds Generation::next_deadline() const {
-  const Seconds answers = std::min(survey_.deadline(), stack_inquiry_.deadline());
+  const Seconds answers = std::min(survey_.deadline(), stacks_.deadline());
   if (is_watching()) return std::min({answers, mpi_.next_look(), survey_.is_open() ? kNever : survey_due()});
   return std::min(answers, !stopping_ && failures_.settled_at() > now_ ? failures_.settled_at() : kNever);
 }
@@ -197,9 +185,9 @@ Seconds Generation::next_deadline() const {
 void Generation::begin_survey() {
   views_.assign(placement_.rank_count(), std::nullopt);
   for (int rank = 0; rank < placement_.rank_count(); ++rank) {
-    if (!rank_running_[rank]) views_[rank] = wire::RankView{.rank = rank, .state = wire::ProcessState::exited};
+    if (!ranks_.is_running(rank)) views_[rank] = wire::RankView{.rank = rank, .state = wire::ProcessState::exited};
   }
-  std::vector<int> hosts = hosts_in_reach();
+  std::vector<int> hosts = ranks_.hosts_in_reach();
   const wire::Survey question{survey_.begin(hosts, now_ + kSurveyTime)};
   send(action::Send{std::move(hosts), question});
 }
@@ -216,14 +204,15 @@ void Generation::conclude_survey() {
     breach_ = watchdog_.judge(views, now_, actions_);
     if (breach_) {
       limit_reached_ = true;
-      gather_stacks(breach_->diagnosis.culprits, stack_time(limits_));
+      stacks_.begin(breach_->diagnosis.culprits, false, now_, stack_time(limits_), actions_);
       failures_.add({exit_status::kLimit, breach_->headline, breach_->diagnosis.culprits}, -kNever,
                     Failures::Kind::judged);
       if (!breach_->diagnosis.is_blind) record_breach();
     }
   }
-  if (std::exchange(status_asked_, false)) {
-    for (const int rank : lost_ranks_) views[rank].reset();
+  if (status_asked_) {
+    status_asked_ = false;
+    for (const int rank : ranks_.lost_ranks()) views[rank].reset();
     actions_.emplace_back(action::ShowStatus{is_superseded_ ? "regrouping"
                                              : stopping_    ? "ending"
                                                             : "running",
@@ -232,7 +221,8 @@ void Generation::conclude_survey() {
 }
 
 void Generation::record_breach() {
-  if (breach_) actions_.emplace_back(std::exchange(breach_, std::nullopt).value().record());
+  if (breach_) actions_.emplace_back(breach_->record());
+  breach_.reset();
 }
 
 void Generation::warn_of_idle_limits(const RankViews& views) {
@@ -254,28 +244,7 @@ void Generation::warn_of_idle_limits(const RankViews& views) {
                   placement_.ranks_label(unmarked), duration_text((now_ - began_).count())));
 }
 
-void Generation::gather_stacks(const std::vector<int>& first_wanted, Seconds limit) {
-  std::map<int, wire::StackRequest> requests;
-  std::set<int> chosen;
-  const auto choose = [&](int rank, std::size_t most) {
-    if (chosen.size() < most && rank_running_[rank] && chosen.insert(rank).second) {
-      requests[placement_.host_of(rank)].ranks.push_back(rank);
-    }
-  };
-  for (const int rank : first_wanted) choose(rank, kMostStacks / 2);
-  for (int rank = 0; rank < placement_.rank_count(); ++rank) choose(rank, kMostStacks);
-  std::vector<int> hosts;
-  hosts.reserve(requests.size());
-  for (const auto& entry : requests) hosts.push_back(entry.first);
-  stacks_.clear();
-  const std::uint32_t id = stack_inquiry_.begin(hosts, now_ + limit + Seconds(0.25));
-  for (auto& [host, request] : requests) {
-    send(action::Send{{host}, wire::StackRequest{id, std::move(request.ranks), limit.count(), !limit_reached_}});
-  }
-}
-
-void Generation::conclude_stacks() {
-  const std::vector<wire::RankStack> stacks = std::exchange(stacks_, {});
+void Generation::judge_stacks(const std::vector<wire::RankStack>& stacks) {
   if (limit_reached_) {
     if (!stacks.empty() && !stopping_) say(action::Weight::error, stacks_report(placement_, stacks));
     if (const std::vector<int> odd = odd_ones_out(stacks); breach_ && !odd.empty()) {
@@ -294,39 +263,41 @@ void Generation::conclude_stacks() {
 
 bool Generation::must_stop() const {
   if (!failures_.any()) return false;
-  if (limit_reached_) return !stack_inquiry_.is_open() || !has_running_ranks();
+  if (limit_reached_) return !stacks_.is_open() || !has_running_ranks();
   if (!has_running_ranks() || failures_.settled_at() == -kNever) return true;
   return now_ >= failures_.settled_at() && !some_host_is_silent_;
 }
 
 void Generation::stop() {
-  if (std::exchange(stopping_, true)) return;
+  if (stopping_) return;
+  stopping_ = true;
   record_breach();
   failed_before_stop_ = failures_.any();
   const std::vector<int> failed = failures_.failed_ranks();
   for (int rank = 0; rank < placement_.rank_count(); ++rank) {
     // A rank that has called MPI_Abort waits to be ended, but that is its own doing.
     const bool has_aborted = !limit_reached_ && std::binary_search(failed.begin(), failed.end(), rank);
-    if (rank_running_[rank] && !has_aborted) stopped_ranks_.push_back(rank);
+    if (ranks_.is_running(rank) && !has_aborted) stopped_ranks_.push_back(rank);
   }
   // Said at once too, because the report has to wait for the other ranks and for all output.
   if (failed_before_stop_ && has_running_ranks() && !limit_reached_) {
-    say(action::Weight::notice, last_line(failures_.verdict(known_frozen_ranks()).report) + "; stopping the job");
+    say(action::Weight::notice, last_line(failures_.verdict(ranks_.frozen_ranks()).report) + "; stopping the job");
   }
 }
 
 Setback Generation::setback() const {
-  return {.status = failures_.verdict(known_frozen_ranks()).status,
-          .is_lost_host = failures_.first_kind() == Failures::Kind::lost_host,
-          .every_rank_failed = failures_.count(Failures::Kind::own) >= rank_running_.size(),
-          .some_rank_finished = has_finished_rank()};
+  return {
+      .status = failures_.verdict(ranks_.frozen_ranks()).status,
+      .is_lost_host = failures_.first_kind() == Failures::Kind::lost_host,
+      .every_rank_failed = failures_.count(Failures::Kind::own) >= static_cast<std::size_t>(placement_.rank_count()),
+      .some_rank_finished = has_finished_rank()};
 }
 
 Verdict Generation::supersede() {
   stopping_ = is_superseded_ = true;
   record_breach();
   if (!failures_.any()) return {};
-  Verdict verdict = failures_.verdict(known_frozen_ranks());
+  Verdict verdict = failures_.verdict(ranks_.frozen_ranks());
   record_failure(verdict);
   return verdict;
 }
@@ -350,7 +321,7 @@ std::vector<int> Generation::record_failure(const Verdict& verdict) {
 }
 
 Verdict Generation::conclude(Verdict otherwise) {
-  Verdict verdict = failed_before_stop_ ? failures_.verdict(known_frozen_ranks()) : std::move(otherwise);
+  Verdict verdict = failed_before_stop_ ? failures_.verdict(ranks_.frozen_ranks()) : std::move(otherwise);
   std::string others;
   if (failed_before_stop_) {
     if (const std::vector<int> follow_on = record_failure(verdict); !follow_on.empty()) {
@@ -370,19 +341,6 @@ Verdict Generation::conclude(Verdict otherwise) {
   if (!stopped_ranks_.empty()) others += fmt::format("stopped {}\n", ranks_text(stopped_ranks_));
   verdict.report = others + verdict.report;
   return verdict;
-}
-
-std::vector<int> Generation::hosts_in_reach() const {
-  std::vector<int> hosts = placement_.all_hosts();
-  std::erase_if(hosts, [this](int host) { return host_lost_[host]; });
-  return hosts;
-}
-
-std::vector<int> Generation::known_frozen_ranks() const {
-  std::vector<int> ranks;
-  for (const std::vector<int>& own : frozen_by_host_) ranks.insert(ranks.end(), own.begin(), own.end());
-  std::sort(ranks.begin(), ranks.end());
-  return ranks;
 }
 
 void Generation::expect_own_rank(int host, int rank) const {

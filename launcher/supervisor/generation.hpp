@@ -10,6 +10,7 @@
 #include "launcher/supervisor/mpi_attendance.hpp"
 #include "launcher/supervisor/recovery_policy.hpp"
 #include "launcher/supervisor/session_board.hpp"
+#include "launcher/supervisor/stack_collector.hpp"
 #include "launcher/supervisor/transfer_check.hpp"
 #include "launcher/supervisor/watchdog.hpp"
 
@@ -21,8 +22,6 @@ class Generation : Pinned {
  public:
   /// An agent samples the ranks' CPU time for a part of this.
   static constexpr Seconds kSurveyTime{0.7};
-  /// Only so many stacks are gathered, the culprits' first.
-  static constexpr std::size_t kMostStacks = 64;
 
   /// The limits must outlive it.
   Generation(Placement placement, const Limits& limits, Seconds now);
@@ -61,7 +60,7 @@ class Generation : Pinned {
   Actions advance();
   Seconds next_deadline() const;
 
-  bool has_running_ranks() const { return ranks_running_ > 0; }
+  bool has_running_ranks() const { return ranks_.any_running(); }
   bool has_failure() const { return failures_.any(); }
   bool has_finished_rank() const { return failures_.has_any_exited_well(); }
   /// These two need a failure. The setback lacks `made_progress`.
@@ -73,7 +72,7 @@ class Generation : Pinned {
     return failures_.first_kind() == Failures::Kind::follow_on || failures_.first_kind() == Failures::Kind::judged;
   }
   std::vector<int> own_failures() const { return failures_.own_failures(); }
-  bool waits_to_rejoin(int rank) const { return rank_running_[rank] && failures_.has_given_up(rank); }
+  bool waits_to_rejoin(int rank) const { return ranks_.is_running(rank) && failures_.has_given_up(rank); }
   /// The cause of its failure is as well known as it will be while the other ranks run.
   bool must_stop() const;
   /// The ranks that still run are being stopped. Says why, if it has failed.
@@ -91,11 +90,8 @@ class Generation : Pinned {
   void conclude_survey();
   void warn_of_idle_limits(const RankViews& views);
   void record_breach();
-  void gather_stacks(const std::vector<int>& first_wanted, Seconds limit);
-  void conclude_stacks();
+  void judge_stacks(const std::vector<wire::RankStack>& stacks);
   std::vector<int> record_failure(const Verdict& verdict);
-  std::vector<int> hosts_in_reach() const;
-  std::vector<int> known_frozen_ranks() const;
   bool is_watching() const { return !stopping_ && !failures_.any(); }
 
   void expect_own_rank(int host, int rank) const;
@@ -117,11 +113,7 @@ class Generation : Pinned {
   TransferCheck transfers_;
   Failures failures_{placement_};
 
-  std::vector<bool> rank_running_;
-  int ranks_running_;
-  std::vector<bool> host_lost_;
-  std::vector<int> lost_ranks_;  ///< With their hosts, so they may still run.
-  std::vector<std::vector<int>> frozen_by_host_;
+  RankStates ranks_{placement_};
   bool some_host_is_silent_ = false;
   bool warned_of_heartbeat_ = false;
   bool has_marked_steps_ = false;
@@ -129,8 +121,7 @@ class Generation : Pinned {
   Inquiry survey_;
   RankViews views_;
   bool status_asked_ = false;
-  Inquiry stack_inquiry_;
-  std::vector<wire::RankStack> stacks_;
+  StackCollector stacks_{placement_, ranks_};
   bool limit_reached_ = false;
   std::optional<Breach>
       breach_;  ///< Until it is on record, which waits for the stacks if only they can tell the culprits.

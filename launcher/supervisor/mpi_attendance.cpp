@@ -120,7 +120,8 @@ std::optional<Verdict> MpiAttendance::judge(const std::vector<wire::RankStack>& 
   const auto is_known = [](const wire::RankStack& stack) { return !stack.frames.empty(); };
   const bool is_blind = std::none_of(stacks.begin(), stacks.end(), is_known);
   if (!some_wait && (!is_blind || gone_for < kBlindPatience)) {
-    if (gone_for >= kBlindPatience && !std::exchange(has_warned_, true)) {
+    if (gone_for >= kBlindPatience && !has_warned_) {
+      has_warned_ = true;
       actions.emplace_back(action::Say{
           action::Weight::notice,
           fmt::format(

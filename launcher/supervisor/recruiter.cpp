@@ -78,7 +78,8 @@ void Recruiter::failed(int host, const LinkFailure& failure, bool had_ranks, Sec
   standing.failure = failure;
   if (stage == Stage::ready) standing.failure->may_pass = true;
   // Once for each run of failures.
-  if (standing.failed_attempts++ > 0 || !plan_.recovery.is_elastic) return;
+  ++standing.failed_attempts;
+  if (standing.failed_attempts > 1 || !plan_.recovery.is_elastic) return;
   actions.emplace_back(action::Record{
       "host_rests", {{"host", table_.entries[host].name}, {"seconds", rest.count()}, {"message", failure.cause}}});
   if (had_ranks) return;
@@ -91,7 +92,8 @@ Seconds Recruiter::cool_down(Standing& standing, Seconds now) {
   if (now - standing.last_setback > 4 * rules.most_rest) standing.setbacks = 0;
   standing.last_setback = now;
   const double factor =
-      std::pow(2.0, std::min(standing.setbacks++, 30)) * std::uniform_real_distribution(1.0, 1.25)(jitter_);
+      std::pow(2.0, std::min(standing.setbacks, 30)) * std::uniform_real_distribution(1.0, 1.25)(jitter_);
+  ++standing.setbacks;
   return std::min(factor * rules.least_rest, rules.most_rest);
 }
 
@@ -162,7 +164,8 @@ void Recruiter::connect_due_hosts(Seconds now, Actions& actions) {
   for (const int host : hosts_at(Stage::absent)) {
     Standing& standing = standings_[host];
     if (!standing.is_listed || standing.next_attempt > now || links_[host] != LinkState::closed) continue;
-    if (fresh++ >= plan_.max_logins) return;
+    if (fresh >= plan_.max_logins) return;
+    ++fresh;
     standing.stage = Stage::connecting;
     standing.attempt_began = now;
     standing.is_proven = standing.probes_alone = standing.was_blamed = false;

@@ -24,7 +24,8 @@ std::vector<wire::Departure> SessionBoard::opened(int session) {
   std::vector<wire::Departure> due;
   while (!held_.empty() && held_.begin()->first <= latest_session_) {
     const wire::Departure departure = held_.extract(held_.begin()).mapped();
-    if (++told_ <= kMostToldAtOnce) {
+    ++told_;
+    if (told_ <= kMostToldAtOnce) {
       due.push_back(departure);
     } else if (const auto [batch, is_new] = batches_.try_emplace({departure.session, departure.and_later}, departure);
                !is_new) {

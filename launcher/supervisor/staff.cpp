@@ -37,7 +37,8 @@ std::optional<int> Staff::rank_of(int worker) const { return workers_.at(worker)
 bool Staff::has(int worker, int host) const { return workers_.contains(worker) && workers_.at(worker).host == host; }
 
 void Staff::synced() {
-  is_synced_ = has_state_ = true;
+  is_synced_ = true;
+  has_state_ = true;
   holders_.clear();
   for (auto& [number, worker] : workers_) {
     worker.has_state = worker.rank.has_value();
@@ -115,7 +116,10 @@ HostShares Staff::plan(const HostShares& offers, int most_ranks) const {
     if (!before.contains(offer.host)) shares.push_back({offer.host, 0});
   }
   int room = most_ranks;
-  for (HostShare& share : shares) room -= share.count = std::min({share.count, offered[share.host], room});
+  for (HostShare& share : shares) {
+    share.count = std::min({share.count, offered[share.host], room});
+    room -= share.count;
+  }
   for (HostShare& share : shares) {
     const int more = std::min(offered[share.host] - share.count, room);
     share.count += more;
@@ -144,7 +148,10 @@ void Staff::retire_ranks(const std::vector<int>& ranks, Actions& actions) {
 void Staff::retire_all(Actions& actions) {
   retire(by_rank_, actions);
   // The user has asked for restarts, so such a program has checkpoints of its own.
-  if (std::exchange(is_state_in_workers_, false)) has_state_ = false;
+  if (is_state_in_workers_) {
+    is_state_in_workers_ = false;
+    has_state_ = false;
+  }
 }
 
 void Staff::retire_surplus(const HostShares& shares, bool will_fill, Actions& actions) {
@@ -155,7 +162,8 @@ void Staff::retire_surplus(const HostShares& shares, bool will_fill, Actions& ac
   for (const int number : by_rank_) {
     const auto worker = workers_.find(number);
     if (worker == workers_.end()) continue;
-    if (worker->second.can_be_kept() && room[worker->second.host]-- > 0) {
+    if (worker->second.can_be_kept() && room[worker->second.host] > 0) {
+      --room[worker->second.host];
       ++kept;
       can_grow &= worker->second.in_run.value().can_grow;
     } else {
@@ -172,7 +180,8 @@ void Staff::retire(const std::vector<int>& workers, Actions& actions) {
   std::map<int, wire::Retire> by_host;
   for (const int number : workers) {
     const auto worker = workers_.find(number);
-    if (worker != workers_.end() && !std::exchange(worker->second.is_retiring, true)) {
+    if (worker != workers_.end() && !worker->second.is_retiring) {
+      worker->second.is_retiring = true;
       by_host[worker->second.host].workers.push_back(number);
     }
   }

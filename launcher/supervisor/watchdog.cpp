@@ -95,7 +95,11 @@ std::optional<Breach> Watchdog::judge_steps(const RankViews& views, bool first, 
   double longest = 0;
   for (const auto& view : views) {
     const Seconds age(!view ? 0 : first ? view->clocks.first_step : view->clocks.later_step);
-    if (age >= 0.75 * limit) (age >= limit ? overdue : nearly).push_back(view.value().rank);
+    if (age >= limit) {
+      overdue.push_back(view.value().rank);
+    } else if (age >= 0.75 * limit) {
+      nearly.push_back(view.value().rank);
+    }
     longest = std::max(longest, age.count());
   }
   if (overdue.empty()) return std::nullopt;

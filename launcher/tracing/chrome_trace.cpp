@@ -83,7 +83,9 @@ std::string_view ChromeTrace::events_of(const std::string& host, const wire::Tra
     begin_event(dump(work.label), lane_for(process, track, work.begin, work.end), work.begin, work.end);
     text_ += '}';
   }
-  if (const std::uint64_t dropped = chunk.totals.dropped - std::exchange(source.dropped, chunk.totals.dropped)) {
+  const std::uint64_t dropped = chunk.totals.dropped - source.dropped;
+  source.dropped = chunk.totals.dropped;
+  if (dropped != 0) {
     add_instant(dump(fmt::format("{} events dropped", dropped)), process, chunk.totals.last);
   }
   if (chunk.is_last) sources_.erase({chunk.worker, chunk.session});

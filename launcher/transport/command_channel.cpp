@@ -51,7 +51,8 @@ class CommandChannel : public Channel {
 
   void conclude() {
     lingering_.cancel();
-    if (std::exchange(concluded_, true)) return;
+    if (concluded_) return;
+    concluded_ = true;
     errors_.drain();
     errors_.pause();
     output_.pause();

@@ -130,7 +130,8 @@ void Link::on_errors(std::string_view bytes) {
 }
 
 void Link::on_exit(ExitStatus status) {
-  if (closed_ || greeted_ || !std::exchange(through_srun_, false)) return close(explain_exit(status));
+  if (closed_ || greeted_ || !through_srun_) return close(explain_exit(status));
+  through_srun_ = false;
   const auto lines = split(trim(errors_), '\n');
   listener_.warn(fmt::format("srun {} before the agent on {} started{}; trying without it", status.describe(),
                              host_.name, lines.empty() ? "" : fmt::format(" ({})", printable(lines.front()))));
@@ -196,7 +197,8 @@ LinkFailure Link::explain_exit(ExitStatus status) const {
 }
 
 void Link::close(LinkFailure failure) {
-  if (std::exchange(closed_, true)) return;
+  if (closed_) return;
+  closed_ = true;
   const std::string_view noise = greeted_ ? "" : std::string_view(scanner_.noise());
   failure.printed = fmt::format("{}\n{}", noise, errors_);
   listener_.closed(std::move(failure));

@@ -105,7 +105,8 @@ class SshChannel : public Channel {
   }
 
   void schedule_pump() {
-    if (!connection_ || std::exchange(pump_scheduled_, true)) return;
+    if (!connection_ || pump_scheduled_) return;
+    pump_scheduled_ = true;
     mailbox_.post([this] {
       pump_scheduled_ = false;
       pump();
@@ -167,7 +168,8 @@ class SshChannel : public Channel {
   }
 
   void end(const Callback& tell) {
-    if (std::exchange(ended_, true)) return;
+    if (ended_) return;
+    ended_ = true;
     tell();
   }
 

@@ -53,7 +53,10 @@ BatchBalancer::Share BatchBalancer::next(std::size_t batch_size) {
   State& state = *state_;
   state.session.process.require("BatchBalancer");
   const int generation = state.session.membership->generation();
-  if (std::exchange(state.generation, generation) != generation) state.steps = 0;
+  if (state.generation != generation) {
+    state.generation = generation;
+    state.steps = 0;
+  }
   if (state.steps > 0) state.estimate.add(state.reported.value_or(state.own_seconds() - state.began), state.own_count);
   if (state.steps % kStepsPerExchange == 0) state.exchange(batch_size);
   ++state.steps;

@@ -100,14 +100,14 @@ int Communicator::local_size() const { return static_cast<int>(group_->topology(
 int Communicator::cross_rank() const { return group_->topology().cross_rank; }
 int Communicator::cross_size() const { return group_->topology().cross_size; }
 
-Handle Communicator::reduce(std::span<const Buffer> buffers, const ReduceOptions& options, Wait wait) {
+Handle Communicator::start_allreduce(std::span<const Buffer> buffers, const ReduceOptions& options, Wait wait) {
   auto operation = make_operation(Kind::allreduce, options.name);
   for (const Buffer& buffer : buffers) add_tensor(*operation, buffer.raw_);
   set_reduction(*operation, options, size());
   return submit(std::move(operation), wait, buffers);
 }
 
-Handle Communicator::spread(Buffer data, int root, const Options& options, Wait wait) {
+Handle Communicator::start_broadcast(Buffer data, int root, const Options& options, Wait wait) {
   auto operation = make_operation(Kind::broadcast, options.name);
   add_tensor(*operation, data.raw_);
   operation->signature.root = root;
@@ -116,15 +116,15 @@ Handle Communicator::spread(Buffer data, int root, const Options& options, Wait 
   return submit(std::move(operation), wait, {&data, 1});
 }
 
-Handle Communicator::gather(Buffer input, Sink sink, const Options& options, Wait wait) {
+Handle Communicator::start_allgather(Buffer input, Sink sink, const Options& options, Wait wait) {
   auto operation = make_operation(Kind::allgather, options.name);
   add_tensor(*operation, input.raw_);
   operation->sink = std::move(sink);
   return submit(std::move(operation), wait, {&input, 1});
 }
 
-Handle Communicator::exchange(Buffer input, Sink sink, const std::vector<std::size_t>& splits, const Options& options,
-                              Wait wait) {
+Handle Communicator::start_alltoall(Buffer input, Sink sink, const std::vector<std::size_t>& splits,
+                                    const Options& options, Wait wait) {
   auto operation = make_operation(Kind::alltoall, options.name);
   add_tensor(*operation, input.raw_);
   const std::size_t count = std::exchange(operation->signature.tensors[0].count, 0);
@@ -134,7 +134,7 @@ Handle Communicator::exchange(Buffer input, Sink sink, const std::vector<std::si
   return submit(std::move(operation), wait, {&input, 1});
 }
 
-Handle Communicator::scatter(Buffer input, Sink sink, const ReduceOptions& options, Wait wait) {
+Handle Communicator::start_reducescatter(Buffer input, Sink sink, const ReduceOptions& options, Wait wait) {
   auto operation = make_operation(Kind::reducescatter, options.name);
   add_tensor(*operation, input.raw_);
   set_reduction(*operation, options, size());
@@ -142,11 +142,11 @@ Handle Communicator::scatter(Buffer input, Sink sink, const ReduceOptions& optio
   return submit(std::move(operation), wait, {&input, 1});
 }
 
-Handle Communicator::meet(const Options& options, Wait wait) {
+Handle Communicator::start_barrier(const Options& options, Wait wait) {
   return submit(make_operation(Kind::barrier, options.name), wait);
 }
 
-Future<int> Communicator::retire(Wait wait) {
+Future<int> Communicator::start_join(Wait wait) {
   auto operation = make_operation(Kind::join, "");
   auto sink = std::make_shared<detail::VectorSink<int>>();
   operation->sink = sink;

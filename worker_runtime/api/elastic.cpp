@@ -99,9 +99,15 @@ class ElasticState {
     process_->require("elastic::State");
   }
 
-  static void leave_run(ElasticState* state) { std::exchange(state->session_, nullptr)->is_in_run = false; }
+  static void leave_run(ElasticState* state) {
+    state->session_->is_in_run = false;
+    state->session_ = nullptr;
+  }
 
-  protocol::CommitStore& store() { return store_ ? *store_ : *(store_ = own_store()); }
+  protocol::CommitStore& store() {
+    if (!store_) store_ = own_store();
+    return *store_;
+  }
   static std::shared_ptr<protocol::CommitStore> own_store() {
     return std::make_shared<protocol::CommitStore>(protocol::create_store_files());
   }
@@ -118,7 +124,8 @@ class ElasticState {
   }
 
   void enter_run() {
-    const bool is_first_run = !std::exchange(session_->state_in_run, identity_);
+    const bool is_first_run = !session_->state_in_run;
+    session_->state_in_run = identity_;
     store_ = session_->membership->store();
     is_as_adopted_ = false;
     // After a restart, the store holds what an earlier process committed.
@@ -136,7 +143,8 @@ class ElasticState {
     Membership& membership = *session_->membership;
     adopt_newest();
     membership.meet(protocol::kSyncedMeeting);
-    if (std::exchange(session_->reset_generation, membership.generation()) != membership.generation()) {
+    if (session_->reset_generation != membership.generation()) {
+      session_->reset_generation = membership.generation();
       for (const auto& callback : reset_callbacks_) callback(session_->world);
     }
     body(session_->world);

@@ -42,7 +42,10 @@ void GpuStorage::copy_to(Bytes host) const {
 GpuSink::GpuSink(void* stream) : stream_(stream) {}
 GpuSink::~GpuSink() = default;
 
-Bytes GpuSink::allocate(std::size_t bytes) { return (block_ = std::make_unique<GpuBlock>(gpu, bytes))->bytes(); }
+Bytes GpuSink::allocate(std::size_t bytes) {
+  block_ = std::make_unique<GpuBlock>(gpu, bytes);
+  return block_->bytes();
+}
 
 /// Only now does it go to the caller's stream: a result that nobody takes may outlive that.
 GpuStorage GpuSink::take() {

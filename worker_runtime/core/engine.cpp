@@ -219,7 +219,10 @@ void Engine::drive(Lock& lock) {
   const auto fail = [&](Closure::Blame blame, const char* reason) {
     if (!lock.owns_lock()) lock.lock();
     // A rank that ends its own session tells the others through the launcher.
-    if (std::exchange(in_good_order_, false)) transport_.abandon();
+    if (in_good_order_) {
+      in_good_order_ = false;
+      transport_.abandon();
+    }
     close({blame, reason});
   };
   try {
@@ -361,7 +364,10 @@ void Engine::finish(Operation& operation, std::exception_ptr error) {
 }
 
 void Engine::free_name(Operation& operation) {
-  if (std::exchange(operation.holds_name, false)) pending_names_.erase(operation.name);
+  if (operation.holds_name) {
+    operation.holds_name = false;
+    pending_names_.erase(operation.name);
+  }
 }
 
 void Engine::close(Closure closure) {

@@ -108,7 +108,8 @@ GpuExecutor::Flight& GpuExecutor::begin_flight(const Batch& batch) {
   Flight& flight = flights_.emplace_back(Flight{.batch = &batch, .began = protocol::precise_instant()});
   const Operation* last = nullptr;
   for (const BatchTensor& tensor : tensors_) {
-    if (tensor.operation == nullptr || std::exchange(last, tensor.operation) == tensor.operation) continue;
+    if (tensor.operation == nullptr || tensor.operation == last) continue;
+    last = tensor.operation;
     const std::vector<GpuHandle>& events = tensor.operation->gpu_input->events;
     flight.inputs.insert(flight.inputs.end(), events.begin(), events.end());
   }
@@ -179,7 +180,8 @@ void GpuExecutor::run_through_host(std::span<const Agreed> agreed, const Batch& 
   for (const BatchTensor& tensor : tensors_) {
     BatchTensor& copy = copies.emplace_back(tensor);
     if (tensor.operation == nullptr) continue;
-    Operation& stand_in = *(copy.operation = &stand_ins.emplace_back());
+    Operation& stand_in = stand_ins.emplace_back();
+    copy.operation = &stand_in;
     stand_in.splits = tensor.operation->splits;
     stand_in.sink = std::make_shared<VectorSink<std::byte>>();
     copy.data = stand_in.copies.emplace_back(tensor.data.size());

@@ -31,7 +31,10 @@ class Group : common::Pinned {
   /// Ranks of the job, ascending.
   void set_members(std::vector<int> members) { members_ = std::move(members); }
   /// On a member, before it waits for the others. `id` must be the same on all.
-  GroupBoard& show_on(ProgressBoard& board, int id) { return board_.emplace(board, id_ = id); }
+  void show_on(ProgressBoard& board, int id) {
+    id_ = id;
+    board_.emplace(board, id);
+  }
   /// On the members, all at the same time.
   void open(std::unique_ptr<Backend> backend, const GroupContext& context);
   /// Stops the engine and closes the connections, waiting for no peer.

@@ -65,8 +65,7 @@ void Membership::join_job(const Environment& variables, bool planned) {
   const ShownWait connecting(world_.board(), "the set-up of the connections", false, kConnectingAllowanceNs);
   std::unique_ptr<Backend> backend;
   if (uses_mpi) {
-    const int ranks = common::parse_number<int>(lookup(variables, "OMPI_COMM_WORLD_SIZE").value_or("")).value_or(0);
-    MpiWorld mpi = open_mpi_world({context_.tunables.mpi_threads_disabled, context_.resources.oversubscribed, ranks},
+    MpiWorld mpi = open_mpi_world({context_.tunables.mpi_threads_disabled, context_.resources.oversubscribed},
                                   world_.interruption());
     mpi_ = std::move(mpi.control);
     mpi_->before_finalize([this] {
@@ -238,7 +237,8 @@ void Membership::agree_on(Kind kind, const std::vector<int>& ranks, std::string 
 }
 
 void Membership::leave() noexcept {
-  if (std::exchange(has_left_, true)) return;
+  if (has_left_) return;
+  has_left_ = true;
   try {
     leave_groups();
   } catch (const std::exception& error) {

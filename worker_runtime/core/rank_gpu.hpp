@@ -16,7 +16,8 @@ class RankGpu : common::Pinned {
   /// Throws Error.
   std::shared_ptr<Gpu> get() {
     const std::lock_guard lock(mutex_);
-    return gpu_ ? gpu_ : gpu_ = open_gpu(index_, host_);
+    if (!gpu_) gpu_ = open_gpu(index_, host_);
+    return gpu_;
   }
 
  private:

@@ -61,7 +61,11 @@ std::optional<TunedSettings> TuningRun::observe(std::span<const Agreed> agreed) 
 
 bool TuningRun::begins_step(std::span<const Agreed> agreed) {
   const std::uint64_t done = board_.page().steps_done.get();
-  if (done > 0 || board_.in_step()) return std::exchange(steps_done_, done) != done;
+  if (done > 0 || board_.in_step()) {
+    const bool is_new = done != steps_done_;
+    steps_done_ = done;
+    return is_new;
+  }
   const bool recurs = std::any_of(agreed.begin(), agreed.end(),
                                   [this](const Agreed& one) { return seen_in_step_.contains(identity_of(one)); });
   if (recurs || seen_in_step_.size() > kMostOperationsInAStep) seen_in_step_.clear();

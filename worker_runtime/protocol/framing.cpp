@@ -25,7 +25,8 @@ void seal_frame(std::string& frame) {
 void FrameReader::feed(std::string_view bytes) {
   constexpr std::size_t kLongFrameBytes = std::size_t{256} << 10;
   buffer_.erase(0, consumed_);
-  if (std::exchange(consumed_, 0) > kLongFrameBytes) buffer_.shrink_to_fit();
+  if (consumed_ > kLongFrameBytes) buffer_.shrink_to_fit();
+  consumed_ = 0;
   buffer_ += bytes;
 }
 

@@ -40,14 +40,18 @@ int size_of_comm(MPI_Comm comm) {
   return size;
 }
 
-/// By rank: the first rank of its host, and if that has only TCP, with its bits flipped. A release without the ring
-/// never flips them, and so keeps its peers off it.
-using Hosts = std::vector<int>;
+struct RankHost {
+  int first_rank = 0;  ///< Of its host.
+  int has_only_tcp = 0;
+};
+/// By rank.
+using Hosts = std::vector<RankHost>;
 
 /// Where ranks share a host, MPI's own allreduce is faster than the ring. On a fabric the ring has not been measured.
 bool is_all_over_tcp(const Hosts& hosts) {
-  std::set<int> seen;
-  return std::ranges::all_of(hosts, [&](int host) { return host < 0 && seen.insert(host).second; });
+  std::set<int> distinct;
+  for (const RankHost& host : hosts) distinct.insert(host.first_rank);
+  return distinct.size() == hosts.size() && std::ranges::all_of(hosts, &RankHost::has_only_tcp);
 }
 
 class MpiBackend : public Backend {
@@ -187,11 +191,11 @@ class MpiBackend : public Backend {
 Hosts hosts_of_ranks(MPI_Comm comm) {
   MPI_Comm local = MPI_COMM_NULL;
   check_mpi(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &local));
-  int own = mpi_has_only_tcp() ? ~rank_in(comm) : rank_in(comm);
-  check_mpi(MPI_Bcast(&own, 1, MPI_INT, 0, local));
+  RankHost own{rank_in(comm), mpi_has_only_tcp() ? 1 : 0};
+  check_mpi(MPI_Bcast(&own.first_rank, 1, MPI_INT, 0, local));
   MPI_Comm_free(&local);
   Hosts hosts(size_of_comm(comm));
-  check_mpi(MPI_Allgather(&own, 1, MPI_INT, hosts.data(), 1, MPI_INT, comm));
+  check_mpi(MPI_Allgather(&own, 2, MPI_INT, hosts.data(), 2, MPI_INT, comm));
   return hosts;
 }
 
@@ -205,7 +209,9 @@ MpiWorld open_mpi_world(MpiSettings settings, Interruption& interruption) {
     check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
     const Hosts hosts = hosts_of_ranks(comm);
-    return {library, std::make_unique<MpiBackend>(library, comm, hosts, interruption), hosts};
+    MpiWorld world{library, std::make_unique<MpiBackend>(library, comm, hosts, interruption)};
+    for (const RankHost& host : hosts) world.hosts.push_back(host.first_rank);
+    return world;
   } catch (...) {
     library->abandon();
     throw;

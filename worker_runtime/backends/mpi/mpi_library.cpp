@@ -10,7 +10,6 @@
 #include "common/devices.hpp"
 #include "common/environment.hpp"
 #include "common/text.hpp"
-#include "worker_runtime/backends/mpi/longer_naps.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
 namespace hvd::detail {
@@ -88,7 +87,6 @@ MpiLibrary::MpiLibrary(MpiSettings settings) : settings_(settings), started_here
   mpi_has_failed = false;
   int level = MPI_THREAD_SINGLE;
   if (started_here_) {
-    const LongerNaps naps(settings_);
     check_mpi(MPI_Init_thread(nullptr, nullptr, settings.threads_disabled ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE,
                               &level));
   } else {
@@ -117,7 +115,8 @@ void MpiLibrary::before_finalize(std::function<void()> leave) {
 }
 
 MpiLibrary::~MpiLibrary() {
-  if (std::exchange(leave_, {})) {
+  if (leave_) {
+    leave_ = {};
     MPI_Comm_delete_attr(MPI_COMM_SELF, finalize_key_);
     MPI_Comm_free_keyval(&finalize_key_);
   }
@@ -127,7 +126,6 @@ MpiLibrary::~MpiLibrary() {
   }
   for (MPI_Op& operation : operations_) MPI_Op_free(&operation);
   if (!started_here_ || finalizing_) return;
-  const LongerNaps naps(settings_);
   MPI_Finalize();
 }
 

@@ -35,7 +35,10 @@ std::unique_ptr<Segment> Segment::open(const std::string& path) {
 Segment::~Segment() { unlink(); }
 
 void Segment::unlink() {
-  if (std::exchange(owns_file_, false)) ::unlink(path_.c_str());
+  if (owns_file_) {
+    owns_file_ = false;
+    ::unlink(path_.c_str());
+  }
 }
 
 bool Segment::map(int fd) try {

@@ -114,9 +114,11 @@ void SharedMemoryStage::reduce_in_pair(Bytes data, PairKernel kernel, std::size_
   std::array<Bytes, 2> lent{};  // The peer's slices of the last two chunks, the older first.
   for (bool is_draining = false; true;) {
     const Bytes chunk = take_front(data, std::min(data.size(), 2 * own_outbox().size()));
-    const Bytes returned = std::exchange(lent[0], std::exchange(lent[1], slice_of(chunk, peer)));
+    const Bytes returned = lent[0];
+    lent = {lent[1], slice_of(chunk, peer)};
     shift_through(returned, own_outbox(), lent[1]);
-    if (chunk.empty() && std::exchange(is_draining, true)) return;
+    if (is_draining) return;
+    is_draining = chunk.empty();
     trade();
     const Bytes mine = slice_of(chunk, rank_);
     kernel(mine.data(), outbox(peer, trades_ + 1).data(), mine.size() / width);

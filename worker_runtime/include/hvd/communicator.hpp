@@ -41,93 +41,97 @@ class HVD_API Communicator {
   int cross_size() const;
 
   /// Replaces `data` with the reduction over all ranks.
-  void allreduce(Buffer data, const ReduceOptions& options = {}) { reduce({&data, 1}, options, Wait::now).wait(); }
+  void allreduce(Buffer data, const ReduceOptions& options = {}) {
+    start_allreduce({&data, 1}, options, Wait::now).wait();
+  }
   Handle allreduce_async(Buffer data, const ReduceOptions& options = {}) {
-    return reduce({&data, 1}, options, Wait::later);
+    return start_allreduce({&data, 1}, options, Wait::later);
   }
 
   /// Several allreduces that match, and finish, as one.
   void grouped_allreduce(const std::vector<Buffer>& group, const ReduceOptions& options = {}) {
-    reduce(group, options, Wait::now).wait();
+    start_allreduce(group, options, Wait::now).wait();
   }
   Handle grouped_allreduce_async(const std::vector<Buffer>& group, const ReduceOptions& options = {}) {
-    return reduce(group, options, Wait::later);
+    return start_allreduce(group, options, Wait::later);
   }
 
   /// Replaces `data` with that of `root`, a rank of this communicator.
-  void broadcast(Buffer data, int root, const Options& options = {}) { spread(data, root, options, Wait::now).wait(); }
+  void broadcast(Buffer data, int root, const Options& options = {}) {
+    start_broadcast(data, root, options, Wait::now).wait();
+  }
   Handle broadcast_async(Buffer data, int root, const Options& options = {}) {
-    return spread(data, root, options, Wait::later);
+    return start_broadcast(data, root, options, Wait::later);
   }
 
   /// Every rank's values, in rank order. Their numbers may differ.
   template <InputElement T, std::size_t Extent>
   Vector<T> allgather(std::span<T, Extent> mine, const Options& options = {}) {
-    return with_result<Vector<T>>(&Communicator::gather, mine, options, Wait::now).get();
+    return with_result<Vector<T>>(&Communicator::start_allgather, mine, options, Wait::now).get();
   }
   template <InputElement T, std::size_t Extent>
   Future<Vector<T>> allgather_async(std::span<T, Extent> mine, const Options& options = {}) {
-    return with_result<Vector<T>>(&Communicator::gather, mine, options, Wait::later);
+    return with_result<Vector<T>>(&Communicator::start_allgather, mine, options, Wait::later);
   }
 
   /// Sends the first splits[0] values to rank 0, the next splits[1] to rank 1, and so on. Without splits, equal parts.
   template <InputElement T, std::size_t Extent>
   Received<Plain<T>> alltoall(std::span<T, Extent> values, const std::vector<std::size_t>& splits = {},
                               const Options& options = {}) {
-    return with_result<Received<Plain<T>>>(&Communicator::exchange, values, splits, options, Wait::now).get();
+    return with_result<Received<Plain<T>>>(&Communicator::start_alltoall, values, splits, options, Wait::now).get();
   }
   template <InputElement T, std::size_t Extent>
   Future<Received<Plain<T>>> alltoall_async(std::span<T, Extent> values, const std::vector<std::size_t>& splits = {},
                                             const Options& options = {}) {
-    return with_result<Received<Plain<T>>>(&Communicator::exchange, values, splits, options, Wait::later);
+    return with_result<Received<Plain<T>>>(&Communicator::start_alltoall, values, splits, options, Wait::later);
   }
 
   /// This rank's part of the reduction. Of n values each rank gets n / size(), and the first n % size() one more.
   template <InputElement T, std::size_t Extent>
   Vector<T> reducescatter(std::span<T, Extent> values, const ReduceOptions& options = {}) {
-    return with_result<Vector<T>>(&Communicator::scatter, values, options, Wait::now).get();
+    return with_result<Vector<T>>(&Communicator::start_reducescatter, values, options, Wait::now).get();
   }
   template <InputElement T, std::size_t Extent>
   Future<Vector<T>> reducescatter_async(std::span<T, Extent> values, const ReduceOptions& options = {}) {
-    return with_result<Vector<T>>(&Communicator::scatter, values, options, Wait::later);
+    return with_result<Vector<T>>(&Communicator::start_reducescatter, values, options, Wait::later);
   }
 
   /// The same three on the GPU. The result is on the input's stream.
   template <InputElement T>
   GpuVector<Plain<T>> allgather(GpuSpan<T> mine, const Options& options = {}) {
-    return with_result<GpuVector<Plain<T>>>(&Communicator::gather, mine, options, Wait::now).get();
+    return with_result<GpuVector<Plain<T>>>(&Communicator::start_allgather, mine, options, Wait::now).get();
   }
   template <InputElement T>
   Future<GpuVector<Plain<T>>> allgather_async(GpuSpan<T> mine, const Options& options = {}) {
-    return with_result<GpuVector<Plain<T>>>(&Communicator::gather, mine, options, Wait::later);
+    return with_result<GpuVector<Plain<T>>>(&Communicator::start_allgather, mine, options, Wait::later);
   }
   template <InputElement T>
   GpuReceived<Plain<T>> alltoall(GpuSpan<T> values, const std::vector<std::size_t>& splits = {},
                                  const Options& options = {}) {
-    return with_result<GpuReceived<Plain<T>>>(&Communicator::exchange, values, splits, options, Wait::now).get();
+    return with_result<GpuReceived<Plain<T>>>(&Communicator::start_alltoall, values, splits, options, Wait::now).get();
   }
   template <InputElement T>
   Future<GpuReceived<Plain<T>>> alltoall_async(GpuSpan<T> values, const std::vector<std::size_t>& splits = {},
                                                const Options& options = {}) {
-    return with_result<GpuReceived<Plain<T>>>(&Communicator::exchange, values, splits, options, Wait::later);
+    return with_result<GpuReceived<Plain<T>>>(&Communicator::start_alltoall, values, splits, options, Wait::later);
   }
   template <InputElement T>
   GpuVector<Plain<T>> reducescatter(GpuSpan<T> values, const ReduceOptions& options = {}) {
-    return with_result<GpuVector<Plain<T>>>(&Communicator::scatter, values, options, Wait::now).get();
+    return with_result<GpuVector<Plain<T>>>(&Communicator::start_reducescatter, values, options, Wait::now).get();
   }
   template <InputElement T>
   Future<GpuVector<Plain<T>>> reducescatter_async(GpuSpan<T> values, const ReduceOptions& options = {}) {
-    return with_result<GpuVector<Plain<T>>>(&Communicator::scatter, values, options, Wait::later);
+    return with_result<GpuVector<Plain<T>>>(&Communicator::start_reducescatter, values, options, Wait::later);
   }
 
-  void barrier(const Options& options = {}) { meet(options, Wait::now).wait(); }
-  Handle barrier_async(const Options& options = {}) { return meet(options, Wait::later); }
+  void barrier(const Options& options = {}) { start_barrier(options, Wait::now).wait(); }
+  Handle barrier_async(const Options& options = {}) { return start_barrier(options, Wait::later); }
 
   /// For a rank that has run out of data. Until all ranks have joined, it adds nothing to their allreduces, though an
   /// average counts it, and passes their barriers; their other operations fail. The result is the rank that joined
   /// last.
-  int join() { return retire(Wait::now).get(); }
-  Future<int> join_async() { return retire(Wait::later); }
+  int join() { return start_join(Wait::now).get(); }
+  Future<int> join_async() { return start_join(Wait::later); }
 
  private:
   friend class Session;
@@ -153,13 +157,14 @@ class HVD_API Communicator {
     return {(this->*start)(buffer, sink, rest...), sink};
   }
 
-  Handle reduce(std::span<const Buffer> buffers, const ReduceOptions& options, Wait wait);
-  Handle spread(Buffer data, int root, const Options& options, Wait wait);
-  Handle gather(Buffer input, Sink sink, const Options& options, Wait wait);
-  Handle exchange(Buffer input, Sink sink, const std::vector<std::size_t>& splits, const Options& options, Wait wait);
-  Handle scatter(Buffer input, Sink sink, const ReduceOptions& options, Wait wait);
-  Handle meet(const Options& options, Wait wait);
-  Future<int> retire(Wait wait);
+  Handle start_allreduce(std::span<const Buffer> buffers, const ReduceOptions& options, Wait wait);
+  Handle start_broadcast(Buffer data, int root, const Options& options, Wait wait);
+  Handle start_allgather(Buffer input, Sink sink, const Options& options, Wait wait);
+  Handle start_alltoall(Buffer input, Sink sink, const std::vector<std::size_t>& splits, const Options& options,
+                        Wait wait);
+  Handle start_reducescatter(Buffer input, Sink sink, const ReduceOptions& options, Wait wait);
+  Handle start_barrier(const Options& options, Wait wait);
+  Future<int> start_join(Wait wait);
   Handle submit(std::shared_ptr<detail::Operation> operation, Wait wait, std::span<const Buffer> buffers = {});
 
   detail::Group* group_;
