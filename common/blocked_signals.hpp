@@ -9,7 +9,7 @@
 namespace hvd::common {
 
 /// Blocks all signals on this thread, for as long as it lives.
-class BlockedSignals : Pinned {
+class BlockedSignals : NonMovable {
  public:
   BlockedSignals() {
     sigset_t all;

@@ -6,7 +6,7 @@
 
 namespace hvd::common {
 
-bool has_fabric(const std::string& root) {
+bool has_rdma(const std::string& root) {
   return std::ranges::any_of(std::array{"sys/class/infiniband", "sys/class/cxi"}, [&](const char* devices) {
     std::error_code missing;
     return !std::filesystem::is_empty(root + "/" + devices, missing) && !missing;

@@ -6,7 +6,7 @@
 namespace hvd::common {
 
 /// InfiniBand, Omni-Path, EFA or Slingshot.
-bool has_fabric(const std::string& root = "/");
+bool has_rdma(const std::string& root = "/");
 bool may_have_gpu(const std::string& root = "/");
 
 }  // namespace hvd::common

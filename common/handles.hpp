@@ -44,14 +44,14 @@ template <class T, auto Release>
 using CHandle = std::unique_ptr<T, Releaser<Release>>;
 
 /// Base of classes whose address is held by callbacks or threads.
-class Pinned {
+class NonMovable {
  public:
-  Pinned(const Pinned&) = delete;
-  Pinned& operator=(const Pinned&) = delete;
+  NonMovable(const NonMovable&) = delete;
+  NonMovable& operator=(const NonMovable&) = delete;
 
  protected:
-  Pinned() = default;
-  ~Pinned() = default;
+  NonMovable() = default;
+  ~NonMovable() = default;
 };
 
 }  // namespace hvd::common

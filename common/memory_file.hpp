@@ -12,7 +12,7 @@ namespace hvd::common {
 /// make another's mapping fault. Throws std::system_error.
 UniqueFd create_memory_file(const char* name, std::size_t bytes);
 
-class Mapping : Pinned {
+class Mapping : NonMovable {
  public:
   /// The start of the file, shared and writable. Throws std::system_error.
   Mapping(int fd, std::size_t bytes);

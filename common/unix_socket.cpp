@@ -9,7 +9,7 @@
 namespace hvd::common {
 namespace {
 
-constexpr std::size_t kMostDescriptors = 4;
+constexpr std::size_t kMaxDescriptors = 4;
 
 struct DescriptorMessage {
   DescriptorMessage(char* bytes, std::size_t size, std::size_t descriptors) : data{bytes, size} {
@@ -20,7 +20,7 @@ struct DescriptorMessage {
   }
 
   iovec data;
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(kMostDescriptors * sizeof(int))> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> control{};
   msghdr header{};
 };
 
@@ -57,7 +57,7 @@ std::optional<ucred> peer_of(int socket) {
 }
 
 bool send_with_descriptors(int socket, std::string_view bytes, std::span<const int> descriptors) {
-  if (descriptors.size() > kMostDescriptors) return false;
+  if (descriptors.size() > kMaxDescriptors) return false;
   DescriptorMessage message(const_cast<char*>(bytes.data()), bytes.size(), descriptors.size());
   const cmsghdr part{CMSG_LEN(descriptors.size_bytes()), SOL_SOCKET, SCM_RIGHTS};
   std::memcpy(message.control.data(), &part, sizeof part);
@@ -66,7 +66,7 @@ bool send_with_descriptors(int socket, std::string_view bytes, std::span<const i
 }
 
 ssize_t receive_with_descriptors(int socket, std::span<char> bytes, std::vector<UniqueFd>& descriptors) {
-  DescriptorMessage message(bytes.data(), bytes.size(), kMostDescriptors);
+  DescriptorMessage message(bytes.data(), bytes.size(), kMaxDescriptors);
   const ssize_t count = ::recvmsg(socket, &message.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   const cmsghdr* part = count > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr;
   if (part == nullptr || part->cmsg_type != SCM_RIGHTS) return count;

@@ -44,7 +44,7 @@ std::string man_statuses() {
   return std::string(trim(text));
 }
 
-/// What a shell can offer for the value: "file", "folder", "host", "a|b", or "other" for nothing.
+/// What a shell can offer for the value: "file", "directory", "host", "a|b", or "other" for nothing.
 std::string_view value_source(const Option& option) {
   if (option.kind == ValueKind::choice) return option.value_name;
   if (option.name() == "--hosts") return "host";

@@ -9,10 +9,10 @@
 #include "common/text.hpp"
 #include "launcher/agent/driver_link.hpp"
 #include "launcher/agent/host_inspection.hpp"
+#include "launcher/agent/monitor/warning_relay.hpp"
 #include "launcher/agent/probes.hpp"
-#include "launcher/agent/process_tree.hpp"
-#include "launcher/agent/rank_service.hpp"
-#include "launcher/agent/warning_relay.hpp"
+#include "launcher/agent/rendezvous/rank_service.hpp"
+#include "launcher/agent/workers/process_tree.hpp"
 #include "launcher/os/port_reservation.hpp"
 #include "launcher/os/resource_limits.hpp"
 #include "launcher/os/system.hpp"
@@ -28,17 +28,17 @@ T& required(std::optional<T>& part) {
   return *part;
 }
 
-class Agent : Pinned {
+class Agent : NonMovable {
  public:
-  Agent(const JobFolders& folders, UniqueFd guardian_lifeline)
-      : folders_(folders),
+  Agent(const JobDirectories& directories, UniqueFd guardian_lifeline)
+      : directories_(directories),
         driver_(
             loop_,
             {.received =
                  [this](wire::ToAgent message) { std::visit([this](auto& kind) { on(std::move(kind)); }, message); },
              .garbled = [this](const std::string& why) { fail("its agent failed: " + why, wire::Ending::stop); },
              .lost = [this] { on_driver_lost(); },
-             .pulse_due = [this] { pulse(); }}),
+             .keepalive_due = [this] { keepalive(); }}),
         guardian_(
             loop_, std::move(guardian_lifeline),
             [this](std::string_view signals) {
@@ -60,13 +60,13 @@ class Agent : Pinned {
   void on(wire::JobSetup setup) {
     if (job_) throw ProtocolError("a second job");
     const wire::JobSetup& job = job_.emplace(std::move(setup));
-    driver_.watch(job.pulse_seconds, job.driver_timeout);
+    driver_.watch(job.keepalive_seconds, job.driver_timeout);
   }
 
-  void pulse() {
-    wire::AgentPulse pulse{monotonic_seconds()};
-    if (ranks_) ranks_->crew().add_to(pulse);
-    send(pulse);
+  void keepalive() {
+    wire::AgentKeepalive keepalive{monotonic_seconds()};
+    if (ranks_) ranks_->local_workers().add_to(keepalive);
+    send(keepalive);
     // PMIx only stops accepting connections then, and the ranks would wait for ever.
     if (!stopper_ && is_out_of_descriptors()) fail("its agent failed: " + error_text(EMFILE), wire::Ending::stop);
   }
@@ -77,7 +77,7 @@ class Agent : Pinned {
     const wire::HostSetup& host = host_.emplace(std::move(setup));
     const Environment environment = base_environment(read_environment(), current_account().name, job, host);
     ::setenv("HWLOC_COMPONENTS", hwloc_components_, 0);
-    ranks_.emplace(RankService::Context{loop_, reaper_, folders_, job, host, sender(),
+    ranks_.emplace(RankService::Context{loop_, reaper_, directories_, job, host, sender(),
                                         [this](std::function<Callback()> work) { prepare(std::move(work)); }},
                    environment);
     if (!job.probe_secret.empty()) open_probes();
@@ -94,7 +94,7 @@ class Agent : Pinned {
     send(report);
     // This overlaps with the driver's wait for the other hosts.
     if (report.obstacle == wire::Obstacle::none && !required(job_).command.empty())
-      required(ranks_).get_ready(report.folder);
+      required(ranks_).get_ready(report.directory);
   }
 
   Probes& open_probes() {
@@ -112,14 +112,14 @@ class Agent : Pinned {
     // Reserved while the last is still held, so that it differs.
     master_port_ = required(job_).can_recover ? std::make_unique<PortReservation>() : nullptr;
     // So that the driver knows which commits came before this generation.
-    if (required(map_).generation > 0) pulse();
+    if (required(map_).generation > 0) keepalive();
     send(wire::Entered{required(map_).generation, master_port_ ? master_port_->port() : std::uint16_t{0}});
-    required(ranks_).crew().begin_launch(required(map_), launch);
+    required(ranks_).local_workers().begin_launch(required(map_), launch);
     required(ranks_).launch(required(map_), std::move(launch));
   }
 
   void on(const wire::End& ending) { end(ending.how); }
-  void on(const wire::DriverPulse& pulse) { driver_.heard(pulse); }
+  void on(const wire::DriverKeepalive& keepalive) { driver_.heard(keepalive); }
   template <class Message>
   void on(Message message) {
     required(ranks_).on(std::move(message));
@@ -131,7 +131,7 @@ class Agent : Pinned {
     return [this](const wire::ToDriver& message) { send(message); };
   }
 
-  /// Work that may create files in the job's folders, which are not removed under it.
+  /// Work that may create files in the job's directories, which are not removed under it.
   void prepare(std::function<Callback()> work) {
     ++preparations_;
     mailbox_.offload([this, home = mailbox_.sender(), work = std::move(work)]() -> Callback {
@@ -148,7 +148,7 @@ class Agent : Pinned {
   void on_driver_lost() {
     mailbox_.post([this] {
       // Workers that are saving a checkpoint must not block on output that nobody will read.
-      if (ranks_) ranks_->crew().widen_windows(std::int64_t{1} << 50);
+      if (ranks_) ranks_->local_workers().widen_windows(std::int64_t{1} << 50);
       end(wire::Ending::stop);
     });
   }
@@ -168,26 +168,26 @@ class Agent : Pinned {
                          leave_when_clear();
                        });
     }
-    if (how == wire::Ending::interrupt && ranks_) stopper_->interrupt(ranks_->crew().main_processes());
+    if (how == wire::Ending::interrupt && ranks_) stopper_->interrupt(ranks_->local_workers().main_processes());
     stopper_->end(how);
     if (ranks_) ranks_->turn_away_dismissed();
   }
 
   void leave_when_clear() {
     if (!tree_is_empty_ || preparations_ > 0 || leaving_) return;
-    if (ranks_) ranks_->crew().finish();
-    folders_.remove();
-    if (*tree_is_empty_) send(wire::Farewell{});
+    if (ranks_) ranks_->local_workers().finish();
+    directories_.remove();
+    if (*tree_is_empty_) send(wire::ShutdownDone{});
     leaving_ = true;
     driver_.close([this] { loop_.stop(); });
   }
 
-  const JobFolders& folders_;
+  const JobDirectories& directories_;
   const char* const hwloc_components_ = hwloc_components("/");
   EventLoop loop_;
   Mailbox mailbox_{loop_};
   ChildReaper reaper_{loop_, [this] {
-                        if (ranks_) ranks_->crew().check_retirements();
+                        if (ranks_) ranks_->local_workers().check_retirements();
                         if (stopper_) stopper_->check();
                       }};
   SignalWatch signals_{loop_, {SIGTERM, SIGINT, SIGHUP, SIGQUIT}, [this](int number) {
@@ -217,10 +217,10 @@ class Agent : Pinned {
 
 }  // namespace
 
-void run_agent(const JobFolders& folders, UniqueFd guardian_lifeline) {
+void run_agent(const JobDirectories& directories, UniqueFd guardian_lifeline) {
   become_subreaper();
   raise_descriptor_limit();
-  Agent agent(folders, std::move(guardian_lifeline));
+  Agent agent(directories, std::move(guardian_lifeline));
   agent.run();
   std::_Exit(EXIT_SUCCESS);
 }

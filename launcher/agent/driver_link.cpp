@@ -12,17 +12,17 @@ DriverLink::DriverLink(EventLoop& loop, Listener listener)
           loop, UniqueFd(STDIN_FILENO), [this](std::string_view bytes) { on_bytes(bytes); }, [this] { lose(); }),
       writer_(
           loop, UniqueFd(STDOUT_FILENO), [this](std::size_t) { close_when_sent(); }, [this] { lose(); }),
-      pulse_timer_(loop) {
+      keepalive_timer_(loop) {
   writer_.write(share(wire::greeting_line()));
 }
 
-void DriverLink::watch(double pulse_seconds, double timeout_seconds) {
-  pulse_ = Seconds(pulse_seconds);
+void DriverLink::watch(double keepalive_seconds, double timeout_seconds) {
+  keepalive_ = Seconds(keepalive_seconds);
   timeout_ = Seconds(timeout_seconds);
-  clock_ = wire::AttentiveClock(pulse_);
+  clock_ = wire::ListeningClock(keepalive_);
   wind_clock();
   last_heard_ = clock_.elapsed();
-  on_pulse();
+  on_keepalive();
 }
 
 void DriverLink::send(const wire::ToDriver& message) {
@@ -56,7 +56,7 @@ void DriverLink::deliver(wire::ToAgent message) const {
   }
 }
 
-void DriverLink::on_pulse() {
+void DriverLink::on_keepalive() {
   wind_clock();
   if (!driver_is_suspended_ && clock_.elapsed() - last_heard_ >= timeout_) {
     // For a driver that was only stopped, and reads this later.
@@ -64,14 +64,14 @@ void DriverLink::on_pulse() {
         "its agent heard nothing from hvdrun for {} s (--host-timeout), and ended its ranks", timeout_.count())});
     return lose();
   }
-  pulse_timer_.after(to_clock_duration(pulse_.count()), [this] { on_pulse(); });
-  listener_.pulse_due();
+  keepalive_timer_.after(to_clock_duration(keepalive_.count()), [this] { on_keepalive(); });
+  listener_.keepalive_due();
 }
 
 void DriverLink::lose() {
   if (is_lost_) return;
   is_lost_ = true;
-  pulse_timer_.cancel();
+  keepalive_timer_.cancel();
   listener_.lost();
   close_when_sent();
 }

@@ -4,38 +4,38 @@
 #include <optional>
 
 #include "launcher/os/fd_streams.hpp"
-#include "launcher/wire/attentive_clock.hpp"
+#include "launcher/wire/listening_clock.hpp"
 #include "launcher/wire/messages.hpp"
 #include "worker_runtime/protocol/framing.hpp"
 
 namespace hvdrun {
 
 /// The agent's end of its connection to the driver, on stdin and stdout.
-class DriverLink : Pinned {
+class DriverLink : NonMovable {
  public:
   struct Listener {
     std::function<void(wire::ToAgent)> received;
     std::function<void(std::string why)> garbled;  ///< Nothing more is received.
     Callback lost;                                 ///< It has closed or fallen silent. Nothing more is sent.
-    Callback pulse_due;
+    Callback keepalive_due;
   };
 
   /// Sends the greeting.
   DriverLink(EventLoop& loop, Listener listener);
 
-  void watch(double pulse_seconds, double timeout_seconds);
-  void heard(const wire::DriverPulse& pulse) { driver_is_suspended_ = pulse.suspending; }
+  void watch(double keepalive_seconds, double timeout_seconds);
+  void heard(const wire::DriverKeepalive& keepalive) { driver_is_suspended_ = keepalive.suspending; }
 
   void send(const wire::ToDriver& message);
   /// Sends nothing further, and calls back once the rest is on its way.
   void close(Callback closed);
 
  private:
-  using Seconds = wire::AttentiveClock::Seconds;
+  using Seconds = wire::ListeningClock::Seconds;
 
   void on_bytes(std::string_view bytes);
   void deliver(wire::ToAgent message) const;
-  void on_pulse();
+  void on_keepalive();
   void lose();
   void close_when_sent();
   void wind_clock();
@@ -48,10 +48,10 @@ class DriverLink : Pinned {
   bool is_lost_ = false;
   Callback closed_;
 
-  Timer pulse_timer_;
-  Seconds pulse_{};
+  Timer keepalive_timer_;
+  Seconds keepalive_{};
   Seconds timeout_{};
-  wire::AttentiveClock clock_{Seconds()};
+  wire::ListeningClock clock_{Seconds()};
   Seconds last_heard_{};
   bool driver_is_suspended_ = false;
 };

@@ -11,7 +11,7 @@
 #include <tuple>
 
 #include "common/files.hpp"
-#include "launcher/agent/process_tree.hpp"
+#include "launcher/agent/workers/process_tree.hpp"
 #include "launcher/os/child_reaper.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/wire/messages.hpp"
@@ -51,7 +51,7 @@ int end_as(int status) {
 /// The connection's end would tell the driver too, but other processes of the login can keep it open.
 void speak_for_agent(int status) {
   const wire::AgentFailed failed{"its agent " + ExitStatus::from_wait_status(status).describe()};
-  const std::string frames = wire::frame_for_driver(failed) + wire::frame_for_driver(wire::Farewell{});
+  const std::string frames = wire::frame_for_driver(failed) + wire::frame_for_driver(wire::ShutdownDone{});
   std::ignore = ::write(STDOUT_FILENO, frames.data(), frames.size());
 }
 
@@ -75,7 +75,7 @@ int run_under_guardian(char* own_name, const GuardedMain& agent) {
     }
   }
   become_subreaper();
-  const JobFolders folders;
+  const JobDirectories directories;
   Pipe lifeline;
 
   const pid_t child = ::fork();
@@ -84,14 +84,14 @@ int run_under_guardian(char* own_name, const GuardedMain& agent) {
     lifeline.write.reset();
     // Apart, so that a signal to one's process group leaves the other to clear up.
     ::setsid();
-    agent(folders, std::move(lifeline.read));
+    agent(directories, std::move(lifeline.read));
     std::_Exit(EXIT_FAILURE);
   }
 
   take_name(own_name, "hvd-guardian");
   const int status = outlive(child, signals, lifeline.write);
   kill_descendants();
-  folders.remove();
+  directories.remove();
   if (status != 0) speak_for_agent(status);
   return end_as(status);
 }

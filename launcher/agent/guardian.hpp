@@ -2,13 +2,13 @@
 
 #include <functional>
 
-#include "launcher/agent/job_folders.hpp"
+#include "launcher/agent/job_directories.hpp"
 
 namespace hvdrun {
 
 /// The agent's body, which ends its process. `lifeline` has a byte for each warning signal that the guardian gets,
 /// and reaches its end when the guardian dies.
-using GuardedMain = std::function<void(const JobFolders& folders, UniqueFd lifeline)>;
+using GuardedMain = std::function<void(const JobDirectories& directories, UniqueFd lifeline)>;
 
 /// Runs `agent` in a child process, and stays behind as its guardian: however the agent ends, the guardian kills what
 /// is left of the job and removes its files. Returns the agent's exit status, or dies of the agent's signal.

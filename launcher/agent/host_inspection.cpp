@@ -10,10 +10,10 @@
 #include "common/files.hpp"
 #include "common/text.hpp"
 #include "common/version.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/os/interfaces.hpp"
 #include "launcher/os/spawn.hpp"
 #include "launcher/os/system.hpp"
-#include "launcher/usage_error.hpp"
 
 namespace hvdrun {
 namespace {
@@ -37,10 +37,10 @@ int capped_by_cgroup(int cores) {
     const bool unified = fields.size() >= 3 && fields[1].empty();
     if (fields.size() < 3 || (!unified && fmt::format(",{},", fields[1]).find(",cpu,") == std::string::npos)) continue;
     for (std::string group(fields[2]);; group.resize(group.rfind('/'))) {
-      const std::string folder = (unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu") + group;
-      const std::string limit = unified
-                                    ? content(folder + "/cpu.max")
-                                    : content(folder + "/cpu.cfs_quota_us") + content(folder + "/cpu.cfs_period_us");
+      const std::string directory = (unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu") + group;
+      const std::string limit =
+          unified ? content(directory + "/cpu.max")
+                  : content(directory + "/cpu.cfs_quota_us") + content(directory + "/cpu.cfs_period_us");
       cores = std::min(cores, cores_of_quota(limit).value_or(cores));
       if (group.find('/') == std::string::npos) break;
     }
@@ -49,9 +49,9 @@ int capped_by_cgroup(int cores) {
 }
 
 int count_gpus(const Environment& environment) {
-  constexpr int kMostGpus = 64;
+  constexpr int kMaxGpus = 64;
   int devices = 0;
-  for (int index = 0; index < kMostGpus; ++index) {
+  for (int index = 0; index < kMaxGpus; ++index) {
     if (::access(fmt::format("/dev/nvidia{}", index).c_str(), F_OK) == 0) ++devices;
   }
   const auto visible = environment.find("CUDA_VISIBLE_DEVICES");
@@ -59,20 +59,20 @@ int count_gpus(const Environment& environment) {
   return visible->second == "-1" ? 0 : std::min(devices, static_cast<int>(split(visible->second, ',').size()));
 }
 
-void check_folder(wire::HostReport& report) {
+void check_directory(wire::HostReport& report) {
   struct stat status {};
-  int error = ::stat(report.folder.c_str(), &status) != 0 ? errno : 0;
+  int error = ::stat(report.directory.c_str(), &status) != 0 ? errno : 0;
   if (error == 0 && !S_ISDIR(status.st_mode)) error = ENOTDIR;
-  if (error == 0 && ::access(report.folder.c_str(), X_OK) != 0) error = errno;
+  if (error == 0 && ::access(report.directory.c_str(), X_OK) != 0) error = errno;
   if (error == 0) return;
-  report.obstacle = wire::Obstacle::folder;
+  report.obstacle = wire::Obstacle::directory;
   report.obstacle_text = fmt::format("cannot use the working directory {}: {}. Create it there, or use --wdir",
-                                     quote(report.folder), error_text(error));
+                                     quote(report.directory), error_text(error));
 }
 
 void check_program(const std::string& program, const Environment& environment, wire::HostReport& report) {
   try {
-    find_program(program, environment, report.folder);
+    find_program(program, environment, report.directory);
   } catch (const std::system_error& error) {
     if (error.code().value() != ENOENT) {
       report.obstacle = wire::Obstacle::program_not_executable;
@@ -80,10 +80,10 @@ void check_program(const std::string& program, const Environment& environment, w
       return;
     }
     report.obstacle = wire::Obstacle::program_missing;
-    std::string where = program.starts_with('/') ? "" : " in " + printable(report.folder);
+    std::string where = program.starts_with('/') ? "" : " in " + printable(report.directory);
     if (program.find('/') == std::string::npos) {
-      const bool in_folder = !program.empty() && ::access((report.folder + "/" + program).c_str(), F_OK) == 0;
-      where = in_folder ? fmt::format(" on the PATH; did you mean ./{}?", printable(program)) : " on the PATH";
+      const bool in_directory = !program.empty() && ::access((report.directory + "/" + program).c_str(), F_OK) == 0;
+      where = in_directory ? fmt::format(" on the PATH; did you mean ./{}?", printable(program)) : " on the PATH";
     }
     report.obstacle_text = fmt::format("the program {} is not found{}", quote(program), where);
     if (program.find_first_of(" ;|&") != std::string::npos)
@@ -106,10 +106,11 @@ int usable_cores() { return capped_by_cgroup(static_cast<int>(allowed_cpus().siz
 
 wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& host, const Environment& environment) {
   const Account account = current_account();
-  wire::HostReport report{.version = std::string(version()),
-                          .user = account.name,
-                          .folder = host.folder.starts_with('~') ? account.home + host.folder.substr(1) : host.folder,
-                          .local = host.local};
+  wire::HostReport report{
+      .version = std::string(version()),
+      .user = account.name,
+      .directory = host.directory.starts_with('~') ? account.home + host.directory.substr(1) : host.directory,
+      .local = host.local};
   report.boot_id = trim(try_read_file("/proc/sys/kernel/random/boot_id").value_or(host_name()));
   report.cpus = allowed_cpus();
   report.usable_cores = usable_cores();
@@ -120,7 +121,7 @@ wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& 
   report.network_id = report.boot_id + std::filesystem::read_symlink("/proc/self/ns/net", ignored).string();
   for (const InterfaceAddress& address : report.addresses) report.network_id += " " + address.address;
 
-  check_folder(report);
+  check_directory(report);
   if (report.obstacle == wire::Obstacle::none && !job.command.empty()) {
     check_program(job.command.front(), environment, report);
     const bool may_be_host =

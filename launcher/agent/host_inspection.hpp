@@ -4,7 +4,7 @@
 
 namespace hvdrun {
 
-/// Describes this host, and whether the job's folder and program are usable. Leaves the ports unset.
+/// Describes this host, and whether the job's directory and program are usable. Leaves the ports unset.
 /// `environment` is the workers'. Blocks on the file system.
 wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& host, const Environment& environment);
 

@@ -6,7 +6,7 @@
 #include "common/version.hpp"
 #include "launcher/agent/agent.hpp"
 #include "launcher/agent/guardian.hpp"
-#include "launcher/exit_status.hpp"
+#include "launcher/base/exit_status.hpp"
 #include "launcher/os/resource_limits.hpp"
 #include "launcher/os/system.hpp"
 

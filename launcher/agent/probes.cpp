@@ -83,8 +83,8 @@ class Probes::State : public std::enable_shared_from_this<State> {
   }
 
  private:
-  static constexpr std::size_t kMostAtOnce = 512;
-  static constexpr int kMostQuestions = 64;
+  static constexpr std::size_t kMaxAtOnce = 512;
+  static constexpr int kMaxQuestions = 64;
   static constexpr std::chrono::seconds kAnswerTime{5};
 
   std::string answer_of(int host) const { return fmt::format("{}{:010}", proof_, host); }
@@ -93,7 +93,7 @@ class Probes::State : public std::enable_shared_from_this<State> {
     const auto exchange = std::make_shared<Exchange>(loop_, std::move(socket), kAnswerTime);
     // A real caller asks at once, so silent ones cannot crowd it out.
     std::erase_if(callers_, [](const auto& caller) { return caller.expired(); });
-    if (callers_.size() >= kMostAtOnce) {
+    if (callers_.size() >= kMaxAtOnce) {
       error_code ignored;
       callers_.front().lock()->socket.close(ignored);
       callers_.pop_front();
@@ -110,7 +110,7 @@ class Probes::State : public std::enable_shared_from_this<State> {
   }
 
   void ask_next() {
-    for (; asking_ < kMostQuestions && !waiting_.empty(); waiting_.pop_front()) {
+    for (; asking_ < kMaxQuestions && !waiting_.empty(); waiting_.pop_front()) {
       ++asking_;
       ask(waiting_.front());
     }

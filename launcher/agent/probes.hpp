@@ -13,7 +13,7 @@
 
 namespace hvdrun {
 
-class Probes : Pinned {
+class Probes : NonMovable {
  public:
   /// Listens on every address, on a port that the kernel picks. Throws std::runtime_error.
   Probes(EventLoop& loop, const std::string& secret, int own_host, std::function<void(wire::ProbeResult)> on_result);

@@ -7,8 +7,8 @@
 #include <array>
 
 #include "common/text.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/os/spawn.hpp"
-#include "launcher/usage_error.hpp"
 
 namespace hvdrun {
 namespace {

@@ -7,8 +7,8 @@
 #include <sstream>
 
 #include "common/text.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/hosts/text_file.hpp"
-#include "launcher/usage_error.hpp"
 
 namespace hvdrun {
 namespace {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "common/environment.hpp"
+#include "launcher/base/limits.hpp"
 #include "launcher/cli/option_values.hpp"
-#include "launcher/limits.hpp"
 
 namespace hvdrun {
 

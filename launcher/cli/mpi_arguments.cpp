@@ -6,7 +6,7 @@
 
 #include "common/shell_words.hpp"
 #include "common/text.hpp"
-#include "launcher/usage_error.hpp"
+#include "launcher/base/usage_error.hpp"
 
 namespace hvdrun {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "common/text.hpp"
-#include "launcher/usage_error.hpp"
+#include "launcher/base/usage_error.hpp"
 
 namespace hvdrun {
 namespace {

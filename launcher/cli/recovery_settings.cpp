@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "common/text.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/hosts/host.hpp"
-#include "launcher/usage_error.hpp"
 
 namespace hvdrun {
 RecoveryRules read_recovery_rules(OptionValues values, const Environment& inherited,
@@ -34,13 +34,13 @@ RecoveryRules read_recovery_rules(OptionValues values, const Environment& inheri
   if (const auto text = lookup(inherited, timeout.variable); text && !values.given(timeout.name())) {
     values.set_from_variable(timeout.name(), timeout.variable, *text);
   }
-  rules.patience = Seconds(values.number(timeout.name()).value());
+  rules.timeout = Seconds(values.number(timeout.name()).value());
   rules.least_ranks = values.integer("--min-np").value_or(0);
   rules.most_ranks = values.integer("--max-np").value_or(kMaxRanks);
   rules.reset_limit = values.integer("--reset-limit");
-  const std::vector<int> rests = values.integers("--blacklist-cooldown-range");
-  rules.least_rest = Seconds(rests.at(0));
-  rules.most_rest = Seconds(rests.at(1));
+  const std::vector<int> cooldowns = values.integers("--blacklist-cooldown-range");
+  rules.min_cooldown = Seconds(cooldowns.at(0));
+  rules.max_cooldown = Seconds(cooldowns.at(1));
   return rules;
 }
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "common/environment.hpp"
+#include "launcher/base/recovery_rules.hpp"
 #include "launcher/cli/option_values.hpp"
-#include "launcher/recovery_rules.hpp"
 
 namespace hvdrun {
 

@@ -10,11 +10,11 @@
 #include "common/ip_address.hpp"
 #include "common/shell_words.hpp"
 #include "common/text.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/cli/config_file.hpp"
 #include "launcher/cli/limit_settings.hpp"
 #include "launcher/cli/recovery_settings.hpp"
 #include "launcher/cli/starter_settings.hpp"
-#include "launcher/usage_error.hpp"
 
 namespace hvdrun {
 namespace {
@@ -167,7 +167,7 @@ std::vector<std::string> wanted_interfaces(const OptionValues& values) {
 OutputSettings output_settings(const OptionValues& values) {
   OutputSettings output{.prefix = !values.on("--no-prefix"),
                         .timestamps = values.on("--prefix-output-with-timestamp"),
-                        .folder = values.text("--output-filename")};
+                        .directory = values.text("--output-filename")};
   const std::string list = values.text("--output-ranks");
   for (const std::string_view item : split(list, ',')) {
     const std::size_t dash = item.find('-');

@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "common/environment.hpp"
+#include "launcher/base/login_options.hpp"
+#include "launcher/base/recovery_rules.hpp"
 #include "launcher/cli/command_line.hpp"
 #include "launcher/cli/mpi_arguments.hpp"
 #include "launcher/cli/tracing_settings.hpp"
-#include "launcher/login_options.hpp"
-#include "launcher/recovery_rules.hpp"
 #include "launcher/wire/messages.hpp"
 
 namespace hvdrun {
@@ -25,7 +25,7 @@ enum class Starter : std::uint8_t { hvdrun, mpirun, jsrun };
 struct OutputSettings {
   bool prefix = true;
   bool timestamps = false;
-  std::string folder;
+  std::string directory;
   std::vector<std::pair<int, int>> shown_ranks;  ///< Inclusive ranges; empty for all.
 
   bool shows(int rank) const;

@@ -1,9 +1,11 @@
 hvd_component(hvdrun_driver
-  SOURCES agent_links.cpp check_report.cpp job_records.cpp console.cpp credits.cpp discovery.cpp driver.cpp dry_run_report.cpp
-          earlier_logs.cpp event_log.cpp
-          forwarding.cpp hand_over.cpp job_hosts.cpp job_plan.cpp jsrun_command.cpp line_labeller.cpp mpirun_command.cpp
-          network_cache.cpp status_client.cpp status_document.cpp status_socket.cpp stdin_reader.cpp stdin_source.cpp
-          suspension.cpp timeline.cpp
+  SOURCES agent_links.cpp driver.cpp suspension.cpp
+          external/hand_over.cpp external/jsrun_command.cpp external/mpirun_command.cpp
+          input/stdin_reader.cpp input/stdin_source.cpp
+          output/console.cpp output/credits.cpp output/earlier_logs.cpp output/line_labeller.cpp
+          plan/discovery.cpp plan/forwarding.cpp plan/job_hosts.cpp plan/job_plan.cpp plan/network_cache.cpp
+          reports/check_report.cpp reports/dry_run_report.cpp reports/event_log.cpp reports/job_records.cpp
+          reports/status_client.cpp reports/status_document.cpp reports/status_socket.cpp reports/timeline.cpp
   PUBLIC hvdrun_cli hvdrun_supervisor hvdrun_tracing hvdrun_transport
   PRIVATE nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
 

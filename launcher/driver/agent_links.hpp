@@ -4,13 +4,13 @@
 #include <memory>
 #include <vector>
 
-#include "launcher/driver/credits.hpp"
+#include "launcher/driver/output/credits.hpp"
 #include "launcher/transport/link.hpp"
 
 namespace hvdrun {
 
 /// The driver's links to the agents, by the job's host index, and the flow control on each.
-class AgentLinks : Pinned {
+class AgentLinks : NonMovable {
  public:
   /// `window` is the one that each agent begins with.
   AgentLinks(EventLoop& loop, ChildReaper& reaper, LoginOptions login, std::uint32_t window);

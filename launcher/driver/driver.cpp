@@ -4,20 +4,21 @@
 #include <csignal>
 #include <deque>
 
+#include "launcher/base/exit_status.hpp"
 #include "launcher/driver/agent_links.hpp"
-#include "launcher/driver/check_report.hpp"
-#include "launcher/driver/console.hpp"
-#include "launcher/driver/discovery.hpp"
-#include "launcher/driver/job_plan.hpp"
-#include "launcher/driver/job_records.hpp"
-#include "launcher/driver/network_cache.hpp"
-#include "launcher/driver/status_document.hpp"
-#include "launcher/driver/status_socket.hpp"
-#include "launcher/driver/stdin_reader.hpp"
+#include "launcher/driver/input/stdin_reader.hpp"
+#include "launcher/driver/output/console.hpp"
+#include "launcher/driver/plan/discovery.hpp"
+#include "launcher/driver/plan/job_plan.hpp"
+#include "launcher/driver/plan/network_cache.hpp"
+#include "launcher/driver/reports/check_report.hpp"
+#include "launcher/driver/reports/job_records.hpp"
+#include "launcher/driver/reports/status_document.hpp"
+#include "launcher/driver/reports/status_socket.hpp"
 #include "launcher/driver/suspension.hpp"
-#include "launcher/exit_status.hpp"
 #include "launcher/os/resource_limits.hpp"
 #include "launcher/os/system.hpp"
+#include "launcher/supervisor/events.hpp"
 #include "launcher/supervisor/job.hpp"
 #include "worker_runtime/protocol/progress_page.hpp"
 
@@ -25,9 +26,9 @@ namespace hvdrun {
 namespace {
 
 /// Once the user has asked hvdrun to stop, a reader that takes nothing for this long is not waited for.
-constexpr std::chrono::seconds kStuckReaderPatience{1};
+constexpr std::chrono::seconds kStuckReaderTimeout{1};
 
-class Driver : Pinned {
+class Driver : NonMovable {
  public:
   Driver(const Settings& settings, const JobPlan& plan, LoginOptions login, std::optional<NetworkCache> cache)
       : settings_(settings),
@@ -35,7 +36,7 @@ class Driver : Pinned {
         cache_(std::move(cache)),
         job_(plan),
         console_(loop_, plan.check_only ? OutputSettings{} : settings.output, plan.placement.rank_count(),
-                 [this](Verdict verdict) { on_output_failure(std::move(verdict)); }),
+                 [this](JobOutcome outcome) { on_output_failure(std::move(outcome)); }),
         records_(loop_, settings, [this](const std::string& problem) { warn(problem); }),
         links_(loop_, reaper_, std::move(login), plan.setup.output_window) {}
 
@@ -48,7 +49,7 @@ class Driver : Pinned {
     if (plan_.recovery.has_discovery) discover();
     tell(event::Tick{});
     loop_.run();
-    return verdict_.value().status;
+    return outcome_.value().status;
   }
 
  private:
@@ -100,8 +101,8 @@ class Driver : Pinned {
       const SharedBytes frame =
           (message.hosts.size() > 1 ? share_widely : share)(wire::frame_for_agent(message.message));
       for (const int host : message.hosts) links_.send(host, frame);
-      const auto* pulse = std::get_if<wire::DriverPulse>(&message.message);
-      if (pulse != nullptr && pulse->suspending) suspension_.await(frame);
+      const auto* keepalive = std::get_if<wire::DriverKeepalive>(&message.message);
+      if (keepalive != nullptr && keepalive->suspending) suspension_.await(frame);
     } catch (const protocol::ProtocolError& error) {
       const std::string cause = std::holds_alternative<wire::FenceDone>(message.message)
                                     ? "the ranks exchange more in one fence than hvdrun can pass on: "
@@ -111,13 +112,13 @@ class Driver : Pinned {
   }
 
   void perform(const action::Say& say) {
-    const Verbosity needed = say.weight == action::Weight::detail   ? Verbosity::verbose
-                             : say.weight == action::Weight::notice ? Verbosity::normal
-                                                                    : Verbosity::errors;
+    const Verbosity needed = say.severity == action::Severity::detail   ? Verbosity::verbose
+                             : say.severity == action::Severity::notice ? Verbosity::normal
+                                                                        : Verbosity::errors;
     if (settings_.verbosity >= needed) console_.say(say.text);
   }
 
-  void warn(const std::string& text) { perform(action::Say{action::Weight::notice, "warning: " + text}); }
+  void warn(const std::string& text) { perform(action::Say{action::Severity::notice, "warning: " + text}); }
 
   void perform(const action::Record& record) { records_.add(record); }
 
@@ -154,14 +155,14 @@ class Driver : Pinned {
   }
 
   void perform(const action::Finish& finish) {
-    verdict_ = finish.verdict;
+    outcome_ = finish.outcome;
     stdin_.reset();
     mailbox_.post([this] {
       discovery_.reset();
       status_server_.reset();
     });
     // If the network has changed under the cache, the job fails or hangs; the next one should look again.
-    if (cache_ && plan_.known_network && finish.verdict.status != exit_status::kSuccess) {
+    if (cache_ && plan_.known_network && finish.outcome.status != exit_status::kSuccess) {
       console_.after_files([cache = *cache_] { cache.forget(); });
     }
     records_.finish_timeline([this] {
@@ -196,23 +197,23 @@ class Driver : Pinned {
   void on_signal(int number) {
     interrupted_ = true;
     suspension_.call_off();
-    if (!verdict_) return tell(event::StopSignal{number});
-    if (verdict_->status == exit_status::kSuccess) {
-      verdict_ = {exit_status::for_signal(number), "stopped before all output was written"};
+    if (!outcome_) return tell(event::StopSignal{number});
+    if (outcome_->status == exit_status::kSuccess) {
+      outcome_ = {exit_status::for_signal(number), "stopped before all output was written"};
     }
     say_last_words();
   }
 
   void announce_suspension(Callback shown) {
     tell(event::Suspending{});
-    const bool has_ranks = most_ranks_ > 0 && !verdict_;
+    const bool has_ranks = most_ranks_ > 0 && !outcome_;
     if (!has_ranks || settings_.verbosity < Verbosity::normal) return shown();
     console_.say("suspended, but the ranks keep running; fg resumes hvdrun, and Ctrl-C then stops them",
                  std::move(shown));
   }
 
   void say_why_not_suspended() {
-    perform(action::Say{action::Weight::notice,
+    perform(action::Say{action::Severity::notice,
                         "suspending as soon as all hosts have been told; Ctrl-Z again does it now, but a host that has "
                         "not been told ends its ranks after --host-timeout"});
   }
@@ -223,21 +224,21 @@ class Driver : Pinned {
     tell(event::Resumed{absence});
   }
 
-  void on_output_failure(Verdict verdict) {
-    if (!verdict_) return tell(event::DriverFailed{std::move(verdict)});
-    if (verdict_->status == exit_status::kSuccess) verdict_ = std::move(verdict);
+  void on_output_failure(JobOutcome outcome) {
+    if (!outcome_) return tell(event::DriverFailed{std::move(outcome)});
+    if (outcome_->status == exit_status::kSuccess) outcome_ = std::move(outcome);
   }
 
   void say_last_words() {
     if (last_words_said_) return loop_.stop();
     last_words_said_ = true;
-    console_.say(records_.end_job(most_ranks_, verdict_.value().status));
-    console_.say(verdict_.value().report, [this] { records_.flush_events([this] { loop_.stop(); }); });
+    console_.say(records_.end_job(most_ranks_, outcome_.value().status));
+    console_.say(outcome_.value().report, [this] { records_.flush_events([this] { loop_.stop(); }); });
     watch_for_stuck_reader();
   }
 
   void watch_for_stuck_reader() {
-    if (interrupted_ && verdict_) patience_.after(kStuckReaderPatience, [this] { say_last_words(); });
+    if (interrupted_ && outcome_) timeout_.after(kStuckReaderTimeout, [this] { say_last_words(); });
   }
 
   const Settings& settings_;
@@ -273,8 +274,8 @@ class Driver : Pinned {
                           .is_delayed = [this] { say_why_not_suspended(); },
                           .resumed = [this](Timer::Clock::duration absence) { on_resumed(absence); }}};
 
-  std::optional<Verdict> verdict_;
-  Timer patience_{loop_};
+  std::optional<JobOutcome> outcome_;
+  Timer timeout_{loop_};
   bool interrupted_ = false;
   bool last_words_said_ = false;
 };

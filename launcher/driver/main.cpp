@@ -6,21 +6,21 @@
 #include "common/earlier_files.hpp"
 #include "common/files.hpp"
 #include "common/version.hpp"
+#include "launcher/base/exit_status.hpp"
+#include "launcher/base/horovod_output_files.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/cli/help.hpp"
-#include "launcher/driver/console.hpp"
-#include "launcher/driver/discovery.hpp"
 #include "launcher/driver/driver.hpp"
-#include "launcher/driver/dry_run_report.hpp"
-#include "launcher/driver/earlier_logs.hpp"
-#include "launcher/driver/job_hosts.hpp"
-#include "launcher/driver/job_plan.hpp"
-#include "launcher/driver/status_client.hpp"
-#include "launcher/exit_status.hpp"
-#include "launcher/horovod_output_files.hpp"
+#include "launcher/driver/output/console.hpp"
+#include "launcher/driver/output/earlier_logs.hpp"
+#include "launcher/driver/plan/discovery.hpp"
+#include "launcher/driver/plan/job_hosts.hpp"
+#include "launcher/driver/plan/job_plan.hpp"
+#include "launcher/driver/reports/dry_run_report.hpp"
+#include "launcher/driver/reports/status_client.hpp"
 #include "launcher/os/resource_limits.hpp"
 #include "launcher/os/spawn.hpp"
 #include "launcher/os/system.hpp"
-#include "launcher/usage_error.hpp"
 
 namespace hvdrun {
 namespace {
@@ -46,10 +46,10 @@ int show_status(const Settings& settings) {
 void keep_files_of_hand_over(const Settings& settings, const HandOver& hand_over,
                              const std::filesystem::path& directory) {
   keep_earlier_files(horovod_output_files(hand_over.environment, directory));
-  if (settings.output.folder.empty()) return;
-  const std::filesystem::path logs = directory / settings.output.folder;
+  if (settings.output.directory.empty()) return;
+  const std::filesystem::path logs = directory / settings.output.directory;
   keep_earlier_logs(logs / "1");
-  keep_earlier_logs(settings.output.folder);
+  keep_earlier_logs(settings.output.directory);
   keep_earlier_files({logs});
 }
 
@@ -82,8 +82,8 @@ int run(const std::vector<std::string>& arguments) {
   }
   if (settings.mode == Mode::dry_run) return print(dry_run_report(settings, plan, hand_over));
   if (hand_over) {
-    keep_files_of_hand_over(settings, *hand_over, plan.folder);
-    return run_hand_over(std::move(*hand_over), plan.folder);
+    keep_files_of_hand_over(settings, *hand_over, plan.directory);
+    return run_hand_over(std::move(*hand_over), plan.directory);
   }
   if (settings.mode == Mode::run && settings.mpi.shows_map) write_all(STDERR_FILENO, own_lines(placement_table(plan)));
   raise_descriptor_limit();

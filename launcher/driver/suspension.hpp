@@ -10,7 +10,7 @@
 namespace hvdrun {
 
 /// Ctrl-Z. The process stops only once the notice to the agents has left it, or they would take the silence for a loss.
-class Suspension : Pinned {
+class Suspension : NonMovable {
  public:
   struct Listener {
     /// Sends the notice, passes its frame to await(), and calls back once the user has been told too.

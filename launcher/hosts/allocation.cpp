@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "common/text.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/hosts/slurm_slots.hpp"
 #include "launcher/hosts/text_file.hpp"
-#include "launcher/usage_error.hpp"
 
 namespace hvdrun {
 namespace {

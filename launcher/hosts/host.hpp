@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 
 namespace hvdrun {
 

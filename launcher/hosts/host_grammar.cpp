@@ -7,8 +7,8 @@
 
 #include "common/ip_address.hpp"
 #include "common/text.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/hosts/name_ranges.hpp"
-#include "launcher/usage_error.hpp"
 
 namespace hvdrun {
 namespace {

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "common/text.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/hosts/text_file.hpp"
-#include "launcher/usage_error.hpp"
 
 namespace hvdrun {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "common/text.hpp"
-#include "launcher/usage_error.hpp"
+#include "launcher/base/usage_error.hpp"
 
 namespace hvdrun {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 
 namespace hvdrun {
 

@@ -14,7 +14,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/interface_address.hpp"
+#include "launcher/base/interface_address.hpp"
 
 namespace hvdrun {
 

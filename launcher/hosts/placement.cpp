@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "common/text.hpp"
-#include "launcher/usage_error.hpp"
+#include "launcher/base/usage_error.hpp"
 
 namespace hvdrun {
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "common/environment.hpp"
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 
 namespace hvdrun {
 

@@ -9,7 +9,7 @@
 
 #include "common/files.hpp"
 #include "common/text.hpp"
-#include "launcher/usage_error.hpp"
+#include "launcher/base/usage_error.hpp"
 
 namespace hvdrun {
 namespace {

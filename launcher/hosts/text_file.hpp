@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 
 namespace hvdrun {
 

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "common/handles.hpp"
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 
 namespace hvdrun {
 

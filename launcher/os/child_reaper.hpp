@@ -21,7 +21,7 @@ struct ExitStatus {
 };
 
 /// Reaps children on the event loop. A process has one.
-class ChildReaper : Pinned {
+class ChildReaper : NonMovable {
  public:
   /// With `on_reaped` it reaps every child, adopted orphans included, and calls that after each batch.
   /// Without, it leaves alone the children that other threads wait for.
@@ -38,7 +38,7 @@ class ChildReaper : Pinned {
 };
 
 /// A spawned program. If it still runs when this is destroyed, its process group gets SIGTERM, and it is reaped later.
-class ChildProcess : Pinned {
+class ChildProcess : NonMovable {
  public:
   ChildProcess(ChildReaper& reaper, const SpawnRequest& request, std::function<void(ExitStatus)> on_exit);
   ~ChildProcess();

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "common/handles.hpp"
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 
 namespace boost::asio {
 class io_context;
@@ -18,7 +18,7 @@ namespace hvdrun {
 
 using Callback = std::function<void()>;
 
-class EventLoop : Pinned {
+class EventLoop : NonMovable {
  public:
   EventLoop();
   ~EventLoop();
@@ -32,7 +32,7 @@ class EventLoop : Pinned {
   std::unique_ptr<boost::asio::io_context> context_;
 };
 
-class Timer : Pinned {
+class Timer : NonMovable {
  public:
   using Clock = std::chrono::steady_clock;
 
@@ -56,7 +56,7 @@ inline Timer::Clock::duration to_clock_duration(double seconds) {
 
 /// Waits for a descriptor, which it does not own and which must outlive it.
 /// Each wait fires once. A wait in a direction that already has one is ignored.
-class FdWatch : Pinned {
+class FdWatch : NonMovable {
  public:
   FdWatch(EventLoop& loop, int fd);
   ~FdWatch();
@@ -69,7 +69,7 @@ class FdWatch : Pinned {
   std::shared_ptr<State> state_;
 };
 
-class SignalWatch : Pinned {
+class SignalWatch : NonMovable {
  public:
   SignalWatch(EventLoop& loop, const std::vector<int>& signals, std::function<void(int)> on_signal);
   ~SignalWatch();
@@ -80,7 +80,7 @@ class SignalWatch : Pinned {
 };
 
 /// How other threads reach the loop. What is posted but not yet run when the mailbox dies is dropped.
-class Mailbox : Pinned {
+class Mailbox : NonMovable {
   struct State;
 
  public:

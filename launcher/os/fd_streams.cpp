@@ -14,7 +14,7 @@ namespace hvdrun {
 namespace {
 
 constexpr std::size_t kReadBlockBytes = 65536;
-constexpr std::size_t kLeastBorrowedBytes = 16384;
+constexpr std::size_t kMinBorrowedBytes = 16384;
 /// More than a pty or a socket holds; a pipe tells its own size.
 constexpr std::size_t kDefaultDrainBytes = std::size_t{1} << 19;
 
@@ -23,7 +23,7 @@ constexpr std::size_t kDefaultDrainBytes = std::size_t{1} << 19;
 SharedBytes share(std::string bytes) { return std::make_shared<const ByteBlock>(ByteBlock{std::move(bytes)}); }
 
 SharedBytes share_widely(std::string bytes) {
-  if (bytes.size() < kLeastBorrowedBytes) return share(std::move(bytes));
+  if (bytes.size() < kMinBorrowedBytes) return share(std::move(bytes));
   UniqueFd file(::memfd_create("hvdrun-message", MFD_CLOEXEC));
   if (file && write_all(file.get(), bytes) != 0) file.reset();
   return std::make_shared<const ByteBlock>(ByteBlock{std::move(bytes), std::move(file)});
@@ -114,6 +114,7 @@ void FdWriter::write(SharedBytes bytes) {
   if (was_idle) flush();
 }
 
+/// Writes until the pipe is full: turning to another host after each block costs a third more CPU time.
 void FdWriter::flush() {
   std::size_t written = 0;
   while (!queue_.empty()) {

@@ -39,7 +39,7 @@ class ByteQueue {
 };
 
 /// Delivers what arrives, block by block. The callbacks must not destroy the reader.
-class FdReader : Pinned {
+class FdReader : NonMovable {
  public:
   FdReader(EventLoop& loop, UniqueFd fd, std::function<void(std::string_view)> on_data, Callback on_end);
 
@@ -64,7 +64,7 @@ class FdReader : Pinned {
 };
 
 /// Queues without limit: its user provides the back-pressure. The callbacks must not destroy the writer.
-class FdWriter : Pinned {
+class FdWriter : NonMovable {
  public:
   /// After `on_broken`, writes are dropped.
   FdWriter(EventLoop& loop, UniqueFd fd, std::function<void(std::size_t)> on_written, Callback on_broken);

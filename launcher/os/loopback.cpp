@@ -15,7 +15,7 @@
 namespace hvdrun {
 namespace {
 
-constexpr std::size_t kMostTcpTableBytes = std::size_t{64} << 20;
+constexpr std::size_t kMaxTcpTableBytes = std::size_t{64} << 20;
 
 sockaddr_in loopback_address(std::uint16_t port) {
   return {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -66,7 +66,7 @@ std::optional<uid_t> owner_of_peer(const sockaddr_in& peer, std::uint16_t own_po
   }
   // For a kernel without tcp_diag. This takes far longer.
   if (peer.sin_addr.s_addr != htonl(INADDR_LOOPBACK)) return std::nullopt;
-  return owner_in_tcp_table(try_read_file("/proc/net/tcp", kMostTcpTableBytes).value_or(""), ntohs(peer.sin_port),
+  return owner_in_tcp_table(try_read_file("/proc/net/tcp", kMaxTcpTableBytes).value_or(""), ntohs(peer.sin_port),
                             own_port);
 }
 

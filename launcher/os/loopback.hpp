@@ -10,7 +10,7 @@
 namespace hvdrun {
 
 /// Serves only this process's user: a connection from another is closed unread.
-class LoopbackServer : Pinned {
+class LoopbackServer : NonMovable {
  public:
   using Client = std::uint64_t;
 

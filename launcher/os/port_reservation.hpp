@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "common/handles.hpp"
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 
 namespace hvdrun {
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "launcher/namespace.hpp"
-#include "launcher/process_limits.hpp"
+#include "launcher/base/namespace.hpp"
+#include "launcher/base/process_limits.hpp"
 
 namespace hvdrun {
 

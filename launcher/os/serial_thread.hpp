@@ -4,13 +4,13 @@
 #include <memory>
 
 #include "common/handles.hpp"
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 
 namespace hvdrun {
 
 /// Runs blocking tasks one after the other. Each task is destroyed as soon as it has run.
 /// The thread is never joined, since it may be stuck behind a reader that does not read: tasks own what they touch.
-class SerialThread : Pinned {
+class SerialThread : NonMovable {
  public:
   SerialThread();
   /// Drops the tasks that have not begun.

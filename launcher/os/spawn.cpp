@@ -108,7 +108,7 @@ class ChildStarter {
     if (inherited_descriptor_limit) ::setrlimit(RLIMIT_NOFILE, &*inherited_descriptor_limit);
     if (request_.limits) apply_process_limits(*request_.limits);
     if (!request_.cpus.empty() && ::sched_setaffinity(0, sizeof cpus_, cpus_.data()) != 0) return false;
-    return request_.folder.empty() || ::chdir(request_.folder.c_str()) == 0;
+    return request_.directory.empty() || ::chdir(request_.directory.c_str()) == 0;
   }
 
   const SpawnRequest& request_;
@@ -126,15 +126,15 @@ bool looks_like_text(const std::string& path) {
   return count >= 0 && std::string_view(start.data(), count).find('\0') == std::string_view::npos;
 }
 
-std::string from_folder(const std::string& path, const std::string& folder) {
-  return path.starts_with('/') || folder.empty() ? path : folder + "/" + path;
+std::string from_directory(const std::string& path, const std::string& directory) {
+  return path.starts_with('/') || directory.empty() ? path : directory + "/" + path;
 }
 
 pid_t spawn_from_this_thread(const SpawnRequest& request) {
-  const std::string program = find_program(request.command.front(), request.environment, request.folder);
+  const std::string program = find_program(request.command.front(), request.environment, request.directory);
   ChildStarter starter(request);
   pid_t pid = starter.start(program, request.command);
-  if (starter.error() == ENOEXEC && looks_like_text(from_folder(program, request.folder))) {
+  if (starter.error() == ENOEXEC && looks_like_text(from_directory(program, request.directory))) {
     // A script without a #! line, which execvp and every shell would run too.
     std::vector<std::string> words = {"/bin/sh", program};
     words.insert(words.end(), request.command.begin() + 1, request.command.end());
@@ -164,7 +164,7 @@ pid_t spawn(const SpawnRequest& request) {
   return pid;
 }
 
-std::string find_program(const std::string& name, const Environment& environment, const std::string& folder) {
+std::string find_program(const std::string& name, const Environment& environment, const std::string& directory) {
   std::vector<std::string> candidates;
   if (name.find('/') != std::string::npos) {
     candidates.push_back(name);
@@ -176,7 +176,7 @@ std::string find_program(const std::string& name, const Environment& environment
   }
   int problem = ENOENT;
   for (const std::string& candidate : candidates) {
-    const std::string path = from_folder(candidate, folder);
+    const std::string path = from_directory(candidate, directory);
     struct stat status {};
     if (::stat(path.c_str(), &status) != 0) continue;
     if (S_ISREG(status.st_mode) && ::access(path.c_str(), X_OK) == 0) return candidate;

@@ -7,17 +7,17 @@
 #include <vector>
 
 #include "common/environment.hpp"
-#include "launcher/namespace.hpp"
-#include "launcher/process_limits.hpp"
+#include "launcher/base/namespace.hpp"
+#include "launcher/base/process_limits.hpp"
 
 namespace hvdrun {
 
 struct SpawnRequest {
-  /// The first word is looked up as a shell would, on the PATH of `environment` and from `folder`.
+  /// The first word is looked up as a shell would, on the PATH of `environment` and from `directory`.
   std::vector<std::string> command;
   Environment environment;
-  std::string folder;  ///< Empty for the current one.
-  int input = -1;      ///< Each of the three is the null device when -1.
+  std::string directory;  ///< Empty for the current one.
+  int input = -1;         ///< Each of the three is the null device when -1.
   int output = -1;
   int errors = -1;
   int parent_death_signal = 0;  ///< Sent when the spawning thread ends, which must so outlive the child.
@@ -34,7 +34,7 @@ struct SpawnRequest {
 pid_t spawn(const SpawnRequest& request);
 
 /// The file that `name` runs. Throws std::system_error: ENOENT if there is none, EACCES if it cannot be executed.
-std::string find_program(const std::string& name, const Environment& environment, const std::string& folder);
+std::string find_program(const std::string& name, const Environment& environment, const std::string& directory);
 
 bool is_on_path(const std::string& name, const Environment& environment);
 

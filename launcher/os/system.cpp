@@ -25,7 +25,7 @@ Account current_account() {
   return {lookup(variables, "USER").value_or(std::to_string(::getuid())), lookup(variables, "HOME").value_or("/")};
 }
 
-std::string program_folder() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
+std::string program_directory() { return std::filesystem::read_symlink("/proc/self/exe").parent_path(); }
 
 std::int64_t unix_microseconds() {
   return std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch()).count();

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 
 namespace hvdrun {
 
@@ -16,8 +16,8 @@ struct Account {
 
 /// From the user database, as OpenSSH takes it; from the environment for a user id that has no entry.
 Account current_account();
-/// The folder that holds the running program.
-std::string program_folder();
+/// The directory that holds the running program.
+std::string program_directory();
 /// The wall clock.
 std::int64_t unix_microseconds();
 /// Hexadecimal digits that cannot be guessed.

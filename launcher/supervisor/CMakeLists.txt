@@ -1,6 +1,13 @@
 hvd_component(hvdrun_supervisor
-  SOURCES admission.cpp core_sharing.cpp deadlock_check.cpp diagnosis.cpp failures.cpp fences.cpp generation.cpp host_links.cpp
-          host_table.cpp job.cpp job_context.cpp job_ranks.cpp rank_states.cpp recovery.cpp stack_collector.cpp phases/connecting_phase.cpp phases/ending_phase.cpp phases/probing_phase.cpp phases/reconfiguring_phase.cpp phases/running_phase.cpp mpi_attendance.cpp network_survey.cpp path_check.cpp
-          recovery_policy.cpp recruiter.cpp session_board.cpp staff.cpp stall_reports.cpp startup.cpp stragglers.cpp
-          transfer_check.cpp verdicts.cpp watchdog.cpp
+  SOURCES generation.cpp host_links.cpp host_table.cpp job.cpp job_context.cpp job_ranks.cpp outcomes.cpp
+          rank_states.cpp
+          phases/connecting_phase.cpp phases/ending_phase.cpp phases/probing_phase.cpp phases/reconfiguring_phase.cpp
+          phases/running_phase.cpp
+          recovery/failures.cpp recovery/host_pool.cpp recovery/recovery.cpp recovery/recovery_policy.cpp
+          recovery/worker_table.cpp
+          rendezvous/fences.cpp rendezvous/job_store.cpp rendezvous/mpi_init_tracker.cpp
+          stalls/deadlock_check.cpp stalls/diagnosis.cpp stalls/stack_collector.cpp stalls/stall_reports.cpp
+          stalls/stragglers.cpp stalls/transfer_check.cpp stalls/watchdog.cpp
+          startup/admission.cpp startup/core_sharing.cpp startup/network_survey.cpp startup/path_check.cpp
+          startup/startup.cpp
   PUBLIC hvdrun_hosts hvdrun_wire)

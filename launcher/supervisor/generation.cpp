@@ -6,9 +6,9 @@
 #include <map>
 
 #include "common/text.hpp"
-#include "launcher/exit_status.hpp"
-#include "launcher/supervisor/stall_reports.hpp"
-#include "launcher/supervisor/verdicts.hpp"
+#include "launcher/base/exit_status.hpp"
+#include "launcher/supervisor/outcomes.hpp"
+#include "launcher/supervisor/stalls/stall_reports.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
@@ -37,7 +37,7 @@ Generation::Generation(Placement placement, const Limits& limits, Seconds now)
 
 void Generation::on(int host, const wire::RankStarted& started) {
   expect_own_rank(host, started.rank);
-  say(action::Weight::detail, fmt::format("{} has pid {}", placement_.rank_label(started.rank), started.pid));
+  say(action::Severity::detail, fmt::format("{} has pid {}", placement_.rank_label(started.rank), started.pid));
   actions_.emplace_back(action::Record{
       "rank_start", {{"rank", started.rank}, {"host", placement_.hosts()[host].name}, {"pid", started.pid}}});
 }
@@ -48,7 +48,7 @@ void Generation::on(int host, const wire::RankEnded& ended, Seconds at) {
   if (ranks_.is_lost(host)) return;
   if (!ranks_.is_running(ended.rank)) throw protocol::ProtocolError("the end of a rank that was not running");
   ranks_.rank_ended(ended.rank);
-  say(action::Weight::detail, fmt::format("{} {}", placement_.rank_label(ended.rank), fate_of(ended)));
+  say(action::Severity::detail, fmt::format("{} {}", placement_.rank_label(ended.rank), fate_of(ended)));
   actions_.emplace_back(exit_record(placement_.hosts()[host].name, ended));
   if (!ended.stopped) std::erase(stopped_ranks_, ended.rank);
   has_marked_steps_ |= ended.marked_steps;
@@ -70,7 +70,7 @@ void Generation::on(int host, const wire::UnknownHeartbeat& unknown) {
   expect_own_rank(host, unknown.rank);
   if (warned_of_heartbeat_) return;
   warned_of_heartbeat_ = true;
-  say(action::Weight::notice,
+  say(action::Severity::notice,
       fmt::format("warning: {} wrote {} to HVD_HEARTBEAT, which is ignored. An empty line or 'step' "
                   "ends a step, and 'pause' holds the limits",
                   placement_.rank_label(unknown.rank), quote(unknown.word)));
@@ -106,11 +106,11 @@ void Generation::on(int host, const wire::Departure& departure) {
   announce(sessions_.departed(departure));
 }
 
-void Generation::on(int host, const wire::AgentPulse& pulse) {
-  for (const int rank : pulse.frozen_ranks) expect_own_rank(host, rank);
+void Generation::on(int host, const wire::AgentKeepalive& keepalive) {
+  for (const int rank : keepalive.frozen_ranks) expect_own_rank(host, rank);
   // Stopping a rank lets it run again.
-  if (!stopping_) ranks_.set_frozen(host, pulse.frozen_ranks);
-  watchdog_.hear(host, pulse.clocks, now_);
+  if (!stopping_) ranks_.set_frozen(host, keepalive.frozen_ranks);
+  watchdog_.hear(host, keepalive.clocks, now_);
 }
 
 void Generation::on(int host, const wire::SurveyReply& reply) {
@@ -143,12 +143,12 @@ void Generation::host_lost(int host, const LinkFailure& failure, bool is_cause) 
   actions_.emplace_back(action::Record{
       "host_lost", {{"host", placement_.hosts()[host].name}, {"culprits", ranks}, {"message", failure.cause}}});
   if (ranks.empty() && !is_cause) {
-    return say(action::Weight::notice,
+    return say(action::Severity::notice,
                fmt::format("lost {} after its ranks had finished: {}", placement_.label(host), failure.cause));
   }
-  Verdict verdict = hvdrun::host_lost(placement_, host, failure);
-  verdict.culprits = std::move(ranks);
-  failures_.add(std::move(verdict), now_ - Failures::kHeadStart, Failures::Kind::lost_host);
+  JobOutcome outcome = hvdrun::host_lost(placement_, host, failure);
+  outcome.culprits = std::move(ranks);
+  failures_.add(std::move(outcome), now_ - Failures::kHeadStart, Failures::Kind::lost_host);
   if (is_cause) failures_.blame_latest();
 }
 
@@ -166,7 +166,7 @@ Actions Generation::advance() {
   if (survey_.conclude(now_)) conclude_survey();
   if (const auto stacks = stacks_.conclude(now_)) judge_stacks(*stacks);
   if (is_watching() && has_running_ranks()) {
-    if (auto verdict = mpi_.absentee()) failures_.add(std::move(*verdict), now_, Failures::Kind::judged);
+    if (auto outcome = mpi_.absentee()) failures_.add(std::move(*outcome), now_, Failures::Kind::judged);
   }
   if (is_watching() && now_ >= mpi_.next_look()) {
     mpi_.looking();
@@ -196,8 +196,8 @@ void Generation::conclude_survey() {
   RankViews views = std::exchange(views_, {});
   mpi_.show_wait(views, now_);
   if (is_watching()) {
-    if (auto verdict = transfers_.judge(placement_, views, now_))
-      failures_.add(std::move(*verdict), now_, Failures::Kind::judged);
+    if (auto outcome = transfers_.judge(placement_, views, now_))
+      failures_.add(std::move(*outcome), now_, Failures::Kind::judged);
   }
   if (is_watching()) {
     warn_of_idle_limits(views);
@@ -238,7 +238,7 @@ void Generation::warn_of_idle_limits(const RankViews& views) {
     }
   }
   if (unmarked.empty()) return;
-  say(action::Weight::notice,
+  say(action::Severity::notice,
       fmt::format("warning: {} marked no step in {}, with hvd::Step or HVD_HEARTBEAT, and --timeout "
                   "cannot act before that. --job-timeout limits the whole job",
                   placement_.ranks_label(unmarked), duration_text((now_ - began_).count())));
@@ -246,7 +246,7 @@ void Generation::warn_of_idle_limits(const RankViews& views) {
 
 void Generation::judge_stacks(const std::vector<wire::RankStack>& stacks) {
   if (limit_reached_) {
-    if (!stacks.empty() && !stopping_) say(action::Weight::error, stacks_report(placement_, stacks));
+    if (!stacks.empty() && !stopping_) say(action::Severity::error, stacks_report(placement_, stacks));
     if (const std::vector<int> odd = odd_ones_out(stacks); breach_ && !odd.empty()) {
       breach_->diagnosis.culprits = odd;
       breach_->headline.resize(breach_->headline.rfind(": "));
@@ -256,8 +256,8 @@ void Generation::judge_stacks(const std::vector<wire::RankStack>& stacks) {
     }
     record_breach();
   } else if (is_watching() && has_running_ranks()) {
-    if (auto verdict = mpi_.judge(stacks, now_, actions_))
-      failures_.add(std::move(*verdict), now_, Failures::Kind::judged);
+    if (auto outcome = mpi_.judge(stacks, now_, actions_))
+      failures_.add(std::move(*outcome), now_, Failures::Kind::judged);
   }
 }
 
@@ -281,25 +281,25 @@ void Generation::stop() {
   }
   // Said at once too, because the report has to wait for the other ranks and for all output.
   if (failed_before_stop_ && has_running_ranks() && !limit_reached_) {
-    say(action::Weight::notice, last_line(failures_.verdict(ranks_.frozen_ranks()).report) + "; stopping the job");
+    say(action::Severity::notice, last_line(failures_.outcome(ranks_.frozen_ranks()).report) + "; stopping the job");
   }
 }
 
-Setback Generation::setback() const {
+GenerationFailure Generation::failure_summary() const {
   return {
-      .status = failures_.verdict(ranks_.frozen_ranks()).status,
+      .status = failures_.outcome(ranks_.frozen_ranks()).status,
       .is_lost_host = failures_.first_kind() == Failures::Kind::lost_host,
       .every_rank_failed = failures_.count(Failures::Kind::own) >= static_cast<std::size_t>(placement_.rank_count()),
       .some_rank_finished = has_finished_rank()};
 }
 
-Verdict Generation::supersede() {
+JobOutcome Generation::supersede() {
   stopping_ = is_superseded_ = true;
   record_breach();
   if (!failures_.any()) return {};
-  Verdict verdict = failures_.verdict(ranks_.frozen_ranks());
-  record_failure(verdict);
-  return verdict;
+  JobOutcome outcome = failures_.outcome(ranks_.frozen_ranks());
+  record_failure(outcome);
+  return outcome;
 }
 
 void Generation::doubt(int host) {
@@ -307,40 +307,40 @@ void Generation::doubt(int host) {
 }
 
 /// Returns the ranks whose failures followed on.
-std::vector<int> Generation::record_failure(const Verdict& verdict) {
+std::vector<int> Generation::record_failure(const JobOutcome& outcome) {
   std::vector<int> follow_on = failures_.failed_ranks();
   std::erase_if(follow_on,
-                [&](int rank) { return std::binary_search(verdict.culprits.begin(), verdict.culprits.end(), rank); });
+                [&](int rank) { return std::binary_search(outcome.culprits.begin(), outcome.culprits.end(), rank); });
   actions_.emplace_back(action::Record{"failure",
-                                       {{"culprits", verdict.culprits},
+                                       {{"culprits", outcome.culprits},
                                         {"follow_on", follow_on},
                                         {"stopped", stopped_ranks_},
-                                        {"status", verdict.status},
-                                        {"message", last_line(verdict.report)}}});
+                                        {"status", outcome.status},
+                                        {"message", last_line(outcome.report)}}});
   return follow_on;
 }
 
-Verdict Generation::conclude(Verdict otherwise) {
-  Verdict verdict = failed_before_stop_ ? failures_.verdict(ranks_.frozen_ranks()) : std::move(otherwise);
+JobOutcome Generation::conclude(JobOutcome otherwise) {
+  JobOutcome outcome = failed_before_stop_ ? failures_.outcome(ranks_.frozen_ranks()) : std::move(otherwise);
   std::string others;
   if (failed_before_stop_) {
-    if (const std::vector<int> follow_on = record_failure(verdict); !follow_on.empty()) {
+    if (const std::vector<int> follow_on = record_failure(outcome); !follow_on.empty()) {
       others =
-          fmt::format("first failure: {}\nfollow-on failures: {}\n", last_line(verdict.report), ranks_text(follow_on));
+          fmt::format("first failure: {}\nfollow-on failures: {}\n", last_line(outcome.report), ranks_text(follow_on));
     }
-  } else if (verdict.status == exit_status::kSuccess) {
-    if (const auto loss = failures_.survived_loss()) say(action::Weight::notice, "warning: " + *loss);
+  } else if (outcome.status == exit_status::kSuccess) {
+    if (const auto loss = failures_.survived_loss()) say(action::Severity::notice, "warning: " + *loss);
   }
   const bool has_step_limit = limits_.cover_heartbeats && std::min(limits_.first_step, limits_.later_step) != kNever;
-  const bool may_be_misread = verdict.status == exit_status::kSuccess || limit_reached_;
+  const bool may_be_misread = outcome.status == exit_status::kSuccess || limit_reached_;
   if (has_step_limit && may_be_misread && !has_marked_steps_) {
-    say(action::Weight::notice,
+    say(action::Severity::notice,
         "warning: no rank marked a step, with hvd::Step or HVD_HEARTBEAT. --timeout and --first-iter-timeout limit one "
         "step; --job-timeout limits the whole job");
   }
   if (!stopped_ranks_.empty()) others += fmt::format("stopped {}\n", ranks_text(stopped_ranks_));
-  verdict.report = others + verdict.report;
-  return verdict;
+  outcome.report = others + outcome.report;
+  return outcome;
 }
 
 void Generation::expect_own_rank(int host, int rank) const {
@@ -357,8 +357,8 @@ void Generation::announce(const std::vector<wire::Departure>& departures) {
   for (const wire::Departure& departure : departures) send(action::Send{placement_.all_hosts(), departure});
 }
 
-void Generation::say(action::Weight weight, std::string text) {
-  actions_.emplace_back(action::Say{weight, std::move(text)});
+void Generation::say(action::Severity severity, std::string text) {
+  actions_.emplace_back(action::Say{severity, std::move(text)});
 }
 
 }  // namespace hvdrun

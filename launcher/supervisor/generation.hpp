@@ -4,21 +4,21 @@
 #include <vector>
 
 #include "common/handles.hpp"
-#include "launcher/supervisor/failures.hpp"
-#include "launcher/supervisor/fences.hpp"
-#include "launcher/supervisor/inquiry.hpp"
-#include "launcher/supervisor/mpi_attendance.hpp"
-#include "launcher/supervisor/recovery_policy.hpp"
-#include "launcher/supervisor/session_board.hpp"
-#include "launcher/supervisor/stack_collector.hpp"
-#include "launcher/supervisor/transfer_check.hpp"
-#include "launcher/supervisor/watchdog.hpp"
+#include "launcher/supervisor/host_query.hpp"
+#include "launcher/supervisor/recovery/failures.hpp"
+#include "launcher/supervisor/recovery/recovery_policy.hpp"
+#include "launcher/supervisor/rendezvous/fences.hpp"
+#include "launcher/supervisor/rendezvous/job_store.hpp"
+#include "launcher/supervisor/rendezvous/mpi_init_tracker.hpp"
+#include "launcher/supervisor/stalls/stack_collector.hpp"
+#include "launcher/supervisor/stalls/transfer_check.hpp"
+#include "launcher/supervisor/stalls/watchdog.hpp"
 
 namespace hvdrun {
 
 /// One set of ranks, from its launch until it has finished or failed: serves its rendezvous, watches it, and finds out
 /// why it failed. Hosts go by their index in the placement.
-class Generation : Pinned {
+class Generation : NonMovable {
  public:
   /// An agent samples the ranks' CPU time for a part of this.
   static constexpr Seconds kSurveyTime{0.7};
@@ -44,14 +44,14 @@ class Generation : Pinned {
   void on(int host, const protocol::StoreQuery& query) { send(sessions_.get(host, query)); }
   void on(int /*host*/, const wire::SessionOpened& opened) { announce(sessions_.opened(opened.session)); }
   void on(int host, const wire::Departure& departure);
-  void on(int host, const wire::AgentPulse& pulse);
+  void on(int host, const wire::AgentKeepalive& keepalive);
   void on(int host, const wire::SurveyReply& reply);
   void on(int host, const wire::StackReply& reply);
   void on(int host, const wire::Output& output) const { expect_own_rank(host, output.rank); }
 
   /// With `is_cause`, it explains the failures so far.
   void host_lost(int host, const LinkFailure& failure, bool is_cause = false);
-  /// Once a pulse. While a host is silent, it may turn out to be the cause of a failure.
+  /// Once per keepalive. While a host is silent, it may turn out to be the cause of a failure.
   void review(bool some_host_is_silent);
   /// A ShowStatus follows.
   void ask_status();
@@ -63,8 +63,8 @@ class Generation : Pinned {
   bool has_running_ranks() const { return ranks_.any_running(); }
   bool has_failure() const { return failures_.any(); }
   bool has_finished_rank() const { return failures_.has_any_exited_well(); }
-  /// These two need a failure. The setback lacks `made_progress`.
-  Setback setback() const;
+  /// These two need a failure. The summary lacks `made_progress`.
+  GenerationFailure failure_summary() const;
   /// It began with a rank's own, and the ranks that still run could yet fail likewise.
   bool may_be_crashing() const { return failures_.first_kind() == Failures::Kind::own && has_running_ranks(); }
   /// No rank or host has been seen to fail by itself.
@@ -77,12 +77,12 @@ class Generation : Pinned {
   bool must_stop() const;
   /// The ranks that still run are being stopped. Says why, if it has failed.
   void stop();
-  /// In place of stop(), when another generation is to follow. Returns the verdict on its failure, if it has failed.
-  Verdict supersede();
+  /// In place of stop(), when another generation is to follow. Returns the outcome on its failure, if it has failed.
+  JobOutcome supersede();
   /// A host that may not have stopped its ranks.
   void doubt(int host);
   /// Once all is over. `otherwise` stands if nothing had failed before stop().
-  Verdict conclude(Verdict otherwise);
+  JobOutcome conclude(JobOutcome otherwise);
 
  private:
   void begin_survey();
@@ -91,13 +91,13 @@ class Generation : Pinned {
   void warn_of_idle_limits(const RankViews& views);
   void record_breach();
   void judge_stacks(const std::vector<wire::RankStack>& stacks);
-  std::vector<int> record_failure(const Verdict& verdict);
+  std::vector<int> record_failure(const JobOutcome& outcome);
   bool is_watching() const { return !stopping_ && !failures_.any(); }
 
   void expect_own_rank(int host, int rank) const;
   void send(std::optional<action::Send> message);
   void announce(const std::vector<wire::Departure>& departures);
-  void say(action::Weight weight, std::string text);
+  void say(action::Severity severity, std::string text);
 
   Placement placement_;
   const Limits& limits_;
@@ -107,8 +107,8 @@ class Generation : Pinned {
   Actions actions_;
 
   Fences fences_{placement_};
-  SessionBoard sessions_;
-  MpiAttendance mpi_{placement_};
+  JobStore sessions_;
+  MpiInitTracker mpi_{placement_};
   Watchdog watchdog_;
   TransferCheck transfers_;
   Failures failures_{placement_};
@@ -118,7 +118,7 @@ class Generation : Pinned {
   bool warned_of_heartbeat_ = false;
   bool has_marked_steps_ = false;
 
-  Inquiry survey_;
+  HostQuery survey_;
   RankViews views_;
   bool status_asked_ = false;
   StackCollector stacks_{placement_, ranks_};

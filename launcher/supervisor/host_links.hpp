@@ -3,8 +3,8 @@
 #include <map>
 #include <vector>
 
-#include "launcher/limits.hpp"
-#include "launcher/wire/attentive_clock.hpp"
+#include "launcher/base/limits.hpp"
+#include "launcher/wire/listening_clock.hpp"
 
 namespace hvdrun {
 
@@ -58,7 +58,7 @@ class HostLinks {
   int in_use_ = 0;
   int leaving_ = 0;
   Seconds now_{};
-  wire::AttentiveClock clock_;
+  wire::ListeningClock clock_;
 };
 
 }  // namespace hvdrun

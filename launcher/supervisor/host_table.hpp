@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "launcher/hosts/placement.hpp"
-#include "launcher/supervisor/core_sharing.hpp"
+#include "launcher/supervisor/startup/core_sharing.hpp"
 
 namespace hvdrun {
 

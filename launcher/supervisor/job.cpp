@@ -8,20 +8,20 @@
 #include "common/ip_address.hpp"
 #include "common/overloaded.hpp"
 #include "common/text.hpp"
-#include "launcher/exit_status.hpp"
-#include "launcher/supervisor/verdicts.hpp"
+#include "launcher/base/exit_status.hpp"
+#include "launcher/supervisor/outcomes.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
 namespace {
 
-using action::Weight;
+using action::Severity;
 
 /// These come by the thousand, and change nothing about who could run where.
 bool is_routine(const Event& event) {
   const auto* received = std::get_if<event::Received>(&event);
   if (received == nullptr) return std::holds_alternative<event::Heard>(event);
-  return std::holds_alternative<wire::AgentPulse>(received->message) ||
+  return std::holds_alternative<wire::AgentKeepalive>(received->message) ||
          std::holds_alternative<wire::RankStarted>(received->message) ||
          std::holds_alternative<protocol::StoreEntry>(received->message) ||
          std::holds_alternative<protocol::StoreQuery>(received->message);
@@ -38,7 +38,7 @@ void check_addresses(const wire::HostReport& report) {
 
 }  // namespace
 
-Job::Job(const JobPlan& plan) : job_(plan), next_pulse_(plan.limits.pulse()), job_deadline_(plan.limits.job) {
+Job::Job(const JobPlan& plan) : job_(plan), next_keepalive_(plan.limits.keepalive()), job_deadline_(plan.limits.job) {
   if (!plan.recovery.is_elastic) {
     phase_.emplace<ConnectingPhase>(job_);
     return;
@@ -66,7 +66,7 @@ Actions Job::handle(const Event& event, Seconds now) {
 
 Seconds Job::next_deadline() const {
   if (std::holds_alternative<DonePhase>(phase_)) return kNever;
-  return std::min({next_pulse_, job_deadline_, ranks_.next_deadline(), phase_deadline()});
+  return std::min({next_keepalive_, job_deadline_, ranks_.next_deadline(), phase_deadline()});
 }
 
 Seconds Job::phase_deadline() const {
@@ -101,8 +101,8 @@ void Job::enter(Transition transition) {
 
 void Job::advance(bool may_change_hosts) {
   // Before anything moves a deadline that has come.
-  const bool is_deadline = job_.now >= std::min(next_pulse_, phase_deadline());
-  if (job_.now >= next_pulse_) keep_links_alive();
+  const bool is_deadline = job_.now >= std::min(next_keepalive_, phase_deadline());
+  if (job_.now >= next_keepalive_) keep_links_alive();
   if (job_.now >= job_deadline_) enforce_job_timeout();
   if (auto* connecting = in<ConnectingPhase>()) enter(connecting->advance());
   if (auto* probing = in<ProbingPhase>()) enter(probing->advance());
@@ -117,12 +117,12 @@ void Job::advance(bool may_change_hosts) {
 
 void Job::keep_links_alive() {
   const Limits& limits = job_.plan.limits;
-  next_pulse_ = job_.now + limits.pulse();
+  next_keepalive_ = job_.now + limits.keepalive();
   for (const int host : job_.links.silent_for(limits.host)) {
     if (auto* ending = in<EndingPhase>()) ending->host_timed_out(host);
     on(event::Closed{host, {fmt::format("it has not answered for {} s (--host-timeout)", limits.host.count()), true}});
   }
-  job_.send_to_all(wire::DriverPulse{is_suspended_});
+  job_.send_to_all(wire::DriverKeepalive{is_suspended_});
   ranks_.review();
 }
 
@@ -130,7 +130,7 @@ void Job::enforce_job_timeout() {
   const std::string report =
       fmt::format("the job has reached its limit of {} s (--job-timeout)", job_.plan.limits.job.count());
   job_.add(action::Record{"job_timeout", {{"culprits", std::vector<int>()}, {"message", report}}});
-  if (in<RunningPhase>() != nullptr) job_.say(Weight::notice, report + "; stopping it");
+  if (in<RunningPhase>() != nullptr) job_.say(Severity::notice, report + "; stopping it");
   enter(ToEnding{wire::Ending::stop, {exit_status::kLimit, report}});
 }
 
@@ -166,9 +166,9 @@ void Job::on(const event::Greeted& greeted) {
   on(event::Awaiting{host, "the agent started, but has not finished looking at the host; is a file system hanging?"});
   const Host& entry = job_.hosts.entries[host];
   job_.send({host}, job_.plan.setup);
-  if (is_suspended_) job_.send({host}, wire::DriverPulse{.suspending = true});
+  if (is_suspended_) job_.send({host}, wire::DriverKeepalive{.suspending = true});
   job_.send({host}, wire::HostSetup{host, entry.name, job_.hosts.node_names[host],
-                                    entry.wdir.empty() ? job_.plan.folder : entry.wdir, greeted.local});
+                                    entry.wdir.empty() ? job_.plan.directory : entry.wdir, greeted.local});
 }
 
 void Job::on(const event::Received& received) {
@@ -176,7 +176,7 @@ void Job::on(const event::Received& received) {
   job_.links.heard(received.host);
   if (auto* ending = in<EndingPhase>()) {
     ending->host_answers(received.host);
-    if (!std::holds_alternative<wire::AgentPulse>(received.message)) ending->note_progress();
+    if (!std::holds_alternative<wire::AgentKeepalive>(received.message)) ending->note_progress();
   }
   try {
     std::visit([&](const auto& message) { on(received.host, message); }, received.message);
@@ -216,8 +216,8 @@ void Job::on(const event::StopSignal& signal) {
     return;
   }
   if (ranks_.generations() > 0 && ranks_.generation().has_running_ranks()) {
-    job_.say(Weight::notice, fmt::format("got {}; the ranks have {} s to stop{}", name, job_.plan.setup.grace_seconds,
-                                         is_ctrl_c ? ", or press Ctrl-C again" : ""));
+    job_.say(Severity::notice, fmt::format("got {}; the ranks have {} s to stop{}", name, job_.plan.setup.grace_seconds,
+                                           is_ctrl_c ? ", or press Ctrl-C again" : ""));
   }
   enter(ToEnding{is_ctrl_c ? wire::Ending::interrupt : wire::Ending::stop,
                  {exit_status::for_signal(signal.number), fmt::format("the job was stopped by {}", name)}});
@@ -227,26 +227,26 @@ void Job::on(const event::UserSignal& signal) {
   const std::string name = signal_name(signal.number);
   job_.add(action::Record{"signal", {{"signal", name}}});
   if (ranks_.generations() > 0) return job_.send_to_all(wire::Forward{signal.number});
-  job_.say(Weight::notice, fmt::format("got {}, but no rank runs yet to pass it on to", name));
+  job_.say(Severity::notice, fmt::format("got {}, but no rank runs yet to pass it on to", name));
 }
 
 void Job::on(const event::Suspending& /*suspending*/) {
   job_.add(action::Record{"suspend"});
-  job_.send_to_all(wire::DriverPulse{.suspending = true});
+  job_.send_to_all(wire::DriverKeepalive{.suspending = true});
   is_suspended_ = true;
 }
 
 void Job::on(const event::Resumed& resumed) {
   job_.add(action::Record{"resume", {{"seconds", resumed.absence.count()}}});
   is_suspended_ = false;
-  job_.send_to_all(wire::DriverPulse{});
+  job_.send_to_all(wire::DriverKeepalive{});
   // The ranks ran on meanwhile.
   job_deadline_ -= resumed.absence;
 }
 
 void Job::on(const event::DriverFailed& failed) {
-  if (auto* ending = in<EndingPhase>()) return ending->driver_failed(failed.verdict);
-  enter(ToEnding{wire::Ending::stop, failed.verdict});
+  if (auto* ending = in<EndingPhase>()) return ending->driver_failed(failed.outcome);
+  enter(ToEnding{wire::Ending::stop, failed.outcome});
 }
 
 void Job::on(int host, const wire::HostReport& report) {
@@ -256,10 +256,10 @@ void Job::on(int host, const wire::HostReport& report) {
   if (connecting == nullptr && (!recovery_ || in<EndingPhase>() != nullptr)) return;
   job_.hosts.reports[host] = report;
   const std::string label = job_.hosts.label(host);
-  job_.say(Weight::detail, fmt::format("{} has answered after {:.3f} s", label, job_.now.count()));
+  job_.say(Severity::detail, fmt::format("{} has answered after {:.3f} s", label, job_.now.count()));
   const std::string& given = job_.hosts.entries[host].address;
   if (!given.empty() && std::ranges::count(report.addresses, given, &InterfaceAddress::address) == 0) {
-    job_.say(Weight::notice, fmt::format("warning: no interface of {} has its address={}", label, given));
+    job_.say(Severity::notice, fmt::format("warning: no interface of {} has its address={}", label, given));
   }
   if (connecting != nullptr) return connecting->answered(host, report);
   if (report.obstacle == wire::Obstacle::none) return recovery_->pool().answered(host);
@@ -289,12 +289,12 @@ void Job::on(int host, const wire::Rejoining& rejoining) {
 void Job::on(int host, const wire::AgentFailed& failed) {
   if (in<EndingPhase>() != nullptr) return;
   if (ranks_.workers().needed_hosts().contains(host)) {
-    job_.links.set_stop_deadline(host, job_.now + Seconds(job_.plan.setup.grace_seconds) + EndingPhase::kFarewellSlack);
+    job_.links.set_stop_deadline(host, job_.now + Seconds(job_.plan.setup.grace_seconds) + EndingPhase::kShutdownSlack);
   }
   host_failed(host, {printable(failed.reason, 1000)});
 }
 
-void Job::on(int host, const wire::Farewell& /*done*/) {
+void Job::on(int host, const wire::ShutdownDone& /*done*/) {
   job_.links.set(host, LinkState::leaving);
   if (in<EndingPhase>() == nullptr) host_failed(host, {"its agent left unasked"});
 }

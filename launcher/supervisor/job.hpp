@@ -27,6 +27,7 @@
 #include <optional>
 #include <variant>
 
+#include "launcher/supervisor/events.hpp"
 #include "launcher/supervisor/job_context.hpp"
 #include "launcher/supervisor/job_ranks.hpp"
 #include "launcher/supervisor/phases/connecting_phase.hpp"
@@ -34,11 +35,11 @@
 #include "launcher/supervisor/phases/probing_phase.hpp"
 #include "launcher/supervisor/phases/reconfiguring_phase.hpp"
 #include "launcher/supervisor/phases/running_phase.hpp"
-#include "launcher/supervisor/recovery.hpp"
+#include "launcher/supervisor/recovery/recovery.hpp"
 
 namespace hvdrun {
 
-class Job : Pinned {
+class Job : NonMovable {
  public:
   /// The plan must outlive the job.
   explicit Job(const JobPlan& plan);
@@ -76,7 +77,7 @@ class Job : Pinned {
   void on(int host, const wire::RankEnded& ended);
   void on(int host, const wire::Rejoining& rejoining);
   void on(int host, const wire::AgentFailed& failed);
-  void on(int host, const wire::Farewell& done);
+  void on(int host, const wire::ShutdownDone& done);
   // The driver deals with these three itself.
   void on(int /*host*/, const wire::InputCredit& /*credit*/) {}
   void on(int /*host*/, const wire::ClockCheck& /*check*/) {}
@@ -106,7 +107,7 @@ class Job : Pinned {
   JobRanks ranks_{job_};
   std::optional<Recovery> recovery_;  ///< From the first launch of a job that can recover; in an elastic one, always.
   std::variant<DonePhase, ConnectingPhase, ProbingPhase, RunningPhase, ReconfiguringPhase, EndingPhase> phase_;
-  Seconds next_pulse_;
+  Seconds next_keepalive_;
   Seconds job_deadline_;
   bool is_suspended_ = false;
 };

@@ -4,15 +4,15 @@
 #include <vector>
 
 #include "common/handles.hpp"
+#include "launcher/supervisor/actions.hpp"
 #include "launcher/supervisor/host_links.hpp"
 #include "launcher/supervisor/host_table.hpp"
 #include "launcher/supervisor/job_plan.hpp"
-#include "launcher/supervisor/vocabulary.hpp"
 
 namespace hvdrun {
 
 /// What every phase of a job shares: the plan, the time, the hosts and their links, and the actions decided so far.
-class JobContext : Pinned {
+class JobContext : NonMovable {
  public:
   explicit JobContext(const JobPlan& job_plan);
 
@@ -22,7 +22,9 @@ class JobContext : Pinned {
   void send(std::vector<int> to, wire::ToAgent message);
   void send_to_all(wire::ToAgent message) { send(links.with(LinkState::open), std::move(message)); }
   void disconnect(int host);
-  void say(action::Weight weight, std::string text) { actions_.emplace_back(action::Say{weight, std::move(text)}); }
+  void say(action::Severity severity, std::string text) {
+    actions_.emplace_back(action::Say{severity, std::move(text)});
+  }
 
   Actions take_actions() { return std::exchange(actions_, {}); }
 

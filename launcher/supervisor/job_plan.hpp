@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "launcher/hosts/placement.hpp"
-#include "launcher/supervisor/recovery_policy.hpp"
-#include "launcher/supervisor/startup.hpp"
-#include "launcher/supervisor/verdicts.hpp"
+#include "launcher/supervisor/outcomes.hpp"
+#include "launcher/supervisor/recovery/recovery_policy.hpp"
+#include "launcher/supervisor/startup/startup.hpp"
 
 namespace hvdrun {
 
@@ -15,7 +15,7 @@ struct JobPlan {
   Placement placement;       ///< Of an elastic job, only what it would be if all listed hosts answered.
   std::vector<Host> listed;  ///< An elastic job's hosts at first, or those for mpirun, with all their slots.
   wire::JobSetup setup;
-  std::string folder;           ///< For hosts that name none.
+  std::string directory;        ///< For hosts that name none.
   std::vector<int> gpus;        ///< Likewise.
   std::optional<int> ssh_port;  ///< Likewise.
   std::optional<int> stdin_rank;

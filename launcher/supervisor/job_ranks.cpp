@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "common/text.hpp"
-#include "launcher/supervisor/verdicts.hpp"
+#include "launcher/supervisor/outcomes.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
@@ -23,7 +23,7 @@ void JobRanks::launch(const HostShares& shares) {
                    .master_port = job_.hosts.reports[first].value().master_port,
                    .generation = generations_,
                    .restarts = restarts_,
-                   .has_survivors = staff_.keeps_any(),
+                   .has_survivors = worker_table_.keeps_any(),
                    .has_used_libhvd = has_used_libhvd_};
   HostList list;
   HostReports reports;
@@ -36,7 +36,7 @@ void JobRanks::launch(const HostShares& shares) {
   }
   ++generations_;
   generation_.emplace(Placement(std::move(list), std::nullopt), job_.plan.limits, job_.now);
-  std::vector<std::vector<int>> workers_by_host = staff_.appoint(shares, job_.hosts.entries);
+  std::vector<std::vector<int>> workers_by_host = worker_table_.appoint(shares, job_.hosts.entries);
   launched_at_ = job_.now;
   commits_at_launch_ = commits_;
   has_finished_run_ = false;
@@ -52,19 +52,19 @@ void JobRanks::send_launches(const HostShares& shares, std::vector<std::vector<i
   const Placement& placement = generation().placement();
   const std::vector<bool> oversubscribed = oversubscribed_hosts(placement, reports);
   const std::optional<int> stdin_rank = job_.plan.stdin_rank;
-  const std::optional<int> stdin_worker = stdin_rank ? staff_.assign_stdin(*stdin_rank) : std::nullopt;
+  const std::optional<int> stdin_worker = stdin_rank ? worker_table_.assign_stdin(*stdin_rank) : std::nullopt;
   action::Launched launched{placement.rank_count()};
   for (const int position : placement.all_hosts()) {
     const int host = shares[position].host;
     const InterfaceAddress& address = job_.hosts.addresses[host];
-    job_.say(action::Weight::detail, fmt::format("{} uses {} {} for {}", job_.hosts.label(host), address.interface,
-                                                 address.address, counted(shares[position].count, "rank")));
+    job_.say(action::Severity::detail, fmt::format("{} uses {} {} for {}", job_.hosts.label(host), address.interface,
+                                                   address.address, counted(shares[position].count, "rank")));
     wire::Launch order{address, oversubscribed[position], position, std::move(workers_by_host[position])};
     for (const int worker : order.workers) {
-      const int slot = staff_.slot_of(worker);
+      const int slot = worker_table_.slot_of(worker);
       order.seats.push_back({slot, job_.plan.gpu_of(job_.hosts.entries[host], slot)});
     }
-    if (stdin_worker && staff_.has(*stdin_worker, host)) {
+    if (stdin_worker && worker_table_.has(*stdin_worker, host)) {
       order.stdin_worker = stdin_worker;
       launched.input_host = host;
     }
@@ -78,9 +78,9 @@ void JobRanks::advance() {
   if (!generation_) return;
   for (Action& action : generation_->advance()) {
     if (auto* message = std::get_if<action::Send>(&action)) {
-      for (int& host : message->hosts) host = staff_.lineup()[host].host;
+      for (int& host : message->hosts) host = worker_table_.shares()[host].host;
       // A host that has been lost and is back has no part in this generation.
-      std::erase_if(message->hosts, [this](int host) { return !staff_.position_of(host); });
+      std::erase_if(message->hosts, [this](int host) { return !worker_table_.position_of(host); });
       if (const auto* done = std::get_if<wire::FenceDone>(&message->message)) note_fence(*done);
     }
     if (std::holds_alternative<action::ShowStatus>(action)) is_status_asked_ = false;
@@ -90,11 +90,11 @@ void JobRanks::advance() {
 
 void JobRanks::note_fence(const wire::FenceDone& done) {
   if (done.name.ends_with(protocol::kSyncedMeeting)) {
-    staff_.synced();
+    worker_table_.synced();
     unrecovered_failure_ = {};
     has_finished_run_ = false;
   } else if (done.name.ends_with(protocol::kFinishedMeeting)) {
-    staff_.run_finished();
+    worker_table_.run_finished();
     has_finished_run_ = true;
   }
 }
@@ -105,8 +105,9 @@ void JobRanks::set_time() {
 
 void JobRanks::review() {
   if (!generation_) return;
-  const std::vector<int> silent = job_.links.silent_for(4 * job_.plan.limits.pulse());
-  generation_->review(std::ranges::any_of(silent, [this](int host) { return staff_.position_of(host).has_value(); }));
+  const std::vector<int> silent = job_.links.silent_for(4 * job_.plan.limits.keepalive());
+  generation_->review(
+      std::ranges::any_of(silent, [this](int host) { return worker_table_.position_of(host).has_value(); }));
 }
 
 void JobRanks::ask_status() {
@@ -121,15 +122,15 @@ void JobRanks::ask_status() {
 }
 
 bool JobRanks::host_lost(int host, const LinkFailure& failure, bool is_cause) {
-  const std::optional<int> position = staff_.position_of(host);
+  const std::optional<int> position = worker_table_.position_of(host);
   if (position) generation().host_lost(*position, failure, is_cause);
   return position.has_value();
 }
 
-void JobRanks::on(int host, const wire::AgentPulse& pulse) {
-  job_.links.compare_clocks(host, pulse.time);
-  commits_ = std::max(commits_, pulse.commits);
-  if (const auto position = current_position(host)) generation().on(*position, pulse);
+void JobRanks::on(int host, const wire::AgentKeepalive& keepalive) {
+  job_.links.compare_clocks(host, keepalive.time);
+  commits_ = std::max(commits_, keepalive.commits);
+  if (const auto position = current_position(host)) generation().on(*position, keepalive);
 }
 
 void JobRanks::on(int host, const wire::Entered& entered) {
@@ -146,25 +147,25 @@ void JobRanks::on(int host, const wire::SessionOpened& opened) {
 }
 
 void JobRanks::on(int host, const wire::WorkerInRun& run) {
-  if (staff_.has(run.worker, host)) staff_.entered_run(run.worker, run.abilities);
+  if (worker_table_.has(run.worker, host)) worker_table_.entered_run(run.worker, run.abilities);
 }
 
 std::optional<wire::RankEnded> JobRanks::rank_ended(int host, wire::RankEnded ended) {
-  if (!staff_.has(ended.worker, host)) {
+  if (!worker_table_.has(ended.worker, host)) {
     // An agent that has failed still reports the ranks that it stops.
-    if (!staff_.position_of(host)) return std::nullopt;
+    if (!worker_table_.position_of(host)) return std::nullopt;
     throw protocol::ProtocolError(fmt::format("worker {} is not one of this host's", ended.worker));
   }
   commits_ = std::max(commits_, ended.commits);
-  staff_.ended(ended.worker);
-  const std::optional<int> rank = staff_.rank_of(ended.worker);
+  worker_table_.ended(ended.worker);
+  const std::optional<int> rank = worker_table_.rank_of(ended.worker);
   if (!rank) {
     job_.add(exit_record(job_.hosts.entries[host].name, ended));
     return std::nullopt;
   }
   // The agent may not know the worker's new rank yet, and has then told the wrong generation that it has gone.
   ended.rank = *rank;
-  const int position = staff_.position_of(host).value();
+  const int position = worker_table_.position_of(host).value();
   if (job_.links.is_behind(host)) {
     ended.peer_loss.reset();
     generation().on(position, wire::Departure{*rank, 0, true});
@@ -174,19 +175,19 @@ std::optional<wire::RankEnded> JobRanks::rank_ended(int host, wire::RankEnded en
 }
 
 std::optional<int> JobRanks::current_position(int host) const {
-  return job_.links.is_behind(host) ? std::nullopt : staff_.position_of(host);
+  return job_.links.is_behind(host) ? std::nullopt : worker_table_.position_of(host);
 }
 
 std::vector<int> JobRanks::hosts() const {
   std::vector<int> hosts;
-  for (const HostShare& share : staff_.lineup()) {
-    if (staff_.position_of(share.host)) hosts.push_back(share.host);
+  for (const HostShare& share : worker_table_.shares()) {
+    if (worker_table_.position_of(share.host)) hosts.push_back(share.host);
   }
   return hosts;
 }
 
 bool JobRanks::has_made_progress() const {
-  return staff_.are_commits_seen() ? commits_ > commits_at_launch_ : job_.now - launched_at_ >= kHealthyRun;
+  return worker_table_.are_commits_seen() ? commits_ > commits_at_launch_ : job_.now - launched_at_ >= kHealthyRun;
 }
 
 }  // namespace hvdrun

@@ -5,14 +5,14 @@
 
 #include "launcher/supervisor/generation.hpp"
 #include "launcher/supervisor/job_context.hpp"
-#include "launcher/supervisor/staff.hpp"
+#include "launcher/supervisor/recovery/worker_table.hpp"
 
 namespace hvdrun {
 
 /// The job's ranks through all its generations. It launches each Generation, passes messages between it and the hosts,
 /// and counts the commits. A Generation knows a host by its position in the placement; everything here takes the
 /// job's index.
-class JobRanks : Pinned {
+class JobRanks : NonMovable {
  public:
   explicit JobRanks(JobContext& job) : job_(job) {}
 
@@ -30,11 +30,11 @@ class JobRanks : Pinned {
   bool host_lost(int host, const LinkFailure& failure, bool is_cause = false);
 
   /// These throw ProtocolError.
-  void on(int host, const wire::AgentPulse& pulse);
+  void on(int host, const wire::AgentKeepalive& keepalive);
   void on(int host, const wire::Entered& entered);
   void on(int host, const wire::SessionOpened& opened);
   void on(int host, const wire::WorkerInRun& run);
-  void on(int host, const wire::Retired& retired) { staff_.retired(host, retired.workers); }
+  void on(int host, const wire::Retired& retired) { worker_table_.retired(host, retired.workers); }
   template <class Message>
   void on(int host, const Message& message) {
     if (const auto position = current_position(host)) generation().on(*position, message);
@@ -47,21 +47,23 @@ class JobRanks : Pinned {
   int generations() const { return generations_; }
   /// The latest; there must be one.
   Generation& generation() { return generation_.value(); }
-  Staff& workers() { return staff_; }
-  const Staff& workers() const { return staff_; }
+  WorkerTable& workers() { return worker_table_; }
+  const WorkerTable& workers() const { return worker_table_; }
   /// Those of the latest generation that have not been lost.
   std::vector<int> hosts() const;
-  int host_of_rank(int rank) const { return staff_.lineup()[generation_.value().placement().host_of(rank)].host; }
+  int host_of_rank(int rank) const {
+    return worker_table_.shares()[generation_.value().placement().host_of(rank)].host;
+  }
   /// How often all ranks will have been started anew, if the next generation is launched now.
-  int next_restart_count() const { return restarts_ + (generations_ > 0 && !staff_.keeps_any() ? 1 : 0); }
+  int next_restart_count() const { return restarts_ + (generations_ > 0 && !worker_table_.keeps_any() ? 1 : 0); }
 
   bool has_made_progress() const;
   /// The latest generation has come to the end of elastic::run.
   bool has_finished_run() const { return has_finished_run_; }
 
   /// The job's outcome if the other ranks finish without entering the next generation.
-  const Verdict& unrecovered_failure() const { return unrecovered_failure_; }
-  void set_unrecovered_failure(Verdict failure) { unrecovered_failure_ = std::move(failure); }
+  const JobOutcome& unrecovered_failure() const { return unrecovered_failure_; }
+  void set_unrecovered_failure(JobOutcome failure) { unrecovered_failure_ = std::move(failure); }
 
  private:
   void send_launches(const HostShares& shares, std::vector<std::vector<int>> workers_by_host,
@@ -69,7 +71,7 @@ class JobRanks : Pinned {
   void note_fence(const wire::FenceDone& done);
 
   JobContext& job_;
-  Staff staff_;
+  WorkerTable worker_table_;
   std::optional<Generation> generation_;
   int generations_ = 0;
   int restarts_ = 0;
@@ -79,7 +81,7 @@ class JobRanks : Pinned {
   bool has_used_libhvd_ = false;
   bool has_finished_run_ = false;
   bool is_status_asked_ = false;
-  Verdict unrecovered_failure_;
+  JobOutcome unrecovered_failure_;
 };
 
 }  // namespace hvdrun

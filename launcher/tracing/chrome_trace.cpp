@@ -17,7 +17,7 @@ using protocol::SpanRole;
 enum TrackOrder : int { kStepTrack, kSectionTrack, kUnfinishedTrack, kTransferTrack, kTensorTrack };
 
 /// Some programs start a thread for each step.
-constexpr std::size_t kMostThreadTracks = 64;
+constexpr std::size_t kMaxThreadTracks = 64;
 constexpr std::int64_t kNanosecondsPerTick = 100;
 
 std::int64_t ticks_of(std::int64_t nanoseconds) { return std::max<std::int64_t>(nanoseconds, 0) / kNanosecondsPerTick; }
@@ -136,7 +136,7 @@ void ChromeTrace::add(Source& source, const protocol::Span& span) {
     return end_event("bytes");
   }
   if (name.role != SpanRole::collective) {
-    if (process.threads.size() < kMostThreadTracks) process.threads.insert(span.amount);
+    if (process.threads.size() < kMaxThreadTracks) process.threads.insert(span.amount);
     const bool has_own = process.threads.contains(span.amount);
     Track& track =
         track_of(process, has_own ? fmt::format("thread {}", span.amount) : "further threads", kSectionTrack);

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/supervisor/vocabulary.hpp"
+#include "launcher/supervisor/actions.hpp"
 
 namespace hvdrun {
 

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "launcher/supervisor/vocabulary.hpp"
+#include "launcher/supervisor/actions.hpp"
 
 namespace hvdrun {
 

@@ -6,14 +6,14 @@
 #include <limits>
 
 #include "common/text.hpp"
-#include "launcher/supervisor/stragglers.hpp"
+#include "launcher/supervisor/stalls/stragglers.hpp"
 
 namespace hvdrun {
 namespace {
 
 using protocol::SpanRole;
 
-constexpr std::size_t kMostRowsShown = 200;
+constexpr std::size_t kMaxRowsShown = 200;
 
 double seconds_of(std::int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
 
@@ -134,15 +134,15 @@ void Profile::add_rows(const RankSums& all, ProfileReport& report) const {
                                {"seconds_per_sample", ratio(total, all.samples)},
                                {"share", ratio(total, all.recorded)},
                                {"transfer_seconds", seconds_of(tally.transfer)}}});
-    if (rows.size() > kMostRowsShown) continue;
+    if (rows.size() > kMaxRowsShown) continue;
     rows.push_back({name.empty() ? "(unnamed)" : printable(name, 1024), printable(kind), std::to_string(tally.calls),
                     time_text(total), mean_text(total, all.steps), mean_text(total, all.samples),
                     percent_text(total, all.recorded),
                     role == SpanRole::collective ? time_text(seconds_of(tally.transfer)) : "-"});
   }
   if (rows.size() > 1) report.text += table(rows);
-  if (entries.size() > kMostRowsShown)
-    report.text += fmt::format("and {} shorter ones, which --events lists\n", entries.size() - kMostRowsShown);
+  if (entries.size() > kMaxRowsShown)
+    report.text += fmt::format("and {} shorter ones, which --events lists\n", entries.size() - kMaxRowsShown);
 }
 
 /// A straggler holds the others up. The slowest rank need not, if it has been given fewer samples.

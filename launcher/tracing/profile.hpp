@@ -5,7 +5,7 @@
 #include <tuple>
 #include <vector>
 
-#include "launcher/supervisor/vocabulary.hpp"
+#include "launcher/supervisor/actions.hpp"
 
 namespace hvdrun {
 

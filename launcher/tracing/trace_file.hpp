@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "common/handles.hpp"
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 
 namespace hvdrun {
 

@@ -1,6 +1,7 @@
 hvd_component(hvdrun_transport
-  SOURCES agent_command.cpp command_channel.cpp config_outline.cpp host_keys.cpp libssh_plan.cpp link.cpp
-          plain_config.cpp route.cpp srun_command.cpp ssh_channel.cpp ssh_client.cpp ssh_failure.cpp ssh_login.cpp
-          ssh_patterns.cpp ssh_reader.cpp ssh_settings.cpp tcp_connect.cpp
+  SOURCES agent_command.cpp command_channel.cpp link.cpp srun_command.cpp
+          ssh/config_outline.cpp ssh/host_keys.cpp ssh/libssh_plan.cpp ssh/plain_config.cpp ssh/route.cpp
+          ssh/ssh_channel.cpp ssh/ssh_client.cpp ssh/ssh_failure.cpp ssh/ssh_login.cpp ssh/ssh_patterns.cpp
+          ssh/ssh_reader.cpp ssh/ssh_settings.cpp ssh/tcp_connect.cpp
   PUBLIC hvdrun_hosts hvdrun_os hvdrun_wire
   PRIVATE PkgConfig::LIBSSH)

@@ -7,7 +7,7 @@
 #include "common/shell_words.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/transport/srun_command.hpp"
-#include "launcher/transport/ssh_client.hpp"
+#include "launcher/transport/ssh/ssh_client.hpp"
 
 namespace hvdrun {
 namespace {
@@ -27,7 +27,7 @@ std::vector<std::string> login_command(std::vector<std::string> command, const L
 
 }  // namespace
 
-std::string local_agent_path() { return program_folder() + "/hvd-agent"; }
+std::string local_agent_path() { return program_directory() + "/hvd-agent"; }
 
 std::string remote_agent_path(const LoginOptions& options) {
   return options.agent_path.empty() ? local_agent_path() : options.agent_path;

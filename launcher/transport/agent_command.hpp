@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "launcher/base/login_options.hpp"
 #include "launcher/hosts/host.hpp"
-#include "launcher/login_options.hpp"
 #include "launcher/os/spawn.hpp"
 
 namespace hvdrun {

@@ -5,14 +5,14 @@
 #include <string>
 #include <string_view>
 
-#include "launcher/link_failure.hpp"
+#include "launcher/base/link_failure.hpp"
 #include "launcher/os/child_reaper.hpp"
 #include "launcher/os/fd_streams.hpp"
 
 namespace hvdrun {
 
 /// A command's stdin, stdout and stderr, wherever it runs. Destroying the channel closes the command's stdin.
-class Channel : Pinned {
+class Channel : NonMovable {
  public:
   /// Called on the loop, never from the constructor. None may destroy the channel, and none follows an end.
   struct Listener {

@@ -7,14 +7,14 @@
 
 #include "common/text.hpp"
 #include "common/version.hpp"
-#include "launcher/exit_status.hpp"
+#include "launcher/base/exit_status.hpp"
 #include "launcher/transport/agent_command.hpp"
 #include "launcher/transport/command_channel.hpp"
-#include "launcher/transport/login_error.hpp"
 #include "launcher/transport/srun_command.hpp"
-#include "launcher/transport/ssh_channel.hpp"
-#include "launcher/transport/ssh_client.hpp"
-#include "launcher/transport/ssh_failure.hpp"
+#include "launcher/transport/ssh/login_error.hpp"
+#include "launcher/transport/ssh/ssh_channel.hpp"
+#include "launcher/transport/ssh/ssh_client.hpp"
+#include "launcher/transport/ssh/ssh_failure.hpp"
 
 namespace hvdrun {
 namespace {

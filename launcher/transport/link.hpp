@@ -5,7 +5,7 @@
 #include <string>
 
 #include "launcher/transport/channel.hpp"
-#include "launcher/transport/route.hpp"
+#include "launcher/transport/ssh/route.hpp"
 #include "launcher/wire/greeting.hpp"
 #include "launcher/wire/messages.hpp"
 #include "worker_runtime/protocol/framing.hpp"
@@ -13,7 +13,7 @@
 namespace hvdrun {
 
 /// One attempt to start a host's agent, and then the messages to and from it.
-class Link : Pinned {
+class Link : NonMovable {
  public:
   /// Called on the loop, never from the constructor. None may destroy the link, and none follows `closed`.
   struct Listener {

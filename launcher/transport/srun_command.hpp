@@ -1,7 +1,7 @@
 #pragma once
 
+#include "launcher/base/login_options.hpp"
 #include "launcher/hosts/host.hpp"
-#include "launcher/login_options.hpp"
 #include "launcher/os/spawn.hpp"
 
 namespace hvdrun {

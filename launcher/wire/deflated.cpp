@@ -10,9 +10,9 @@
 namespace hvdrun::wire {
 namespace {
 
-constexpr std::size_t kLeastDeflatedBytes = 256;
+constexpr std::size_t kMinDeflatedBytes = 256;
 /// Many times zlib's window, so that the cuts cost little.
-constexpr std::size_t kLeastPieceBytes = std::size_t{256} << 10;
+constexpr std::size_t kMinPieceBytes = std::size_t{256} << 10;
 
 Bytef* zlib_bytes(std::string& text) { return reinterpret_cast<Bytef*>(text.data()); }
 const Bytef* zlib_bytes(const std::string& text) { return reinterpret_cast<const Bytef*>(text.data()); }
@@ -21,7 +21,7 @@ const Bytef* zlib_bytes(const std::string& text) { return reinterpret_cast<const
 
 Deflated deflated(std::string whole) {
   const std::size_t whole_size = whole.size();
-  if (whole_size >= kLeastDeflatedBytes && whole_size <= kMostDeflatedBytes) {
+  if (whole_size >= kMinDeflatedBytes && whole_size <= kMaxDeflatedBytes) {
     std::string shorter(whole_size - 1, '\0');
     uLongf size = shorter.size();
     if (::compress2(zlib_bytes(shorter), &size, zlib_bytes(whole), whole_size, Z_BEST_SPEED) == Z_OK) {
@@ -33,7 +33,7 @@ Deflated deflated(std::string whole) {
 
 std::string inflated(const Deflated& value) {
   if (value.bytes.size() == value.whole_size) return value.bytes;
-  std::string whole(std::min<std::uint64_t>(value.whole_size, kMostDeflatedBytes), '\0');
+  std::string whole(std::min<std::uint64_t>(value.whole_size, kMaxDeflatedBytes), '\0');
   uLongf size = whole.size();
   if (::uncompress(zlib_bytes(whole), &size, zlib_bytes(value.bytes), value.bytes.size()) != Z_OK ||
       size != value.whole_size) {
@@ -44,7 +44,7 @@ std::string inflated(const Deflated& value) {
 
 void PieceDeflater::add(std::string_view part) {
   open_piece_ += part;
-  if (open_piece_.size() >= kLeastPieceBytes) close_piece();
+  if (open_piece_.size() >= kMinPieceBytes) close_piece();
 }
 
 std::vector<Deflated> PieceDeflater::finish() && {
@@ -57,12 +57,12 @@ void PieceDeflater::close_piece() {
   std::string piece = std::exchange(open_piece_, {});
   pieces_.push_back(is_futile_ ? Deflated{size, std::move(piece)} : deflated(std::move(piece)));
   // The parts are alike, and what does not shrink is the slowest to try.
-  is_futile_ |= size <= kMostDeflatedBytes && pieces_.back().bytes.size() == size;
+  is_futile_ |= size <= kMaxDeflatedBytes && pieces_.back().bytes.size() == size;
 }
 
 std::string joined(const std::vector<Deflated>& pieces) {
   std::size_t size = 0;
-  for (const Deflated& piece : pieces) size += std::min<std::uint64_t>(piece.whole_size, kMostDeflatedBytes);
+  for (const Deflated& piece : pieces) size += std::min<std::uint64_t>(piece.whole_size, kMaxDeflatedBytes);
   std::string whole;
   whole.reserve(size);
   for (const Deflated& piece : pieces) whole += inflated(piece);

@@ -5,12 +5,12 @@
 #include <string_view>
 #include <vector>
 
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 
 namespace hvdrun::wire {
 
 /// Little enough to deflate on an event loop.
-inline constexpr std::size_t kMostDeflatedBytes = std::size_t{4} << 20;
+inline constexpr std::size_t kMaxDeflatedBytes = std::size_t{4} << 20;
 
 /// For what every host must get from every other. Such lists of addresses differ in little from entry to entry.
 struct Deflated {
@@ -18,7 +18,7 @@ struct Deflated {
   std::string bytes;  ///< As they were, if there are `whole_size` of them.
 };
 
-/// Leaves text as it is if it is short, does not shrink, or is longer than kMostDeflatedBytes.
+/// Leaves text as it is if it is short, does not shrink, or is longer than kMaxDeflatedBytes.
 Deflated deflated(std::string whole);
 /// Throws ProtocolError for what deflated() did not make.
 std::string inflated(const Deflated& value);

@@ -12,9 +12,9 @@
 //   JobMap, Launch           ->
 //                            <-    Entered, RankStarted ...        what came before Entered was of the old generation
 //   End                      ->
-//                            <-    Farewell
+//                            <-    ShutdownDone
 //
-// From JobSetup on, each side also sends pulses; see supervision.hpp.
+// From JobSetup on, each side also sends keepalives; see supervision.hpp.
 // The order of members and of the variants' alternatives is the format: raise kProtocolVersion with any change.
 #pragma once
 
@@ -26,8 +26,8 @@
 #include <vector>
 
 #include "common/environment.hpp"
-#include "launcher/interface_address.hpp"
-#include "launcher/process_limits.hpp"
+#include "launcher/base/interface_address.hpp"
+#include "launcher/base/process_limits.hpp"
 #include "launcher/wire/deflated.hpp"
 #include "launcher/wire/supervision.hpp"
 #include "launcher/wire/tracing.hpp"
@@ -60,7 +60,7 @@ struct JobSetup {
   bool stderr_is_terminal = false;
   std::uint16_t terminal_rows = 0;
   std::uint16_t terminal_columns = 0;
-  double pulse_seconds = 0;
+  double keepalive_seconds = 0;
   double driver_timeout = 0;
   bool limits_cover_heartbeats = false;
   bool can_recover = false;  ///< There may be more than one generation.
@@ -74,13 +74,13 @@ struct HostSetup {
   int host = 0;           ///< Index in the job.
   std::string name;       ///< As the user listed it.
   std::string node_name;  ///< Unique in the job, for PMIx.
-  std::string folder;
+  std::string directory;
   bool local = false;  ///< The agent is the driver's child, with the driver's environment.
 };
 
 enum class Obstacle : std::uint8_t {
   none,
-  folder,
+  directory,
   program_missing,
   program_not_executable,
   last = program_not_executable
@@ -91,7 +91,7 @@ struct HostReport {
   std::string obstacle_text;
   std::string version;
   std::string user;
-  std::string folder;
+  std::string directory;
   bool local = false;
   std::string boot_id;     ///< Equal on hosts that share a kernel, and with it their cores.
   std::string network_id;  ///< Equal on hosts that share a network stack.
@@ -190,7 +190,7 @@ struct RankStarted {
 };
 
 /// Whether the OOM killer ended a rank: it is certain to have run in the job's cgroup, or only on the host.
-enum class MemoryVerdict : std::uint8_t { unknown, likely, killed, last = killed };
+enum class OomReport : std::uint8_t { unknown, likely, killed, last = killed };
 
 /// An exception that the program itself has put on record.
 struct RecordedError {
@@ -207,7 +207,7 @@ struct RankEnded {
   std::string last_errors;  ///< The last lines of its stderr.
   double time = 0;          ///< On the agent's own clock.
   bool stopped = false;     ///< The agent had told it to end.
-  MemoryVerdict memory = MemoryVerdict::unknown;
+  OomReport memory = OomReport::unknown;
   bool skipped_mpi_finalize = false;
   std::optional<protocol::PeerLoss> peer_loss;
   int worker = 0;
@@ -311,17 +311,17 @@ struct AgentFailed {
 };
 
 /// No process or file of the job is left on this host, and all output has been sent.
-struct Farewell {};
+struct ShutdownDone {};
 
 using ToAgent =
     std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest, FetchReply,
-                 End, protocol::StoreEntry, Departure, DriverPulse, Survey, StackRequest, Forward, OpenProbes,
+                 End, protocol::StoreEntry, Departure, DriverKeepalive, Survey, StackRequest, Forward, OpenProbes,
                  CloseProbes, Retire, protocol::ChangeDue, protocol::GenerationOver, ClockCheck, TraceCredit>;
 using ToDriver =
     std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit, FenceEnter,
-                 FetchRequest, FetchReply, AgentFailed, Farewell, protocol::StoreEntry, protocol::StoreQuery,
-                 SessionOpened, Departure, AgentPulse, SurveyReply, StackReply, MpiBegun, UnknownHeartbeat, ProbesOpen,
-                 Entered, Retired, WorkerInRun, Rejoining, ClockCheck, TraceChunk>;
+                 FetchRequest, FetchReply, AgentFailed, ShutdownDone, protocol::StoreEntry, protocol::StoreQuery,
+                 SessionOpened, Departure, AgentKeepalive, SurveyReply, StackReply, MpiBegun, UnknownHeartbeat,
+                 ProbesOpen, Entered, Retired, WorkerInRun, Rejoining, ClockCheck, TraceChunk>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

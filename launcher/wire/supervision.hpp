@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 #include "worker_runtime/protocol/progress.hpp"
 
 namespace hvdrun::wire {
@@ -34,15 +34,15 @@ struct Clocks {
   }
 };
 
-struct AgentPulse {
+struct AgentKeepalive {
   double time = 0;  ///< On the agent's own clock.
   Clocks clocks;
   std::vector<int> frozen_ranks;
   std::uint64_t commits = 0;  ///< The most that a worker here has made or taken over.
 };
 
-struct DriverPulse {
-  bool suspending = false;  ///< Ctrl-Z: until the next pulse, silence means nothing.
+struct DriverKeepalive {
+  bool suspending = false;  ///< Ctrl-Z: until the next keepalive, silence means nothing.
 };
 
 struct Survey {

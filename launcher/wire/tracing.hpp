@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "launcher/namespace.hpp"
+#include "launcher/base/namespace.hpp"
 #include "worker_runtime/protocol/trace.hpp"
 
 namespace hvdrun::wire {

@@ -33,8 +33,8 @@ class SimulatedAgent {
     for (ssize_t count = 0; write_all(STDOUT_FILENO, std::exchange(unsent_, {})) == 0 && !has_left_;) {
       if ((count = ::read(STDIN_FILENO, block.data(), block.size())) <= 0) return;
       take({block.data(), static_cast<std::size_t>(count)});
-      // A real agent pulses by its own clock, also while the driver's pulses wait behind a long frame.
-      if (is_skipped() && std::chrono::steady_clock::now() - last_pulse_ > pulse_interval_) pulse();
+      // A real agent keepalives by its own clock, also while the driver's keepalives wait behind a long frame.
+      if (is_skipped() && std::chrono::steady_clock::now() - last_keepalive_ > keepalive_interval_) keepalive();
     }
   }
 
@@ -81,13 +81,13 @@ class SimulatedAgent {
 
   void send(const wire::ToDriver& message) { unsent_ += wire::frame_for_driver(message); }
 
-  void pulse() {
-    last_pulse_ = std::chrono::steady_clock::now();
-    send(wire::AgentPulse{.commits = 2});
+  void keepalive() {
+    last_keepalive_ = std::chrono::steady_clock::now();
+    send(wire::AgentKeepalive{.commits = 2});
   }
 
   void on(const wire::HostSetup& host) {
-    wire::HostReport report{.folder = host.folder,
+    wire::HostReport report{.directory = host.directory,
                             .boot_id = host.name,
                             .network_id = host.name,
                             .cpus = std::vector<int>(64),
@@ -97,8 +97,8 @@ class SimulatedAgent {
     report.addresses = {{"lo", "127.0.0.1", 8}, {"eth0", fmt::format("10.1.{}.{}", number_ / 256, number_ % 256), 16}};
     send(report);
   }
-  void on(const wire::JobSetup& job) { pulse_interval_ = std::chrono::duration<double>(job.pulse_seconds); }
-  void on(const wire::DriverPulse& /*pulse*/) { pulse(); }
+  void on(const wire::JobSetup& job) { keepalive_interval_ = std::chrono::duration<double>(job.keepalive_seconds); }
+  void on(const wire::DriverKeepalive& /*keepalive*/) { keepalive(); }
   void on(const wire::OpenProbes& /*open*/) { send(wire::ProbesOpen{}); }
   void on(const wire::Probe& probe) {
     for (const wire::ProbeTarget& target : probe.targets) send(wire::ProbeResult{target.host, target.address});
@@ -138,7 +138,7 @@ class SimulatedAgent {
   }
   void on(const wire::End& /*end*/) {
     while (!ranks_.empty()) end(*ranks_.begin(), SIGTERM, true);
-    send(wire::Farewell{});
+    send(wire::ShutdownDone{});
     has_left_ = true;
   }
   template <class Message>
@@ -159,8 +159,8 @@ class SimulatedAgent {
   std::size_t payload_size_ = 0;  ///< 0 until the header has come.
   std::size_t missing_ = kHeaderAndKindBytes;
   std::string unsent_ = wire::greeting_line();
-  std::chrono::duration<double> pulse_interval_{};
-  std::chrono::steady_clock::time_point last_pulse_;
+  std::chrono::duration<double> keepalive_interval_{};
+  std::chrono::steady_clock::time_point last_keepalive_;
   int generation_ = -1;
   std::set<int> ranks_;
   bool has_left_ = false;

@@ -5,9 +5,9 @@
 #include <csignal>
 
 #include "common/overloaded.hpp"
-#include "launcher/driver/check_report.hpp"
-#include "launcher/driver/status_client.hpp"
-#include "launcher/driver/status_document.hpp"
+#include "launcher/driver/reports/check_report.hpp"
+#include "launcher/driver/reports/status_client.hpp"
+#include "launcher/driver/reports/status_document.hpp"
 #include "launcher/supervisor/job.hpp"
 #include "launcher/tracing/chrome_trace.hpp"
 #include "launcher/tracing/profile.hpp"
@@ -34,9 +34,9 @@ JobPlan plan_of(unsigned kind) {
                    .first_ranks = 5,
                    .least_ranks = (kind & kElastic) != 0 ? 1 : 5,
                    .most_ranks = 5,
-                   .patience = Seconds(10),
-                   .least_rest = Seconds(1),
-                   .most_rest = Seconds(2),
+                   .timeout = Seconds(10),
+                   .min_cooldown = Seconds(1),
+                   .max_cooldown = Seconds(2),
                    .max_restarts = (kind & kRestarts) != 0 ? 2 : 0};
   return plan;
 }

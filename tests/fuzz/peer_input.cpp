@@ -1,11 +1,11 @@
 // What agents and workers send.
 #include <algorithm>
 
-#include "launcher/agent/error_file.hpp"
-#include "launcher/agent/heartbeat.hpp"
-#include "launcher/agent/horovod_notices.hpp"
-#include "launcher/agent/pmi_server.hpp"
-#include "launcher/agent/store_packing.hpp"
+#include "launcher/agent/monitor/heartbeat.hpp"
+#include "launcher/agent/rendezvous/horovod_notices.hpp"
+#include "launcher/agent/rendezvous/pmi_server.hpp"
+#include "launcher/agent/rendezvous/store_packing.hpp"
+#include "launcher/agent/workers/error_file.hpp"
 #include "launcher/wire/greeting.hpp"
 #include "tests/fuzz/targets.hpp"
 #include "worker_runtime/protocol/framing.hpp"

@@ -11,7 +11,7 @@ namespace hvdrun::fuzz {
 
 using Target = void (*)(std::string_view bytes);
 
-/// By name, which is also that of the folder of its seeds.
+/// By name, which is also that of the directory of its seeds.
 const std::map<std::string, Target>& targets();
 
 inline void require(bool holds, const char* rule) {

@@ -10,7 +10,7 @@
 
 namespace gpu_double {
 
-/// Connections between all ranks of a communicator, through Unix sockets in a folder that they share.
+/// Connections between all ranks of a communicator, through Unix sockets in a directory that they share.
 /// As over NVLink, a peer that has died is waited for until the abort, and one that has given up lets the others end as
 /// if all were well.
 class Mesh {

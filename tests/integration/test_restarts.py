@@ -126,5 +126,7 @@ def test_an_mpi_program_is_one_job_under_the_elastic_defaults(hvdrun, bed, prefi
     bed.add_nodes(2)
     script = f"{prefix}/test-programs/plain_mpi; [ $WORLD_SIZE = 2 ] && exit; [ $RANK = 2 ] && exit 9; exec sleep 900"
     flags = ["-H", "node1:2,node2", "--min-np", 2, "--blacklist-cooldown-range", 3600, 3600]
-    sizes = {word for line in hvdrun(*flags, "sh", "-c", script).exits().lines for word in line.split() if "size=" in word}
+    sizes = {
+        word for line in hvdrun(*flags, "sh", "-c", script).exits().lines for word in line.split() if "size=" in word
+    }
     assert sizes == {"size=3", "size=2"}

@@ -29,8 +29,8 @@ void one_leaves() {
   }
 }
 
-/// Rank 0 unwinds with its ballot cast. Rank 1 submits at the end of its input.
-void one_leaves_a_ballot() try {
+/// Rank 0 unwinds with its ready bits sent. Rank 1 submits at the end of its input.
+void one_leaves_ready_bits() try {
   hvd::Session session;
   hvd::Communicator& other = session.add_process_set({0, 1});
   if (session.world().rank() == 1) {
@@ -157,7 +157,7 @@ void mpi_thread_level() {
 
 Scenarios lifetime_scenarios() {
   return {{"one_leaves", one_leaves},
-          {"one_leaves_a_ballot", one_leaves_a_ballot},
+          {"one_leaves_a_ballot", one_leaves_ready_bits},
           {"finalize_inside_session", finalize_inside_session},
           {"one_never_comes", one_never_comes},
           {"one_fails", one_fails},

@@ -1,10 +1,10 @@
-#include "launcher/agent/cpu_binding.hpp"
 #include "launcher/agent/host_inspection.hpp"
-#include "launcher/agent/mpi_environment.hpp"
-#include "launcher/agent/store_packing.hpp"
-#include "launcher/agent/worker_environment.hpp"
+#include "launcher/agent/rendezvous/mpi_environment.hpp"
+#include "launcher/agent/rendezvous/store_packing.hpp"
+#include "launcher/agent/workers/cpu_binding.hpp"
+#include "launcher/agent/workers/worker_environment.hpp"
 #include "tests/unit/catch.hpp"
-#include "tests/unit/scratch_folder.hpp"
+#include "tests/unit/scratch_directory.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
@@ -38,12 +38,12 @@ TEST_CASE("agent: an outer launcher's variables do not reach the workers") {
   CHECK(base_environment({{"OMPI_COMM_WORLD_SIZE", "8"}}, "", job, {}) == Environment{{"PMIX_MCA_psec", "native"}});
 }
 
-TEST_CASE("agent: Open MPI keeps its fabric drivers where there is a fabric") {
-  const auto defaults = [](bool has_fabric, int prefix_length) {
+TEST_CASE("agent: Open MPI keeps its RDMA drivers where there is an RDMA adapter") {
+  const auto defaults = [](bool has_rdma, int prefix_length) {
     Environment environment;
     const wire::Launch launch{{"eth0", "10.1.2.3", prefix_length}};
-    add_host_defaults(environment, {}, launch, {.has_fabric = has_fabric});
-    add_mpi_defaults(environment, {}, launch, 2, {.has_fabric = has_fabric});
+    add_host_defaults(environment, {}, launch, {.has_rdma = has_rdma});
+    add_mpi_defaults(environment, {}, launch, 2, {.has_rdma = has_rdma});
     return environment;
   };
   CHECK(defaults(false, 16).contains("OMPI_MCA_mtl"));
@@ -52,9 +52,9 @@ TEST_CASE("agent: Open MPI keeps its fabric drivers where there is a fabric") {
   CHECK(defaults(true, 32).at("OMPI_MCA_btl_tcp_if_include") == "eth0");
 }
 
-TEST_CASE("agent: the PCI devices are read only where there is a fabric card or a GPU") {
+TEST_CASE("agent: the PCI devices are read only where there is an RDMA adapter or a GPU") {
   const auto reads_pci_with = [](const std::string& device) {
-    const ScratchFolder root;
+    const ScratchDirectory root;
     std::filesystem::create_directories(root.path() + device);
     return !std::string_view(hwloc_components(root.path())).starts_with("-gl,-pci");
   };

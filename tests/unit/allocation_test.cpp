@@ -1,9 +1,9 @@
 #include "launcher/hosts/allocation.hpp"
 
-#include "launcher/usage_error.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/host_summary.hpp"
-#include "tests/unit/scratch_folder.hpp"
+#include "tests/unit/scratch_directory.hpp"
 
 namespace hvdrun {
 namespace {
@@ -46,9 +46,9 @@ TEST_CASE("allocation: Slurm's slots follow the tasks that were asked for, or el
 }
 
 TEST_CASE("allocation: LSF") {
-  const ScratchFolder folder;
+  const ScratchDirectory directory;
   CHECK(summary(allocated({{"LSB_MCPU_HOSTS", "ash 4 elm 2 "}, {"LSB_HOSTS", "oak"}})) == "ash:4 elm:2");
-  CHECK(summary(allocated({{"LSB_DJOB_HOSTFILE", folder.write("h", "ash\nelm\nash\n")}})) == "ash:2 elm:1");
+  CHECK(summary(allocated({{"LSB_DJOB_HOSTFILE", directory.write("h", "ash\nelm\nash\n")}})) == "ash:2 elm:1");
   CHECK(summary(allocated({{"LSB_HOSTS", "ash ash elm"}})) == "ash:2 elm:1");
   CHECK(allocated({{"LSB_MCPU_HOSTS", "ash 1 elm 1"}}).warnings.empty());
   CHECK_MENTIONS(allocated({{"LSB_MCPU_HOSTS", "batch1 1 elm 42"}}).warnings.at(0),
@@ -56,9 +56,9 @@ TEST_CASE("allocation: LSF") {
 }
 
 TEST_CASE("allocation: PBS and Grid Engine") {
-  const ScratchFolder folder;
-  CHECK(summary(allocated({{"PBS_NODEFILE", folder.write("p", "ash\nelm\nash\n")}})) == "ash:2 elm:1");
-  CHECK(summary(allocated({{"PE_HOSTFILE", folder.write("g", "ash 4 a.q@ash UNDEFINED\nash 1 b.q@ash 0,1\n")}})) ==
+  const ScratchDirectory directory;
+  CHECK(summary(allocated({{"PBS_NODEFILE", directory.write("p", "ash\nelm\nash\n")}})) == "ash:2 elm:1");
+  CHECK(summary(allocated({{"PE_HOSTFILE", directory.write("g", "ash 4 a.q@ash UNDEFINED\nash 1 b.q@ash 0,1\n")}})) ==
         "ash:5");
 }
 

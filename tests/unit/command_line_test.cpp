@@ -29,7 +29,7 @@ TEST_CASE("flags: argparse's spellings") {
 TEST_CASE("flags: only Horovod's can be abbreviated") {
   CHECK(parse_command_line(Words{"--ch"}).values.on("--check-build"));
   CHECK(parse_command_line(Words{"--js"}).values.on("--jsrun"));
-  CHECK(settings_of("--output out").output.folder == "out");
+  CHECK(settings_of("--output out").output.directory == "out");
   CHECK_MENTIONS(refusal_of("--grace 1"), "unknown flag --grace");
 }
 

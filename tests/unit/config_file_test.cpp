@@ -1,14 +1,14 @@
 #include "launcher/cli/config_file.hpp"
 
 #include "tests/unit/parse_settings.hpp"
-#include "tests/unit/scratch_folder.hpp"
+#include "tests/unit/scratch_directory.hpp"
 
 namespace hvdrun {
 namespace {
 
 Settings with_config(const std::string& yaml, const std::string& before = "", const std::string& after = "") {
-  const ScratchFolder folder;
-  return settings_of(before + " --config-file " + folder.write("c.yaml", yaml) + " " + after);
+  const ScratchDirectory directory;
+  return settings_of(before + " --config-file " + directory.write("c.yaml", yaml) + " " + after);
 }
 
 std::string config_refusal(const std::string& yaml) {

@@ -1,4 +1,4 @@
-#include "launcher/driver/credits.hpp"
+#include "launcher/driver/output/credits.hpp"
 
 #include "tests/unit/catch.hpp"
 

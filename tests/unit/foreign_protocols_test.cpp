@@ -1,9 +1,9 @@
 // What the agent reads from MPICH, Horovod and PyTorch.
 #include <random>
 
-#include "launcher/agent/error_file.hpp"
-#include "launcher/agent/horovod_notices.hpp"
-#include "launcher/agent/pmi_server.hpp"
+#include "launcher/agent/rendezvous/horovod_notices.hpp"
+#include "launcher/agent/rendezvous/pmi_server.hpp"
+#include "launcher/agent/workers/error_file.hpp"
 #include "tests/unit/catch.hpp"
 
 namespace hvdrun {

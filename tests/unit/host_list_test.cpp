@@ -1,8 +1,8 @@
 #include "launcher/hosts/host_list.hpp"
 
+#include "launcher/base/usage_error.hpp"
 #include "launcher/hosts/placement.hpp"
 #include "launcher/hosts/text_file.hpp"
-#include "launcher/usage_error.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/host_summary.hpp"
 

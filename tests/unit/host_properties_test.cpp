@@ -8,8 +8,8 @@
 #include <set>
 
 #include "common/text.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/hosts/placement.hpp"
-#include "launcher/usage_error.hpp"
 #include "tests/unit/catch.hpp"
 
 namespace hvdrun {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/overloaded.hpp"
+#include "launcher/supervisor/events.hpp"
 #include "launcher/supervisor/job.hpp"
 
 namespace hvdrun {
@@ -55,7 +56,7 @@ class JobScript {
     for (const int host : plan.placement.all_hosts()) answer(host);
   }
   std::string leave(int host) {
-    hear(host, wire::Farewell{});
+    hear(host, wire::ShutdownDone{});
     return close(host);
   }
 
@@ -75,7 +76,7 @@ class JobScript {
   Seconds now{};
   Actions last;
   std::string said;
-  std::optional<Verdict> verdict;
+  std::optional<JobOutcome> outcome;
   std::vector<action::Record> records;
 
  private:
@@ -102,7 +103,7 @@ class JobScript {
                                    return word.empty() ? word : fmt::format("{} {}", word, fmt::join(send.hosts, "+"));
                                  },
                                  [this](const action::Say& say) -> std::string {
-                                   if (say.weight != action::Weight::detail) said += say.text + "\n";
+                                   if (say.severity != action::Severity::detail) said += say.text + "\n";
                                    return "";
                                  },
                                  [this](const action::Record& record) -> std::string {
@@ -111,8 +112,8 @@ class JobScript {
                                  },
                                  [](const action::RememberNetwork&) -> std::string { return "remember"; },
                                  [this](const action::Finish& finish) {
-                                   verdict = finish.verdict;
-                                   return fmt::format("exit {}", finish.verdict.status);
+                                   outcome = finish.outcome;
+                                   return fmt::format("exit {}", finish.outcome.status);
                                  },
                                  [](const auto&) -> std::string { return ""; }},
                       action);

@@ -3,6 +3,7 @@
 #include <random>
 #include <set>
 
+#include "launcher/supervisor/events.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/job_script.hpp"
 
@@ -26,7 +27,7 @@ TEST_CASE("job: from start to success") {
   CHECK(job.hear(0, wire::RankEnded{1}) == "clear 0+1");
   CHECK(job.leave(0) == "disconnect 0");
   CHECK(job.leave(1) == "disconnect 1, exit 0");
-  CHECK((job.said + job.verdict.value().report).empty());
+  CHECK((job.said + job.outcome.value().report).empty());
 }
 
 TEST_CASE("job: the first failure stands") {
@@ -37,7 +38,7 @@ TEST_CASE("job: the first failure stands") {
   CHECK(job.tell(event::StopSignal{SIGTERM}).empty());
   job.close(0);
   CHECK(job.leave(1) == "disconnect 1, exit 7");
-  CHECK(job.verdict.value().report ==
+  CHECK(job.outcome.value().report ==
         "stopped ranks 0-2\nthe last stderr lines of rank 3 on b:\n  | boom\nrank 3 on b exited with status 7");
 }
 
@@ -52,9 +53,9 @@ TEST_CASE("job: a second Ctrl-C forces and a silent host is not awaited for ever
   JobScript job("a,b");
   job.launch();
   CHECK(job.tell(event::StopSignal{SIGINT}) == "stop 0+1");
-  CHECK(job.deadline() == Seconds(10) + EndingPhase::kFarewellSlack);
+  CHECK(job.deadline() == Seconds(10) + EndingPhase::kShutdownSlack);
   CHECK(job.tell(event::StopSignal{SIGINT}) == "kill 0+1");
-  CHECK(job.deadline() < EndingPhase::kFarewellSlack);
+  CHECK(job.deadline() < EndingPhase::kShutdownSlack);
   job.leave(0);
   CHECK(job.wait() == "disconnect 1, exit 130");
   CHECK_MENTIONS(job.said, "b did not confirm");
@@ -67,7 +68,7 @@ TEST_CASE("job: a lost host ends it unless its ranks had finished") {
   CHECK(job.close(1) == "disconnect 1");
   CHECK(job.close(2) == "disconnect 2, stop 0");
   CHECK(job.leave(0) == "disconnect 0, exit 125");
-  CHECK(job.verdict.value().report == "stopped rank 0\nlost c, with ranks 2-3: gone");
+  CHECK(job.outcome.value().report == "stopped rank 0\nlost c, with ranks 2-3: gone");
 }
 
 TEST_CASE("job: an agent that speaks for another host's rank is dropped") {
@@ -81,8 +82,8 @@ TEST_CASE("job: an agent's address must be numeric, since it goes into the worke
   JobScript job("a");
   job.tell(event::Tick{});
   job.answer(0, {.addresses = {{"eth0", "10.0.0.1 x", 8}}});
-  REQUIRE(job.verdict);
-  CHECK_MENTIONS(job.verdict.value().report, "'10.0.0.1 x' is not numeric");
+  REQUIRE(job.outcome);
+  CHECK_MENTIONS(job.outcome.value().report, "'10.0.0.1 x' is not numeric");
 }
 
 TEST_CASE("job: hosts are tried again until the start timeout") {
@@ -100,7 +101,7 @@ TEST_CASE("job: hosts are tried again until the start timeout") {
   CHECK((attempts > 20 && attempts < 60));
   CHECK_MENTIONS(job.said, "still waiting for b, c after 3 of 30 s (b: refused)");
   CHECK(job.leave(0) == "disconnect 0, exit 125");
-  CHECK(job.verdict.value().report ==
+  CHECK(job.outcome.value().report ==
         "nothing was started, because 2 of 3 hosts failed or did not answer within 30 s (--start-timeout):\n"
         "  b: refused\n      try: b true\n  c: no answer from c\n      try: c true\n");
 }
@@ -118,10 +119,10 @@ TEST_CASE("job: a missing program is 127 only if nothing worse is wrong") {
     JobScript job("a,b");
     job.tell(event::Tick{});
     job.answer(0, {.obstacle = wire::Obstacle::program_missing});
-    job.answer(1, {.obstacle = other_fails ? wire::Obstacle::folder : wire::Obstacle::none});
+    job.answer(1, {.obstacle = other_fails ? wire::Obstacle::directory : wire::Obstacle::none});
     job.leave(0);
     job.leave(1);
-    CHECK(job.verdict.value().status == (other_fails ? 125 : 127));
+    CHECK(job.outcome.value().status == (other_fails ? 125 : 127));
   }
 }
 
@@ -148,23 +149,23 @@ TEST_CASE("job: fences and fetches") {
 }
 
 TEST_CASE("job: the store answers when it can and departures are told only if they matter") {
-  SessionBoard board;
-  CHECK_FALSE(board.get(2, {"key"}));
-  CHECK(board.put({"key", "value"}).value().hosts == std::vector{2});
-  CHECK(std::get<protocol::StoreEntry>(board.get(1, {"key"}).value().message).value == "value");
-  CHECK(board.opened(0).empty());
-  CHECK(board.departed({.rank = 3, .session = 1, .and_later = true}).empty());
-  CHECK(board.departed({.rank = 4, .session = 0}).size() == 1);
-  CHECK(board.opened(1).at(0).rank == 3);
+  JobStore store;
+  CHECK_FALSE(store.get(2, {"key"}));
+  CHECK(store.put({"key", "value"}).value().hosts == std::vector{2});
+  CHECK(std::get<protocol::StoreEntry>(store.get(1, {"key"}).value().message).value == "value");
+  CHECK(store.opened(0).empty());
+  CHECK(store.departed({.rank = 3, .session = 1, .and_later = true}).empty());
+  CHECK(store.departed({.rank = 4, .session = 0}).size() == 1);
+  CHECK(store.opened(1).at(0).rank == 3);
 }
 
 TEST_CASE("job: when a large job falls apart, departures are told in batches") {
-  SessionBoard board;
-  board.opened(0);
-  for (int rank = 0; rank < SessionBoard::kMostToldAtOnce; ++rank) REQUIRE(board.departed({rank}).size() == 1);
-  for (const int rank : {100, 101, 102}) CHECK(board.departed({rank}).empty());
-  const wire::Departure batch = board.take_batches().at(0);
-  CHECK((batch.rank == 100 && batch.others == std::vector{101, 102} && board.take_batches().empty()));
+  JobStore store;
+  store.opened(0);
+  for (int rank = 0; rank < JobStore::kMaxToldAtOnce; ++rank) REQUIRE(store.departed({rank}).size() == 1);
+  for (const int rank : {100, 101, 102}) CHECK(store.departed({rank}).empty());
+  const wire::Departure batch = store.take_batches().at(0);
+  CHECK((batch.rank == 100 && batch.others == std::vector{101, 102} && store.take_batches().empty()));
 }
 
 TEST_CASE("job: ranks are counted against the cores of their kernel") {
@@ -185,7 +186,7 @@ TEST_CASE("job: thousands of hosts") {
   CHECK(std::get<wire::FenceDone>(done.message).data.at(0).bytes.size() < 100);
   job.hear(4000, wire::RankEnded{.rank = 32001, .code = 3});
   for (const int host : job.plan.placement.all_hosts()) job.leave(host);
-  CHECK(job.verdict.value().report == "stopped ranks 0-32000,32002-32767\nrank 32001 on h4001 exited with status 3");
+  CHECK(job.outcome.value().report == "stopped ranks 0-32000,32002-32767\nrank 32001 on h4001 exited with status 3");
 }
 
 /// Tells a job of three hosts of random events, and audits what it does with its links.
@@ -195,11 +196,11 @@ class RandomHistory {
 
   bool ends_soundly() {
     job_.tell(event::Tick{});
-    for (unsigned step = 0; audit(), !job_.verdict && step < 1000; ++step) {
+    for (unsigned step = 0; audit(), !job_.outcome && step < 1000; ++step) {
       // In the end the user presses Ctrl-C, and time passes.
       happen(step < 100 ? random_() % 100 : 98 + step % 2);
     }
-    return sound_ && job_.verdict && connected_.empty();
+    return sound_ && job_.outcome && connected_.empty();
   }
 
  private:
@@ -213,7 +214,7 @@ class RandomHistory {
     } else if (dice >= 56 && dice < 64) {
       job_.hear(host, wire::RankEnded{.rank = 2 * host + static_cast<int>(dice % 2), .code = dice == 56 ? 1 : 0});
     } else if (dice == 64) {
-      job_.hear(host, wire::Farewell{});
+      job_.hear(host, wire::ShutdownDone{});
     } else if (dice == 65) {
       job_.hear(host, wire::AgentFailed{"broken"});
     } else if (dice == 98) {

@@ -99,11 +99,11 @@ TEST_CASE("kernels: integers wrap when reduced and saturate when scaled") {
 }
 
 TEST_CASE("kernels: scaling loses no bit of a 64-bit integer") {
-  constexpr long kMost = std::numeric_limits<long>::max();
-  CHECK(scaled<long>({kMost, -kMost}, 0.5, 1) == std::vector{kMost / 2, -kMost / 2});
-  CHECK(scaled<long>({(1L << 60) + 1, kMost}, -3, 1) == std::vector{-(3L << 60) - 3, -kMost - 1});
-  CHECK(scaled<long>({kMost, -kMost}, 1e300, 7) == std::vector{kMost, -kMost - 1});
-  CHECK(scaled<long>({kMost}, 0, 1) == std::vector{0L});
+  constexpr long kMax = std::numeric_limits<long>::max();
+  CHECK(scaled<long>({kMax, -kMax}, 0.5, 1) == std::vector{kMax / 2, -kMax / 2});
+  CHECK(scaled<long>({(1L << 60) + 1, kMax}, -3, 1) == std::vector{-(3L << 60) - 3, -kMax - 1});
+  CHECK(scaled<long>({kMax, -kMax}, 1e300, 7) == std::vector{kMax, -kMax - 1});
+  CHECK(scaled<long>({kMax}, 0, 1) == std::vector{0L});
   CHECK(scaled<unsigned long>({~0UL}, 3, 3) == std::vector{~0UL});
 }
 

@@ -1,5 +1,5 @@
-#include "launcher/agent/line_cutter.hpp"
-#include "launcher/driver/line_labeller.hpp"
+#include "launcher/agent/output/line_cutter.hpp"
+#include "launcher/driver/output/line_labeller.hpp"
 #include "tests/unit/catch.hpp"
 
 namespace hvdrun {

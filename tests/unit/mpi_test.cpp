@@ -1,5 +1,5 @@
 // mpirun's arguments, and the variables for MPI libraries.
-#include "launcher/agent/mpi_environment.hpp"
+#include "launcher/agent/rendezvous/mpi_environment.hpp"
 #include "tests/unit/parse_settings.hpp"
 
 namespace hvdrun {
@@ -63,8 +63,8 @@ TEST_CASE("mpi: one host needs no network transport, unless shared memory is rul
   for (const char* kept : {"self,tcp", "^vader", "^sm,openib"}) CHECK(btl_of(kept) == kept);
   CHECK(mpi_variables({}, 1, {.mca_parameters = {{"btl", "tcp,self"}}}).at("OMPI_MCA_btl") == "tcp,self");
   CHECK(mpi_variables({}, 1).at("UCX_NET_DEVICES") == "lo");
-  const Environment with_fabric = mpi_variables({}, 1, {.has_fabric = true});
-  CHECK((with_fabric.at("UCX_TLS") == "^tcp" && !with_fabric.contains("UCX_NET_DEVICES")));
+  const Environment with_rdma = mpi_variables({}, 1, {.has_rdma = true});
+  CHECK((with_rdma.at("UCX_TLS") == "^tcp" && !with_rdma.contains("UCX_NET_DEVICES")));
   for (const char* name : {"OMPI_MCA_btl", "UCX_NET_DEVICES"}) CHECK_FALSE(mpi_variables({}, 2).contains(name));
 }
 

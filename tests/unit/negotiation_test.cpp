@@ -27,20 +27,21 @@ class Ranks {
 
   /// What was agreed, which must be the same everywhere, with "*" first if the coordinator was needed.
   std::string round() {
-    std::vector<std::span<std::uint64_t>> ballots;
-    for (Negotiation& rank : ranks_) ballots.push_back(rank.ballot());
-    for (const auto& ballot : ballots) {
-      REQUIRE(ballot.size() == ballots[0].size());
-      std::transform(ballot.begin(), ballot.end(), ballots[0].begin(), ballots[0].begin(), std::bit_and());
+    std::vector<std::span<std::uint64_t>> all_ready_bits;
+    for (Negotiation& rank : ranks_) all_ready_bits.push_back(rank.ready_bits());
+    for (const auto& ready_bits : all_ready_bits) {
+      REQUIRE(ready_bits.size() == all_ready_bits[0].size());
+      std::transform(ready_bits.begin(), ready_bits.end(), all_ready_bits[0].begin(), all_ready_bits[0].begin(),
+                     std::bit_and());
     }
-    for (const auto& ballot : std::span(ballots).subspan(1))
-      std::copy(ballots[0].begin(), ballots[0].end(), ballot.begin());
+    for (const auto& ready_bits : std::span(all_ready_bits).subspan(1))
+      std::copy(all_ready_bits[0].begin(), all_ready_bits[0].end(), ready_bits.begin());
     for (Negotiation& rank : ranks_) count = rank.count();
     if (count.needs_coordinator) {
       std::vector<std::vector<Request>> requests;
       for (Negotiation& rank : ranks_) requests.push_back(decode_requests(encode(rank.requests())));
-      ruling = decode_ruling(encode(ranks_[0].rule(requests)));
-      for (Negotiation& rank : ranks_) rank.apply(ruling);
+      response = decode_response(encode(ranks_[0].decide(requests)));
+      for (Negotiation& rank : ranks_) rank.apply(response);
     }
     agreed.clear();
     for (Negotiation& rank : ranks_) agreed.push_back(rank.take_agreed());
@@ -49,7 +50,7 @@ class Ranks {
   }
 
   Negotiation::Count count;
-  Ruling ruling;
+  Response response;
   std::vector<std::vector<Agreed>> agreed;
 
  private:
@@ -120,7 +121,7 @@ TEST_CASE("negotiation: a joined rank stands in until all have joined") {
   CHECK(ranks.agreed[1][0].decision->last_to_join == 0);
   ranks.submit(1, {.signature = {.kind = Kind::leave}});
   ranks.round();
-  CHECK(ranks.ruling.leavers == std::vector{1});
+  CHECK(ranks.response.leavers == std::vector{1});
 }
 
 /// Six names from each of three ranks, shuffled. Now and then a size changes, on all ranks or on one.

@@ -1,7 +1,7 @@
-#include "launcher/driver/network_cache.hpp"
+#include "launcher/driver/plan/network_cache.hpp"
 
 #include "tests/unit/catch.hpp"
-#include "tests/unit/scratch_folder.hpp"
+#include "tests/unit/scratch_directory.hpp"
 
 namespace hvdrun {
 namespace {
@@ -9,8 +9,8 @@ namespace {
 using std::chrono::minutes;
 
 TEST_CASE("network cache: holds for an hour and for the same hosts") {
-  const ScratchFolder folder;
-  const Environment variables = {{"XDG_CACHE_HOME", folder.path()}};
+  const ScratchDirectory directory;
+  const Environment variables = {{"XDG_CACHE_HOME", directory.path()}};
   const NetworkCache cache(variables, {{"a"}, {"b"}}, {});
   const KnownNetwork known{"print", {"10.0.0.1", "10.0.0.2"}};
   const NetworkCache::Time saved(std::chrono::hours(1000));
@@ -24,11 +24,11 @@ TEST_CASE("network cache: holds for an hour and for the same hosts") {
 }
 
 TEST_CASE("network cache: reads format 1 and ignores anything else") {
-  const ScratchFolder folder;
-  const NetworkCache cache({{"XDG_CACHE_HOME", folder.path()}}, {{"a"}, {"b"}}, {});
+  const ScratchDirectory directory;
+  const NetworkCache cache({{"XDG_CACHE_HOME", directory.path()}}, {{"a"}, {"b"}}, {});
   const auto after_writing = [&](const std::string& text) {
     cache.store({}, {});
-    std::ofstream(std::filesystem::directory_iterator(folder.path() + "/hvdrun")->path()) << text;
+    std::ofstream(std::filesystem::directory_iterator(directory.path() + "/hvdrun")->path()) << text;
     return cache.load({});
   };
   CHECK(after_writing(R"({"format":1,"saved":0,"fingerprint":"f","addresses":["::1"]})") == KnownNetwork{"f", {"::1"}});
@@ -39,7 +39,7 @@ TEST_CASE("network cache: reads format 1 and ignores anything else") {
   }
 }
 
-TEST_CASE("network cache: a folder that cannot be written is no error") {
+TEST_CASE("network cache: a directory that cannot be written is no error") {
   const NetworkCache cache({{"XDG_CACHE_HOME", "/dev/null"}}, {{"a"}}, {});
   cache.store({}, {});
   CHECK_FALSE(cache.load({}));

@@ -1,10 +1,10 @@
 // What an agent reads about its ranks.
-#include "launcher/agent/heartbeat.hpp"
-#include "launcher/agent/oom_watch.hpp"
-#include "launcher/agent/process_table.hpp"
-#include "launcher/agent/stack_dumper.hpp"
+#include "launcher/agent/monitor/heartbeat.hpp"
+#include "launcher/agent/monitor/oom_watch.hpp"
+#include "launcher/agent/monitor/stack_dumper.hpp"
+#include "launcher/agent/workers/process_table.hpp"
 #include "tests/unit/catch.hpp"
-#include "tests/unit/scratch_folder.hpp"
+#include "tests/unit/scratch_directory.hpp"
 
 namespace hvdrun {
 namespace {
@@ -48,19 +48,19 @@ TEST_CASE("stacks: each tool's frames") {
 }
 
 TEST_CASE("memory: only a recent run of the OOM killer counts") {
-  const ScratchFolder root;
-  const auto [membership, counter, expected] = GENERATE(table<std::string, std::string, wire::MemoryVerdict>(
-      {{"0::/job\n", "sys/fs/cgroup/job/memory.events", wire::MemoryVerdict::killed},
-       {"4:memory:/job\n0::/\n", "sys/fs/cgroup/memory/job/memory.oom_control", wire::MemoryVerdict::killed},
-       {"0::/\n", "proc/vmstat", wire::MemoryVerdict::likely}}));
+  const ScratchDirectory root;
+  const auto [membership, counter, expected] = GENERATE(table<std::string, std::string, wire::OomReport>(
+      {{"0::/job\n", "sys/fs/cgroup/job/memory.events", wire::OomReport::killed},
+       {"4:memory:/job\n0::/\n", "sys/fs/cgroup/memory/job/memory.oom_control", wire::OomReport::killed},
+       {"0::/\n", "proc/vmstat", wire::OomReport::likely}}));
   root.write("proc/self/cgroup", membership);
   root.write(counter, "oom_kill_disable 0\noom_kill 3\n");
   OomWatch watch(root.path());
   const Timer::Clock::time_point start;
-  CHECK(watch.verdict(start) == wire::MemoryVerdict::unknown);
+  CHECK(watch.report(start) == wire::OomReport::unknown);
   root.write(counter, "oom_kill_disable 0\noom_kill 4\n");
-  CHECK(watch.verdict(start) == expected);
-  CHECK(watch.verdict(start + std::chrono::minutes(1)) == wire::MemoryVerdict::unknown);
+  CHECK(watch.report(start) == expected);
+  CHECK(watch.report(start + std::chrono::minutes(1)) == wire::OomReport::unknown);
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <string>
 
 #include "common/shell_words.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/cli/settings.hpp"
-#include "launcher/usage_error.hpp"
 #include "tests/unit/catch.hpp"
 
 /// The settings of a dry run with these arguments, which are written as for a shell.

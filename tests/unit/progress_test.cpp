@@ -3,7 +3,7 @@
 #include <random>
 
 #include "tests/unit/catch.hpp"
-#include "worker_runtime/core/progress_board.hpp"
+#include "worker_runtime/progress/progress_writer.hpp"
 
 namespace hvd::detail {
 namespace {
@@ -11,12 +11,12 @@ namespace {
 Request allreduce_named(const std::string& name) { return {.name = name, .signature = {.kind = Kind::allreduce}}; }
 
 TEST_CASE("progress: pending and finished operations") {
-  ProgressBoard board({});
-  GroupBoard world(board, 0);
-  const GroupBoard::Entry first = world.add(allreduce_named("a"));
+  ProgressWriter writer({});
+  GroupProgressWriter world(writer, 0);
+  const GroupProgressWriter::Entry first = world.add(allreduce_named("a"));
   world.mark_awaited(world.add(allreduce_named(std::string(200, 'x') + ".bias")));
   world.add(allreduce_named(""));
-  protocol::GroupProgress group = protocol::read_progress(board.page()).groups.at(0);
+  protocol::GroupProgress group = protocol::read_progress(writer.page()).groups.at(0);
   CHECK((group.keys.size() == 3 && !group.stands_by && group.oldest.at(0).awaited));
   CHECK((group.oldest[0].label.starts_with("allreduce '...xx") && group.oldest[0].label.ends_with("x.bias'")));
   CHECK((group.oldest.at(1).label == "allreduce 'a'" && group.oldest.at(2).label == "an unnamed allreduce"));
@@ -24,31 +24,31 @@ TEST_CASE("progress: pending and finished operations") {
   world.remove(first);
   for (const char* name : {"a", "b", "c", "d", "e"}) world.note_finished(allreduce_named(name));
   world.add({.signature = {.kind = Kind::join}});
-  const protocol::Progress progress = protocol::read_progress(board.page());
+  const protocol::Progress progress = protocol::read_progress(writer.page());
   CHECK((progress.groups.at(0).keys.size() == 2 && progress.groups[0].stands_by));
   CHECK((progress.finished.front() == "allreduce 'b'" && progress.finished.back() == "allreduce 'e'"));
 }
 
 TEST_CASE("progress: what does not fit is counted") {
-  ProgressBoard board({});
-  GroupBoard world(board, 0);
-  std::vector<GroupBoard::Entry> entries(2000);
-  for (GroupBoard::Entry& entry : entries) entry = world.add(allreduce_named("a"));
-  CHECK(protocol::read_progress(board.page()).groups.at(0).has_unlisted);
-  for (const GroupBoard::Entry entry : entries) world.remove(entry);
-  CHECK_FALSE(protocol::read_progress(board.page()).groups.at(0).has_unlisted);
-  CHECK(protocol::read_progress(board.page()).longest_wait() == nullptr);
+  ProgressWriter writer({});
+  GroupProgressWriter world(writer, 0);
+  std::vector<GroupProgressWriter::Entry> entries(2000);
+  for (GroupProgressWriter::Entry& entry : entries) entry = world.add(allreduce_named("a"));
+  CHECK(protocol::read_progress(writer.page()).groups.at(0).has_unlisted);
+  for (const GroupProgressWriter::Entry entry : entries) world.remove(entry);
+  CHECK_FALSE(protocol::read_progress(writer.page()).groups.at(0).has_unlisted);
+  CHECK(protocol::read_progress(writer.page()).longest_wait() == nullptr);
 }
 
 TEST_CASE("progress: a step that fails keeps the first one's allowance") {
-  ProgressBoard board({});
-  board.begin_step();
-  CHECK_THROWS_AS(board.begin_step(), UsageError);
-  board.end_step(false);
-  CHECK(protocol::read_progress(board.page()).steps.is_first);
-  board.begin_step();
-  board.end_step(true);
-  const protocol::StepProgress steps = protocol::read_progress(board.page()).steps;
+  ProgressWriter writer({});
+  writer.begin_step();
+  CHECK_THROWS_AS(writer.begin_step(), UsageError);
+  writer.end_step(false);
+  CHECK(protocol::read_progress(writer.page()).steps.is_first);
+  writer.begin_step();
+  writer.end_step(true);
+  const protocol::StepProgress steps = protocol::read_progress(writer.page()).steps;
   CHECK((!steps.is_first && steps.done == 1 && !steps.current));
 }
 

@@ -14,11 +14,11 @@ void make_fixed(SimulatedCluster& cluster, int restarts) {
   cluster.plan.recovery = {.first_ranks = ranks,
                            .least_ranks = ranks,
                            .most_ranks = ranks,
-                           .patience = Seconds(30),
+                           .timeout = Seconds(30),
                            .max_restarts = restarts};
 }
 
-TEST_CASE("elastic: a slot rests for longer each time, and survivors keep their order") {
+TEST_CASE("elastic: a slot cools down for longer each time, and survivors keep their order") {
   SimulatedCluster cluster({2, 2}, 2, Program::elastic_gloo, 1);
   cluster.run_until(2);
   cluster.end_rank(0, 3);
@@ -62,7 +62,7 @@ TEST_CASE("elastic: below the minimum it waits, up to the timeout") {
   cluster.list({});
   CHECK_FALSE(cluster.run_for(59));
   CHECK(cluster.run_for(2));
-  CHECK(cluster.verdict.value().status == 125);
+  CHECK(cluster.outcome.value().status == 125);
 }
 
 TEST_CASE("elastic: a host that cannot be reached disturbs nothing") {
@@ -94,8 +94,8 @@ TEST_CASE("elastic: without a copy of the state it fails") {
   cluster.crash_host(1);
   cluster.list({2});
   REQUIRE(cluster.run_for(5));
-  CHECK(cluster.verdict.value().status == 125);
-  CHECK_MENTIONS(cluster.verdict.value().report, "no copy of the committed state is left");
+  CHECK(cluster.outcome.value().status == 125);
+  CHECK_MENTIONS(cluster.outcome.value().report, "no copy of the committed state is left");
 }
 
 TEST_CASE("elastic: at the reset limit it does not grow, and a loss ends it") {
@@ -106,8 +106,8 @@ TEST_CASE("elastic: at the reset limit it does not grow, and a loss ends it") {
   CHECK_FALSE(cluster.run_for(10));
   cluster.end_rank(1, 7);
   REQUIRE(cluster.run_for(1));
-  CHECK(cluster.verdict.value().status == 125);
-  CHECK_MENTIONS(cluster.verdict.value().report,
+  CHECK(cluster.outcome.value().status == 125);
+  CHECK_MENTIONS(cluster.outcome.value().report,
                  "status 7\nthe job would have to resize, but has reached --reset-limit 0");
 }
 
@@ -120,7 +120,7 @@ TEST_CASE("elastic: a program that cannot succeed is not retried for ever") {
   SECTION("one rank fails each time") {
     while (!cluster.run_for(2) && cluster.now < Seconds(1000)) cluster.end_rank(0, 3);
   }
-  CHECK(cluster.verdict.value().status == 3);
+  CHECK(cluster.outcome.value().status == 3);
   CHECK_MENTIONS(cluster.said, "the program's and not a host's");
 }
 
@@ -142,7 +142,7 @@ TEST_CASE("restart: backs off, and ends with the last failure") {
     cluster.plan.recovery.final_statuses = {2, 9};
     CHECK((cluster.run_until(100) && cluster.generations == 1));
   }
-  CHECK(cluster.verdict.value().status == 9);
+  CHECK(cluster.outcome.value().status == 9);
 }
 
 TEST_CASE("restart: a lost host is awaited for the start timeout") {
@@ -153,7 +153,7 @@ TEST_CASE("restart: a lost host is awaited for the start timeout") {
   CHECK((!cluster.run_for(1) && cluster.generations == 2));
   cluster.set_reachable(1, false);
   CHECK((!cluster.run_for(33) && cluster.run_for(5)));
-  CHECK_MENTIONS(cluster.verdict.value().report, "giving up after 30 s (--start-timeout)");
+  CHECK_MENTIONS(cluster.outcome.value().report, "giving up after 30 s (--start-timeout)");
 }
 
 void cause_random_fault(SimulatedCluster& cluster, std::mt19937& random) {
@@ -186,9 +186,9 @@ int live_random_history(unsigned seed) {
   rules.least_ranks = 1 + static_cast<int>(random() % 3);
   rules.first_ranks = 3;
   rules.most_ranks = scale * (3 + static_cast<int>(random() % 7));
-  rules.least_rest = Seconds(1);
-  rules.most_rest = Seconds(4);
-  rules.patience = Seconds(20);
+  rules.min_cooldown = Seconds(1);
+  rules.max_cooldown = Seconds(4);
+  rules.timeout = Seconds(20);
   rules.max_restarts = static_cast<int>(random() % 3);
   if (seed % 7 == 0) rules.reset_limit = random() % 5;
   if (seed % 11 == 0) make_fixed(cluster, 5);
@@ -198,12 +198,12 @@ int live_random_history(unsigned seed) {
        ++fault) {
     cause_random_fault(cluster, random);
   }
-  if (seed % 2 == 0 && !cluster.verdict) {
+  if (seed % 2 == 0 && !cluster.outcome) {
     for (int host = 0; host < 5; ++host) cluster.set_reachable(host, true);
     if (rules.has_discovery) cluster.list({0, 1, 2, 3, 4});
   }
   if (!cluster.run_for(600)) throw std::logic_error("the job does not end:\n" + cluster.said);
-  return cluster.verdict.value().status;
+  return cluster.outcome.value().status;
 }
 
 TEST_CASE("elastic: any history keeps the invariants, and ends") {

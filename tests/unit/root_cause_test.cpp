@@ -11,7 +11,7 @@ class FailingJob : public JobScript {
  public:
   FailingJob() : JobScript("a:2,b:2") {
     launch();
-    for (const int host : {0, 1}) hear(host, wire::AgentPulse{1000.0 * (host + 1)});
+    for (const int host : {0, 1}) hear(host, wire::AgentKeepalive{1000.0 * (host + 1)});
     now = Seconds(10);
   }
 
@@ -21,10 +21,10 @@ class FailingJob : public JobScript {
     ended.time = 1000.0 * (host + 1) + now.count() - ago;
     return hear(host, ended);
   }
-  const Verdict& outcome() {
+  const JobOutcome& final_outcome() {
     leave(0);
     leave(1);
-    return verdict.value();
+    return outcome.value();
   }
 };
 
@@ -32,7 +32,7 @@ TEST_CASE("cause: the earliest failure counts, not the first that is heard of") 
   FailingJob job;
   CHECK(job.end({.rank = 0, .code = 1}) == "stop 0+1");
   job.end({.rank = 3, .code = 7}, 0.5);
-  CHECK(job.outcome().report ==
+  CHECK(job.final_outcome().report ==
         "first failure: rank 3 on b exited with status 7\nfollow-on failures: rank 0\nstopped ranks 1-2\n"
         "rank 3 on b exited with status 7");
   CHECK(job.culprits() == std::set{3});
@@ -41,9 +41,9 @@ TEST_CASE("cause: the earliest failure counts, not the first that is heard of") 
 TEST_CASE("cause: SIGKILL beats a failure that was noticed a moment sooner") {
   FailingJob job;
   job.end({.rank = 0, .code = 1}, 0.05);
-  job.end({.rank = 2, .signal = SIGKILL, .memory = wire::MemoryVerdict::killed});
-  CHECK(job.outcome().status == 137);
-  CHECK_MENTIONS(job.verdict.value().report, "OOM killer");
+  job.end({.rank = 2, .signal = SIGKILL, .memory = wire::OomReport::killed});
+  CHECK(job.final_outcome().status == 137);
+  CHECK_MENTIONS(job.outcome.value().report, "OOM killer");
 }
 
 TEST_CASE("cause: after a connection error, the ranks get a moment to show it") {
@@ -55,23 +55,23 @@ TEST_CASE("cause: after a connection error, the ranks get a moment to show it") 
   job.now += Seconds(1);
   SECTION("a rank fails by itself") {
     CHECK(job.end({.rank = 3, .code = 9}) == "stop 0+1");
-    CHECK((job.outcome().status == 9 && job.culprits() == std::set{3}));
+    CHECK((job.final_outcome().status == 9 && job.culprits() == std::set{3}));
   }
   SECTION("a host is lost") {
     CHECK(job.close(1) == "disconnect 1, stop 0");
-    CHECK((job.outcome().status == 125 && job.culprits() == std::set{2, 3}));
+    CHECK((job.final_outcome().status == 125 && job.culprits() == std::set{2, 3}));
   }
   SECTION("a rank is frozen") {
-    job.hear(1, wire::AgentPulse{2011, {}, {2}});
+    job.hear(1, wire::AgentKeepalive{2011, {}, {2}});
     job.wait();
-    CHECK_MENTIONS(job.outcome().report, "rank 2 on b had been stopped");
+    CHECK_MENTIONS(job.final_outcome().report, "rank 2 on b had been stopped");
     CHECK(job.culprits() == std::set{2});
   }
   SECTION("nothing else is wrong") {
     CHECK(job.wait() == "stop 0+1");
-    CHECK(job.now <= Seconds(10) + Failures::kPatience);
+    CHECK(job.now <= Seconds(10) + Failures::kTimeout);
     job.end({.rank = 3, .code = 143, .stopped = true});
-    CHECK((job.outcome().status == 1 && job.culprits() == std::set{0}));
+    CHECK((job.final_outcome().status == 1 && job.culprits() == std::set{0}));
   }
 }
 
@@ -85,7 +85,7 @@ TEST_CASE("cause: a chain of lost peers leads to the rank that left") {
   job.end({.rank = 1, .peer_loss = {{"barrier 'b'", 3}}});
   CHECK(job.end({.rank = 0, .code = 1, .peer_loss = {{"allreduce 'a'", 1}}}).empty());
   CHECK(job.end({.rank = 3}) == "stop 0+1");
-  CHECK_MENTIONS(job.outcome().report,
+  CHECK_MENTIONS(job.final_outcome().report,
                  "\nrank 3 on b exited with status 0 while rank 0 waited for it in allreduce 'a'");
   CHECK(job.culprits() == std::set{3});
 }
@@ -94,7 +94,7 @@ TEST_CASE("cause: a rank that exits 0 without the MPI_Init of the others") {
   FailingJob job;
   CHECK(job.end({.rank = 2}).empty());
   CHECK(job.hear(0, wire::MpiBegun{0}) == "stop 0+1");
-  CHECK((job.outcome().status == 1 && job.culprits() == std::set{2}));
+  CHECK((job.final_outcome().status == 1 && job.culprits() == std::set{2}));
 }
 
 TEST_CASE("cause: after an exit without MPI_Finalize, the stacks of the others decide") {
@@ -114,7 +114,7 @@ TEST_CASE("cause: after an exit without MPI_Finalize, the stacks of the others d
     CHECK(look({}).empty());
     CHECK(look({}) == "stop 0+1");
   }
-  CHECK_MENTIONS(job.outcome().report, "rank 1 on a exited with status 0 without MPI_Finalize");
+  CHECK_MENTIONS(job.final_outcome().report, "rank 1 on a exited with status 0 without MPI_Finalize");
 }
 
 }  // namespace

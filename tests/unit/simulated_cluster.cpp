@@ -27,9 +27,9 @@ SimulatedCluster::SimulatedCluster(std::vector<int> slots, int listed, Program p
                         .first_ranks = 2,
                         .least_ranks = 2,
                         .most_ranks = kMaxRanks,
-                        .patience = Seconds(60),
-                        .least_rest = Seconds(5),
-                        .most_rest = Seconds(300)},
+                        .timeout = Seconds(60),
+                        .min_cooldown = Seconds(5),
+                        .max_cooldown = Seconds(300)},
            .trial_command = [](const Host&, const std::string&) { return ""; },
            .seed = seed},
       program_(program),
@@ -52,7 +52,7 @@ bool SimulatedCluster::run_until(double seconds) {
     }
     tell(event::Tick{});
   }
-  for (int ticks_in_vain = 0; !verdict;) {
+  for (int ticks_in_vain = 0; !outcome;) {
     const Seconds work_due = agenda_.empty() ? kNever : agenda_.begin()->first;
     const Seconds next = std::min(work_due, job_->next_deadline());
     if (next > Seconds(seconds)) break;
@@ -61,8 +61,8 @@ bool SimulatedCluster::run_until(double seconds) {
     now = std::max(now, next);
     next == work_due ? agenda_.extract(agenda_.begin()).mapped()() : tell(event::Tick{});
   }
-  if (!verdict) now = std::max(now, Seconds(seconds));
-  return verdict.has_value();
+  if (!outcome) now = std::max(now, Seconds(seconds));
+  return outcome.has_value();
 }
 
 void SimulatedCluster::list(const std::set<int>& hosts) {
@@ -94,7 +94,8 @@ void SimulatedCluster::set_reachable(int host, bool reachable) {
 
 std::vector<int> SimulatedCluster::workers() const {
   std::vector<int> all;
-  for (const std::vector<int>& crew : crews_) all.insert(all.end(), crew.begin(), crew.end());
+  for (const std::vector<int>& host_workers : workers_by_host_)
+    all.insert(all.end(), host_workers.begin(), host_workers.end());
   return all;
 }
 
@@ -109,12 +110,12 @@ void SimulatedCluster::tell(const Event& event) {
 }
 
 void SimulatedCluster::perform(const Action& action) {
-  require(!verdict, "an action after the last");
+  require(!outcome, "an action after the last");
   const auto send = [this](const action::Send& message) {
     if (const auto* map = std::get_if<wire::JobMap>(&message.message)) {
       previous_workers_ = workers();
       map_ = *map;
-      crews_.clear();
+      workers_by_host_.clear();
     }
     for (const int host : message.hosts) {
       Machine& machine = machines_[host];
@@ -136,16 +137,16 @@ void SimulatedCluster::perform(const Action& action) {
                  [this](const action::Launched&) { check_generation(); },
                  [this](const action::Say& say) {
                    require(say.text.find("broke the protocol") == std::string::npos, "a stale message got through");
-                   if (say.weight != action::Weight::detail) said += say.text + "\n";
+                   if (say.severity != action::Severity::detail) said += say.text + "\n";
                  },
                  [this](const action::Finish& finish) {
                    const auto is_linked = [](const Machine& machine) { return machine.is_linked; };
                    require(std::none_of(machines_.begin(), machines_.end(), is_linked), "a link is left open");
-                   require(finish.verdict.report.find("broke the protocol") == std::string::npos,
+                   require(finish.outcome.report.find("broke the protocol") == std::string::npos,
                            "a stale message got through");
-                   require(finish.verdict.status != 0 || committed >= last_step, "success before the last step");
-                   require(finish.verdict.status == 0 || !finish.verdict.report.empty(), "a failure without a word");
-                   verdict = finish.verdict;
+                   require(finish.outcome.status != 0 || committed >= last_step, "success before the last step");
+                   require(finish.outcome.status == 0 || !finish.outcome.report.empty(), "a failure without a word");
+                   outcome = finish.outcome;
                  },
                  [](const auto&) {}},
       action);
@@ -173,16 +174,17 @@ void SimulatedCluster::to_driver(int host, Event event) {
 }
 
 void SimulatedCluster::check_launch(int host, const wire::Launch& launch) {
-  require(launch.node == std::ssize(crews_) && map_.nodes.at(launch.node).ranks == std::ssize(launch.workers),
+  require(launch.node == std::ssize(workers_by_host_) && map_.nodes.at(launch.node).ranks == std::ssize(launch.workers),
           "ranks are not dense");
   require(!launch.workers.empty() && std::ssize(launch.workers) <= machines_[host].slots, "more ranks than slots");
-  crews_.push_back(launch.workers);
+  workers_by_host_.push_back(launch.workers);
 }
 
 void SimulatedCluster::check_generation() {
   const RecoveryRules& rules = plan.recovery;
   const std::vector<int> all = workers();
-  require(map_.generation == generations++ && crews_.size() == map_.nodes.size(), "generations are not counted");
+  require(map_.generation == generations++ && workers_by_host_.size() == map_.nodes.size(),
+          "generations are not counted");
   require(std::set(all.begin(), all.end()).size() == all.size(), "a worker has two ranks");
   require(size() >= rules.least_ranks && size() <= rules.most_ranks, "a size outside the limits");
   const int most_changes = (rules.is_elastic ? rules.reset_limit.value_or(1'000'000) : 0) + rules.max_restarts;
@@ -218,7 +220,9 @@ void SimulatedCluster::deliver(int host, const wire::ToAgent& message) {
                 wire::ProbeResult{target.host, target.address, machines_[target.host].has_agent ? "" : "no answer"});
         }
       },
-      [&](const wire::DriverPulse&) { reply(host, wire::AgentPulse{.time = now.count(), .commits = committed + 1}); },
+      [&](const wire::DriverKeepalive&) {
+        reply(host, wire::AgentKeepalive{.time = now.count(), .commits = committed + 1});
+      },
       [&](const wire::JobMap& map) { machine.map = map; },
       [&](const wire::Launch& order) { launch(host, order); },
       [&](const wire::Retire& order) { retire(host, order.workers); },
@@ -229,7 +233,7 @@ void SimulatedCluster::deliver(int host, const wire::ToAgent& message) {
         for (const auto& [number, worker] : workers_) {
           if (worker.host == host) end_worker(number, 0, SIGTERM, true);
         }
-        reply(host, wire::Farewell{});
+        reply(host, wire::ShutdownDone{});
         crash_host(host);
       },
       [](const auto&) {}};
@@ -259,8 +263,8 @@ void SimulatedCluster::launch(int host, const wire::Launch& launch) {
   if (program_ == Program::plain) return train(machine.generation);
   // The meeting comes after the collectives of the sync, which need every rank.
   if (!is_whole(machine.generation)) return;
-  for (const std::vector<int>& crew : crews_)
-    reply(workers_.at(crew.front()).host, wire::FenceEnter{.name = "0/synced"});
+  for (const std::vector<int>& host_workers : workers_by_host_)
+    reply(workers_.at(host_workers.front()).host, wire::FenceEnter{.name = "0/synced"});
   std::uint64_t newest = 0;
   for (const int number : workers()) newest = std::max(newest, workers_.at(number).step);
   require(newest >= committed, "a committed step is lost");
@@ -324,14 +328,14 @@ void SimulatedCluster::train(int generation) {
     if (!is_whole(generation)) return;
     committed = std::min(committed + 1, last_step);
     for (const int number : workers()) workers_.at(number).step = committed;
-    for (const std::vector<int>& crew : crews_) {
-      const Worker& first = workers_.at(crew.front());
+    for (const std::vector<int>& host_workers : workers_by_host_) {
+      const Worker& first = workers_.at(host_workers.front());
       if (change_is_due_) {
         reply(first.host, wire::Rejoining{first.rank, true});
       } else if (committed == last_step && program_ != Program::plain) {
         reply(first.host, wire::FenceEnter{.name = "0/finished"});
       } else if (committed == last_step) {
-        for (const int number : crew) end_worker(number, 0, 0, false);
+        for (const int number : host_workers) end_worker(number, 0, 0, false);
       }
     }
     if (change_is_due_ || committed == last_step) return;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "launcher/supervisor/events.hpp"
 #include "launcher/supervisor/job.hpp"
 
 namespace hvdrun {
@@ -44,7 +45,7 @@ class SimulatedCluster {
   int exit_code_at_start = 0;
 
   std::string said;
-  std::optional<Verdict> verdict;
+  std::optional<JobOutcome> outcome;
   int generations = 0;
   std::uint64_t committed = 0;
 
@@ -96,7 +97,7 @@ class SimulatedCluster {
   std::map<int, Worker> workers_;
   std::multimap<Seconds, std::function<void()>> agenda_;
   wire::JobMap map_;
-  std::vector<std::vector<int>> crews_;
+  std::vector<std::vector<int>> workers_by_host_;
   std::vector<int> previous_workers_;
   std::set<int> ever_launched_;
   int trained_generation_ = -1;

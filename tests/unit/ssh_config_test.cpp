@@ -1,13 +1,13 @@
 #include <algorithm>
 
-#include "launcher/transport/config_outline.hpp"
-#include "launcher/transport/libssh_plan.hpp"
-#include "launcher/transport/login_error.hpp"
-#include "launcher/transport/plain_config.hpp"
-#include "launcher/transport/ssh_client.hpp"
-#include "launcher/transport/ssh_failure.hpp"
+#include "launcher/transport/ssh/config_outline.hpp"
+#include "launcher/transport/ssh/libssh_plan.hpp"
+#include "launcher/transport/ssh/login_error.hpp"
+#include "launcher/transport/ssh/plain_config.hpp"
+#include "launcher/transport/ssh/ssh_client.hpp"
+#include "launcher/transport/ssh/ssh_failure.hpp"
 #include "tests/unit/catch.hpp"
-#include "tests/unit/scratch_folder.hpp"
+#include "tests/unit/scratch_directory.hpp"
 
 namespace hvdrun {
 namespace {
@@ -22,9 +22,9 @@ SshSettings printed_settings(const std::string& more) {
 }
 
 SshSettings without_client(const std::string& host, const std::string& text) {
-  const ScratchFolder folder;
-  folder.write("more.conf", "Host ash\n Port 2\nHost nothing\n");
-  return read_plain_config({folder.write("config", text), "/no/such/file"}, {"me", "/home/me"}, host, {});
+  const ScratchDirectory directory;
+  directory.write("more.conf", "Host ash\n Port 2\nHost nothing\n");
+  return read_plain_config({directory.write("config", text), "/no/such/file"}, {"me", "/home/me"}, host, {});
 }
 
 TEST_CASE("ssh_config: hosts share a reading only if no line can tell them apart") {
@@ -55,8 +55,8 @@ TEST_CASE("ssh_config: a shared reading is the one that ssh gives for the host i
                "Host n? N?\n HostName %h.X\nMatch final host n2.x\n Port 2\nHost n3.x\n User ann\n",
                "UserKnownHostsFile /%h\nControlPath /%C\n", "Match exec \"test %h = n2\"\n Port 2\n",
                "Host n2\n StrictHostKeyChecking ask\nMatch canonical\n Port 2\n");
-  const ScratchFolder folder;
-  const LoginOptions options{.ssh_arguments = {"-F", folder.write("config", config)}};
+  const ScratchDirectory directory;
+  const LoginOptions options{.ssh_arguments = {"-F", directory.write("config", config)}};
   const SshClient sharing(options, "/home/me", "true");
   CommandRunner runner;
   for (const char* name : {"n1", "n2", "n3", "N3", "N4", "127.1"}) {

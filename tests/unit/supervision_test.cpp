@@ -2,8 +2,9 @@
 #include <csignal>
 #include <functional>
 
-#include "launcher/supervisor/stall_reports.hpp"
-#include "launcher/supervisor/stragglers.hpp"
+#include "launcher/supervisor/events.hpp"
+#include "launcher/supervisor/stalls/stall_reports.hpp"
+#include "launcher/supervisor/stalls/stragglers.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/job_script.hpp"
 
@@ -26,7 +27,7 @@ void be_in_step(RankView& view, std::uint64_t number, double seconds) {
   if (number == 1) view.clocks.since_first_step = 0;
 }
 
-/// A running job whose agents pulse and answer surveys with what `behave` makes of each rank at each time.
+/// A running job whose agents send keepalives and answer surveys with what `behave` makes of each rank at each time.
 class WatchedJob : public JobScript {
  public:
   WatchedJob(Limits limits, std::function<void(RankView&, double)> behaviour, const std::string& hosts = "a:2,b:2")
@@ -76,10 +77,10 @@ class WatchedJob : public JobScript {
   std::optional<wire::ToDriver> reply_to(const wire::ToAgent& message, int host) const {
     if (const auto* survey = std::get_if<wire::Survey>(&message)) return wire::SurveyReply{survey->id, views_on(host)};
     if (const auto* request = std::get_if<wire::StackRequest>(&message)) return wire::StackReply{request->id};
-    if (!std::holds_alternative<wire::DriverPulse>(message)) return std::nullopt;
-    wire::AgentPulse pulse{now.count()};
-    for (const RankView& view : views_on(host)) pulse.clocks.merge(view.clocks);
-    return pulse;
+    if (!std::holds_alternative<wire::DriverKeepalive>(message)) return std::nullopt;
+    wire::AgentKeepalive keepalive{now.count()};
+    for (const RankView& view : views_on(host)) keepalive.clocks.merge(view.clocks);
+    return keepalive;
   }
 
   double stopped_at_ = 0;
@@ -120,7 +121,7 @@ TEST_CASE("stall: ends the job only at its shutdown time") {
   CHECK(is_within_a_second(job.run_until(200), 100));
   job.leave(0);
   CHECK(job.leave(1) == "disconnect 1, exit 124");
-  CHECK(job.verdict.value().report ==
+  CHECK(job.outcome.value().report ==
         "stopped ranks 0-3\nstall: fc1 has waited 100 s for rank 3 on b (--stall-check-shutdown-time-seconds)");
 }
 
@@ -312,7 +313,7 @@ TEST_CASE("hosts: one that is silent is lost at the limit") {
   job.silent_hosts = {1};
   CHECK(is_within_a_second(job.run_until(200), 130));
   CHECK(job.leave(0) == "disconnect 0, exit 125");
-  CHECK_MENTIONS(job.verdict.value().report, "lost b, with ranks 2-3: it has not answered for 30 s (--host-timeout)");
+  CHECK_MENTIONS(job.outcome.value().report, "lost b, with ranks 2-3: it has not answered for 30 s (--host-timeout)");
   CHECK(job.culprits() == std::set{2, 3});
 }
 

@@ -1,7 +1,7 @@
 #include <random>
 
 #include "common/memory_file.hpp"
-#include "launcher/agent/clock_map.hpp"
+#include "launcher/agent/monitor/clock_map.hpp"
 #include "launcher/tracing/chrome_trace.hpp"
 #include "launcher/tracing/profile.hpp"
 #include "tests/unit/catch.hpp"

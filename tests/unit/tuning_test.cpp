@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "tests/unit/catch.hpp"
-#include "worker_runtime/core/tunables.hpp"
+#include "worker_runtime/session/tunables.hpp"
 #include "worker_runtime/tuning/autotuner.hpp"
 #include "worker_runtime/tuning/batch_shares.hpp"
 #include "worker_runtime/tuning/trial_log.hpp"

@@ -108,7 +108,7 @@ TEST_CASE("wire: a long text is deflated in pieces") {
 }
 
 TEST_CASE("wire: a part too long to deflate arrives whole, and those behind it are deflated") {
-  const std::string part(wire::kMostDeflatedBytes + 1, 'x');
+  const std::string part(wire::kMaxDeflatedBytes + 1, 'x');
   wire::PieceDeflater deflater;
   deflater.add(part);
   const std::string next(1000, 'y');

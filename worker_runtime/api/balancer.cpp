@@ -16,7 +16,7 @@ constexpr std::size_t kStepsPerExchange = 4;
 struct BatchBalancer::State {
   /// A clock that stands still during waits for peers.
   double own_seconds() const {
-    return static_cast<double>(protocol::precise_instant() - session.board.waited_ns()) / 1e9;
+    return static_cast<double>(protocol::precise_instant() - session.progress_writer.waited_ns()) / 1e9;
   }
 
   void exchange(std::size_t batch_size) {
@@ -43,7 +43,7 @@ struct BatchBalancer::State {
 };
 
 BatchBalancer::BatchBalancer(Session& session) : state_(new State{detail::SessionState::of(session)}) {
-  state_->session.board.time_all_waits();
+  state_->session.progress_writer.time_all_waits();
 }
 
 BatchBalancer::~BatchBalancer() = default;

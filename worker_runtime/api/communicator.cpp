@@ -6,7 +6,7 @@
 #include <hvd/error.hpp>
 #include <set>
 
-#include "worker_runtime/core/group.hpp"
+#include "worker_runtime/session/group.hpp"
 
 namespace hvd {
 namespace {

@@ -3,8 +3,8 @@
 #include <hvd/elastic.hpp>
 
 #include "worker_runtime/api/session_state.hpp"
-#include "worker_runtime/core/launch_variables.hpp"
 #include "worker_runtime/elastic/tracked_variables.hpp"
+#include "worker_runtime/session/launch_variables.hpp"
 
 namespace hvd {
 namespace detail {

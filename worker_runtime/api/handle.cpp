@@ -1,6 +1,6 @@
 #include <hvd/handle.hpp>
 
-#include "worker_runtime/core/engine.hpp"
+#include "worker_runtime/engine/engine.hpp"
 
 namespace hvd {
 

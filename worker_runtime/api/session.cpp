@@ -5,7 +5,7 @@
 namespace hvd {
 
 void detail::SessionState::rejoin(bool planned) {
-  const RecordedWait waiting(board.recorder(), "a change of the ranks");
+  const RecordedWait waiting(progress_writer.recorder(), "a change of the ranks");
   std::unique_ptr<Membership> next = membership->rejoin(planned);
   world.group_ = &next->world();
   if (membership->has_had_sets()) former.push_back(std::move(membership));

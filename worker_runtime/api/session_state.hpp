@@ -4,12 +4,12 @@
 #include <hvd/error.hpp>
 #include <hvd/session.hpp>
 
-#include "worker_runtime/core/membership.hpp"
+#include "worker_runtime/session/membership.hpp"
 
 namespace hvd::detail {
 
 /// MPI and the launcher know a process as one rank.
-class OnlySession : common::Pinned {
+class OnlySession : common::NonMovable {
  public:
   OnlySession() {
     const bool existed = exists.exchange(true);
@@ -43,7 +43,7 @@ struct SessionState {
   OwningProcess process;
   int exceptions_at_start = std::uncaught_exceptions();
   std::unique_ptr<Membership> membership = std::make_unique<Membership>();
-  ProgressBoard& board = membership->board();  ///< Each membership hands it on to the next.
+  ProgressWriter& progress_writer = membership->progress_writer();  ///< Each membership hands it on to the next.
   Communicator world{membership->world()};
   std::mutex mutex;
   std::vector<std::unique_ptr<Communicator>> sets;

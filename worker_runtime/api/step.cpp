@@ -7,20 +7,20 @@ namespace hvd {
 using detail::SessionState;
 
 Step::Step(Session& session) : session_(session) {
-  if (SessionState* state = SessionState::find(session_)) state->board.begin_step();
+  if (SessionState* state = SessionState::find(session_)) state->progress_writer.begin_step();
 }
 
 Step::~Step() {
   const bool completed = std::uncaught_exceptions() <= exceptions_at_start_;
-  if (SessionState* state = SessionState::find(session_)) state->board.end_step(completed, samples_);
+  if (SessionState* state = SessionState::find(session_)) state->progress_writer.end_step(completed, samples_);
 }
 
 LongPhase::LongPhase(Session& session) : session_(session) {
-  if (SessionState* state = SessionState::find(session_)) state->board.begin_long_phase();
+  if (SessionState* state = SessionState::find(session_)) state->progress_writer.begin_long_phase();
 }
 
 LongPhase::~LongPhase() {
-  if (SessionState* state = SessionState::find(session_)) state->board.end_long_phase();
+  if (SessionState* state = SessionState::find(session_)) state->progress_writer.end_long_phase();
 }
 
 }  // namespace hvd

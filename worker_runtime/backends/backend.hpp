@@ -22,7 +22,7 @@ struct Reduction {
 
 /// Moves bytes within one group of ranks. One thread at a time calls it, and all ranks make the same calls in the same
 /// order. Buffers can have any size, 0 included. Failures are hvd::Errors, after which it cannot be used.
-class Collectives : common::Pinned {
+class Collectives : common::NonMovable {
  public:
   virtual ~Collectives() = default;
 
@@ -55,7 +55,7 @@ class Backend : public Collectives {
 
   /// Moves on what earlier calls have left queued. MPI returns from a send whose bytes it still holds, and sends them
   /// only during a later call: whoever waits for a peer by other means must call this, or that peer may never come.
-  virtual void nudge() {}
+  virtual void make_progress() {}
 
   /// By dissemination: in step k each rank passes what it knows to the rank 2^k after it.
   void meet(std::span<std::uint64_t> words) final;

@@ -24,7 +24,7 @@ using Pieces = std::span<const Piece>;
 
 /// An NCCL communicator on one stream. A call returns once its work is in that stream. Destroying it aborts the work,
 /// and may wait for the work of every other one in the process.
-class GpuRanks : common::Pinned {
+class GpuRanks : common::NonMovable {
  public:
   /// Returns once the condition holds, or throws.
   using Waiter = std::function<void(const std::function<bool()>& condition)>;
@@ -49,7 +49,7 @@ class GpuRanks : common::Pinned {
 };
 
 /// Safe from any thread. No call waits for the whole device.
-class Gpu : common::Pinned {
+class Gpu : common::NonMovable {
  public:
   static constexpr std::size_t kIdBytes = 128;
 
@@ -89,7 +89,7 @@ std::shared_ptr<Gpu> open_gpu(int index, const std::string& host);
 std::shared_ptr<Gpu> open_gpu_holding(ConstBytes memory, const std::string& host);
 
 /// Owns memory on a GPU.
-class GpuBlock : common::Pinned {
+class GpuBlock : common::NonMovable {
  public:
   GpuBlock(std::shared_ptr<Gpu> gpu, std::size_t bytes)
       : gpu_(std::move(gpu)), stream_(gpu_->idle_stream()), bytes_(gpu_->allocate(bytes)) {}

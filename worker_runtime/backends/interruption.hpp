@@ -13,11 +13,11 @@
 namespace hvd::detail {
 
 /// Ends a group's waits for its peers, from another thread and for good.
-class Interruption : common::Pinned {
+class Interruption : common::NonMovable {
  public:
   /// While it lives, raising calls `wake`, for a wait that cannot poll. If that has happened already, it is called at
   /// once.
-  class Alarm : common::Pinned {
+  class Alarm : common::NonMovable {
    public:
     Alarm(Interruption& interruption, std::function<void()> wake);
     ~Alarm();

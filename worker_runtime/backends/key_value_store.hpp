@@ -9,7 +9,7 @@
 namespace hvd::detail {
 
 /// The job's key-value store, through which the ranks of Gloo and NCCL find each other.
-class KeyValueStore : common::Pinned {
+class KeyValueStore : common::NonMovable {
  public:
   virtual ~KeyValueStore() = default;
 

@@ -30,7 +30,7 @@ void leak(Pointer& pointer) {
 }
 
 /// While it lives, a forked child does not keep the descriptor open, which would hide its parent's end from the peer.
-class ClosedInChildren : common::Pinned {
+class ClosedInChildren : common::NonMovable {
  public:
   explicit ClosedInChildren(int descriptor);
   ~ClosedInChildren();

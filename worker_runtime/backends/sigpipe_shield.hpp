@@ -10,7 +10,7 @@ namespace hvd::detail {
 
 /// Gloo's and Open MPI's writes to a dead peer raise SIGPIPE, which would kill the program. This keeps it from the
 /// calling thread, and from threads started meanwhile.
-class SigpipeShield : common::Pinned {
+class SigpipeShield : common::NonMovable {
  public:
   SigpipeShield() {
     sigemptyset(&sigpipe_);

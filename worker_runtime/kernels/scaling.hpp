@@ -32,10 +32,10 @@ constexpr Int128 exact_product(Int128 value, double factor, int divisor) {
 
 template <class T, class Number>
 constexpr T saturated(Number value) {
-  constexpr T kMost = std::numeric_limits<T>::max();
-  constexpr T kLeast = std::numeric_limits<T>::min();
-  if (value >= static_cast<Number>(kMost)) return kMost;
-  return value <= static_cast<Number>(kLeast) ? kLeast : static_cast<T>(value);
+  constexpr T kMax = std::numeric_limits<T>::max();
+  constexpr T kMin = std::numeric_limits<T>::min();
+  if (value >= static_cast<Number>(kMax)) return kMax;
+  return value <= static_cast<Number>(kMin) ? kMin : static_cast<T>(value);
 }
 
 /// value * factor / divisor as a T. It rounds toward zero, and saturates.

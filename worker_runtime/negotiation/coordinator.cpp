@@ -6,35 +6,35 @@
 
 namespace hvd::detail {
 
-Ruling Coordinator::rule(std::vector<std::vector<Request>> requests,
-                         const std::function<bool(const std::string&)>& is_cached) {
-  Ruling ruling;
+Response Coordinator::decide(std::vector<std::vector<Request>> requests,
+                             const std::function<bool(const std::string&)>& is_cached) {
+  Response response;
   for (int rank = 0; rank < size_; ++rank) {
     for (Request& request : requests[rank]) {
-      if (!by_name_.contains(request.name) && is_cached(request.name)) ruling.evictions.push_back(request.name);
-      collect(rank, std::move(request), ruling);
+      if (!by_name_.contains(request.name) && is_cached(request.name)) response.evictions.push_back(request.name);
+      collect(rank, std::move(request), response);
     }
   }
   for (; !unnamed_.empty() && is_complete(unnamed_.front()); unnamed_.pop_front()) {
-    ruling.decisions.push_back(decide(unnamed_.front()));
+    response.decisions.push_back(decide_one(unnamed_.front()));
     for (const auto& entry : unnamed_.front()) --unnamed_asked_[entry.first];
   }
   named_.remove_if([&](const RequestsByRank& asked) {
     if (!is_complete(asked)) return false;
-    by_name_.erase(ruling.decisions.emplace_back(decide(asked)).name);
+    by_name_.erase(response.decisions.emplace_back(decide_one(asked)).name);
     return true;
   });
-  ruling.cache_suspended = !joined_.empty();
+  response.cache_suspended = !joined_.empty();
   if (std::ssize(joined_) == size_) {
-    ruling.decisions.push_back({.signature = {.kind = Kind::join}, .last_to_join = joined_.back()});
+    response.decisions.push_back({.signature = {.kind = Kind::join}, .last_to_join = joined_.back()});
     joined_.clear();
   }
-  return ruling;
+  return response;
 }
 
-void Coordinator::collect(int rank, Request request, Ruling& ruling) {
+void Coordinator::collect(int rank, Request request, Response& response) {
   if (request.signature.kind == Kind::leave) {
-    ruling.leavers.push_back(rank);
+    response.leavers.push_back(rank);
   } else if (request.signature.kind == Kind::join) {
     joined_.push_back(rank);
   } else if (request.name.empty()) {
@@ -52,7 +52,7 @@ bool Coordinator::is_complete(const RequestsByRank& requests) const {
   return std::ssize(requests) + std::count_if(joined_.begin(), joined_.end(), stands_in) == size_;
 }
 
-Decision Coordinator::decide(const RequestsByRank& requests) const {
+Decision Coordinator::decide_one(const RequestsByRank& requests) const {
   const Request& first = requests.begin()->second;
   Decision decision{.name = first.name, .signature = first.signature, .error = find_mismatch(requests)};
   if (!decision.error.empty()) return decision;

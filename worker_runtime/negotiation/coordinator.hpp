@@ -16,12 +16,12 @@ class Coordinator {
 
   /// Takes each rank's new requests. A name for which `is_cached` holds is evicted, so that the ranks that vote for its
   /// cache entry send their requests too.
-  Ruling rule(std::vector<std::vector<Request>> requests, const std::function<bool(const std::string&)>& is_cached);
+  Response decide(std::vector<std::vector<Request>> requests, const std::function<bool(const std::string&)>& is_cached);
 
  private:
-  void collect(int rank, Request request, Ruling& ruling);
+  void collect(int rank, Request request, Response& response);
   bool is_complete(const RequestsByRank& requests) const;
-  Decision decide(const RequestsByRank& requests) const;
+  Decision decide_one(const RequestsByRank& requests) const;
 
   int size_;
   std::list<RequestsByRank> named_;  ///< Oldest first.

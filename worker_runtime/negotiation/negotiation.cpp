@@ -7,7 +7,7 @@
 namespace hvd::detail {
 namespace {
 
-// The ballot's words. Each flag is set for "no", so that it survives the AND only if no rank says yes.
+// The words of the ready bits. Each flag is set for "no", so that it survives the AND only if no rank says yes.
 enum Word : std::size_t { kFlags, kDigest, kInverseDigest, kFirstSlotWord };
 enum Flag : std::uint64_t { kNoRequests = 1, kNoUnnamed = 2, kNoNews = 4, kNoAnnouncement = 8 };
 
@@ -27,7 +27,7 @@ std::vector<Request> requests_of(const std::vector<Ticket>& tickets) {
 void Negotiation::submit(Ticket ticket) {
   has_news_ = true;
   if (ticket->signature.kind >= Kind::join) {
-    farewells_.push_back(std::move(ticket));
+    shutdowns_done_.push_back(std::move(ticket));
   } else if (ticket->name.empty()) {
     unnamed_.push_back(std::move(ticket));
   } else {
@@ -41,41 +41,41 @@ bool Negotiation::offers_unnamed() const {
          std::all_of(unnamed_.begin(), unnamed_.end(), [](const Ticket& ticket) { return ticket->fault.empty(); });
 }
 
-std::span<std::uint64_t> Negotiation::ballot() {
-  ballot_.assign(slot_word(cache_.slots() + kSlotsPerWord - 1), 0);
-  bool has_requests = !farewells_.empty();
+std::span<std::uint64_t> Negotiation::ready_bits() {
+  ready_bits_.assign(slot_word(cache_.slots() + kSlotsPerWord - 1), 0);
+  bool has_requests = !shutdowns_done_.empty();
   for (Named& named : named_) {
     named.slot = cache_.find(*named.ticket, rank_);
-    if (named.slot) ballot_[slot_word(*named.slot)] |= slot_bit(*named.slot);
+    if (named.slot) ready_bits_[slot_word(*named.slot)] |= slot_bit(*named.slot);
     has_requests |= !named.slot;
   }
   if (offers_unnamed()) {
     common::Fingerprint digest;
     digest.add(encode(requests_of(unnamed_)));
-    ballot_[kDigest] = digest.value();
-    ballot_[kInverseDigest] = ~digest.value();
+    ready_bits_[kDigest] = digest.value();
+    ready_bits_[kInverseDigest] = ~digest.value();
   }
-  ballot_[kFlags] = (has_requests ? 0 : +kNoRequests) | (unnamed_.empty() ? +kNoUnnamed : 0) |
-                    (std::exchange(has_news_, false) ? 0 : +kNoNews) |
-                    (std::exchange(announces_, false) ? 0 : +kNoAnnouncement);
-  return ballot_;
+  ready_bits_[kFlags] = (has_requests ? 0 : +kNoRequests) | (unnamed_.empty() ? +kNoUnnamed : 0) |
+                        (std::exchange(has_news_, false) ? 0 : +kNoNews) |
+                        (std::exchange(announces_, false) ? 0 : +kNoAnnouncement);
+  return ready_bits_;
 }
 
 Negotiation::Count Negotiation::count() {
   // A bit in which two digests differ is clear in both words, and so is every bit if a rank gave none.
-  const bool unnamed_agreed = (ballot_[kDigest] | ballot_[kInverseDigest]) == ~std::uint64_t{0};
+  const bool unnamed_agreed = (ready_bits_[kDigest] | ready_bits_[kInverseDigest]) == ~std::uint64_t{0};
   if (unnamed_agreed) agree_on_unnamed();
 
   std::vector<Named> hits;
   std::erase_if(named_, [&](Named& named) {
-    if (!named.slot || (ballot_[slot_word(*named.slot)] & slot_bit(*named.slot)) == 0) return false;
+    if (!named.slot || (ready_bits_[slot_word(*named.slot)] & slot_bit(*named.slot)) == 0) return false;
     hits.push_back(named);
     return true;
   });
   std::sort(hits.begin(), hits.end(), [](const Named& a, const Named& b) { return a.slot < b.slot; });
   for (Named& hit : hits) agreed_.push_back({std::move(hit.ticket), cache_.use(hit.slot.value())});
 
-  const std::uint64_t flags = ballot_[kFlags];
+  const std::uint64_t flags = ready_bits_[kFlags];
   const bool needs_coordinator = (flags & kNoRequests) == 0 || ((flags & kNoUnnamed) == 0 && !unnamed_agreed);
   return {needs_coordinator, needs_coordinator || (flags & kNoNews) == 0, (flags & kNoAnnouncement) == 0};
 }
@@ -93,12 +93,12 @@ std::vector<Request> Negotiation::requests() {
   sent_unnamed_.insert(sent_unnamed_.end(), outgoing.begin(), outgoing.end());
   // A rank that joins also sends what it voted for, or the coordinator would take it as absent from those.
   std::erase_if(named_, [&](const Named& named) {
-    if (named.slot && farewells_.empty()) return false;
+    if (named.slot && shutdowns_done_.empty()) return false;
     outgoing.push_back(named.ticket);
     sent_named_.emplace(named.ticket->name, named.ticket);
     return true;
   });
-  for (const Ticket& ticket : std::exchange(farewells_, {})) {
+  for (const Ticket& ticket : std::exchange(shutdowns_done_, {})) {
     if (ticket->signature.kind == Kind::join) sent_join_ = ticket;
     outgoing.push_back(ticket);
   }
@@ -107,16 +107,16 @@ std::vector<Request> Negotiation::requests() {
   return requests;
 }
 
-Ruling Negotiation::rule(std::vector<std::vector<Request>> requests) {
-  return coordinator_.rule(std::move(requests), [this](const std::string& name) { return cache_.contains(name); });
+Response Negotiation::decide(std::vector<std::vector<Request>> requests) {
+  return coordinator_.decide(std::move(requests), [this](const std::string& name) { return cache_.contains(name); });
 }
 
-void Negotiation::apply(Ruling ruling) {
-  if (ruling.cache_suspended) cache_.clear();
-  for (const std::string& name : ruling.evictions) cache_.erase(name);
-  for (Decision& decided : ruling.decisions) {
+void Negotiation::apply(Response response) {
+  if (response.cache_suspended) cache_.clear();
+  for (const std::string& name : response.evictions) cache_.erase(name);
+  for (Decision& decided : response.decisions) {
     const auto decision = std::make_shared<const Decision>(std::move(decided));
-    if (!decision->name.empty() && decision->error.empty() && !ruling.cache_suspended) cache_.insert(decision);
+    if (!decision->name.empty() && decision->error.empty() && !response.cache_suspended) cache_.insert(decision);
     agreed_.push_back({take_sent(*decision), decision});
   }
 }

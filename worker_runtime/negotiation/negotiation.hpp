@@ -1,10 +1,11 @@
 // One rank's side of agreeing on which operations to carry out, and in which order. It only decides: the caller moves
 // the bytes. All ranks go through each round together:
 //
-//   1. ballot()    Each rank fills in a few words, and all are combined with a bitwise AND.
-//   2. count()     An operation is agreed if every rank set the bit of its cache slot. Unnamed operations are agreed if
-//                  all ranks' digests of theirs are equal. A repeated step ends here.
-//   3. requests()  Only if some rank has anything else: rank 0 gathers it, rule()s, and all apply() the ruling.
+//   1. ready_bits()  Each rank fills in a few words, and all are combined with a bitwise AND.
+//   2. count()       An operation is agreed if every rank set the bit of its cache slot. Unnamed operations are agreed
+//                    if all ranks' digests of theirs are equal. A repeated step ends here.
+//   3. requests()    Only if some rank has anything else: rank 0 gathers it and decide()s, and all apply() the
+//   response.
 //
 // A rank need not enter a round while it has nothing pending, since nothing can be agreed without it.
 #pragma once
@@ -49,12 +50,12 @@ class Negotiation {
     if (capacity != cache_.capacity()) cache_ = ResponseCache(capacity);
   }
 
-  std::span<std::uint64_t> ballot();
-  /// Once the ballot has been combined in place.
+  std::span<std::uint64_t> ready_bits();
+  /// Once the ready bits have been combined in place.
   Count count();
   std::vector<Request> requests();
-  Ruling rule(std::vector<std::vector<Request>> requests);
-  void apply(Ruling ruling);
+  Response decide(std::vector<std::vector<Request>> requests);
+  void apply(Response response);
 
   /// In an order that is the same on every rank.
   std::vector<Agreed> take_agreed() { return std::exchange(agreed_, {}); }
@@ -74,13 +75,13 @@ class Negotiation {
   std::string host_;
   ResponseCache cache_;
   Coordinator coordinator_;
-  std::vector<std::uint64_t> ballot_;
+  std::vector<std::uint64_t> ready_bits_;
   bool has_news_ = false;
   bool announces_ = false;
 
   std::vector<Named> named_;  ///< These three are not with the coordinator.
   std::vector<Ticket> unnamed_;
-  std::vector<Ticket> farewells_;  ///< A join or a leave.
+  std::vector<Ticket> shutdowns_done_;  ///< A join or a leave.
   std::unordered_map<std::string, Ticket> sent_named_;
   std::deque<Ticket> sent_unnamed_;
   Ticket sent_join_;

@@ -36,8 +36,8 @@ std::string describe_operation(const std::string& name, Kind kind) {
 }
 
 std::string encode(const std::vector<Request>& requests) { return protocol::encode(requests); }
-std::string encode(const Ruling& ruling) { return protocol::encode(ruling); }
+std::string encode(const Response& response) { return protocol::encode(response); }
 std::vector<Request> decode_requests(std::string_view bytes) { return protocol::decode<std::vector<Request>>(bytes); }
-Ruling decode_ruling(std::string_view bytes) { return protocol::decode<Ruling>(bytes); }
+Response decode_response(std::string_view bytes) { return protocol::decode<Response>(bytes); }
 
 }  // namespace hvd::detail

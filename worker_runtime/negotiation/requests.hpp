@@ -57,7 +57,7 @@ struct Decision {
 };
 
 /// The coordinator's answer to one round.
-struct Ruling {
+struct Response {
   std::vector<Decision> decisions;
   std::vector<std::string> evictions;
   bool cache_suspended = false;  ///< A rank has joined. It would not vote for cached operations, so none may be.
@@ -69,8 +69,8 @@ std::string_view name_of(Kind kind);
 std::string describe_operation(const std::string& name, Kind kind);
 
 std::string encode(const std::vector<Request>& requests);
-std::string encode(const Ruling& ruling);
+std::string encode(const Response& response);
 std::vector<Request> decode_requests(std::string_view bytes);
-Ruling decode_ruling(std::string_view bytes);
+Response decode_response(std::string_view bytes);
 
 }  // namespace hvd::detail

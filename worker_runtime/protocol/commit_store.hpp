@@ -32,7 +32,7 @@ StoreFiles create_store_files();
 std::optional<Stamp> read_stamp(const StoreFiles& files);
 
 /// One process at a time may use the files. Everything throws std::system_error.
-class CommitStore : common::Pinned {
+class CommitStore : common::NonMovable {
  public:
   explicit CommitStore(StoreFiles files);
 

@@ -73,7 +73,7 @@ Instant rough_instant() { return read_clock(CLOCK_MONOTONIC_COARSE); }
 
 void OperationLabel::set(std::string_view kind, std::string_view name, bool can_have_name) {
   std::array<char, kWords * sizeof(std::uint64_t)> bytes{};
-  kind = kind.substr(0, kMostKindBytes);
+  kind = kind.substr(0, kMaxKindBytes);
   const std::size_t kept = std::min(name.size(), bytes.size() - kLabelHeadBytes - kind.size());
   const Form form = !can_have_name ? kBare : name.empty() ? kUnnamed : kept == name.size() ? kNamed : kCut;
   bytes[0] = static_cast<char>(form);
@@ -92,7 +92,7 @@ std::string OperationLabel::get() const {
   std::array<std::uint64_t, kWords> words{};
   std::transform(words_.begin(), words_.end(), words.begin(), [](const auto& word) { return word.get(); });
   const std::string_view bytes(reinterpret_cast<const char*>(words.data()), sizeof words);
-  const std::size_t kind_size = std::min<std::size_t>(static_cast<std::uint8_t>(bytes[1]), kMostKindBytes);
+  const std::size_t kind_size = std::min<std::size_t>(static_cast<std::uint8_t>(bytes[1]), kMaxKindBytes);
   std::string kind = common::printable(bytes.substr(kLabelHeadBytes, kind_size));
   const std::string name(bytes.substr(kLabelHeadBytes + kind_size, static_cast<std::uint8_t>(bytes[2])));
   if (bytes[0] == kBare) return kind;

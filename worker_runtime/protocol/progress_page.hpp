@@ -41,7 +41,7 @@ class OperationLabel {
 
  private:
   enum Form : std::uint8_t { kBare, kUnnamed, kNamed, kCut };
-  static constexpr std::size_t kMostKindBytes = 40;
+  static constexpr std::size_t kMaxKindBytes = 40;
   static constexpr std::size_t kWords = 14;
   /// A byte each for the form and the two lengths, then the two texts.
   std::array<Published<std::uint64_t>, kWords> words_;

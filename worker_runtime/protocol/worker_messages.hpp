@@ -44,7 +44,7 @@ struct Welcome {
   std::vector<int> ranks_per_host;
   std::string address;    ///< This host's, for the other ranks.
   std::string interface;  ///< The one that the agent put into this worker's environment.
-  std::string shared_memory_folder;
+  std::string shared_memory_directory;
   bool oversubscribed = false;
   bool can_recover = false;       ///< A failure may be followed by another generation.
   bool is_later_program = false;  ///< An earlier session of this worker has been in elastic::run.

@@ -13,7 +13,7 @@
 namespace hvd::detail {
 
 /// Safe from any thread.
-class Recorder : common::Pinned {
+class Recorder : common::NonMovable {
  public:
   using Name = std::uint16_t;
   using Instant = protocol::Instant;
@@ -71,7 +71,7 @@ class Recorder : common::Pinned {
 };
 
 /// Puts a stage of a transfer on the timeline, for as long as it lives. The label must outlive it.
-class Activity : common::Pinned {
+class Activity : common::NonMovable {
  public:
   Activity(Recorder* recorder, std::string_view label, std::size_t bytes)
       : recorder_(recorder != nullptr && recorder->wants_spans() && !label.empty() ? recorder : nullptr),
@@ -90,7 +90,7 @@ class Activity : common::Pinned {
 };
 
 /// Records a wait of the runtime's own, for as long as it lives.
-class RecordedWait : common::Pinned {
+class RecordedWait : common::NonMovable {
  public:
   RecordedWait(Recorder* recorder, std::string_view label)
       : recorder_(recorder),

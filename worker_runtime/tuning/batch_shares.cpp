@@ -16,12 +16,12 @@ constexpr std::size_t kLongWindow = 64;
 /// Of each of two shares. Fewer than it takes to see a jump, as which a wrong overhead would pass.
 constexpr std::ptrdiff_t kStepsForOverhead = 5;
 /// In shares. A step that does not depend on the share at all must still have a slope.
-constexpr double kMostOverhead = 20;
+constexpr double kMaxOverhead = 20;
 /// A rank with less is given the benefit of the doubt, or rounding would keep its share from ever changing again.
 constexpr double kTinyShare = 16;
 // As logarithms.
-constexpr double kLeastJump = 0.2;
-constexpr double kLeastChange = 0.04;
+constexpr double kMinJump = 0.2;
+constexpr double kMinChange = 0.04;
 // For a normal distribution.
 constexpr double kErrorOfAMedian = 1.253;
 constexpr double kDeviationPerGap = 1.483 / std::numbers::sqrt2;
@@ -34,7 +34,7 @@ void append(std::deque<T>& window, T value) {
 
 /// How far off a median of so many values can be by chance.
 double tolerance(double scatter, double count) {
-  return std::max(3.5 * kErrorOfAMedian * scatter / std::sqrt(count), kLeastChange);
+  return std::max(3.5 * kErrorOfAMedian * scatter / std::sqrt(count), kMinChange);
 }
 
 std::vector<Cost> with_guesses(std::span<const Cost> costs, std::size_t share) {
@@ -80,7 +80,7 @@ void CostEstimate::add(double seconds, std::size_t samples) {
   if (std::ssize(window_) < kShortWindow) return;
   const double scatter = kDeviationPerGap * median({gaps_.begin(), gaps_.end()});
   bool is_new = cost_.seconds == 0 || refit_overhead(scatter);
-  if (!is_new && has_jumped(std::max(2 * scatter, kLeastJump))) {
+  if (!is_new && has_jumped(std::max(2 * scatter, kMinJump))) {
     window_.erase(window_.begin(), window_.end() - kShortWindow);
     if (static_cast<double>(samples) < kTinyShare) cost_.overhead = std::max(cost_.overhead, kTinyShare);
     is_new = true;
@@ -115,7 +115,7 @@ bool CostEstimate::refit_overhead(double scatter) {
   const double margin = tolerance(scatter, kStepsForOverhead / 2.0);
   // A change too small to be measured explains no surprise: that is one of speed.
   if (std::abs(std::log(ratio / expected)) <= margin || std::abs(std::log(after / before)) <= margin) return false;
-  const double most = kMostOverhead * std::max(before, after);
+  const double most = kMaxOverhead * std::max(before, after);
   const bool has_slope = (ratio - 1) * (after - before) > 0;
   cost_.overhead = has_slope ? std::clamp((after - ratio * before) / (ratio - 1), 0.0, most) : most;
   window_.erase(window_.begin(), change - kStepsForOverhead);

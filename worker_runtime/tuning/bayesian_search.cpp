@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kSpreadPoints = 4;
 constexpr int kCandidates = 512;
 /// A fit takes cubic time, during which the training waits.
-constexpr std::size_t kMostPointsKept = 96;
+constexpr std::size_t kMaxPointsKept = 96;
 /// Improvements count from this far above the best.
 constexpr double kImprovementMargin = 0.01;
 
@@ -46,7 +46,7 @@ BayesianSearch::BayesianSearch(std::vector<int> levels, double noise, std::uint6
     : levels_(std::move(levels)), noise_(noise), random_(seed) {}
 
 void BayesianSearch::add(Point point, double score) {
-  if (points_.size() == kMostPointsKept) {
+  if (points_.size() == kMaxPointsKept) {
     points_.erase(points_.begin());
     scores_.erase(scores_.begin());
   }

@@ -12,7 +12,7 @@ namespace {
 constexpr std::array kKernelLengths = {0.12, 0.25, 0.5, 1.0, 3.0};
 constexpr double kUsualLength = 0.4;
 /// Keeps the covariance positive definite when points repeat and no noise is assumed.
-constexpr double kLeastVariance = 1e-6;
+constexpr double kMinVariance = 1e-6;
 
 Eigen::Map<const Eigen::VectorXd> as_vector(std::span<const double> values) {
   return {values.data(), std::ssize(values)};
@@ -58,7 +58,7 @@ GaussianProcess::GaussianProcess(std::span<const Point> points, std::span<const 
   fit.points.resize(std::ssize(points.front()), std::ssize(points));
   for (Eigen::Index i = 0; i < fit.points.cols(); ++i) fit.points.col(i) = as_vector(points[i]);
   fit.values = as_vector(values);
-  fit.variance = std::max(noise * noise, kLeastVariance);
+  fit.variance = std::max(noise * noise, kMinVariance);
   fit.lengths.setConstant(fit.points.rows(), kUsualLength);
   double best = fit.solve();
   for (double& length : fit.lengths) {

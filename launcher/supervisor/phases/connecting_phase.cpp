@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "launcher/exit_status.hpp"
-#include "launcher/supervisor/verdicts.hpp"
+#include "launcher/base/exit_status.hpp"
+#include "launcher/supervisor/outcomes.hpp"
 
 namespace hvdrun {
 
@@ -25,7 +25,7 @@ void ConnectingPhase::answered(int host, const wire::HostReport& report) {
 }
 
 void ConnectingPhase::host_failed(int host, const LinkFailure& failure) {
-  job_.say(action::Weight::detail, fmt::format("{}: {}", job_.hosts.label(host), failure.cause));
+  job_.say(action::Severity::detail, fmt::format("{}: {}", job_.hosts.label(host), failure.cause));
   job_.hosts.reports[host].reset();
   startup_.failed(host, failure, job_.now);
 }
@@ -36,12 +36,12 @@ Transition ConnectingPhase::conclude() {
   const auto failure_of = [this](int host) { return startup_.failure_of(host); };
   const auto timeout = startup_.timed_out(job_.now) ? std::optional(plan.start_timeout) : std::nullopt;
   ToProbing next{
-      start_verdict(job_.hosts.entries, failure_of, job_.hosts.reports, program, plan.trial_command, timeout)};
+      start_outcome(job_.hosts.entries, failure_of, job_.hosts.reports, program, plan.trial_command, timeout)};
   for (const int host : plan.placement.all_hosts()) {
     if (!job_.hosts.reports[host]) job_.disconnect(host);
     next.problems.push_back(failure_of(host).value_or(LinkFailure{}).cause);
   }
-  const Verdict& outcome = next.login_outcome;
+  const JobOutcome& outcome = next.login_outcome;
   if (outcome.status == exit_status::kSuccess || plan.check_only) return next;
   return ToEnding{wire::Ending::finished, {outcome.status, "nothing was started, because " + outcome.report}};
 }

@@ -2,7 +2,7 @@
 
 #include "launcher/supervisor/job_context.hpp"
 #include "launcher/supervisor/phases/transition.hpp"
-#include "launcher/supervisor/startup.hpp"
+#include "launcher/supervisor/startup/startup.hpp"
 
 namespace hvdrun {
 

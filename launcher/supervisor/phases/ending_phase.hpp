@@ -12,7 +12,7 @@ namespace hvdrun {
 class EndingPhase {
  public:
   /// How long an agent may stay silent, past the grace period, before the job ends without its confirmation.
-  static constexpr Seconds kFarewellSlack{3};
+  static constexpr Seconds kShutdownSlack{3};
   /// How long links may take to close once every agent has confirmed.
   static constexpr Seconds kClosingTime{0.25};
 
@@ -29,12 +29,12 @@ class EndingPhase {
   void host_timed_out(int host) { unconfirmed_hosts_.push_back(host); }
   void link_closed(int host, const LinkFailure& failure);
   void kill_ranks();
-  void driver_failed(const Verdict& verdict);
+  void driver_failed(const JobOutcome& outcome);
 
  private:
   JobContext& job_;
   JobRanks& ranks_;
-  Verdict verdict_;
+  JobOutcome outcome_;
   RecoveryPolicy::Decision decision_;
   Seconds timeout_;  ///< From the last progress.
   Seconds last_progress_;

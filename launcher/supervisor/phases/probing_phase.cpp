@@ -1,7 +1,7 @@
 #include "launcher/supervisor/phases/probing_phase.hpp"
 
-#include "launcher/exit_status.hpp"
-#include "launcher/supervisor/verdicts.hpp"
+#include "launcher/base/exit_status.hpp"
+#include "launcher/supervisor/outcomes.hpp"
 
 namespace hvdrun {
 

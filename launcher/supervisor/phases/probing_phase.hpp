@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "launcher/supervisor/job_context.hpp"
-#include "launcher/supervisor/network_survey.hpp"
 #include "launcher/supervisor/phases/transition.hpp"
+#include "launcher/supervisor/startup/network_survey.hpp"
 
 namespace hvdrun {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "common/text.hpp"
-#include "launcher/exit_status.hpp"
-#include "launcher/supervisor/stall_reports.hpp"
-#include "launcher/supervisor/verdicts.hpp"
+#include "launcher/base/exit_status.hpp"
+#include "launcher/supervisor/outcomes.hpp"
+#include "launcher/supervisor/stalls/stall_reports.hpp"
 
 namespace hvdrun {
 namespace {
@@ -24,17 +24,17 @@ ReconfiguringPhase::ReconfiguringPhase(JobContext& job, JobRanks& ranks, Recover
     announce_at_ = change_.restart_at > job.now + kShortDelay ? job.now : job.now + kShortDelay;
   if (ranks.has_made_progress() || change_.has_stopped_at_commit) recovery.note_progress();
   // First the signals, so that a worker that is to end does not report the end of the generation as an error.
-  Staff& workers = ranks.workers();
+  WorkerTable& workers = ranks.workers();
   Actions actions;
   workers.retire_ranks(change_.culprits, actions);
-  workers.retire_surplus(workers.lineup(), false, actions);
+  workers.retire_surplus(workers.shares(), false, actions);
   job.add(std::move(actions));
   job.send(ranks.hosts(),
            protocol::GenerationOver{change_.follows_failure() ? change_.failure : "the job is resizing"});
 }
 
 Transition ReconfiguringPhase::advance() {
-  Staff& workers = ranks_.workers();
+  WorkerTable& workers = ranks_.workers();
   if (workers.is_state_lost()) {
     return ToEnding{wire::Ending::stop,
                     {exit_status::kLaunchFailure,
@@ -71,7 +71,7 @@ Seconds ReconfiguringPhase::next_deadline() const {
   const auto consider = [&](Seconds time) { next = std::min(next, time > job_.now ? time : kNever); };
   consider(change_.restart_at);
   consider(announce_at_);
-  if (shortage_) consider(shortage_->since + job_.plan.recovery.patience);
+  if (shortage_) consider(shortage_->since + job_.plan.recovery.timeout);
   if (is_first_launch()) {
     consider(Startup::kFirstProgressNotice);
     consider(job_.plan.start_timeout);
@@ -80,15 +80,15 @@ Seconds ReconfiguringPhase::next_deadline() const {
 }
 
 Transition ReconfiguringPhase::worker_failed(int host, const wire::RankEnded& ended) {
-  const Verdict verdict = rank_failed(ranks_.generation().placement(), ended);
-  const std::string cause = last_line(verdict.report);
-  job_.add(action::Record{"failure", {{"culprits", verdict.culprits}, {"status", verdict.status}, {"message", cause}}});
-  if (recovery_.policy().is_final(verdict.status)) return ToEnding{wire::Ending::stop, verdict};
+  const JobOutcome outcome = rank_failed(ranks_.generation().placement(), ended);
+  const std::string cause = last_line(outcome.report);
+  job_.add(action::Record{"failure", {{"culprits", outcome.culprits}, {"status", outcome.status}, {"message", cause}}});
+  if (recovery_.policy().is_final(outcome.status)) return ToEnding{wire::Ending::stop, outcome};
   Actions actions;
-  recovery_.pool().rest_slots({host}, job_.now, actions);
+  recovery_.pool().cool_down_slots({host}, job_.now, actions);
   recovery_.add(std::move(actions));
   ranks_.workers().failed(ended.worker);
-  job_.say(action::Weight::notice, cause);
+  job_.say(action::Severity::notice, cause);
   return std::nullopt;
 }
 
@@ -97,7 +97,7 @@ bool ReconfiguringPhase::has_enough(int usable_slots) const {
   if (usable_slots < rules.least_ranks) return false;
   if (!is_first_launch() || usable_slots >= rules.first_ranks) return true;
   // Enough were listed, but some cannot be reached.
-  const Recruiter& pool = recovery_.pool();
+  const HostPool& pool = recovery_.pool();
   return pool.listed_slots() >= rules.first_ranks &&
          (job_.now >= job_.plan.start_timeout || pool.listed_slots(true) < rules.first_ranks);
 }
@@ -105,15 +105,15 @@ bool ReconfiguringPhase::has_enough(int usable_slots) const {
 Transition ReconfiguringPhase::wait_for_slots(const HostShares& offers) {
   if (Transition ending = give_up_on_first_launch()) return ending;
   const RecoveryRules& rules = job_.plan.recovery;
-  const Recruiter& pool = recovery_.pool();
+  const HostPool& pool = recovery_.pool();
   const int wanted = is_first_launch() ? rules.first_ranks : rules.least_ranks;
   const std::string obstacles = pool.obstacles(job_.now);
   if (!shortage_) shortage_ = Shortage{job_.now};
   shortage_->text = fmt::format("{} can be used, and the job needs {}{}", counted(total_of(offers), "slot"), wanted,
                                 obstacles.empty() ? "" : " (" + obstacles + ")");
   const std::string limit =
-      fmt::format("{} s ({})", rules.patience.count(), rules.is_elastic ? "--elastic-timeout" : "--start-timeout");
-  if (job_.now >= shortage_->since + rules.patience) {
+      fmt::format("{} s ({})", rules.timeout.count(), rules.is_elastic ? "--elastic-timeout" : "--start-timeout");
+  if (job_.now >= shortage_->since + rules.timeout) {
     return ToEnding{wire::Ending::stop,
                     {exit_status::kLaunchFailure, fmt::format("giving up after {}: {}", limit, shortage_->text)}};
   }
@@ -125,7 +125,7 @@ Transition ReconfiguringPhase::wait_for_slots(const HostShares& offers) {
   announce_at_ = kNever;
   const bool is_planned = change_.reason == ToReconfiguring::Reason::planned_resize;
   const std::string cause = is_planned ? changes_towards(offers) : change_.failure;
-  job_.say(action::Weight::notice,
+  job_.say(action::Severity::notice,
            fmt::format("{}waiting up to {}: {}", cause.empty() ? "" : cause + "; ", limit, shortage_->text));
   job_.add(action::Record{"waiting", {{"slots", total_of(offers)}, {"needed", wanted}, {"message", shortage_->text}}});
   return std::nullopt;
@@ -133,17 +133,17 @@ Transition ReconfiguringPhase::wait_for_slots(const HostShares& offers) {
 
 Transition ReconfiguringPhase::give_up_on_first_launch() const {
   const JobPlan& plan = job_.plan;
-  const Recruiter& pool = recovery_.pool();
+  const HostPool& pool = recovery_.pool();
   if (!is_first_launch() || pool.listed_slots() == 0) return std::nullopt;
   // Discovery may yet list better hosts, unless the fault is with all of them.
   const bool is_hopeless = pool.listed_slots(true) < (plan.recovery.has_discovery ? 1 : plan.recovery.least_ranks);
   const bool timed_out = !plan.recovery.has_discovery && job_.now >= plan.start_timeout;
   if (!timed_out && (!is_hopeless || pool.is_settling(job_.now))) return std::nullopt;
   const auto failure_of = [&](int host) { return pool.failure_of(host); };
-  const Verdict verdict =
-      start_verdict(job_.hosts.entries, failure_of, job_.hosts.reports, plan.setup.command.front(), plan.trial_command,
+  const JobOutcome outcome =
+      start_outcome(job_.hosts.entries, failure_of, job_.hosts.reports, plan.setup.command.front(), plan.trial_command,
                     timed_out ? std::optional(plan.start_timeout) : std::nullopt);
-  return ToEnding{wire::Ending::finished, {verdict.status, "nothing was started, because " + verdict.report}};
+  return ToEnding{wire::Ending::finished, {outcome.status, "nothing was started, because " + outcome.report}};
 }
 
 void ReconfiguringPhase::announce_delay() {
@@ -151,12 +151,12 @@ void ReconfiguringPhase::announce_delay() {
   const Seconds delay = change_.restart_at - job_.now;
   const std::string outlook =
       delay > Seconds() ? "restarting in " + duration_text(delay.count()) : "waiting for ranks to end";
-  job_.say(action::Weight::notice, fmt::format("{}; {}", change_.failure, outlook));
+  job_.say(action::Severity::notice, fmt::format("{}; {}", change_.failure, outlook));
 }
 
 void ReconfiguringPhase::announce_launch(const HostShares& shares) {
   if (is_first_launch()) return;
-  const int before = total_of(ranks_.workers().lineup());
+  const int before = total_of(ranks_.workers().shares());
   const int after = total_of(shares);
   std::string reason = change_.failure;
   const std::string changes = changes_towards(shares);
@@ -172,7 +172,7 @@ void ReconfiguringPhase::announce_launch(const HostShares& shares) {
   } else if (!ranks_.workers().keeps_any()) {
     change += ", all started anew";
   }
-  job_.say(action::Weight::notice, fmt::format("{}: {}", change, reason));
+  job_.say(action::Severity::notice, fmt::format("{}: {}", change, reason));
   job_.add(action::Record{is_restart ? "restart" : "resize",
                           {{"generation", ranks_.generations()},
                            {"ranks", after},
@@ -183,7 +183,7 @@ void ReconfiguringPhase::announce_launch(const HostShares& shares) {
 
 std::string ReconfiguringPhase::changes_towards(const HostShares& shares) const {
   const HostTable& hosts = job_.hosts;
-  const std::vector<int> gains = gains_between(ranks_.workers().lineup(), shares, hosts.size());
+  const std::vector<int> gains = gains_between(ranks_.workers().shares(), shares, hosts.size());
   std::vector<int> added;
   std::vector<int> unlisted;
   std::vector<int> reduced;

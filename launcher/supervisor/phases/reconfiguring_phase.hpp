@@ -5,7 +5,7 @@
 
 #include "launcher/supervisor/job_ranks.hpp"
 #include "launcher/supervisor/phases/transition.hpp"
-#include "launcher/supervisor/recovery.hpp"
+#include "launcher/supervisor/recovery/recovery.hpp"
 
 namespace hvdrun {
 

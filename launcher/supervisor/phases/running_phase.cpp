@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/text.hpp"
-#include "launcher/exit_status.hpp"
+#include "launcher/base/exit_status.hpp"
 
 namespace hvdrun {
 namespace {
@@ -28,12 +28,12 @@ Transition RunningPhase::consider_resize() {
   const Generation& generation = ranks_.generation();
   const bool is_over = ranks_.has_finished_run() || generation.has_failure() || generation.has_finished_rank();
   if (!job_.plan.recovery.is_elastic || has_asked_for_commit_ || is_over) return std::nullopt;
-  const Staff& workers = ranks_.workers();
+  const WorkerTable& workers = ranks_.workers();
   const HostShares offers = recovery_->pool().offers();
   // The usual case, and planning looks at every rank.
-  if (offers == workers.lineup()) return std::nullopt;
+  if (offers == workers.shares()) return std::nullopt;
   const HostShares shares = workers.plan(offers, job_.plan.recovery.most_ranks);
-  const auto [min_gain, max_gain] = std::ranges::minmax(gains_between(workers.lineup(), shares, job_.hosts.size()));
+  const auto [min_gain, max_gain] = std::ranges::minmax(gains_between(workers.shares(), shares, job_.hosts.size()));
   if (min_gain >= 0) {
     if (max_gain == 0 || recovery_->pool().is_settling(job_.now)) return std::nullopt;
     if (!recovery_->policy().may_resize()) {
@@ -72,26 +72,26 @@ Transition RunningPhase::recover() {
   if (job_.plan.recovery.is_elastic && !investigate_failure(made_progress)) return std::nullopt;
 
   Generation& failed = ranks_.generation();
-  Staff& workers = ranks_.workers();
+  WorkerTable& workers = ranks_.workers();
   std::vector<int> culprits = failed.own_failures();
   const std::set<int> suspect_hosts = made_progress ? std::set<int>() : recovery_->note_failures(culprits);
-  Setback setback = failed.setback();
-  setback.made_progress = made_progress;
-  setback.is_newcomers_fault = !suspect_hosts.empty() && recovery_->can_do_without(culprits);
-  const RecoveryPolicy::Decision decision = recovery_->policy().after(setback);
+  GenerationFailure summary = failed.failure_summary();
+  summary.made_progress = made_progress;
+  summary.is_newcomers_fault = !suspect_hosts.empty() && recovery_->can_do_without(culprits);
+  const RecoveryPolicy::Decision decision = recovery_->policy().after(summary);
   if (decision.kind == RecoveryPolicy::Decision::Kind::give_up) return give_up(decision);
 
-  const Verdict verdict = failed.supersede();
+  const JobOutcome outcome = failed.supersede();
   // Once there is a cause, a plain program's other ranks can fail in any way for want of the first.
-  if (made_progress || !workers.has_state() || setback.is_lost_host) culprits.clear();
-  culprits.insert(culprits.end(), verdict.culprits.begin(), verdict.culprits.end());
+  if (made_progress || !workers.has_state() || summary.is_lost_host) culprits.clear();
+  culprits.insert(culprits.end(), outcome.culprits.begin(), outcome.culprits.end());
   std::ranges::sort(culprits);
   culprits.erase(std::unique(culprits.begin(), culprits.end()), culprits.end());
 
   const bool is_restart = decision.kind == RecoveryPolicy::Decision::Kind::restart;
   if (is_restart) {
     ranks_.set_unrecovered_failure({});
-    recovery_->pool().end_slot_rests();
+    recovery_->pool().end_slot_cooldowns();
     Actions actions;
     workers.retire_all(actions);
     job_.add(std::move(actions));
@@ -99,12 +99,12 @@ Transition RunningPhase::recover() {
     if (workers.is_state_in_workers()) {
       // A Horovod program may begin anew of its own accord, and does not say when it has left its elastic part.
       std::erase_if(culprits, [&](int rank) { return failed.waits_to_rejoin(rank); });
-      if (!culprits.empty()) ranks_.set_unrecovered_failure(verdict);
+      if (!culprits.empty()) ranks_.set_unrecovered_failure(outcome);
     }
     cool_down_slots(culprits, suspect_hosts);
   }
   using Reason = ToReconfiguring::Reason;
-  return ToReconfiguring{is_restart ? Reason::restart : Reason::resize_after_failure, last_line(verdict.report),
+  return ToReconfiguring{is_restart ? Reason::restart : Reason::resize_after_failure, last_line(outcome.report),
                          std::move(culprits), job_.now + decision.delay};
 }
 
@@ -114,7 +114,7 @@ void RunningPhase::cool_down_slots(const std::vector<int>& culprits, const std::
   for (const int rank : culprits) slots.push_back(ranks_.host_of_rank(rank));
   for (const int host : suspect_hosts) slots.insert(slots.end(), job_.hosts.entries[host].slots, host);
   Actions actions;
-  recovery_->pool().rest_slots(slots, job_.now, actions);
+  recovery_->pool().cool_down_slots(slots, job_.now, actions);
   recovery_->add(std::move(actions));
 }
 
@@ -127,7 +127,7 @@ bool RunningPhase::investigate_failure(bool made_progress) {
 
 /// Otherwise the first rank to notice a network partition would get the blame, on whichever side it is.
 bool RunningPhase::check_paths() {
-  const bool may_be_partition = ranks_.generation().may_be_network_fault() && ranks_.workers().lineup().size() > 1;
+  const bool may_be_partition = ranks_.generation().may_be_network_fault() && ranks_.workers().shares().size() > 1;
   if (paths_ == PathState::unchecked && may_be_partition) paths_ = PathState::in_check;
   if (paths_ != PathState::in_check) return true;
   Actions actions;

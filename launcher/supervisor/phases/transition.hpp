@@ -5,16 +5,16 @@
 #include <variant>
 #include <vector>
 
-#include "launcher/supervisor/recovery_policy.hpp"
-#include "launcher/supervisor/staff.hpp"
-#include "launcher/supervisor/vocabulary.hpp"
+#include "launcher/supervisor/actions.hpp"
+#include "launcher/supervisor/recovery/recovery_policy.hpp"
+#include "launcher/supervisor/recovery/worker_table.hpp"
 
 namespace hvdrun {
 
 // What a phase returns to have the job enter another, with all that the next one needs to know.
 
 struct ToProbing {
-  Verdict login_outcome;              ///< A failure only where the hosts are just checked.
+  JobOutcome login_outcome;           ///< A failure only where the hosts are just checked.
   std::vector<std::string> problems;  ///< By host; empty where its agent has answered.
 };
 
@@ -36,7 +36,7 @@ struct ToReconfiguring {
 
 struct ToEnding {
   wire::Ending how = wire::Ending::stop;
-  Verdict verdict;                    ///< Stands unless a rank has failed before.
+  JobOutcome outcome;                 ///< Stands unless a rank has failed before.
   RecoveryPolicy::Decision decision;  ///< Why a job that can recover does not.
 };
 

@@ -16,7 +16,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// MPI counts in ints.
-constexpr std::size_t kMostBytes = std::size_t{1} << 30;
+constexpr std::size_t kMaxBytes = std::size_t{1} << 30;
 /// Open MPI allocates a buffer as large as an allreduce, and a larger one costs a page fault for each page.
 constexpr std::size_t kAllreduceBytes = std::size_t{4} << 20;
 constexpr int kMeetingTag = 1;
@@ -47,7 +47,7 @@ struct RankHost {
 /// By rank.
 using Hosts = std::vector<RankHost>;
 
-/// Where ranks share a host, MPI's own allreduce is faster than the ring. On a fabric the ring has not been measured.
+/// Where ranks share a host, MPI's own allreduce is faster than the ring. Over RDMA the ring has not been measured.
 bool is_all_over_tcp(const Hosts& hosts) {
   std::set<int> distinct;
   for (const RankHost& host : hosts) distinct.insert(host.first_rank);
@@ -78,7 +78,7 @@ class MpiBackend : public Backend {
   }
 
   void broadcast(Bytes data, int root) override {
-    in_pieces(data, kMostBytes, [&](Bytes piece) {
+    in_pieces(data, kMaxBytes, [&](Bytes piece) {
       run(MPI_Bcast, MPI_Ibcast, piece.data(), static_cast<int>(piece.size()), MPI_BYTE, root);
     });
   }
@@ -108,11 +108,11 @@ class MpiBackend : public Backend {
         continue;
       }
       const auto turn = library_->turn();
-      in_pieces(incoming, kMostBytes, [&](Bytes piece) {
+      in_pieces(incoming, kMaxBytes, [&](Bytes piece) {
         check_mpi(MPI_Irecv(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, peer, kAlltoallTag, comm_,
                             &requests.emplace_back()));
       });
-      in_pieces(outgoing, kMostBytes, [&](ConstBytes piece) {
+      in_pieces(outgoing, kMaxBytes, [&](ConstBytes piece) {
         check_mpi(MPI_Isend(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, peer, kAlltoallTag, comm_,
                             &requests.emplace_back()));
       });
@@ -132,7 +132,7 @@ class MpiBackend : public Backend {
     return std::make_unique<MpiBackend>(library_, part, std::move(hosts), interruption);
   }
 
-  void nudge() override {
+  void make_progress() override {
     const SigpipeShield shield;
     const auto turn = library_->turn();
     int unused = 0;

@@ -13,7 +13,7 @@ struct MpiSettings {
 };
 
 /// MPI lives until this and every backend are gone. It is then ended, if it was started here.
-class MpiControl : common::Pinned {
+class MpiControl : common::NonMovable {
  public:
   virtual ~MpiControl() = default;
 

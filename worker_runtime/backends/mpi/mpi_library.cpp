@@ -64,14 +64,14 @@ bool mpi_is_wanted() {
 }
 
 bool mpi_has_only_tcp() {
-  if (!common::has_fabric()) return true;
+  if (!common::has_rdma()) return true;
   const common::Environment variables = common::read_environment();
   const std::string transports = common::lookup(variables, "OMPI_MCA_btl").value_or("");
-  const auto is_no_fabric = [](std::string_view name) {
+  const auto is_not_rdma = [](std::string_view name) {
     return name == "self" || name == "vader" || name == "sm" || name == "tcp";
   };
   return common::lookup(variables, "OMPI_MCA_pml") == "ob1" && !transports.empty() &&
-         std::ranges::all_of(common::split(transports, ','), is_no_fabric);
+         std::ranges::all_of(common::split(transports, ','), is_not_rdma);
 }
 
 void check_mpi_can_start() {

@@ -23,7 +23,7 @@ void leave_to_mpi(std::vector<T> buffer) {
   kept.push_back(std::move(buffer));
 }
 
-/// Whether this rank reaches other hosts only by TCP: its host has no fabric, or Open MPI is told to keep off it.
+/// Whether this rank reaches other hosts only by TCP: its host has no RDMA adapter, or Open MPI is told to keep off it.
 bool mpi_has_only_tcp();
 
 /// MPI's process-wide state, which the backends of a session share.

@@ -10,7 +10,7 @@ namespace hvd::detail {
 ///
 /// The data is cut into rounds, and a round into one segment for each rank. A round's segments go round the ring once
 /// to be reduced and once more to be handed out. A window of rounds is under way at a time.
-class RingAllreduce : common::Pinned {
+class RingAllreduce : common::NonMovable {
  public:
   /// No other message on the communicator may have the tag.
   RingAllreduce(MpiLibrary& library, MPI_Comm comm, int tag, int rank, int size);

@@ -10,10 +10,10 @@
 namespace hvd::detail {
 
 /// A GPU's primary context, which is the one that CUDA's runtime API uses too.
-class CudaContext : common::Pinned {
+class CudaContext : common::NonMovable {
  public:
   /// Makes it the thread's for a while. If that fails, so does the next call.
-  class Current : common::Pinned {
+  class Current : common::NonMovable {
    public:
     explicit Current(const CudaContext& context)
         : cuda_(context.cuda), is_pushed_(cuda_.cuCtxPushCurrent(context.handle_) == CUDA_SUCCESS) {

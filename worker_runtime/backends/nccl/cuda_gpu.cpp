@@ -16,7 +16,7 @@ namespace {
 
 constexpr unsigned kThreadsPerBlock = 256;
 constexpr std::uint64_t kValuesPerBlock = std::uint64_t{16} * kThreadsPerBlock;
-constexpr std::uint64_t kMostBlocks = 1024;
+constexpr std::uint64_t kMaxBlocks = 1024;
 
 CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 CUstream stream_of(void* stream) { return static_cast<CUstream>(stream); }
@@ -118,7 +118,7 @@ class CudaGpu : public Gpu {
       const std::span<const Transfer> part = take_front(transfers, std::min(transfers.size(), list.jobs.size()));
       std::copy(part.begin(), part.end(), list.jobs.begin());
       const std::uint64_t longest = std::ranges::max(part, {}, &Transfer::count).count;
-      const auto blocks = static_cast<unsigned>(std::min(longest / kValuesPerBlock + 1, kMostBlocks));
+      const auto blocks = static_cast<unsigned>(std::min(longest / kValuesPerBlock + 1, kMaxBlocks));
       void* argument = &list;
       check(cuda_.cuLaunchKernel(kernel_, blocks, part.size(), 1, kThreadsPerBlock, 1, 1, 0, stream_of(stream),
                                  &argument, nullptr),

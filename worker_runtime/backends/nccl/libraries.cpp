@@ -13,7 +13,7 @@ namespace hvd::detail {
 namespace {
 
 /// Earlier ones cannot abort a communicator from another thread.
-constexpr int kLeastNcclVersion = 21903;
+constexpr int kMinNcclVersion = 21903;
 
 struct SharedLibrary {
   template <class Function>
@@ -55,7 +55,7 @@ NcclLibrary open_nccl(const std::string& host) {
   NcclLibrary functions;
   HVD_NCCL_FUNCTIONS(HVD_FIND_FUNCTION)
   int version = 0;
-  if (functions.ncclGetVersion(&version) != ncclSuccess || version < kLeastNcclVersion) throw Error(library.too_old);
+  if (functions.ncclGetVersion(&version) != ncclSuccess || version < kMinNcclVersion) throw Error(library.too_old);
   return functions;
 }
 

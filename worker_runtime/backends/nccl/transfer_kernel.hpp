@@ -76,10 +76,10 @@ struct TransferThread {
   template <class T>
   __host__ __device__ void check() const {
     using Number = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-    constexpr Number kMost = std::numeric_limits<Number>::max();
+    constexpr Number kMax = std::numeric_limits<Number>::max();
     for (std::uint64_t i = first; i < job.count; i += stride) {
       const auto value = converted<Number>(static_cast<const T*>(job.from)[i]);
-      const bool is_finite = value >= -kMost && value <= kMost;
+      const bool is_finite = value >= -kMax && value <= kMax;
       if (!is_finite) *overflow_flag = std::byte{1};
     }
   }

@@ -11,13 +11,13 @@
 
 namespace hvd::detail {
 
-std::unique_ptr<Segment> Segment::create(const std::string& folder, std::size_t bytes) {
+std::unique_ptr<Segment> Segment::create(const std::string& directory, std::size_t bytes) {
   struct statvfs space {};
-  if (::statvfs(folder.c_str(), &space) != 0) return nullptr;
+  if (::statvfs(directory.c_str(), &space) != 0) return nullptr;
   // A tmpfs without a size limit reports no blocks at all.
   if (space.f_blocks > 0 && bytes > space.f_bavail * space.f_frsize / 2) return nullptr;
   std::unique_ptr<Segment> segment(new Segment);
-  segment->path_ = folder + "/hvd-XXXXXX";
+  segment->path_ = directory + "/hvd-XXXXXX";
   const common::UniqueFd file(::mkostemp(segment->path_.data(), O_CLOEXEC));
   segment->owns_file_ = static_cast<bool>(file);
   if (!file || ::posix_fallocate(file.get(), 0, static_cast<off_t>(bytes)) != 0 || !segment->map(file.get()))

@@ -11,11 +11,11 @@
 namespace hvd::detail {
 
 /// A file mapped into the memory of several processes, which only its owner's user can open.
-class Segment : common::Pinned {
+class Segment : common::NonMovable {
  public:
   /// Makes a file of zeros, with its pages reserved, so that a full file system fails here and not as a later SIGBUS.
   /// Null if it cannot be made, or would take more than half of the free space.
-  static std::unique_ptr<Segment> create(const std::string& folder, std::size_t bytes);
+  static std::unique_ptr<Segment> create(const std::string& directory, std::size_t bytes);
   /// Null if it cannot be opened.
   static std::unique_ptr<Segment> open(const std::string& path);
   ~Segment();

@@ -20,7 +20,7 @@ constexpr std::size_t kCacheLine = 64;
 /// Half a page. A large buffer from malloc begins 16 bytes into a page, and on some AMD CPUs memcpy is several times
 /// slower when its two sides are that close within their pages.
 constexpr std::size_t kHeaderBytes = 2048;
-constexpr std::size_t kLeastSliceBytes = 256;
+constexpr std::size_t kMinSliceBytes = 256;
 /// Up to this many bytes from all ranks together, each rank reduces everything itself, which saves a barrier.
 constexpr std::size_t kWholeReductionBytes = 16384;
 
@@ -57,13 +57,14 @@ struct SharedMemoryStage::Header {
   void wake_all() { ::syscall(SYS_futex, &arrivals, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0); }
 };
 
-std::unique_ptr<Segment> SharedMemoryStage::create_segment(const std::string& folder, int size, bool oversubscribed) {
+std::unique_ptr<Segment> SharedMemoryStage::create_segment(const std::string& directory, int size,
+                                                           bool oversubscribed) {
   // Where ranks share cores, a barrier costs context switches, and fewer, larger chunks are better.
   const auto ranks = static_cast<std::size_t>(size);
   const std::size_t outbox = oversubscribed ? std::size_t{1} << 20 : std::min(ranks << 15, std::size_t{1} << 20);
-  for (std::size_t slice = std::max(std::bit_floor(outbox / ranks), kLeastSliceBytes); slice >= kLeastSliceBytes;
+  for (std::size_t slice = std::max(std::bit_floor(outbox / ranks), kMinSliceBytes); slice >= kMinSliceBytes;
        slice /= 2) {
-    if (auto segment = Segment::create(folder, kHeaderBytes + 2 * ranks * ranks * slice)) return segment;
+    if (auto segment = Segment::create(directory, kHeaderBytes + 2 * ranks * ranks * slice)) return segment;
   }
   return nullptr;
 }
@@ -221,14 +222,14 @@ void SharedMemoryStage::wait_for_peers() {
     if (peers_have_come()) return;
     std::this_thread::yield();
   }
-  // The limit paces the nudges, and covers a wake-up that falls between the checks and the sleep.
+  // The limit paces the calls of make_progress(), and covers a wake-up that falls between the checks and the sleep.
   timespec limit{0, 1'000'000};
   const Interruption::Alarm alarm(interruption_, [this] { header_.wake_all(); });
   ++header_.sleepers;
   for (std::uint32_t seen = header_.arrivals; !peers_have_come(); seen = header_.arrivals) {
     if (interruption_.raised() || header_.abandoned) break;
     ::syscall(SYS_futex, &header_.arrivals, FUTEX_WAIT, seen, &limit, nullptr, 0);
-    if (!peers_have_come()) backend_.nudge();
+    if (!peers_have_come()) backend_.make_progress();
     limit.tv_nsec = std::min(limit.tv_nsec + limit.tv_nsec / 4, 50'000'000L);
   }
   --header_.sleepers;

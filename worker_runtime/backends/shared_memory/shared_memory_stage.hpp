@@ -22,9 +22,9 @@ namespace hvd::detail {
 class SharedMemoryStage : public Collectives {
  public:
   /// The largest useful segment that fits, for one rank to make and the others to open. Null if none does.
-  static std::unique_ptr<Segment> create_segment(const std::string& folder, int size, bool oversubscribed);
+  static std::unique_ptr<Segment> create_segment(const std::string& directory, int size, bool oversubscribed);
 
-  /// The backend is nudged during waits, and must outlive the stage.
+  /// The backend makes progress during waits, and must outlive the stage.
   SharedMemoryStage(std::unique_ptr<Segment> segment, int rank, int size, bool oversubscribed, Backend& backend,
                     Interruption& interruption);
 

@@ -1,0 +1,142 @@
+#include "launcher/agent/monitor/rank_monitor.hpp"
+
+#include <algorithm>
+
+#include "worker_runtime/protocol/progress_page.hpp"
+
+namespace hvdrun {
+namespace {
+
+constexpr double kMainProcessSeconds = 0.9;
+
+wire::ProcessState state_of(const Process& process) {
+  if (process.is_stopped()) return wire::ProcessState::stopped;
+  if (process.state == 'D') return wire::ProcessState::in_kernel;
+  return process.state == 'R' ? wire::ProcessState::running : wire::ProcessState::sleeping;
+}
+
+double blocked_seconds(const protocol::Progress& progress) {
+  double longest = 0;
+  for (const protocol::GroupProgress& group : progress.groups) {
+    for (const protocol::PendingOperation& operation : group.oldest) {
+      if (operation.awaited && !operation.begun) longest = std::max(longest, operation.seconds);
+    }
+  }
+  return longest;
+}
+
+const Process* find_process(const std::vector<Process>& processes, pid_t pid) {
+  const auto found =
+      std::find_if(processes.begin(), processes.end(), [pid](const Process& one) { return one.pid == pid; });
+  return found != processes.end() ? &*found : nullptr;
+}
+
+}  // namespace
+
+double monotonic_seconds() { return static_cast<double>(protocol::precise_instant()) / 1e9; }
+
+RankMonitor::RankMonitor(std::string heartbeat_path, bool limits_cover_heartbeats,
+                         std::function<void(const std::string&)> on_unknown_word)
+    : limits_cover_heartbeats_(limits_cover_heartbeats),
+      pipe_(std::move(heartbeat_path)),
+      on_unknown_word_(std::move(on_unknown_word)) {}
+
+void RankMonitor::read_heartbeats(double now) {
+  const double since_last_look = now - last_look_;
+  last_look_ = now;
+  const std::string bytes = pipe_.take();
+  if (bytes.empty()) return;
+  // The pipe's time is the wall clock's, which may have been set meanwhile.
+  const double age = pipe_.seconds_since_write();
+  if (const auto word = heartbeats_.feed(bytes, age >= 0 && age <= since_last_look ? now - age : now))
+    on_unknown_word_(*word);
+}
+
+void RankMonitor::open_page(pid_t owner) {
+  page_file_ = create_memory_file("hvd-progress", sizeof(protocol::ProgressPage));
+  page_.emplace(page_file_.get(), sizeof(protocol::ProgressPage));
+  session_owner_ = main_ = owner;
+}
+
+std::optional<protocol::PeerLoss> RankMonitor::peer_loss() const {
+  return page_ ? protocol::read_progress(page_->as<protocol::ProgressPage>()).peer_loss : std::nullopt;
+}
+
+bool RankMonitor::is_stopped(double now) {
+  if (now >= main_sought_ + kMainProcessSeconds) {
+    main_ = main_process(read_tree(pid_));
+    main_sought_ = now;
+  }
+  const auto is_stopped = [](pid_t pid) { return read_process(pid).value_or(Process{}).is_stopped(); };
+  return is_stopped(pid_) || (main_ != pid_ && is_stopped(main_));
+}
+
+wire::RankView RankMonitor::look(bool is_excused) {
+  const double now = monotonic_seconds();
+  read_heartbeats(now);
+  wire::RankView view{.pid = pid_, .state = wire::ProcessState::running};
+  if (page_) view.progress = protocol::read_progress(page_->as<protocol::ProgressPage>());
+  if (const protocol::PendingOperation* wait = view.progress.longest_wait()) view.clocks.stalled = wait->seconds;
+  view.clocks.blocked = blocked_seconds(view.progress);
+  choose_steps(now, view);
+
+  if (is_stopped(now)) {
+    view.state = wire::ProcessState::stopped;
+    stopped_since_ = stopped_since_.value_or(now);
+    view.clocks.frozen = std::max(now - *stopped_since_, 1e-9);
+    view.clocks.stalled = std::max(view.clocks.stalled, view.clocks.frozen);
+  } else {
+    stopped_since_.reset();
+    // A frozen rank's long phase would never end.
+    const double since_hold = is_excused ? 0 : std::min(view.progress.since_long_phase, heartbeats_.since_pause(now));
+    last_hold_ = std::max(last_hold_, now - since_hold);
+  }
+  view.clocks.since_hold = now - last_hold_;
+  return view;
+}
+
+wire::RankView RankMonitor::look_back() const {
+  return {.pid = pid_, .state = wire::ProcessState::exited, .clocks = {.since_hold = monotonic_seconds() - last_hold_}};
+}
+
+void RankMonitor::choose_steps(double now, wire::RankView& view) {
+  protocol::StepProgress& steps = view.progress.steps;
+  const protocol::StepProgress beats = heartbeats_.steps(now);
+  if (steps.done > 0 || steps.current) {
+    view.step_source = wire::StepSource::runtime;
+    heartbeats_.end_pause_if_before(now - steps.since_last);
+  } else if (beats.done > 0 || (limits_cover_heartbeats_ && !page_)) {
+    view.step_source = wire::StepSource::heartbeat;
+    steps = beats;
+    if (!limits_cover_heartbeats_) return;
+  }
+  view.clocks.since_first_step = steps.is_first && steps.current ? 0 : steps.since_first;
+  if (view.progress.stands_by()) return;
+  (steps.is_first ? view.clocks.first_step : view.clocks.later_step) = steps.current.value_or(0);
+}
+
+void RankMonitor::add_usage(const std::vector<Process>& before, const std::vector<Process>& after, double seconds,
+                            wire::RankView& view) const {
+  const pid_t main = main_process(after);
+  view.io_bytes = read_io_bytes(main);
+  view.main_thread_waits_for_lock = waits_on_futex(main);
+  for (const Process& process : family_of(after, pid_)) {
+    const Process* earlier = find_process(before, process.pid);
+    view.cores += (process.cpu_seconds - (earlier != nullptr ? earlier->cpu_seconds : 0)) / seconds;
+    view.resident_bytes += process.resident_bytes;
+    if (process.pid == main && view.state != wire::ProcessState::stopped) view.state = state_of(process);
+  }
+}
+
+pid_t RankMonitor::main_process(const std::vector<Process>& descendants) const {
+  const std::vector<Process> family = family_of(descendants, pid_);
+  if (find_process(family, session_owner_) != nullptr) return session_owner_;
+  // A data loader is about as large as the trainer that forked it, so a child must be much larger to count.
+  const Process* main = nullptr;
+  for (const Process& process : family) {
+    if (main == nullptr || process.resident_bytes > 2 * main->resident_bytes) main = &process;
+  }
+  return main != nullptr ? main->pid : pid_;
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,122 @@
+#include "launcher/agent/monitor/trace_relay.hpp"
+
+#include <fmt/core.h>
+
+namespace hvdrun {
+namespace {
+
+using namespace std::chrono_literals;
+using protocol::TracePage;
+
+/// Each relay takes a core from a rank for a moment, and so holds all of them up. They are as rare as the ring allows.
+constexpr std::chrono::nanoseconds kShortestInterval = 10ms;
+constexpr std::chrono::nanoseconds kLongestInterval = 320ms;
+constexpr std::size_t kManySpans = TracePage::kSpans / 12;
+/// A host that is lost takes at most this much of its profile with it.
+constexpr std::chrono::nanoseconds kTalliesInterval = 2s;
+constexpr auto kClockCheckInterval = 1s;
+constexpr int kFirstClockChecks = 8;
+
+protocol::Instant before(protocol::Instant now, double seconds) {
+  return now - static_cast<std::int64_t>(std::clamp(seconds, 0.0, 1e9) * 1e9);
+}
+
+}  // namespace
+
+TraceRelay::Source::Source(int number)
+    : session(number),
+      file(create_memory_file("hvd-trace", sizeof(TracePage))),
+      mapping(file.get(), sizeof(TracePage)),
+      reader(mapping.as<TracePage>()) {}
+
+TraceRelay::TraceRelay(EventLoop& loop, const wire::JobSetup& job, SendToDriver send)
+    : tracing_(job.tracing),
+      send_(std::move(send)),
+      next_relay_(loop),
+      next_check_(loop),
+      credit_(job.output_window / std::int64_t{sizeof(protocol::Span)}) {
+  // Ahead of the host's report, so that the answer is ahead of the launch.
+  if (tracing_.is_on()) check_clock();
+}
+
+void TraceRelay::check_clock() { send_(wire::ClockCheck{protocol::precise_instant()}); }
+
+void TraceRelay::handle(const wire::ClockCheck& check) {
+  clock_.add_round_trip(check.agent_time, check.driver_time, protocol::precise_instant());
+  ++checks_;
+  next_check_.after(checks_ < kFirstClockChecks ? 2ms : kClockCheckInterval, [this] { check_clock(); });
+}
+
+void TraceRelay::handle(const wire::TraceCredit& credit) {
+  const bool was_exhausted = credit_ <= 0;
+  credit_ += credit.spans;
+  if (was_exhausted) relay();
+}
+
+void TraceRelay::open(int worker) {
+  if (!tracing_.is_on()) return;
+  close(worker);
+  auto& page = sources_.try_emplace(worker, sessions_++).first->second.mapping.as<TracePage>();
+  page.wants_spans.set(tracing_.timeline);
+  page.wants_cycles.set(tracing_.cycles);
+  interval_ = kShortestInterval;
+  next_relay_.after(interval_, [this] { relay(); });
+}
+
+int TraceRelay::file_of(int worker) const { return sources_.contains(worker) ? sources_.at(worker).file.get() : -1; }
+
+wire::TraceChunk TraceRelay::take(int worker, Source& source, std::size_t most_spans) {
+  wire::TraceChunk chunk{.worker = worker, .session = source.session, .spans = source.reader.take_spans(most_spans)};
+  chunk.new_names = source.reader.take_names();
+  chunk.totals = source.reader.totals();
+  for (protocol::Span& span : chunk.spans) {
+    for (std::int64_t* instant : {&span.begin, &span.agreed, &span.end}) *instant = clock_(*instant);
+  }
+  for (std::int64_t* instant : {&chunk.totals.first, &chunk.totals.last}) *instant = clock_(*instant);
+  credit_ -= std::ssize(chunk.spans);
+  return chunk;
+}
+
+void TraceRelay::relay() {
+  if (sources_.empty()) return;
+  const protocol::Instant now = protocol::precise_instant();
+  const std::int64_t share = credit_ > 0 ? credit_ / std::ssize(sources_) + 1 : 0;
+  bool is_busy = false;
+  for (auto& [worker, source] : sources_) {
+    wire::TraceChunk chunk = take(worker, source, share);
+    is_busy |= chunk.spans.size() >= std::min<std::size_t>(share, kManySpans);
+    if (tracing_.profile && now >= source.next_tallies) {
+      chunk.tallies = source.reader.tallies();
+      source.next_tallies = now + kTalliesInterval.count();
+    }
+    if (!chunk.spans.empty() || !chunk.new_names.empty() || !chunk.tallies.empty()) send_(std::move(chunk));
+  }
+  interval_ = std::clamp(is_busy ? interval_ / 4 : interval_ * 2, kShortestInterval, kLongestInterval);
+  next_relay_.after(tracing_.timeline ? interval_ : kTalliesInterval, [this] { relay(); });
+}
+
+void TraceRelay::close(int worker, const protocol::Progress& last) {
+  const auto found = sources_.find(worker);
+  if (found == sources_.end()) return;
+  const protocol::Instant now = protocol::precise_instant();
+  auto open_sections = found->second.reader.settle(now, last.steps.current.has_value());
+  wire::TraceChunk chunk = take(worker, found->second, TracePage::kSpans);
+  chunk.tallies = found->second.reader.tallies();
+  chunk.is_last = true;
+  for (auto& [name, began] : open_sections) chunk.unfinished.push_back({std::move(name), clock_(began), clock_(now)});
+  const auto add = [&](std::string label, double seconds) {
+    chunk.unfinished.push_back({std::move(label), clock_(before(now, seconds)), clock_(now)});
+  };
+  if (last.steps.current) add(fmt::format("step {}", last.steps.done + 1), *last.steps.current);
+  for (const protocol::GroupProgress& group : last.groups) {
+    for (const protocol::PendingOperation& operation : group.oldest) add(operation.label, operation.seconds);
+  }
+  sources_.erase(found);
+  send_(std::move(chunk));
+}
+
+void TraceRelay::close_all() {
+  while (!sources_.empty()) close(sources_.begin()->first);
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+
+#include "common/memory_file.hpp"
+#include "launcher/agent/monitor/clock_map.hpp"
+#include "launcher/agent/workers/worker.hpp"
+#include "worker_runtime/protocol/trace_page.hpp"
+
+namespace hvdrun {
+
+/// Holds the workers' trace pages, and passes their records on to the driver, on its clock and as its credit allows.
+/// Without a timeline or a profile it does nothing.
+class TraceRelay : NonMovable {
+ public:
+  TraceRelay(EventLoop& loop, const wire::JobSetup& job, SendToDriver send);
+
+  /// A new page, for a new session. Throws std::system_error.
+  void open(int worker);
+  /// -1 if it has none.
+  int file_of(int worker) const;
+  /// Sends all that is left, with what its progress page shows as under way.
+  void close(int worker, const protocol::Progress& last = {});
+  void close_all();
+
+  void handle(const wire::ClockCheck& check);
+  void handle(const wire::TraceCredit& credit);
+
+ private:
+  struct Source {
+    explicit Source(int number);
+
+    int session;
+    UniqueFd file;
+    Mapping mapping;
+    protocol::TraceReader reader;
+    protocol::Instant next_tallies = 0;
+  };
+
+  void check_clock();
+  void relay();
+  wire::TraceChunk take(int worker, Source& source, std::size_t most_spans);
+
+  wire::Tracing tracing_;
+  SendToDriver send_;
+  Timer next_relay_;
+  std::chrono::nanoseconds interval_{};
+  Timer next_check_;
+  ClockMap clock_;
+  int checks_ = 0;
+  int sessions_ = 0;
+  std::int64_t credit_;
+  std::map<int, Source> sources_;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,252 @@
+#include "launcher/agent/rendezvous/session_server.hpp"
+
+#include <fmt/core.h>
+
+#include <vector>
+
+#include "common/files.hpp"
+#include "common/unix_socket.hpp"
+#include "launcher/agent/rendezvous/store_packing.hpp"
+#include "worker_runtime/protocol/framing.hpp"
+
+namespace hvdrun {
+
+struct SessionServer::Connection {
+  Connection(SessionServer& server, UniqueFd socket)
+      : fd(socket.get()),
+        writer(
+            server.loop_, duplicate(socket.get()), [](std::size_t) {}, [] {}),
+        reader(
+            server.loop_, std::move(socket), [this, &server](std::string_view bytes) { server.on_bytes(*this, bytes); },
+            [this, &server] { server.on_closed(*this); }) {}
+
+  void tell(const protocol::ToWorker& message) { writer.write(share(protocol::frame_to_worker(message))); }
+  void tell_if_concerned(const wire::Departure& departure) {
+    if (!departure.concerns(session)) return;
+    tell(protocol::PeerGone{departure.rank});
+    for (const int other : departure.others) tell(protocol::PeerGone{other});
+  }
+  bool waits_to_rejoin() const { return worker >= 0 && generation < 0 && !closed; }
+
+  int fd;
+  FdWriter writer;
+  FdReader reader;
+  protocol::FrameReader frames;
+  int worker = -1;
+  int generation = -1;  ///< Once it has been admitted.
+  int rank = -1;
+  int session = -1;
+  bool is_in_run = false;
+  bool said_goodbye = false;
+  bool closed = false;
+  std::set<std::string> awaited;  ///< Keys and meetings.
+};
+
+SessionServer::SessionServer(EventLoop& loop, const std::string& directory, LocalWorkers& local_workers,
+                             SendToDriver send)
+    : loop_(loop),
+      path_(directory + "/agent.socket"),
+      local_workers_(local_workers),
+      send_(std::move(send)),
+      listener_(listen_at(path_)),
+      watch_(loop, listener_.get()),
+      mailbox_(loop) {
+  watch_.when_readable([this] { accept(); });
+}
+
+SessionServer::~SessionServer() = default;
+
+void SessionServer::begin_generation(protocol::Welcome welcome, const std::vector<int>& workers) {
+  current_ = {std::move(welcome)};
+  for (const int worker : workers) current_.sessions_opened[worker] = 0;
+  for (Connection& connection : connections_) {
+    if (connection.waits_to_rejoin() && current_.sessions_opened.contains(connection.worker)) {
+      admit(connection, local_workers_.monitor(connection.worker).page_file());
+    }
+  }
+}
+
+void SessionServer::worker_exited(int worker) {
+  const auto opened = current_.sessions_opened.find(worker);
+  if (opened != current_.sessions_opened.end())
+    send_(wire::Departure{local_workers_.rank_of(worker), opened->second, true});
+}
+
+void SessionServer::turn_away_dismissed() {
+  for (Connection& connection : connections_) {
+    if (connection.waits_to_rejoin() && !local_workers_.is_wanted(connection.worker)) {
+      refuse(connection, "the job has no further place for this process");
+    }
+  }
+}
+
+void SessionServer::accept() {
+  UniqueFd socket(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  if (!socket && errno != EAGAIN && errno != ECONNABORTED && errno != EINTR)
+    throw_errno("cannot accept a worker's connection");
+  if (socket) connections_.emplace_back(*this, std::move(socket));
+  watch_.when_readable([this] { accept(); });
+}
+
+void SessionServer::on_bytes(Connection& connection, std::string_view bytes) {
+  try {
+    connection.frames.feed(bytes);
+    while (const auto payload = connection.closed ? std::nullopt : connection.frames.next()) {
+      on_message(connection, protocol::decode_from_worker(*payload));
+    }
+  } catch (const protocol::ProtocolError& error) {
+    refuse(connection, error.what());
+  }
+}
+
+void SessionServer::on_message(Connection& connection, const protocol::FromWorker& message) {
+  const bool opens =
+      std::holds_alternative<protocol::Hello>(message) || std::holds_alternative<protocol::Rejoin>(message);
+  if (opens == (connection.worker >= 0)) throw protocol::ProtocolError("a message came out of turn");
+  if (opens || is_current(connection)) std::visit([&](const auto& kind) { this->on(connection, kind); }, message);
+}
+
+void SessionServer::on_closed(Connection& connection) {
+  if (is_current(connection) && !connection.said_goodbye) {
+    send_(wire::Departure{connection.rank, connection.session, false});
+  }
+  connection.closed = true;
+  mailbox_.post([this] { connections_.remove_if([](const Connection& other) { return other.closed; }); });
+}
+
+void SessionServer::refuse(Connection& connection, const std::string& reason) {
+  connection.tell(protocol::Refusal{reason});
+  on_closed(connection);
+}
+
+bool SessionServer::is_current(const Connection& connection) const {
+  return !connection.closed && connection.generation == current_.welcome.generation;
+}
+
+void SessionServer::refuse_second_session(int worker) {
+  for (Connection& other : connections_) {
+    if (other.worker != worker || other.worker < 0 || other.closed) continue;
+    // Its goodbye, or its end, may not have been read yet.
+    other.reader.drain();
+    if (other.closed || other.said_goodbye) continue;
+    throw protocol::ProtocolError(
+        fmt::format("process {} has this rank's session open, and a rank can have only one at a time",
+                    peer_of(other.fd).value_or(ucred{}).pid));
+  }
+}
+
+void SessionServer::on(Connection& connection, const protocol::Hello& hello) {
+  if (hello.version != protocol::kWorkerProtocolVersion) {
+    throw protocol::ProtocolError(fmt::format("libhvd speaks protocol {}, and the agent {}; use both from one install",
+                                              hello.version, protocol::kWorkerProtocolVersion));
+  }
+  if (!current_.sessions_opened.contains(hello.worker)) {
+    throw protocol::ProtocolError(
+        fmt::format("{} is {}, which does not run on this host", protocol::kWorkerVariable, hello.worker));
+  }
+  refuse_second_session(hello.worker);
+  connection.worker = hello.worker;
+  local_workers_.begin_session(hello.worker);
+  RankMonitor& monitor = local_workers_.monitor(hello.worker);
+  monitor.open_page(peer_of(connection.fd).value_or(ucred{}).pid);
+  admit(connection, monitor.page_file());
+}
+
+void SessionServer::on(Connection& connection, const protocol::Rejoin& rejoin) {
+  refuse_second_session(rejoin.worker);
+  connection.worker = std::max(rejoin.worker, 0);
+  connection.is_in_run = true;
+  const auto opened = current_.sessions_opened.find(rejoin.worker);
+  if (opened == current_.sessions_opened.end() || !local_workers_.is_wanted(rejoin.worker)) {
+    return refuse(connection, "the job has no further place for this process");
+  }
+  if (current_.over) return;
+  if (opened->second == 0) return admit(connection, local_workers_.monitor(rejoin.worker).page_file());
+  send_(wire::Rejoining{local_workers_.rank_of(rejoin.worker), rejoin.planned});
+}
+
+void SessionServer::admit(Connection& connection, const UniqueFd& page) {
+  protocol::Welcome welcome = current_.welcome;
+  connection.generation = welcome.generation;
+  connection.rank = welcome.rank = local_workers_.rank_of(connection.worker);
+  connection.session = welcome.session = current_.sessions_opened.at(connection.worker)++;
+  welcome.interface = local_workers_.first_interface_of(connection.worker);
+  welcome.is_later_program = local_workers_.is_in_later_session(connection.worker);
+  const protocol::StoreFiles& store = local_workers_.store_for(connection.worker);
+  // Its first byte takes the descriptors along. If the worker has gone, that shows as the end of the connection.
+  const std::string frame = protocol::frame_to_worker(welcome);
+  std::vector descriptors = {page.get(), store[0].get(), store[1].get(),
+                             local_workers_.traces().file_of(connection.worker)};
+  std::erase(descriptors, -1);
+  send_with_descriptors(connection.fd, frame.substr(0, 1), descriptors);
+  connection.writer.write(share(frame.substr(1)));
+  for (const wire::Departure& departure : current_.departures) connection.tell_if_concerned(departure);
+  if (connection.session == current_.sessions_announced) send_(wire::SessionOpened{current_.sessions_announced++});
+}
+
+void SessionServer::on(Connection& /*connection*/, const protocol::StoreEntry& entry) { send_(packed(entry)); }
+
+void SessionServer::on(Connection& connection, const protocol::StoreQuery& query) {
+  connection.awaited.insert(query.key);
+  if (current_.keys_asked.insert(query.key).second) send_(query);
+}
+
+void SessionServer::on(Connection& connection, const protocol::Meeting& meeting) {
+  if (meeting.name.empty()) throw protocol::ProtocolError("a meeting has no name");
+  connection.awaited.insert(meeting.name);
+  std::set<int>& present = current_.meetings[meeting.name];
+  present.insert(connection.worker);
+  if (present.size() < current_.sessions_opened.size()) return;
+  current_.meetings.erase(meeting.name);
+  send_(wire::FenceEnter{.name = meeting.name});
+}
+
+void SessionServer::on(Connection& connection, const protocol::InRun& run) {
+  connection.is_in_run = true;
+  local_workers_.entered_run(connection.worker);
+  // A program that makes MPI calls of its own needs all its peers started anew with it.
+  send_(
+      wire::WorkerInRun{connection.worker, local_workers_.is_inside_mpi(connection.worker) ? protocol::InRun{} : run});
+  if (current_.over) connection.tell(*current_.over);
+}
+
+void SessionServer::on(Connection& connection, const protocol::Goodbye& /*goodbye*/) { connection.said_goodbye = true; }
+
+void SessionServer::handle(const protocol::StoreEntry& entry) {
+  current_.keys_asked.erase(entry.key);
+  for (Connection& connection : connections_) {
+    if (is_current(connection) && connection.awaited.erase(entry.key) > 0) connection.tell(entry);
+  }
+}
+
+void SessionServer::handle(const wire::FenceDone& done) {
+  if (done.name.ends_with(protocol::kSyncedMeeting)) local_workers_.drop_spare_store();
+  for (Connection& connection : connections_) {
+    if (!is_current(connection) || connection.awaited.erase(done.name) == 0) continue;
+    if (done.name.ends_with(protocol::kFinishedMeeting)) connection.is_in_run = false;
+    connection.tell(protocol::Meeting{done.name});
+  }
+}
+
+void SessionServer::handle(const wire::Departure& departure) {
+  current_.departures.push_back(departure);
+  for (Connection& connection : connections_) {
+    if (is_current(connection)) connection.tell_if_concerned(departure);
+  }
+}
+
+void SessionServer::handle(const protocol::ChangeDue& due) {
+  for (Connection& connection : connections_) {
+    if (is_current(connection)) connection.tell(due);
+  }
+}
+
+void SessionServer::handle(const protocol::GenerationOver& over) {
+  current_.over = over;
+  // Any other program is being stopped, and may still need its peers to save a checkpoint.
+  for (Connection& connection : connections_) {
+    if (is_current(connection) && connection.is_in_run) connection.tell(over);
+  }
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <set>
+#include <string>
+
+#include "launcher/agent/workers/local_workers.hpp"
+#include "worker_runtime/protocol/worker_messages.hpp"
+
+namespace hvdrun {
+
+/// Serves the libhvd sessions of this host's workers, on a Unix socket in the job's private directory: a front on the
+/// job's store and fences, word of ranks that have gone, and the way from one generation into the next. What a
+/// connection of an earlier generation says is dropped.
+class SessionServer : NonMovable {
+ public:
+  /// Throws std::system_error.
+  SessionServer(EventLoop& loop, const std::string& directory, LocalWorkers& local_workers, SendToDriver send);
+  ~SessionServer();
+
+  const std::string& socket_path() const { return path_; }
+
+  /// `welcome` has what is the same for all of the `workers`.
+  void begin_generation(protocol::Welcome welcome, const std::vector<int>& workers);
+  void worker_exited(int worker);
+  /// Workers that are being ended no longer wait for a generation.
+  void turn_away_dismissed();
+
+  void handle(const protocol::StoreEntry& entry);
+  void handle(const wire::FenceDone& done);
+  void handle(const wire::Departure& departure);
+  void handle(const protocol::ChangeDue& due);
+  void handle(const protocol::GenerationOver& over);
+
+ private:
+  struct Connection;
+  /// Of one generation.
+  struct Proceedings {
+    protocol::Welcome welcome;
+    std::map<int, int> sessions_opened;  ///< By worker.
+    int sessions_announced = 0;
+    std::map<std::string, std::set<int>> meetings;  ///< The workers that have come.
+    std::set<std::string> keys_asked;
+    std::vector<wire::Departure> departures;
+    std::optional<protocol::GenerationOver> over;
+  };
+
+  void accept();
+  void on_bytes(Connection& connection, std::string_view bytes);
+  void on_message(Connection& connection, const protocol::FromWorker& message);
+  void on_closed(Connection& connection);
+  void on(Connection& connection, const protocol::Hello& hello);
+  void on(Connection& connection, const protocol::Rejoin& rejoin);
+  void on(Connection& connection, const protocol::StoreEntry& entry);
+  void on(Connection& connection, const protocol::StoreQuery& query);
+  void on(Connection& connection, const protocol::Meeting& meeting);
+  void on(Connection& connection, const protocol::InRun& run);
+  static void on(Connection& connection, const protocol::Goodbye& goodbye);
+  /// It would take over the first one's progress page and commits. Throws ProtocolError.
+  void refuse_second_session(int worker);
+  void admit(Connection& connection, const UniqueFd& page);
+  void refuse(Connection& connection, const std::string& reason);
+  bool is_current(const Connection& connection) const;
+
+  EventLoop& loop_;
+  std::string path_;
+  LocalWorkers& local_workers_;
+  SendToDriver send_;
+  UniqueFd listener_;
+  FdWatch watch_;
+  Mailbox mailbox_;
+  std::list<Connection> connections_;
+  Proceedings current_;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,113 @@
+#include "launcher/agent/workers/process_table.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <set>
+
+#include "common/files.hpp"
+#include "common/text.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// As proc(5) numbers them.
+enum StatField : std::size_t {
+  kState = 3,
+  kParent = 4,
+  kGroup = 5,
+  kSession = 6,
+  kKernelFlags = 9,
+  kUserTicks = 14,
+  kSystemTicks = 15,
+  kResidentPages = 24,
+  kBlockedSignals = 32,
+  kIgnoredSignals = 33,
+  kCaughtSignals = 34,
+};
+/// PF_FORKNOEXEC.
+constexpr std::uint64_t kForkedFlag = 0x40;
+/// PF_EXITING, PF_DUMPCORE and PF_SIGNALED.
+constexpr std::uint64_t kDyingFlags = 0x4 | 0x200 | 0x400;
+
+}  // namespace
+
+std::optional<Process> parse_process(std::string_view stat) {
+  // "pid (name) state parent ...", where the name may hold anything.
+  const auto fields = split_words(stat.substr(stat.rfind(')') + 1));
+  if (fields.size() <= kCaughtSignals - kState) return std::nullopt;
+  const auto number = [&](StatField field) { return parse_number<std::uint64_t>(fields[field - kState]).value_or(0); };
+  return Process{.pid = parse_number<pid_t>(stat.substr(0, stat.find(' '))).value_or(0),
+                 .name = std::string(stat.substr(stat.find('(') + 1, stat.rfind(')') - stat.find('(') - 1)),
+                 .parent = static_cast<pid_t>(number(kParent)),
+                 .group = static_cast<pid_t>(number(kGroup)),
+                 .session = static_cast<pid_t>(number(kSession)),
+                 .state = fields.front().front(),
+                 .is_dying = (number(kKernelFlags) & kDyingFlags) != 0,
+                 .cpu_seconds = static_cast<double>(number(kUserTicks) + number(kSystemTicks)) /
+                                static_cast<double>(::sysconf(_SC_CLK_TCK)),
+                 .resident_bytes = number(kResidentPages) * ::sysconf(_SC_PAGESIZE),
+                 .handled_signals = number(kBlockedSignals) | number(kCaughtSignals),
+                 .ignored_signals = number(kIgnoredSignals),
+                 .is_only_forked = (number(kKernelFlags) & kForkedFlag) != 0};
+}
+
+std::optional<Process> read_process(pid_t pid) {
+  return parse_process(try_read_file("/proc/" + std::to_string(pid) + "/stat").value_or(""));
+}
+
+std::uint64_t read_io_bytes(pid_t pid) {
+  const std::string text = try_read_file(fmt::format("/proc/{}/io", pid)).value_or("");
+  std::uint64_t bytes = 0;
+  for (const std::string_view line : split(text, '\n')) {
+    if (!line.starts_with("rchar: ") && !line.starts_with("wchar: ")) continue;
+    bytes += parse_number<std::uint64_t>(line.substr(line.find(' ') + 1)).value_or(0);
+  }
+  return bytes;
+}
+
+bool waits_on_futex(pid_t pid) {
+  return contains_any(try_read_file(fmt::format("/proc/{}/wchan", pid)).value_or(""), {"futex"});
+}
+
+std::vector<Process> read_descendants() {
+  std::multimap<pid_t, Process> children;
+  std::error_code ignored;
+  for (std::filesystem::directory_iterator entry("/proc", ignored), end; entry != end; entry.increment(ignored)) {
+    const auto pid = parse_number<pid_t>(entry->path().filename().string());
+    if (const auto process = pid ? read_process(*pid) : std::nullopt) children.emplace(process->parent, *process);
+  }
+  std::vector<Process> found = {{.pid = ::getpid()}};
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    while (const auto child = children.extract(found[i].pid)) found.push_back(child.mapped());
+  }
+  found.erase(found.begin());
+  return found;
+}
+
+std::vector<Process> read_tree(pid_t root) {
+  std::vector<Process> tree;
+  for (std::vector<pid_t> unread = {root}; !unread.empty();) {
+    const auto process = read_process(unread.back());
+    unread.pop_back();
+    if (!process) continue;
+    tree.push_back(*process);
+    const std::string children = try_read_file(fmt::format("/proc/{0}/task/{0}/children", process->pid)).value_or("");
+    for (const std::string_view child : split_words(children)) unread.push_back(parse_number<pid_t>(child).value_or(0));
+  }
+  return tree;
+}
+
+std::vector<Process> family_of(const std::vector<Process>& descendants, pid_t session) {
+  std::vector<Process> family;
+  std::set<pid_t> pids;
+  for (const Process& process : descendants) {
+    if (process.session != session && !pids.contains(process.parent)) continue;
+    family.push_back(process);
+    pids.insert(process.pid);
+  }
+  return family;
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,51 @@
+#include "launcher/agent/workers/sole_address.hpp"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "common/files.hpp"
+
+asm(".pushsection .rodata\n.globl hvd_preload_begin, hvd_preload_end\n.hidden hvd_preload_begin, hvd_preload_end\n"
+    "hvd_preload_begin:\n.incbin \"" HVD_PRELOAD_IMAGE "\"\nhvd_preload_end:\n.popsection");
+// NOLINTBEGIN(modernize-avoid-c-arrays): their size is only known to the linker.
+extern "C" [[gnu::visibility("hidden")]] const char hvd_preload_begin[];
+extern "C" [[gnu::visibility("hidden")]] const char hvd_preload_end[];
+// NOLINTEND(modernize-avoid-c-arrays)
+
+namespace hvdrun {
+
+namespace {
+
+/// An address can have a label of its own, such as eth0:1.
+std::string device_of(const InterfaceAddress& address) {
+  return address.interface.substr(0, address.interface.find(':'));
+}
+
+}  // namespace
+
+bool has_rival_address(const InterfaceAddress& chosen, const std::vector<InterfaceAddress>& all) {
+  // IPv4 addresses are listed, and so taken, before those of IPv6.
+  const auto is_rival = [&](const InterfaceAddress& other) {
+    return device_of(other) == device_of(chosen) && other.address != chosen.address &&
+           (!other.is_ipv6() || chosen.is_ipv6());
+  };
+  return !chosen.is_loopback() && std::ranges::any_of(all, is_rival);
+}
+
+SoleAddress::SoleAddress(InterfaceAddress address)
+    : address_(std::move(address)), library_(::memfd_create("hvd-sole-address", MFD_CLOEXEC)) {
+  if (!library_ || write_all(library_.get(), {hvd_preload_begin, hvd_preload_end}) != 0) {
+    throw_errno("cannot prepare the workers for the address " + address_.address);
+  }
+}
+
+void SoleAddress::add_variables(Environment& environment) const {
+  std::string& preloaded = environment["LD_PRELOAD"];
+  preloaded += fmt::format("{}/proc/{}/fd/{}", preloaded.empty() ? "" : ":", ::getpid(), library_.get());
+  environment["HVD_INTERFACE"] = address_.interface;
+  environment["HVD_ADDRESS"] = address_.address;
+}
+
+}  // namespace hvdrun

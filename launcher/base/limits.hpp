@@ -1,0 +1,34 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+
+namespace hvdrun {
+
+/// A time counts from the job's beginning.
+using Seconds = std::chrono::duration<double>;
+inline constexpr Seconds kNever{std::numeric_limits<double>::infinity()};
+
+/// kNever turns one off.
+struct Limits {
+  Seconds stall_warning = kNever;
+  Seconds stall_shutdown = kNever;
+  Seconds deadlock = kNever;  ///< For a stall in which every rank waits in a collective.
+  Seconds first_step = kNever;
+  Seconds later_step = kNever;
+  bool cover_heartbeats = false;  ///< The step limits also hold for programs without libhvd.
+  Seconds job = kNever;
+  Seconds host = kNever;
+  int host_count = 1;
+
+  /// How often driver and agents tell each other that they live. Less often beyond 1,000 hosts, so that the driver's
+  /// load stays the same.
+  Seconds keepalive() const {
+    const Seconds shortest = std::min({stall_warning, first_step, later_step, host});
+    const Seconds usual(std::max(0.5, host_count / 2000.0));
+    return shortest == kNever ? kNever : std::clamp(shortest / 4, Seconds(0.02), usual);
+  }
+};
+
+}  // namespace hvdrun

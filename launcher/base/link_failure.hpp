@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "launcher/base/namespace.hpp"
+
+namespace hvdrun {
+
+/// Why the way to an agent could not be opened, or has closed.
+struct LinkFailure {
+  std::string cause;
+  bool may_pass = false;  ///< Worth another attempt, like a host that is still booting.
+  std::string printed;    ///< What the login shell, the proxy or the agent printed.
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "launcher/base/limits.hpp"
+
+namespace hvdrun {
+
+/// What may follow a failure, or a change of the hosts. A job that is not elastic has one size, and no cooldowns.
+struct RecoveryRules {
+  bool is_elastic = false;
+  bool has_discovery = false;
+  int first_ranks = 0;  ///< Awaited for the first launch.
+  int least_ranks = 0;
+  int most_ranks = 0;
+  Seconds timeout{};  ///< For enough slots.
+  std::optional<int> reset_limit;
+  Seconds min_cooldown{};
+  Seconds max_cooldown{};
+
+  int max_restarts = 0;
+  std::optional<Seconds> restart_delay;
+  std::vector<int> final_statuses;
+
+  bool can_recover() const { return is_elastic || max_restarts > 0; }
+};
+
+}  // namespace hvdrun

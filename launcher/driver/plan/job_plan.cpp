@@ -1,0 +1,166 @@
+#include "launcher/driver/plan/job_plan.hpp"
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <random>
+#include <tuple>
+
+#include "common/text.hpp"
+#include "launcher/base/usage_error.hpp"
+#include "launcher/driver/output/credits.hpp"
+#include "launcher/driver/plan/forwarding.hpp"
+#include "launcher/hosts/allocation.hpp"
+#include "launcher/os/resource_limits.hpp"
+#include "launcher/os/system.hpp"
+#include "launcher/transport/agent_command.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// A host's window never falls below this, so those that may yet join are counted from the start.
+std::uint32_t output_window(const JobPlan& plan) {
+  constexpr int kMaxHostsForeseen = 64;
+  const RecoveryRules& rules = plan.recovery;
+  const int foreseen = rules.has_discovery ? std::min(rules.most_ranks, kMaxHostsForeseen) : 1;
+  return window_among(std::max({foreseen, plan.placement.host_count(), static_cast<int>(plan.listed.size())}));
+}
+
+/// A path that begins with ~ is left for the host to complete.
+std::string absolute_directory(const std::string& directory) {
+  if (directory.starts_with('/') || directory == "~" || directory.starts_with("~/")) return directory;
+  std::error_code problem;
+  const std::filesystem::path here = std::filesystem::current_path(problem);
+  if (problem)
+    throw UsageError(fmt::format("the current directory is gone ({}); change to another", problem.message()));
+  return directory.empty() ? here : here / directory;
+}
+
+void check_named_ranks(const Settings& settings, int most_ranks) {
+  const auto check = [&](std::string_view flag, int rank) {
+    if (rank < most_ranks) return;
+    throw UsageError(fmt::format("{} names rank {}, but the job's ranks are 0 to {}", flag, rank, most_ranks - 1));
+  };
+  if (settings.stdin_rank) check("--stdin", *settings.stdin_rank);
+  for (const auto& range : settings.output.shown_ranks) check("--output-ranks", range.first);
+}
+
+void describe_terminal(const OutputSettings& output, int ranks, wire::JobSetup& setup) {
+  setup.stdout_is_terminal = ::isatty(STDOUT_FILENO) != 0;
+  setup.stderr_is_terminal = ::isatty(STDERR_FILENO) != 0;
+  winsize size{};
+  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return;
+  // A progress bar as wide as the worker's terminal must fit behind the prefix.
+  constexpr int kTimestampWidth = 24;
+  const int prefix = (output.prefix ? static_cast<int>(fmt::formatted_size("[{}]<stdout>:", ranks - 1)) : 0) +
+                     (output.timestamps ? kTimestampWidth : 0);
+  setup.terminal_rows = size.ws_row;
+  setup.terminal_columns = static_cast<std::uint16_t>(std::max(size.ws_col - prefix, 0));
+}
+
+/// Fills in what the flags have left open, and returns the ranks that the listed hosts would run.
+int settle_elastic_sizes(const HostList& hosts, RecoveryRules& rules) {
+  std::int64_t slots = 0;
+  for (const Host& host : hosts.hosts) slots += host.slots;
+  const auto usable = static_cast<int>(std::min<std::int64_t>(slots, rules.most_ranks));
+  if (!rules.has_discovery && usable < rules.least_ranks) {
+    throw UsageError(fmt::format("--min-np asks for {} ranks, but {} has only {}. Lower it, or add hosts or slots",
+                                 rules.least_ranks, hosts.origin, counted(usable, "slot")));
+  }
+  if (rules.first_ranks == 0) rules.first_ranks = std::max({usable, rules.least_ranks, 1});
+  if (rules.least_ranks == 0) rules.least_ranks = rules.first_ranks;
+  return usable;
+}
+
+/// Deals the ranks that have no slot out to the hosts in turn.
+void oversubscribe(HostList& list, int ranks) {
+  std::int64_t missing = ranks;
+  for (const Host& host : list.hosts) missing -= host.slots;
+  for (std::int64_t index = 0, count = std::ssize(list.hosts); missing > 0 && index < count; ++index) {
+    int& slots = list.hosts[index].slots;
+    slots = static_cast<int>(std::min<std::int64_t>(slots + (missing + count - 1 - index) / count, kMaxSlotsPerHost));
+  }
+}
+
+}  // namespace
+
+LoginOptions job_login(const Settings& settings, const wire::JobSetup& setup, const Environment& inherited) {
+  LoginOptions login = settings.login;
+  if (lookup(inherited, "SLURM_JOB_ID") && is_on_path("srun", setup.forwarded)) {
+    login.srun_nodes = slurm_nodes(inherited);
+    login.srun_environment = setup.forwarded;
+  }
+  return login;
+}
+
+void make_directories_absolute(std::vector<Host>& hosts) {
+  for (Host& host : hosts) {
+    if (!host.wdir.empty()) host.wdir = absolute_directory(host.wdir);
+  }
+}
+
+JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environment& inherited) {
+  const bool check_only = settings.mode == Mode::check_hosts;
+  if (check_only && hosts.hosts.empty()) throw UsageError(hosts.origin + " lists no host to check");
+  make_directories_absolute(hosts.hosts);
+  if (settings.mpi.oversubscribes && settings.ranks) oversubscribe(hosts, *settings.ranks);
+  RecoveryRules recovery = check_only || settings.starter != Starter::hvdrun ? RecoveryRules{} : settings.recovery;
+  // A check covers every host, but still refuses more ranks than there are slots. Only discovery can bring more.
+  if (!recovery.has_discovery) std::ignore = Placement(hosts, settings.ranks);
+  std::optional<int> ranks = check_only ? std::nullopt : settings.ranks;
+  if (recovery.is_elastic) ranks = settle_elastic_sizes(hosts, recovery);
+  const bool needs_whole_list = recovery.is_elastic || settings.starter == Starter::mpirun;
+  std::vector<Host> listed = needs_whole_list ? hosts.hosts : std::vector<Host>();
+  Placement placement(std::move(hosts), ranks);
+  if (!recovery.is_elastic) {
+    recovery.first_ranks = recovery.least_ranks = recovery.most_ranks = placement.rank_count();
+    recovery.timeout = Seconds(settings.start_timeout);
+  }
+  JobPlan plan{.placement = std::move(placement),
+               .listed = std::move(listed),
+               .directory = absolute_directory(settings.wdir),
+               .gpus = settings.gpus,
+               .ssh_port = settings.login.port,
+               .stdin_rank = settings.stdin_rank,
+               .start_timeout = Seconds(settings.start_timeout),
+               .limits = settings.limits,
+               .recovery = recovery,
+               .check_only = check_only,
+               .interfaces = settings.interfaces,
+               .seed = std::random_device{}()};
+  plan.max_logins = std::min<std::size_t>(plan.max_logins, settings.mpi.max_concurrent_logins.value_or(kMaxRanks));
+  plan.limits.host_count = plan.placement.host_count();
+  check_named_ranks(settings, recovery.most_ranks);
+
+  wire::JobSetup& setup = plan.setup;
+  setup.job_id = random_token(12);
+  setup.command = settings.command;
+  choose_variables(settings, inherited, setup);
+  setup.driver_user = current_account().name;
+  setup.process_limits = read_process_limits();
+  setup.controller = check_only ? wire::Controller::gloo : settings.controller;
+  setup.serves_mpi = !check_only && settings.serves_mpi;
+  setup.binding = settings.binding;
+  setup.tcp_only = settings.tcp_only;
+  setup.grace_seconds = settings.grace_period;
+  setup.output_window = output_window(plan);
+  setup.keepalive_seconds = plan.limits.keepalive().count();
+  setup.driver_timeout = plan.limits.host.count();
+  setup.limits_cover_heartbeats = plan.limits.cover_heartbeats;
+  describe_terminal(settings.output, plan.placement.rank_count(), setup);
+  setup.can_recover = recovery.can_recover();
+  setup.is_elastic = recovery.is_elastic;
+  setup.tracing = settings.tracing.wanted;
+  setup.max_restarts = recovery.max_restarts;
+  const bool may_span_hosts = plan.placement.host_count() > 1 || plan.listed.size() > 1 || recovery.has_discovery;
+  if (may_span_hosts) setup.probe_secret = random_token(32);
+  plan.trial_command = [login = job_login(settings, setup, inherited)](const Host& host,
+                                                                       const std::string& remote_command) {
+    return trial_command(login, host, remote_command);
+  };
+  return plan;
+}
+
+}  // namespace hvdrun

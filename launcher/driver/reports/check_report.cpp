@@ -1,0 +1,78 @@
+#include "launcher/driver/reports/check_report.hpp"
+
+#include <fmt/core.h>
+
+#include "common/text.hpp"
+#include "launcher/supervisor/outcomes.hpp"
+#include "launcher/tracing/json_text.hpp"
+
+namespace hvdrun {
+namespace {
+
+std::string check_json(const CheckReport& report, const Placement& placement) {
+  Json hosts = Json::array();
+  for (const int index : placement.all_hosts()) {
+    const HostCheck& check = report.hosts[index];
+    const Host& host = placement.hosts()[index];
+    Json entry = {{"host", host.name}, {"slots", host.slots}, {"ok", check.problem.empty()}};
+    if (host.port) entry["port"] = *host.port;
+    if (!check.problem.empty()) entry["error"] = check.problem;
+    if (const auto& facts = check.report) {
+      entry.update({{"login", facts->user},
+                    {"agent_version", facts->version},
+                    {"folder", facts->directory},
+                    {"cores", facts->usable_cores},
+                    {"gpus", facts->gpus},
+                    {"interface", check.chosen.interface},
+                    {"address", check.chosen.address}});
+    }
+    hosts.push_back(std::move(entry));
+  }
+  Json paths = Json::array();
+  for (const NetworkChoice::Path& path : report.broken_paths) {
+    paths.push_back({{"from", placement.hosts()[path.from].name},
+                     {"to", placement.hosts()[path.to].name},
+                     {"address", path.address},
+                     {"error", path.error}});
+  }
+  return dump({{"hosts", hosts}, {"broken_paths", paths}}, 2) + "\n";
+}
+
+std::string check_table(const CheckReport& report, const Placement& placement) {
+  std::vector<std::vector<std::string>> rows = {
+      {"HOST", "LOGIN", "AGENT", "DIRECTORY", "SLOTS", "CORES", "GPUS", "ADDRESS", "STATE"}};
+  int answered = 0;
+  for (const int index : placement.all_hosts()) {
+    const HostCheck& check = report.hosts[index];
+    const std::string slots = std::to_string(placement.hosts()[index].slots);
+    const std::string state = check.problem.empty() ? "ok" : printable(check.problem, 1000);
+    if (!check.report) {
+      rows.push_back({placement.label(index), "-", "-", "-", slots, "-", "-", "-", state});
+      continue;
+    }
+    ++answered;
+    const wire::HostReport& facts = *check.report;
+    const InterfaceAddress& chosen = check.chosen;
+    rows.push_back({placement.label(index), printable(facts.user), printable(facts.version), printable(facts.directory),
+                    slots, std::to_string(facts.usable_cores), std::to_string(facts.gpus),
+                    chosen.address.empty() ? "-" : printable(trim(chosen.address + " " + chosen.interface)), state});
+  }
+  std::string text = table(rows);
+  const auto has_no_address = [](const HostCheck& check) { return check.report && check.chosen.address.empty(); };
+  if (!report.broken_paths.empty()) {
+    text += fmt::format("\n{}:\n", counted(report.broken_paths.size(), "broken path"));
+    for (const NetworkChoice::Path& path : report.broken_paths)
+      text += "  " + describe_path(placement.hosts(), path) + "\n";
+  } else if (answered > 1 && std::none_of(report.hosts.begin(), report.hosts.end(), has_no_address)) {
+    text += fmt::format("\nEvery path between the {} hosts that answered works.\n", answered);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string check_report(const CheckReport& report, const Placement& placement, bool json) {
+  return json ? check_json(report, placement) : check_table(report, placement);
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,63 @@
+#include "launcher/driver/reports/status_document.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "launcher/supervisor/stalls/stall_reports.hpp"
+#include "launcher/supervisor/stalls/stragglers.hpp"
+#include "launcher/tracing/json_text.hpp"
+
+namespace hvdrun {
+namespace {
+
+template <class T>
+Json null_unless(bool known, const T& value) {
+  return known ? Json(value) : Json();
+}
+
+Json rank_status(int rank, const std::string& host, const std::optional<wire::RankView>& answer, bool is_straggler) {
+  const wire::RankView view = answer.value_or(wire::RankView{});
+  const protocol::Progress& progress = view.progress;
+  const bool lives = view.state != wire::ProcessState::starting && view.state != wire::ProcessState::exited;
+  const protocol::PendingOperation* wait = awaited_operation(progress);
+  return {{"rank", rank},
+          {"host", host},
+          {"pid", null_unless(view.pid > 0, view.pid)},
+          {"state", answer ? state_name(view.state) : "unknown"},
+          {"step", null_unless(view.step_source != wire::StepSource::none, progress.steps.done)},
+          {"step_seconds", null_unless(progress.steps.done > 0, progress.steps.mean)},
+          {"busy_seconds", null_unless(progress.steps.done > 0, progress.steps.mean_busy)},
+          {"cpu_percent", null_unless(lives, std::round(100 * view.cores))},
+          {"memory_bytes", null_unless(lives, view.resident_bytes)},
+          {"waits_in",
+           wait != nullptr ? Json(wait->label) : null_unless(progress.stands_by(), "join, or the end of the session")},
+          {"waited_seconds", wait != nullptr ? Json(wait->seconds) : Json()},
+          {"holds_limits", view.clocks.since_hold == 0},
+          {"straggler", is_straggler}};
+}
+
+}  // namespace
+
+std::string status_document(const action::ShowStatus& status, const std::vector<std::string>& command, Seconds uptime) {
+  const std::vector<int> slow = stragglers(status.ranks);
+  std::string text = dump({{"format", kStatusFormat},
+                           {"job", ::getpid()},
+                           {"phase", status.phase},
+                           {"waiting_for_slots", status.shortage.empty() ? Json() : Json(status.shortage)},
+                           {"seconds", uptime.count()},
+                           {"command", command}});
+  // Rank by rank: one document of them all would take far more memory than its text.
+  text.back() = ',';
+  text += "\"ranks\":[";
+  int rank = 0;
+  for (const Host& host : status.hosts) {
+    for (int slot = 0; slot < host.slots; ++slot, ++rank) {
+      const bool is_straggler = std::binary_search(slow.begin(), slow.end(), rank);
+      text += (rank > 0 ? ",\n" : "\n") + dump(rank_status(rank, host.name, status.ranks[rank], is_straggler));
+    }
+  }
+  return text + "\n]}\n";
+}
+
+}  // namespace hvdrun

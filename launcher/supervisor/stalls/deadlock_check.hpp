@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "launcher/base/limits.hpp"
+#include "launcher/supervisor/actions.hpp"
+
+namespace hvdrun {
+
+/// Finds out from the surveys for how long every rank has waited in a collective that does not move. It takes two
+/// surveys to tell: a slow transfer shows in the bytes that the ranks read and write in between.
+class DeadlockCheck {
+ public:
+  explicit DeadlockCheck(const Limits& limits) : limits_(limits) {}
+
+  void observe(const RankViews& views, Seconds now);
+
+  /// As of the last survey. Nothing if some rank was not waiting.
+  std::optional<Seconds> length() const { return length_; }
+  bool has_reached_limit() const { return is_confirmed_ && length_ >= limits_.deadlock; }
+  /// When the next survey is needed.
+  Seconds survey_due(Seconds stall_began) const { return std::max(stall_began + limits_.deadlock, next_survey_); }
+
+ private:
+  const Limits& limits_;
+  std::optional<Seconds> length_;
+  bool is_confirmed_ = false;
+  Seconds last_progress_ = -kNever;
+  Seconds sampled_at_ = -kNever;
+  std::uint64_t sampled_bytes_ = 0;
+  Seconds next_survey_ = -kNever;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,167 @@
+#include "launcher/supervisor/stalls/diagnosis.hpp"
+
+#include <algorithm>
+#include <set>
+
+namespace hvdrun {
+namespace {
+
+using protocol::GroupProgress;
+using protocol::PendingOperation;
+using wire::ProcessState;
+
+/// Bounds the work on a large job whose ranks all wait for different things.
+constexpr std::size_t kMaxOperationsFollowed = 64;
+
+struct Wait {
+  int group = protocol::kWorldGroup;
+  const PendingOperation* operation = nullptr;
+
+  bool is_same(const Wait& other) const { return group == other.group && operation->key == other.operation->key; }
+};
+
+Wait longest_of(const protocol::Progress& progress, bool only_awaited) {
+  Wait longest;
+  for (const GroupProgress& group : progress.groups) {
+    for (const PendingOperation& operation : group.oldest) {
+      if (only_awaited && !operation.awaited) continue;
+      if (longest.operation == nullptr || operation.seconds > longest.operation->seconds)
+        longest = {group.id, &operation};
+    }
+  }
+  return longest;
+}
+
+/// How the members of a group stand towards one of its operations.
+struct WaitMembers {
+  Wait wait;
+  std::vector<int> present;
+  std::vector<int> idle;     ///< Frozen, held up by its own GPU, or absent and waiting for nobody.
+  std::vector<int> blocked;  ///< Absent, and waiting elsewhere.
+  bool is_in_nccl = false;
+
+  Diagnosis blame(std::vector<int> culprits) const {
+    std::sort(culprits.begin(), culprits.end());
+    culprits.erase(std::unique(culprits.begin(), culprits.end()), culprits.end());
+    return {.operation = wait.operation->label,
+            .seconds = wait.operation->seconds,
+            .waiting = present,
+            .culprits = std::move(culprits),
+            .is_in_nccl = is_in_nccl};
+  }
+};
+
+WaitMembers members_of(const RankViews& views, const Wait& wait) {
+  WaitMembers members{wait};
+  for (const auto& view : views) {
+    if (!view) continue;
+    const auto& groups = view->progress.groups;
+    const auto group =
+        std::find_if(groups.begin(), groups.end(), [&](const auto& own) { return own.id == wait.group; });
+    const bool listed = group != groups.end();
+    if (!listed && wait.group != protocol::kWorldGroup) continue;
+    const bool has_it = listed && (group->has_unlisted ||
+                                   std::binary_search(group->keys.begin(), group->keys.end(), wait.operation->key));
+    // Once it has begun, a rank that lacks it has finished its part.
+    const bool is_excused = wait.operation->begun || (listed && group->stands_by);
+    const protocol::GpuWait gpu_wait = listed ? group->gpu_wait : protocol::GpuWait::none;
+    members.is_in_nccl |= gpu_wait == protocol::GpuWait::nccl;
+    if (view->state == ProcessState::stopped || view->state == ProcessState::exited ||
+        gpu_wait == protocol::GpuWait::own_stream) {
+      members.idle.push_back(view->rank);
+    } else if (has_it) {
+      members.present.push_back(view->rank);
+    } else if (!is_excused) {
+      (awaited_operation(view->progress) != nullptr ? members.blocked : members.idle).push_back(view->rank);
+    }
+  }
+  return members;
+}
+
+std::vector<WaitMembers> follow_waits(const RankViews& views, const Wait& start) {
+  std::vector<WaitMembers> found = {members_of(views, start)};
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    for (const int rank : std::vector(found[i].blocked)) {
+      const Wait next = longest_of(views[rank].value().progress, true);
+      const auto is_next = [&](const WaitMembers& known) { return known.wait.is_same(next); };
+      if (found.size() < kMaxOperationsFollowed && std::none_of(found.begin(), found.end(), is_next)) {
+        found.push_back(members_of(views, next));
+      }
+    }
+  }
+  return found;
+}
+
+std::vector<int> unheard_ranks(const RankViews& views) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(views); ++rank) {
+    if (!views[rank]) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+}  // namespace
+
+const PendingOperation* awaited_operation(const protocol::Progress& progress) {
+  return longest_of(progress, true).operation;
+}
+
+bool waits_for_own_stream(const protocol::Progress& progress) {
+  return std::any_of(progress.groups.begin(), progress.groups.end(),
+                     [](const GroupProgress& group) { return group.gpu_wait == protocol::GpuWait::own_stream; });
+}
+
+std::vector<int> frozen_ranks(const RankViews& views) {
+  std::vector<int> ranks;
+  for (const auto& view : views) {
+    if (view && view->state == ProcessState::stopped) ranks.push_back(view->rank);
+  }
+  return ranks;
+}
+
+Diagnosis diagnose_wait(const RankViews& views, const std::vector<int>& waiters) {
+  Wait start;
+  for (const int rank : waiters) {
+    const Wait own = longest_of(views[rank].value().progress, false);
+    if (own.operation != nullptr && (start.operation == nullptr || own.operation->seconds > start.operation->seconds)) {
+      start = own;
+    }
+  }
+  if (start.operation == nullptr) return {.culprits = frozen_ranks(views)};
+
+  const std::vector<WaitMembers> found = follow_waits(views, start);
+  std::vector<int> idle;
+  for (const WaitMembers& members : found) idle.insert(idle.end(), members.idle.begin(), members.idle.end());
+  for (const WaitMembers& members : found) {
+    if (!members.idle.empty()) return members.blame(idle);
+  }
+  if (std::vector<int> unheard = unheard_ranks(views); !unheard.empty()) return found.front().blame(std::move(unheard));
+  const auto fewest = std::min_element(found.begin(), found.end(), [](const WaitMembers& a, const WaitMembers& b) {
+    return a.blocked.size() < b.blocked.size();
+  });
+  Diagnosis diagnosis = fewest->blame(fewest->blocked);
+  diagnosis.is_tie = fewest->blocked.size() == fewest->present.size();
+  return diagnosis;
+}
+
+Diagnosis diagnose_late_step(const RankViews& views, const std::vector<int>& overdue, const std::vector<int>& nearly) {
+  Diagnosis diagnosis = diagnose_wait(views, overdue);
+  if (!diagnosis.culprits.empty()) return diagnosis;
+
+  // Their waits cannot be seen. But a rank that waits for another has not done fewer steps than that one.
+  const auto steps_of = [&](int rank) { return views[rank].value().progress.steps.done; };
+  const auto is_blocked = [&](int rank) { return awaited_operation(views[rank].value().progress) != nullptr; };
+  std::vector<int> late = overdue;
+  std::erase_if(late, is_blocked);
+  if (late.empty()) return diagnosis;
+  if (std::vector<int> unheard = unheard_ranks(views); !unheard.empty()) return {.culprits = std::move(unheard)};
+  const std::uint64_t fewest =
+      steps_of(*std::min_element(late.begin(), late.end(), [&](int a, int b) { return steps_of(a) < steps_of(b); }));
+  late.insert(late.end(), nearly.begin(), nearly.end());
+  std::erase_if(late, [&](int rank) { return steps_of(rank) != fewest || is_blocked(rank); });
+  std::sort(late.begin(), late.end());
+  const bool are_all = late.size() > 1 && late.size() == views.size();
+  return {.culprits = std::move(late), .is_blind = are_all};
+}
+
+}  // namespace hvdrun

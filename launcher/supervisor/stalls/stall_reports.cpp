@@ -1,0 +1,185 @@
+#include "launcher/supervisor/stalls/stall_reports.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "common/text.hpp"
+
+namespace hvdrun {
+namespace {
+
+using wire::ProcessState;
+
+constexpr std::size_t kCulpritsDescribed = 4;
+constexpr std::size_t kStacksShown = 4;
+constexpr std::size_t kFramesShown = 12;
+constexpr double kBusyCores = 0.2;
+
+std::string step_text(const wire::RankView& view) {
+  const protocol::StepProgress& steps = view.progress.steps;
+  if (view.step_source == wire::StepSource::none || view.state == ProcessState::exited) return "";
+  if (view.step_source == wire::StepSource::heartbeat && steps.done == 0)
+    return ", with no hvd::Session and no line in HVD_HEARTBEAT yet";
+  if (!steps.current) return fmt::format(", after step {}", steps.done);
+  return fmt::format(", in step {} for {}", steps.done + 1, duration_text(*steps.current));
+}
+
+std::string suggestion_for(const wire::RankView& view) {
+  if (view.state == ProcessState::starting) return "its process has not been started yet";
+  if (view.state == ProcessState::exited) return "it has exited without taking part";
+  if (view.state == ProcessState::stopped) {
+    return "a signal or a debugger has stopped it; SIGCONT would let it go on";
+  }
+  if (waits_for_own_stream(view.progress))
+    return "its GPU is still at the work that came before in the buffer's stream";
+  if (const protocol::PendingOperation* other = awaited_operation(view.progress)) {
+    return fmt::format("it has gone on to a different collective, {}: the ranks' code paths differ", other->label);
+  }
+  if (view.state == ProcessState::in_kernel) return "it is stuck in the kernel, as on a disk, a file server or a GPU";
+  if (view.cores >= kBusyCores || (view.cores > 0 && view.state == ProcessState::running))
+    return "it is still computing";
+  return "it is not computing, so it waits for something else, such as data, a lock or a GPU";
+}
+
+std::string culprit_lines(const Placement& placement, int rank, const std::optional<wire::RankView>& view) {
+  if (!view) return fmt::format("\n  {}: its host does not answer", placement.rank_label(rank));
+  const std::vector<std::string>& finished = view->progress.finished;
+  return fmt::format("\n  {} (pid {}): {}, {:.0f}% CPU{}{}\n    {}", placement.rank_label(rank), view->pid,
+                     state_name(view->state), 100 * view->cores, step_text(*view),
+                     finished.empty() ? "" : "; last finished " + printable(join(finished, ", "), 500),
+                     suggestion_for(*view));
+}
+
+bool is_mpi_call(std::string_view frame) {
+  return frame.starts_with("MPI_") || frame.starts_with("PMPI_") || frame.starts_with("ompi_");
+}
+
+/// Without what lies inside a call of libhvd or MPI, where ranks that wait alike differ from moment to moment.
+std::vector<std::string> own_frames(const wire::RankStack& stack) {
+  const auto is_call = [](const std::string& frame) { return is_mpi_call(frame) || frame.starts_with("hvd::"); };
+  // elastic::run lies outside the program's training loop.
+  const auto is_run = [](const std::string& frame) {
+    return frame.starts_with("hvd::elastic::run") || frame.starts_with("hvd::detail::ElasticState::run");
+  };
+  const auto loop = std::make_reverse_iterator(std::find_if(stack.frames.begin(), stack.frames.end(), is_run));
+  const auto outermost = std::find_if(loop, stack.frames.rend(), is_call);
+  return outermost == stack.frames.rend() ? stack.frames : std::vector(std::prev(outermost.base()), stack.frames.end());
+}
+
+std::string frame_lines(std::vector<std::string> frames) {
+  const auto are_unnamed = [](const std::string& a, const std::string& b) { return a == "??" && b == "??"; };
+  frames.erase(std::unique(frames.begin(), frames.end(), are_unnamed), frames.end());
+  std::string text;
+  for (std::size_t frame = 0; frame < std::min(frames.size(), kFramesShown); ++frame) {
+    text += fmt::format("  | {}\n", printable(frames[frame]));
+  }
+  return frames.size() > kFramesShown ? fmt::format("{}  | and {} more\n", text, frames.size() - kFramesShown) : text;
+}
+
+using StackGroups = std::vector<std::pair<std::vector<int>, std::vector<std::string>>>;
+
+/// The ranks of each distinct stack, the rarest first.
+StackGroups group_stacks(const std::vector<wire::RankStack>& stacks) {
+  std::map<std::vector<std::string>, std::vector<int>> ranks_by_frames;
+  for (const wire::RankStack& stack : stacks) {
+    if (!stack.frames.empty()) ranks_by_frames[own_frames(stack)].push_back(stack.rank);
+  }
+  StackGroups groups;
+  for (auto& [frames, ranks] : ranks_by_frames) {
+    std::sort(ranks.begin(), ranks.end());
+    groups.emplace_back(ranks, frames);
+  }
+  std::sort(groups.begin(), groups.end(), [](const auto& a, const auto& b) {
+    return std::pair(a.first.size(), a.first.front()) < std::pair(b.first.size(), b.first.front());
+  });
+  return groups;
+}
+
+}  // namespace
+
+std::string duration_text(double seconds) {
+  return seconds < 10 ? fmt::format("{:.2g} s", seconds) : fmt::format("{:.0f} s", seconds);
+}
+
+std::string ranks_text(const std::vector<int>& ranks) {
+  return fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", number_ranges(ranks));
+}
+
+std::string state_name(ProcessState state) {
+  constexpr std::array kNames = {"starting", "running", "sleeping", "uninterruptible", "stopped", "exited"};
+  return kNames.at(static_cast<std::size_t>(state));
+}
+
+std::string stall_headline(const Placement& placement, const Diagnosis& diagnosis, double seconds) {
+  if (diagnosis.operation.empty()) {
+    return fmt::format("{} {} been stopped for {}", placement.ranks_label(diagnosis.culprits),
+                       diagnosis.culprits.size() == 1 ? "has" : "have", duration_text(seconds));
+  }
+  if (diagnosis.culprits.empty()) {
+    return fmt::format("{} has not ended in {}, although no rank is missing", diagnosis.operation,
+                       duration_text(seconds));
+  }
+  return fmt::format("{} has waited {} for {}", diagnosis.operation, duration_text(seconds),
+                     placement.ranks_label(diagnosis.culprits));
+}
+
+std::string diagnosis_details(const Placement& placement, const RankViews& views, const Diagnosis& diagnosis) {
+  std::string text;
+  const std::vector<int>& culprits = diagnosis.culprits;
+  for (std::size_t i = 0; i < std::min(culprits.size(), kCulpritsDescribed); ++i) {
+    text += culprit_lines(placement, culprits[i], views[culprits[i]]);
+  }
+  if (culprits.size() > kCulpritsDescribed) {
+    text += fmt::format("\n  and {} more, which hvdrun --status shows", culprits.size() - kCulpritsDescribed);
+  }
+  if (!diagnosis.waiting.empty()) {
+    text += fmt::format("\n  waiting in {}: {}", diagnosis.operation, printable(ranks_text(diagnosis.waiting)));
+  }
+  if (diagnosis.is_tie) text += "\n  as many ranks are on each side, so either may be the one that went astray";
+  if (culprits.empty() && diagnosis.is_in_nccl) {
+    text += "\n  it is stuck in NCCL, so a GPU or a link may have failed; NCCL_DEBUG=INFO shows the connections";
+  } else if (culprits.empty() && !diagnosis.operation.empty()) {
+    text += "\n  the network between the hosts, or the backend, may have failed; hvdrun --check-hosts tests the paths";
+  }
+  return text;
+}
+
+std::string stacks_report(const Placement& placement, const std::vector<wire::RankStack>& stacks) {
+  std::map<std::string, std::vector<int>> ranks_by_problem;
+  for (const wire::RankStack& stack : stacks) {
+    if (stack.frames.empty()) ranks_by_problem[stack.problem].push_back(stack.rank);
+  }
+  const StackGroups groups = group_stacks(stacks);
+  std::string text;
+  for (std::size_t i = 0; i < std::min(groups.size(), kStacksShown); ++i) {
+    const auto& [ranks, frames] = groups[i];
+    const bool is_odd = i == 0 && groups.size() > 1 && ranks.size() < groups[1].first.size();
+    text += fmt::format("the stack of {}{}:\n", is_odd ? placement.ranks_label(ranks) : ranks_text(ranks),
+                        is_odd ? ", which differs from the others" : "");
+    text += frame_lines(frames);
+  }
+  if (groups.size() > kStacksShown) text += fmt::format("and {} other stacks\n", groups.size() - kStacksShown);
+  for (auto& [problem, ranks] : ranks_by_problem) {
+    std::sort(ranks.begin(), ranks.end());
+    text += fmt::format("no stack of {}: {}\n", ranks_text(ranks), printable(problem));
+  }
+  return text;
+}
+
+std::vector<int> odd_ones_out(const std::vector<wire::RankStack>& stacks) {
+  const StackGroups groups = group_stacks(stacks);
+  std::vector<int> odd;
+  for (std::size_t i = 0; i + 1 < groups.size(); ++i)
+    odd.insert(odd.end(), groups[i].first.begin(), groups[i].first.end());
+  std::sort(odd.begin(), odd.end());
+  return !groups.empty() && odd.size() < groups.back().first.size() ? odd : std::vector<int>();
+}
+
+bool is_inside_mpi(const wire::RankStack& stack) {
+  return std::any_of(stack.frames.begin(), stack.frames.end(), is_mpi_call);
+}
+
+}  // namespace hvdrun

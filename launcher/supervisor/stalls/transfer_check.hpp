@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "launcher/base/limits.hpp"
+#include "launcher/hosts/placement.hpp"
+#include "launcher/supervisor/actions.hpp"
+
+namespace hvdrun {
+
+/// Finds a transfer that waits for a rank that has exited. libhvd interrupts every other wait for such a rank itself,
+/// but it cannot interrupt MPI. A transfer that still moves data is left to finish: the rank may have done its part.
+class TransferCheck {
+ public:
+  /// A rank has left its session without a goodbye.
+  void rank_departed(Seconds now);
+  Seconds survey_due() const { return survey_due_; }
+  std::optional<JobOutcome> judge(const Placement& placement, const RankViews& views, Seconds now);
+
+ private:
+  Seconds departed_at_ = kNever;
+  Seconds survey_due_ = kNever;
+  std::optional<std::uint64_t> io_bytes_;  ///< Of the ranks that were in such a transfer at the last survey.
+};
+
+}  // namespace hvdrun

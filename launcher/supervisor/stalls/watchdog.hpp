@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "launcher/hosts/placement.hpp"
+#include "launcher/supervisor/actions.hpp"
+#include "launcher/supervisor/stalls/deadlock_check.hpp"
+#include "launcher/supervisor/stalls/diagnosis.hpp"
+
+namespace hvdrun {
+
+/// A limit has been passed.
+struct Breach {
+  const char* event = nullptr;
+  std::string headline;
+  Diagnosis diagnosis;
+  double seconds = 0;
+
+  action::Record record() const;
+};
+
+/// The stall check and the step limits. The hosts' keepalives tell when a limit may be reached; only a survey of all
+/// ranks, taken then, decides.
+///
+/// Every clock counts from the end of the last hold at the earliest. A later step's also counts from the end of the
+/// last first step, since it may have waited for that.
+class Watchdog {
+ public:
+  Watchdog(const Limits& limits, const Placement& placement, Seconds now);
+
+  /// `source` is a host, or host_count() for waits that only the driver knows of.
+  void hear(int source, const wire::Clocks& clocks, Seconds now);
+  /// Goes through what has been heard, and says if a stall has cleared. Call it once per keepalive.
+  void review(Seconds now, Actions& actions);
+  Seconds survey_due() const { return survey_due_; }
+
+  /// Reports what has passed its limit, and returns it if it is fatal. Hear the survey's clocks first.
+  std::optional<Breach> judge(const RankViews& views, Seconds now, Actions& actions);
+
+ private:
+  /// A Clocks, as points in time.
+  struct Marks {
+    Seconds stall_began = kNever;
+    Seconds first_step_began = kNever;
+    Seconds later_step_began = kNever;
+    Seconds hold_ended = -kNever;
+    Seconds first_step_ended = -kNever;
+    Seconds freeze_began = kNever;
+    Seconds last_block_began = -kNever;
+
+    /// Since when there has been a stall that counts. A hold covers neither a frozen rank, nor a job whose ranks are
+    /// all blocked.
+    Seconds counted_stall_began() const {
+      return std::max(stall_began,
+                      std::min({hold_ended, freeze_began, last_block_began == -kNever ? kNever : last_block_began}));
+    }
+  };
+
+  Marks worst_marks() const;
+  std::optional<Breach> judge_steps(const RankViews& views, bool first, Seconds now, Actions& actions) const;
+  std::optional<Breach> judge_deadlock(const RankViews& views, Actions& actions) const;
+  std::string outlook() const;
+  std::optional<Breach> judge_stall(const RankViews& views, Seconds now, Actions& actions);
+
+  const Limits& limits_;
+  const Placement& placement_;
+  Seconds began_;
+  std::vector<Marks> marks_;
+  DeadlockCheck deadlock_{limits_};
+  Seconds survey_due_ = kNever;
+  Seconds last_survey_ = -kNever;
+  Seconds next_warning_;                   ///< The length at which a stall is reported, or reported again.
+  std::optional<Seconds> reported_stall_;  ///< When it began.
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "launcher/supervisor/actions.hpp"
+#include "launcher/supervisor/host_table.hpp"
+
+namespace hvdrun {
+
+/// Finds out whether the hosts of a running job still reach each other, which their links to the driver do not show.
+/// Hosts whose agents do not answer are left out.
+class PathCheck {
+ public:
+  /// Each host probes so many of those after it, in a ring.
+  static constexpr std::size_t kMaxTargets = 32;
+
+  struct CutOff {
+    int host;
+    std::string cause;
+  };
+
+  /// `hosts` are in the order of their ranks. The table must outlive it.
+  PathCheck(const HostTable& table, std::vector<int> hosts, Seconds now, Actions& actions);
+
+  void probes_open(int host, std::uint16_t port) { ports_[host] = port; }
+  void record(int from, const wire::ProbeResult& result);
+
+  /// Once it is over: the hosts without which no broken path is left. Of two that are alike, the later goes.
+  std::optional<std::vector<CutOff>> advance(Seconds now, Actions& actions);
+  Seconds next_deadline() const { return deadline_; }
+
+ private:
+  void send_probes(Seconds now, Actions& actions);
+  std::vector<CutOff> hosts_to_drop();
+
+  const HostTable& table_;
+  std::vector<int> hosts_;
+  std::map<int, std::uint16_t> ports_;
+  bool is_probing_ = false;
+  std::set<std::pair<int, int>> pending_;
+  std::vector<NetworkChoice::Path> broken_;
+  Seconds deadline_;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,138 @@
+#include "launcher/transport/ssh/route.hpp"
+
+#include <fmt/core.h>
+#include <netdb.h>
+
+#include <algorithm>
+
+#include "common/handles.hpp"
+#include "common/text.hpp"
+#include "launcher/os/interfaces.hpp"
+#include "launcher/transport/agent_command.hpp"
+#include "launcher/transport/ssh/login_error.hpp"
+#include "launcher/transport/ssh/plain_config.hpp"
+#include "launcher/transport/ssh/ssh_client.hpp"
+#include "launcher/transport/ssh/tcp_connect.hpp"
+
+namespace hvdrun {
+namespace {
+
+bool is_own_name(const std::string& name) { return lower_case(name) == lower_case(host_name()); }
+
+bool is_alias(const std::string& name, const SshSettings& ssh) {
+  return lower_case(ssh.host_name()) != lower_case(name);
+}
+
+struct Resolution {
+  std::vector<std::string> addresses;
+  std::string error;
+};
+
+Resolution resolve(const std::string& name, const std::string& family) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  hints.ai_family = family == "inet" ? AF_INET : family == "inet6" ? AF_INET6 : AF_UNSPEC;
+  addrinfo* first = nullptr;
+  if (const int error = ::getaddrinfo(name.c_str(), nullptr, &hints, &first); error != 0) {
+    return {.error = ::gai_strerror(error)};
+  }
+  const CHandle<addrinfo, ::freeaddrinfo> owner(first);
+  Resolution resolution;
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    resolution.addresses.push_back(numeric_address(*entry->ai_addr));
+  }
+  return resolution;
+}
+
+bool is_listening(const std::vector<std::string>& addresses, int port) try {
+  tcp_connect(addresses, port, -1);
+  return true;
+} catch (const LoginError&) {
+  return false;
+}
+
+}  // namespace
+
+RoutePlanner::RoutePlanner(LoginOptions options) : options_(std::move(options)), account_(current_account()) {
+  for (const InterfaceAddress& address : list_interface_addresses()) own_addresses_.push_back(address.address);
+}
+
+RoutePlanner::~RoutePlanner() = default;
+
+const SshClient& RoutePlanner::client() const {
+  std::call_once(client_made_, [this] {
+    client_ = std::make_unique<SshClient>(options_, account_.home, agent_command(remote_agent_path(options_)).word);
+  });
+  return *client_;
+}
+
+SshSettings RoutePlanner::read_settings(const Host& host, CommandRunner& runner) const {
+  if (client().exists()) return client().read(host, runner);
+  if (!options_.ssh_arguments.empty()) {
+    throw LoginError(fmt::format("the arguments {} need OpenSSH's client, and there is no ssh on the PATH",
+                                 quote(join(options_.ssh_arguments, " "))));
+  }
+  SshSettings chosen;
+  if (!host.user.empty()) chosen.values["user"] = {host.user};
+  if (host.port) chosen.values["port"] = {std::to_string(*host.port)};
+  return read_plain_config({account_.home + "/.ssh/config", "/etc/ssh/ssh_config"}, account_, host.name, chosen);
+}
+
+Route RoutePlanner::plan(Host host, CommandRunner& runner) const {
+  // A port or user of its own says that the entry is a tunnel, a container or another account, though it leads here.
+  const bool has_own_login = host.port || (!host.user.empty() && host.user != account_.name);
+  if (!has_own_login && lower_case(host.name) == "localhost") return {.local = true};
+  if (!host.port) host.port = options_.port;
+
+  const bool uses_ssh = options_.rsh.empty() || is_named_ssh(options_.rsh);
+  const bool may_use_libssh = options_.rsh.empty() && (client().is_openssh() || !client().exists());
+  Route route;
+  try {
+    route.ssh = read_settings(host, runner);
+  } catch (const LoginError&) {
+    // Another command may well do without, and says so itself if it cannot.
+    if (may_use_libssh && (has_own_login || !is_own_name(host.name))) throw;
+  }
+  const std::string name = route.ssh.has("hostname") ? route.ssh.host_name() : host.name;
+  const bool may_be_local = !has_own_login && !route.ssh.has_proxy();
+  // A machine's own name need not resolve, and the look-up can be slow.
+  if (may_be_local && is_own_name(name) && is_usual_login(host.name, route.ssh)) return {.local = true};
+  Resolution resolution;
+  if (!route.ssh.has_proxy()) resolution = resolve(name, lower_case(route.ssh.get("addressfamily")));
+  route.addresses = std::move(resolution.addresses);
+  const bool leads_here =
+      is_own_name(name) || std::ranges::find_first_of(route.addresses, own_addresses_) != route.addresses.end();
+  if (may_be_local && leads_here && !leads_further(host.name, route)) return {.local = true};
+
+  if (may_use_libssh) {
+    route.libssh = client().exists() ? plan_libssh_login(route.ssh, options_, account_.home)
+                                     : plan_last_resort(route.ssh, options_, account_.home);
+  }
+  if (route.libssh && route.addresses.empty()) {
+    throw LoginError(fmt::format("unknown host name {}: {}", quote(name), resolution.error), true);
+  }
+  if (!uses_ssh) {
+    route.command = rsh_request(options_, host);
+  } else if (client().exists() || !route.libssh) {
+    route.command = client().request(host, route.ssh, route.addresses.size() > 1, runner);
+    const std::string files = route.ssh.get("userknownhostsfile");
+    if (!route.libssh && files.starts_with('/')) end_last_line(files.substr(0, files.find(' ')));
+  }
+  return route;
+}
+
+bool RoutePlanner::is_usual_login(const std::string& name, const SshSettings& ssh) const {
+  if (ssh.values.empty()) return true;
+  if (is_alias(name, ssh)) return ssh.port() == 22 && ssh.user() == account_.name;
+  // A port for all hosts says nothing about this one.
+  return ssh.port() == 22 || options_.port || !options_.ssh_arguments.empty();
+}
+
+/// A Port in ssh_config may be that of a container or a tunnel, or that of all the other hosts. Only in the first case
+/// does something have to listen there.
+bool RoutePlanner::leads_further(const std::string& name, const Route& route) const {
+  if (is_usual_login(name, route.ssh)) return false;
+  return is_alias(name, route.ssh) || is_listening(route.addresses, route.ssh.port());
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,70 @@
+#include "launcher/transport/ssh/tcp_connect.hpp"
+
+#include <fmt/core.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include <array>
+#include <cerrno>
+
+#include "common/files.hpp"
+#include "common/text.hpp"
+#include "launcher/transport/ssh/login_error.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// Short, because a fresh attempt finds a host that has just come up sooner than the kernel's back-off would.
+constexpr std::chrono::milliseconds kConnectTimeout{4000};
+
+/// Returns 0 or an errno value.
+int connect_to(const std::string& address, int port, std::chrono::milliseconds timeout, int cancel_fd,
+               UniqueFd& socket) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  hints.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV;
+  addrinfo* target = nullptr;
+  if (::getaddrinfo(address.c_str(), std::to_string(port).c_str(), &hints, &target) != 0) return EINVAL;
+  const CHandle<addrinfo, ::freeaddrinfo> owner(target);
+  socket.reset(::socket(target->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!socket) return errno;
+  const int on = 1;
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+  // What goes to all hosts waits in its one shared copy, and not in every socket.
+  const int most_unsent_bytes = 64 << 10;
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent_bytes, sizeof most_unsent_bytes);
+  if (::connect(socket.get(), target->ai_addr, target->ai_addrlen) == 0) return 0;
+  if (errno != EINPROGRESS) return errno;
+  if (!wait_or_cancel(socket.get(), POLLOUT, cancel_fd, timeout)) return ETIMEDOUT;
+  int error = 0;
+  socklen_t size = sizeof error;
+  ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+  return error;
+}
+
+}  // namespace
+
+bool wait_or_cancel(int fd, short events, int cancel_fd, std::optional<std::chrono::milliseconds> timeout) {
+  std::array<pollfd, 2> waits = {{{fd, events, 0}, {cancel_fd, POLLIN, 0}}};
+  while (::poll(waits.data(), waits.size(), timeout ? static_cast<int>(timeout->count()) : -1) < 0 && errno == EINTR) {
+  }
+  if (waits[1].revents != 0) throw LoginError("cancelled");
+  return waits[0].revents != 0;
+}
+
+UniqueFd tcp_connect(const std::vector<std::string>& addresses, int port, int cancel_fd) {
+  std::vector<std::string> failures;
+  for (const std::string& address : addresses) {
+    UniqueFd socket;
+    const auto timeout = &address == &addresses.back() ? kConnectTimeout : kConnectTimeout / 3;
+    const int error = connect_to(address, port, timeout, cancel_fd, socket);
+    if (error == 0) return socket;
+    failures.push_back(fmt::format("cannot connect to {} port {}: {}", address, port, lower_case(error_text(error))));
+  }
+  throw LoginError(join(failures, "; "), true);
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,21 @@
+// The waiting parts of a login, for its own thread.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/handles.hpp"
+#include "launcher/base/namespace.hpp"
+
+namespace hvdrun {
+
+/// Waits until `fd` is ready for `events`; false after `timeout`. Throws LoginError as soon as `cancel_fd`, the read
+/// end of a pipe, reports that the other end was closed.
+bool wait_or_cancel(int fd, short events, int cancel_fd, std::optional<std::chrono::milliseconds> timeout);
+
+/// A non-blocking socket to the first of the numeric addresses that answers. Throws LoginError.
+UniqueFd tcp_connect(const std::vector<std::string>& addresses, int port, int cancel_fd);
+
+}  // namespace hvdrun

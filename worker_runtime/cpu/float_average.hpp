@@ -1,0 +1,19 @@
+// Averages of floats whose sums may overflow, where the executor cannot simply try again from the inputs.
+#pragma once
+
+#include "worker_runtime/cpu/hierarchical_collectives.hpp"
+#include "worker_runtime/negotiation/requests.hpp"
+
+namespace hvd::detail {
+
+/// An allreduce of floats or doubles, with the signature's scale factors.
+///
+/// The sum overwrites the input, and a copy would cost time. But only huge values can make a sum overflow, and all
+/// others are then lost in its rounding. So a rank copies its input only if it has a huge value, and otherwise gives
+/// zeros to the second attempt.
+void average_in_place(HierarchicalCollectives& collectives, Bytes data, DataType type, const Signature& signature);
+
+/// The average of `rows`, value by value, times `factor`.
+void average_rows(Bytes result, DataType type, std::span<const ConstBytes> rows, DataType row_type, double factor);
+
+}  // namespace hvd::detail

@@ -1,0 +1,208 @@
+#include "worker_runtime/cpu/hierarchical_collectives.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "worker_runtime/backends/shared_memory/shared_memory_stage.hpp"
+
+namespace hvd::detail {
+namespace {
+
+/// Below this, more lanes only mean more messages.
+constexpr std::size_t kMinTorusBytes = std::size_t{1} << 20;
+constexpr std::size_t kCachedBytes = std::size_t{256} << 10;
+
+}  // namespace
+
+HierarchicalCollectives::HierarchicalCollectives(std::unique_ptr<Backend> backend, Topology topology,
+                                                 const SharedTunables& tunables, const HostResources& resources,
+                                                 Interruption& interruption, const Log& log)
+    : backend_(std::move(backend)),
+      topology_(std::move(topology)),
+      backend_name_(resources.backend_name),
+      forms_{.hierarchical_allreduce = tunables.hierarchical_allreduce == Choice::on,
+             .torus_allreduce = tunables.torus_allreduce == Choice::on,
+             .hierarchical_allgather = tunables.hierarchical_allgather == Choice::on},
+      flat_(backend_.get()) {
+  if (topology_.host_count() == topology_.size) return;
+  const bool forces_allreduce = forms_.hierarchical_allreduce || forms_.torus_allreduce;
+  const bool forces_allgather = forms_.hierarchical_allgather;
+  const bool backend_only = !forces_allreduce && tunables.hierarchical_allreduce == Choice::off;
+  if (backend_only && !forces_allgather) return;
+
+  std::unique_ptr<SharedMemoryStage> stage = open_shared_memory(resources, interruption, log);
+  const bool one_host = topology_.host_count() == 1;
+  can_change_forms_ = every_host_shares_memory_ && !backend_only;
+  if (can_change_forms_ && !forces_allreduce) {
+    forms_.hierarchical_allreduce = true;
+    forms_.torus_allreduce =
+        tunables.torus_allreduce == Choice::automatic && !one_host && topology_.least_local_size > 1;
+  }
+  forms_.hierarchical_allgather |= can_change_forms_ && tunables.hierarchical_allgather == Choice::automatic;
+  if (every_host_shares_memory_) {
+    shared_memory_ = stage.get();
+    local_ = stage ? std::unique_ptr<Collectives>(std::move(stage)) : make_solo_backend();
+  } else if ((forces_allreduce && !one_host) || forces_allgather) {
+    local_ = backend_->subgroup(topology_.local_ranks(), interruption);
+  }
+  if (!local_) return;
+  const bool leads_lane = topology_.local_rank < topology_.least_local_size;
+  std::vector<int> lane = leads_lane ? topology_.cross_ranks() : std::vector<int>{};
+  std::sort(lane.begin(), lane.end());
+  lane_ = one_host ? make_solo_backend() : backend_->subgroup(lane, interruption);
+  use_forms();
+}
+
+void HierarchicalCollectives::use_forms() {
+  const bool is_staged = forms_.hierarchical_allreduce || forms_.torus_allreduce;
+  const bool one_host = topology_.host_count() == 1;
+  stages_allreduce_ = is_staged && !one_host;
+  stages_allgather_ = forms_.hierarchical_allgather;
+  flat_ = is_staged && one_host && every_host_shares_memory_ ? local_.get() : backend_.get();
+}
+
+void HierarchicalCollectives::describe_forms(TunedSettings& settings, std::vector<Knob>& knobs) const {
+  settings.hierarchical_allreduce = forms_.hierarchical_allreduce;
+  settings.torus_allreduce = forms_.torus_allreduce;
+  settings.hierarchical_allgather = forms_.hierarchical_allgather;
+  if (!can_change_forms_ || topology_.host_count() == 1 || topology_.least_local_size == 1)
+    std::erase(knobs, Knob::torus_allreduce);
+  if (can_change_forms_) return;
+  std::erase(knobs, Knob::hierarchical_allreduce);
+  std::erase(knobs, Knob::hierarchical_allgather);
+}
+
+void HierarchicalCollectives::change_forms(const TunedSettings& settings) {
+  if (!can_change_forms_) return;
+  forms_ = settings;
+  use_forms();
+}
+
+/// Null on a host with one rank, and on all hosts if any of them cannot have it.
+std::unique_ptr<SharedMemoryStage> HierarchicalCollectives::open_shared_memory(const HostResources& resources,
+                                                                               Interruption& interruption,
+                                                                               const Log& log) {
+  const int local_size = static_cast<int>(topology_.local_ranks().size());
+  const bool creates = local_size > 1 && topology_.local_rank == 0;
+  std::unique_ptr<Segment> segment;
+  if (creates)
+    segment =
+        SharedMemoryStage::create_segment(resources.shared_memory_directory, local_size, resources.oversubscribed);
+
+  constexpr std::size_t kPathBytes = 256;
+  std::vector<std::size_t> blocks(topology_.size);
+  for (const std::vector<int>& ranks : topology_.ranks_by_host) blocks[ranks.front()] = kPathBytes;
+  std::string paths(kPathBytes * topology_.host_count(), '\0');
+  char* own_path = &paths[kPathBytes * topology_.host];
+  if (segment) segment->path().copy(own_path, kPathBytes - 1);
+  backend_->allgather(std::as_writable_bytes(std::span(paths)), blocks);
+  if (topology_.local_rank > 0) segment = Segment::open(own_path);
+
+  std::uint64_t works = segment || local_size == 1 ? 1 : 0;
+  if (works == 0 && (creates || *own_path != '\0')) {
+    log.write(LogLevel::warning,
+              fmt::format("no shared memory can be had in {}, so collectives are slower. In a container, "
+                          "give /dev/shm more room",
+                          resources.shared_memory_directory));
+  }
+  backend_->meet({&works, 1});
+  every_host_shares_memory_ = works == 1;
+  if (!segment || !every_host_shares_memory_) return nullptr;
+  segment->unlink();
+  return std::make_unique<SharedMemoryStage>(std::move(segment), topology_.local_rank, local_size,
+                                             resources.oversubscribed, *backend_, interruption);
+}
+
+void HierarchicalCollectives::meet(std::span<std::uint64_t> words) {
+  if (!every_host_shares_memory_) return backend_->meet(words);
+  local_->meet(words);
+  if (topology_.host_count() == 1) return;
+  if (topology_.local_rank == 0) lane_->meet(words);
+  local_->meet(words);
+}
+
+std::size_t HierarchicalCollectives::cache_sized_pieces(std::size_t bytes) const {
+  if (!is_all_shared_memory() || shared_memory_ == nullptr) return 1;
+  return std::max<std::size_t>(bytes / std::max(kCachedBytes, shared_memory_->chunk_bytes()), 1);
+}
+
+int HierarchicalCollectives::lanes_for(std::size_t bytes) const {
+  if (!stages_allreduce_) return 0;
+  const bool is_torus = forms_.torus_allreduce && (!forms_.hierarchical_allreduce || bytes >= kMinTorusBytes);
+  return is_torus ? topology_.least_local_size : 1;
+}
+
+void HierarchicalCollectives::allreduce(Bytes data, Reduction reduction) {
+  const int lanes = lanes_for(data.size());
+  if (lanes == 0) return flat_->allreduce(data, reduction);
+  local_->allreduce(data, reduction);
+  const std::size_t width = size_of(reduction.type);
+  std::vector<std::size_t> parts(topology_.local_ranks().size());
+  for (int lane = 0; lane < lanes; ++lane) {
+    const Bytes part = Share(data.size() / width, lanes, lane).of(data, width);
+    parts[lane] = part.size();
+    if (lane == topology_.local_rank) lane_->allreduce(part, reduction);
+  }
+  local_->allgather(data, parts);
+}
+
+void HierarchicalCollectives::allgather(Bytes data, Sizes blocks) {
+  if (!stages_allgather_) return backend_->allgather(data, blocks);
+  if (topology_.host_count() == 1) return local_->allgather(data, blocks);
+  const std::vector<int>& order = topology_.host_order;
+  if (std::is_sorted(order.begin(), order.end())) return allgather_by_host(data, blocks);
+
+  // A foreign launcher can deal the ranks out to the hosts in turn.
+  std::vector<std::size_t> offsets(blocks.size());
+  std::exclusive_scan(blocks.begin(), blocks.end(), offsets.begin(), std::size_t{0});
+  std::vector<std::byte> by_host(data.size());
+  Bytes rest = by_host;
+  for (const int rank : order) {
+    const Bytes block = take_front(rest, blocks[rank]);
+    if (rank == topology_.rank) copy_bytes(block, data.subspan(offsets[rank], block.size()));
+  }
+  allgather_by_host(by_host, blocks);
+  rest = by_host;
+  for (const int rank : order) copy_bytes(data.subspan(offsets[rank]), take_front(rest, blocks[rank]));
+}
+
+/// `data` holds the blocks host by host.
+void HierarchicalCollectives::allgather_by_host(Bytes data, Sizes blocks) {
+  std::vector<std::size_t> host_blocks;
+  for (const std::vector<int>& ranks : topology_.ranks_by_host) {
+    host_blocks.push_back(std::transform_reduce(ranks.begin(), ranks.end(), std::size_t{0}, std::plus(),
+                                                [&](int rank) { return blocks[rank]; }));
+  }
+  std::vector<std::size_t> local_blocks;
+  for (const int rank : topology_.local_ranks()) local_blocks.push_back(blocks[rank]);
+  const std::size_t before = std::reduce(host_blocks.begin(), host_blocks.begin() + topology_.host);
+  const std::size_t own = host_blocks[topology_.host];
+  local_->allgather(data.subspan(before, own), local_blocks);
+  if (topology_.local_rank == 0) lane_->allgather(data, host_blocks);
+  local_->broadcast(data.first(before), 0);
+  local_->broadcast(data.subspan(before + own), 0);
+}
+
+std::string_view HierarchicalCollectives::medium(bool gathers) const {
+  const bool is_shared = gathers ? allgather_form() == "shared memory" : is_all_shared_memory();
+  return is_shared ? "SHARED_MEMORY" : backend_name_;
+}
+
+std::string_view HierarchicalCollectives::allreduce_form(std::size_t bytes) const {
+  const int lanes = lanes_for(bytes);
+  if (lanes == 0) return is_all_shared_memory() ? "shared memory" : "backend";
+  return lanes > 1 ? "torus" : "hierarchical";
+}
+
+std::string_view HierarchicalCollectives::allgather_form() const {
+  if (!stages_allgather_) return "backend";
+  return topology_.host_count() == 1 && every_host_shares_memory_ ? "shared memory" : "hierarchical";
+}
+
+void HierarchicalCollectives::abandon() {
+  if (shared_memory_ != nullptr) shared_memory_->abandon();
+}
+
+}  // namespace hvd::detail

@@ -1,0 +1,85 @@
+// A group's collectives, made of a local stage (shared memory, or the backend) and the backend between hosts.
+//
+// The first L ranks of each host lead a lane to their counterparts, where L is the fewest ranks on any host. A staged
+// allreduce reduces within each host, then along the lanes, each for its own part of the buffer, and then shares the
+// parts within each host. With one lane that is the hierarchical form; with all L, the torus.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "worker_runtime/backends/backend.hpp"
+#include "worker_runtime/session/log.hpp"
+#include "worker_runtime/session/topology.hpp"
+#include "worker_runtime/session/tunables.hpp"
+
+namespace hvd::detail {
+
+class SharedMemoryStage;
+
+struct HostResources {
+  std::string shared_memory_directory = "/dev/shm";
+  bool oversubscribed = false;
+  std::string_view backend_name = "LOCAL";  ///< For the timeline.
+};
+
+class HierarchicalCollectives : public Collectives {
+ public:
+  /// Every rank of the group constructs it at the same time.
+  HierarchicalCollectives(std::unique_ptr<Backend> backend, Topology topology, const SharedTunables& tunables,
+                          const HostResources& resources, Interruption& interruption, const Log& log);
+
+  Backend& backend() { return *backend_; }
+  const Topology& topology() const { return topology_; }
+  /// Whether messages are so cheap that only tiny tensors gain from fusion.
+  bool is_all_shared_memory() const { return flat_ != backend_.get(); }
+  /// Into how many allreduces of a size that stays in the cache one can be cut. 1 where more messages would cost more
+  /// than the cache saves. The same on all ranks.
+  std::size_t cache_sized_pieces(std::size_t bytes) const;
+
+  void meet(std::span<std::uint64_t> words) override;
+  void allreduce(Bytes data, Reduction reduction) override;
+  void broadcast(Bytes data, int root) override { flat_->broadcast(data, root); }
+  void allgather(Bytes data, Sizes blocks) override;
+  void alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) override {
+    flat_->alltoall(input, sent, output, received);
+  }
+
+  /// Sets the switches to the forms in use, and removes the knobs that would change nothing.
+  void describe_forms(TunedSettings& settings, std::vector<Knob>& knobs) const;
+  /// On every rank, between the same two calls.
+  void change_forms(const TunedSettings& settings);
+
+  /// What carries this kind of transfer, for the timeline.
+  std::string_view medium(bool gathers) const;
+  /// For the log.
+  std::string_view allreduce_form(std::size_t bytes) const;
+  std::string_view allgather_form() const;
+
+  /// After a failure: frees the ranks on this host that wait for this one.
+  void abandon();
+
+ private:
+  std::unique_ptr<SharedMemoryStage> open_shared_memory(const HostResources& resources, Interruption& interruption,
+                                                        const Log& log);
+  void use_forms();
+  /// 0 for the flat form.
+  int lanes_for(std::size_t bytes) const;
+  void allgather_by_host(Bytes data, Sizes blocks);
+
+  std::unique_ptr<Backend> backend_;
+  Topology topology_;
+  std::string_view backend_name_;
+  TunedSettings forms_;  ///< Only its switches. With both allreduce forms, the size decides.
+  bool can_change_forms_ = false;
+  bool every_host_shares_memory_ = false;
+  SharedMemoryStage* shared_memory_ = nullptr;
+  std::unique_ptr<Collectives> local_;  ///< Null where nothing is staged.
+  std::unique_ptr<Backend> lane_;       ///< Null on a rank that leads none.
+  Collectives* flat_;                   ///< Reaches all ranks in one stage.
+  bool stages_allreduce_ = false;
+  bool stages_allgather_ = false;
+};
+
+}  // namespace hvd::detail

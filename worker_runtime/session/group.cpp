@@ -1,0 +1,66 @@
+#include "worker_runtime/session/group.hpp"
+
+#include <fmt/core.h>
+
+#include <hvd/error.hpp>
+
+#include "common/text.hpp"
+
+namespace hvd::detail {
+namespace {
+
+std::optional<int> background_core(const GroupContext& context, int job_rank) {
+  const std::vector<int>& cores = context.tunables.thread_cores;
+  if (cores.empty()) return std::nullopt;
+  const int local_rank = cores.size() == 1 ? 0 : Topology(context.hosts, job_rank).local_rank;
+  if (local_rank < std::ssize(cores)) return cores[local_rank];
+  context.log.write(LogLevel::warning, fmt::format("--thread-affinity has no core for local rank {}", local_rank));
+  return std::nullopt;
+}
+
+}  // namespace
+
+void Group::open(std::unique_ptr<Backend> backend, const GroupContext& context) {
+  std::vector<int> hosts;
+  for (const int member : members_) hosts.push_back(context.hosts[member]);
+  const Topology topology(hosts, backend->rank());
+  collectives_ = std::make_unique<HierarchicalCollectives>(std::move(backend), topology, context.tunables.shared,
+                                                           context.resources, interruption_, context.log);
+  EngineSettings settings{context.tunables.shared,
+                          Milliseconds(context.tunables.cycle_ms),
+                          context.background_threads,
+                          background_core(context, members_[topology.rank]),
+                          members_,
+                          context.host};
+  if (context.tunables.autotune && id_ == protocol::kWorldGroup && topology.rank == 0) {
+    settings.tuning =
+        std::make_unique<TuningRun>(context.tunables, *collectives_, progress_writer().rank_writer(), context.log);
+    if (context.generation == 0) settings.tuning->write_log();
+  }
+  gpu_ = context.gpu;
+  gpu_executor_.emplace(GpuExecutor::Setting{*gpu_, context.store, id_, context.tunables.shared}, *collectives_,
+                        interruption_, progress_writer(), context.log);
+  engine_ = std::make_shared<Engine>(*collectives_, *gpu_executor_, interruption_, progress_writer(),
+                                     std::move(settings), context.log);
+  topology_ = topology;
+}
+
+void Group::shut_down() {
+  if (engine_) engine_->stop();
+  gpu_executor_.reset();
+  collectives_.reset();
+  progress_writer_.reset();
+}
+
+const Topology& Group::topology() const {
+  if (topology_) return *topology_;
+  throw UsageError(
+      fmt::format("this rank is not in the process set {{{}}}; ask included() first", common::number_ranges(members_)));
+}
+
+Engine& Group::engine() {
+  topology();
+  return *engine_;
+}
+
+}  // namespace hvd::detail

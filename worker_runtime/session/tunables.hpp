@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "common/environment.hpp"
+#include "worker_runtime/session/log.hpp"
+#include "worker_runtime/tuning/autotuner.hpp"
+
+namespace hvd::detail {
+
+enum class Choice : std::uint8_t { automatic, on, off };
+
+/// These must be equal on all ranks, so rank 0's hold.
+struct SharedTunables {
+  std::uint64_t fusion_bytes = std::uint64_t{64} << 20;
+  std::uint64_t cache_capacity = 1024;
+  std::uint64_t nccl_streams = 1;
+  Choice hierarchical_allreduce = Choice::automatic;
+  Choice torus_allreduce = Choice::automatic;
+  Choice hierarchical_allgather = Choice::automatic;
+};
+
+struct Tunables {
+  SharedTunables shared;
+  double cycle_ms = 5;
+  double gloo_timeout_seconds = 30;
+  bool stall_check = true;
+  double stall_warning_seconds = 60;
+  bool mpi_threads_disabled = false;
+  std::vector<int> thread_cores;  ///< By local rank; a single one serves all.
+  LogLevel log_level = LogLevel::warning;
+  bool log_time = true;
+
+  bool autotune = false;
+  AutotuneRules autotune_rules;
+  std::string autotune_log;
+  std::vector<Knob> unset_knobs;  ///< The user has given them no value.
+  bool wants_timeline = false;
+};
+
+/// From Horovod's variables. Throws UsageError, naming the variable.
+Tunables read_tunables(const common::Environment& variables);
+
+}  // namespace hvd::detail
