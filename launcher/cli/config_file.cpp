@@ -188,7 +188,6 @@ ConfigFile parse_config(const std::string& text, const std::string& path) {
     const auto lines = split(text, '\n');
     const bool has_line = error.mark.line >= 0 && error.mark.line < std::ssize(lines);
     throw UsageError(fmt::format("{}: not valid YAML: {}\n    {}", reader.place(error.mark), printable(error.msg),
-
                                  has_line ? printable(lines[error.mark.line]) : ""));
   }
   return std::move(reader).read(root);

@@ -19,7 +19,7 @@ TEST_CASE("config: Horovod's keys") {
   const Settings settings = with_config(
       "controller: GLOO\nparams:\n  fusion_threshold_mb: 2\n  torus_allreduce: yes\n  cache_capacity:\n"
       "autotune: {enabled: false, log_file: a.csv}\nstall_check:\n  enabled: False\ntimeline:\n"
-      "library_options:\n\tthread_affinity: 3\nLogging:\n  level: debug\n  with_timestamp: true\n");
+      "library_options:\n  thread_affinity: 3\nLogging:\n  level: debug\n  with_timestamp: true\n");
   CHECK(settings.controller == wire::Controller::gloo);
   CHECK(settings.assigned == Environment{{"HOROVOD_FUSION_THRESHOLD", "2097152"},
                                          {"HOROVOD_TORUS_ALLREDUCE", "1"},

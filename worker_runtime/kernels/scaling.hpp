@@ -23,7 +23,7 @@ constexpr Int128 exact_product(Int128 value, double factor, int divisor) {
   constexpr int kFractionBits = 52;
   constexpr std::uint64_t kLeadingBit = std::uint64_t{1} << kFractionBits;
   const auto bits = std::bit_cast<std::uint64_t>(factor);
-  const auto significand = static_cast<Int128>(bits % kLeadingBit + kLeadingBit);
+  const Int128 significand = Int128{bits % kLeadingBit} + kLeadingBit;
   const int exponent = static_cast<int>(bits >> kFractionBits & 0x7ff) - 1023;
   const Int128 product = value / divisor * significand + value % divisor * significand / divisor;
   const Int128 result = product / (Int128{1} << std::clamp(kFractionBits - exponent, 0, 126));

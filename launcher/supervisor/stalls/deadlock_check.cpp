@@ -65,8 +65,9 @@ void DeadlockCheck::observe(const RankViews& views, Seconds now) {
     sampled_bytes_ = wait->io_bytes;
   }
   length_ = std::min(wait->length, now - last_progress_);
-  is_confirmed_ = now >= sampled_at_ + limits_.stall_warning;
-  next_survey_ = std::max(now - *length_ + limits_.deadlock, sampled_at_ + limits_.stall_warning);
+  const Seconds confirmed_at = wait->has_transfer ? sampled_at_ + limits_.stall_warning : now;
+  is_confirmed_ = now >= confirmed_at;
+  next_survey_ = std::max(now - *length_ + limits_.deadlock, confirmed_at);
 }
 
 }  // namespace hvdrun

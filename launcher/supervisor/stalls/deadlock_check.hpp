@@ -7,8 +7,8 @@
 
 namespace hvdrun {
 
-/// Finds out from the surveys for how long every rank has waited in a collective that does not move. It takes two
-/// surveys to tell: a slow transfer shows in the bytes that the ranks read and write in between.
+/// Finds out from the surveys for how long every rank has waited in a collective that does not move. A transfer
+/// takes two surveys to tell: a slow one shows in the bytes that the ranks read and write in between.
 class DeadlockCheck {
  public:
   explicit DeadlockCheck(const Limits& limits) : limits_(limits) {}
