@@ -34,9 +34,9 @@ bool is_helper(const Process& process) {
 std::set<pid_t> ancestors_of(const std::vector<Process>& family, const Process& process) {
   std::set<pid_t> ancestors = {process.parent};
   // Parents come before their children.
-  for (auto member = family.rbegin(); member != family.rend(); ++member) {
-    if (ancestors.contains(member->pid)) ancestors.insert(member->parent);
-  }
+  std::for_each(family.rbegin(), family.rend(), [&](const Process& member) {
+    if (ancestors.contains(member.pid)) ancestors.insert(member.parent);
+  });
   return ancestors;
 }
 

@@ -84,7 +84,6 @@ Route RoutePlanner::plan(Host host, CommandRunner& runner) const {
   if (!has_own_login && lower_case(host.name) == "localhost") return {.local = true};
   if (!host.port) host.port = options_.port;
 
-  const bool uses_ssh = options_.rsh.empty() || is_named_ssh(options_.rsh);
   const bool may_use_libssh = options_.rsh.empty() && (client().is_openssh() || !client().exists());
   Route route;
   try {
@@ -111,14 +110,18 @@ Route RoutePlanner::plan(Host host, CommandRunner& runner) const {
   if (route.libssh && route.addresses.empty()) {
     throw LoginError(fmt::format("unknown host name {}: {}", quote(name), resolution.error), true);
   }
-  if (!uses_ssh) {
+  add_command(host, route, runner);
+  return route;
+}
+
+void RoutePlanner::add_command(const Host& host, Route& route, CommandRunner& runner) const {
+  if (!options_.rsh.empty() && !is_named_ssh(options_.rsh)) {
     route.command = rsh_request(options_, host);
   } else if (client().exists() || !route.libssh) {
     route.command = client().request(host, route.ssh, route.addresses.size() > 1, runner);
     const std::string files = route.ssh.get("userknownhostsfile");
     if (!route.libssh && files.starts_with('/')) end_last_line(files.substr(0, files.find(' ')));
   }
-  return route;
 }
 
 bool RoutePlanner::is_usual_login(const std::string& name, const SshSettings& ssh) const {

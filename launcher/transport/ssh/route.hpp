@@ -47,6 +47,7 @@ class RoutePlanner : NonMovable {
   /// For a name that leads to this machine: whether its port and user leave no doubt that this account is meant.
   bool is_usual_login(const std::string& name, const SshSettings& ssh) const;
   /// For such a name: whether ssh would get from here to somewhere else.
+  void add_command(const Host& host, Route& route, CommandRunner& runner) const;
   bool leads_further(const std::string& name, const Route& route) const;
 
   LoginOptions options_;

@@ -30,7 +30,8 @@ std::vector<std::string> algorithms_in(std::string_view list, std::string_view o
 /// AES-GCM first: with hardware support it moves output faster than ChaCha20.
 std::string ordered_ciphers(const SshSettings& ssh) {
   std::vector<std::string> ciphers = algorithms_in(ssh.get("ciphers"), kUsualCiphers);
-  std::ranges::stable_partition(ciphers, [](const std::string& name) { return contains_any(name, {"-gcm@"}); });
+  std::stable_partition(ciphers.begin(), ciphers.end(),
+                        [](const std::string& name) { return contains_any(name, {"-gcm@"}); });
   return join(ciphers, ",");
 }
 
@@ -38,7 +39,7 @@ std::string ordered_ciphers(const SshSettings& ssh) {
 std::string ordered_host_key_algorithms(const SshSettings& ssh, const KnownHostKeys& known) {
   std::vector<std::string> algorithms = algorithms_in(ssh.get("hostkeyalgorithms"), kUsualHostKeyAlgorithms);
   std::erase_if(algorithms, [](const std::string& name) { return contains_any(name, {"-cert-", "sk-"}); });
-  std::ranges::stable_partition(algorithms, [&](const std::string& name) {
+  std::stable_partition(algorithms.begin(), algorithms.end(), [&](const std::string& name) {
     const std::string type = name.starts_with("rsa") ? "ssh-rsa" : name;
     return std::ranges::count(known.keys, type, &HostKey::type) > 0;
   });
