@@ -9,7 +9,7 @@
 
 namespace hvd::detail {
 
-/// Carries out agreed operations: packs, scales and compresses their tensors, and hands them to the transport.
+/// Carries out agreed operations: packs, scales and compresses their tensors, for HierarchicalCollectives.
 class Executor {
  public:
   Executor(HierarchicalCollectives& collectives, const Log& log, Recorder* recorder)

@@ -5,7 +5,7 @@
 //   2. count()       An operation is agreed if every rank set the bit of its cache slot. Unnamed operations are agreed
 //                    if all ranks' digests of theirs are equal. A repeated step ends here.
 //   3. requests()    Only if some rank has anything else: rank 0 gathers it and decide()s, and all apply() the
-//   response.
+//                    response.
 //
 // A rank need not enter a round while it has nothing pending, since nothing can be agreed without it.
 #pragma once

@@ -301,7 +301,7 @@ void Membership::announce_run() {
 
 void Membership::meet(std::string_view name) {
   if (!link_) return;
-  // The program's own operations may still be pending, and own the world's board.
+  // The program's own operations may still be pending, and own the world's progress writer.
   constexpr int kMeetingGroup = -1;
   GroupProgressWriter own_writer(*progress_writer_, kMeetingGroup);
   const ShownWait waiting(own_writer, "elastic::run", true);

@@ -24,7 +24,7 @@ class EndingPhase {
   void finish();
 
   void host_answers(int host) { silent_hosts_.erase(host); }
-  /// An agent has sent more than a keepalive, which also one does that cannot stop its ranks.
+  /// An agent has sent more than a keepalive. Keepalives also come from an agent that cannot stop its ranks.
   void note_progress() { last_progress_ = job_.now; }
   void host_timed_out(int host) { unconfirmed_hosts_.push_back(host); }
   void link_closed(int host, const LinkFailure& failure);

@@ -36,7 +36,7 @@ class Failures {
   void rank_aborted(const wire::RankAborted& aborted, Seconds at);
   /// It has left its libhvd session, or exited.
   void rank_departed(int rank);
-  /// The verdict's culprits are the ranks that have failed.
+  /// The outcome's culprits are the ranks that have failed.
   void add(JobOutcome outcome, Seconds at, Kind kind);
   /// It is alive, but has lost touch with its peers.
   void rank_gave_up(int rank, Seconds at);

@@ -12,8 +12,7 @@
 
 namespace hvdrun {
 
-/// Keeps the listed hosts of a job that can recover connected and ready, in the background, and knows which slots cool
-/// down.
+/// For a job that can recover: keeps the listed hosts connected and ready, and tracks the cooldowns of their slots.
 ///
 ///   absent       it is listed, cooled down, and its old link has closed    connecting
 ///   connecting   its agent has found nothing wrong                        answered
