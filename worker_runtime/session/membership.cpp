@@ -65,7 +65,8 @@ void Membership::join_job(const Environment& variables, bool planned) {
   const ShownWait connecting(world_.progress_writer(), "the set-up of the connections", false, kConnectingAllowanceNs);
   std::unique_ptr<Backend> backend;
   if (uses_mpi) {
-    MpiWorld mpi = open_mpi_world({context_.tunables.mpi_threads_disabled, context_.resources.oversubscribed},
+    const int ranks = common::parse_number<int>(lookup(variables, "OMPI_COMM_WORLD_SIZE").value_or("")).value_or(0);
+    MpiWorld mpi = open_mpi_world({context_.tunables.mpi_threads_disabled, context_.resources.oversubscribed, ranks},
                                   world_.interruption());
     mpi_ = std::move(mpi.control);
     mpi_->before_finalize([this] {

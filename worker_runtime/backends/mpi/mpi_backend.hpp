@@ -10,6 +10,7 @@ namespace hvd::detail {
 struct MpiSettings {
   bool threads_disabled = false;
   bool oversubscribed = false;
+  int ranks = 0;  ///< Of the job, if the launcher has said.
 };
 
 /// MPI lives until this and every backend are gone. It is then ended, if it was started here.

@@ -10,6 +10,7 @@
 #include "common/devices.hpp"
 #include "common/environment.hpp"
 #include "common/text.hpp"
+#include "worker_runtime/backends/mpi/timer_slack.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
 namespace hvd::detail {
@@ -87,6 +88,7 @@ MpiLibrary::MpiLibrary(MpiSettings settings) : settings_(settings), started_here
   mpi_has_failed = false;
   int level = MPI_THREAD_SINGLE;
   if (started_here_) {
+    const TimerSlack slack(settings_);
     check_mpi(MPI_Init_thread(nullptr, nullptr, settings.threads_disabled ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE,
                               &level));
   } else {
@@ -126,6 +128,7 @@ MpiLibrary::~MpiLibrary() {
   }
   for (MPI_Op& operation : operations_) MPI_Op_free(&operation);
   if (!started_here_ || finalizing_) return;
+  const TimerSlack slack(settings_);
   MPI_Finalize();
 }
 
