@@ -21,7 +21,6 @@ if(NOT TARGET yaml-cpp::yaml-cpp)
 endif()
 pkg_check_modules(LIBSSH REQUIRED IMPORTED_TARGET libssh>=0.10)
 pkg_check_modules(PMIX REQUIRED IMPORTED_TARGET pmix>=4.2)
-pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.0)
 
 # Where Debian has several MPIs installed, plain `mpicc` may be another one than Open MPI.
 find_program(MPI_C_COMPILER NAMES mpicc.openmpi mpicc)

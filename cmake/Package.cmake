@@ -18,10 +18,13 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
-# openmpi-bin has the site's settings and the messages of Open MPI's library, and the mpirun that --mpi-args can need.
+# CPack has no setting that keeps a file from dpkg-shlibdeps, so it is given a wrapper that leaves out the plug-ins.
+set(CPACK_PROJECT_CONFIG_FILE "${PROJECT_BINARY_DIR}/CPackShlibdeps.cmake")
+file(WRITE "${CPACK_PROJECT_CONFIG_FILE}" "set(SHLIBDEPS_EXECUTABLE [[${PROJECT_SOURCE_DIR}/packaging/shlibdeps]])\n")
 # libssh's symbols alone would admit an older one than hvdrun is written for.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "openmpi-bin, libssh-4 (>= 0.10)")
-# For ssh_config and all but plain logins; for the stacks in a stall report.
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "openssh-client, elfutils")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libssh-4 (>= 0.10)")
+# openmpi-bin brings the plug-ins' libraries, Open MPI's settings and messages, and the mpirun that --mpi-args can need.
+# openssh-client is for ssh_config and all but plain logins, and elfutils for the stacks in a stall report.
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "openmpi-bin, openssh-client, elfutils")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "openssh-server, bash-completion, dataset-fashion-mnist")
 include(CPack)

@@ -1,17 +1,22 @@
+add_subdirectory(pmix)
+
+# The agent needs only the C and C++ runtimes, so that it runs on a host with nothing installed.
+find_library(HVD_STATIC_LIBCRYPTO NAMES libcrypto.a crypto REQUIRED)
 hvd_component(hvdrun_agent
-  SOURCES agent.cpp driver_link.cpp guardian.cpp host_inspection.cpp probes.cpp
-          monitor/clock_map.cpp monitor/heartbeat.cpp monitor/oom_watch.cpp monitor/rank_monitor.cpp
-          monitor/stack_dumper.cpp monitor/trace_relay.cpp monitor/warning_relay.cpp
+  SOURCES agent.cpp driver_link.cpp guardian.cpp host_inspection.cpp probes.cpp rank_service.cpp shutdown.cpp
+          monitor/clock_map.cpp monitor/heartbeat.cpp monitor/host_monitor.cpp monitor/oom_watch.cpp
+          monitor/rank_monitor.cpp monitor/stack_dumper.cpp monitor/trace_relay.cpp monitor/warning_relay.cpp
           output/line_cutter.cpp output/output_pump.cpp
           rendezvous/horovod_notices.cpp rendezvous/horovod_server.cpp rendezvous/http_server.cpp
-          rendezvous/mpi_environment.cpp rendezvous/mpi_processes.cpp rendezvous/pmi_server.cpp
-          rendezvous/pmix_group_relay.cpp rendezvous/pmix_requests.cpp rendezvous/pmix_server.cpp
-          rendezvous/rank_service.cpp rendezvous/session_server.cpp rendezvous/store_packing.cpp
-          workers/cpu_binding.cpp workers/ctrl_c.cpp workers/error_file.cpp workers/local_workers.cpp
-          workers/process_table.cpp workers/process_tree.cpp workers/sole_address.cpp workers/tree_stopper.cpp
-          workers/worker.cpp workers/worker_environment.cpp
+          rendezvous/mpi_environment.cpp rendezvous/mpi_processes.cpp rendezvous/mpi_service.cpp
+          rendezvous/pmi_server.cpp rendezvous/session_server.cpp rendezvous/store_packing.cpp
+          workers/commit_stores.cpp workers/cpu_binding.cpp workers/ctrl_c.cpp workers/error_file.cpp
+          workers/local_workers.cpp workers/process_table.cpp workers/process_tree.cpp workers/sole_address.cpp
+          workers/tree_stopper.cpp workers/worker.cpp workers/worker_environment.cpp workers/worker_launcher.cpp
   PUBLIC hvdrun_hosts hvdrun_os hvdrun_wire
-  PRIVATE Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::HWLOC PkgConfig::PMIX)
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json ${HVD_STATIC_LIBCRYPTO} ${CMAKE_DL_LIBS})
+target_include_directories(hvdrun_agent SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIR})
+target_compile_definitions(hvdrun_agent PRIVATE OPENSSL_SUPPRESS_DEPRECATED)
 
 # The agent carries this library in itself. It is loaded into users' programs, so it is never sanitized.
 set(preload_image "${CMAKE_CURRENT_BINARY_DIR}/libhvd_sole_address.so")
@@ -26,3 +31,5 @@ set_source_files_properties(workers/sole_address.cpp PROPERTIES OBJECT_DEPENDS "
 
 add_executable(hvd-agent main.cpp rendezvous/pmix_gate.cpp)
 target_link_libraries(hvd-agent PRIVATE hvdrun_agent)
+target_link_options(hvd-agent PRIVATE LINKER:--export-dynamic-symbol=accept)
+add_dependencies(hvd-agent hvd_pmix)

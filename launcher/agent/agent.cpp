@@ -11,7 +11,8 @@
 #include "launcher/agent/host_inspection.hpp"
 #include "launcher/agent/monitor/warning_relay.hpp"
 #include "launcher/agent/probes.hpp"
-#include "launcher/agent/rendezvous/rank_service.hpp"
+#include "launcher/agent/rank_service.hpp"
+#include "launcher/agent/shutdown.hpp"
 #include "launcher/agent/workers/process_tree.hpp"
 #include "launcher/os/port_reservation.hpp"
 #include "launcher/os/resource_limits.hpp"
@@ -59,62 +60,62 @@ class Agent : NonMovable {
  private:
   void on(wire::JobSetup setup) {
     if (job_) throw ProtocolError("a second job");
-    const wire::JobSetup& job = job_.emplace(std::move(setup));
-    driver_.watch(job.keepalive_seconds, job.driver_timeout);
+    job_ = std::move(setup);
+    driver_.watch(job_->keepalive_seconds, job_->driver_timeout);
   }
 
   void keepalive() {
     wire::AgentKeepalive keepalive{monotonic_seconds()};
-    if (ranks_) ranks_->local_workers().add_to(keepalive);
+    if (ranks_) ranks_->add_to(keepalive);
     send(keepalive);
-    // PMIx only stops accepting connections then, and the ranks would wait for ever.
-    if (!stopper_ && is_out_of_descriptors()) fail("its agent failed: " + error_text(EMFILE), wire::Ending::stop);
+    // Out of descriptors, PMIx silently stops accepting connections, and the ranks would wait for ever.
+    if (!shutdown_.has_begun() && is_out_of_descriptors())
+      fail("its agent failed: " + error_text(EMFILE), wire::Ending::stop);
   }
 
-  void on(wire::HostSetup setup) {
-    if (host_) throw ProtocolError("a second host");
+  void on(const wire::HostSetup& host) {
+    if (context_) throw ProtocolError("a second host");
     const wire::JobSetup& job = required(job_);
-    const wire::HostSetup& host = host_.emplace(std::move(setup));
+    context_.emplace(AgentContext{loop_, reaper_, directories_, job, host, sender(),
+                                  [this](std::function<Callback()> work) { shutdown_.offload(std::move(work)); }});
     const Environment environment = base_environment(read_environment(), current_account().name, job, host);
-    ::setenv("HWLOC_COMPONENTS", hwloc_components_, 0);
-    ranks_.emplace(RankService::Context{loop_, reaper_, directories_, job, host, sender(),
-                                        [this](std::function<Callback()> work) { prepare(std::move(work)); }},
-                   environment);
+    if (job.serves_mpi) ::setenv("HWLOC_COMPONENTS", hwloc_components("/"), 0);
+    ranks_.emplace(*context_, environment);
     if (!job.probe_secret.empty()) open_probes();
     if (host.host == 0 || job.can_recover) master_port_ = std::make_unique<PortReservation>();
-    mailbox_.offload([this, &job, &host, environment]() -> Callback {
+    mailbox_.offload([this, &job, host, environment]() -> Callback {
       return [this, report = inspect_host(job, host, environment)] { on_inspected(report); };
     });
   }
 
   void on_inspected(wire::HostReport report) {
-    if (stopper_) return;
+    if (shutdown_.has_begun()) return;
     report.probe_port = probes_ ? probes_->port() : 0;
     report.master_port = master_port_ ? master_port_->port() : 0;
     send(report);
     // This overlaps with the driver's wait for the other hosts.
-    if (report.obstacle == wire::Obstacle::none && !required(job_).command.empty())
-      required(ranks_).get_ready(report.directory);
+    if (report.obstacle == wire::Obstacle::none && !required(job_).check_only) required(ranks_).prepare(report);
   }
 
   Probes& open_probes() {
-    return probes_ ? *probes_ : probes_.emplace(loop_, required(job_).probe_secret, required(host_).host, sender());
+    if (!probes_) probes_.emplace(loop_, required(job_).probe_secret, required(context_).host.host, sender());
+    return *probes_;
   }
+
   void on(const wire::OpenProbes& /*open*/) { send(wire::ProbesOpen{open_probes().port()}); }
   void on(const wire::Probe& probe) {
-    if (!stopper_) required(probes_).run(probe);
+    if (!shutdown_.has_begun()) required(probes_).run(probe);
   }
   void on(const wire::CloseProbes& /*close*/) { probes_.reset(); }
 
-  /// Kept until the Launch, which may come in another read: in between, the old generation's ranks can still speak.
+  /// Only stored: the old generation stays current until the Launch, which may come in another read.
   void on(wire::JobMap map) { map_ = std::move(map); }
   void on(wire::Launch launch) {
-    // Reserved while the last is still held, so that it differs.
+    // The next port is reserved while the last is still held, so that they differ.
     master_port_ = required(job_).can_recover ? std::make_unique<PortReservation>() : nullptr;
     // So that the driver knows which commits came before this generation.
     if (required(map_).generation > 0) keepalive();
     send(wire::Entered{required(map_).generation, master_port_ ? master_port_->port() : std::uint16_t{0}});
-    required(ranks_).local_workers().begin_launch(required(map_), launch);
     required(ranks_).launch(required(map_), std::move(launch));
   }
 
@@ -131,24 +132,10 @@ class Agent : NonMovable {
     return [this](const wire::ToDriver& message) { send(message); };
   }
 
-  /// Work that may create files in the job's directories, which are not removed under it.
-  void prepare(std::function<Callback()> work) {
-    ++preparations_;
-    mailbox_.offload([this, home = mailbox_.sender(), work = std::move(work)]() -> Callback {
-      const std::shared_ptr<void> on_return(nullptr, [&](void*) {
-        home.post([this] {
-          --preparations_;
-          leave_when_clear();
-        });
-      });
-      return work();
-    });
-  }
-
   void on_driver_lost() {
     mailbox_.post([this] {
       // Workers that are saving a checkpoint must not block on output that nobody will read.
-      if (ranks_) ranks_->local_workers().widen_windows(std::int64_t{1} << 50);
+      if (ranks_) ranks_->workers().output_windows().widen(std::int64_t{1} << 50);
       end(wire::Ending::stop);
     });
   }
@@ -160,35 +147,15 @@ class Agent : NonMovable {
 
   void end(wire::Ending how) {
     probes_.reset();
-    spare_descriptors_.reset();
-    if (!stopper_) {
-      stopper_.emplace(loop_, ranks_ ? ranks_->begin_ending() : std::set<pid_t>(), TreeStopper::Scope::all,
-                       job_ ? job_->grace_seconds : 0, [this](bool empty) {
-                         tree_is_empty_ = empty;
-                         leave_when_clear();
-                       });
-    }
-    if (how == wire::Ending::interrupt && ranks_) stopper_->interrupt(ranks_->local_workers().main_processes());
-    stopper_->end(how);
-    if (ranks_) ranks_->turn_away_dismissed();
-  }
-
-  void leave_when_clear() {
-    if (!tree_is_empty_ || preparations_ > 0 || leaving_) return;
-    if (ranks_) ranks_->local_workers().finish();
-    directories_.remove();
-    if (*tree_is_empty_) send(wire::ShutdownDone{});
-    leaving_ = true;
-    driver_.close([this] { loop_.stop(); });
+    shutdown_.begin(how, ranks_ ? &*ranks_ : nullptr, job_ ? job_->grace_seconds : 0);
   }
 
   const JobDirectories& directories_;
-  const char* const hwloc_components_ = hwloc_components("/");
   EventLoop loop_;
   Mailbox mailbox_{loop_};
   ChildReaper reaper_{loop_, [this] {
-                        if (ranks_) ranks_->local_workers().check_retirements();
-                        if (stopper_) stopper_->check();
+                        if (ranks_) ranks_->workers().check_retirements();
+                        shutdown_.check_processes();
                       }};
   SignalWatch signals_{loop_, {SIGTERM, SIGINT, SIGHUP, SIGQUIT}, [this](int number) {
                          fail("its agent got " + signal_name(number),
@@ -197,22 +164,16 @@ class Agent : NonMovable {
   WarningRelay warnings_{loop_, [this](int number) {
                            if (ranks_) ranks_->on(wire::Forward{number});
                          }};
-  /// Given up for the end, which reads /proc and must work at the limit on open files too.
-  std::optional<std::array<Pipe, 2>> spare_descriptors_{std::in_place};
   DriverLink driver_;
+  Shutdown shutdown_{loop_, directories_, driver_};
   FdReader guardian_;
 
   std::optional<wire::JobSetup> job_;
-  std::optional<wire::HostSetup> host_;
+  std::optional<AgentContext> context_;
   std::optional<wire::JobMap> map_;
   std::optional<Probes> probes_;
   std::unique_ptr<PortReservation> master_port_;
   std::optional<RankService> ranks_;
-  int preparations_ = 0;
-
-  std::optional<TreeStopper> stopper_;
-  std::optional<bool> tree_is_empty_;  ///< Set once the stopper is done.
-  bool leaving_ = false;
 };
 
 }  // namespace

@@ -10,8 +10,10 @@
 #include "common/files.hpp"
 #include "common/text.hpp"
 #include "common/version.hpp"
+#include "launcher/agent/rendezvous/mpi_service.hpp"
 #include "launcher/base/usage_error.hpp"
 #include "launcher/os/interfaces.hpp"
+#include "launcher/os/plugins.hpp"
 #include "launcher/os/spawn.hpp"
 #include "launcher/os/system.hpp"
 
@@ -102,8 +104,6 @@ std::optional<int> cores_of_quota(std::string_view quota_and_period) {
   return static_cast<int>(std::max<std::int64_t>(quota / period, 1));
 }
 
-int usable_cores() { return capped_by_cgroup(static_cast<int>(allowed_cpus().size())); }
-
 wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& host, const Environment& environment) {
   const Account account = current_account();
   wire::HostReport report{
@@ -113,7 +113,7 @@ wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& 
       .local = host.local};
   report.boot_id = trim(try_read_file("/proc/sys/kernel/random/boot_id").value_or(host_name()));
   report.cpus = allowed_cpus();
-  report.usable_cores = usable_cores();
+  report.usable_cores = capped_by_cgroup(static_cast<int>(report.cpus.size()));
   report.gpus = count_gpus(environment);
   report.addresses = list_interface_addresses();
   // The addresses are part of it because clones of a running virtual machine share their boot id.
@@ -121,6 +121,9 @@ wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& 
   report.network_id = report.boot_id + std::filesystem::read_symlink("/proc/self/ns/net", ignored).string();
   for (const InterfaceAddress& address : report.addresses) report.network_id += " " + address.address;
 
+  if (job.serves_mpi || job.check_only) report.mpi_error = check_pmix_plugin();
+  // A job leaves libmpi to its ranks, since loading it is slow.
+  if (job.check_only && report.mpi_error.empty()) report.mpi_error = check_mpi_plugins();
   check_directory(report);
   if (report.obstacle == wire::Obstacle::none && !job.command.empty()) {
     check_program(job.command.front(), environment, report);

@@ -11,7 +11,4 @@ wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& 
 /// How many cores a cgroup's limit amounts to: "max 100000" or "250000 100000". Nothing for no limit.
 std::optional<int> cores_of_quota(std::string_view quota_and_period);
 
-/// The CPUs that this process may use, capped by its cgroup's quota. Blocks on the file system.
-int usable_cores();
-
 }  // namespace hvdrun

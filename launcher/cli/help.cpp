@@ -7,6 +7,7 @@
 
 #include "common/text.hpp"
 #include "common/version.hpp"
+#include "launcher/os/plugins.hpp"
 
 namespace hvdrun {
 namespace {
@@ -65,12 +66,14 @@ std::string help_text() {
 }
 
 std::string check_build_text() {
+  const std::string mpi_error = check_mpi_plugins();
+  const std::string mpi = mpi_error.empty() ? "[X] MPI" : fmt::format("[ ] MPI ({})", mpi_error);
   return fmt::format(
       "hvdrun v{}:\n\n"
       "Available Frameworks:\n    [X] C++\n    [ ] TensorFlow\n    [ ] PyTorch\n    [ ] MXNet\n\n"
-      "Available Controllers:\n    [X] MPI\n    [X] Gloo\n\n"
-      "Available Tensor Operations:\n    [{}] NCCL\n    [ ] DDL\n    [ ] CCL\n    [X] MPI\n    [X] Gloo\n",
-      version(), HVD_HAS_NCCL ? 'X' : ' ');
+      "Available Controllers:\n    {}\n    [X] Gloo\n\n"
+      "Available Tensor Operations:\n    [{}] NCCL\n    [ ] DDL\n    [ ] CCL\n    {}\n    [X] Gloo\n",
+      version(), mpi, HVD_HAS_NCCL ? 'X' : ' ', mpi);
 }
 
 }  // namespace hvdrun

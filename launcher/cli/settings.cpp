@@ -249,7 +249,8 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   settings.tcp_only = values.on("--tcp");
   settings.recovery = read_recovery_rules(values, inherited, settings.warnings);
   const bool uses_gloo = values.on("--gloo") || (settings.recovery.is_elastic && !values.on("--mpi"));
-  settings.controller = uses_gloo ? wire::Controller::gloo : wire::Controller::mpi;
+  if (values.on("--mpi")) settings.controller = wire::Controller::mpi;
+  if (uses_gloo) settings.controller = wire::Controller::gloo;
   settings.serves_mpi = !values.on("--gloo");
   settings.binding = chosen<wire::Binding>(values, "--bind-to");
   settings.mpi = read_mpi_arguments(values);

@@ -53,7 +53,7 @@ struct Settings {
   std::vector<std::string> interfaces;
   bool use_cache = true;
   bool tcp_only = false;
-  wire::Controller controller = wire::Controller::mpi;
+  wire::Controller controller = wire::Controller::automatic;
   bool serves_mpi = true;
   wire::Binding binding = wire::Binding::none;
 

@@ -60,7 +60,7 @@ void choose_starter(OptionValues& values, const Environment& inherited, Settings
   apply_login_parameters(values, inherited, settings);
   const bool starts_ranks = settings.mode == Mode::run || settings.mode == Mode::dry_run;
   if (!starts_ranks) return apply_synonyms(values, settings);
-  const bool uses_mpi = settings.controller == wire::Controller::mpi;
+  const bool uses_mpi = settings.controller != wire::Controller::gloo;
   const bool has_jsrun = lookup(inherited, "LSB_JOBID") && is_on_path("jsrun", inherited);
   if (values.on("--jsrun") || (has_jsrun && uses_mpi && !values.on("--mpi") && !settings.recovery.can_recover())) {
     settings.starter = Starter::jsrun;

@@ -31,8 +31,8 @@ UniqueFd listen_on_loopback() {
   return socket;
 }
 
-/// What the kernel knows of the socket at the other end.
-std::optional<inet_diag_msg> describe_peer(const sockaddr_in& peer, std::uint16_t own_port) {
+/// The open socket that is connected from `peer` to a port of 127.0.0.1. A closed one would show as root's.
+std::optional<SocketOwner> find_socket(const sockaddr_in& peer, std::uint16_t own_port) {
   struct {
     nlmsghdr header;
     inet_diag_req_v2 body;
@@ -54,58 +54,43 @@ std::optional<inet_diag_msg> describe_peer(const sockaddr_in& peer, std::uint16_
   if (kernel && ::send(kernel.get(), &question, sizeof question, 0) > 0 &&
       ::recv(kernel.get(), &answer, sizeof answer, MSG_DONTWAIT) == sizeof answer &&
       answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY) {
-    return answer.body;
+    if (answer.body.idiag_state != TCP_ESTABLISHED) return std::nullopt;
+    return SocketOwner{answer.body.idiag_uid, answer.body.idiag_inode};
   }
-  return std::nullopt;
-}
-
-/// A socket that has been closed shows as root's, so only an open one counts.
-std::optional<uid_t> owner_of_peer(const sockaddr_in& peer, std::uint16_t own_port) {
-  if (const auto socket = describe_peer(peer, own_port)) {
-    return socket->idiag_state == TCP_ESTABLISHED ? std::optional(socket->idiag_uid) : std::nullopt;
-  }
-  // For a kernel without tcp_diag. This takes far longer.
+  // Sandboxes such as gVisor have no sock_diag. Linux takes milliseconds to list the table, even an empty one, which
+  // is too slow for every connection.
   if (peer.sin_addr.s_addr != htonl(INADDR_LOOPBACK)) return std::nullopt;
-  return owner_in_tcp_table(try_read_file("/proc/net/tcp", kMaxTcpTableBytes).value_or(""), ntohs(peer.sin_port),
-                            own_port);
+  const std::string table = try_read_file("/proc/net/tcp", kMaxTcpTableBytes).value_or("");
+  return owner_in_tcp_table(table, ntohs(peer.sin_port), own_port);
 }
 
 }  // namespace
 
-std::optional<uid_t> owner_in_tcp_table(std::string_view table, std::uint16_t from, std::uint16_t to) {
+std::optional<SocketOwner> owner_in_tcp_table(std::string_view table, std::uint16_t from, std::uint16_t to) {
   const std::size_t at =
       table.find(fmt::format(": {0:08X}:{1:04X} {0:08X}:{2:04X} 01 ", htonl(INADDR_LOOPBACK), from, to));
   if (at == std::string_view::npos) return std::nullopt;
   const auto columns = split_words(table.substr(at, table.find('\n', at) - at));
-  return columns.size() > 7 ? parse_number<uid_t>(columns[7]) : std::nullopt;
+  const auto user = columns.size() > 9 ? parse_number<uid_t>(columns[7]) : std::nullopt;
+  if (!user) return std::nullopt;
+  return SocketOwner{*user, parse_number<ino_t>(columns[9]).value_or(0)};
 }
 
-bool is_from_a_stranger_on_loopback(int connection) {
+Peer identify_peer(int connection) {
   sockaddr_in own{};
   sockaddr_in peer{};
   socklen_t size = sizeof own;
-  if (::getsockname(connection, reinterpret_cast<sockaddr*>(&own), &size) != 0) return true;
-  if (own.sin_family != AF_INET || own.sin_addr.s_addr != htonl(INADDR_LOOPBACK)) return false;
-  return ::getpeername(connection, reinterpret_cast<sockaddr*>(&peer), &size) != 0 ||
-         owner_of_peer(peer, ntohs(own.sin_port)) != ::geteuid();
-}
-
-std::optional<ino_t> inode_of_loopback_peer(int connection) {
-  sockaddr_in own{};
-  sockaddr_in peer{};
-  socklen_t size = sizeof own;
-  if (::getsockname(connection, reinterpret_cast<sockaddr*>(&own), &size) != 0 || own.sin_family != AF_INET ||
-      ::getpeername(connection, reinterpret_cast<sockaddr*>(&peer), &size) != 0) {
-    return std::nullopt;
-  }
-  const auto socket = describe_peer(peer, ntohs(own.sin_port));
-  return socket ? std::optional<ino_t>(socket->idiag_inode) : std::nullopt;
+  if (::getsockname(connection, reinterpret_cast<sockaddr*>(&own), &size) != 0) return {};
+  if (own.sin_family != AF_INET || own.sin_addr.s_addr != htonl(INADDR_LOOPBACK)) return {.is_allowed = true};
+  if (::getpeername(connection, reinterpret_cast<sockaddr*>(&peer), &size) != 0) return {};
+  const std::optional<SocketOwner> owner = find_socket(peer, ntohs(own.sin_port));
+  return owner ? Peer{owner->user == ::geteuid(), owner->inode} : Peer{};
 }
 
 struct LoopbackServer::Connection {
-  Connection(LoopbackServer& server, UniqueFd socket)
-      : client(server.next_client_++),
-        descriptor(socket.get()),
+  Connection(LoopbackServer& server, UniqueFd socket, std::optional<ino_t> peer_inode)
+      : client(server.last_client_),
+        inode(peer_inode),
         writer(
             server.loop_, duplicate(socket.get()), [&server](std::size_t) { server.drop_finished(); },
             [this, &server] { hang_up(server); }),
@@ -118,13 +103,13 @@ struct LoopbackServer::Connection {
 
   void hang_up(LoopbackServer& server) {
     has_hung_up = true;
-    if (!std::exchange(is_closed, true))
-      server.mailbox_.post([&server, gone = client] { server.listener_.closed(gone); });
+    if (!is_closed) server.mailbox_.post([&server, gone = client] { server.listener_.closed(gone); });
+    is_closed = true;
     server.drop_finished();
   }
 
   Client client;
-  int descriptor;  ///< The reader owns it.
+  std::optional<ino_t> inode;
   bool is_closed = false;
   bool has_hung_up = false;
   FdWriter writer;
@@ -151,10 +136,12 @@ LoopbackServer::~LoopbackServer() = default;
 void LoopbackServer::accept() {
   UniqueFd socket(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!socket && (errno == EMFILE || errno == ENFILE)) throw_errno("cannot accept a worker's connection");
-  if (socket && connections_.size() < most_clients_ && !is_from_a_stranger_on_loopback(socket.get())) {
+  const Peer peer = socket && connections_.size() < most_clients_ ? identify_peer(socket.get()) : Peer{};
+  if (peer.is_allowed) {
     const int on = 1;
     ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    connections_.emplace_back(*this, std::move(socket));
+    ++last_client_;
+    connections_.emplace_back(*this, std::move(socket), peer.inode);
   }
   watch_.when_readable([this] { accept(); });
 }
@@ -170,7 +157,7 @@ void LoopbackServer::send(Client client, std::string bytes) {
 
 std::optional<ino_t> LoopbackServer::inode_of(Client client) {
   const Connection* connection = find(client);
-  return connection != nullptr ? inode_of_loopback_peer(connection->descriptor) : std::nullopt;
+  return connection != nullptr ? connection->inode : std::nullopt;
 }
 
 void LoopbackServer::close(Client client) {

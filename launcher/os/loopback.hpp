@@ -46,20 +46,27 @@ class LoopbackServer : NonMovable {
   std::uint16_t port_ = 0;
   FdWatch watch_;
   Mailbox mailbox_;
-  Client next_client_ = 0;
+  Client last_client_ = 0;
   std::list<Connection> connections_;
 };
 
-/// Whether a connection was accepted on 127.0.0.1 from anyone but this process's user.
-bool is_from_a_stranger_on_loopback(int connection);
+/// The other end of an accepted connection.
+struct Peer {
+  bool is_allowed = false;     ///< It is this process's user, or the connection was not accepted on 127.0.0.1.
+  std::optional<ino_t> inode;  ///< Of its socket.
+};
 
-/// The inode of the socket at the other end of a connection that was accepted on 127.0.0.1.
-std::optional<ino_t> inode_of_loopback_peer(int connection);
+Peer identify_peer(int connection);
 
 /// Sends a few bytes to a port, and drops the answer. Failures are ignored. Blocks for up to a few seconds.
 void send_to_loopback(std::uint16_t port, std::string_view bytes);
 
-/// The user of the open socket that is connected from one port of 127.0.0.1 to another, by the text of /proc/net/tcp.
-std::optional<uid_t> owner_in_tcp_table(std::string_view table, std::uint16_t from, std::uint16_t to);
+struct SocketOwner {
+  uid_t user = 0;
+  ino_t inode = 0;
+};
+
+/// Looks in the text of /proc/net/tcp for the open socket that is connected from one port of 127.0.0.1 to another.
+std::optional<SocketOwner> owner_in_tcp_table(std::string_view table, std::uint16_t from, std::uint16_t to);
 
 }  // namespace hvdrun

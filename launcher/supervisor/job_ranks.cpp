@@ -24,7 +24,13 @@ void JobRanks::launch(const HostShares& shares) {
                    .generation = generations_,
                    .restarts = restarts_,
                    .has_survivors = worker_table_.keeps_any(),
-                   .has_used_libhvd = has_used_libhvd_};
+                   .has_used_libhvd = has_used_libhvd_,
+                   .pmix_error = pmix_error_among(shares)};
+  if (!map.pmix_error.empty() && job_.plan.setup.controller == wire::Controller::mpi) {
+    job_.say(action::Severity::notice, "warning: --mpi can start only MPICH programs, because " + map.pmix_error);
+  } else if (!map.pmix_error.empty()) {
+    job_.say(action::Severity::detail, "using Gloo, because " + map.pmix_error);
+  }
   HostList list;
   HostReports reports;
   for (const HostShare& share : shares) {
@@ -45,6 +51,15 @@ void JobRanks::launch(const HostShares& shares) {
   job_.add(launch_record(generation_->placement(), map.generation));
   job_.send(hosts(), std::move(map));
   send_launches(shares, std::move(workers_by_host), reports);
+}
+
+std::string JobRanks::pmix_error_among(const HostShares& shares) const {
+  for (const HostShare& share : shares) {
+    const std::string& error = job_.hosts.reports[share.host].value().mpi_error;
+    if (!error.empty())
+      return fmt::format("{} cannot load PMIx: {}", job_.hosts.label(share.host), printable(error, 400));
+  }
+  return "";
 }
 
 void JobRanks::send_launches(const HostShares& shares, std::vector<std::vector<int>> workers_by_host,

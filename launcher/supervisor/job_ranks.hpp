@@ -66,6 +66,8 @@ class JobRanks : NonMovable {
   void set_unrecovered_failure(JobOutcome failure) { unrecovered_failure_ = std::move(failure); }
 
  private:
+  /// Names the first of these hosts that cannot serve PMIx; empty if all can.
+  std::string pmix_error_among(const HostShares& shares) const;
   void send_launches(const HostShares& shares, std::vector<std::vector<int>> workers_by_host,
                      const HostReports& reports);
   void note_fence(const wire::FenceDone& done);

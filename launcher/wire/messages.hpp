@@ -38,7 +38,8 @@ namespace hvdrun::wire {
 inline constexpr int kProtocolVersion = 4;
 
 enum class Stream : std::uint8_t { out, err, last = err };
-enum class Controller : std::uint8_t { mpi, gloo, last = gloo };
+/// `automatic` is MPI if every host has it, and otherwise Gloo.
+enum class Controller : std::uint8_t { automatic, mpi, gloo, last = gloo };
 enum class Binding : std::uint8_t { none, core, numa, socket, last = socket };
 
 /// The same for every host.
@@ -49,9 +50,9 @@ struct JobSetup {
   Environment assigned;               ///< Set by the user's flags; beats all but the rank variables.
   std::vector<std::string> excluded;  ///< Names that a local agent inherits but must not pass on.
   std::string driver_user;
-  ProcessLimits process_limits;             ///< The driver's, for the workers.
-  Controller controller = Controller::mpi;  ///< For libhvd and Horovod.
-  bool serves_mpi = true;                   ///< To generations in which every rank is a new process.
+  ProcessLimits process_limits;                   ///< The driver's, for the workers.
+  Controller controller = Controller::automatic;  ///< For libhvd and Horovod.
+  bool serves_mpi = true;                         ///< To generations in which every rank is a new process.
   Binding binding = Binding::none;
   bool tcp_only = false;
   double grace_seconds = 0;
@@ -68,6 +69,7 @@ struct JobSetup {
   int max_restarts = 0;
   std::string probe_secret;  ///< Empty when nothing will be probed.
   Tracing tracing;
+  bool check_only = false;  ///< --check-hosts.
 };
 
 struct HostSetup {
@@ -101,6 +103,8 @@ struct HostReport {
   std::vector<InterfaceAddress> addresses;
   std::uint16_t probe_port = 0;
   std::uint16_t master_port = 0;  ///< Kept free until the launch.
+  /// Why the PMIx plug-in does not load, if the job serves MPI. Under --check-hosts, why either plug-in does not.
+  std::string mpi_error;
 };
 
 struct ProbeTarget {
@@ -141,6 +145,14 @@ struct JobMap {
   int restarts = 0;
   bool has_survivors = false;
   bool has_used_libhvd = false;  ///< In an earlier generation.
+  std::string pmix_error;        ///< Names a host that cannot serve PMIx. Then no host does.
+
+  std::vector<int> ranks_per_node() const {
+    std::vector<int> counts;
+    counts.reserve(nodes.size());
+    for (const Node& node : nodes) counts.push_back(node.ranks);
+    return counts;
+  }
 };
 
 /// A worker keeps it for life, whatever becomes of its local rank.

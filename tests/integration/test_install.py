@@ -43,8 +43,11 @@ def test_an_outside_project_links_the_library(local, installed):
 @pytest.mark.skipif(not shutil.which("dpkg-deb"), reason="the Debian package needs dpkg")
 def test_the_package_names_what_it_needs_and_no_build_folder(package, source):
     depends = subprocess.check_output(["dpkg-deb", "--field", *package.glob("*.deb"), "Depends"], text=True)
-    for library in ("libssh", "libpmix", "libopenmpi", "libhwloc", "libyaml-cpp", "openmpi-bin"):
+    for library in ("libssh", "libyaml-cpp"):
         assert library in depends
+    assert not re.search("pmix|hwloc|openmpi-bin", depends)
+    recommends = subprocess.check_output(["dpkg-deb", "--field", *package.glob("*.deb"), "Recommends"], text=True)
+    assert "openmpi-bin" in recommends
     assert not re.search("cuda|nccl|-dev", depends)
     for path in (package / "usr").rglob("*"):
         assert path.stat().st_mode & 0o044 == 0o044, path

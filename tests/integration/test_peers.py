@@ -15,7 +15,7 @@ PEERS = Path(os.environ.get("HVD_PEERS", "/var/tmp/hvdrun-peers"))
 HOROVOD = PEERS / "horovod/bin/python"
 HOSTS = ["-H", "node1:2,node2"]
 SUM = """import os, torch, horovod.torch as hvd
-for _ in range(2 if "HOROVOD_CONTROLLER" in os.environ else 1):
+for _ in range(2 if os.environ.get("HOROVOD_CONTROLLER") == "gloo" else 1):
     hvd.init()
     total = hvd.allreduce(torch.tensor([hvd.rank() + 1]), name="mine", op=hvd.Sum).item()
     print(hvd.local_size(), hvd.gloo_enabled(), total)

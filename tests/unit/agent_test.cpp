@@ -1,3 +1,6 @@
+#include <filesystem>
+#include <fstream>
+
 #include "launcher/agent/host_inspection.hpp"
 #include "launcher/agent/rendezvous/mpi_environment.hpp"
 #include "launcher/agent/rendezvous/store_packing.hpp"
@@ -31,6 +34,28 @@ TEST_CASE("agent: ranks wrap round the cores and share sockets in blocks") {
   }
   CHECK(cores == std::vector<std::size_t>{0, 1, 2, 3, 0});
   CHECK(sockets == std::vector<std::size_t>{0, 0, 0, 1, 1});
+}
+
+TEST_CASE("agent: binding domains follow the machine's topology, not its CPU numbers") {
+  // Two sockets with alternating CPUs. Each has two cores, which are NUMA nodes too, and CPU n + 4 shares n's core.
+  const ScratchDirectory root;
+  for (int cpu = 0; cpu < 8; ++cpu) {
+    const std::string directory = root.path() + "/sys/devices/system/cpu/cpu" + std::to_string(cpu);
+    const int core = cpu % 4;
+    std::filesystem::create_directories(directory + "/topology");
+    std::filesystem::create_directories(directory + "/node" + std::to_string(core % 2 * 2 + core / 2));
+    std::ofstream(directory + "/topology/core_siblings_list") << (cpu % 2 == 0 ? "0,2,4,6\n" : "1,3,5,7\n");
+    std::ofstream(directory + "/topology/thread_siblings_list") << core << "," << core + 4 << "\n";
+  }
+  using Domains = std::vector<std::vector<int>>;
+  const std::vector<int> all = {0, 1, 2, 3, 4, 5, 6, 7};
+  CHECK(binding_domains(wire::Binding::core, all, root.path()) == Domains{{0, 4}, {2, 6}, {1, 5}, {3, 7}});
+  CHECK(binding_domains(wire::Binding::socket, all, root.path()) == Domains{{0, 2, 4, 6}, {1, 3, 5, 7}});
+  CHECK(binding_domains(wire::Binding::numa, {1, 2, 5}, root.path()) == Domains{{2}, {1, 5}});
+  CHECK(binding_domains(wire::Binding::none, all, root.path()).empty());
+  // A sandbox may show no topology.
+  CHECK(binding_domains(wire::Binding::core, {8, 9}, root.path()) == Domains{{8}, {9}});
+  CHECK(binding_domains(wire::Binding::socket, {8, 9}, root.path()) == Domains{{8, 9}});
 }
 
 TEST_CASE("agent: an outer launcher's variables do not reach the workers") {

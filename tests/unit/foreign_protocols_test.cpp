@@ -56,7 +56,8 @@ TEST_CASE("loopback: only an open socket has an owner") {
       "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n"
       "   0: 0100007F:0010 0100007F:0020 01 00000000:00000000 00:00000000 00000000  1000        0 77 1\n"
       "   1: 0100007F:0011 0100007F:0020 05 00000000:00000000 03:00000000 00000000     0        0 0 3\n";
-  CHECK(owner_in_tcp_table(table, 0x10, 0x20) == 1000U);
+  const SocketOwner owner = owner_in_tcp_table(table, 0x10, 0x20).value();
+  CHECK((owner.user == 1000U && owner.inode == 77U));
   CHECK_FALSE(owner_in_tcp_table(table, 0x11, 0x20));
   CHECK_FALSE(owner_in_tcp_table(table, 0x20, 0x10));
 }

@@ -29,13 +29,13 @@ TraceRelay::Source::Source(int number)
       mapping(file.get(), sizeof(TracePage)),
       reader(mapping.as<TracePage>()) {}
 
-TraceRelay::TraceRelay(EventLoop& loop, const wire::JobSetup& job, SendToDriver send)
-    : tracing_(job.tracing),
-      send_(std::move(send)),
-      next_relay_(loop),
-      next_check_(loop),
-      credit_(job.output_window / std::int64_t{sizeof(protocol::Span)}) {
-  // Ahead of the host's report, so that the answer is ahead of the launch.
+TraceRelay::TraceRelay(const AgentContext& agent)
+    : tracing_(agent.job.tracing),
+      send_(agent.send),
+      next_relay_(agent.loop),
+      next_check_(agent.loop),
+      credit_(agent.job.output_window / std::int64_t{sizeof(protocol::Span)}) {
+  // Sent before the HostReport, so that the answer comes before the launch.
   if (tracing_.is_on()) check_clock();
 }
 
@@ -56,7 +56,9 @@ void TraceRelay::handle(const wire::TraceCredit& credit) {
 void TraceRelay::open(int worker) {
   if (!tracing_.is_on()) return;
   close(worker);
-  auto& page = sources_.try_emplace(worker, sessions_++).first->second.mapping.as<TracePage>();
+  sources_.try_emplace(worker, sessions_);
+  ++sessions_;
+  auto& page = sources_.at(worker).mapping.as<TracePage>();
   page.wants_spans.set(tracing_.timeline);
   page.wants_cycles.set(tracing_.cycles);
   interval_ = kShortestInterval;

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "common/memory_file.hpp"
+#include "launcher/agent/context.hpp"
 #include "launcher/agent/monitor/clock_map.hpp"
-#include "launcher/agent/workers/worker.hpp"
 #include "worker_runtime/protocol/trace_page.hpp"
 
 namespace hvdrun {
@@ -13,7 +13,7 @@ namespace hvdrun {
 /// Without a timeline or a profile it does nothing.
 class TraceRelay : NonMovable {
  public:
-  TraceRelay(EventLoop& loop, const wire::JobSetup& job, SendToDriver send);
+  explicit TraceRelay(const AgentContext& agent);
 
   /// A new page, for a new session. Throws std::system_error.
   void open(int worker);

@@ -28,16 +28,15 @@ void OutputWindow::credit(std::int64_t bytes) {
   for (FdReader* reader : std::exchange(paused_, {})) reader->resume();
 }
 
-OutputPump::OutputPump(EventLoop& loop, UniqueFd fd, int rank, wire::Stream stream, bool show_unfinished,
-                       OutputWindow& window, SendToDriver send_to_driver)
-    : rank_(rank),
+OutputPump::OutputPump(const AgentContext& agent, UniqueFd fd, int rank, wire::Stream stream, OutputWindow& window)
+    : agent_(agent),
+      rank_(rank),
       stream_(stream),
-      show_unfinished_(show_unfinished),
       window_(window),
-      send_(std::move(send_to_driver)),
-      unfinished_timer_(loop),
+      unfinished_timer_(agent.loop),
       reader_(
-          loop, std::move(fd), [this](std::string_view bytes) { on_data(bytes); }, [this] { send(cutter_.flush()); }) {
+          agent.loop, std::move(fd), [this](std::string_view bytes) { on_data(bytes); },
+          [this] { send(cutter_.flush()); }) {
   window_.add(reader_);
 }
 
@@ -66,7 +65,10 @@ void OutputPump::on_data(std::string_view bytes) {
   std::string ready = cutter_.feed(bytes);
   if (!ready.empty()) unfinished_timer_.cancel();
   send(std::move(ready));
-  const auto may_show = [this] { return cutter_.holds_whole_line() || (show_unfinished_ && cutter_.holds_bytes()); };
+  const bool is_terminal = stream_ == wire::Stream::out ? agent_.job.stdout_is_terminal : agent_.job.stderr_is_terminal;
+  const auto may_show = [this, is_terminal] {
+    return cutter_.holds_whole_line() || (is_terminal && cutter_.holds_bytes());
+  };
   if (!may_show() || unfinished_timer_.pending()) return;
   unfinished_timer_.after(kUnfinishedLineDelay, [this, may_show] {
     // While paused, the rest of the line may be waiting in the pipe.
@@ -78,7 +80,7 @@ void OutputPump::send(std::string bytes) {
   if (bytes.empty()) return;
   wire::Output output{rank_, stream_, std::move(bytes)};
   window_.spend(output.cost(), reader_);
-  send_(std::move(output));
+  agent_.send(std::move(output));
 }
 
 }  // namespace hvdrun

@@ -4,13 +4,11 @@
 #include <deque>
 #include <vector>
 
+#include "launcher/agent/context.hpp"
 #include "launcher/agent/output/line_cutter.hpp"
 #include "launcher/os/fd_streams.hpp"
-#include "launcher/wire/messages.hpp"
 
 namespace hvdrun {
-
-using SendToDriver = std::function<void(const wire::ToDriver&)>;
 
 /// The back-pressure on one stream, stdout or stderr, of all this host's ranks. When the driver has not yet written
 /// a window's worth, their pipes are no longer read. So the connection itself never fills, and control messages pass.
@@ -34,19 +32,32 @@ class OutputWindow : NonMovable {
   std::deque<FdReader*> paused_;
 };
 
+struct OutputWindows {
+  explicit OutputWindows(std::int64_t bytes) : out(bytes), err(bytes) {}
+
+  OutputWindow& of(wire::Stream stream) { return stream == wire::Stream::out ? out : err; }
+  /// Negative to narrow them again.
+  void widen(std::int64_t bytes) {
+    out.credit(bytes);
+    err.credit(bytes);
+  }
+
+  OutputWindow out;
+  OutputWindow err;
+};
+
 /// Sends one stream of one rank to the driver, in whole lines.
 class OutputPump : NonMovable {
  public:
-  /// With `show_unfinished`, an unfinished line follows after a short delay. The window must outlive the pump.
-  OutputPump(EventLoop& loop, UniqueFd fd, int rank, wire::Stream stream, bool show_unfinished, OutputWindow& window,
-             SendToDriver send_to_driver);
-
+  /// If the user's stream is a terminal, an unfinished line follows after a short delay. The window must outlive the
+  /// pump.
+  OutputPump(const AgentContext& agent, UniqueFd fd, int rank, wire::Stream stream, OutputWindow& window);
   ~OutputPump() { window_.remove(reader_); }
 
   void set_rank(int rank) { rank_ = rank; }
   /// Sends the whole lines that have been written so far, whatever the window says.
   void drain() { reader_.drain(); }
-  /// And the unfinished one.
+  /// Like drain(), but also sends an unfinished line, and stops reading.
   void finish();
   /// Sends a text from elsewhere as whole lines of this stream, after what has been written so far.
   void add_lines(std::string_view text);
@@ -58,11 +69,10 @@ class OutputPump : NonMovable {
   void on_data(std::string_view bytes);
   void send(std::string bytes);
 
+  const AgentContext& agent_;
   int rank_;
   wire::Stream stream_;
-  bool show_unfinished_;
   OutputWindow& window_;
-  SendToDriver send_;
   LineCutter cutter_;
   StreamTail tail_;
   Timer unfinished_timer_;

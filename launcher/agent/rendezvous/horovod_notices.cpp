@@ -1,10 +1,9 @@
 #include "launcher/agent/rendezvous/horovod_notices.hpp"
 
 #include <fmt/core.h>
-#include <openssl/evp.h>
-#include <openssl/hmac.h>
+#include <openssl/sha.h>
 
-#include <array>
+#include <boost/beast/core/detail/base64.hpp>
 #include <deque>
 #include <utility>
 #include <vector>
@@ -64,7 +63,9 @@ class Unpickler {
 
   std::string_view take(std::size_t count) {
     if (count > rest_.size()) throw BadPickle();
-    return std::exchange(rest_, rest_.substr(count)).substr(0, count);
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(count);
+    return taken;
   }
   std::uint8_t take_byte() { return take(1).front(); }
   std::uint16_t take_uint16() {
@@ -104,14 +105,30 @@ class Unpickler {
 
 std::string from_base64(std::string_view text) {
   std::string bytes(text.size(), '\0');
-  const int count =
-      ::EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                        reinterpret_cast<const unsigned char*>(text.data()), static_cast<int>(text.size()));
-  // The count includes the padding.
-  const int padding = text.ends_with("==") ? 2 : text.ends_with('=') ? 1 : 0;
-  if (count < padding) throw BadPickle();
-  bytes.resize(count - padding);
+  const auto [written, read] = boost::beast::detail::base64::decode(bytes.data(), text.data(), text.size());
+  if (text.size() % 4 != 0 || text.find_first_not_of('=', read) != std::string_view::npos) throw BadPickle();
+  bytes.resize(written);
   return bytes;
+}
+
+/// OpenSSL's newer interface, and its HMAC(), would link megabytes of providers into the agent.
+std::string sha256(const std::string& text) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256_CTX context;
+  ::SHA256_Init(&context);
+  ::SHA256_Update(&context, text.data(), text.size());
+  ::SHA256_Final(reinterpret_cast<unsigned char*>(digest.data()), &context);
+  return digest;
+}
+
+/// RFC 2104, for a key of at most one block.
+std::string hmac_sha256(const std::string& key, const std::string& text) {
+  const auto padded_key = [&](char pad) {
+    std::string block(SHA256_CBLOCK, pad);
+    for (std::size_t i = 0; i < key.size(); ++i) block.at(i) = static_cast<char>(pad ^ key[i]);
+    return block;
+  };
+  return sha256(padded_key(0x5c) + sha256(padded_key(0x36) + text));
 }
 
 }  // namespace
@@ -133,11 +150,8 @@ std::optional<HorovodRegistration> decode_horovod_registration(std::string_view 
 std::string horovod_notice(const std::string& key, int number) {
   // 3 says that hosts were both added and removed, after which the workers always sync their state.
   const std::string body = fmt::format("chorovod.runner.elastic.worker\nHostsUpdatedRequest\n(I{}\nI3\ntR.", number);
-  std::array<unsigned char, 32> digest{};
-  ::HMAC(::EVP_sha256(), key.data(), static_cast<int>(key.size()), reinterpret_cast<const unsigned char*>(body.data()),
-         body.size(), digest.data(), nullptr);
   const auto length = static_cast<std::int32_t>(body.size());
-  return std::string(digest.begin(), digest.end()).append(reinterpret_cast<const char*>(&length), sizeof length) + body;
+  return hmac_sha256(key, body) + std::string(reinterpret_cast<const char*>(&length), sizeof length) + body;
 }
 
 }  // namespace hvdrun

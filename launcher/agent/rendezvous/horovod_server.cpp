@@ -27,23 +27,15 @@ void exempt_loopback_from_proxy(Environment& environment) {
 }  // namespace
 
 HorovodServer::Member::Member(HorovodServer& owner, int worker)
-    : server(owner.loop_, [&owner, worker](const Request& request) { owner.on_request(worker, request); }),
+    : server(owner.agent_.loop, [&owner, worker](const Request& request) { owner.on_request(worker, request); }),
       generation(owner.current_.generation),
-      timeout(owner.loop_) {}
-
-HorovodServer::HorovodServer(EventLoop& loop, LocalWorkers& local_workers, SendToDriver send, bool is_elastic)
-    : loop_(loop),
-      local_workers_(local_workers),
-      send_(std::move(send)),
-      is_elastic_(is_elastic),
-      mailbox_(loop),
-      next_notice_(loop) {}
+      timeout(owner.agent_.loop) {}
 
 void HorovodServer::begin_generation(int generation, std::vector<RankPlace> places, const std::vector<int>& workers) {
   current_ = {generation, std::move(places), workers};
   for (auto& [worker, member] : members_) {
     if (!member.awaited_key.empty()) release(member, 410);
-    if (member.held) on_request(worker, std::exchange(member.held, std::nullopt).value());
+    retry_held(worker, member);
   }
 }
 
@@ -55,9 +47,9 @@ void HorovodServer::add_variables(Environment& environment, int worker) {
   exempt_loopback_from_proxy(environment);
 }
 
-void HorovodServer::turn_away_dismissed() {
+void HorovodServer::refuse_stopping_workers() {
   for (auto& [worker, member] : members_) {
-    if (member.held && member.held->path.starts_with(kRejoinPath) && !local_workers_.is_wanted(worker))
+    if (member.held && member.held->path.starts_with(kRejoinPath) && !local_workers_.is_active(worker))
       release(member, 200, kNoPlace);
   }
 }
@@ -81,13 +73,13 @@ void HorovodServer::on_request(int worker, const Request& request) {
 
 void HorovodServer::on_rejoin(int worker, const Request& request) {
   Member& member = members_.at(worker);
-  if (!local_workers_.is_wanted(worker)) return member.server.reply(request, 200, kNoPlace);
+  if (!local_workers_.is_active(worker)) return member.server.reply(request, 200, kNoPlace);
   const int rank = local_workers_.rank_of(worker);
   const bool leaves = member.generation == current_.generation && member.registration;
   if (leaves || current_.is_over) {
     release(member, 503);
     member.held = request;
-    if (!current_.is_over) send_(wire::Rejoining{rank, current_.change_is_due});
+    if (!current_.is_over) agent_.send(wire::Rejoining{rank, current_.change_is_due});
     next_notice_.cancel();
     return;
   }
@@ -109,7 +101,7 @@ void HorovodServer::on_registration(int worker, const Request& request) {
   member.server.reply(request, registration ? 200 : 400);
   if (!registration || !is_elastic_) return;
   member.registration = registration;
-  send_(wire::WorkerInRun{worker, {.can_shrink = true, .can_grow = true, .holds_state_itself = true}});
+  agent_.send(wire::WorkerInRun{worker, {.can_shrink = true, .can_grow = true, .holds_state_itself = true}});
   note_if_synced();
 }
 
@@ -122,7 +114,7 @@ void HorovodServer::on_store_request(int worker, const Request& request, const s
   if (request.method == "GET") {
     const auto [entry, is_new] = current_.values.try_emplace(whole_key);
     if (const std::optional<std::string>& value = entry->second) return member.server.reply(request, 200, *value);
-    if (is_new) send_(protocol::StoreQuery{whole_key});
+    if (is_new) agent_.send(protocol::StoreQuery{whole_key});
     release(member, 503);
     member.held = request;
     member.awaited_key = whole_key;
@@ -130,7 +122,7 @@ void HorovodServer::on_store_request(int worker, const Request& request, const s
   }
   if (request.method == "PUT") {
     current_.values[whole_key] = request.body;
-    send_(packed({whole_key, request.body}));
+    agent_.send(packed({whole_key, request.body}));
   }
   if (request.method == "DELETE") ++member.uses[scope];
   member.server.reply(request, request.method == "PUT" || request.method == "DELETE" ? 200 : 405);
@@ -140,12 +132,14 @@ void HorovodServer::hold_for_arrival(int worker, const Request& request) {
   Member& member = members_.at(worker);
   release(member, 503);
   member.held = request;
-  if (!current_.arrived.insert(worker).second) return;
-  send_(wire::MpiBegun{local_workers_.rank_of(worker), true});
-  if (current_.arrived.size() == current_.workers.size()) send_(wire::FenceEnter{.name = std::string(kArrivalFence)});
+  if (current_.arrived.contains(worker)) return;
+  current_.arrived.insert(worker);
+  agent_.send(wire::MpiBegun{local_workers_.rank_of(worker), true});
+  if (current_.arrived.size() == current_.workers.size())
+    agent_.send(wire::FenceEnter{.name = std::string(kArrivalFence)});
 }
 
-/// Horovod does not say when its state has been synced. That is the next thing that these workers do.
+/// Horovod does not report that its state is synced, but syncs it as soon as all workers have registered.
 void HorovodServer::note_if_synced() {
   const auto is_in_run = [this](int worker) {
     const auto found = members_.find(worker);
@@ -153,14 +147,14 @@ void HorovodServer::note_if_synced() {
   };
   if (!std::ranges::all_of(current_.workers, is_in_run) || current_.is_synced) return;
   current_.is_synced = true;
-  send_(wire::FenceEnter{.name = fmt::format("{}{}", kPrefix, protocol::kSyncedMeeting)});
+  agent_.send(wire::FenceEnter{.name = fmt::format("{}{}", kPrefix, protocol::kSyncedMeeting)});
 }
 
-/// Again and again, since a worker listens for a moment before it heeds what it hears.
+/// Tells rank 0 that the hosts have changed. It repeats, because Horovod drops a notice that comes too early.
 void HorovodServer::notify() {
   if (!current_.change_is_due || current_.is_over) return;
   const auto first = members_.find(current_.workers.front());
-  if (first == members_.end() || !local_workers_.is_wanted(first->first) || local_workers_.rank_of(first->first) != 0)
+  if (first == members_.end() || !local_workers_.is_active(first->first) || local_workers_.rank_of(first->first) != 0)
     return;
   if (const auto& listener = first->second.registration) {
     mailbox_.offload(
@@ -172,8 +166,14 @@ void HorovodServer::notify() {
   next_notice_.after(kNoticeInterval, [this] { notify(); });
 }
 
+void HorovodServer::retry_held(int worker, Member& member) {
+  const std::optional<Request> request = std::exchange(member.held, std::nullopt);
+  if (request) on_request(worker, *request);
+}
+
 void HorovodServer::release(Member& member, unsigned status, std::string_view body) {
-  if (const auto request = std::exchange(member.held, std::nullopt)) member.server.reply(*request, status, body);
+  if (member.held) member.server.reply(*member.held, status, body);
+  member.held.reset();
   member.awaited_key.clear();
   member.timeout.cancel();
 }
@@ -189,7 +189,7 @@ void HorovodServer::handle(const wire::FenceDone& done) {
   if (done.name != kArrivalFence || current_.is_over) return;
   current_.have_all_arrived = true;
   for (auto& [worker, member] : members_) {
-    if (member.held) on_request(worker, std::exchange(member.held, std::nullopt).value());
+    retry_held(worker, member);
   }
 }
 

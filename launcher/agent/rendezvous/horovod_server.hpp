@@ -18,16 +18,17 @@ namespace hvdrun {
 
 class HorovodServer : NonMovable {
  public:
-  /// Of its keys and fences.
+  /// The prefix of its keys and fences.
   static constexpr std::string_view kPrefix = "horovod/";
 
-  HorovodServer(EventLoop& loop, LocalWorkers& local_workers, SendToDriver send, bool is_elastic);
+  HorovodServer(const AgentContext& agent, LocalWorkers& local_workers)
+      : agent_(agent), local_workers_(local_workers) {}
 
   /// `places` are by rank.
   void begin_generation(int generation, std::vector<RankPlace> places, const std::vector<int>& workers);
   /// For a worker that is about to start. Throws std::system_error.
   void add_variables(Environment& environment, int worker);
-  void turn_away_dismissed();
+  void refuse_stopping_workers();
   void forget(const std::vector<int>& workers);
 
   void handle(const protocol::StoreEntry& entry);
@@ -41,15 +42,14 @@ class HorovodServer : NonMovable {
     Member(HorovodServer& owner, int worker);
 
     HttpServer server;
-    int generation;                   ///< The one whose ranks it has been given.
-    std::map<std::string, int> uses;  ///< Of each scope, finished.
+    int generation;                   ///< The generation whose ranks the worker has been given.
+    std::map<std::string, int> uses;  ///< How often each scope has been used and deleted.
     std::optional<HorovodRegistration> registration;
     std::optional<Request> held;
     std::string awaited_key;  ///< For the held request; empty if that awaits the other ranks.
     Timer timeout;
   };
-  /// Of one generation.
-  struct Proceedings {
+  struct GenerationState {
     int generation = -1;
     std::vector<RankPlace> places;
     std::vector<int> workers;
@@ -68,16 +68,18 @@ class HorovodServer : NonMovable {
   void hold_for_arrival(int worker, const Request& request);
   void note_if_synced();
   void notify();
+  void retry_held(int worker, Member& member);
+  /// Answers the held request, if there is one.
   static void release(Member& member, unsigned status, std::string_view body = "");
 
-  EventLoop& loop_;
+  const AgentContext& agent_;
   LocalWorkers& local_workers_;
-  SendToDriver send_;
-  bool is_elastic_;
-  Mailbox mailbox_;
-  Timer next_notice_;
+  /// Under MPI, no worker outlives its generation.
+  bool is_elastic_ = agent_.job.is_elastic && agent_.job.controller == wire::Controller::gloo;
+  Mailbox mailbox_{agent_.loop};
+  Timer next_notice_{agent_.loop};
   std::map<int, Member> members_;
-  Proceedings current_;
+  GenerationState current_;
 };
 
 }  // namespace hvdrun

@@ -33,7 +33,7 @@ std::string without_network_btls(std::string_view selection) {
 
 void add_open_mpi_variables(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,
                             const HostTraits& traits) {
-  // Yields to the environment only: distributions' parameter files set some of these, and not to the user's mind.
+  // Only the environment overrides these. Parameter files do not, because distributions set some of them there.
   const auto set_default = [&](const std::string& name, const std::string& value) {
     environment.try_emplace("OMPI_MCA_" + name, value);
   };
@@ -84,6 +84,14 @@ void add_mpi_defaults(Environment& environment, const wire::JobSetup& job, const
   environment.try_emplace("MPIR_CVAR_PMI_VERSION", "1");
   if (host_count == 1) leave_out_network_btls(environment, traits);
   if (host_count == 1 || launch.network.is_loopback()) keep_to_loopback(environment, traits.has_rdma && !job.tcp_only);
+}
+
+void disable_open_mpi(Environment& environment, std::string why) {
+  // Open MPI 4 and 5 open the framework "if" early, and stop with the name of a component that they cannot find. A
+  // comma would end the name, and ^ is reserved.
+  std::ranges::replace(why, ',', ';');
+  std::erase(why, '^');
+  environment["OMPI_MCA_if"] = fmt::format("none (hvdrun: {})", why);
 }
 
 }  // namespace hvdrun

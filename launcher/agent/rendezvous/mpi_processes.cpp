@@ -60,8 +60,9 @@ bool is_alive(pid_t pid) {
 }  // namespace
 
 bool MpiProcesses::admit(int rank, std::optional<ino_t> socket) {
-  const std::optional<pid_t> rank_process = local_workers_.pid_of(rank);
-  const std::optional<Process> process = rank_process && socket ? socket_holder(*rank_process, *socket) : std::nullopt;
+  const LocalWorker* worker = workers_.running_rank(rank);
+  const std::optional<Process> process =
+      worker != nullptr && socket ? socket_holder(worker->pid(), *socket) : std::nullopt;
   if (!process) {
     by_rank_.erase(rank);
     return true;
@@ -77,23 +78,29 @@ bool MpiProcesses::admit(int rank, std::optional<ino_t> socket) {
                 "rank is connected to MPI. To run it as an MPI job of its own, start it without the variables OMPI_*, "
                 "PMIX_* and PMI_*",
                 process->pid, printable(process->name), first.pid, printable(first.lineage.back())));
-  // If it were only turned away, Open MPI 5 would run it as a job of one, in its parent's shared memory files.
+  // If it were only refused, Open MPI 5 would run it as a job of one, in its parent's shared memory files.
   ::kill(process->pid, SIGKILL);
   return false;
 }
 
 void MpiProcesses::initializing(int rank) {
-  local_workers_.set_inside_mpi(rank, true);
-  send_(wire::MpiBegun{.rank = rank, .caller = by_rank_[rank].caller});
+  if (LocalWorker* worker = workers_.running_rank(rank)) worker->is_inside_mpi = true;
+  send(wire::MpiBegun{.rank = rank, .caller = by_rank_[rank].caller});
 }
 
 void MpiProcesses::finalized(int rank) {
-  local_workers_.set_inside_mpi(rank, false);
+  if (LocalWorker* worker = workers_.running_rank(rank)) worker->is_inside_mpi = false;
   by_rank_[rank].has_finalized = true;
 }
 
 void MpiProcesses::aborted(int rank, int code, std::string message) {
-  send_(wire::RankAborted{rank, code, std::move(message), local_workers_.last_errors_of(rank)});
+  LocalWorker* worker = workers_.running_rank(rank);
+  send(wire::RankAborted{rank, code, std::move(message),
+                         worker != nullptr ? worker->process.value().last_errors() : ""});
+}
+
+void MpiProcesses::log(int rank, std::string_view text) {
+  if (LocalWorker* worker = workers_.running_rank(rank)) worker->process.value().add_errors(text);
 }
 
 }  // namespace hvdrun

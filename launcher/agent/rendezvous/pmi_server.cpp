@@ -25,7 +25,7 @@ std::optional<PmiLine> parse_pmi_line(std::string_view line) {
   PmiLine pairs;
   for (const std::string_view word : split_words(line)) {
     const std::size_t equals = word.find('=');
-    // Such a text takes the rest of the line.
+    // A message takes the rest of the line.
     if (word.starts_with("error_msg=") || word.starts_with("message=")) break;
     if (equals == std::string_view::npos) return std::nullopt;
     pairs.emplace(word.substr(0, equals), word.substr(equals + 1));
@@ -43,14 +43,11 @@ std::string pmi_process_mapping(const std::vector<int>& ranks_per_node) {
   return text + ")";
 }
 
-PmiServer::PmiServer(EventLoop& loop, LocalWorkers& local_workers, MpiProcesses& processes, SendToDriver send,
-                     std::string job_id)
-    : loop_(loop),
+PmiServer::PmiServer(const AgentContext& agent, LocalWorkers& local_workers, MpiProcesses& processes)
+    : agent_(agent),
       local_workers_(local_workers),
       processes_(processes),
-      send_(std::move(send)),
-      job_id_(std::move(job_id)),
-      server_(loop, 2 * kMaxSlotsPerHost,
+      server_(agent.loop, 2 * kMaxSlotsPerHost,
               {[this](Client client, std::string_view bytes) { on_bytes(client, bytes); },
                [this](Client client) { connections_.erase(client); }}) {}
 
@@ -61,7 +58,7 @@ void PmiServer::add_variables(Environment& environment, int worker) const {
 
 void PmiServer::begin_generation(int generation, int node, const std::vector<int>& ranks_per_node,
                                  const std::vector<int>& workers) {
-  store_name_ = fmt::format("hvdrun_{}_{}", job_id_, generation);
+  store_name_ = fmt::format("hvdrun_{}_{}", agent_.job.job_id, generation);
   node_ = node;
   size_ = std::reduce(ranks_per_node.begin(), ranks_per_node.end());
   workers_ = {workers.begin(), workers.end()};
@@ -76,7 +73,9 @@ void PmiServer::begin_generation(int generation, int node, const std::vector<int
 }
 
 void PmiServer::on_bytes(Client client, std::string_view bytes) {
-  std::string& unread = connections_.try_emplace(client, loop_).first->second.unread.append(bytes);
+  connections_.try_emplace(client, agent_.loop);
+  std::string& unread = connections_.at(client).unread;
+  unread += bytes;
   if (connections_.at(client).is_ahead && unread.size() <= kLongestPmiLine) return;
   for (std::size_t end = unread.find('\n'); end != std::string::npos || unread.size() > kLongestPmiLine;
        end = unread.find('\n')) {
@@ -110,7 +109,7 @@ std::optional<std::string> PmiServer::answer_text(Client client, std::string_vie
 
 std::optional<std::string> PmiServer::greet(Client client, const PmiLine& line) {
   const int worker = parse_number<int>(word_of(line, "pmiid")).value_or(-1);
-  if (word_of(line, "cmd") != "initack" || !workers_.contains(worker) || !local_workers_.is_wanted(worker))
+  if (word_of(line, "cmd") != "initack" || !workers_.contains(worker) || !local_workers_.is_active(worker))
     return std::nullopt;
   if (!processes_.admit(local_workers_.rank_of(worker), server_.inode_of(client))) return std::nullopt;
   connections_.at(client).worker = worker;
@@ -154,7 +153,7 @@ std::optional<std::string> PmiServer::answer(Client client, const PmiLine& line)
     processes_.finalized(rank);
     return "cmd=finalize_ack\n";
   }
-  // These two wait.
+  // These two get no immediate reply.
   if (command == "barrier_in") enter_barrier(client);
   if (command == "abort") processes_.aborted(rank, parse_number<int>(word_of(line, "exitcode")).value_or(1), "");
   return command == "barrier_in" || command == "abort" ? std::optional<std::string>("") : std::nullopt;
@@ -170,8 +169,10 @@ void PmiServer::enter_barrier(Client client) {
   }
   in_barrier_[connection.worker.value()] = client;
   if (in_barrier_.size() < workers_.size()) return;
-  in_fence_ = std::exchange(in_barrier_, {});
-  send_(wire::FenceEnter{.data = std::exchange(unshared_, {}), .name = std::string(kFence)});
+  in_fence_ = std::move(in_barrier_);
+  in_barrier_.clear();
+  agent_.send(wire::FenceEnter{.data = std::move(unshared_), .name = std::string(kFence)});
+  unshared_.clear();
 }
 
 void PmiServer::remove_shared_memory_files() const {

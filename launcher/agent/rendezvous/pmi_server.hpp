@@ -25,14 +25,13 @@ class PmiServer : NonMovable {
  public:
   static constexpr std::string_view kFence = "pmi";
 
-  PmiServer(EventLoop& loop, LocalWorkers& local_workers, MpiProcesses& processes, SendToDriver send,
-            std::string job_id);
+  PmiServer(const AgentContext& agent, LocalWorkers& local_workers, MpiProcesses& processes);
 
   void add_variables(Environment& environment, int worker) const;
   void begin_generation(int generation, int node, const std::vector<int>& ranks_per_node,
                         const std::vector<int>& workers);
   void handle(const wire::FenceDone& done);
-  /// MPICH 5 keeps them in /dev/shm, whatever it is told, and leaves them there when its ranks are killed.
+  /// MPICH 5 always puts its shared memory in /dev/shm, and leaves it there when its ranks are killed.
   void remove_shared_memory_files() const;
 
  private:
@@ -42,24 +41,22 @@ class PmiServer : NonMovable {
 
     std::string unread;
     std::optional<int> worker;
-    bool has_addresses = false;    ///< It has read its peers', and has put nothing since.
+    bool has_addresses = false;    ///< It has read its peers' addresses, and has put nothing since.
     bool is_ahead = false;         ///< It has been let out of a barrier that is not over.
     std::optional<PmiLine> spawn;  ///< The lines so far of a request to spawn.
     Timer timeout;
   };
 
   void on_bytes(Client client, std::string_view bytes);
-  /// These return the reply, which can be empty. Nothing ends the connection.
+  /// These return the reply, which can be empty, or nullopt to close the connection.
   std::optional<std::string> answer_text(Client client, std::string_view text);
   std::optional<std::string> answer(Client client, const PmiLine& line);
   std::optional<std::string> greet(Client client, const PmiLine& line);
   void enter_barrier(Client client);
 
-  EventLoop& loop_;
+  const AgentContext& agent_;
   LocalWorkers& local_workers_;
   MpiProcesses& processes_;
-  SendToDriver send_;
-  std::string job_id_;
   std::map<Client, Connection> connections_;
   LoopbackServer server_;
 

@@ -1,50 +1,69 @@
+// The interface between the agent and its PMIx plug-in, which is in launcher/agent/pmix/.
 #pragma once
 
-#include <memory>
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "launcher/agent/rendezvous/mpi_processes.hpp"
-#include "launcher/os/event_loop.hpp"
+#include "common/handles.hpp"
 #include "launcher/wire/messages.hpp"
 
 namespace hvdrun {
 
+/// The agent, as the plug-in sees it. Only post() may be called off the event loop. See MpiProcesses for the rest.
+class PmixHost : NonMovable {
+ public:
+  virtual ~PmixHost() = default;
+
+  virtual void post(std::function<void()> work) = 0;
+  virtual void send(const wire::ToDriver& message) = 0;
+  virtual bool admit(int rank, std::optional<ino_t> socket) = 0;
+  virtual void initializing(int rank) = 0;
+  virtual void finalized(int rank) = 0;
+  virtual void aborted(int rank, int code, std::string message) = 0;
+  virtual void log(int rank, std::string_view text) = 0;
+};
+
 /// The PMIx server through which Open MPI programs find each other. Fences and fetches between hosts go through the
-/// driver. The PMIx library has global state, so a process has one server; it lasts until the process ends, because
-/// finalising can wait for clients that were killed.
+/// driver. Each generation is a PMIx namespace.
 class PmixServer : NonMovable {
  public:
-  /// Begins the names of the fences of groups. Other fences of PMIx have no name.
+  /// The prefix of the names of group fences. Other PMIx fences have no name.
   static constexpr std::string_view kGroupFences = "pmix-group/";
 
-  /// Call before any thread runs, since it sets variables. `user` is the workers' environment.
-  static void configure_process(const Environment& user);
+  virtual ~PmixServer() = default;
 
-  /// Takes a connection that has just been accepted, and returns what the caller is to have in its place: most often
-  /// the same, and nothing if the client is turned away. On PMIx's own thread it waits for the loop.
-  static UniqueFd admit(UniqueFd connection);
+  /// These two block for tens of milliseconds, and can run on another thread. They throw std::runtime_error.
+  virtual void start() = 0;
+  /// Returns the environment variables with which each of this host's ranks finds the server.
+  virtual std::vector<Environment> register_job(const wire::JobMap& map, int own_node) = 0;
 
-  PmixServer(EventLoop& loop, MpiProcesses& processes, SendToDriver send, std::string job_id, wire::HostSetup host,
-             std::string directory);
-  ~PmixServer();
+  /// On PMIx's listener thread, for each accepted connection. Returns the descriptor that PMIx is to serve, or none to
+  /// refuse the client.
+  virtual UniqueFd admit(UniqueFd connection, std::optional<ino_t> peer_socket) = 0;
 
-  /// These two block, for tens of milliseconds, and can run on another thread. They throw std::runtime_error.
-  void start() const;
-  /// Returns the variables with which each of this host's ranks finds the server.
-  std::vector<Environment> register_job(const wire::JobMap& map, int own_node) const;
+  /// From now on, requests from earlier generations are dropped.
+  virtual void begin_generation(int generation, int node, int size) = 0;
+  /// These return false for an answer that nothing waits for.
+  virtual bool finish_fence(const std::string& name, const std::vector<int>& ranks, std::string data) = 0;
+  virtual bool finish_fetch(const wire::FetchReply& reply) = 0;
+  virtual void serve_fetch(const wire::FetchRequest& request) = 0;
+};
 
-  /// Each generation is a PMIx namespace. From now on, what the ranks of earlier ones ask for is dropped.
-  void begin_generation(int generation, int node, int size);
+/// What the plug-in's only function, hvd_pmix_plugin(), points to. The first two members never change.
+struct PmixPlugin {
+  /// Raise the first number with any change to this file.
+  static constexpr int kInterfaceVersion = 1 * 1000 + wire::kProtocolVersion;
 
-  void handle(const wire::FenceDone& done);
-  void handle(const wire::FetchRequest& request);
-  void handle(const wire::FetchReply& reply);
-
-  struct State;
-
- private:
-  std::unique_ptr<State> state_;
+  int interface_version;
+  const char* release;
+  /// Call once: PMIx has global state. The server is never destroyed, because finalizing can wait for killed clients.
+  PmixServer& (*create_server)(PmixHost& agent, const std::string& job_id, const wire::HostSetup& host,
+                               const std::string& directory);
 };
 
 }  // namespace hvdrun

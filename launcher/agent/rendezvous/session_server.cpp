@@ -15,9 +15,10 @@ struct SessionServer::Connection {
   Connection(SessionServer& server, UniqueFd socket)
       : fd(socket.get()),
         writer(
-            server.loop_, duplicate(socket.get()), [](std::size_t) {}, [] {}),
+            server.agent_.loop, duplicate(socket.get()), [](std::size_t) {}, [] {}),
         reader(
-            server.loop_, std::move(socket), [this, &server](std::string_view bytes) { server.on_bytes(*this, bytes); },
+            server.agent_.loop, std::move(socket),
+            [this, &server](std::string_view bytes) { server.on_bytes(*this, bytes); },
             [this, &server] { server.on_closed(*this); }) {}
 
   void tell(const protocol::ToWorker& message) { writer.write(share(protocol::frame_to_worker(message))); }
@@ -42,15 +43,9 @@ struct SessionServer::Connection {
   std::set<std::string> awaited;  ///< Keys and meetings.
 };
 
-SessionServer::SessionServer(EventLoop& loop, const std::string& directory, LocalWorkers& local_workers,
-                             SendToDriver send)
-    : loop_(loop),
-      path_(directory + "/agent.socket"),
-      local_workers_(local_workers),
-      send_(std::move(send)),
-      listener_(listen_at(path_)),
-      watch_(loop, listener_.get()),
-      mailbox_(loop) {
+SessionServer::SessionServer(const AgentContext& agent, LocalWorkers& local_workers, CommitStores& commits,
+                             TraceRelay& traces)
+    : agent_(agent), local_workers_(local_workers), commits_(commits), traces_(traces), listener_(listen_at(path_)) {
   watch_.when_readable([this] { accept(); });
 }
 
@@ -69,12 +64,12 @@ void SessionServer::begin_generation(protocol::Welcome welcome, const std::vecto
 void SessionServer::worker_exited(int worker) {
   const auto opened = current_.sessions_opened.find(worker);
   if (opened != current_.sessions_opened.end())
-    send_(wire::Departure{local_workers_.rank_of(worker), opened->second, true});
+    agent_.send(wire::Departure{local_workers_.rank_of(worker), opened->second, true});
 }
 
-void SessionServer::turn_away_dismissed() {
+void SessionServer::refuse_stopping_workers() {
   for (Connection& connection : connections_) {
-    if (connection.waits_to_rejoin() && !local_workers_.is_wanted(connection.worker)) {
+    if (connection.waits_to_rejoin() && !local_workers_.is_active(connection.worker)) {
       refuse(connection, "the job has no further place for this process");
     }
   }
@@ -108,7 +103,7 @@ void SessionServer::on_message(Connection& connection, const protocol::FromWorke
 
 void SessionServer::on_closed(Connection& connection) {
   if (is_current(connection) && !connection.said_goodbye) {
-    send_(wire::Departure{connection.rank, connection.session, false});
+    agent_.send(wire::Departure{connection.rank, connection.session, false});
   }
   connection.closed = true;
   mailbox_.post([this] { connections_.remove_if([](const Connection& other) { return other.closed; }); });
@@ -146,7 +141,8 @@ void SessionServer::on(Connection& connection, const protocol::Hello& hello) {
   }
   refuse_second_session(hello.worker);
   connection.worker = hello.worker;
-  local_workers_.begin_session(hello.worker);
+  traces_.open(hello.worker);
+  commits_.begin_session(hello.worker);
   RankMonitor& monitor = local_workers_.monitor(hello.worker);
   monitor.open_page(peer_of(connection.fd).value_or(ucred{}).pid);
   admit(connection, monitor.page_file());
@@ -157,38 +153,43 @@ void SessionServer::on(Connection& connection, const protocol::Rejoin& rejoin) {
   connection.worker = std::max(rejoin.worker, 0);
   connection.is_in_run = true;
   const auto opened = current_.sessions_opened.find(rejoin.worker);
-  if (opened == current_.sessions_opened.end() || !local_workers_.is_wanted(rejoin.worker)) {
+  if (opened == current_.sessions_opened.end() || !local_workers_.is_active(rejoin.worker)) {
     return refuse(connection, "the job has no further place for this process");
   }
   if (current_.over) return;
   if (opened->second == 0) return admit(connection, local_workers_.monitor(rejoin.worker).page_file());
-  send_(wire::Rejoining{local_workers_.rank_of(rejoin.worker), rejoin.planned});
+  agent_.send(wire::Rejoining{local_workers_.rank_of(rejoin.worker), rejoin.planned});
 }
 
 void SessionServer::admit(Connection& connection, const UniqueFd& page) {
   protocol::Welcome welcome = current_.welcome;
   connection.generation = welcome.generation;
-  connection.rank = welcome.rank = local_workers_.rank_of(connection.worker);
-  connection.session = welcome.session = current_.sessions_opened.at(connection.worker)++;
-  welcome.interface = local_workers_.first_interface_of(connection.worker);
-  welcome.is_later_program = local_workers_.is_in_later_session(connection.worker);
-  const protocol::StoreFiles& store = local_workers_.store_for(connection.worker);
-  // Its first byte takes the descriptors along. If the worker has gone, that shows as the end of the connection.
+  connection.rank = local_workers_.rank_of(connection.worker);
+  connection.session = current_.sessions_opened.at(connection.worker);
+  ++current_.sessions_opened.at(connection.worker);
+  welcome.rank = connection.rank;
+  welcome.session = connection.session;
+  welcome.interface = local_workers_.at(connection.worker).first_interface;
+  welcome.is_later_program = commits_.is_later_program(connection.worker);
+  const protocol::StoreFiles& store = commits_.files_for(connection.worker);
+  // The frame's first byte carries the descriptors. If the worker has gone, that shows as the end of the connection.
   const std::string frame = protocol::frame_to_worker(welcome);
-  std::vector descriptors = {page.get(), store[0].get(), store[1].get(),
-                             local_workers_.traces().file_of(connection.worker)};
+  std::vector descriptors = {page.get(), store[0].get(), store[1].get(), traces_.file_of(connection.worker)};
   std::erase(descriptors, -1);
   send_with_descriptors(connection.fd, frame.substr(0, 1), descriptors);
   connection.writer.write(share(frame.substr(1)));
   for (const wire::Departure& departure : current_.departures) connection.tell_if_concerned(departure);
-  if (connection.session == current_.sessions_announced) send_(wire::SessionOpened{current_.sessions_announced++});
+  if (connection.session != current_.sessions_announced) return;
+  agent_.send(wire::SessionOpened{connection.session});
+  ++current_.sessions_announced;
 }
 
-void SessionServer::on(Connection& /*connection*/, const protocol::StoreEntry& entry) { send_(packed(entry)); }
+void SessionServer::on(Connection& /*connection*/, const protocol::StoreEntry& entry) { agent_.send(packed(entry)); }
 
 void SessionServer::on(Connection& connection, const protocol::StoreQuery& query) {
   connection.awaited.insert(query.key);
-  if (current_.keys_asked.insert(query.key).second) send_(query);
+  if (!current_.keys_asked.contains(query.key)) agent_.send(query);
+  current_.keys_asked.insert(query.key);
 }
 
 void SessionServer::on(Connection& connection, const protocol::Meeting& meeting) {
@@ -198,15 +199,15 @@ void SessionServer::on(Connection& connection, const protocol::Meeting& meeting)
   present.insert(connection.worker);
   if (present.size() < current_.sessions_opened.size()) return;
   current_.meetings.erase(meeting.name);
-  send_(wire::FenceEnter{.name = meeting.name});
+  agent_.send(wire::FenceEnter{.name = meeting.name});
 }
 
 void SessionServer::on(Connection& connection, const protocol::InRun& run) {
   connection.is_in_run = true;
-  local_workers_.entered_run(connection.worker);
+  commits_.entered_run(connection.worker);
   // A program that makes MPI calls of its own needs all its peers started anew with it.
-  send_(
-      wire::WorkerInRun{connection.worker, local_workers_.is_inside_mpi(connection.worker) ? protocol::InRun{} : run});
+  agent_.send(wire::WorkerInRun{connection.worker,
+                                local_workers_.at(connection.worker).is_inside_mpi ? protocol::InRun{} : run});
   if (current_.over) connection.tell(*current_.over);
 }
 
@@ -215,14 +216,17 @@ void SessionServer::on(Connection& connection, const protocol::Goodbye& /*goodby
 void SessionServer::handle(const protocol::StoreEntry& entry) {
   current_.keys_asked.erase(entry.key);
   for (Connection& connection : connections_) {
-    if (is_current(connection) && connection.awaited.erase(entry.key) > 0) connection.tell(entry);
+    if (!is_current(connection) || !connection.awaited.contains(entry.key)) continue;
+    connection.awaited.erase(entry.key);
+    connection.tell(entry);
   }
 }
 
 void SessionServer::handle(const wire::FenceDone& done) {
-  if (done.name.ends_with(protocol::kSyncedMeeting)) local_workers_.drop_spare_store();
+  if (done.name.ends_with(protocol::kSyncedMeeting)) commits_.drop_spare();
   for (Connection& connection : connections_) {
-    if (!is_current(connection) || connection.awaited.erase(done.name) == 0) continue;
+    if (!is_current(connection) || !connection.awaited.contains(done.name)) continue;
+    connection.awaited.erase(done.name);
     if (done.name.ends_with(protocol::kFinishedMeeting)) connection.is_in_run = false;
     connection.tell(protocol::Meeting{done.name});
   }

@@ -5,6 +5,8 @@
 #include <set>
 #include <string>
 
+#include "launcher/agent/monitor/trace_relay.hpp"
+#include "launcher/agent/workers/commit_stores.hpp"
 #include "launcher/agent/workers/local_workers.hpp"
 #include "worker_runtime/protocol/worker_messages.hpp"
 
@@ -16,7 +18,7 @@ namespace hvdrun {
 class SessionServer : NonMovable {
  public:
   /// Throws std::system_error.
-  SessionServer(EventLoop& loop, const std::string& directory, LocalWorkers& local_workers, SendToDriver send);
+  SessionServer(const AgentContext& agent, LocalWorkers& local_workers, CommitStores& commits, TraceRelay& traces);
   ~SessionServer();
 
   const std::string& socket_path() const { return path_; }
@@ -25,7 +27,7 @@ class SessionServer : NonMovable {
   void begin_generation(protocol::Welcome welcome, const std::vector<int>& workers);
   void worker_exited(int worker);
   /// Workers that are being ended no longer wait for a generation.
-  void turn_away_dismissed();
+  void refuse_stopping_workers();
 
   void handle(const protocol::StoreEntry& entry);
   void handle(const wire::FenceDone& done);
@@ -35,8 +37,7 @@ class SessionServer : NonMovable {
 
  private:
   struct Connection;
-  /// Of one generation.
-  struct Proceedings {
+  struct GenerationState {
     protocol::Welcome welcome;
     std::map<int, int> sessions_opened;  ///< By worker.
     int sessions_announced = 0;
@@ -57,21 +58,22 @@ class SessionServer : NonMovable {
   void on(Connection& connection, const protocol::Meeting& meeting);
   void on(Connection& connection, const protocol::InRun& run);
   static void on(Connection& connection, const protocol::Goodbye& goodbye);
-  /// It would take over the first one's progress page and commits. Throws ProtocolError.
+  /// A second session would take over the first one's progress page and commits. Throws ProtocolError.
   void refuse_second_session(int worker);
   void admit(Connection& connection, const UniqueFd& page);
   void refuse(Connection& connection, const std::string& reason);
   bool is_current(const Connection& connection) const;
 
-  EventLoop& loop_;
-  std::string path_;
+  const AgentContext& agent_;
   LocalWorkers& local_workers_;
-  SendToDriver send_;
+  CommitStores& commits_;
+  TraceRelay& traces_;
+  std::string path_ = agent_.directories.temporary() + "/agent.socket";
   UniqueFd listener_;
-  FdWatch watch_;
-  Mailbox mailbox_;
+  FdWatch watch_{agent_.loop, listener_.get()};
+  Mailbox mailbox_{agent_.loop};
   std::list<Connection> connections_;
-  Proceedings current_;
+  GenerationState current_;
 };
 
 }  // namespace hvdrun

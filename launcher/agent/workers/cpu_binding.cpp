@@ -1,33 +1,52 @@
 #include "launcher/agent/workers/cpu_binding.hpp"
 
-#include <hwloc.h>
+#include <fmt/format.h>
 
-#include <stdexcept>
+#include <array>
+#include <filesystem>
+#include <map>
 
-#include "common/handles.hpp"
+#include "common/files.hpp"
+#include "common/text.hpp"
 
 namespace hvdrun {
+namespace {
 
-std::vector<std::vector<int>> binding_domains(wire::Binding binding) {
-  hwloc_topology_t topology = nullptr;
-  if (::hwloc_topology_init(&topology) != 0) throw std::bad_alloc();
-  const CHandle<hwloc_topology, ::hwloc_topology_destroy> owner(topology);
-  const CHandle<hwloc_bitmap_s, ::hwloc_bitmap_free> allowed(::hwloc_bitmap_alloc());
-  if (::hwloc_topology_load(topology) != 0 || ::hwloc_get_cpubind(topology, allowed.get(), HWLOC_CPUBIND_THREAD) != 0) {
-    throw std::runtime_error("hwloc cannot read this host's topology, which --bind-to needs");
+/// The first number of a file such as "3" or "3,35" or "2-3".
+std::optional<int> first_number_in(const std::string& path) {
+  const std::string text = try_read_file(path).value_or("");
+  return parse_number<int>(std::string_view(text).substr(0, text.find_first_not_of("0123456789")));
+}
+
+/// A CPU's directory has an entry nodeN, unless the kernel lacks NUMA.
+int numa_node_of(const std::string& cpu_directory) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(cpu_directory, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with("node")) return parse_number<int>(name.substr(4)).value_or(0);
   }
-  const hwloc_obj_type_t type = binding == wire::Binding::core   ? HWLOC_OBJ_CORE
-                                : binding == wire::Binding::numa ? HWLOC_OBJ_NUMANODE
-                                                                 : HWLOC_OBJ_PACKAGE;
+  return 0;
+}
+
+}  // namespace
+
+std::vector<std::vector<int>> binding_domains(wire::Binding binding, const std::vector<int>& cpus,
+                                              const std::string& root) {
+  if (binding == wire::Binding::none) return {};
+  std::map<std::array<int, 3>, std::vector<int>> cpus_by_position;
+  for (const int cpu : cpus) {
+    const std::string directory = fmt::format("{}/sys/devices/system/cpu/cpu{}", root, cpu);
+    const int socket = first_number_in(directory + "/topology/core_siblings_list").value_or(0);
+    const int node = numa_node_of(directory);
+    const int core = first_number_in(directory + "/topology/thread_siblings_list").value_or(cpu);
+    std::array position = {socket, node, core};
+    if (binding == wire::Binding::numa) position = {node};
+    if (binding == wire::Binding::socket) position = {socket};
+    cpus_by_position[position].push_back(cpu);
+  }
   std::vector<std::vector<int>> domains;
-  for (hwloc_obj_t object = nullptr; (object = ::hwloc_get_next_obj_by_type(topology, type, object)) != nullptr;) {
-    std::vector<int> cpus;
-    for (int cpu = -1; (cpu = ::hwloc_bitmap_next(object->cpuset, cpu)) >= 0;) {
-      if (::hwloc_bitmap_isset(allowed.get(), cpu) != 0) cpus.push_back(cpu);
-    }
-    if (!cpus.empty()) domains.push_back(std::move(cpus));
-  }
-  if (domains.empty()) throw std::runtime_error("hwloc finds nothing on this host to bind to; use --bind-to none");
+  domains.reserve(cpus_by_position.size());
+  for (auto& [position, members] : cpus_by_position) domains.push_back(std::move(members));
   return domains;
 }
 

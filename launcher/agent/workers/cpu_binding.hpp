@@ -1,13 +1,17 @@
 #pragma once
 
+#include <cstddef>
+#include <string>
 #include <vector>
 
 #include "launcher/wire/messages.hpp"
 
 namespace hvdrun {
 
-/// The CPUs of each core, NUMA node or socket that this process may use. Blocks while hwloc reads the machine.
-std::vector<std::vector<int>> binding_domains(wire::Binding binding);
+/// Groups the `cpus` by core, NUMA node or socket, by what `root`'s /sys says. Neighbours in the machine are neighbours
+/// in the result. Empty for no binding.
+std::vector<std::vector<int>> binding_domains(wire::Binding binding, const std::vector<int>& cpus,
+                                              const std::string& root = "");
 
 /// Ranks take the cores one after the other, wrapping round; they share out the larger domains in even blocks,
 /// so that neighbouring ranks stay together.

@@ -46,39 +46,39 @@ wire::RankEnded start_failure(int rank, const SpawnRequest& request, const std::
 
 }  // namespace
 
-Worker::Worker(const WorkerContext& context, int rank, SpawnRequest request, bool reads_stdin)
-    : rank_(rank), send_(context.send), on_end_(context.on_end), mailbox_(context.loop) {
+Worker::Worker(const AgentContext& agent, OutputWindows& windows, int rank, SpawnRequest request, bool reads_stdin,
+               std::function<void(wire::RankEnded)> on_end)
+    : agent_(agent), rank_(rank), on_end_(std::move(on_end)), mailbox_(agent.loop) {
   try {
-    start(context, request, reads_stdin);
-    send_(wire::RankStarted{rank, process_.value().pid()});
+    start(windows, request, reads_stdin);
+    agent_.send(wire::RankStarted{rank, process_.value().pid()});
   } catch (const std::system_error& error) {
     on_end_(start_failure(rank, request, error));
   }
 }
 
-void Worker::start(const WorkerContext& context, SpawnRequest& request, bool reads_stdin) {
-  const wire::JobSetup& setup = context.setup;
+void Worker::start(OutputWindows& windows, SpawnRequest& request, bool reads_stdin) {
+  const wire::JobSetup& setup = agent_.job;
   std::optional<Pipe> input;
   Pipe output;
   Pipe errors;
   if (setup.stdout_is_terminal) make_terminal(output, setup);
-  if (reads_stdin) request.input = input.emplace().read.get();
+  if (reads_stdin) input.emplace();
+  if (input) request.input = input->read.get();
   request.output = output.write.get();
   request.errors = errors.write.get();
   request.parent_death_signal = SIGKILL;
   request.limits = setup.process_limits;
-  process_.emplace(context.reaper, request, [this](ExitStatus status) { on_exit(status); });
+  process_.emplace(agent_.reaper, request, [this](ExitStatus status) { on_exit(status); });
 
-  output_.emplace(context.loop, std::move(output.read), rank_, wire::Stream::out, setup.stdout_is_terminal,
-                  context.stdout_window, send_);
-  errors_.emplace(context.loop, std::move(errors.read), rank_, wire::Stream::err, setup.stderr_is_terminal,
-                  context.stderr_window, send_);
+  output_.emplace(agent_, std::move(output.read), rank_, wire::Stream::out, windows.out);
+  errors_.emplace(agent_, std::move(errors.read), rank_, wire::Stream::err, windows.err);
   if (!input) return;
   const auto on_written = [this](std::size_t bytes) {
-    send_(wire::InputCredit{static_cast<std::uint32_t>(bytes)});
+    agent_.send(wire::InputCredit{static_cast<std::uint32_t>(bytes)});
     close_input_when_written();
   };
-  input_.emplace(context.loop, std::move(input->write), on_written, [] {});
+  input_.emplace(agent_.loop, std::move(input->write), on_written, [] {});
 }
 
 void Worker::set_rank(int rank) {
@@ -114,7 +114,7 @@ void Worker::add_errors(std::string_view text) {
 
 bool Worker::is_blocked() const { return (output_ && output_->is_blocked()) || (errors_ && errors_->is_blocked()); }
 
-void Worker::finish() {
+void Worker::flush_output() {
   if (output_) output_->finish();
   if (errors_) errors_->finish();
 }

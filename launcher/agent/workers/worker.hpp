@@ -7,23 +7,13 @@
 
 namespace hvdrun {
 
-/// What the workers of a host share.
-struct WorkerContext {
-  EventLoop& loop;
-  ChildReaper& reaper;
-  const wire::JobSetup& setup;
-  OutputWindow& stdout_window;
-  OutputWindow& stderr_window;
-  SendToDriver send;
-  std::function<void(wire::RankEnded)> on_end;
-};
-
 /// One rank's process and its three streams. It tells the driver of its start.
 /// The rank ends when its process does, whoever still holds its pipes.
 class Worker : NonMovable {
  public:
   /// The request's descriptors are filled in here. A failure to start is reported as the rank's end.
-  Worker(const WorkerContext& context, int rank, SpawnRequest request, bool reads_stdin);
+  Worker(const AgentContext& agent, OutputWindows& windows, int rank, SpawnRequest request, bool reads_stdin,
+         std::function<void(wire::RankEnded)> on_end);
 
   void set_rank(int rank);
   /// Also the id of its session.
@@ -34,16 +24,15 @@ class Worker : NonMovable {
   std::string last_errors();
   void add_errors(std::string_view text);
   bool is_blocked() const;
-  /// Sends what is left of the output.
-  void finish();
+  void flush_output();
 
  private:
-  void start(const WorkerContext& context, SpawnRequest& request, bool reads_stdin);
+  void start(OutputWindows& windows, SpawnRequest& request, bool reads_stdin);
   void on_exit(ExitStatus status);
   void close_input_when_written();
 
+  const AgentContext& agent_;
   int rank_;
-  SendToDriver send_;
   std::function<void(wire::RankEnded)> on_end_;
   Mailbox mailbox_;
   std::optional<FdWriter> input_;

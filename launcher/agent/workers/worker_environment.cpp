@@ -10,7 +10,6 @@
 #include "common/files.hpp"
 #include "common/ip_address.hpp"
 #include "common/text.hpp"
-#include "launcher/agent/host_inspection.hpp"
 
 namespace hvdrun {
 namespace {
@@ -93,7 +92,6 @@ Environment base_environment(Environment own, const std::string& own_user, const
 }
 
 void read_host_traits(const Environment& environment, HostTraits& traits) {
-  traits.usable_cores = usable_cores();
   traits.has_rdma = hvd::common::has_rdma();
   for (const std::string& path : {lookup(environment, "HOME").value_or("") + "/.openmpi/mca-params.conf",
                                   std::string("/etc/openmpi/openmpi-mca-params.conf")}) {
@@ -129,16 +127,21 @@ void add_host_defaults(Environment& environment, const wire::JobSetup& job, cons
     }
     if (launch.network.is_ipv6()) environment.try_emplace("NCCL_SOCKET_FAMILY", "AF_INET6");
   }
-  if (job.controller == wire::Controller::gloo) {
-    environment["HOROVOD_CONTROLLER"] = "gloo";
-    environment["HOROVOD_CPU_OPERATIONS"] = "gloo";
-  }
   if (!job.serves_mpi) return;
   add_open_mpi_interface(environment, launch.network, traits);
   // For MPICH's ch3 device, and for libfabric.
   environment.try_emplace("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", launch.network.address);
   if (interface.empty()) return;
   for (const char* name : {"FI_TCP_IFACE", "FI_SOCKETS_IFACE"}) environment.try_emplace(name, interface);
+}
+
+void add_controller_variables(Environment& environment, wire::Controller controller, bool lacks_pmix) {
+  if (controller == wire::Controller::mpi) environment["HOROVOD_CONTROLLER"] = "mpi";
+  const bool falls_back = controller == wire::Controller::automatic && lacks_pmix &&
+                          lower_case(lookup(environment, "HOROVOD_CONTROLLER").value_or("")) != "mpi";
+  if (controller != wire::Controller::gloo && !falls_back) return;
+  environment["HOROVOD_CONTROLLER"] = "gloo";
+  environment["HOROVOD_CPU_OPERATIONS"] = "gloo";
 }
 
 void add_rank_variables(Environment& environment, const wire::JobSetup& job, const wire::HostSetup& host,

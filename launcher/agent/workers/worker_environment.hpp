@@ -23,9 +23,10 @@ struct HostTraits {
   int usable_cores = 1;
   bool has_rdma = false;
   Environment mca_parameters;  ///< Those that Open MPI's parameter files set.
+  std::vector<std::vector<int>> binding_domains;
 };
 
-/// Fills in the last three. Blocks on the file system.
+/// Fills in `has_rdma` and `mca_parameters`. Blocks on the file system.
 void read_host_traits(const Environment& environment, HostTraits& traits);
 
 /// For the topology that the agent reads, and shares with the ranks. Looks for devices in `root`'s /sys and /dev.
@@ -33,6 +34,9 @@ const char* hwloc_components(const std::string& root);
 
 void add_host_defaults(Environment& environment, const wire::JobSetup& job, const wire::Launch& launch,
                        const HostTraits& traits);
+
+/// Tells libhvd and Horovod the controller. An automatic one stays unset unless some host `lacks_pmix`.
+void add_controller_variables(Environment& environment, wire::Controller controller, bool lacks_pmix);
 
 void add_rank_variables(Environment& environment, const wire::JobSetup& job, const wire::HostSetup& host,
                         const wire::JobMap& map, int rank, int size, const RankPlace& place);

@@ -142,6 +142,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   setup.process_limits = read_process_limits();
   setup.controller = check_only ? wire::Controller::gloo : settings.controller;
   setup.serves_mpi = !check_only && settings.serves_mpi;
+  setup.check_only = check_only;
   setup.binding = settings.binding;
   setup.tcp_only = settings.tcp_only;
   setup.grace_seconds = settings.grace_period;

@@ -24,7 +24,9 @@ std::string check_json(const CheckReport& report, const Placement& placement) {
                     {"cores", facts->usable_cores},
                     {"gpus", facts->gpus},
                     {"interface", check.chosen.interface},
-                    {"address", check.chosen.address}});
+                    {"address", check.chosen.address},
+                    {"mpi", facts->mpi_error.empty()}});
+      if (!facts->mpi_error.empty()) entry["mpi_error"] = facts->mpi_error;
     }
     hosts.push_back(std::move(entry));
   }
@@ -42,6 +44,7 @@ std::string check_table(const CheckReport& report, const Placement& placement) {
   std::vector<std::vector<std::string>> rows = {
       {"HOST", "LOGIN", "AGENT", "DIRECTORY", "SLOTS", "CORES", "GPUS", "ADDRESS", "STATE"}};
   int answered = 0;
+  std::string without_mpi;
   for (const int index : placement.all_hosts()) {
     const HostCheck& check = report.hosts[index];
     const std::string slots = std::to_string(placement.hosts()[index].slots);
@@ -52,12 +55,15 @@ std::string check_table(const CheckReport& report, const Placement& placement) {
     }
     ++answered;
     const wire::HostReport& facts = *check.report;
+    if (!facts.mpi_error.empty())
+      without_mpi += fmt::format("  {}: {}\n", placement.label(index), printable(facts.mpi_error, 1000));
     const InterfaceAddress& chosen = check.chosen;
     rows.push_back({placement.label(index), printable(facts.user), printable(facts.version), printable(facts.directory),
                     slots, std::to_string(facts.usable_cores), std::to_string(facts.gpus),
                     chosen.address.empty() ? "-" : printable(trim(chosen.address + " " + chosen.interface)), state});
   }
   std::string text = table(rows);
+  if (!without_mpi.empty()) text += "\nThese hosts cannot load MPI, so jobs with them default to Gloo:\n" + without_mpi;
   const auto has_no_address = [](const HostCheck& check) { return check.report && check.chosen.address.empty(); };
   if (!report.broken_paths.empty()) {
     text += fmt::format("\n{}:\n", counted(report.broken_paths.size(), "broken path"));

@@ -11,6 +11,11 @@
 namespace hvdrun {
 namespace {
 
+/// A dry run asks no host, so it cannot tell whether all have MPI.
+bool may_fall_back(const Settings& settings) {
+  return settings.controller == wire::Controller::automatic && settings.starter == Starter::hvdrun;
+}
+
 std::string controller_name(const Settings& settings) {
   return settings.controller == wire::Controller::gloo ? "gloo" : "mpi";
 }
@@ -52,6 +57,7 @@ std::string dry_run_json(const Settings& settings, const JobPlan& plan, const st
                {"wdir", plan.directory},
                {"controller", controller_name(settings)},
                {"start_timeout", settings.start_timeout}};
+  if (may_fall_back(settings)) rest["fallback_controller"] = "gloo";
   if (hand_over) rest["handed_to"] = hand_over->command;
   fmt::format_to(out, "\n],{}\n", dump(rest).substr(1));
   return fmt::to_string(text);
@@ -73,7 +79,9 @@ std::string host_settings(const JobPlan& plan, const Host& host) {
 
 std::string dry_run_table(const Settings& settings, const JobPlan& plan, const std::optional<HandOver>& hand_over) {
   const std::string text = placement_table(plan) + "\n";
-  std::vector<std::vector<std::string>> rows = {{"controller", controller_name(settings)},
+  const std::string controller =
+      may_fall_back(settings) ? "mpi, or gloo if a host lacks MPI" : controller_name(settings);
+  std::vector<std::vector<std::string>> rows = {{"controller", controller},
                                                 {"GPU", "the local rank, where no gpus= is shown"},
                                                 {"directory", printable(plan.directory, 4096)},
                                                 {"start timeout", fmt::format("{} s", settings.start_timeout)}};

@@ -33,7 +33,7 @@ class InfoList : NonMovable {
   void add(const char* key, std::uint32_t number) { add(key, &number, PMIX_UINT32); }
   void add(const char* key, bool flag) { add(key, &flag, PMIX_BOOL); }
 
-  /// Call once.
+  /// Converts the list to an array. Call once.
   std::span<pmix_info_t> seal() {
     check_pmix(::PMIx_Info_list_convert(list_.get(), &array_), "store its settings");
     return {static_cast<pmix_info_t*>(array_.array), array_.size};

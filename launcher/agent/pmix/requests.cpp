@@ -1,35 +1,23 @@
-#include "launcher/agent/rendezvous/pmix_requests.hpp"
+#include "launcher/agent/pmix/requests.hpp"
 
-#include <netinet/in.h>
-#include <sys/socket.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <cstring>
-#include <functional>
-#include <future>
-#include <thread>
+#include <memory>
+#include <set>
+#include <span>
 
-#include "common/files.hpp"
-#include "launcher/agent/rendezvous/pmix_info.hpp"
-#include "launcher/os/loopback.hpp"
+#include "launcher/agent/pmix/info.hpp"
 
 namespace hvdrun {
 namespace {
 
-using PmixState = PmixServer::State;
-
-struct CallbackRoute {
-  Mailbox::Sender home;
-  std::thread::id home_thread;
-  PmixState* state;
-};
-std::optional<CallbackRoute> callback_route;
+PmixState* global_state = nullptr;
 
 void on_loop(std::function<void(PmixState&)> work) {
-  const CallbackRoute& route = callback_route.value();
-  route.home.post([state = route.state, work = std::move(work)] { work(*state); });
+  global_state->agent.post([work = std::move(work)] { work(*global_state); });
 }
 
 bool is_in_job(const pmix_proc_t& process, const PmixState& state) {
@@ -62,7 +50,7 @@ void enter_fence(PmixState& state, const std::vector<pmix_proc_t>& members, wire
   if (!ranks) return reply(std::nullopt);
   entry.ranks = std::move(*ranks);
   state.fences[{entry.name, entry.ranks}].push_back(reply);
-  state.send(entry);
+  state.agent.send(entry);
 }
 
 template <class T>
@@ -92,16 +80,16 @@ pmix_status_t on_fence(const pmix_proc_t* members, std::size_t member_count, con
 pmix_status_t on_fetch(const pmix_proc_t* process, const pmix_info_t* /*info*/, std::size_t /*info_count*/,
                        pmix_modex_cbfunc_t callback, void* context) {
   on_loop([wanted = *process, reply = data_reply(callback, context)](PmixState& state) {
-    // What belongs to the job as a whole is on every host already, if it exists at all.
+    // Job-level data is on every host already, if it exists at all.
     if (!is_in_job(wanted, state)) return reply(std::nullopt);
-    const std::uint32_t id = state.next_fetch++;
-    state.fetches.emplace(id, reply);
-    state.send(wire::FetchRequest{state.node, id, static_cast<int>(wanted.rank)});
+    ++state.last_fetch;
+    state.fetches.emplace(state.last_fetch, reply);
+    state.agent.send(wire::FetchRequest{state.node, state.last_fetch, static_cast<int>(wanted.rank)});
   });
   return PMIX_SUCCESS;
 }
 
-/// What a host brings to the fence of a new group. The members' addresses follow it.
+/// A host's data in the fence of a new group. The members' addresses follow it.
 struct GroupOffer {
   std::uint64_t context_id = 0;  ///< No other offer in the generation has it. The group gets that of the first.
   std::uint64_t address_bytes = 0;
@@ -167,7 +155,7 @@ void on_log(const pmix_proc_t* client, const pmix_info_t* entries, std::size_t e
   }
   on_loop([process = *client, texts, callback, context](PmixState& state) {
     for (const std::string& text : texts) {
-      if (is_in_job(process, state)) state.processes.log(static_cast<int>(process.rank), text);
+      if (is_in_job(process, state)) state.agent.log(static_cast<int>(process.rank), text);
     }
     if (callback != nullptr) callback(texts.empty() ? PMIX_ERR_NOT_SUPPORTED : PMIX_SUCCESS, context);
   });
@@ -175,15 +163,14 @@ void on_log(const pmix_proc_t* client, const pmix_info_t* entries, std::size_t e
 
 pmix_status_t on_connected(const pmix_proc_t* client, void* /*object*/, pmix_op_cbfunc_t /*callback*/,
                            void* /*context*/) {
-  on_loop_for(*client,
-              [rank = static_cast<int>(client->rank)](PmixState& state) { state.processes.initializing(rank); });
+  on_loop_for(*client, [rank = static_cast<int>(client->rank)](PmixState& state) { state.agent.initializing(rank); });
   return PMIX_OPERATION_SUCCEEDED;
 }
 
 /// Answered from the loop, so that this is known before the rank can exit.
 pmix_status_t on_finalized(const pmix_proc_t* client, void* /*object*/, pmix_op_cbfunc_t callback, void* context) {
   on_loop([process = *client, callback, context](PmixState& state) {
-    if (is_in_job(process, state)) state.processes.finalized(static_cast<int>(process.rank));
+    if (is_in_job(process, state)) state.agent.finalized(static_cast<int>(process.rank));
     if (callback != nullptr) callback(PMIX_SUCCESS, context);
   });
   return PMIX_SUCCESS;
@@ -195,7 +182,7 @@ pmix_status_t on_abort(const pmix_proc_t* caller, void* /*object*/, int code, co
                        void* /*context*/) {
   on_loop_for(*caller,
               [rank = static_cast<int>(caller->rank), code, text = std::string(message != nullptr ? message : "")](
-                  PmixState& state) { state.processes.aborted(rank, code, text); });
+                  PmixState& state) { state.agent.aborted(rank, code, text); });
   return PMIX_SUCCESS;
 }
 
@@ -206,57 +193,10 @@ pmix_status_t on_job_control(const pmix_proc_t* /*caller*/, const pmix_proc_t* /
   return PMIX_ERR_NOT_SUPPORTED;
 }
 
-struct PmixClient {
-  int rank = 0;
-  std::string_view version;
-};
-
-/// Every version of PMIx opens a connection with one message that has the client's namespace and a zero byte, its rank
-/// in network byte order, and its version.
-std::optional<PmixClient> client_in_handshake(std::string_view handshake, const std::string& job_namespace) {
-  const std::string mark = job_namespace + '\0';
-  const std::size_t at = handshake.find(mark);
-  std::uint32_t rank = 0;
-  if (at == std::string_view::npos || handshake.size() < at + mark.size() + sizeof rank) return std::nullopt;
-  const std::string_view rest = handshake.substr(at + mark.size());
-  std::memcpy(&rank, rest.data(), sizeof rank);
-  return PmixClient{static_cast<int>(ntohl(rank)), rest.substr(sizeof rank)};
-}
-
-UniqueFd admit_on_loop(PmixState& state, UniqueFd connection, std::string_view handshake) {
-  const std::optional<PmixClient> client = client_in_handshake(handshake, state.job_namespace);
-  if (!client) return connection;
-  if (!state.processes.admit(client->rank, inode_of_loopback_peer(connection.get()))) return {};
-  if (!PmixGroupRelay::is_needed_for(client->version)) return connection;
-  auto [relay_side, server_side] = socket_pair();
-  state.relays.emplace_back(state.loop, std::move(connection), std::move(relay_side), handshake.size(), [&state] {
-    state.mailbox.post([&state] { state.relays.remove_if(std::mem_fn(&PmixGroupRelay::has_ended)); });
-  });
-  return std::move(server_side);
-}
-
 }  // namespace
 
-UniqueFd PmixServer::admit(UniqueFd connection) {
-  // What is accepted on the loop's thread is not for PMIx.
-  if (!callback_route || callback_route->home_thread == std::this_thread::get_id()) return connection;
-  // PMIx would wait for the handshake too.
-  std::array<char, 4096> bytes{};
-  const ssize_t count = ::recv(connection.get(), bytes.data(), bytes.size(), MSG_PEEK);
-  if (count <= 0) return connection;
-  const auto admitted = std::make_shared<std::promise<UniqueFd>>();
-  std::future<UniqueFd> answer = admitted->get_future();
-  on_loop([&connection, admitted, handshake = std::string(bytes.data(), count)](PmixState& state) {
-    admitted->set_value(admit_on_loop(state, std::move(connection), handshake));
-  });
-  return answer.get();
-}
-
-void route_pmix_requests_to(PmixServer::State& state) {
-  callback_route.emplace(CallbackRoute{state.mailbox.sender(), std::this_thread::get_id(), &state});
-}
-
-pmix_server_module_t pmix_callbacks() {
+pmix_server_module_t pmix_callbacks(PmixState& state) {
+  global_state = &state;
   pmix_server_module_t callbacks{};
   callbacks.client_connected = on_connected;
   callbacks.client_finalized = on_finalized;
@@ -269,7 +209,7 @@ pmix_server_module_t pmix_callbacks() {
   return callbacks;
 }
 
-void on_loop_for(const pmix_proc_t& process, std::function<void(PmixServer::State&)> work) {
+void on_loop_for(const pmix_proc_t& process, std::function<void(PmixState&)> work) {
   on_loop([job_namespace = std::string(process.nspace), work = std::move(work)](PmixState& state) {
     if (job_namespace == state.job_namespace) work(state);
   });

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <set>
+
+#include "launcher/agent/monitor/host_monitor.hpp"
+#include "launcher/agent/rendezvous/session_server.hpp"
+#include "launcher/agent/workers/worker_launcher.hpp"
+
+namespace hvdrun {
+
+/// The part of the agent that runs ranks. It owns the workers, their monitors and their rendezvous servers, and gives
+/// each of the driver's messages to those that it concerns.
+class RankService : NonMovable {
+ public:
+  /// Call before any thread runs. `environment` is the base of the workers'.
+  RankService(const AgentContext& agent, Environment environment);
+
+  LocalWorkers& workers() { return workers_; }
+  void prepare(const wire::HostReport& report) { launcher_.prepare(report); }
+  void add_to(wire::AgentKeepalive& keepalive);
+
+  /// No worker is started any more. Returns the workers' session ids.
+  std::set<pid_t> begin_ending();
+  /// Answers the stopping workers that wait for another generation. Call it once they have been signalled.
+  void refuse_stopping_workers();
+  /// Sends what is left of the traces and the output.
+  void flush();
+
+  /// These throw ProtocolError.
+  void launch(wire::JobMap map, wire::Launch launch);
+  void on(const wire::Retire& retire);
+  void on(const protocol::ChangeDue& due);
+  void on(const protocol::GenerationOver& over);
+  void on(const wire::OutputCredit& credit) { workers_.output_windows().of(credit.stream).credit(credit.bytes); }
+  void on(const wire::ClockCheck& check) { traces_.handle(check); }
+  void on(const wire::TraceCredit& credit) { traces_.handle(credit); }
+  void on(const wire::Input& input) { launcher_.give_input(input.bytes); }
+  void on(const wire::FenceDone& done);
+  void on(const protocol::StoreEntry& entry);
+  void on(const wire::Departure& departure) { sessions_.handle(departure); }
+  void on(const wire::FetchRequest& request);
+  static void on(const wire::FetchReply& reply) { MpiService::handle(reply); }
+  void on(const wire::Survey& query) { monitor_.answer(query); }
+  void on(const wire::StackRequest& request) { monitor_.dump_stacks(request, launcher_.environment()); }
+  void on(const wire::Forward& forward);
+
+ private:
+  void on_exit(wire::RankEnded ended);
+  void on_retired(const std::vector<int>& workers);
+
+  const AgentContext& agent_;
+  LocalWorkers workers_{agent_, [this](wire::RankEnded ended) { on_exit(std::move(ended)); }};
+  CommitStores commits_;
+  TraceRelay traces_{agent_};
+  HostMonitor monitor_{agent_, workers_, traces_};
+  SessionServer sessions_{agent_, workers_, commits_, traces_};
+  HorovodServer horovod_{agent_, workers_};  ///< Also under MPI, for a Horovod that was built without it.
+  std::unique_ptr<MpiService> mpi_;          ///< Null under --gloo.
+  WorkerLauncher launcher_;
+  bool is_ending_ = false;
+};
+
+}  // namespace hvdrun

@@ -1,0 +1,111 @@
+#include "launcher/agent/workers/worker_launcher.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/earlier_files.hpp"
+#include "common/text.hpp"
+#include "launcher/agent/rendezvous/mpi_environment.hpp"
+#include "launcher/agent/workers/cpu_binding.hpp"
+#include "launcher/base/horovod_output_files.hpp"
+#include "launcher/os/interfaces.hpp"
+
+namespace hvdrun {
+
+void WorkerLauncher::prepare(const wire::HostReport& report) {
+  environment_["PWD"] = report.directory;
+  if (mpi_ != nullptr && report.mpi_error.empty()) mpi_->create_pmix_server();
+  agent_.offload([this, report]() -> Callback {
+    HostTraits traits{agent_.directories.temporary(), agent_.directories.shared_memory(), report.usable_cores};
+    read_host_traits(environment_, traits);
+    traits.binding_domains = binding_domains(agent_.job.binding, report.cpus);
+    if (PmixServer* pmix = MpiService::pmix_server()) pmix->start();
+    return [this, traits] {
+      traits_ = traits;
+      start_when_prepared();
+    };
+  });
+}
+
+void WorkerLauncher::launch(wire::JobMap map, wire::Launch launch) {
+  map_ = std::move(map);
+  launch_ = std::move(launch);
+  if (launch_.stdin_worker) stdin_worker_ = launch_.stdin_worker;
+  if (!sole_address_ && has_rival_address(launch_.network, list_interface_addresses()))
+    sole_address_.emplace(launch_.network);
+  deferred_.clear();
+  unstarted_ = {launch_.workers.begin(), launch_.workers.end()};
+  std::erase_if(unstarted_, [this](int worker) { return workers_.at(worker).process.has_value(); });
+  start_when_prepared();
+}
+
+void WorkerLauncher::start_when_prepared() {
+  if (unstarted_.empty() || !traits_) return;
+  PmixServer* pmix = MpiService::pmix_server();
+  const bool is_any_active = std::ranges::any_of(unstarted_, [this](int worker) { return workers_.is_active(worker); });
+  if (!offers_mpi() || pmix == nullptr || !map_.pmix_error.empty() || !is_any_active) return start_workers({});
+  agent_.offload([this, pmix, map = map_, node = launch_.node]() -> Callback {
+    return [this, generation = map.generation, variables = pmix->register_job(map, node)] {
+      if (generation == map_.generation) start_workers(variables);
+    };
+  });
+}
+
+void WorkerLauncher::start_workers(const std::vector<Environment>& pmix_variables) {
+  const wire::JobSetup& job = agent_.job;
+  const HostTraits& traits = traits_.value();
+  const std::vector<RankPlace> places = rank_places(map_.ranks_per_node());
+  const int size = static_cast<int>(places.size());
+  const bool lacks_pmix = !map_.pmix_error.empty();
+
+  Environment environment = environment_;
+  add_host_defaults(environment, job, launch_, traits);
+  add_controller_variables(environment, job.controller, lacks_pmix);
+  if (offers_mpi()) add_mpi_defaults(environment, job, launch_, static_cast<int>(map_.nodes.size()), traits);
+  if (offers_mpi() && lacks_pmix && size > 1) disable_open_mpi(environment, why_no_open_mpi());
+  if (sole_address_) sole_address_->add_variables(environment);
+
+  for (const int worker : std::exchange(unstarted_, {})) {
+    if (!workers_.is_active(worker)) continue;
+    const int rank = workers_.rank_of(worker);
+    const RankPlace& place = places[rank];
+    SpawnRequest request{.command = job.command, .environment = environment, .directory = environment.at("PWD")};
+    if (!pmix_variables.empty()) overlay(request.environment, pmix_variables.at(place.local_rank));
+    if (offers_mpi()) mpi_->add_pmi_variables(request.environment, worker);
+    horovod_.add_variables(request.environment, worker);
+    add_rank_variables(request.environment, job, agent_.host, map_, rank, size, place);
+    const wire::Seat& own = launch_.seats[place.local_rank];
+    if (!job.assigned.contains(protocol::kGpuVariable))
+      request.environment[protocol::kGpuVariable] = std::to_string(own.gpu);
+    if (!traits.binding_domains.empty()) {
+      const int slots = std::ranges::max(launch_.seats, {}, &wire::Seat::slot).slot + 1;
+      request.cpus =
+          traits.binding_domains[domain_of_rank(job.binding, own.slot, slots, traits.binding_domains.size())];
+    }
+    // libhvd keeps its earlier log itself, and its timeline is the one that the driver is writing.
+    if (rank == 0 && !map_.has_used_libhvd)
+      keep_earlier_files(horovod_output_files(request.environment, request.directory));
+    workers_.start(worker, std::move(request), worker == stdin_worker_);
+  }
+  for (const Callback& work : std::exchange(deferred_, {})) work();
+}
+
+void WorkerLauncher::once_started(Callback work) {
+  if (!unstarted_.empty()) return deferred_.push_back(std::move(work));
+  work();
+}
+
+void WorkerLauncher::give_input(const std::string& bytes) {
+  once_started([this, bytes] {
+    if (!stdin_worker_ || !workers_.has(*stdin_worker_)) return;
+    std::optional<Worker>& process = workers_.at(*stdin_worker_).process;
+    if (process) process->give_input(bytes);
+  });
+}
+
+void WorkerLauncher::explain_failure(wire::RankEnded& ended) const {
+  const bool failed_in_open_mpi = contains_any(ended.last_errors, {"Local abort before MPI_INIT completed"});
+  if (failed_in_open_mpi && !map_.pmix_error.empty()) ended.error.message = why_no_open_mpi();
+}
+
+}  // namespace hvdrun

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "launcher/agent/rendezvous/horovod_server.hpp"
+#include "launcher/agent/rendezvous/mpi_service.hpp"
+#include "launcher/agent/workers/sole_address.hpp"
+#include "launcher/agent/workers/worker_environment.hpp"
+
+namespace hvdrun {
+
+/// Starts each generation's new workers, with their environment variables and CPU binding, once the host is prepared.
+class WorkerLauncher : NonMovable {
+ public:
+  /// `mpi` is null if the job serves none. `environment` is the base of the workers'.
+  WorkerLauncher(const AgentContext& agent, LocalWorkers& workers, HorovodServer& horovod, MpiService* mpi,
+                 Environment environment)
+      : agent_(agent), workers_(workers), horovod_(horovod), mpi_(mpi), environment_(std::move(environment)) {}
+
+  const Environment& environment() const { return environment_; }
+
+  /// Does the slow part of a launch ahead of it, on another thread.
+  void prepare(const wire::HostReport& report);
+  /// The launch's workers must have their ranks.
+  void launch(wire::JobMap map, wire::Launch launch);
+  /// Input, signals and requests from other hosts can arrive before this host's workers exist.
+  void once_started(Callback work);
+  void give_input(const std::string& bytes);
+  /// Adds the reason to the report of a rank that disable_open_mpi() has stopped.
+  void explain_failure(wire::RankEnded& ended) const;
+
+ private:
+  /// MPI cannot join new processes to survivors.
+  bool offers_mpi() const { return mpi_ != nullptr && !map_.has_survivors; }
+  std::string why_no_open_mpi() const { return "Open MPI needs PMIx on every host, but " + map_.pmix_error; }
+  void start_when_prepared();
+  /// `pmix_variables` are by local rank; empty without PMIx.
+  void start_workers(const std::vector<Environment>& pmix_variables);
+
+  const AgentContext& agent_;
+  LocalWorkers& workers_;
+  HorovodServer& horovod_;
+  MpiService* mpi_;
+  Environment environment_;
+  std::optional<HostTraits> traits_;  ///< Once the host is prepared.
+  std::optional<SoleAddress> sole_address_;
+  std::optional<int> stdin_worker_;
+  wire::JobMap map_;
+  wire::Launch launch_;
+  std::set<int> unstarted_;
+  std::vector<Callback> deferred_;
+};
+
+}  // namespace hvdrun
