@@ -6,8 +6,7 @@ hvd_component(hvdrun_supervisor
           recovery/failures.cpp recovery/host_pool.cpp recovery/recovery.cpp recovery/recovery_policy.cpp
           recovery/worker_table.cpp
           rendezvous/fences.cpp rendezvous/job_store.cpp rendezvous/mpi_init_tracker.cpp
-          stalls/deadlock_check.cpp stalls/diagnosis.cpp stalls/stack_collector.cpp stalls/stall_reports.cpp
+          stalls/deadlock_check.cpp stalls/diagnosis.cpp stalls/stall_monitor.cpp stalls/stall_reports.cpp
           stalls/stragglers.cpp stalls/transfer_check.cpp stalls/watchdog.cpp
           startup/admission.cpp startup/core_sharing.cpp startup/network_survey.cpp startup/path_check.cpp
-          startup/startup.cpp
   PUBLIC hvdrun_hosts hvdrun_wire)

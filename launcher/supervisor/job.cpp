@@ -138,11 +138,17 @@ void Job::review_hosts(bool may_have_changed) {
   Recovery& recovery = recovery_.value();
   if (may_have_changed || in<ReconfiguringPhase>() != nullptr) recovery.request_review();
   if (job_.now < recovery.review_due()) return;
-  recovery.begin_review();
+  const bool is_checking_paths = path_check() != nullptr;
+  recovery.pool().advance(!is_checking_paths);
   if (auto* running = in<RunningPhase>()) enter(running->consider_resize());
   if (auto* reconfiguring = in<ReconfiguringPhase>()) enter(reconfiguring->advance());
   ranks_.advance();
   recovery.end_review();
+}
+
+PathCheck* Job::path_check() {
+  auto* running = in<RunningPhase>();
+  return running != nullptr ? running->path_check() : nullptr;
 }
 
 void Job::host_failed(int host, const LinkFailure& failure) {
@@ -151,7 +157,7 @@ void Job::host_failed(int host, const LinkFailure& failure) {
     return enter(ToEnding{wire::Ending::stop, host_lost(job_.plan.placement, host, failure)});
   }
   const bool had_ranks = ranks_.host_lost(host, failure);
-  if (recovery_) recovery_->host_failed(host, failure, had_ranks && in<RunningPhase>() != nullptr);
+  if (recovery_) recovery_->pool().failed(host, failure, had_ranks && in<RunningPhase>() != nullptr);
 }
 
 void Job::on(const event::Awaiting& awaiting) {
@@ -199,11 +205,7 @@ void Job::on(const event::Closed& closed) {
 }
 
 void Job::on(const event::Listed& listed) {
-  if (!recovery_ || in<EndingPhase>() != nullptr) return;
-  Actions actions;
-  recovery_->pool().list(listed.hosts, actions);
-  job_.links.resize(job_.hosts.size());
-  job_.add(std::move(actions));
+  if (recovery_ && in<EndingPhase>() == nullptr) recovery_->pool().list(listed.hosts);
 }
 
 void Job::on(const event::StopSignal& signal) {
@@ -268,11 +270,13 @@ void Job::on(int host, const wire::HostReport& report) {
 
 void Job::on(int host, const wire::ProbesOpen& open) {
   if (recovery_) recovery_->pool().probes_open(host, open.port);
+  if (PathCheck* check = path_check()) check->probes_open(host, open.port);
 }
 
 void Job::on(int host, const wire::ProbeResult& result) {
   if (auto* probing = in<ProbingPhase>()) probing->record(host, result);
-  if (recovery_) recovery_->pool().record(host, result, job_.now);
+  if (recovery_) recovery_->pool().record(host, result);
+  if (PathCheck* check = path_check()) check->record(host, result);
 }
 
 void Job::on(int host, const wire::RankEnded& ended) {

@@ -93,6 +93,8 @@ class Job : NonMovable {
   void enforce_job_timeout();
   void review_hosts(bool may_have_changed);
   void host_failed(int host, const LinkFailure& failure);
+  /// Null unless one is under way.
+  PathCheck* path_check();
   void enter(Transition transition);
   /// Without the keepalives, the job's limit and the generation.
   Seconds phase_deadline() const;

@@ -7,16 +7,9 @@ JobContext::JobContext(const JobPlan& job_plan)
       hosts(plan.recovery.is_elastic ? plan.listed : plan.placement.hosts()),
       links(hosts.size(), plan.limits) {}
 
-void JobContext::add(Action action) {
-  if (auto* message = std::get_if<action::Send>(&action))
-    return send(std::move(message->hosts), std::move(message->message));
-  if (const auto* drop = std::get_if<action::Disconnect>(&action)) return disconnect(drop->host);
-  if (const auto* connect = std::get_if<action::Connect>(&action)) links.set(connect->host, LinkState::opening);
-  actions_.push_back(std::move(action));
-}
-
-void JobContext::add(Actions actions) {
-  for (Action& action : actions) add(std::move(action));
+void JobContext::connect(int host) {
+  links.set(host, LinkState::opening);
+  actions_.emplace_back(action::Connect{host});
 }
 
 void JobContext::send(std::vector<int> to, wire::ToAgent message) {

@@ -16,11 +16,12 @@ class JobContext : NonMovable {
  public:
   explicit JobContext(const JobPlan& job_plan);
 
-  /// Keeps the links' states in step with Connect and Disconnect, and sends only to hosts whose links are open.
-  void add(Action action);
-  void add(Actions actions);
+  /// For the actions that have no function of their own below.
+  void add(Action action) { actions_.push_back(std::move(action)); }
+  /// Leaves out the hosts whose links are not open.
   void send(std::vector<int> to, wire::ToAgent message);
   void send_to_all(wire::ToAgent message) { send(links.with(LinkState::open), std::move(message)); }
+  void connect(int host);
   void disconnect(int host);
   void say(action::Severity severity, std::string text) {
     actions_.emplace_back(action::Say{severity, std::move(text)});

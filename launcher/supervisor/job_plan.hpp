@@ -1,17 +1,19 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "launcher/hosts/placement.hpp"
-#include "launcher/supervisor/outcomes.hpp"
+#include "launcher/supervisor/actions.hpp"
 #include "launcher/supervisor/recovery/recovery_policy.hpp"
-#include "launcher/supervisor/startup/startup.hpp"
 
 namespace hvdrun {
 
 struct JobPlan {
+  static constexpr std::size_t kMaxLogins = 64;
+
   Placement placement;       ///< Of an elastic job, only what it would be if all listed hosts answered.
   std::vector<Host> listed;  ///< An elastic job's hosts at first, or those for mpirun, with all their slots.
   wire::JobSetup setup;
@@ -25,9 +27,10 @@ struct JobPlan {
   bool check_only = false;
   std::vector<std::string> interfaces;
   std::optional<KnownNetwork> known_network;
-  TrialCommand trial_command;
-  std::size_t max_logins = Startup::kFanOut;  ///< At once.
-  unsigned seed = 1;                          ///< Of the jitter between retries.
+  /// A shell command with which the user can reproduce a host's failure; empty if there is none.
+  std::function<std::string(const Host& host, const std::string& remote_command)> trial_command;
+  std::size_t max_logins = kMaxLogins;  ///< At once.
+  unsigned seed = 1;                    ///< Of the jitter between retries.
 
   bool chooses_gpus(const Host& host) const { return !gpus.empty() || !host.gpus.empty(); }
   int gpu_of(const Host& host, int slot) const {

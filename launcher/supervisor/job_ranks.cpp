@@ -42,7 +42,7 @@ void JobRanks::launch(const HostShares& shares) {
   }
   ++generations_;
   generation_.emplace(Placement(std::move(list), std::nullopt), job_.plan.limits, job_.now);
-  std::vector<std::vector<int>> workers_by_host = worker_table_.appoint(shares, job_.hosts.entries);
+  std::vector<std::vector<int>> workers_by_host = worker_table_.appoint(shares);
   launched_at_ = job_.now;
   commits_at_launch_ = commits_;
   has_finished_run_ = false;
@@ -92,14 +92,17 @@ void JobRanks::send_launches(const HostShares& shares, std::vector<std::vector<i
 void JobRanks::advance() {
   if (!generation_) return;
   for (Action& action : generation_->advance()) {
-    if (auto* message = std::get_if<action::Send>(&action)) {
-      for (int& host : message->hosts) host = worker_table_.shares()[host].host;
-      // A host that has been lost and is back has no part in this generation.
-      std::erase_if(message->hosts, [this](int host) { return !worker_table_.position_of(host); });
-      if (const auto* done = std::get_if<wire::FenceDone>(&message->message)) note_fence(*done);
-    }
     if (std::holds_alternative<action::ShowStatus>(action)) is_status_asked_ = false;
-    job_.add(std::move(action));
+    auto* send = std::get_if<action::Send>(&action);
+    if (send == nullptr) {
+      job_.add(std::move(action));
+      continue;
+    }
+    for (int& host : send->hosts) host = worker_table_.shares()[host].host;
+    // A host that has been lost and is back has no part in this generation.
+    std::erase_if(send->hosts, [this](int host) { return !worker_table_.position_of(host); });
+    if (const auto* done = std::get_if<wire::FenceDone>(&send->message)) note_fence(*done);
+    job_.send(std::move(send->hosts), std::move(send->message));
   }
 }
 

@@ -73,7 +73,7 @@ class JobRanks : NonMovable {
   void note_fence(const wire::FenceDone& done);
 
   JobContext& job_;
-  WorkerTable worker_table_;
+  WorkerTable worker_table_{job_};
   std::optional<Generation> generation_;
   int generations_ = 0;
   int restarts_ = 0;

@@ -107,10 +107,11 @@ JobOutcome host_lost(const Placement& placement, int host, const LinkFailure& fa
                                                    placement.label(host), ranks, failure.cause)};
 }
 
-JobOutcome start_outcome(const std::vector<Host>& hosts,
-                         const std::function<std::optional<LinkFailure>(int)>& failure_of, const HostReports& reports,
-                         const std::string& program, const TrialCommand& trial_command,
-                         std::optional<Seconds> timeout) {
+JobOutcome start_outcome(const JobContext& job, const std::function<std::optional<LinkFailure>(int)>& failure_of,
+                         bool timed_out) {
+  const std::vector<Host>& hosts = job.hosts.entries;
+  const HostReports& reports = job.hosts.reports;
+  const std::string program = job.plan.setup.command.empty() ? "" : job.plan.setup.command.front();
   JobOutcome outcome;
   int failing = 0;
   for (int host = 0; host < std::ssize(hosts); ++host) {
@@ -118,7 +119,8 @@ JobOutcome start_outcome(const std::vector<Host>& hosts,
     if (!failure) continue;
     const wire::Obstacle obstacle = reports[host] ? reports[host].value().obstacle : wire::Obstacle::none;
     const int status = status_for(obstacle);
-    if (failing++ == 0 || status == exit_status::kLaunchFailure) outcome.status = status;
+    if (failing == 0 || status == exit_status::kLaunchFailure) outcome.status = status;
+    ++failing;
     outcome.report +=
         fmt::format("  {}: {}\n{}", host_label(hosts[host]), failure->cause, indented(failure->printed, "      | "));
     std::string remote = "true";
@@ -128,13 +130,14 @@ JobOutcome start_outcome(const std::vector<Host>& hosts,
                            program.find('/') == std::string::npos ? "which" : "ls -l", shell_word(program));
     }
     const bool was_local = reports[host] && reports[host].value().local;
-    const std::string trial = was_local ? "" : trial_command(hosts[host], remote);
+    const std::string trial = was_local ? "" : job.plan.trial_command(hosts[host], remote);
     if (!trial.empty()) outcome.report += fmt::format("      try: {}\n", trial);
   }
   if (failing == 0) return outcome;
   outcome.report = fmt::format(
       "{} of {} failed{}:\n{}", failing, counted(hosts.size(), "host"),
-      timeout ? fmt::format(" or did not answer within {} s (--start-timeout)", timeout->count()) : "", outcome.report);
+      timed_out ? fmt::format(" or did not answer within {} s (--start-timeout)", job.plan.start_timeout.count()) : "",
+      outcome.report);
   return outcome;
 }
 
@@ -152,14 +155,14 @@ std::string describe_path(const std::vector<Host>& hosts, const NetworkChoice::P
                      path.address, printable(path.error));
 }
 
-JobOutcome network_failed(const Placement& placement, const HostReports& reports, const NetworkChoice::Outcome& outcome,
-                          const std::vector<std::string>& wanted) {
+JobOutcome network_failed(const JobContext& job, const NetworkChoice::Outcome& outcome) {
   std::string report = "nothing was started, because the hosts cannot all reach each other:\n";
   for (const int host : outcome.without_candidate) {
-    report += fmt::format("  {}: {}\n", placement.label(host), why_no_candidate(reports[host].value(), wanted));
+    report += fmt::format("  {}: {}\n", job.hosts.label(host),
+                          why_no_candidate(job.hosts.reports[host].value(), job.plan.interfaces));
   }
   for (const NetworkChoice::Path& path : outcome.broken)
-    report += fmt::format("  {}\n", describe_path(placement.hosts(), path));
+    report += fmt::format("  {}\n", describe_path(job.hosts.entries, path));
   return {exit_status::kLaunchFailure,
           report +
               "Workers need TCP between the hosts on any port. --check-hosts tests every path; a host listed with "

@@ -5,10 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/hosts/placement.hpp"
-#include "launcher/supervisor/actions.hpp"
-#include "launcher/supervisor/startup/core_sharing.hpp"
-#include "launcher/supervisor/startup/startup.hpp"
+#include "launcher/supervisor/job_context.hpp"
 
 namespace hvdrun {
 
@@ -24,18 +21,12 @@ JobOutcome rank_aborted(const Placement& placement, const wire::RankAborted& abo
 
 JobOutcome host_lost(const Placement& placement, int host, const LinkFailure& failure);
 
-/// A shell command with which the user can see a host's failure for themselves; empty if there is none.
-using TrialCommand = std::function<std::string(const Host& host, const std::string& remote_command)>;
-
 /// Lists each failing host. Status 0 if there is none.
-JobOutcome start_outcome(const std::vector<Host>& hosts,
-                         const std::function<std::optional<LinkFailure>(int host)>& failure_of,
-                         const HostReports& reports, const std::string& program, const TrialCommand& trial_command,
-                         std::optional<Seconds> timeout);
+JobOutcome start_outcome(const JobContext& job, const std::function<std::optional<LinkFailure>(int host)>& failure_of,
+                         bool timed_out);
 
 std::string why_no_candidate(const wire::HostReport& report, const std::vector<std::string>& wanted);
 std::string describe_path(const std::vector<Host>& hosts, const NetworkChoice::Path& path);
-JobOutcome network_failed(const Placement& placement, const HostReports& reports, const NetworkChoice::Outcome& outcome,
-                          const std::vector<std::string>& wanted);
+JobOutcome network_failed(const JobContext& job, const NetworkChoice::Outcome& outcome);
 
 }  // namespace hvdrun

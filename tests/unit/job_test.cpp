@@ -111,7 +111,7 @@ TEST_CASE("job: a failure for good shortens the wait") {
   job.tell(event::Tick{});
   job.close(0, {"bad key"});
   CHECK(job.wait() == "disconnect 1, exit 125");
-  CHECK(job.now == Startup::kAfterFailure);
+  CHECK(job.now == ConnectingPhase::kAfterFailure);
 }
 
 TEST_CASE("job: a missing program is 127 only if nothing worse is wrong") {
@@ -129,10 +129,10 @@ TEST_CASE("job: a missing program is 127 only if nothing worse is wrong") {
 TEST_CASE("job: the fan-out is bounded and dead hosts do not use it up") {
   JobScript job("h[1-200]");
   job.tell(event::Tick{});
-  CHECK(job.last.size() == Startup::kFanOut);
+  CHECK(job.last.size() == JobPlan::kMaxLogins);
   CHECK(job.answer(5) == "connect 64");
   job.wait();
-  CHECK((job.now == Startup::kSlowAttempt && job.last.size() == Startup::kFanOut));
+  CHECK((job.now == ConnectingPhase::kSlowAttempt && job.last.size() == JobPlan::kMaxLogins));
 }
 
 TEST_CASE("job: fences and fetches") {

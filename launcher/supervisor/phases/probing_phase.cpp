@@ -6,16 +6,12 @@
 namespace hvdrun {
 
 ProbingPhase::ProbingPhase(JobContext& job, ToProbing logins) : job_(job), logins_(std::move(logins)) {
-  if (job.links.in_use() == 0) return;
-  survey_.emplace(job.hosts.entries, job.hosts.reports, job.plan.interfaces, job.plan.check_only);
-  Actions actions;
-  survey_->begin(job.plan.known_network, job.now, actions);
-  job.add(std::move(actions));
+  if (job.links.in_use() > 0) survey_.emplace(job, job.hosts.entries, job.hosts.reports, job.plan.known_network);
 }
 
 Transition ProbingPhase::advance() {
   if (!survey_) return conclude_check({.chosen = std::vector<InterfaceAddress>(job_.hosts.size())});
-  const auto outcome = survey_->outcome(job_.now);
+  const auto outcome = survey_->outcome();
   if (!outcome) return std::nullopt;
   return job_.plan.check_only ? conclude_check(*outcome) : conclude(*outcome);
 }
@@ -23,8 +19,7 @@ Transition ProbingPhase::advance() {
 Transition ProbingPhase::conclude(const NetworkChoice::Outcome& outcome) {
   const Placement& placement = job_.plan.placement;
   if (!outcome.works()) {
-    return ToEnding{wire::Ending::finished,
-                    network_failed(placement, job_.hosts.reports, outcome, job_.plan.interfaces)};
+    return ToEnding{wire::Ending::finished, network_failed(job_, outcome)};
   }
   if (auto known = survey_.value().worth_keeping(outcome)) job_.add(action::RememberNetwork{std::move(*known)});
   job_.hosts.addresses = outcome.chosen;

@@ -17,7 +17,7 @@ class ProbingPhase {
   Transition advance();
   Seconds next_deadline() const { return survey_ ? survey_->next_deadline() : kNever; }
 
-  void record(int from, const wire::ProbeResult& result) { survey_.value().record(from, result, job_.now); }
+  void record(int from, const wire::ProbeResult& result) { survey_.value().record(from, result); }
 
  private:
   Transition conclude(const NetworkChoice::Outcome& outcome);

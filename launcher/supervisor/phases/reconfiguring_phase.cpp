@@ -7,6 +7,7 @@
 #include "common/text.hpp"
 #include "launcher/base/exit_status.hpp"
 #include "launcher/supervisor/outcomes.hpp"
+#include "launcher/supervisor/phases/connecting_phase.hpp"
 #include "launcher/supervisor/stalls/stall_reports.hpp"
 
 namespace hvdrun {
@@ -25,10 +26,8 @@ ReconfiguringPhase::ReconfiguringPhase(JobContext& job, JobRanks& ranks, Recover
   if (ranks.has_made_progress() || change_.has_stopped_at_commit) recovery.note_progress();
   // First the signals, so that a worker that is to end does not report the end of the generation as an error.
   WorkerTable& workers = ranks.workers();
-  Actions actions;
-  workers.retire_ranks(change_.culprits, actions);
-  workers.retire_surplus(workers.shares(), false, actions);
-  job.add(std::move(actions));
+  workers.retire_ranks(change_.culprits);
+  workers.retire_surplus(workers.shares(), false);
   job.send(ranks.hosts(),
            protocol::GenerationOver{change_.follows_failure() ? change_.failure : "the job is resizing"});
 }
@@ -46,16 +45,13 @@ Transition ReconfiguringPhase::advance() {
   const HostShares offers = recovery_.pool().offers();
   const bool is_enough = has_enough(total_of(offers));
   const HostShares shares = is_enough ? workers.plan(offers, max_ranks) : offers;
-  Actions actions;
-  workers.retire_surplus(shares, is_enough, actions);
-  job_.add(std::move(actions));
+  workers.retire_surplus(shares, is_enough);
   if (!is_enough) return wait_for_slots(offers);
   shortage_.reset();
 
   // Starting every rank is expensive, so it is worth a short wait for hosts that are about to be ready. At the start
   // that also keeps the choice of hosts to the order of the list.
-  const bool may_get_more =
-      (is_first_launch() || total_of(shares) < max_ranks) && recovery_.pool().is_settling(job_.now);
+  const bool may_get_more = (is_first_launch() || total_of(shares) < max_ranks) && recovery_.pool().is_settling();
   const bool is_due = workers.keeps_any() || (job_.now >= change_.restart_at && !may_get_more);
   const bool lost_workers_may_run = job_.links.next_stop_deadline() != kNever;
   if (is_due && workers.can_appoint(shares, lost_workers_may_run)) {
@@ -73,7 +69,7 @@ Seconds ReconfiguringPhase::next_deadline() const {
   consider(announce_at_);
   if (shortage_) consider(shortage_->since + job_.plan.recovery.timeout);
   if (is_first_launch()) {
-    consider(Startup::kFirstProgressNotice);
+    consider(ConnectingPhase::kFirstProgressNotice);
     consider(job_.plan.start_timeout);
   }
   return next;
@@ -84,9 +80,7 @@ Transition ReconfiguringPhase::worker_failed(int host, const wire::RankEnded& en
   const std::string cause = last_line(outcome.report);
   job_.add(action::Record{"failure", {{"culprits", outcome.culprits}, {"status", outcome.status}, {"message", cause}}});
   if (recovery_.policy().is_final(outcome.status)) return ToEnding{wire::Ending::stop, outcome};
-  Actions actions;
-  recovery_.pool().cool_down_slots({host}, job_.now, actions);
-  recovery_.add(std::move(actions));
+  recovery_.pool().cool_down_slots({host});
   ranks_.workers().failed(ended.worker);
   job_.say(action::Severity::notice, cause);
   return std::nullopt;
@@ -107,7 +101,7 @@ Transition ReconfiguringPhase::wait_for_slots(const HostShares& offers) {
   const RecoveryRules& rules = job_.plan.recovery;
   const HostPool& pool = recovery_.pool();
   const int wanted = is_first_launch() ? rules.first_ranks : rules.least_ranks;
-  const std::string obstacles = pool.obstacles(job_.now);
+  const std::string obstacles = pool.obstacles();
   if (!shortage_) shortage_ = Shortage{job_.now};
   shortage_->text = fmt::format("{} can be used, and the job needs {}{}", counted(total_of(offers), "slot"), wanted,
                                 obstacles.empty() ? "" : " (" + obstacles + ")");
@@ -117,8 +111,8 @@ Transition ReconfiguringPhase::wait_for_slots(const HostShares& offers) {
     return ToEnding{wire::Ending::stop,
                     {exit_status::kLaunchFailure, fmt::format("giving up after {}: {}", limit, shortage_->text)}};
   }
-  const bool is_early = pool.listed_slots() >= wanted && job_.now < Startup::kFirstProgressNotice;
-  const bool is_only_connecting = is_first_launch() && (is_early || pool.is_settling(job_.now));
+  const bool is_early = pool.listed_slots() >= wanted && job_.now < ConnectingPhase::kFirstProgressNotice;
+  const bool is_only_connecting = is_first_launch() && (is_early || pool.is_settling());
   if (shortage_->is_announced || is_only_connecting) return std::nullopt;
 
   shortage_->is_announced = true;
@@ -138,11 +132,9 @@ Transition ReconfiguringPhase::give_up_on_first_launch() const {
   // Discovery may yet list better hosts, unless the fault is with all of them.
   const bool is_hopeless = pool.listed_slots(true) < (plan.recovery.has_discovery ? 1 : plan.recovery.least_ranks);
   const bool timed_out = !plan.recovery.has_discovery && job_.now >= plan.start_timeout;
-  if (!timed_out && (!is_hopeless || pool.is_settling(job_.now))) return std::nullopt;
+  if (!timed_out && (!is_hopeless || pool.is_settling())) return std::nullopt;
   const auto failure_of = [&](int host) { return pool.failure_of(host); };
-  const JobOutcome outcome =
-      start_outcome(job_.hosts.entries, failure_of, job_.hosts.reports, plan.setup.command.front(), plan.trial_command,
-                    timed_out ? std::optional(plan.start_timeout) : std::nullopt);
+  const JobOutcome outcome = start_outcome(job_, failure_of, timed_out);
   return ToEnding{wire::Ending::finished, {outcome.status, "nothing was started, because " + outcome.report}};
 }
 

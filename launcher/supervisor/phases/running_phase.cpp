@@ -19,7 +19,7 @@ ToEnding give_up(const RecoveryPolicy::Decision& decision) {
 
 Transition RunningPhase::advance() {
   const Generation& generation = ranks_.generation();
-  if (generation.must_stop() || paths_ == PathState::in_check) return recovery_ != nullptr ? recover() : give_up({});
+  if (generation.must_stop() || path_check_) return recovery_ != nullptr ? recover() : give_up({});
   if (generation.has_running_ranks()) return std::nullopt;
   return ToEnding{wire::Ending::finished, ranks_.unrecovered_failure()};
 }
@@ -35,7 +35,7 @@ Transition RunningPhase::consider_resize() {
   const HostShares shares = workers.plan(offers, job_.plan.recovery.most_ranks);
   const auto [min_gain, max_gain] = std::ranges::minmax(gains_between(workers.shares(), shares, job_.hosts.size()));
   if (min_gain >= 0) {
-    if (max_gain == 0 || recovery_->pool().is_settling(job_.now)) return std::nullopt;
+    if (max_gain == 0 || recovery_->pool().is_settling()) return std::nullopt;
     if (!recovery_->policy().may_resize()) {
       recovery_->refuse_growth();
       return std::nullopt;
@@ -92,9 +92,7 @@ Transition RunningPhase::recover() {
   if (is_restart) {
     ranks_.set_unrecovered_failure({});
     recovery_->pool().end_slot_cooldowns();
-    Actions actions;
-    workers.retire_all(actions);
-    job_.add(std::move(actions));
+    workers.retire_all();
   } else {
     if (workers.is_state_in_workers()) {
       // A Horovod program may begin anew of its own accord, and does not say when it has left its elastic part.
@@ -113,9 +111,7 @@ void RunningPhase::cool_down_slots(const std::vector<int>& culprits, const std::
   slots.reserve(culprits.size());
   for (const int rank : culprits) slots.push_back(ranks_.host_of_rank(rank));
   for (const int host : suspect_hosts) slots.insert(slots.end(), job_.hosts.entries[host].slots, host);
-  Actions actions;
-  recovery_->pool().cool_down_slots(slots, job_.now, actions);
-  recovery_->add(std::move(actions));
+  recovery_->pool().cool_down_slots(slots);
 }
 
 bool RunningPhase::investigate_failure(bool made_progress) {
@@ -128,19 +124,21 @@ bool RunningPhase::investigate_failure(bool made_progress) {
 /// Otherwise the first rank to notice a network partition would get the blame, on whichever side it is.
 bool RunningPhase::check_paths() {
   const bool may_be_partition = ranks_.generation().may_be_network_fault() && ranks_.workers().shares().size() > 1;
-  if (paths_ == PathState::unchecked && may_be_partition) paths_ = PathState::in_check;
-  if (paths_ != PathState::in_check) return true;
-  Actions actions;
-  const auto cut_off = recovery_->pool().check_paths(ranks_.hosts(), job_.now, actions);
-  recovery_->add(std::move(actions));
+  if (may_be_partition && !has_checked_paths_) {
+    has_checked_paths_ = true;
+    recovery_->pool().abandon_admission();
+    path_check_.emplace(job_, ranks_.hosts());
+  }
+  if (!path_check_) return true;
+  const auto cut_off = path_check_->advance();
   if (!cut_off) return false;
-  paths_ = PathState::checked;
+  path_check_.reset();
   for (const PathCheck::CutOff& lost : *cut_off) {
     const LinkFailure failure{lost.cause, true};
     const bool had_ranks = ranks_.host_lost(lost.host, failure, true);
     if (!had_ranks) continue;
     job_.disconnect(lost.host);
-    recovery_->host_failed(lost.host, failure, true);
+    recovery_->pool().failed(lost.host, failure, true);
   }
   return true;
 }

@@ -6,6 +6,7 @@
 #include "launcher/supervisor/job_ranks.hpp"
 #include "launcher/supervisor/phases/transition.hpp"
 #include "launcher/supervisor/recovery/recovery.hpp"
+#include "launcher/supervisor/startup/path_check.hpp"
 
 namespace hvdrun {
 
@@ -16,15 +17,14 @@ class RunningPhase {
   RunningPhase(JobContext& job, JobRanks& ranks, Recovery* recovery) : job_(job), ranks_(ranks), recovery_(recovery) {}
 
   Transition advance();
-  Seconds next_deadline() const { return judge_failure_at_; }
+  Seconds next_deadline() const { return path_check_ ? path_check_->next_deadline() : judge_failure_at_; }
+  PathCheck* path_check() { return path_check_ ? &*path_check_ : nullptr; }
 
   /// After each review of the hosts.
   Transition consider_resize();
   Transition rank_rejoins(int host, const wire::Rejoining& rejoining);
 
  private:
-  enum class PathState : std::uint8_t { unchecked, in_check, checked };
-
   Transition begin_planned_resize();
   Transition recover();
   /// Waits for what could change the blame. Returns whether there is nothing more to wait for.
@@ -37,7 +37,8 @@ class RunningPhase {
   JobRanks& ranks_;
   Recovery* recovery_;
   Seconds judge_failure_at_ = kNever;
-  PathState paths_ = PathState::unchecked;
+  std::optional<PathCheck> path_check_;
+  bool has_checked_paths_ = false;
   bool has_asked_for_commit_ = false;  ///< The ranks are to stop at their next one.
 };
 

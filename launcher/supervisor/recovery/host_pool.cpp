@@ -10,239 +10,236 @@
 namespace hvdrun {
 namespace {
 
-/// For a host that may only be booting.
+/// Between attempts on a host that may only be booting.
 constexpr Seconds kLongestRetry{5};
 constexpr std::size_t kObstaclesShown = 3;
 
 }  // namespace
 
-HostPool::HostPool(const JobPlan& plan, HostTable& table, const HostLinks& links)
-    : plan_(plan), table_(table), links_(links), jitter_(plan.seed), host_states_(table.size()) {
-  for (int host = 0; host < table.size(); ++host)
-    by_identity_[host_identity(table.entries[host].name, table.entries[host].port, plan.ssh_port)] = host;
+HostPool::HostPool(JobContext& job, WorkerTable& workers)
+    : job_(job), workers_(workers), jitter_(job.plan.seed), states_(job.hosts.size()) {
+  for (int host = 0; host < job.hosts.size(); ++host) {
+    const Host& entry = job.hosts.entries[host];
+    by_identity_[host_identity(entry.name, entry.port, job.plan.ssh_port)] = host;
+  }
 }
 
 void HostPool::assume_ready() {
   const auto is_elsewhere = [this](const auto& report) {
-    return report.value().network_id != table_.reports.front().value().network_id;
+    return report.value().network_id != job_.hosts.reports.front().value().network_id;
   };
-  const bool is_proven = std::any_of(table_.reports.begin(), table_.reports.end(), is_elsewhere);
-  for (HostState& host_state : host_states_) host_state = {.stage = Stage::ready, .is_proven = is_proven};
+  const bool is_proven = std::any_of(job_.hosts.reports.begin(), job_.hosts.reports.end(), is_elsewhere);
+  for (HostState& state : states_) state = {.stage = Stage::ready, .probing = {.is_proven = is_proven}};
 }
 
-void HostPool::list(const std::vector<Host>& hosts, Actions& actions) {
-  for (HostState& host_state : host_states_) host_state.is_listed = false;
+void HostPool::list(const std::vector<Host>& hosts) {
+  for (HostState& state : states_) state.is_listed = false;
   std::vector<std::string> names;
   std::vector<int> slots;
   for (const Host& host : hosts) {
     const auto [known, is_new] =
-        by_identity_.try_emplace(host_identity(host.name, host.port, plan_.ssh_port), table_.size());
+        by_identity_.try_emplace(host_identity(host.name, host.port, job_.plan.ssh_port), job_.hosts.size());
     if (is_new) {
-      table_.add(host);
-      host_states_.emplace_back();
+      job_.hosts.add(host);
+      states_.emplace_back();
     }
-    table_.entries[known->second] = host;
-    host_states_[known->second].is_listed = true;
+    job_.hosts.entries[known->second] = host;
+    states_[known->second].is_listed = true;
     names.push_back(host.name);
     slots.push_back(host.slots);
   }
-  actions.emplace_back(action::Record{"hosts_listed", {{"hosts", names}, {"slots", slots}}});
+  job_.links.resize(job_.hosts.size());
+  job_.add(action::Record{"hosts_listed", {{"hosts", names}, {"slots", slots}}});
 }
 
 void HostPool::answered(int host) {
-  if (host_states_[host].stage == Stage::connecting) host_states_[host].stage = Stage::answered;
+  if (states_[host].stage == Stage::connecting) states_[host].stage = Stage::answered;
 }
 
 void HostPool::probes_open(int host, std::uint16_t port) {
   if (admission_) admission_->probes_open(host, port);
-  if (path_check_) path_check_->probes_open(host, port);
 }
 
-void HostPool::record(int from, const wire::ProbeResult& result, Seconds now) {
-  if (admission_) admission_->record(from, result, now);
-  if (path_check_) path_check_->record(from, result);
+void HostPool::record(int from, const wire::ProbeResult& result) {
+  if (admission_) admission_->record(from, result);
 }
 
-void HostPool::failed(int host, const LinkFailure& failure, bool had_ranks, Seconds now, Actions& actions) {
-  HostState& host_state = host_states_[host];
-  const Stage stage = std::exchange(host_state.stage, Stage::absent);
+void HostPool::failed(int host, const LinkFailure& failure, bool had_ranks) {
+  HostState& state = states_[host];
+  const Stage stage = state.stage;
+  state.stage = Stage::absent;
+  workers_.host_lost(host);
   if (stage == Stage::absent) return;
-  if (admission_) {
-    const std::vector<int> members = admission_->members();
-    if (std::find(members.begin(), members.end(), host) != members.end()) abandon_admission(actions);
-  }
-  const Seconds retry = std::min(Seconds(0.1 * std::pow(2.0, host_state.failed_attempts)), kLongestRetry);
+  if (admission_ && std::ranges::count(admission_->members(), host) > 0) abandon_admission();
+  const Seconds retry = std::min(Seconds(0.1 * std::pow(2.0, state.failed_attempts)), kLongestRetry);
   const bool may_be_booting = stage == Stage::connecting && failure.may_pass;
-  const Seconds cooldown = may_be_booting ? retry : std::max(cool_down(host_state, now), retry);
-  host_state.next_attempt = now + cooldown;
-  host_state.failure = failure;
-  if (stage == Stage::ready) host_state.failure->may_pass = true;
-  // Once for each run of failures.
-  ++host_state.failed_attempts;
-  if (host_state.failed_attempts > 1 || !plan_.recovery.is_elastic) return;
-  actions.emplace_back(action::Record{
-      "host_rests", {{"host", table_.entries[host].name}, {"seconds", cooldown.count()}, {"message", failure.cause}}});
+  const Seconds cooldown = may_be_booting ? retry : std::max(next_cooldown(state), retry);
+  state.next_attempt = job_.now + cooldown;
+  state.failure = failure;
+  if (stage == Stage::ready) state.failure->may_pass = true;
+  // Only the first of several failures in a row is reported.
+  ++state.failed_attempts;
+  if (state.failed_attempts > 1 || !job_.plan.recovery.is_elastic) return;
+  job_.add(action::Record{
+      "host_rests",
+      {{"host", job_.hosts.entries[host].name}, {"seconds", cooldown.count()}, {"message", failure.cause}}});
   if (had_ranks) return;
-  actions.emplace_back(action::Say{
-      action::Severity::notice, fmt::format("warning: cannot use {} for now: {}", table_.label(host), failure.cause)});
+  job_.say(action::Severity::notice,
+           fmt::format("warning: cannot use {} for now: {}", job_.hosts.label(host), failure.cause));
 }
 
-Seconds HostPool::cool_down(HostState& host_state, Seconds now) {
-  const RecoveryRules& rules = plan_.recovery;
-  if (now - host_state.last_setback > 4 * rules.max_cooldown) host_state.setbacks = 0;
-  host_state.last_setback = now;
+Seconds HostPool::next_cooldown(HostState& state) {
+  const RecoveryRules& rules = job_.plan.recovery;
+  if (job_.now - state.last_cooldown > 4 * rules.max_cooldown) state.cooldowns = 0;
+  state.last_cooldown = job_.now;
   const double factor =
-      std::pow(2.0, std::min(host_state.setbacks, 30)) * std::uniform_real_distribution(1.0, 1.25)(jitter_);
-  ++host_state.setbacks;
+      std::pow(2.0, std::min(state.cooldowns, 30)) * std::uniform_real_distribution(1.0, 1.25)(jitter_);
+  ++state.cooldowns;
   return std::min(factor * rules.min_cooldown, rules.max_cooldown);
 }
 
-void HostPool::cool_down_slots(const std::vector<int>& hosts, Seconds now, Actions& actions) {
-  // Ranks that fail together are one summary.
+void HostPool::cool_down_slots(const std::vector<int>& hosts) {
+  // Ranks of a host that fail together count as one failure.
   std::map<int, Seconds> cooldowns;
   for (const int host : hosts) {
-    if (host_states_[host].stage != Stage::ready ||
-        std::ssize(host_states_[host].slot_cooldowns) >= table_.entries[host].slots)
+    if (states_[host].stage != Stage::ready ||
+        std::ssize(states_[host].slot_cooldowns) >= job_.hosts.entries[host].slots)
       continue;
-    if (!cooldowns.contains(host)) cooldowns[host] = cool_down(host_states_[host], now);
-    host_states_[host].slot_cooldowns.push_back(now + cooldowns[host]);
-    actions.emplace_back(
-        action::Record{"slot_rests", {{"host", table_.entries[host].name}, {"seconds", cooldowns[host].count()}}});
+    if (!cooldowns.contains(host)) cooldowns[host] = next_cooldown(states_[host]);
+    states_[host].slot_cooldowns.push_back(job_.now + cooldowns[host]);
+    job_.add(
+        action::Record{"slot_rests", {{"host", job_.hosts.entries[host].name}, {"seconds", cooldowns[host].count()}}});
   }
 }
 
 void HostPool::end_slot_cooldowns() {
-  for (HostState& host_state : host_states_) host_state.slot_cooldowns.clear();
+  for (HostState& state : states_) state.slot_cooldowns.clear();
 }
 
-std::optional<std::vector<PathCheck::CutOff>> HostPool::check_paths(const std::vector<int>& hosts, Seconds now,
-                                                                    Actions& actions) {
-  abandon_admission(actions);
-  auto outcome = (path_check_ ? *path_check_ : path_check_.emplace(table_, hosts, now, actions)).advance(now, actions);
-  if (outcome) path_check_.reset();
-  return outcome;
-}
-
-void HostPool::advance(const std::set<int>& needed, Seconds now, Actions& actions) {
-  for (int host = 0; host < table_.size(); ++host) {
-    HostState& host_state = host_states_[host];
-    std::erase_if(host_state.slot_cooldowns, [now](Seconds end) { return end <= now; });
-    if (host_state.stage == Stage::connecting && now >= host_state.attempt_began + plan_.start_timeout) {
-      failed(host, {host_state.awaited.empty() ? "no answer" : host_state.awaited, true}, false, now, actions);
-      drop(host, actions);
+void HostPool::advance(bool may_admit) {
+  const std::set<int> needed = workers_.needed_hosts();
+  for (int host = 0; host < job_.hosts.size(); ++host) {
+    HostState& state = states_[host];
+    std::erase_if(state.slot_cooldowns, [this](Seconds end) { return end <= job_.now; });
+    if (state.stage == Stage::connecting && job_.now >= state.attempt_began + job_.plan.start_timeout) {
+      failed(host, {state.awaited.empty() ? "no answer" : state.awaited, true}, false);
+      drop(host);
     }
-    const bool is_idle = !admission_ && host_state.stage != Stage::absent && !needed.contains(host);
-    if (is_idle && !host_state.is_listed) drop(host, actions);
+    const bool is_idle = !admission_ && state.stage != Stage::absent && !needed.contains(host);
+    if (is_idle && !state.is_listed) drop(host);
   }
   for (bool is_concluded = true; is_concluded;) {
-    if (!admission_ && !path_check_) begin_admission(now, actions);
-    const auto outcome = admission_ ? admission_->advance(now, actions) : std::nullopt;
-    if (outcome) conclude_admission(*outcome, now, actions);
+    if (!admission_ && may_admit) begin_admission();
+    const auto outcome = admission_ ? admission_->advance() : std::nullopt;
+    if (outcome) conclude_admission(*outcome);
     is_concluded = outcome.has_value();
   }
-  connect_due_hosts(now, actions);
-  find_next_deadline(now);
+  connect_due_hosts();
+  find_next_deadline();
 }
 
-void HostPool::find_next_deadline(Seconds now) {
+void HostPool::find_next_deadline() {
   next_deadline_ = admission_ ? admission_->next_deadline() : kNever;
-  for (const HostState& host_state : host_states_) {
-    const auto consider = [&](Seconds time) { next_deadline_ = std::min(next_deadline_, time > now ? time : kNever); };
-    for (const Seconds end : host_state.slot_cooldowns) consider(end);
-    if (host_state.stage == Stage::absent && host_state.is_listed) consider(host_state.next_attempt);
-    if (host_state.stage == Stage::connecting) consider(host_state.attempt_began + plan_.start_timeout);
-    if (host_state.stage == Stage::connecting || host_state.stage == Stage::answered) {
-      consider(host_state.attempt_began + kSettlingTime);
+  for (const HostState& state : states_) {
+    const auto consider = [&](Seconds time) {
+      next_deadline_ = std::min(next_deadline_, time > job_.now ? time : kNever);
+    };
+    for (const Seconds end : state.slot_cooldowns) consider(end);
+    if (state.stage == Stage::absent && state.is_listed) consider(state.next_attempt);
+    if (state.stage == Stage::connecting) consider(state.attempt_began + job_.plan.start_timeout);
+    if (state.stage == Stage::connecting || state.stage == Stage::answered) {
+      consider(state.attempt_began + kSettlingTime);
     }
   }
 }
 
-void HostPool::connect_due_hosts(Seconds now, Actions& actions) {
-  auto fresh = static_cast<std::size_t>(
-      std::count_if(host_states_.begin(), host_states_.end(), [now](const HostState& host_state) {
-        return host_state.stage == Stage::connecting && now < host_state.attempt_began + kSettlingTime;
-      }));
+void HostPool::connect_due_hosts() {
+  auto fresh = static_cast<std::size_t>(std::count_if(states_.begin(), states_.end(), [this](const HostState& state) {
+    return state.stage == Stage::connecting && job_.now < state.attempt_began + kSettlingTime;
+  }));
   for (const int host : hosts_at(Stage::absent)) {
-    HostState& host_state = host_states_[host];
-    if (!host_state.is_listed || host_state.next_attempt > now || links_[host] != LinkState::closed) continue;
-    if (fresh >= plan_.max_logins) return;
+    HostState& state = states_[host];
+    if (!state.is_listed || state.next_attempt > job_.now || job_.links[host] != LinkState::closed) continue;
+    if (fresh >= job_.plan.max_logins) return;
     ++fresh;
-    host_state.stage = Stage::connecting;
-    host_state.attempt_began = now;
-    host_state.is_proven = host_state.probes_alone = host_state.was_blamed = false;
-    host_state.awaited.clear();
-    table_.reports[host].reset();
-    actions.emplace_back(action::Connect{host});
+    state.stage = Stage::connecting;
+    state.attempt_began = job_.now;
+    state.probing = {};
+    state.awaited.clear();
+    job_.hosts.reports[host].reset();
+    job_.connect(host);
   }
 }
 
-void HostPool::begin_admission(Seconds now, Actions& actions) {
+void HostPool::begin_admission() {
   std::vector<int> newcomers = hosts_at(Stage::answered);
   if (newcomers.empty()) return;
   const auto turn_of = [this](int host) {
-    return std::pair(host_states_[host].probes_alone, host_states_[host].was_blamed);
+    return std::pair(states_[host].probing.probes_alone, states_[host].probing.was_blamed);
   };
   std::stable_sort(newcomers.begin(), newcomers.end(), [&](int a, int b) { return turn_of(a) < turn_of(b); });
   const auto alone =
-      std::find_if(newcomers.begin(), newcomers.end(), [this](int host) { return host_states_[host].probes_alone; });
+      std::find_if(newcomers.begin(), newcomers.end(), [this](int host) { return states_[host].probing.probes_alone; });
   newcomers.erase(std::max(alone, newcomers.begin() + 1), newcomers.end());
 
   // Hosts that are not proven are all one machine, and may be using its loopback.
   std::vector<int> anchors = hosts_at(Stage::ready);
   std::vector<int> proven = anchors;
-  std::erase_if(proven, [this](int host) { return !host_states_[host].is_proven; });
-  // By chance, so that one anchor with a fault does not keep every newcomer out.
+  std::erase_if(proven, [this](int host) { return !states_[host].probing.is_proven; });
+  // At random, so that one anchor with a fault does not keep every newcomer out.
   if (!proven.empty()) anchors = {proven[jitter_() % proven.size()]};
-  admission_.emplace(table_, std::move(newcomers), std::move(anchors), !proven.empty(), plan_.interfaces, now, actions);
+  admission_.emplace(job_, std::move(newcomers), std::move(anchors), !proven.empty());
 }
 
-/// The newcomers keep listening, for the next one.
-void HostPool::abandon_admission(Actions& actions) {
-  if (admission_) actions.emplace_back(action::Send{admission_->anchors(), wire::CloseProbes{}});
+/// The new hosts keep their probe ports open for the next admission.
+void HostPool::abandon_admission() {
+  if (admission_) job_.send(admission_->anchors(), wire::CloseProbes{});
   admission_.reset();
 }
 
-void HostPool::conclude_admission(const NetworkChoice::Outcome& outcome, Seconds now, Actions& actions) {
+void HostPool::conclude_admission(const NetworkChoice::Outcome& outcome) {
   const std::vector<int> newcomers = admission_.value().newcomers();
   std::vector<int> members = admission_.value().members();
   const bool proves = admission_.value().proves();
   admission_.reset();
   if (outcome.works()) {
     for (const int host : members) {
-      table_.addresses[host] = outcome.chosen[host];
-      HostState& host_state = host_states_[host];
-      host_state.stage = Stage::ready;
-      host_state.is_proven = proves;
-      host_state.failed_attempts = 0;
-      host_state.failure.reset();
+      job_.hosts.addresses[host] = outcome.chosen[host];
+      HostState& state = states_[host];
+      state.stage = Stage::ready;
+      state.probing.is_proven = proves;
+      state.failed_attempts = 0;
+      state.failure.reset();
     }
   } else {
-    for (const int host : newcomers) host_states_[host].probes_alone = true;
-    for (const NetworkChoice::Path& path : outcome.broken) host_states_[path.to].was_blamed = true;
+    for (const int host : newcomers) states_[host].probing.probes_alone = true;
+    for (const NetworkChoice::Path& path : outcome.broken) states_[path.to].probing.was_blamed = true;
     members.resize(members.size() - newcomers.size());
   }
-  actions.emplace_back(action::Send{members, wire::CloseProbes{}});
+  job_.send(members, wire::CloseProbes{});
   if (outcome.works() || newcomers.size() > 1) return;
   const int host = newcomers.front();
   const std::string cause =
       outcome.broken.empty()
-          ? fmt::format("{} has {}", table_.label(outcome.without_candidate.front()),
-                        why_no_candidate(table_.reports[outcome.without_candidate.front()].value(), plan_.interfaces))
-          : describe_path(table_.entries, outcome.broken.front());
-  failed(host, {cause}, false, now, actions);
-  drop(host, actions);
+          ? fmt::format(
+                "{} has {}", job_.hosts.label(outcome.without_candidate.front()),
+                why_no_candidate(job_.hosts.reports[outcome.without_candidate.front()].value(), job_.plan.interfaces))
+          : describe_path(job_.hosts.entries, outcome.broken.front());
+  failed(host, {cause}, false);
+  drop(host);
 }
 
-/// The agent of a host without ranks clears up by itself.
-void HostPool::drop(int host, Actions& actions) {
-  host_states_[host].stage = Stage::absent;
-  actions.emplace_back(action::Disconnect{host});
+/// The agent cleans up by itself when its link closes.
+void HostPool::drop(int host) {
+  states_[host].stage = Stage::absent;
+  workers_.host_lost(host);
+  job_.disconnect(host);
 }
 
 std::vector<int> HostPool::hosts_at(Stage stage) const {
   std::vector<int> hosts;
-  for (int host = 0; host < std::ssize(host_states_); ++host) {
-    if (host_states_[host].stage == stage) hosts.push_back(host);
+  for (int host = 0; host < std::ssize(states_); ++host) {
+    if (states_[host].stage == stage) hosts.push_back(host);
   }
   return hosts;
 }
@@ -250,45 +247,45 @@ std::vector<int> HostPool::hosts_at(Stage stage) const {
 HostShares HostPool::offers() const {
   HostShares offers;
   for (const int host : hosts_at(Stage::ready)) {
-    const int slots = table_.entries[host].slots - static_cast<int>(host_states_[host].slot_cooldowns.size());
-    if (host_states_[host].is_listed && slots > 0) offers.push_back({host, slots});
+    const int slots = job_.hosts.entries[host].slots - static_cast<int>(states_[host].slot_cooldowns.size());
+    if (states_[host].is_listed && slots > 0) offers.push_back({host, slots});
   }
   return offers;
 }
 
 int HostPool::listed_slots(bool hopeful) const {
   HostShares shares;
-  for (int host = 0; host < table_.size(); ++host) {
-    const HostState& host_state = host_states_[host];
-    const bool is_hopeless = host_state.failure && !host_state.failure->may_pass;
-    if (host_state.is_listed && !(hopeful && is_hopeless)) shares.push_back({host, table_.entries[host].slots});
+  for (int host = 0; host < job_.hosts.size(); ++host) {
+    const HostState& state = states_[host];
+    const bool is_hopeless = state.failure && !state.failure->may_pass;
+    if (state.is_listed && !(hopeful && is_hopeless)) shares.push_back({host, job_.hosts.entries[host].slots});
   }
   return total_of(shares);
 }
 
-bool HostPool::is_settling(Seconds now) const {
-  return std::any_of(host_states_.begin(), host_states_.end(), [now](const HostState& host_state) {
-    const bool is_on_its_way = host_state.stage == Stage::connecting || host_state.stage == Stage::answered;
-    return is_on_its_way && host_state.failed_attempts == 0 && now < host_state.attempt_began + kSettlingTime;
+bool HostPool::is_settling() const {
+  return std::any_of(states_.begin(), states_.end(), [this](const HostState& state) {
+    const bool is_on_its_way = state.stage == Stage::connecting || state.stage == Stage::answered;
+    return is_on_its_way && state.failed_attempts == 0 && job_.now < state.attempt_began + kSettlingTime;
   });
 }
 
 std::optional<LinkFailure> HostPool::failure_of(int host) const {
-  const HostState& host_state = host_states_[host];
-  if (!host_state.is_listed || host_state.stage == Stage::ready) return std::nullopt;
-  return host_state.failure.value_or(LinkFailure{host_state.awaited.empty() ? "no answer yet" : host_state.awaited});
+  const HostState& state = states_[host];
+  if (!state.is_listed || state.stage == Stage::ready) return std::nullopt;
+  return state.failure.value_or(LinkFailure{state.awaited.empty() ? "no answer yet" : state.awaited});
 }
 
-std::string HostPool::obstacles(Seconds now) const {
+std::string HostPool::obstacles() const {
   std::vector<std::string> found;
-  for (int host = 0; host < table_.size(); ++host) {
-    const std::vector<Seconds>& cooldowns = host_states_[host].slot_cooldowns;
+  for (int host = 0; host < job_.hosts.size(); ++host) {
+    const std::vector<Seconds>& cooldowns = states_[host].slot_cooldowns;
     if (const auto failure = failure_of(host)) {
-      found.push_back(fmt::format("{}: {}", table_.label(host), failure->cause));
+      found.push_back(fmt::format("{}: {}", job_.hosts.label(host), failure->cause));
     } else if (!cooldowns.empty() && is_listed(host)) {
-      found.push_back(fmt::format("{}: {} cooling down for {:.0f} s more", table_.label(host),
+      found.push_back(fmt::format("{}: {} cooling down for {:.0f} s more", job_.hosts.label(host),
                                   counted(cooldowns.size(), "slot"),
-                                  (*std::max_element(cooldowns.begin(), cooldowns.end()) - now).count()));
+                                  (*std::max_element(cooldowns.begin(), cooldowns.end()) - job_.now).count()));
     }
   }
   if (found.size() <= kObstaclesShown) return join(found, "; ");

@@ -4,11 +4,8 @@
 #include <optional>
 #include <random>
 
-#include "launcher/supervisor/host_links.hpp"
-#include "launcher/supervisor/job_plan.hpp"
 #include "launcher/supervisor/recovery/worker_table.hpp"
 #include "launcher/supervisor/startup/admission.hpp"
-#include "launcher/supervisor/startup/path_check.hpp"
 
 namespace hvdrun {
 
@@ -23,79 +20,77 @@ class HostPool : NonMovable {
   /// A host that takes longer to join is not waited for.
   static constexpr Seconds kSettlingTime{1};
 
-  HostPool(const JobPlan& plan, HostTable& table, const HostLinks& links);
+  HostPool(JobContext& job, WorkerTable& workers);
 
-  /// After a start that was made without it.
+  /// Marks all hosts as ready, after the connecting and probing phases.
   void assume_ready();
   /// New hosts are added to the table.
-  void list(const std::vector<Host>& hosts, Actions& actions);
+  void list(const std::vector<Host>& hosts);
 
-  void awaiting(int host, std::string cause) { host_states_[host].awaited = std::move(cause); }
+  void awaiting(int host, std::string cause) { states_[host].awaited = std::move(cause); }
   void answered(int host);
   void probes_open(int host, std::uint16_t port);
-  void record(int from, const wire::ProbeResult& result, Seconds now);
-  /// With `had_ranks`, the caller tells the user.
-  void failed(int host, const LinkFailure& failure, bool had_ranks, Seconds now, Actions& actions);
-  /// One for each time that a host is named.
-  void cool_down_slots(const std::vector<int>& hosts, Seconds now, Actions& actions);
+  void record(int from, const wire::ProbeResult& result);
+  /// The host's workers are lost with it. With `had_ranks`, the caller tells the user.
+  void failed(int host, const LinkFailure& failure, bool had_ranks);
+  /// Cools down one slot for each entry of `hosts`.
+  void cool_down_slots(const std::vector<int>& hosts);
   void end_slot_cooldowns();
-  /// Call it until it has the outcome. No host is admitted meanwhile, since that needs the same probes.
-  std::optional<std::vector<PathCheck::CutOff>> check_paths(const std::vector<int>& hosts, Seconds now,
-                                                            Actions& actions);
 
-  /// `needed` hosts stay connected although they are not listed.
-  void advance(const std::set<int>& needed, Seconds now, Actions& actions);
-  Seconds next_deadline() const {
-    return std::min(next_deadline_, path_check_ ? path_check_->next_deadline() : kNever);
-  }
+  /// Connects, admits and drops hosts. A PathCheck uses the same probes as an admission, so `may_admit` is false during
+  /// one, and abandon_admission() comes before it.
+  void advance(bool may_admit);
+  void abandon_admission();
+  Seconds next_deadline() const { return next_deadline_; }
 
   /// The slots that can be used now.
   HostShares offers() const;
   /// Those of the listed hosts; with `hopeful`, without hosts that have failed in a way that will not pass.
   int listed_slots(bool hopeful = false) const;
-  bool is_listed(int host) const { return host_states_[host].is_listed; }
-  /// More are about to be.
-  bool is_settling(Seconds now) const;
+  bool is_listed(int host) const { return states_[host].is_listed; }
+  /// Some hosts are about to become ready.
+  bool is_settling() const;
   /// For a listed host that is not ready.
   std::optional<LinkFailure> failure_of(int host) const;
   /// Why listed slots cannot be used, in a line.
-  std::string obstacles(Seconds now) const;
+  std::string obstacles() const;
 
  private:
   enum class Stage : std::uint8_t { absent, connecting, answered, ready };
+  /// What the admissions have shown since the host connected.
+  struct ProbeHistory {
+    bool is_proven = false;     ///< Its address has been reached from another machine.
+    bool probes_alone = false;  ///< It has been in an admission that failed, which may have been another's fault.
+    bool was_blamed = false;    ///< A path to it was broken.
+  };
   struct HostState {
     Stage stage = Stage::absent;
     bool is_listed = true;
-    bool is_proven = false;
-    bool probes_alone = false;  ///< It has been in an admission that failed, which may have been another's fault.
-    bool was_blamed = false;
+    ProbeHistory probing;
     Seconds next_attempt{};
     Seconds attempt_began{};
     int failed_attempts = 0;
-    int setbacks = 0;
-    Seconds last_setback{};
+    int cooldowns = 0;  ///< Recent ones. Each doubles the next.
+    Seconds last_cooldown{};
     std::vector<Seconds> slot_cooldowns;  ///< When each ends.
     std::string awaited;
     std::optional<LinkFailure> failure;
   };
 
-  Seconds cool_down(HostState& host_state, Seconds now);
-  void find_next_deadline(Seconds now);
-  void connect_due_hosts(Seconds now, Actions& actions);
-  void begin_admission(Seconds now, Actions& actions);
-  void abandon_admission(Actions& actions);
-  void conclude_admission(const NetworkChoice::Outcome& outcome, Seconds now, Actions& actions);
-  void drop(int host, Actions& actions);
+  Seconds next_cooldown(HostState& state);
+  void find_next_deadline();
+  void connect_due_hosts();
+  void begin_admission();
+  void conclude_admission(const NetworkChoice::Outcome& outcome);
+  void drop(int host);
   std::vector<int> hosts_at(Stage stage) const;
 
-  const JobPlan& plan_;
-  HostTable& table_;
-  const HostLinks& links_;
+  JobContext& job_;
+  WorkerTable& workers_;
   std::minstd_rand jitter_;
-  std::vector<HostState> host_states_;
+  std::vector<HostState> states_;
   std::map<std::string, int> by_identity_;
   std::optional<Admission> admission_;
-  std::optional<PathCheck> path_check_;
   Seconds next_deadline_ = kNever;
 };
 

@@ -12,27 +12,7 @@ constexpr Seconds kReviewGapForEach{3e-6};
 }  // namespace
 
 Recovery::Recovery(JobContext& job, JobRanks& ranks)
-    : job_(job), ranks_(ranks), pool_(job.plan, job.hosts, job.links), policy_(job.plan.recovery) {}
-
-void Recovery::host_failed(int host, const LinkFailure& failure, bool was_reported) {
-  Actions actions;
-  pool_.failed(host, failure, was_reported, job_.now, actions);
-  add(std::move(actions));
-  ranks_.workers().host_lost(host);
-}
-
-void Recovery::add(Actions actions) {
-  for (const Action& action : actions) {
-    if (const auto* drop = std::get_if<action::Disconnect>(&action)) ranks_.workers().host_lost(drop->host);
-  }
-  job_.add(std::move(actions));
-}
-
-void Recovery::begin_review() {
-  Actions actions;
-  pool_.advance(ranks_.workers().needed_hosts(), job_.now, actions);
-  add(std::move(actions));
-}
+    : job_(job), ranks_(ranks), pool_(job, ranks.workers()), policy_(job.plan.recovery) {}
 
 void Recovery::end_review() {
   const int hosts = job_.hosts.size();

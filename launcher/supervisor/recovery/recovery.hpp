@@ -19,17 +19,11 @@ class Recovery : NonMovable {
   const HostPool& pool() const { return pool_; }
   RecoveryPolicy& policy() { return policy_; }
 
-  /// With `was_reported`, the generation tells the user.
-  void host_failed(int host, const LinkFailure& failure, bool was_reported);
-  /// Carries out what the pool has decided. The workers of a host that it drops are gone with it.
-  void add(Actions actions);
-
   // A review of the hosts looks at every host and rank, and a large job has an event from each of them. So a large
   // job leaves a gap between its reviews.
   void request_review() { is_review_requested_ = true; }
   /// kNever if none has been requested.
   Seconds review_due() const { return is_review_requested_ ? next_review_ : kNever; }
-  void begin_review();
   void end_review();
 
   /// The hosts of the latest generation have had a part in progress.

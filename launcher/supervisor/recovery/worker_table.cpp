@@ -92,9 +92,7 @@ bool WorkerTable::is_any_in_run() const {
 
 std::set<int> WorkerTable::needed_hosts() const {
   std::set<int> hosts = holders_;
-  // The hint holds for all but a host's first worker.
-  auto last = hosts.end();
-  for (const auto& [number, worker] : workers_) last = hosts.insert(last, worker.host);
+  for (const auto& [number, worker] : workers_) hosts.insert(hosts.end(), worker.host);
   return hosts;
 }
 
@@ -139,16 +137,16 @@ HostShares WorkerTable::plan(const HostShares& offers, int most_ranks) const {
   return shares;
 }
 
-void WorkerTable::retire_ranks(const std::vector<int>& ranks, Actions& actions) {
+void WorkerTable::retire_ranks(const std::vector<int>& ranks) {
   std::vector<int> workers;
   workers.reserve(ranks.size());
   for (const int rank : ranks) workers.push_back(by_rank_.at(rank));
   for (const int worker : workers) failed(worker);
-  retire(workers, actions);
+  retire(workers);
 }
 
-void WorkerTable::retire_all(Actions& actions) {
-  retire(by_rank_, actions);
+void WorkerTable::retire_all() {
+  retire(by_rank_);
   // The user has asked for restarts, so such a program has checkpoints of its own.
   if (is_state_in_workers_) {
     is_state_in_workers_ = false;
@@ -156,7 +154,7 @@ void WorkerTable::retire_all(Actions& actions) {
   }
 }
 
-void WorkerTable::retire_surplus(const HostShares& shares, bool will_fill, Actions& actions) {
+void WorkerTable::retire_surplus(const HostShares& shares, bool will_fill) {
   std::map<int, int> room = counts_by_host(shares);
   std::vector<int> surplus;
   int kept = 0;
@@ -175,10 +173,10 @@ void WorkerTable::retire_surplus(const HostShares& shares, bool will_fill, Actio
   // Until the ranks have agreed on the state, only rank 0 has it, perhaps from a checkpoint.
   const bool lacks_first = !has_state_ && !by_rank_.empty() &&
                            (!workers_.contains(by_rank_.front()) || std::ranges::count(surplus, by_rank_.front()) > 0);
-  retire(lacks_first || (will_fill && !can_grow && kept < total_of(shares)) ? by_rank_ : surplus, actions);
+  retire(lacks_first || (will_fill && !can_grow && kept < total_of(shares)) ? by_rank_ : surplus);
 }
 
-void WorkerTable::retire(const std::vector<int>& workers, Actions& actions) {
+void WorkerTable::retire(const std::vector<int>& workers) {
   std::map<int, wire::Retire> by_host;
   for (const int number : workers) {
     const auto worker = workers_.find(number);
@@ -188,7 +186,7 @@ void WorkerTable::retire(const std::vector<int>& workers, Actions& actions) {
     }
   }
   recount_holders();
-  for (auto& [host, message] : by_host) actions.emplace_back(action::Send{{host}, std::move(message)});
+  for (auto& [host, message] : by_host) job_.send({host}, std::move(message));
 }
 
 bool WorkerTable::keeps_any() const {
@@ -226,7 +224,7 @@ std::optional<int> WorkerTable::assign_stdin(int rank) {
   return stdin_worker_;
 }
 
-std::vector<std::vector<int>> WorkerTable::appoint(const HostShares& shares, const std::vector<Host>& hosts) {
+std::vector<std::vector<int>> WorkerTable::appoint(const HostShares& shares) {
   auto kept = keepers();
   for (auto& [number, worker] : workers_) worker.rank.reset();
   shares_ = shares;
@@ -238,9 +236,10 @@ std::vector<std::vector<int>> WorkerTable::appoint(const HostShares& shares, con
   for (const HostShare& share : shares) {
     positions_[share.host] = static_cast<int>(workers_by_host.size());
     std::vector<int>& host_workers = workers_by_host.emplace_back(std::move(kept[share.host]));
-    for (const int slot : free_slots(share, hosts[share.host].slots, host_workers)) {
+    for (const int slot : free_slots(share, job_.hosts.entries[share.host].slots, host_workers)) {
       workers_[next_worker_] = {share.host, slot};
-      host_workers.push_back(next_worker_++);
+      host_workers.push_back(next_worker_);
+      ++next_worker_;
     }
     for (const int number : host_workers) {
       workers_.at(number).rank = static_cast<int>(by_rank_.size());

@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "launcher/supervisor/actions.hpp"
+#include "launcher/supervisor/job_context.hpp"
 
 namespace hvdrun {
 
@@ -30,6 +30,8 @@ std::vector<int> gains_between(const HostShares& before, const HostShares& after
 /// Horovod's, for as long as one of those workers is kept.
 class WorkerTable {
  public:
+  explicit WorkerTable(JobContext& job) : job_(job) {}
+
   /// The hosts of the current generation, in the order of their ranks.
   const HostShares& shares() const { return shares_; }
   /// Nothing for one that is not in the current generation.
@@ -61,18 +63,18 @@ class WorkerTable {
   /// first. If no host in it has the state, one that has lends a slot, until it has handed the state over.
   HostShares plan(const HostShares& offers, int most_ranks) const;
 
-  /// These three add the Retire messages to `actions`.
-  void retire_ranks(const std::vector<int>& ranks, Actions& actions);
-  void retire_all(Actions& actions);
+  /// These three send the Retire messages.
+  void retire_ranks(const std::vector<int>& ranks);
+  void retire_all();
   /// All but those that can go on within these shares. With `will_fill`, further workers are going to join those.
-  void retire_surplus(const HostShares& shares, bool will_fill, Actions& actions);
+  void retire_surplus(const HostShares& shares, bool will_fill);
 
   bool keeps_any() const;
   /// A new worker must not start while an old one may still write a checkpoint or hold a GPU, or hold the only state.
   /// `lost_may_run` says that a lost host is known to be still ending its workers.
   bool can_appoint(const HostShares& shares, bool lost_may_run) const;
   /// Makes the shares the placement. Returns each one's workers.
-  std::vector<std::vector<int>> appoint(const HostShares& shares, const std::vector<Host>& hosts);
+  std::vector<std::vector<int>> appoint(const HostShares& shares);
   /// The worker with this rank, if it is new and the one that has had stdin so far is gone.
   std::optional<int> assign_stdin(int rank);
 
@@ -93,8 +95,9 @@ class WorkerTable {
   /// For new workers, ascending. Those whose workers have failed are taken last, since the GPU may be to blame.
   std::vector<int> free_slots(const HostShare& share, int slots, const std::vector<int>& kept) const;
   void recount_holders();
-  void retire(const std::vector<int>& workers, Actions& actions);
+  void retire(const std::vector<int>& workers);
 
+  JobContext& job_;
   std::map<int, Worker> workers_;
   int next_worker_ = 0;
   int first_new_worker_ = 0;

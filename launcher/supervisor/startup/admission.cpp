@@ -2,25 +2,24 @@
 
 namespace hvdrun {
 
-Admission::Admission(const HostTable& table, std::vector<int> newcomers, std::vector<int> anchors,
-                     bool anchors_are_proven, std::vector<std::string> interfaces, Seconds now, Actions& actions)
-    : newcomers_(std::move(newcomers)),
+Admission::Admission(JobContext& job, std::vector<int> newcomers, std::vector<int> anchors, bool anchors_are_proven)
+    : job_(job),
+      newcomers_(std::move(newcomers)),
       anchors_(std::move(anchors)),
-      interfaces_(std::move(interfaces)),
-      hosts_(table.entries),
-      reports_(table.size()),
+      hosts_(job.hosts.entries),
+      reports_(job.hosts.size()),
       proves_(anchors_are_proven),
-      anchors_due_(now + NetworkSurvey::kProbeTimeout) {
+      anchors_due_(job_.now + NetworkSurvey::kProbeTimeout) {
   const std::vector<int> all = members();
   for (const int host : all) {
-    reports_[host] = table.reports[host];
-    proves_ |= reports_[host].value().network_id != table.reports[all.front()].value().network_id;
+    reports_[host] = job.hosts.reports[host];
+    proves_ |= reports_[host].value().network_id != job.hosts.reports[all.front()].value().network_id;
   }
   for (const int host : anchors_) {
-    if (anchors_are_proven) hosts_[host].address = table.addresses[host].address;
+    if (anchors_are_proven) hosts_[host].address = job.hosts.addresses[host].address;
     awaited_.insert(host);
   }
-  actions.emplace_back(action::Send{anchors_, wire::OpenProbes{}});
+  job_.send(anchors_, wire::OpenProbes{});
 }
 
 std::vector<int> Admission::members() const {
@@ -30,18 +29,18 @@ std::vector<int> Admission::members() const {
 }
 
 void Admission::probes_open(int host, std::uint16_t port) {
-  if (awaited_.erase(host) > 0) reports_[host].value().probe_port = port;
+  if (awaited_.contains(host)) reports_[host].value().probe_port = port;
+  awaited_.erase(host);
 }
 
-void Admission::record(int from, const wire::ProbeResult& result, Seconds now) {
-  if (survey_) survey_->record(from, result, now);
+void Admission::record(int from, const wire::ProbeResult& result) {
+  if (survey_) survey_->record(from, result);
 }
 
-std::optional<NetworkChoice::Outcome> Admission::advance(Seconds now, Actions& actions) {
-  if (!survey_ && awaited_.empty())
-    survey_.emplace(hosts_, reports_, interfaces_, false).begin(std::nullopt, now, actions);
-  if (survey_) return survey_->outcome(now);
-  if (now < anchors_due_) return std::nullopt;
+std::optional<NetworkChoice::Outcome> Admission::advance() {
+  if (!survey_ && awaited_.empty()) survey_.emplace(job_, hosts_, reports_, std::nullopt);
+  if (survey_) return survey_->outcome();
+  if (job_.now < anchors_due_) return std::nullopt;
   NetworkChoice::Outcome outcome;
   for (const int host : newcomers_)
     outcome.broken.push_back({*awaited_.begin(), host, "any address", "its agent is silent"});

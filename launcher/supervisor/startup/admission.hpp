@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "common/handles.hpp"
-#include "launcher/supervisor/host_table.hpp"
 #include "launcher/supervisor/startup/network_survey.hpp"
 
 namespace hvdrun {
@@ -13,8 +12,7 @@ namespace hvdrun {
 /// An anchor whose address has been proven keeps it.
 class Admission : NonMovable {
  public:
-  Admission(const HostTable& table, std::vector<int> newcomers, std::vector<int> anchors, bool anchors_are_proven,
-            std::vector<std::string> interfaces, Seconds now, Actions& actions);
+  Admission(JobContext& job, std::vector<int> newcomers, std::vector<int> anchors, bool anchors_are_proven);
 
   const std::vector<int>& newcomers() const { return newcomers_; }
   const std::vector<int>& anchors() const { return anchors_; }
@@ -23,16 +21,16 @@ class Admission : NonMovable {
   bool proves() const { return proves_; }
 
   void probes_open(int host, std::uint16_t port);
-  void record(int from, const wire::ProbeResult& result, Seconds now);
+  void record(int from, const wire::ProbeResult& result);
 
   /// An anchor that does not answer gives an outcome with broken paths to the newcomers.
-  std::optional<NetworkChoice::Outcome> advance(Seconds now, Actions& actions);
+  std::optional<NetworkChoice::Outcome> advance();
   Seconds next_deadline() const { return survey_ ? survey_->next_deadline() : anchors_due_; }
 
  private:
+  JobContext& job_;
   std::vector<int> newcomers_;
   std::vector<int> anchors_;
-  std::vector<std::string> interfaces_;
   std::vector<Host> hosts_;
   HostReports reports_;  ///< Of the members only.
   bool proves_;

@@ -27,11 +27,12 @@ std::vector<HostNetwork> networks_of(const std::vector<Host>& hosts, const HostR
 
 }  // namespace
 
-NetworkSurvey::NetworkSurvey(const std::vector<Host>& hosts, const HostReports& reports,
-                             const std::vector<std::string>& wanted, bool all_pairs)
-    : reports_(reports),
+NetworkSurvey::NetworkSurvey(JobContext& job, const std::vector<Host>& hosts, const HostReports& reports,
+                             const std::optional<KnownNetwork>& known)
+    : job_(job),
+      reports_(reports),
       members_(hosts_with_reports(reports)),
-      choice_(networks_of(hosts, reports), wanted, all_pairs) {
+      choice_(networks_of(hosts, reports), job.plan.interfaces, job.plan.check_only) {
   Fingerprint fingerprint;
   for (const int host : members_) {
     fingerprint.add("host");
@@ -40,37 +41,36 @@ NetworkSurvey::NetworkSurvey(const std::vector<Host>& hosts, const HostReports& 
     }
   }
   fingerprint_ = fingerprint.hex();
-}
-
-void NetworkSurvey::begin(const std::optional<KnownNetwork>& known, Seconds now, Actions& actions) {
-  last_news_ = now;
   if (known && known->fingerprint == fingerprint_) reused_ = choice_.reuse(known->addresses);
   if (reused_) {
-    actions.emplace_back(action::Say{action::Severity::detail, "using the cached network choice"});
-    return;
+    job.say(action::Severity::detail, "using the cached network choice");
+  } else {
+    send_probes();
   }
+}
+
+void NetworkSurvey::send_probes() {
   std::map<int, wire::Probe> probes;
   for (const NetworkChoice::Path& path : choice_.probes()) {
     const int to = members_[path.to];
     probes[members_[path.from]].targets.push_back({to, path.address, reports_[to].value().probe_port});
   }
   if (!probes.empty()) {
-    actions.emplace_back(
-        action::Say{action::Severity::detail, fmt::format("probing {} network paths", choice_.probes().size())});
+    job_.say(action::Severity::detail, fmt::format("probing {} network paths", choice_.probes().size()));
   }
   for (auto& [host, probe] : probes) {
     probe.timeout_seconds = kProbeTimeout.count();
-    actions.emplace_back(action::Send{{host}, std::move(probe)});
+    job_.send({host}, std::move(probe));
   }
 }
 
-void NetworkSurvey::record(int from, const wire::ProbeResult& result, Seconds now) {
-  last_news_ = now;
+void NetworkSurvey::record(int from, const wire::ProbeResult& result) {
+  last_news_ = job_.now;
   choice_.record(member_of(from), member_of(result.host), result.address, result.error);
 }
 
-std::optional<NetworkChoice::Outcome> NetworkSurvey::outcome(Seconds now) {
-  if (now >= next_deadline()) choice_.expire();
+std::optional<NetworkChoice::Outcome> NetworkSurvey::outcome() {
+  if (job_.now >= next_deadline()) choice_.expire();
   const auto found = reused_ ? reused_ : choice_.outcome();
   return found ? std::optional(by_job_index(*found)) : std::nullopt;
 }

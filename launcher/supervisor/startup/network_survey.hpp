@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "launcher/hosts/network_choice.hpp"
-#include "launcher/supervisor/actions.hpp"
-#include "launcher/supervisor/startup/core_sharing.hpp"
+#include "launcher/supervisor/job_context.hpp"
 
 namespace hvdrun {
 
@@ -16,29 +15,30 @@ class NetworkSurvey {
   /// Long enough for a lost SYN to be sent again, which takes a second.
   static constexpr Seconds kProbeTimeout{2.5};
 
-  NetworkSurvey(const std::vector<Host>& hosts, const HostReports& reports, const std::vector<std::string>& wanted,
-                bool all_pairs);
+  /// Takes the `known` choice if it still holds, and otherwise sends the probes.
+  NetworkSurvey(JobContext& job, const std::vector<Host>& hosts, const HostReports& reports,
+                const std::optional<KnownNetwork>& known);
 
-  /// Takes the known choice if it still holds, and otherwise sends the probes.
-  void begin(const std::optional<KnownNetwork>& known, Seconds now, Actions& actions);
-  void record(int from, const wire::ProbeResult& result, Seconds now);
+  void record(int from, const wire::ProbeResult& result);
   /// Agents report their own time-outs; this one covers an agent that has gone silent.
   Seconds next_deadline() const { return last_news_ + 2 * kProbeTimeout; }
 
-  std::optional<NetworkChoice::Outcome> outcome(Seconds now);
+  std::optional<NetworkChoice::Outcome> outcome();
   /// What to keep for the next job; nothing if the outcome took no probe.
   std::optional<KnownNetwork> worth_keeping(const NetworkChoice::Outcome& outcome) const;
 
  private:
+  void send_probes();
   NetworkChoice::Outcome by_job_index(const NetworkChoice::Outcome& outcome) const;
   int member_of(int host) const;
 
+  JobContext& job_;
   const HostReports& reports_;
   std::vector<int> members_;
   std::string fingerprint_;
   NetworkChoice choice_;
   std::optional<NetworkChoice::Outcome> reused_;
-  Seconds last_news_{};
+  Seconds last_news_ = job_.now;
 };
 
 }  // namespace hvdrun

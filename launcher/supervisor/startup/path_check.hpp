@@ -5,8 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "launcher/supervisor/actions.hpp"
-#include "launcher/supervisor/host_table.hpp"
+#include "launcher/supervisor/job_context.hpp"
 
 namespace hvdrun {
 
@@ -22,21 +21,21 @@ class PathCheck {
     std::string cause;
   };
 
-  /// `hosts` are in the order of their ranks. The table must outlive it.
-  PathCheck(const HostTable& table, std::vector<int> hosts, Seconds now, Actions& actions);
+  /// `hosts` are in the order of their ranks.
+  PathCheck(JobContext& job, std::vector<int> hosts);
 
   void probes_open(int host, std::uint16_t port) { ports_[host] = port; }
   void record(int from, const wire::ProbeResult& result);
 
   /// Once it is over: the hosts without which no broken path is left. Of two that are alike, the later goes.
-  std::optional<std::vector<CutOff>> advance(Seconds now, Actions& actions);
+  std::optional<std::vector<CutOff>> advance();
   Seconds next_deadline() const { return deadline_; }
 
  private:
-  void send_probes(Seconds now, Actions& actions);
+  void send_probes();
   std::vector<CutOff> hosts_to_drop();
 
-  const HostTable& table_;
+  JobContext& job_;
   std::vector<int> hosts_;
   std::map<int, std::uint16_t> ports_;
   bool is_probing_ = false;

@@ -1,0 +1,228 @@
+#include "launcher/supervisor/stalls/stall_monitor.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "common/text.hpp"
+#include "launcher/base/exit_status.hpp"
+#include "launcher/supervisor/stalls/stall_reports.hpp"
+
+namespace hvdrun {
+namespace {
+
+/// A user who sets tight limits wants a quick end; a debugger needs seconds to load a large program.
+Seconds stack_time(const Limits& limits) {
+  return std::clamp(std::min({limits.stall_shutdown, limits.deadlock, limits.first_step, limits.later_step}) / 4,
+                    Seconds(2), Seconds(15));
+}
+
+/// When to look whether the step limits that the user has asked for have any step to act on.
+Seconds first_step_check(const Limits& limits) {
+  return std::min(limits.first_step + Seconds(1), std::max(10 * limits.later_step, Seconds(30)));
+}
+
+}  // namespace
+
+StallMonitor::StallMonitor(GenerationContext& generation) : generation_(generation) {
+  if (generation.limits.cover_heartbeats) step_check_at_ = began_ + first_step_check(generation.limits);
+}
+
+void StallMonitor::on(int host, const wire::AgentKeepalive& keepalive) {
+  for (const int rank : keepalive.frozen_ranks) generation_.expect_own_rank(host, rank);
+  // Stopping a rank lets it run again.
+  if (generation_.is_running()) generation_.ranks.set_frozen(host, keepalive.frozen_ranks);
+  watchdog_.hear(host, keepalive.clocks, generation_.now);
+}
+
+void StallMonitor::on(int host, const wire::SurveyReply& reply) {
+  if (!survey_.awaits(host, reply.id)) return;
+  survey_.remove(host);
+  const int first = generation_.placement.first_rank(host);
+  for (int rank = first; rank < first + generation_.placement.hosts()[host].slots; ++rank) {
+    if (generation_.ranks.is_running(rank)) views_[rank] = wire::RankView{rank};
+  }
+  wire::Clocks clocks;
+  for (const wire::RankView& view : reply.ranks) {
+    generation_.expect_own_rank(host, view.rank);
+    views_[view.rank] = view;
+    clocks.merge(view.clocks);
+  }
+  watchdog_.hear(host, clocks, generation_.now);
+}
+
+void StallMonitor::on(int host, const wire::StackReply& reply) {
+  for (const wire::RankStack& stack : reply.stacks) generation_.expect_own_rank(host, stack.rank);
+  if (!stack_query_.awaits(host, reply.id)) return;
+  stack_query_.remove(host);
+  stacks_.insert(stacks_.end(), reply.stacks.begin(), reply.stacks.end());
+}
+
+void StallMonitor::on(int host, const wire::MpiBegun& begun) {
+  generation_.expect_own_rank(host, begun.rank);
+  mpi_.begun(begun, generation_.now, generation_.actions);
+}
+
+void StallMonitor::on(int host, const wire::UnknownHeartbeat& unknown) {
+  generation_.expect_own_rank(host, unknown.rank);
+  if (has_warned_of_heartbeat_) return;
+  has_warned_of_heartbeat_ = true;
+  generation_.say(action::Severity::notice,
+                  fmt::format("warning: {} wrote {} to HVD_HEARTBEAT, which is ignored. An empty line or 'step' "
+                              "ends a step, and 'pause' holds the limits",
+                              generation_.placement.rank_label(unknown.rank), quote(unknown.word)));
+}
+
+void StallMonitor::rank_ended(const wire::RankEnded& ended) {
+  has_marked_steps_ |= ended.marked_steps;
+  mpi_.rank_ended(ended, generation_.now);
+}
+
+void StallMonitor::host_lost(int host) {
+  survey_.remove(host);
+  stack_query_.remove(host);
+  watchdog_.hear(host, {}, generation_.now);
+}
+
+void StallMonitor::review() {
+  if (!generation_.is_healthy()) return;
+  watchdog_.hear(generation_.placement.host_count(), mpi_.clocks(generation_.now), generation_.now);
+  watchdog_.review(generation_.now, generation_.actions);
+}
+
+void StallMonitor::advance() {
+  if (survey_.is_complete(generation_.now)) conclude_survey();
+  if (stack_query_.is_complete(generation_.now)) judge_stacks();
+  if (generation_.is_healthy() && generation_.ranks.any_running()) generation_.add_detected_failure(mpi_.absentee());
+  if (generation_.is_healthy() && generation_.now >= mpi_.next_look()) {
+    mpi_.looking();
+    request_stacks({}, true, Seconds(3));
+  }
+  if (!survey_.is_open() && (is_status_asked_ || (generation_.is_healthy() && generation_.now >= survey_due())))
+    begin_survey();
+}
+
+Seconds StallMonitor::next_deadline() const {
+  const Seconds answers = std::min(survey_.deadline(), stack_query_.deadline());
+  if (!generation_.is_healthy()) return answers;
+  return std::min({answers, mpi_.next_look(), survey_.is_open() ? kNever : survey_due()});
+}
+
+void StallMonitor::begin_survey() {
+  views_.assign(generation_.placement.rank_count(), std::nullopt);
+  for (int rank = 0; rank < generation_.placement.rank_count(); ++rank) {
+    if (!generation_.ranks.is_running(rank))
+      views_[rank] = wire::RankView{.rank = rank, .state = wire::ProcessState::exited};
+  }
+  std::vector<int> hosts = generation_.ranks.hosts_in_reach();
+  survey_.begin(hosts, generation_.now + kQueryTimeout);
+  generation_.send(std::move(hosts), wire::Survey{survey_.id()});
+}
+
+void StallMonitor::conclude_survey() {
+  survey_.close();
+  RankViews views = std::exchange(views_, {});
+  mpi_.show_wait(views, generation_.now);
+  if (generation_.is_healthy())
+    generation_.add_detected_failure(transfers_.judge(generation_.placement, views, generation_.now));
+  if (generation_.is_healthy()) {
+    warn_of_ranks_without_steps(views);
+    breach_ = watchdog_.judge(views, generation_.now, generation_.actions);
+    if (breach_) {
+      has_timed_out_ = true;
+      request_stacks(breach_->diagnosis.culprits, false, stack_time(generation_.limits));
+      generation_.failures.add({exit_status::kLimit, breach_->headline, breach_->diagnosis.culprits}, -kNever,
+                               Failures::Kind::judged);
+      if (!breach_->diagnosis.is_blind) record_breach();
+    }
+  }
+  if (!is_status_asked_) return;
+  is_status_asked_ = false;
+  for (const int rank : generation_.ranks.lost_ranks()) views[rank].reset();
+  constexpr std::array kPhaseNames = {"running", "ending", "regrouping"};
+  const char* phase = kPhaseNames.at(static_cast<std::size_t>(generation_.stage));
+  generation_.actions.emplace_back(action::ShowStatus{phase, generation_.placement.hosts(), std::move(views)});
+}
+
+void StallMonitor::record_breach() {
+  if (breach_) generation_.actions.emplace_back(breach_->record());
+  breach_.reset();
+}
+
+void StallMonitor::warn_of_ranks_without_steps(const RankViews& views) {
+  if (generation_.now < step_check_at_) return;
+  step_check_at_ = kNever;
+  std::vector<int> unmarked;
+  for (const auto& view : views) {
+    if (view && view->progress.steps.done == 0 && view->state != wire::ProcessState::exited &&
+        awaited_operation(view->progress) == nullptr &&
+        (view->step_source == wire::StepSource::none ||
+         (view->step_source == wire::StepSource::heartbeat && generation_.limits.first_step == kNever))) {
+      unmarked.push_back(view->rank);
+    }
+  }
+  if (unmarked.empty()) return;
+  generation_.say(
+      action::Severity::notice,
+      fmt::format("warning: {} marked no step in {}, with hvd::Step or HVD_HEARTBEAT, and --timeout "
+                  "cannot act before that. --job-timeout limits the whole job",
+                  generation_.placement.ranks_label(unmarked), duration_text((generation_.now - began_).count())));
+}
+
+void StallMonitor::warn_if_no_steps() {
+  const bool has_step_limit = generation_.limits.cover_heartbeats &&
+                              std::min(generation_.limits.first_step, generation_.limits.later_step) != kNever;
+  if (!has_step_limit || has_marked_steps_) return;
+  generation_.say(
+      action::Severity::notice,
+      "warning: no rank marked a step, with hvd::Step or HVD_HEARTBEAT. --timeout and --first-iter-timeout limit one "
+      "step; --job-timeout limits the whole job");
+}
+
+void StallMonitor::request_stacks(const std::vector<int>& first_wanted, bool all_native_frames, Seconds timeout) {
+  std::map<int, std::vector<int>> ranks_by_host;
+  std::set<int> chosen;
+  const auto choose = [&](int rank, std::size_t max_stacks) {
+    if (chosen.size() >= max_stacks || !generation_.ranks.is_running(rank) || chosen.contains(rank)) return;
+    chosen.insert(rank);
+    ranks_by_host[generation_.placement.host_of(rank)].push_back(rank);
+  };
+  for (const int rank : first_wanted) choose(rank, kMaxStacks / 2);
+  for (int rank = 0; rank < generation_.placement.rank_count(); ++rank) choose(rank, kMaxStacks);
+
+  std::vector<int> hosts;
+  hosts.reserve(ranks_by_host.size());
+  for (const auto& entry : ranks_by_host) hosts.push_back(entry.first);
+  stacks_.clear();
+  stack_query_.begin(hosts, generation_.now + timeout + Seconds(0.25));
+  for (auto& [host, ranks] : ranks_by_host) {
+    generation_.send({host},
+                     wire::StackRequest{stack_query_.id(), std::move(ranks), timeout.count(), all_native_frames});
+  }
+}
+
+void StallMonitor::judge_stacks() {
+  stack_query_.close();
+  if (!has_timed_out_) {
+    if (generation_.is_healthy() && generation_.ranks.any_running())
+      generation_.add_detected_failure(mpi_.judge(stacks_, generation_.now, generation_.actions));
+    return;
+  }
+  if (!stacks_.empty() && generation_.is_running())
+    generation_.say(action::Severity::error, stacks_report(generation_.placement, stacks_));
+  const std::vector<int> outliers = odd_ones_out(stacks_);
+  if (breach_ && !outliers.empty()) {
+    breach_->diagnosis.culprits = outliers;
+    breach_->headline.resize(breach_->headline.rfind(": "));
+    breach_->headline += fmt::format(": {} {} late, to judge by the stacks",
+                                     generation_.placement.ranks_label(outliers), outliers.size() == 1 ? "is" : "are");
+    generation_.failures.revise_first({exit_status::kLimit, breach_->headline, outliers});
+  }
+  record_breach();
+}
+
+}  // namespace hvdrun

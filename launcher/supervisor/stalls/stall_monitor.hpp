@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "launcher/supervisor/generation_context.hpp"
+#include "launcher/supervisor/host_query.hpp"
+#include "launcher/supervisor/rendezvous/mpi_init_tracker.hpp"
+#include "launcher/supervisor/stalls/transfer_check.hpp"
+#include "launcher/supervisor/stalls/watchdog.hpp"
+
+namespace hvdrun {
+
+/// Watches a generation for stalls and timeouts. When a check needs them, or for --status, it asks the agents for all
+/// ranks' states, and then for their stacks. What it finds goes into the generation's failures.
+class StallMonitor {
+ public:
+  /// An agent samples the ranks' CPU time for a part of this.
+  static constexpr Seconds kQueryTimeout{0.7};
+  static constexpr std::size_t kMaxStacks = 64;
+
+  explicit StallMonitor(GenerationContext& generation);
+
+  /// These throw ProtocolError.
+  void on(int host, const wire::AgentKeepalive& keepalive);
+  void on(int host, const wire::SurveyReply& reply);
+  void on(int host, const wire::StackReply& reply);
+  void on(int host, const wire::MpiBegun& begun);
+  void on(int host, const wire::UnknownHeartbeat& unknown);
+  void rank_ended(const wire::RankEnded& ended);
+  void rank_left_session() { transfers_.rank_departed(generation_.now); }
+  void host_lost(int host);
+
+  /// Once per keepalive interval.
+  void review();
+  /// A ShowStatus follows.
+  void ask_status() { is_status_asked_ = true; }
+  void advance();
+  Seconds next_deadline() const;
+
+  /// A stall or step timeout has failed the generation.
+  bool has_timed_out() const { return has_timed_out_; }
+  bool is_collecting_stacks() const { return stack_query_.is_open(); }
+  /// Writes the timeout's event now, if it still waits for the stacks.
+  void record_breach();
+  /// At the end: warns if there was a step timeout, but no step.
+  void warn_if_no_steps();
+
+ private:
+  Seconds survey_due() const { return std::min({watchdog_.survey_due(), transfers_.survey_due(), step_check_at_}); }
+  void begin_survey();
+  void conclude_survey();
+  void warn_of_ranks_without_steps(const RankViews& views);
+  /// `first_wanted` get up to half of kMaxStacks.
+  void request_stacks(const std::vector<int>& first_wanted, bool all_native_frames, Seconds timeout);
+  void judge_stacks();
+
+  GenerationContext& generation_;
+  const Seconds began_ = generation_.now;
+  MpiInitTracker mpi_{generation_.placement};
+  Watchdog watchdog_{generation_.limits, generation_.placement, began_};
+  TransferCheck transfers_;
+
+  HostQuery survey_;
+  RankViews views_;
+  bool is_status_asked_ = false;
+  HostQuery stack_query_;
+  std::vector<wire::RankStack> stacks_;
+
+  bool has_timed_out_ = false;
+  std::optional<Breach> breach_;  ///< Until its event is written, which waits if only the stacks can name the culprits.
+  Seconds step_check_at_ = kNever;
+  bool has_marked_steps_ = false;
+  bool has_warned_of_heartbeat_ = false;
+};
+
+}  // namespace hvdrun
