@@ -31,17 +31,17 @@ T& required(std::optional<T>& part) {
 
 class Agent : NonMovable {
  public:
-  Agent(const JobDirectories& directories, UniqueFd guardian_lifeline)
+  Agent(const JobDirectories& directories, UniqueFd guardian_pipe)
       : directories_(directories),
         driver_(
             loop_,
             {.received =
                  [this](wire::ToAgent message) { std::visit([this](auto& kind) { on(std::move(kind)); }, message); },
-             .garbled = [this](const std::string& why) { fail("its agent failed: " + why, wire::Ending::stop); },
+             .protocol_error = [this](const std::string& why) { fail("its agent failed: " + why, wire::Ending::stop); },
              .lost = [this] { on_driver_lost(); },
              .keepalive_due = [this] { keepalive(); }}),
         guardian_(
-            loop_, std::move(guardian_lifeline),
+            loop_, std::move(guardian_pipe),
             [this](std::string_view signals) {
               for (const char signal : signals) warnings_.guardian_got(signal);
             },
@@ -94,7 +94,7 @@ class Agent : NonMovable {
     report.master_port = master_port_ ? master_port_->port() : 0;
     send(report);
     // This overlaps with the driver's wait for the other hosts.
-    if (report.obstacle == wire::Obstacle::none && !required(job_).check_only) required(ranks_).prepare(report);
+    if (report.host_error == wire::HostError::none && !required(job_).check_only) required(ranks_).prepare(report);
   }
 
   Probes& open_probes() {
@@ -115,7 +115,7 @@ class Agent : NonMovable {
     master_port_ = required(job_).can_recover ? std::make_unique<PortReservation>() : nullptr;
     // So that the driver knows which commits came before this generation.
     if (required(map_).generation > 0) keepalive();
-    send(wire::Entered{required(map_).generation, master_port_ ? master_port_->port() : std::uint16_t{0}});
+    send(wire::LaunchConfirmed{required(map_).generation, master_port_ ? master_port_->port() : std::uint16_t{0}});
     required(ranks_).launch(required(map_), std::move(launch));
   }
 
@@ -162,7 +162,7 @@ class Agent : NonMovable {
                               number == SIGINT ? wire::Ending::interrupt : wire::Ending::stop);
                        }};
   WarningRelay warnings_{loop_, [this](int number) {
-                           if (ranks_) ranks_->on(wire::Forward{number});
+                           if (ranks_) ranks_->on(wire::ForwardSignal{number});
                          }};
   DriverLink driver_;
   Shutdown shutdown_{loop_, directories_, driver_};
@@ -178,10 +178,10 @@ class Agent : NonMovable {
 
 }  // namespace
 
-void run_agent(const JobDirectories& directories, UniqueFd guardian_lifeline) {
+void run_agent(const JobDirectories& directories, UniqueFd guardian_pipe) {
   become_subreaper();
   raise_descriptor_limit();
-  Agent agent(directories, std::move(guardian_lifeline));
+  Agent agent(directories, std::move(guardian_pipe));
   agent.run();
   std::_Exit(EXIT_SUCCESS);
 }

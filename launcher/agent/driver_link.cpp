@@ -20,7 +20,7 @@ void DriverLink::watch(double keepalive_seconds, double timeout_seconds) {
   keepalive_ = Seconds(keepalive_seconds);
   timeout_ = Seconds(timeout_seconds);
   clock_ = wire::ListeningClock(keepalive_);
-  wind_clock();
+  advance_clock();
   last_heard_ = clock_.elapsed();
   on_keepalive();
 }
@@ -35,31 +35,31 @@ void DriverLink::close(Callback closed) {
 }
 
 void DriverLink::on_bytes(std::string_view bytes) {
-  wind_clock();
+  advance_clock();
   last_heard_ = clock_.elapsed();
-  if (is_garbled_ || is_lost_) return;
+  if (has_protocol_error_ || is_lost_) return;
   frames_.feed(bytes);
   try {
     while (const auto payload = frames_.next()) deliver(wire::decode_for_agent(*payload));
   } catch (const std::exception& error) {
-    is_garbled_ = true;
-    listener_.garbled(error.what());
+    has_protocol_error_ = true;
+    listener_.protocol_error(error.what());
   }
 }
 
-/// The frames are still in step after a failure here, so the driver can yet order the end.
+/// A handler's exception leaves the framing intact, so later messages, such as End, are still delivered.
 void DriverLink::deliver(wire::ToAgent message) const {
   try {
     listener_.received(std::move(message));
   } catch (const std::exception& error) {
-    listener_.garbled(error.what());
+    listener_.protocol_error(error.what());
   }
 }
 
 void DriverLink::on_keepalive() {
-  wind_clock();
+  advance_clock();
   if (!driver_is_suspended_ && clock_.elapsed() - last_heard_ >= timeout_) {
-    // For a driver that was only stopped, and reads this later.
+    // A driver that was only suspended reads this when it resumes.
     send(wire::AgentFailed{fmt::format(
         "its agent heard nothing from hvdrun for {} s (--host-timeout), and ended its ranks", timeout_.count())});
     return lose();
@@ -80,6 +80,6 @@ void DriverLink::close_when_sent() {
   if (closed_ && (is_lost_ || writer_.idle())) closed_();
 }
 
-void DriverLink::wind_clock() { clock_.advance_to(Timer::Clock::now().time_since_epoch()); }
+void DriverLink::advance_clock() { clock_.advance_to(Timer::Clock::now().time_since_epoch()); }
 
 }  // namespace hvdrun

@@ -15,8 +15,8 @@ class DriverLink : NonMovable {
  public:
   struct Listener {
     std::function<void(wire::ToAgent)> received;
-    std::function<void(std::string why)> garbled;  ///< Nothing more is received.
-    Callback lost;                                 ///< It has closed or fallen silent. Nothing more is sent.
+    std::function<void(std::string why)> protocol_error;  ///< No further message is delivered.
+    Callback lost;  ///< The driver has closed the link or timed out. Nothing more is sent.
     Callback keepalive_due;
   };
 
@@ -27,7 +27,7 @@ class DriverLink : NonMovable {
   void heard(const wire::DriverKeepalive& keepalive) { driver_is_suspended_ = keepalive.suspending; }
 
   void send(const wire::ToDriver& message);
-  /// Sends nothing further, and calls back once the rest is on its way.
+  /// Drops further messages, and calls back once the queued ones are written.
   void close(Callback closed);
 
  private:
@@ -38,13 +38,13 @@ class DriverLink : NonMovable {
   void on_keepalive();
   void lose();
   void close_when_sent();
-  void wind_clock();
+  void advance_clock();
 
   Listener listener_;
   protocol::FrameReader frames_;
   FdReader reader_;
   FdWriter writer_;
-  bool is_garbled_ = false;
+  bool has_protocol_error_ = false;
   bool is_lost_ = false;
   Callback closed_;
 

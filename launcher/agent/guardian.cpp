@@ -19,17 +19,17 @@
 namespace hvdrun {
 namespace {
 
-void take_name(char* own_name, const char* name) {
+void set_process_name(char* own_name, const char* name) {
   ::prctl(PR_SET_NAME, name);
   std::strncpy(own_name, name, std::strlen(own_name));
 }
 
 /// Passes signals on to the child, and returns its wait status. Warning signals go through `lifeline`, if there is one.
-int outlive(pid_t agent, const sigset_t& signals, const UniqueFd& lifeline = {}) {
+int wait_and_forward_signals(pid_t agent, const sigset_t& signals, const UniqueFd& guardian_pipe = {}) {
   while (true) {
     const int signal = ::sigwaitinfo(&signals, nullptr);
-    if (lifeline && std::ranges::count(warning_signals(), signal) > 0) {
-      write_all(lifeline.get(), std::string(1, static_cast<char>(signal)));
+    if (guardian_pipe && std::ranges::count(warning_signals(), signal) > 0) {
+      write_all(guardian_pipe.get(), std::string(1, static_cast<char>(signal)));
     } else if (signal > 0 && signal != SIGCHLD) {
       ::kill(agent, signal);
     }
@@ -38,8 +38,8 @@ int outlive(pid_t agent, const sigset_t& signals, const UniqueFd& lifeline = {})
   }
 }
 
-/// The exit status to end with. After a signal it dies of the same one, so that the driver learns of that.
-int end_as(int status) {
+/// Returns the child's exit status, or raises the signal that killed it, so that the driver sees the same end.
+int exit_like(int status) {
   if (!WIFSIGNALED(status)) return WEXITSTATUS(status);
   const rlimit no_core{0, 0};
   ::setrlimit(RLIMIT_CORE, &no_core);
@@ -48,8 +48,8 @@ int end_as(int status) {
   return EXIT_FAILURE;
 }
 
-/// The connection's end would tell the driver too, but other processes of the login can keep it open.
-void speak_for_agent(int status) {
+/// The driver cannot rely on the connection closing: other processes of the login can keep it open.
+void report_agent_failure(int status) {
   const wire::AgentFailed failed{"its agent " + ExitStatus::from_wait_status(status).describe()};
   const std::string frames = wire::frame_for_driver(failed) + wire::frame_for_driver(wire::ShutdownDone{});
   std::ignore = ::write(STDOUT_FILENO, frames.data(), frames.size());
@@ -70,30 +70,30 @@ int run_under_guardian(char* own_name, const GuardedMain& agent) {
     const pid_t guardian = ::fork();
     if (guardian < 0) throw_errno("cannot start the guardian's process");
     if (guardian > 0) {
-      take_name(own_name, "hvd-login");
-      return end_as(outlive(guardian, signals));
+      set_process_name(own_name, "hvd-login");
+      return exit_like(wait_and_forward_signals(guardian, signals));
     }
   }
   become_subreaper();
   const JobDirectories directories;
-  Pipe lifeline;
+  Pipe guardian_pipe;
 
   const pid_t child = ::fork();
   if (child < 0) throw_errno("cannot start the agent's process");
   if (child == 0) {
-    lifeline.write.reset();
-    // Apart, so that a signal to one's process group leaves the other to clear up.
+    guardian_pipe.write.reset();
+    // In separate sessions, a signal to the agent's or the guardian's process group leaves the other to clean up.
     ::setsid();
-    agent(directories, std::move(lifeline.read));
+    agent(directories, std::move(guardian_pipe.read));
     std::_Exit(EXIT_FAILURE);
   }
 
-  take_name(own_name, "hvd-guardian");
-  const int status = outlive(child, signals, lifeline.write);
+  set_process_name(own_name, "hvd-guardian");
+  const int status = wait_and_forward_signals(child, signals, guardian_pipe.write);
   kill_descendants();
   directories.remove();
-  if (status != 0) speak_for_agent(status);
-  return end_as(status);
+  if (status != 0) report_agent_failure(status);
+  return exit_like(status);
 }
 
 }  // namespace hvdrun

@@ -67,9 +67,9 @@ void check_directory(wire::HostReport& report) {
   if (error == 0 && !S_ISDIR(status.st_mode)) error = ENOTDIR;
   if (error == 0 && ::access(report.directory.c_str(), X_OK) != 0) error = errno;
   if (error == 0) return;
-  report.obstacle = wire::Obstacle::directory;
-  report.obstacle_text = fmt::format("cannot use the working directory {}: {}. Create it there, or use --wdir",
-                                     quote(report.directory), error_text(error));
+  report.host_error = wire::HostError::directory;
+  report.host_error_text = fmt::format("cannot use the working directory {}: {}. Create it there, or use --wdir",
+                                       quote(report.directory), error_text(error));
 }
 
 void check_program(const std::string& program, const Environment& environment, wire::HostReport& report) {
@@ -77,19 +77,19 @@ void check_program(const std::string& program, const Environment& environment, w
     find_program(program, environment, report.directory);
   } catch (const std::system_error& error) {
     if (error.code().value() != ENOENT) {
-      report.obstacle = wire::Obstacle::program_not_executable;
-      report.obstacle_text = fmt::format("the program {} is not executable", quote(program));
+      report.host_error = wire::HostError::program_not_executable;
+      report.host_error_text = fmt::format("the program {} is not executable", quote(program));
       return;
     }
-    report.obstacle = wire::Obstacle::program_missing;
+    report.host_error = wire::HostError::program_missing;
     std::string where = program.starts_with('/') ? "" : " in " + printable(report.directory);
     if (program.find('/') == std::string::npos) {
       const bool in_directory = !program.empty() && ::access((report.directory + "/" + program).c_str(), F_OK) == 0;
       where = in_directory ? fmt::format(" on the PATH; did you mean ./{}?", printable(program)) : " on the PATH";
     }
-    report.obstacle_text = fmt::format("the program {} is not found{}", quote(program), where);
+    report.host_error_text = fmt::format("the program {} is not found{}", quote(program), where);
     if (program.find_first_of(" ;|&") != std::string::npos)
-      report.obstacle_text += fmt::format(". {}", kQuotedCommandAdvice);
+      report.host_error_text += fmt::format(". {}", kQuotedCommandAdvice);
   }
 }
 
@@ -116,7 +116,7 @@ wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& 
   report.usable_cores = capped_by_cgroup(static_cast<int>(report.cpus.size()));
   report.gpus = count_gpus(environment);
   report.addresses = list_interface_addresses();
-  // The addresses are part of it because clones of a running virtual machine share their boot id.
+  // The id includes the addresses, because clones of a running virtual machine share their boot id.
   std::error_code ignored;
   report.network_id = report.boot_id + std::filesystem::read_symlink("/proc/self/ns/net", ignored).string();
   for (const InterfaceAddress& address : report.addresses) report.network_id += " " + address.address;
@@ -125,12 +125,12 @@ wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& 
   // A job leaves libmpi to its ranks, since loading it is slow.
   if (job.check_only && report.mpi_error.empty()) report.mpi_error = check_mpi_plugins();
   check_directory(report);
-  if (report.obstacle == wire::Obstacle::none && !job.command.empty()) {
+  if (report.host_error == wire::HostError::none && !job.command.empty()) {
     check_program(job.command.front(), environment, report);
     const bool may_be_host =
         job.command.size() > 1 && is_word_of(job.command[0], "_.-@") && job.command[1].starts_with("./");
-    if (report.obstacle == wire::Obstacle::program_missing && may_be_host) {
-      report.obstacle_text += ". If it is a host, put a comma before it, and no space";
+    if (report.host_error == wire::HostError::program_missing && may_be_host) {
+      report.host_error_text += ". If it is a host, put a comma before it, and no space";
     }
   }
   return report;

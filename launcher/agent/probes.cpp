@@ -42,7 +42,7 @@ class Probes::State : public std::enable_shared_from_this<State> {
  public:
   State(EventLoop& loop, const std::string& secret, int own_host, std::function<void(wire::ProbeResult)> on_result)
       : loop_(loop),
-        question_(secret.substr(0, secret.size() / 2)),
+        challenge_(secret.substr(0, secret.size() / 2)),
         proof_(secret.substr(secret.size() / 2)),
         own_host_(own_host),
         on_result_(std::move(on_result)),
@@ -84,25 +84,25 @@ class Probes::State : public std::enable_shared_from_this<State> {
 
  private:
   static constexpr std::size_t kMaxAtOnce = 512;
-  static constexpr int kMaxQuestions = 64;
-  static constexpr std::chrono::seconds kAnswerTime{5};
+  static constexpr int kMaxOutgoing = 64;
+  static constexpr std::chrono::seconds kIncomingTimeout{5};
 
   std::string answer_of(int host) const { return fmt::format("{}{:010}", proof_, host); }
 
   void answer(tcp::socket socket) {
-    const auto exchange = std::make_shared<Exchange>(loop_, std::move(socket), kAnswerTime);
-    // A real caller asks at once, so silent ones cannot crowd it out.
-    std::erase_if(callers_, [](const auto& caller) { return caller.expired(); });
-    if (callers_.size() >= kMaxAtOnce) {
+    const auto exchange = std::make_shared<Exchange>(loop_, std::move(socket), kIncomingTimeout);
+    // The oldest connection makes room. A real probe sends at once, so idle connections cannot crowd it out.
+    std::erase_if(incoming_, [](const auto& caller) { return caller.expired(); });
+    if (incoming_.size() >= kMaxAtOnce) {
       error_code ignored;
-      callers_.front().lock()->socket.close(ignored);
-      callers_.pop_front();
+      incoming_.front().lock()->socket.close(ignored);
+      incoming_.pop_front();
     }
-    callers_.push_back(exchange);
-    exchange->received.resize(question_.size());
+    incoming_.push_back(exchange);
+    exchange->received.resize(challenge_.size());
     asio::async_read(exchange->socket, asio::buffer(exchange->received),
                      [self = shared_from_this(), exchange](error_code error, std::size_t) {
-                       if (error || exchange->received != self->question_) return;
+                       if (error || exchange->received != self->challenge_) return;
                        exchange->sent = self->answer_of(self->own_host_);
                        asio::async_write(exchange->socket, asio::buffer(exchange->sent),
                                          [exchange](error_code, std::size_t) {});
@@ -110,8 +110,8 @@ class Probes::State : public std::enable_shared_from_this<State> {
   }
 
   void ask_next() {
-    for (; asking_ < kMaxQuestions && !waiting_.empty(); waiting_.pop_front()) {
-      ++asking_;
+    for (; outgoing_ < kMaxOutgoing && !waiting_.empty(); waiting_.pop_front()) {
+      ++outgoing_;
       ask(waiting_.front());
     }
   }
@@ -119,7 +119,7 @@ class Probes::State : public std::enable_shared_from_this<State> {
   void ask(const wire::ProbeTarget& target) {
     const auto exchange =
         std::make_shared<Exchange>(loop_, tcp::socket(loop_.context()), to_clock_duration(timeout_seconds_));
-    exchange->sent = question_;
+    exchange->sent = challenge_;
     exchange->received.resize(answer_of(target.host).size());
     const auto conclude = [self = shared_from_this(), exchange, target](error_code error, std::size_t = 0) {
       self->conclude(target, *exchange, error);
@@ -136,7 +136,7 @@ class Probes::State : public std::enable_shared_from_this<State> {
   }
 
   void conclude(const wire::ProbeTarget& target, const Exchange& exchange, error_code error) {
-    --asking_;
+    --outgoing_;
     if (!on_result_) return;
     wire::ProbeResult result{target.host, target.address, ""};
     if (exchange.timed_out) {
@@ -153,7 +153,7 @@ class Probes::State : public std::enable_shared_from_this<State> {
   }
 
   EventLoop& loop_;
-  std::string question_;
+  std::string challenge_;
   std::string proof_;
   int own_host_;
   std::function<void(wire::ProbeResult)> on_result_;
@@ -161,8 +161,8 @@ class Probes::State : public std::enable_shared_from_this<State> {
   Timer pause_;
   std::deque<wire::ProbeTarget> waiting_;
   double timeout_seconds_ = 0;
-  int asking_ = 0;
-  std::deque<std::weak_ptr<Exchange>> callers_;
+  int outgoing_ = 0;
+  std::deque<std::weak_ptr<Exchange>> incoming_;
 };
 
 Probes::Probes(EventLoop& loop, const std::string& secret, int own_host,

@@ -31,7 +31,7 @@ void RankService::add_to(wire::AgentKeepalive& keepalive) {
 void RankService::launch(wire::JobMap map, wire::Launch launch) {
   const std::vector<int> counts = map.ranks_per_node();
   if (launch.node < 0 || launch.node >= std::ssize(counts) || counts[launch.node] != std::ssize(launch.workers) ||
-      launch.seats.size() != launch.workers.size()) {
+      launch.worker_slots.size() != launch.workers.size()) {
     throw protocol::ProtocolError("a bad launch");
   }
   if (is_ending_) return;
@@ -131,7 +131,7 @@ void RankService::on(const wire::FetchRequest& request) {
   launcher_.once_started([request] { MpiService::handle(request); });
 }
 
-void RankService::on(const wire::Forward& forward) {
+void RankService::on(const wire::ForwardSignal& forward) {
   launcher_.once_started([this, forward] { workers_.forward(forward.signal); });
 }
 

@@ -41,9 +41,9 @@ class RankService : NonMovable {
   void on(const wire::Departure& departure) { sessions_.handle(departure); }
   void on(const wire::FetchRequest& request);
   static void on(const wire::FetchReply& reply) { MpiService::handle(reply); }
-  void on(const wire::Survey& query) { monitor_.answer(query); }
+  void on(const wire::RankQuery& query) { monitor_.answer(query); }
   void on(const wire::StackRequest& request) { monitor_.dump_stacks(request, launcher_.environment()); }
-  void on(const wire::Forward& forward);
+  void on(const wire::ForwardSignal& forward);
 
  private:
   void on_exit(wire::RankEnded ended);

@@ -81,7 +81,8 @@ const std::vector<OptionGroup>& option_groups() {
        {.spellings = "--tcp", .variable = "NCCL_IB_DISABLE",
         .help = "Keep MPI and NCCL on TCP between hosts."},
        {.spellings = "--mpi", .excludes = "controller",
-        .help = "Join the workers through MPI. This is the default, except for an elastic job."},
+        .help = "Join the workers through MPI. This is the default, unless the job is elastic or a host "
+                "lacks MPI."},
        {.spellings = "--gloo", .excludes = "controller",
         .help = "Join the workers through Gloo, and serve no PMIx."},
        {.spellings = "--jsrun", .excludes = "controller",

@@ -111,14 +111,14 @@ class Driver : NonMovable {
     }
   }
 
-  void perform(const action::Say& say) {
+  void perform(const action::Log& say) {
     const Verbosity needed = say.severity == action::Severity::detail   ? Verbosity::verbose
                              : say.severity == action::Severity::notice ? Verbosity::normal
                                                                         : Verbosity::errors;
     if (settings_.verbosity >= needed) console_.say(say.text);
   }
 
-  void warn(const std::string& text) { perform(action::Say{action::Severity::notice, "warning: " + text}); }
+  void warn(const std::string& text) { perform(action::Log{action::Severity::notice, "warning: " + text}); }
 
   void perform(const action::Record& record) { records_.add(record); }
 
@@ -213,7 +213,7 @@ class Driver : NonMovable {
   }
 
   void say_why_not_suspended() {
-    perform(action::Say{action::Severity::notice,
+    perform(action::Log{action::Severity::notice,
                         "suspending as soon as all hosts have been told; Ctrl-Z again does it now, but a host that has "
                         "not been told ends its ranks after --host-timeout"});
   }

@@ -33,7 +33,8 @@ struct BareThread {
 
 }  // namespace
 
-void run_with_only(std::span<const int> descriptors, const std::function<void(std::span<const UniqueFd>)>& work) {
+void run_with_descriptors(std::span<const int> descriptors,
+                          const std::function<void(std::span<const UniqueFd>)>& work) {
   static BareThread bare;
   const std::lock_guard lock(bare.turn);
   if (!send_with_descriptors(bare.ends[0].get(), "x", descriptors)) throw_errno("cannot pass descriptors on");

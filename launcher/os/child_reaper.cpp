@@ -23,11 +23,12 @@ ChildReaper::ChildReaper(EventLoop& loop, Callback on_reaped)
 void ChildReaper::reap() {
   int status = 0;
   if (on_reaped_) {
-    for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) deliver(pid, status);
+    for (pid_t pid = ::waitpid(-1, &status, WNOHANG); pid > 0; pid = ::waitpid(-1, &status, WNOHANG))
+      deliver(pid, status);
     on_reaped_();
     return;
   }
-  // Asking for each of thousands of children is the last resort, for when another thread's stands first in line.
+  // Polling each of thousands of children is slow, and needed only when another thread's child is first in line.
   for (siginfo_t first{}; true; first = {}) {
     if (::waitid(P_ALL, 0, &first, WEXITED | WNOHANG | WNOWAIT) != 0 || first.si_pid == 0) return;
     if (!watched_.contains(first.si_pid) || ::waitpid(first.si_pid, &status, WNOHANG) != first.si_pid) break;

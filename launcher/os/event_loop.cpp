@@ -14,6 +14,16 @@ namespace hvdrun {
 namespace asio = boost::asio;
 using boost::system::error_code;
 
+namespace {
+
+/// Empties `callback` first, so that it can set itself again.
+void call_once(Callback& callback) {
+  const Callback taken = std::exchange(callback, {});
+  taken();
+}
+
+}  // namespace
+
 EventLoop::EventLoop() : context_(std::make_unique<asio::io_context>()) {}
 EventLoop::~EventLoop() = default;
 
@@ -37,9 +47,10 @@ Timer::~Timer() = default;
 void Timer::at(Clock::time_point time, Callback callback) {
   state_->callback = std::move(callback);
   state_->timer.expires_at(time);
-  state_->timer.async_wait([weak = std::weak_ptr(state_), setting = ++state_->setting](error_code) {
+  ++state_->setting;
+  state_->timer.async_wait([weak = std::weak_ptr(state_), setting = state_->setting](error_code) {
     const auto state = weak.lock();
-    if (state && state->setting == setting) std::exchange(state->callback, {})();
+    if (state && state->setting == setting) call_once(state->callback);
   });
 }
 
@@ -57,7 +68,7 @@ struct FdWatch::State : std::enable_shared_from_this<State> {
     if (this->*slot) return;
     this->*slot = std::move(callback);
     descriptor.async_wait(direction, [weak = weak_from_this(), slot](error_code) {
-      if (const auto state = weak.lock()) std::exchange((*state).*slot, {})();
+      if (const auto state = weak.lock()) call_once((*state).*slot);
     });
   }
 

@@ -1,5 +1,5 @@
-// A narrow face on Boost.Asio, which keeps its headers out of the rest of the launcher, but for the agent's probes.
-// Everything runs on the loop's thread, and no callback fires once its owner is destroyed.
+// A thin wrapper around Boost.Asio, which keeps its headers out of the rest of the launcher, but for the agent's
+// probes. Everything runs on the loop's thread, and no callback fires once its owner is destroyed.
 #pragma once
 
 #include <chrono>

@@ -12,7 +12,7 @@ namespace hvdrun {
 
 struct ByteBlock {
   std::string bytes;
-  UniqueFd file;  ///< If open, it has the same bytes, and pipes borrow its pages.
+  UniqueFd file;  ///< If open, a memory file with the same bytes, which can be spliced into pipes.
 };
 
 /// Shared, so that a message for many hosts is held once.

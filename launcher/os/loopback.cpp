@@ -116,9 +116,9 @@ struct LoopbackServer::Connection {
   FdReader reader;
 };
 
-LoopbackServer::LoopbackServer(EventLoop& loop, std::size_t most_clients, Listener listener)
+LoopbackServer::LoopbackServer(EventLoop& loop, std::size_t max_clients, Listener listener)
     : loop_(loop),
-      most_clients_(most_clients),
+      max_clients_(max_clients),
       listener_(std::move(listener)),
       socket_(listen_on_loopback()),
       watch_(loop, socket_.get()),
@@ -136,7 +136,7 @@ LoopbackServer::~LoopbackServer() = default;
 void LoopbackServer::accept() {
   UniqueFd socket(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!socket && (errno == EMFILE || errno == ENFILE)) throw_errno("cannot accept a worker's connection");
-  const Peer peer = socket && connections_.size() < most_clients_ ? identify_peer(socket.get()) : Peer{};
+  const Peer peer = socket && connections_.size() < max_clients_ ? identify_peer(socket.get()) : Peer{};
   if (peer.is_allowed) {
     const int on = 1;
     ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);

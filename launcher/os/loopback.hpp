@@ -20,8 +20,8 @@ class LoopbackServer : NonMovable {
     std::function<void(Client)> closed;
   };
 
-  /// Further clients than `most_clients` are turned away. Throws std::system_error.
-  LoopbackServer(EventLoop& loop, std::size_t most_clients, Listener listener);
+  /// Further clients than `max_clients` are refused. Throws std::system_error.
+  LoopbackServer(EventLoop& loop, std::size_t max_clients, Listener listener);
   ~LoopbackServer();
 
   std::uint16_t port() const { return port_; }
@@ -40,7 +40,7 @@ class LoopbackServer : NonMovable {
   void drop_finished();
 
   EventLoop& loop_;
-  std::size_t most_clients_;
+  std::size_t max_clients_;
   Listener listener_;
   UniqueFd socket_;
   std::uint16_t port_ = 0;

@@ -24,10 +24,10 @@ void PrivateDirectory::remove() const {
 
 std::vector<std::string> temporary_parents() {
   // A Unix socket's whole path must fit in 108 bytes.
-  constexpr std::size_t kLongestParent = 60;
+  constexpr std::size_t kMaxParentBytes = 60;
   std::vector<std::string> parents = {"/tmp", "/var/tmp", "/dev/shm"};
   const std::string preferred = lookup(read_environment(), "TMPDIR").value_or("");
-  if (preferred.starts_with('/') && preferred.size() <= kLongestParent) parents.insert(parents.begin(), preferred);
+  if (preferred.starts_with('/') && preferred.size() <= kMaxParentBytes) parents.insert(parents.begin(), preferred);
   return parents;
 }
 

@@ -17,7 +17,7 @@ void apply_process_limits(const ProcessLimits& limits);
 /// This process cannot open that many further files.
 bool is_out_of_descriptors(int wanted = 1);
 
-/// The message; and where it tells of too many open files, or this process is close to that, which limit that is.
+/// Adds the limit on open files to an error message, if that limit is or may be the cause.
 std::string with_descriptor_limit(std::string message);
 
 }  // namespace hvdrun

@@ -7,11 +7,11 @@
 
 namespace hvdrun {
 
-/// Its stdout. Nothing if it cannot be run, fails, or takes longer than the limit.
+/// The command's stdout. Nothing if it cannot be run, fails, or takes longer than the limit.
 std::optional<std::string> output_of(const std::vector<std::string>& command, const Environment& environment,
                                      double limit_seconds);
 
-/// With this process's streams, and the signals that it gets. Throws std::system_error.
+/// Runs the command on this process's streams, and passes signals on to it. Throws std::system_error.
 ExitStatus run_in_place(const std::vector<std::string>& command, const Environment& environment);
 
 }  // namespace hvdrun

@@ -154,7 +154,7 @@ pid_t spawn(const SpawnRequest& request) {
     return spawn_from_this_thread(request);
   }
   pid_t pid = 0;
-  run_with_only(streams, [&](std::span<const UniqueFd> copies) {
+  run_with_descriptors(streams, [&](std::span<const UniqueFd> copies) {
     SpawnRequest own = request;
     own.input = copies[0].get();
     own.output = copies[1].get();

@@ -24,7 +24,7 @@ struct SpawnRequest {
   std::vector<int> cpus;        ///< Empty for no binding.
   /// Where Yama lets only ancestors trace a process, a debugger that its parent starts may too.
   bool traceable_by_siblings = false;
-  /// Then another thread may start it, so that the time does not grow with this process's descriptors.
+  /// Lets a thread with few descriptors start the child, so that the time does not grow with this process's.
   bool is_one_of_many = false;
   std::optional<ProcessLimits> limits;  ///< In place of this process's.
 };

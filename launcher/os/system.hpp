@@ -22,11 +22,11 @@ std::string program_directory();
 std::int64_t unix_microseconds();
 /// Hexadecimal digits that cannot be guessed.
 std::string random_token(int digits);
-/// Without those that this process was started to ignore, as under nohup.
+/// The `signals` without those that this process was started to ignore, as under nohup.
 std::vector<int> unless_ignored(std::vector<int> signals);
-/// Those that ask a program to stop, unless ignored.
+/// The signals that ask a program to stop, unless ignored.
 std::vector<int> stop_signals();
-/// Those with which schedulers warn that a job is about to end. They are meant for the ranks.
+/// The signals with which schedulers warn that a job is about to end. They are meant for the ranks.
 std::vector<int> warning_signals();
 /// Opens the null device on each standard descriptor that is closed, so that no other file can take its number.
 void occupy_standard_descriptors();

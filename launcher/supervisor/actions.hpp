@@ -52,7 +52,7 @@ struct Send {
   wire::ToAgent message;
 };
 enum class Severity : std::uint8_t { detail, notice, error };
-struct Say {
+struct Log {
   Severity severity = Severity::notice;
   std::string text;
 };
@@ -66,7 +66,7 @@ struct ShowStatus {
   std::string phase;
   std::vector<Host> hosts;  ///< The ranks fill their slots in order.
   RankViews ranks;
-  std::string shortage;  ///< While the job waits for slots.
+  std::string shortage;  ///< Why the job waits for slots, if it does.
 };
 struct RememberNetwork {
   KnownNetwork network;
@@ -87,7 +87,7 @@ struct Finish {
 }  // namespace action
 
 using Action =
-    std::variant<action::Connect, action::Disconnect, action::Send, action::Say, action::Record, action::ShowStatus,
+    std::variant<action::Connect, action::Disconnect, action::Send, action::Log, action::Record, action::ShowStatus,
                  action::RememberNetwork, action::Launched, action::ShowChecks, action::Finish>;
 using Actions = std::vector<Action>;
 

@@ -16,7 +16,7 @@ namespace event {
 
 /// Begins the job, and tells it that a deadline has come.
 struct Tick {};
-/// What an attempt to reach a host waits for, as the cause to give if it never ends.
+/// What a login is waiting for. It is reported as the cause if the login times out.
 struct Awaiting {
   int host = 0;
   std::string cause;
@@ -37,7 +37,7 @@ struct Closed {
   int host = 0;
   LinkFailure failure;
 };
-/// By discovery, all that there are now.
+/// The discovery script's whole list of hosts.
 struct Listed {
   std::vector<Host> hosts;
 };

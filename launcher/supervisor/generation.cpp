@@ -15,7 +15,7 @@ namespace hvdrun {
 
 void Generation::on(int host, const wire::RankStarted& started) {
   context_.expect_own_rank(host, started.rank);
-  context_.say(action::Severity::detail,
+  context_.log(action::Severity::detail,
                fmt::format("{} has pid {}", context_.placement.rank_label(started.rank), started.pid));
   context_.actions.emplace_back(action::Record{
       "rank_start", {{"rank", started.rank}, {"host", context_.placement.hosts()[host].name}, {"pid", started.pid}}});
@@ -23,12 +23,12 @@ void Generation::on(int host, const wire::RankStarted& started) {
 
 void Generation::on(int host, const wire::RankEnded& ended, Seconds at) {
   context_.expect_own_rank(host, ended.rank);
-  // An agent that has failed still tells of the ranks that it ends.
+  // An agent that has failed still reports the ranks that it stops.
   if (context_.ranks.is_lost(host)) return;
   if (!context_.ranks.is_running(ended.rank)) throw protocol::ProtocolError("the end of a rank that was not running");
   context_.ranks.rank_ended(ended.rank);
-  context_.say(action::Severity::detail,
-               fmt::format("{} {}", context_.placement.rank_label(ended.rank), fate_of(ended)));
+  context_.log(action::Severity::detail,
+               fmt::format("{} {}", context_.placement.rank_label(ended.rank), describe_exit(ended)));
   context_.actions.emplace_back(exit_record(context_.placement.hosts()[host].name, ended));
   if (!ended.stopped) std::erase(stopped_ranks_, ended.rank);
   context_.failures.rank_ended(ended, at);
@@ -46,7 +46,7 @@ void Generation::on(int host, const wire::Rejoining& rejoining) {
 }
 
 void Generation::on(int host, const wire::FenceEnter& entry) {
-  // The workers have been told that the generation is over, or are being stopped. Other fences go on, since a rank may
+  // A superseded generation must not complete elastic::run's fences. Other fences go on, since a rank may
   // leave through MPI_Finalize in its grace period.
   const bool is_elastic =
       entry.name.ends_with(protocol::kSyncedMeeting) || entry.name.ends_with(protocol::kFinishedMeeting);
@@ -79,7 +79,7 @@ void Generation::host_lost(int host, const LinkFailure& failure, bool is_cause) 
   context_.actions.emplace_back(action::Record{
       "host_lost", {{"host", context_.placement.hosts()[host].name}, {"culprits", ranks}, {"message", failure.cause}}});
   if (ranks.empty() && !is_cause) {
-    return context_.say(action::Severity::notice, fmt::format("lost {} after its ranks had finished: {}",
+    return context_.log(action::Severity::notice, fmt::format("lost {} after its ranks had finished: {}",
                                                               context_.placement.label(host), failure.cause));
   }
   JobOutcome outcome = hvdrun::host_lost(context_.placement, host, failure);
@@ -114,17 +114,17 @@ bool Generation::must_stop() const {
 void Generation::stop() {
   if (!context_.is_running()) return;
   context_.stage = Stage::stopping;
-  stalls_.record_breach();
+  stalls_.record_exceeded_limit();
   failed_before_stop_ = context_.failures.any();
   const std::vector<int> failed = context_.failures.failed_ranks();
   for (int rank = 0; rank < context_.placement.rank_count(); ++rank) {
     // A rank that has called MPI_Abort waits to be ended, but that is its own doing.
-    const bool has_aborted = !stalls_.has_timed_out() && std::binary_search(failed.begin(), failed.end(), rank);
+    const bool has_aborted = !stalls_.has_timed_out() && std::ranges::binary_search(failed, rank);
     if (context_.ranks.is_running(rank) && !has_aborted) stopped_ranks_.push_back(rank);
   }
-  // Said at once too, because the report has to wait for the other ranks and for all output.
+  // The cause is logged now too, because the final report has to wait for the other ranks and for all output.
   if (failed_before_stop_ && has_running_ranks() && !stalls_.has_timed_out()) {
-    context_.say(action::Severity::notice, last_line(failure().report) + "; stopping the job");
+    context_.log(action::Severity::notice, last_line(failure().report) + "; stopping the job");
   }
 }
 
@@ -138,22 +138,21 @@ GenerationFailure Generation::failure_summary() const {
 
 JobOutcome Generation::supersede() {
   context_.stage = Stage::superseded;
-  stalls_.record_breach();
+  stalls_.record_exceeded_limit();
   if (!context_.failures.any()) return {};
   JobOutcome outcome = failure();
   record_failure(outcome);
   return outcome;
 }
 
-void Generation::doubt(int host) {
+void Generation::mark_unconfirmed(int host) {
   std::erase_if(stopped_ranks_, [&](int rank) { return context_.placement.host_of(rank) == host; });
 }
 
 /// Returns the ranks whose failures followed on.
 std::vector<int> Generation::record_failure(const JobOutcome& outcome) {
   std::vector<int> follow_on = context_.failures.failed_ranks();
-  std::erase_if(follow_on,
-                [&](int rank) { return std::binary_search(outcome.culprits.begin(), outcome.culprits.end(), rank); });
+  std::erase_if(follow_on, [&](int rank) { return std::ranges::binary_search(outcome.culprits, rank); });
   context_.actions.emplace_back(action::Record{"failure",
                                                {{"culprits", outcome.culprits},
                                                 {"follow_on", follow_on},
@@ -173,7 +172,7 @@ JobOutcome Generation::conclude(JobOutcome otherwise) {
     }
   } else if (outcome.status == exit_status::kSuccess) {
     if (const auto loss = context_.failures.survived_loss())
-      context_.say(action::Severity::notice, "warning: " + *loss);
+      context_.log(action::Severity::notice, "warning: " + *loss);
   }
   if (outcome.status == exit_status::kSuccess || stalls_.has_timed_out()) stalls_.warn_if_no_steps();
   if (!stopped_ranks_.empty()) others += fmt::format("stopped {}\n", ranks_text(stopped_ranks_));

@@ -19,7 +19,7 @@ class Generation : NonMovable {
 
   const Placement& placement() const { return context_.placement; }
 
-  /// Before anything else that happens at this time.
+  /// Call it before any other function for the same event.
   void set_time(Seconds now) { context_.now = now; }
   /// These throw ProtocolError.
   void on(int host, const wire::RankStarted& started);
@@ -34,12 +34,13 @@ class Generation : NonMovable {
   void on(int /*host*/, const wire::SessionOpened& opened) { announce(store_.opened(opened.session)); }
   void on(int host, const wire::Departure& departure);
   void on(int host, const wire::Output& output) const { context_.expect_own_rank(host, output.rank); }
-  template <class Message>
-  void on(int host, const Message& message) {
-    stalls_.on(host, message);
-  }
+  void on(int host, const wire::AgentKeepalive& keepalive) { stalls_.on(host, keepalive); }
+  void on(int host, const wire::RankQueryReply& reply) { stalls_.on(host, reply); }
+  void on(int host, const wire::StackReply& reply) { stalls_.on(host, reply); }
+  void on(int host, const wire::MpiInitStarted& begun) { stalls_.on(host, begun); }
+  void on(int host, const wire::UnknownHeartbeat& unknown) { stalls_.on(host, unknown); }
 
-  /// With `is_cause`, it explains the failures so far.
+  /// With `is_cause`, the lost host is blamed for the failures so far.
   void host_lost(int host, const LinkFailure& failure, bool is_cause = false);
   /// Once per keepalive. While a host is silent, it may turn out to be the cause of a failure.
   void review(bool some_host_is_silent);
@@ -52,15 +53,15 @@ class Generation : NonMovable {
 
   bool has_running_ranks() const { return context_.ranks.any_running(); }
   bool has_failure() const { return context_.failures.any(); }
-  bool has_finished_rank() const { return context_.failures.has_any_exited_well(); }
+  bool has_finished_rank() const { return context_.failures.has_any_exited_zero(); }
   /// These two need a failure. The summary lacks `made_progress`.
   GenerationFailure failure_summary() const;
-  /// It began with a rank's own, and the ranks that still run could yet fail likewise.
+  /// The first failure was a rank's own, and the ranks that still run could yet fail in the same way.
   bool may_be_crashing() const { return context_.failures.first_kind() == Failures::Kind::own && has_running_ranks(); }
   /// No rank or host has been seen to fail by itself.
   bool may_be_network_fault() const {
     return context_.failures.first_kind() == Failures::Kind::follow_on ||
-           context_.failures.first_kind() == Failures::Kind::judged;
+           context_.failures.first_kind() == Failures::Kind::detected;
   }
   std::vector<int> own_failures() const { return context_.failures.own_failures(); }
   bool waits_to_rejoin(int rank) const {
@@ -72,9 +73,9 @@ class Generation : NonMovable {
   void stop();
   /// In place of stop(), when another generation is to follow. Returns the outcome on its failure, if it has failed.
   JobOutcome supersede();
-  /// A host that may not have stopped its ranks.
-  void doubt(int host);
-  /// Once all is over. `otherwise` stands if nothing had failed before stop().
+  /// The host has not confirmed the end, so its ranks are not reported as stopped.
+  void mark_unconfirmed(int host);
+  /// The job's final outcome. It is `otherwise` if nothing had failed before stop().
   JobOutcome conclude(JobOutcome otherwise);
 
  private:

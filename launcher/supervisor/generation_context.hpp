@@ -29,12 +29,12 @@ struct GenerationContext : NonMovable {
   void send(std::vector<int> hosts, wire::ToAgent message) {
     actions.emplace_back(action::Send{std::move(hosts), std::move(message)});
   }
-  void say(action::Severity severity, std::string text) {
-    actions.emplace_back(action::Say{severity, std::move(text)});
+  void log(action::Severity severity, std::string text) {
+    actions.emplace_back(action::Log{severity, std::move(text)});
   }
   /// For a failure that hvdrun has found itself, if there is one.
   void add_detected_failure(std::optional<JobOutcome> outcome) {
-    if (outcome) failures.add(std::move(*outcome), now, Failures::Kind::judged);
+    if (outcome) failures.add(std::move(*outcome), now, Failures::Kind::detected);
   }
   void expect_own_rank(int host, int rank) const {
     if (placement.has_rank(rank) && placement.host_of(rank) == host) return;

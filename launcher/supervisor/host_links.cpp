@@ -46,7 +46,7 @@ std::vector<int> HostLinks::silent_for(Seconds limit) const {
 }
 
 void HostLinks::compare_clocks(int host, double agent_time) {
-  // The best sample ages, at more than any two quartz clocks drift apart.
+  // The best offset so far grows by more than two quartz clocks drift apart, so that newer samples can replace it.
   constexpr double kDrift = 2e-4;
   Link& link = links_[host];
   link.offset = std::min(now_ - Seconds(agent_time), link.offset + kDrift * (now_ - link.compared));

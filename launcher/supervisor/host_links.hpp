@@ -10,7 +10,7 @@ namespace hvdrun {
 
 enum class LinkState : std::uint8_t { closed, opening, open, leaving };
 
-/// The state of the way to each host's agent, and when each was last heard.
+/// The state of the link to each host's agent, and when each last sent something.
 class HostLinks {
  public:
   HostLinks(int hosts, const Limits& limits);
@@ -22,7 +22,7 @@ class HostLinks {
   int in_use() const { return in_use_; }
   int leaving() const { return leaving_; }
 
-  /// Before anything else that happens at this time.
+  /// Call it before any other function for the same event.
   void advance_to(Seconds now);
   void heard(int host) { links_[host].heard = clock_.elapsed(); }
   /// The open links that have been silent for this long.
@@ -40,7 +40,7 @@ class HostLinks {
   Seconds next_stop_deadline() const;
 
   void compare_clocks(int host, double agent_time);
-  /// A time on an agent's clock, on the job's; late by the quickest delivery seen.
+  /// Converts a time on an agent's clock to the job's. It is late by the lowest latency seen on that link.
   Seconds job_time(int host, double agent_time) const;
 
  private:

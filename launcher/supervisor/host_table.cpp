@@ -11,12 +11,13 @@ HostTable::HostTable(const std::vector<Host>& hosts) {
 int HostTable::add(Host host) {
   std::string name = host.name;
   if (name.find(':') != std::string::npos || name.find_first_not_of("0123456789.") >= name.size()) {
-    std::replace_if(
-        name.begin(), name.end(), [](char c) { return c == '.' || c == ':' || c == '%'; }, '-');
+    std::ranges::replace_if(
+        name, [](char c) { return c == '.' || c == ':' || c == '%'; }, '-');
     name.insert(0, "ip-");
   }
   name.resize(std::min(name.find('.'), name.size()));
-  while (!taken_names_.insert(name).second) name += "-" + std::to_string(size());
+  while (taken_names_.contains(name)) name += "-" + std::to_string(size());
+  taken_names_.insert(name);
   node_names.push_back(std::move(name));
   entries.push_back(std::move(host));
   reports.emplace_back();

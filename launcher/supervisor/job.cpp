@@ -17,7 +17,7 @@ namespace {
 
 using action::Severity;
 
-/// These come by the thousand, and change nothing about who could run where.
+/// Frequent events that cannot change the usable slots, and so need no review of the hosts.
 bool is_routine(const Event& event) {
   const auto* received = std::get_if<event::Received>(&event);
   if (received == nullptr) return std::holds_alternative<event::Heard>(event);
@@ -100,7 +100,7 @@ void Job::enter(Transition transition) {
 }
 
 void Job::advance(bool may_change_hosts) {
-  // Before anything moves a deadline that has come.
+  // Computed first, because the steps below move the deadlines.
   const bool is_deadline = job_.now >= std::min(next_keepalive_, phase_deadline());
   if (job_.now >= next_keepalive_) keep_links_alive();
   if (job_.now >= job_deadline_) enforce_job_timeout();
@@ -130,7 +130,7 @@ void Job::enforce_job_timeout() {
   const std::string report =
       fmt::format("the job has reached its limit of {} s (--job-timeout)", job_.plan.limits.job.count());
   job_.add(action::Record{"job_timeout", {{"culprits", std::vector<int>()}, {"message", report}}});
-  if (in<RunningPhase>() != nullptr) job_.say(Severity::notice, report + "; stopping it");
+  if (in<RunningPhase>() != nullptr) job_.log(Severity::notice, report + "; stopping it");
   enter(ToEnding{wire::Ending::stop, {exit_status::kLimit, report}});
 }
 
@@ -218,7 +218,7 @@ void Job::on(const event::StopSignal& signal) {
     return;
   }
   if (ranks_.generations() > 0 && ranks_.generation().has_running_ranks()) {
-    job_.say(Severity::notice, fmt::format("got {}; the ranks have {} s to stop{}", name, job_.plan.setup.grace_seconds,
+    job_.log(Severity::notice, fmt::format("got {}; the ranks have {} s to stop{}", name, job_.plan.setup.grace_seconds,
                                            is_ctrl_c ? ", or press Ctrl-C again" : ""));
   }
   enter(ToEnding{is_ctrl_c ? wire::Ending::interrupt : wire::Ending::stop,
@@ -228,8 +228,8 @@ void Job::on(const event::StopSignal& signal) {
 void Job::on(const event::UserSignal& signal) {
   const std::string name = signal_name(signal.number);
   job_.add(action::Record{"signal", {{"signal", name}}});
-  if (ranks_.generations() > 0) return job_.send_to_all(wire::Forward{signal.number});
-  job_.say(Severity::notice, fmt::format("got {}, but no rank runs yet to pass it on to", name));
+  if (ranks_.generations() > 0) return job_.send_to_all(wire::ForwardSignal{signal.number});
+  job_.log(Severity::notice, fmt::format("got {}, but no rank runs yet to pass it on to", name));
 }
 
 void Job::on(const event::Suspending& /*suspending*/) {
@@ -242,7 +242,7 @@ void Job::on(const event::Resumed& resumed) {
   job_.add(action::Record{"resume", {{"seconds", resumed.absence.count()}}});
   is_suspended_ = false;
   job_.send_to_all(wire::DriverKeepalive{});
-  // The ranks ran on meanwhile.
+  // The ranks ran on in that time.
   job_deadline_ -= resumed.absence;
 }
 
@@ -258,14 +258,14 @@ void Job::on(int host, const wire::HostReport& report) {
   if (connecting == nullptr && (!recovery_ || in<EndingPhase>() != nullptr)) return;
   job_.hosts.reports[host] = report;
   const std::string label = job_.hosts.label(host);
-  job_.say(Severity::detail, fmt::format("{} has answered after {:.3f} s", label, job_.now.count()));
+  job_.log(Severity::detail, fmt::format("{} has answered after {:.3f} s", label, job_.now.count()));
   const std::string& given = job_.hosts.entries[host].address;
   if (!given.empty() && std::ranges::count(report.addresses, given, &InterfaceAddress::address) == 0) {
-    job_.say(Severity::notice, fmt::format("warning: no interface of {} has its address={}", label, given));
+    job_.log(Severity::notice, fmt::format("warning: no interface of {} has its address={}", label, given));
   }
   if (connecting != nullptr) return connecting->answered(host, report);
-  if (report.obstacle == wire::Obstacle::none) return recovery_->pool().answered(host);
-  on(event::Closed{host, {report.obstacle_text}});
+  if (report.host_error == wire::HostError::none) return recovery_->pool().answered(host);
+  on(event::Closed{host, {report.host_error_text}});
 }
 
 void Job::on(int host, const wire::ProbesOpen& open) {

@@ -96,7 +96,7 @@ class Job : NonMovable {
   /// Null unless one is under way.
   PathCheck* path_check();
   void enter(Transition transition);
-  /// Without the keepalives, the job's limit and the generation.
+  /// The next deadline of the phase and the host pool.
   Seconds phase_deadline() const;
 
   /// Null in any other phase.

@@ -23,8 +23,8 @@ class JobContext : NonMovable {
   void send_to_all(wire::ToAgent message) { send(links.with(LinkState::open), std::move(message)); }
   void connect(int host);
   void disconnect(int host);
-  void say(action::Severity severity, std::string text) {
-    actions_.emplace_back(action::Say{severity, std::move(text)});
+  void log(action::Severity severity, std::string text) {
+    actions_.emplace_back(action::Log{severity, std::move(text)});
   }
 
   Actions take_actions() { return std::exchange(actions_, {}); }

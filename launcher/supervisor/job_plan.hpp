@@ -17,9 +17,9 @@ struct JobPlan {
   Placement placement;       ///< Of an elastic job, only what it would be if all listed hosts answered.
   std::vector<Host> listed;  ///< An elastic job's hosts at first, or those for mpirun, with all their slots.
   wire::JobSetup setup;
-  std::string directory;        ///< For hosts that name none.
-  std::vector<int> gpus;        ///< Likewise.
-  std::optional<int> ssh_port;  ///< Likewise.
+  std::string directory;  ///< This and the next two are for hosts that set none.
+  std::vector<int> gpus;
+  std::optional<int> ssh_port;
   std::optional<int> stdin_rank;
   Seconds start_timeout{30};
   Limits limits;
@@ -29,7 +29,7 @@ struct JobPlan {
   std::optional<KnownNetwork> known_network;
   /// A shell command with which the user can reproduce a host's failure; empty if there is none.
   std::function<std::string(const Host& host, const std::string& remote_command)> trial_command;
-  std::size_t max_logins = kMaxLogins;  ///< At once.
+  std::size_t max_logins = kMaxLogins;  ///< Concurrent ones.
   unsigned seed = 1;                    ///< Of the jitter between retries.
 
   bool chooses_gpus(const Host& host) const { return !gpus.empty() || !host.gpus.empty(); }

@@ -23,13 +23,13 @@ void JobRanks::launch(const HostShares& shares) {
                    .master_port = job_.hosts.reports[first].value().master_port,
                    .generation = generations_,
                    .restarts = restarts_,
-                   .has_survivors = worker_table_.keeps_any(),
+                   .has_survivors = worker_table_.has_survivors(),
                    .has_used_libhvd = has_used_libhvd_,
                    .pmix_error = pmix_error_among(shares)};
   if (!map.pmix_error.empty() && job_.plan.setup.controller == wire::Controller::mpi) {
-    job_.say(action::Severity::notice, "warning: --mpi can start only MPICH programs, because " + map.pmix_error);
+    job_.log(action::Severity::notice, "warning: --mpi can start only MPICH programs, because " + map.pmix_error);
   } else if (!map.pmix_error.empty()) {
-    job_.say(action::Severity::detail, "using Gloo, because " + map.pmix_error);
+    job_.log(action::Severity::detail, "using Gloo, because " + map.pmix_error);
   }
   HostList list;
   HostReports reports;
@@ -42,7 +42,7 @@ void JobRanks::launch(const HostShares& shares) {
   }
   ++generations_;
   generation_.emplace(Placement(std::move(list), std::nullopt), job_.plan.limits, job_.now);
-  std::vector<std::vector<int>> workers_by_host = worker_table_.appoint(shares);
+  std::vector<std::vector<int>> workers_by_host = worker_table_.assign_ranks(shares);
   launched_at_ = job_.now;
   commits_at_launch_ = commits_;
   has_finished_run_ = false;
@@ -72,12 +72,12 @@ void JobRanks::send_launches(const HostShares& shares, std::vector<std::vector<i
   for (const int position : placement.all_hosts()) {
     const int host = shares[position].host;
     const InterfaceAddress& address = job_.hosts.addresses[host];
-    job_.say(action::Severity::detail, fmt::format("{} uses {} {} for {}", job_.hosts.label(host), address.interface,
+    job_.log(action::Severity::detail, fmt::format("{} uses {} {} for {}", job_.hosts.label(host), address.interface,
                                                    address.address, counted(shares[position].count, "rank")));
     wire::Launch order{address, oversubscribed[position], position, std::move(workers_by_host[position])};
     for (const int worker : order.workers) {
       const int slot = worker_table_.slot_of(worker);
-      order.seats.push_back({slot, job_.plan.gpu_of(job_.hosts.entries[host], slot)});
+      order.worker_slots.push_back({slot, job_.plan.gpu_of(job_.hosts.entries[host], slot)});
     }
     if (stdin_worker && worker_table_.has(*stdin_worker, host)) {
       order.stdin_worker = stdin_worker;
@@ -151,7 +151,7 @@ void JobRanks::on(int host, const wire::AgentKeepalive& keepalive) {
   if (const auto position = current_position(host)) generation().on(*position, keepalive);
 }
 
-void JobRanks::on(int host, const wire::Entered& entered) {
+void JobRanks::on(int host, const wire::LaunchConfirmed& entered) {
   std::optional<wire::HostReport>& report = job_.hosts.reports[host];
   if (report) report->master_port = entered.master_port;
   if (entered.generation != generations_ - 1) return;

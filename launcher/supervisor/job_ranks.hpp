@@ -20,7 +20,7 @@ class JobRanks : NonMovable {
   /// Takes the generation's steps that have become due.
   void advance();
   Seconds next_deadline() const { return generation_ ? generation_->next_deadline() : kNever; }
-  /// Before anything else that happens at this time.
+  /// Call it before any other function for the same event.
   void set_time();
   /// Once a keepalive interval.
   void review();
@@ -31,7 +31,7 @@ class JobRanks : NonMovable {
 
   /// These throw ProtocolError.
   void on(int host, const wire::AgentKeepalive& keepalive);
-  void on(int host, const wire::Entered& entered);
+  void on(int host, const wire::LaunchConfirmed& entered);
   void on(int host, const wire::SessionOpened& opened);
   void on(int host, const wire::WorkerInRun& run);
   void on(int host, const wire::Retired& retired) { worker_table_.retired(host, retired.workers); }
@@ -42,20 +42,20 @@ class JobRanks : NonMovable {
   /// Returns the message with the worker's present rank; nothing for a worker that has none.
   std::optional<wire::RankEnded> rank_ended(int host, wire::RankEnded ended);
 
-  /// Nothing if what the host says now is about another generation.
+  /// The host's position in the placement. Nothing if its messages are not about the latest generation.
   std::optional<int> current_position(int host) const;
   int generations() const { return generations_; }
   /// The latest; there must be one.
   Generation& generation() { return generation_.value(); }
   WorkerTable& workers() { return worker_table_; }
   const WorkerTable& workers() const { return worker_table_; }
-  /// Those of the latest generation that have not been lost.
+  /// The latest generation's hosts that have not been lost.
   std::vector<int> hosts() const;
   int host_of_rank(int rank) const {
     return worker_table_.shares()[generation_.value().placement().host_of(rank)].host;
   }
   /// How often all ranks will have been started anew, if the next generation is launched now.
-  int next_restart_count() const { return restarts_ + (generations_ > 0 && !worker_table_.keeps_any() ? 1 : 0); }
+  int next_restart_count() const { return restarts_ + (generations_ > 0 && !worker_table_.has_survivors() ? 1 : 0); }
 
   bool has_made_progress() const;
   /// The latest generation has come to the end of elastic::run.
@@ -78,7 +78,7 @@ class JobRanks : NonMovable {
   int generations_ = 0;
   int restarts_ = 0;
   Seconds launched_at_{};
-  std::uint64_t commits_ = 1;  ///< The first is the state as the program set it up.
+  std::uint64_t commits_ = 1;  ///< The first commit is the program's initial state, and is no progress.
   std::uint64_t commits_at_launch_ = 1;
   bool has_used_libhvd_ = false;
   bool has_finished_run_ = false;

@@ -21,8 +21,8 @@ std::string indented(std::string_view text, std::string_view indent) {
   return lines;
 }
 
-/// The rank's own words keep their bytes, colours included.
-std::string with_last_errors(const std::string& who, std::string_view last_errors, const std::string& fate,
+/// The rank's stderr is shown unescaped, colours included.
+std::string with_last_errors(const std::string& who, std::string_view last_errors, const std::string& description,
                              std::string_view title = "last stderr lines") {
   std::string report;
   if (!trim(last_errors).empty()) {
@@ -30,21 +30,22 @@ std::string with_last_errors(const std::string& who, std::string_view last_error
     report = fmt::format("the {} of {}:\n", title, who);
     for (const std::string_view line : split(last_errors, '\n')) report += fmt::format("  | {}\n", line);
   }
-  return fmt::format("{}{} {}", report, who, fate);
+  return fmt::format("{}{} {}", report, who, description);
 }
 
 int status_of(const wire::RankEnded& ended) {
   return ended.signal != 0 ? exit_status::for_signal(ended.signal) : ended.code;
 }
 
-int status_for(wire::Obstacle obstacle) {
-  if (obstacle == wire::Obstacle::program_missing) return exit_status::kNotFound;
-  return obstacle == wire::Obstacle::program_not_executable ? exit_status::kNotExecutable : exit_status::kLaunchFailure;
+int status_for(wire::HostError host_error) {
+  if (host_error == wire::HostError::program_missing) return exit_status::kNotFound;
+  return host_error == wire::HostError::program_not_executable ? exit_status::kNotExecutable
+                                                               : exit_status::kLaunchFailure;
 }
 
 }  // namespace
 
-std::string fate_of(const wire::RankEnded& ended) {
+std::string describe_exit(const wire::RankEnded& ended) {
   if (!ended.start_error.empty()) return "could not be started: " + ended.start_error;
   const char* killer = ended.memory == wire::OomReport::killed
                            ? ": it ran out of memory, and the kernel's OOM killer ended it"
@@ -83,21 +84,22 @@ action::Record exit_record(const std::string& host, const wire::RankEnded& ended
 JobOutcome rank_failed(const Placement& placement, const wire::RankEnded& ended) {
   const std::string who = placement.rank_label(ended.rank);
   const std::string_view message = trim(ended.error.message);
-  const std::string fate =
-      fate_of(ended) + (message.empty() ? "" : ": " + printable(message.substr(0, message.find('\n')), 500));
+  const std::string description =
+      describe_exit(ended) + (message.empty() ? "" : ": " + printable(message.substr(0, message.find('\n')), 500));
   return {status_of(ended),
-          ended.error.traceback.empty() ? with_last_errors(who, ended.last_errors, fate)
-                                        : with_last_errors(who, ended.error.traceback, fate, "traceback"),
+          ended.error.traceback.empty() ? with_last_errors(who, ended.last_errors, description)
+                                        : with_last_errors(who, ended.error.traceback, description, "traceback"),
           {ended.rank}};
 }
 
 JobOutcome rank_aborted(const Placement& placement, const wire::RankAborted& aborted) {
   // An exit status has eight bits, and a code of 256 must not read as success.
   const int low_bits = aborted.code & 0xff;
-  std::string fate = fmt::format("called MPI_Abort with code {}", aborted.code);
-  if (!trim(aborted.message).empty() && aborted.message != "N/A") fate += ": " + printable(trim(aborted.message));
+  std::string description = fmt::format("called MPI_Abort with code {}", aborted.code);
+  if (!trim(aborted.message).empty() && aborted.message != "N/A")
+    description += ": " + printable(trim(aborted.message));
   return {low_bits == 0 && aborted.code != 0 ? 1 : low_bits,
-          with_last_errors(placement.rank_label(aborted.rank), aborted.last_errors, fate),
+          with_last_errors(placement.rank_label(aborted.rank), aborted.last_errors, description),
           {aborted.rank}};
 }
 
@@ -117,14 +119,14 @@ JobOutcome start_outcome(const JobContext& job, const std::function<std::optiona
   for (int host = 0; host < std::ssize(hosts); ++host) {
     const auto failure = failure_of(host);
     if (!failure) continue;
-    const wire::Obstacle obstacle = reports[host] ? reports[host].value().obstacle : wire::Obstacle::none;
-    const int status = status_for(obstacle);
+    const wire::HostError host_error = reports[host] ? reports[host].value().host_error : wire::HostError::none;
+    const int status = status_for(host_error);
     if (failing == 0 || status == exit_status::kLaunchFailure) outcome.status = status;
     ++failing;
     outcome.report +=
         fmt::format("  {}: {}\n{}", host_label(hosts[host]), failure->cause, indented(failure->printed, "      | "));
     std::string remote = "true";
-    if (obstacle == wire::Obstacle::directory) remote = "ls -ld " + shell_word(reports[host].value().directory);
+    if (host_error == wire::HostError::directory) remote = "ls -ld " + shell_word(reports[host].value().directory);
     if (status != exit_status::kLaunchFailure) {
       remote = fmt::format("cd {} && {} {}", shell_word(reports[host].value().directory),
                            program.find('/') == std::string::npos ? "which" : "ls -l", shell_word(program));

@@ -1,4 +1,4 @@
-// The exit status and the words for each way in which a job can fail.
+// The exit status and the message for each way in which a job can fail.
 #pragma once
 
 #include <functional>
@@ -10,12 +10,12 @@
 namespace hvdrun {
 
 /// "exited with status 7", "was killed by SIGSEGV (signal 11)".
-std::string fate_of(const wire::RankEnded& ended);
+std::string describe_exit(const wire::RankEnded& ended);
 
 action::Record launch_record(const Placement& placement, int generation);
 action::Record exit_record(const std::string& host, const wire::RankEnded& ended);
 
-/// The report of these two ends with a line that names the rank, its host and its fate.
+/// The report of these two ends with a line that names the rank, its host and how it ended.
 JobOutcome rank_failed(const Placement& placement, const wire::RankEnded& ended);
 JobOutcome rank_aborted(const Placement& placement, const wire::RankAborted& aborted);
 

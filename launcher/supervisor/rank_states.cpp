@@ -28,7 +28,7 @@ std::vector<int> RankStates::host_lost(int host) {
   return ranks;
 }
 
-std::vector<int> RankStates::hosts_in_reach() const {
+std::vector<int> RankStates::reachable_hosts() const {
   std::vector<int> hosts = placement_.all_hosts();
   std::erase_if(hosts, [this](int host) { return is_lost_[host]; });
   return hosts;

@@ -20,7 +20,7 @@ class RankStates {
   std::vector<int> host_lost(int host);
   /// They went with their hosts, so they may still run.
   const std::vector<int>& lost_ranks() const { return lost_ranks_; }
-  std::vector<int> hosts_in_reach() const;
+  std::vector<int> reachable_hosts() const;
 
   void set_frozen(int host, std::vector<int> ranks) { frozen_by_host_[host] = std::move(ranks); }
   /// Ascending.

@@ -55,9 +55,9 @@ std::vector<Deflated> PieceDeflater::finish() && {
 void PieceDeflater::close_piece() {
   const std::size_t size = open_piece_.size();
   std::string piece = std::exchange(open_piece_, {});
-  pieces_.push_back(is_futile_ ? Deflated{size, std::move(piece)} : deflated(std::move(piece)));
-  // The parts are alike, and what does not shrink is the slowest to try.
-  is_futile_ |= size <= kMaxDeflatedBytes && pieces_.back().bytes.size() == size;
+  pieces_.push_back(is_incompressible_ ? Deflated{size, std::move(piece)} : deflated(std::move(piece)));
+  // The parts are alike, and incompressible data is the slowest to deflate, so one failure ends the attempts.
+  is_incompressible_ |= size <= kMaxDeflatedBytes && pieces_.back().bytes.size() == size;
 }
 
 std::string joined(const std::vector<Deflated>& pieces) {

@@ -12,10 +12,10 @@ namespace hvdrun::wire {
 /// Little enough to deflate on an event loop.
 inline constexpr std::size_t kMaxDeflatedBytes = std::size_t{4} << 20;
 
-/// For what every host must get from every other. Such lists of addresses differ in little from entry to entry.
+/// Compressed data, for the address lists that every host gets from every other. Their entries differ little.
 struct Deflated {
   std::uint64_t whole_size = 0;
-  std::string bytes;  ///< As they were, if there are `whole_size` of them.
+  std::string bytes;  ///< Not compressed if there are `whole_size` of them.
 };
 
 /// Leaves text as it is if it is short, does not shrink, or is longer than kMaxDeflatedBytes.
@@ -34,7 +34,7 @@ class PieceDeflater {
 
   std::vector<Deflated> pieces_;
   std::string open_piece_;
-  bool is_futile_ = false;
+  bool is_incompressible_ = false;
 };
 
 /// The whole text that a PieceDeflater was given.

@@ -1,4 +1,4 @@
-// What the driver and an agent say to each other, after the agent's greeting, one message to a frame.
+// The messages between the driver and an agent, after the agent's greeting, one message to a frame.
 //
 //   driver                         agent
 //   JobSetup, HostSetup      ->
@@ -80,7 +80,7 @@ struct HostSetup {
   bool local = false;  ///< The agent is the driver's child, with the driver's environment.
 };
 
-enum class Obstacle : std::uint8_t {
+enum class HostError : std::uint8_t {
   none,
   directory,
   program_missing,
@@ -89,8 +89,8 @@ enum class Obstacle : std::uint8_t {
 };
 
 struct HostReport {
-  Obstacle obstacle = Obstacle::none;
-  std::string obstacle_text;
+  HostError host_error = HostError::none;
+  std::string host_error_text;
   std::string version;
   std::string user;
   std::string directory;
@@ -155,8 +155,8 @@ struct JobMap {
   }
 };
 
-/// A worker keeps it for life, whatever becomes of its local rank.
-struct Seat {
+/// A worker keeps its slot and GPU even when its local rank changes.
+struct WorkerSlot {
   int slot = 0;
   int gpu = 0;
 };
@@ -167,16 +167,16 @@ struct Launch {
   int node = 0;  ///< This host's index in the map.
   /// By local rank. A worker is a process; one that the agent does not have yet is started. No number is used twice.
   std::vector<int> workers;
-  std::vector<Seat> seats;
-  std::optional<int> stdin_worker;  ///< A new one, which Input is for from now on.
+  std::vector<WorkerSlot> worker_slots;
+  std::optional<int> stdin_worker;  ///< A new worker that gets the Input from now on.
 };
 
-struct Entered {
+struct LaunchConfirmed {
   int generation = 0;
-  std::uint16_t master_port = 0;  ///< Kept free for the next.
+  std::uint16_t master_port = 0;  ///< Reserved for the next generation.
 };
 
-/// These workers, running or not, and what they started are to go.
+/// Stop these workers and their descendants, and forget them.
 struct Retire {
   std::vector<int> workers;
 };
@@ -204,7 +204,7 @@ struct RankStarted {
 /// Whether the OOM killer ended a rank: it is certain to have run in the job's cgroup, or only on the host.
 enum class OomReport : std::uint8_t { unknown, likely, killed, last = killed };
 
-/// An exception that the program itself has put on record.
+/// An exception that the program has written to TORCHELASTIC_ERROR_FILE.
 struct RecordedError {
   std::string message;
   std::string traceback;
@@ -244,7 +244,7 @@ struct Output {
   Stream stream = Stream::out;
   std::string bytes;
 
-  /// Against the window. A short line takes far more of the driver's memory than its bytes.
+  /// What it takes from the output window. A short line takes far more of the driver's memory than its bytes.
   std::uint32_t cost() const { return static_cast<std::uint32_t>(bytes.size()) + 512; }
 };
 
@@ -279,7 +279,7 @@ struct FenceDone {
 
 /// Asks for what one rank has published, without a fence. The driver passes it on to that rank's host.
 struct FetchRequest {
-  int asker = 0;  ///< An index in the map.
+  int asker = 0;  ///< The asking host's index in the map.
   std::uint32_t id = 0;
   int rank = 0;
 };
@@ -300,13 +300,13 @@ struct Departure {
   int rank = 0;
   int session = 0;
   bool and_later = false;     ///< Its process has exited.
-  std::vector<int> others{};  ///< Further ranks of which the same holds.
+  std::vector<int> others{};  ///< Further ranks that have left the same session.
 
   bool concerns(int other_session) const { return other_session == session || (and_later && other_session > session); }
 };
 
 enum class Ending : std::uint8_t {
-  finished,   ///< Every rank has exited: clear up.
+  finished,   ///< Every rank has exited: clean up.
   stop,       ///< SIGTERM, and SIGKILL after the grace period.
   interrupt,  ///< Ctrl-C: as `stop`, but with SIGINT for the ranks that do not handle SIGTERM.
   kill,       ///< SIGKILL now.
@@ -325,15 +325,15 @@ struct AgentFailed {
 /// No process or file of the job is left on this host, and all output has been sent.
 struct ShutdownDone {};
 
-using ToAgent =
-    std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest, FetchReply,
-                 End, protocol::StoreEntry, Departure, DriverKeepalive, Survey, StackRequest, Forward, OpenProbes,
-                 CloseProbes, Retire, protocol::ChangeDue, protocol::GenerationOver, ClockCheck, TraceCredit>;
+using ToAgent = std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest,
+                             FetchReply, End, protocol::StoreEntry, Departure, DriverKeepalive, RankQuery, StackRequest,
+                             ForwardSignal, OpenProbes, CloseProbes, Retire, protocol::ChangeDue,
+                             protocol::GenerationOver, ClockCheck, TraceCredit>;
 using ToDriver =
     std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit, FenceEnter,
                  FetchRequest, FetchReply, AgentFailed, ShutdownDone, protocol::StoreEntry, protocol::StoreQuery,
-                 SessionOpened, Departure, AgentKeepalive, SurveyReply, StackReply, MpiBegun, UnknownHeartbeat,
-                 ProbesOpen, Entered, Retired, WorkerInRun, Rejoining, ClockCheck, TraceChunk>;
+                 SessionOpened, Departure, AgentKeepalive, RankQueryReply, StackReply, MpiInitStarted, UnknownHeartbeat,
+                 ProbesOpen, LaunchConfirmed, Retired, WorkerInRun, Rejoining, ClockCheck, TraceChunk>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

@@ -11,15 +11,16 @@
 
 namespace hvdrun::wire {
 
-/// What the limits apply to, of one rank or the worst of several. The first three are 0 while there is none.
+/// The durations that the timeouts apply to, of one rank or the worst of several. The first three are 0 unless that
+/// stall or step is under way. A hold pauses the timeouts: a long phase, or output that the user does not read.
 struct Clocks {
   double stalled = 0;  ///< An operation has been pending, or the process stopped, for this long.
   double first_step = 0;
   double later_step = 0;
-  double since_hold = protocol::kLongAgo;        ///< A long phase, or output that nobody takes; 0 during one.
-  double since_first_step = protocol::kLongAgo;  ///< Its end; 0 during it.
+  double since_hold = protocol::kLongAgo;        ///< Since the last hold ended; 0 during one.
+  double since_first_step = protocol::kLongAgo;  ///< Since it ended; 0 during it.
 
-  // No hold excuses these two.
+  // A hold does not pause these two.
   double frozen = 0;
   double blocked = protocol::kLongAgo;  ///< Waiting for peers to submit. Of several ranks, the shortest.
 
@@ -45,7 +46,7 @@ struct DriverKeepalive {
   bool suspending = false;  ///< Ctrl-Z: until the next keepalive, silence means nothing.
 };
 
-struct Survey {
+struct RankQuery {
   std::uint32_t id = 0;
 };
 
@@ -62,11 +63,11 @@ struct RankView {
   Clocks clocks;
   StepSource step_source = StepSource::none;
   protocol::Progress progress;
-  bool main_thread_waits_for_lock = false;  ///< Or for another thread.
+  bool main_thread_waits_for_lock = false;  ///< Also true if it joins another thread.
   std::uint64_t io_bytes = 0;               ///< Read and written so far, sockets included.
 };
 
-struct SurveyReply {
+struct RankQueryReply {
   std::uint32_t id = 0;
   std::vector<RankView> ranks;
 };
@@ -92,25 +93,25 @@ struct StackReply {
 /// The process that calls MPI_Init for a rank. Empty if it cannot be told.
 struct MpiCaller {
   int pid = 0;
-  std::vector<std::string> lineage;  ///< The names of the processes from the rank's own down to the caller.
+  std::vector<std::string> process_chain;  ///< The names of the processes from the rank's own down to the caller.
   bool descends_from_mpi_program = false;
 };
 
 /// The rank has begun MPI_Init, which waits for every other rank.
-struct MpiBegun {
+struct MpiInitStarted {
   int rank = 0;
-  bool is_horovod = false;  ///< Then it is hvd.init(), on Gloo.
+  bool is_horovod = false;  ///< The call is Horovod's hvd.init() on Gloo.
   MpiCaller caller{};
 };
 
-/// The first line of a rank's HVD_HEARTBEAT that means nothing.
+/// The first invalid line of a rank's HVD_HEARTBEAT.
 struct UnknownHeartbeat {
   int rank = 0;
   std::string word;
 };
 
 /// A signal for the ranks.
-struct Forward {
+struct ForwardSignal {
   int signal = 0;
 };
 

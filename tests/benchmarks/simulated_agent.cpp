@@ -106,7 +106,7 @@ class SimulatedAgent {
 
   /// A worker's number is its rank, since only the last one leaves.
   void on(const wire::Launch& launch) {
-    send(wire::Entered{++generation_});
+    send(wire::LaunchConfirmed{++generation_});
     for (const int worker : launch.workers) {
       if (!ranks_.insert(worker).second) continue;
       send(wire::RankStarted{worker, 1});

@@ -75,7 +75,7 @@ class JobScript {
   JobPlan plan;
   Seconds now{};
   Actions last;
-  std::string said;
+  std::string logged;
   std::optional<JobOutcome> outcome;
   std::vector<action::Record> records;
 
@@ -102,8 +102,8 @@ class JobScript {
                                    const std::string word = spell(send.message);
                                    return word.empty() ? word : fmt::format("{} {}", word, fmt::join(send.hosts, "+"));
                                  },
-                                 [this](const action::Say& say) -> std::string {
-                                   if (say.severity != action::Severity::detail) said += say.text + "\n";
+                                 [this](const action::Log& log) -> std::string {
+                                   if (log.severity != action::Severity::detail) logged += log.text + "\n";
                                    return "";
                                  },
                                  [this](const action::Record& record) -> std::string {

@@ -27,7 +27,7 @@ TEST_CASE("job: from start to success") {
   CHECK(job.hear(0, wire::RankEnded{1}) == "clear 0+1");
   CHECK(job.leave(0) == "disconnect 0");
   CHECK(job.leave(1) == "disconnect 1, exit 0");
-  CHECK((job.said + job.outcome.value().report).empty());
+  CHECK((job.logged + job.outcome.value().report).empty());
 }
 
 TEST_CASE("job: the first failure stands") {
@@ -58,7 +58,7 @@ TEST_CASE("job: a second Ctrl-C forces and a silent host is not awaited for ever
   CHECK(job.deadline() < EndingPhase::kShutdownSlack);
   job.leave(0);
   CHECK(job.wait() == "disconnect 1, exit 130");
-  CHECK_MENTIONS(job.said, "b did not confirm");
+  CHECK_MENTIONS(job.logged, "b did not confirm");
 }
 
 TEST_CASE("job: a lost host ends it unless its ranks had finished") {
@@ -75,7 +75,7 @@ TEST_CASE("job: an agent that speaks for another host's rank is dropped") {
   JobScript job("a,b");
   job.launch();
   CHECK(job.hear(0, wire::RankEnded{1}) == "disconnect 0, stop 1");
-  CHECK_MENTIONS(job.said, "broke the protocol");
+  CHECK_MENTIONS(job.logged, "broke the protocol");
 }
 
 TEST_CASE("job: an agent's address must be numeric, since it goes into the workers' variables") {
@@ -99,7 +99,7 @@ TEST_CASE("job: hosts are tried again until the start timeout") {
   }
   CHECK(job.now == Seconds(30));
   CHECK((attempts > 20 && attempts < 60));
-  CHECK_MENTIONS(job.said, "still waiting for b, c after 3 of 30 s (b: refused)");
+  CHECK_MENTIONS(job.logged, "still waiting for b, c after 3 of 30 s (b: refused)");
   CHECK(job.leave(0) == "disconnect 0, exit 125");
   CHECK(job.outcome.value().report ==
         "nothing was started, because 2 of 3 hosts failed or did not answer within 30 s (--start-timeout):\n"
@@ -118,8 +118,8 @@ TEST_CASE("job: a missing program is 127 only if nothing worse is wrong") {
   for (const bool other_fails : {false, true}) {
     JobScript job("a,b");
     job.tell(event::Tick{});
-    job.answer(0, {.obstacle = wire::Obstacle::program_missing});
-    job.answer(1, {.obstacle = other_fails ? wire::Obstacle::directory : wire::Obstacle::none});
+    job.answer(0, {.host_error = wire::HostError::program_missing});
+    job.answer(1, {.host_error = other_fails ? wire::HostError::directory : wire::HostError::none});
     job.leave(0);
     job.leave(1);
     CHECK(job.outcome.value().status == (other_fails ? 125 : 127));
@@ -162,7 +162,7 @@ TEST_CASE("job: the store answers when it can and departures are told only if th
 TEST_CASE("job: when a large job falls apart, departures are told in batches") {
   JobStore store;
   store.opened(0);
-  for (int rank = 0; rank < JobStore::kMaxToldAtOnce; ++rank) REQUIRE(store.departed({rank}).size() == 1);
+  for (int rank = 0; rank < JobStore::kMaxUnbatched; ++rank) REQUIRE(store.departed({rank}).size() == 1);
   for (const int rank : {100, 101, 102}) CHECK(store.departed({rank}).empty());
   const wire::Departure batch = store.take_batches().at(0);
   CHECK((batch.rank == 100 && batch.others == std::vector{101, 102} && store.take_batches().empty()));

@@ -24,12 +24,12 @@ TEST_CASE("elastic: a slot cools down for longer each time, and survivors keep t
   cluster.end_rank(0, 3);
   cluster.run_for(0.01);
   CHECK(cluster.workers() == std::vector{1, 2, 3});
-  CHECK(cluster.said == "resized from 4 to 3 ranks: rank 0 on h0 exited with status 3\n");
+  CHECK(cluster.logged == "resized from 4 to 3 ranks: rank 0 on h0 exited with status 3\n");
   cluster.run_for(4.9);
   CHECK(cluster.size() == 3);
   cluster.run_for(3);
   CHECK(cluster.workers() == std::vector{1, 4, 2, 3});
-  CHECK_MENTIONS(cluster.said, "resized from 3 to 4 ranks: more slots can be used on h0\n");
+  CHECK_MENTIONS(cluster.logged, "resized from 3 to 4 ranks: more slots can be used on h0\n");
   cluster.end_rank(1, 0, SIGKILL);
   cluster.run_for(9.9);
   CHECK(cluster.size() == 3);
@@ -53,7 +53,7 @@ TEST_CASE("elastic: below the minimum it waits, up to the timeout") {
   cluster.run_until(2);
   cluster.list({0});
   cluster.run_for(59);
-  CHECK(cluster.said ==
+  CHECK(cluster.logged ==
         "discovery no longer lists h1; waiting up to 60 s (--elastic-timeout): 1 slot can be used, and the job needs "
         "2\n");
   cluster.list({0, 2});
@@ -69,7 +69,7 @@ TEST_CASE("elastic: a host that cannot be reached disturbs nothing") {
   SimulatedCluster cluster({1, 1, 1}, 3, Program::elastic_gloo, 1);
   cluster.set_reachable(2, false);
   cluster.run_until(200);
-  CHECK((cluster.generations == 1 && cluster.said == "warning: cannot use h2 for now: no answer\n"));
+  CHECK((cluster.generations == 1 && cluster.logged == "warning: cannot use h2 for now: no answer\n"));
   cluster.set_reachable(2, true);
   cluster.run_for(40);
   CHECK(cluster.size() == 3);
@@ -121,7 +121,7 @@ TEST_CASE("elastic: a program that cannot succeed is not retried for ever") {
     while (!cluster.run_for(2) && cluster.now < Seconds(1000)) cluster.end_rank(0, 3);
   }
   CHECK(cluster.outcome.value().status == 3);
-  CHECK_MENTIONS(cluster.said, "the program's and not a host's");
+  CHECK_MENTIONS(cluster.logged, "the program's and not a host's");
 }
 
 TEST_CASE("restart: backs off, and ends with the last failure") {
@@ -131,7 +131,7 @@ TEST_CASE("restart: backs off, and ends with the last failure") {
   SECTION("by default") {
     REQUIRE(cluster.run_until(100));
     CHECK((cluster.generations == 5 && cluster.now > Seconds(1 + 2 + 4) && cluster.now < Seconds(8)));
-    CHECK_MENTIONS(cluster.said, "restart 4 of 4, with 3 ranks: rank");
+    CHECK_MENTIONS(cluster.logged, "restart 4 of 4, with 3 ranks: rank");
   }
   SECTION("with a delay") {
     cluster.plan.recovery.restart_delay = Seconds(10);
@@ -192,7 +192,7 @@ int live_random_history(unsigned seed) {
   rules.max_restarts = static_cast<int>(random() % 3);
   if (seed % 7 == 0) rules.reset_limit = random() % 5;
   if (seed % 11 == 0) make_fixed(cluster, 5);
-  cluster.most_delay = Seconds(std::array{0.001, 0.1, 1.0}.at(random() % 3));
+  cluster.max_delay = Seconds(std::array{0.001, 0.1, 1.0}.at(random() % 3));
   cluster.last_step = 20 + random() % 60;
   for (int fault = 0; fault < 12 && !cluster.run_for(2 * std::pow(static_cast<double>(random() % 100) / 100, 3));
        ++fault) {
@@ -202,7 +202,7 @@ int live_random_history(unsigned seed) {
     for (int host = 0; host < 5; ++host) cluster.set_reachable(host, true);
     if (rules.has_discovery) cluster.list({0, 1, 2, 3, 4});
   }
-  if (!cluster.run_for(600)) throw std::logic_error("the job does not end:\n" + cluster.said);
+  if (!cluster.run_for(600)) throw std::logic_error("the job does not end:\n" + cluster.logged);
   return cluster.outcome.value().status;
 }
 

@@ -15,7 +15,7 @@ class FailingJob : public JobScript {
     now = Seconds(10);
   }
 
-  /// Word of it arrives now, `ago` seconds after it happened.
+  /// The message arrives now, `ago` seconds after it happened.
   std::string end(wire::RankEnded ended, double ago = 0) {
     const int host = ended.rank / 2;
     ended.time = 1000.0 * (host + 1) + now.count() - ago;
@@ -93,26 +93,26 @@ TEST_CASE("cause: a chain of lost peers leads to the rank that left") {
 TEST_CASE("cause: a rank that exits 0 without the MPI_Init of the others") {
   FailingJob job;
   CHECK(job.end({.rank = 2}).empty());
-  CHECK(job.hear(0, wire::MpiBegun{0}) == "stop 0+1");
+  CHECK(job.hear(0, wire::MpiInitStarted{0}) == "stop 0+1");
   CHECK((job.final_outcome().status == 1 && job.culprits() == std::set{2}));
 }
 
 TEST_CASE("cause: after an exit without MPI_Finalize, the stacks of the others decide") {
   FailingJob job;
-  for (const int rank : {0, 1, 2, 3}) job.hear(rank / 2, wire::MpiBegun{rank});
+  for (const int rank : {0, 1, 2, 3}) job.hear(rank / 2, wire::MpiInitStarted{rank});
   for (const int rank : {1, 2, 3}) job.end({.rank = rank, .skipped_mpi_finalize = true});
-  const auto look = [&](const std::vector<std::string>& frames) {
+  const auto sample = [&](const std::vector<std::string>& frames) {
     job.wait();
     const auto request = std::get<wire::StackRequest>(std::get<action::Send>(job.last.at(0)).message);
     return job.hear(0, wire::StackReply{request.id, {{0, frames}}});
   };
   SECTION("where they can be had") {
-    for (int turn = 0; turn < 10; ++turn) CHECK(look({"write", "save", "main"}).empty());
-    CHECK(look({"PMPI_Barrier", "main"}) == "stop 0+1");
+    for (int turn = 0; turn < 10; ++turn) CHECK(sample({"write", "save", "main"}).empty());
+    CHECK(sample({"PMPI_Barrier", "main"}) == "stop 0+1");
   }
   SECTION("where they cannot") {
-    CHECK(look({}).empty());
-    CHECK(look({}) == "stop 0+1");
+    CHECK(sample({}).empty());
+    CHECK(sample({}) == "stop 0+1");
   }
   CHECK_MENTIONS(job.final_outcome().report, "rank 1 on a exited with status 0 without MPI_Finalize");
 }

@@ -53,13 +53,13 @@ bool SimulatedCluster::run_until(double seconds) {
     tell(event::Tick{});
   }
   for (int ticks_in_vain = 0; !outcome;) {
-    const Seconds work_due = agenda_.empty() ? kNever : agenda_.begin()->first;
+    const Seconds work_due = schedule_.empty() ? kNever : schedule_.begin()->first;
     const Seconds next = std::min(work_due, job_->next_deadline());
     if (next > Seconds(seconds)) break;
     ticks_in_vain = next <= now && next != work_due ? ticks_in_vain + 1 : 0;
     require(ticks_in_vain < 10, "the job's deadline does not move on");
     now = std::max(now, next);
-    next == work_due ? agenda_.extract(agenda_.begin()).mapped()() : tell(event::Tick{});
+    next == work_due ? schedule_.extract(schedule_.begin()).mapped()() : tell(event::Tick{});
   }
   if (!outcome) now = std::max(now, Seconds(seconds));
   return outcome.has_value();
@@ -99,11 +99,9 @@ std::vector<int> SimulatedCluster::workers() const {
   return all;
 }
 
-void SimulatedCluster::later(Seconds time, std::function<void()> work) { agenda_.emplace(time, std::move(work)); }
+void SimulatedCluster::later(Seconds time, std::function<void()> work) { schedule_.emplace(time, std::move(work)); }
 
-Seconds SimulatedCluster::delay() {
-  return most_delay * std::pow(std::uniform_real_distribution(0.0, 1.0)(random_), 4);
-}
+Seconds SimulatedCluster::delay() { return max_delay * std::pow(std::uniform_real_distribution(0.0, 1.0)(random_), 4); }
 
 void SimulatedCluster::tell(const Event& event) {
   for (const Action& action : job_.value().handle(event, now)) perform(action);
@@ -135,9 +133,9 @@ void SimulatedCluster::perform(const Action& action) {
                    lose_agent(drop.host);
                  },
                  [this](const action::Launched&) { check_generation(); },
-                 [this](const action::Say& say) {
-                   require(say.text.find("broke the protocol") == std::string::npos, "a stale message got through");
-                   if (say.severity != action::Severity::detail) said += say.text + "\n";
+                 [this](const action::Log& log) {
+                   require(log.text.find("broke the protocol") == std::string::npos, "a stale message got through");
+                   if (log.severity != action::Severity::detail) logged += log.text + "\n";
                  },
                  [this](const action::Finish& finish) {
                    const auto is_linked = [](const Machine& machine) { return machine.is_linked; };
@@ -244,7 +242,7 @@ void SimulatedCluster::launch(int host, const wire::Launch& launch) {
   Machine& machine = machines_[host];
   machine.generation = machine.map.generation;
   machine.is_over = false;
-  reply(host, wire::Entered{machine.generation});
+  reply(host, wire::LaunchConfirmed{machine.generation});
   int rank = 0;
   for (int node = 0; node < launch.node; ++node) rank += machine.map.nodes[node].ranks;
   for (const int number : launch.workers) {

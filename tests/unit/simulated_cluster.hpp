@@ -13,7 +13,7 @@
 namespace hvdrun {
 
 /// A real Job, with made-up hosts, agents, workers and network, on a clock of its own. Messages keep their order on
-/// each link but are late by chance, so those of old generations reach the job in later ones. It throws
+/// each link but are late at random, so those of old generations reach the job in later ones. It throws
 /// std::logic_error as soon as the job breaks an invariant.
 class SimulatedCluster {
  public:
@@ -40,11 +40,11 @@ class SimulatedCluster {
 
   JobPlan plan;
   Seconds now{};
-  Seconds most_delay{0.001};
+  Seconds max_delay{0.001};
   std::uint64_t last_step = 1'000'000;  ///< A step takes a tenth of a second.
   int exit_code_at_start = 0;
 
-  std::string said;
+  std::string logged;
   std::optional<JobOutcome> outcome;
   int generations = 0;
   std::uint64_t committed = 0;
@@ -95,7 +95,7 @@ class SimulatedCluster {
   std::optional<Job> job_;
   std::vector<Machine> machines_;
   std::map<int, Worker> workers_;
-  std::multimap<Seconds, std::function<void()>> agenda_;
+  std::multimap<Seconds, std::function<void()>> schedule_;
   wire::JobMap map_;
   std::vector<std::vector<int>> workers_by_host_;
   std::vector<int> previous_workers_;

@@ -27,7 +27,8 @@ void be_in_step(RankView& view, std::uint64_t number, double seconds) {
   if (number == 1) view.clocks.since_first_step = 0;
 }
 
-/// A running job whose agents send keepalives and answer surveys with what `behave` makes of each rank at each time.
+/// A running job whose agents send keepalives and answer rank queries with what `behave` makes of each rank at each
+/// time.
 class WatchedJob : public JobScript {
  public:
   WatchedJob(Limits limits, std::function<void(RankView&, double)> behaviour, const std::string& hosts = "a:2,b:2")
@@ -49,7 +50,7 @@ class WatchedJob : public JobScript {
 
   std::function<void(RankView&, double)> behave;
   std::set<int> silent_hosts;
-  int surveys = 0;
+  int queries = 0;
 
  private:
   std::vector<RankView> views_on(int host) const {
@@ -65,7 +66,7 @@ class WatchedJob : public JobScript {
     const auto* send = std::get_if<action::Send>(&action);
     if (send == nullptr) return;
     if (std::holds_alternative<wire::End>(send->message)) stopped_at_ = now.count();
-    if (std::holds_alternative<wire::Survey>(send->message)) ++surveys;
+    if (std::holds_alternative<wire::RankQuery>(send->message)) ++queries;
     for (const int host : send->hosts) {
       const auto reply = silent_hosts.contains(host) ? std::nullopt : reply_to(send->message, host);
       if (!reply) continue;
@@ -75,7 +76,8 @@ class WatchedJob : public JobScript {
   }
 
   std::optional<wire::ToDriver> reply_to(const wire::ToAgent& message, int host) const {
-    if (const auto* survey = std::get_if<wire::Survey>(&message)) return wire::SurveyReply{survey->id, views_on(host)};
+    if (const auto* survey = std::get_if<wire::RankQuery>(&message))
+      return wire::RankQueryReply{survey->id, views_on(host)};
     if (const auto* request = std::get_if<wire::StackRequest>(&message)) return wire::StackReply{request->id};
     if (!std::holds_alternative<wire::DriverKeepalive>(message)) return std::nullopt;
     wire::AgentKeepalive keepalive{now.count()};
@@ -99,21 +101,21 @@ bool is_within_a_second(double time, double limit) { return time >= limit && tim
 TEST_CASE("stall: is reported at the limit, backs off, and clears") {
   WatchedJob job(kDefaults, all_wait_for_3);
   job.run_until(59.9);
-  CHECK((job.said.empty() && job.surveys == 0));
+  CHECK((job.logged.empty() && job.queries == 0));
   job.run_until(61);
-  CHECK(job.said ==
+  CHECK(job.logged ==
         "stall: fc1 has waited 60 s for rank 3 on b\n  rank 3 on b (pid 103): sleeping, 0% CPU\n"
         "    it is not computing, so it waits for something else, such as data, a lock or a GPU\n"
         "  waiting in fc1: ranks 0-2\n"
         "  hvdrun keeps waiting; --stall-check-shutdown-time-seconds would set a limit\n");
   CHECK(job.run_until(500) == 0);
-  CHECK(job.surveys == 4);
-  CHECK_MENTIONS(job.said, "has waited 480 s");
+  CHECK(job.queries == 4);
+  CHECK_MENTIONS(job.logged, "has waited 480 s");
   job.behave = [](RankView& view, double time) { all_wait_for_3(view, time - 500); };
   job.run_until(502);
-  CHECK_MENTIONS(job.said, "the stall has cleared, after 501 s");
+  CHECK_MENTIONS(job.logged, "the stall has cleared, after 501 s");
   job.run_until(561);
-  CHECK((job.surveys == 5 && job.culprits() == std::set{3}));
+  CHECK((job.queries == 5 && job.culprits() == std::set{3}));
 }
 
 TEST_CASE("stall: ends the job only at its shutdown time") {
@@ -134,7 +136,7 @@ TEST_CASE("deadlock: ends the job, counted from when the last rank began to wait
     if (view.rank > 1) await_in(view, "fc1", time);
   });
   CHECK(is_within_a_second(job.run_until(5000), 1600));
-  CHECK_MENTIONS(job.said, "deadlock: fc1 has waited 1600 s for rank 1 on a");
+  CHECK_MENTIONS(job.logged, "deadlock: fc1 has waited 1600 s for rank 1 on a");
 }
 
 TEST_CASE("deadlock: a transfer is one only when no bytes move") {
@@ -144,7 +146,7 @@ TEST_CASE("deadlock: a transfer is one only when no bytes move") {
   });
   CHECK(job.run_until(3590) == 0);
   CHECK(job.run_until(4300) > 0);
-  CHECK_MENTIONS(job.said, "no rank is missing");
+  CHECK_MENTIONS(job.logged, "no rank is missing");
 }
 
 TEST_CASE("deadlock: a helper thread's wait counts only while the main thread waits for a lock") {
@@ -213,7 +215,7 @@ TEST_CASE("stall: the blame goes to those who wait for nobody") {
     WatchedJob job(kStallOnly, pattern.behave);
     CHECK(job.run_until(200) > 0);
     CHECK(job.culprits() == pattern.culprits);
-    CHECK_MENTIONS(job.said, pattern.words);
+    CHECK_MENTIONS(job.logged, pattern.words);
   }
 }
 
@@ -221,14 +223,14 @@ TEST_CASE("stall: a host that does not answer is blamed, and delays the report l
   WatchedJob job(kStallOnly, [](RankView& view, double time) { await_in(view, "fc1", time, 0, true); });
   job.silent_hosts = {1};
   job.run_until(61);
-  CHECK_MENTIONS(job.said, "rank 2 on b: its host does not answer");
+  CHECK_MENTIONS(job.logged, "rank 2 on b: its host does not answer");
 }
 
 TEST_CASE("stall: ranks that wait in MPI_Init are seen without libhvd") {
   WatchedJob job(kStallOnly, [](RankView&, double) {});
-  for (const int rank : {0, 1, 3}) job.hear(rank / 2, wire::MpiBegun{rank});
+  for (const int rank : {0, 1, 3}) job.hear(rank / 2, wire::MpiInitStarted{rank});
   job.run_until(61);
-  CHECK_MENTIONS(job.said, "MPI_Init has waited 60 s for rank 2 on b");
+  CHECK_MENTIONS(job.logged, "MPI_Init has waited 60 s for rank 2 on b");
 }
 
 TEST_CASE("steps: the first has its own limit, and the late rank is blamed") {
@@ -239,7 +241,7 @@ TEST_CASE("steps: the first has its own limit, and the late rank is blamed") {
   });
   CHECK(is_within_a_second(job.run_until(1000), step == 1 ? 600 : 60));
   CHECK(job.culprits() == std::set{3});
-  CHECK_MENTIONS(job.said,
+  CHECK_MENTIONS(job.logged,
                  step == 1 ? "the first step has passed its limit of 600 s (--first-iter-timeout): rank 3 on b is late"
                            : "step 2 has passed its limit of 60 s (--timeout): rank 3 on b is late");
 }
@@ -260,7 +262,7 @@ TEST_CASE("steps: a long phase holds every timer, which then count from its end"
     if (view.rank == 3) view.clocks.since_hold = std::max(time - 5000, 0.0);
   });
   job.run_until(5059);
-  CHECK(job.said.empty());
+  CHECK(job.logged.empty());
   CHECK(is_within_a_second(job.run_until(6000), 5060));
 }
 
@@ -282,8 +284,8 @@ TEST_CASE("stall: a long phase covers neither a frozen rank nor a sure deadlock"
 
 TEST_CASE("steps: a limit that has no step to act on is warned of") {
   WatchedJob job({.later_step = Seconds(1), .cover_heartbeats = true}, [](RankView&, double) {});
-  CHECK((job.run_until(100) == 0 && job.surveys == 1));
-  CHECK_MENTIONS(job.said, "ranks 2-3 on b marked no step in 30 s");
+  CHECK((job.run_until(100) == 0 && job.queries == 1));
+  CHECK_MENTIONS(job.logged, "ranks 2-3 on b marked no step in 30 s");
 }
 
 TEST_CASE("steps: where waits cannot be seen, the rank with the fewest is late") {
@@ -292,12 +294,12 @@ TEST_CASE("steps: where waits cannot be seen, the rank with the fewest is late")
   CHECK(job.culprits() == std::set{1});
 }
 
-TEST_CASE("steps: a healthy job is never surveyed") {
+TEST_CASE("steps: a healthy job is never queried") {
   WatchedJob job(kDefaults, [](RankView& view, double time) {
     be_in_step(view, 2 + static_cast<std::uint64_t>(time / 59), std::fmod(time, 59));
     await_in(view, "fc1", std::fmod(time, 59));
   });
-  CHECK((job.run_until(1000) == 0 && job.surveys == 0));
+  CHECK((job.run_until(1000) == 0 && job.queries == 0));
 }
 
 TEST_CASE("limits: the job's counts the time of a suspension") {
@@ -341,8 +343,8 @@ TEST_CASE("stall: a report about thousands of ranks is short") {
       },
       "h[1-512]:8");
   job.run_until(3);
-  CHECK_MENTIONS(job.said, "more ranks");
-  CHECK(job.said.size() < 2000);
+  CHECK_MENTIONS(job.logged, "more ranks");
+  CHECK(job.logged.size() < 2000);
 }
 
 TEST_CASE("stacks: equal ones are grouped, whatever lies inside a collective") {

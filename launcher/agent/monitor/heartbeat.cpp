@@ -12,10 +12,10 @@
 namespace hvdrun {
 namespace {
 
-constexpr std::size_t kLongestHeartbeatWord = 100;
+constexpr std::size_t kMaxHeartbeatWordBytes = 100;
 constexpr int kPipeBytes = 1 << 20;
 
-/// Open for writing too, so that it never reaches its end and no writer waits for a reader.
+/// The pipe is opened for writing too, so that it never reaches end of file and no writer waits for a reader.
 UniqueFd open_named_pipe(const std::string& path) {
   if (::mkfifo(path.c_str(), 0600) != 0) throw_errno("cannot create " + path);
   UniqueFd pipe(::open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC));
@@ -30,7 +30,7 @@ std::optional<std::string> HeartbeatLog::feed(std::string_view bytes, double now
   int steps = 0;
   for (const char byte : bytes) {
     if (byte != '\n') {
-      if (unfinished_.size() < kLongestHeartbeatWord) unfinished_ += byte;
+      if (unfinished_.size() < kMaxHeartbeatWordBytes) unfinished_ += byte;
       continue;
     }
     const std::string_view word = trim(unfinished_);

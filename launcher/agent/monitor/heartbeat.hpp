@@ -11,15 +11,15 @@
 
 namespace hvdrun {
 
-/// The meaning of the lines. Times are seconds on any one clock.
+/// Turns the lines of HVD_HEARTBEAT into steps and pauses. Times are seconds on any one clock.
 class HeartbeatLog {
  public:
   /// The first step begins now.
   explicit HeartbeatLog(double now) : step_began_(now) {}
 
-  /// Returns the first unknown word of the log's life, if it is among these bytes.
+  /// Returns an unknown word, but only the first that this log has seen.
   std::optional<std::string> feed(std::string_view bytes, double now);
-  /// For a step that was marked in another way.
+  /// A step that libhvd has marked also ends a pause.
   void end_pause_if_before(double step_ended);
 
   protocol::StepProgress steps(double now) const;
@@ -48,7 +48,7 @@ class HeartbeatPipe : NonMovable {
   const std::string& path() const { return path_; }
   /// What has been written since the last call.
   std::string take() const;
-  /// How long ago the last of that was written.
+
   double seconds_since_write() const;
 
  private:

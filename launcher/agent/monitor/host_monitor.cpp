@@ -20,8 +20,8 @@ wire::RankView HostMonitor::view_of(LocalWorker& worker) const {
   const bool was_suspended = monotonic_seconds() - last_keepalive_ > std::max(4 * agent_.job.keepalive_seconds, 1.0);
   wire::RankView view{.clocks = {.blocked = 0}};
   if (worker.monitor && worker.process) {
-    view = worker.is_running ? worker.monitor->look(was_suspended || worker.process->is_blocked())
-                             : worker.monitor->look_back();
+    view = worker.is_running ? worker.monitor->sample(was_suspended || worker.process->is_blocked())
+                             : worker.monitor->sample_exited();
   }
   view.rank = worker.rank;
   return view;
@@ -42,7 +42,7 @@ void HostMonitor::add_to(wire::RankEnded& ended) {
   LocalWorker& worker = workers_.at(ended.worker);
   RankMonitor& monitor = workers_.monitor(ended.worker);
   // This also ends a hold on the timeouts that lasted until the exit.
-  const wire::RankView last_view = monitor.look(false);
+  const wire::RankView last_view = monitor.sample(false);
   traces_.close(ended.worker, last_view.progress);
   ended.marked_steps = last_view.step_source == wire::StepSource::runtime || last_view.progress.steps.done > 0;
   ended.time = monotonic_seconds();
@@ -58,14 +58,14 @@ void HostMonitor::add_to(wire::RankEnded& ended) {
   if (was_killed && !ended.stopped) ended.memory = oom_.report(Timer::Clock::now());
 }
 
-void HostMonitor::answer(const wire::Survey& query) {
+void HostMonitor::answer(const wire::RankQuery& query) {
   mailbox_.offload([this, id = query.id]() -> Callback {
     const double began = monotonic_seconds();
     const std::vector<Process> before = read_descendants();
     std::this_thread::sleep_for(kCpuSampleTime);
     const double seconds = monotonic_seconds() - began;
     return [this, id, before, after = read_descendants(), seconds] {
-      wire::SurveyReply reply{id};
+      wire::RankQueryReply reply{id};
       for (auto& [number, worker] : workers_.all()) {
         if (worker.state == LocalWorker::State::retiring) continue;
         reply.ranks.push_back(view_of(worker));

@@ -20,7 +20,7 @@ class HostMonitor : NonMovable {
   /// Adds what the worker's progress page and the kernel show, and closes its trace.
   void add_to(wire::RankEnded& ended);
 
-  void answer(const wire::Survey& query);
+  void answer(const wire::RankQuery& query);
   /// `environment` is the workers'.
   void dump_stacks(const wire::StackRequest& request, const Environment& environment);
   void cancel_stacks() { stacks_.reset(); }

@@ -26,8 +26,7 @@ double blocked_seconds(const protocol::Progress& progress) {
 }
 
 const Process* find_process(const std::vector<Process>& processes, pid_t pid) {
-  const auto found =
-      std::find_if(processes.begin(), processes.end(), [pid](const Process& one) { return one.pid == pid; });
+  const auto found = std::ranges::find_if(processes, [pid](const Process& one) { return one.pid == pid; });
   return found != processes.end() ? &*found : nullptr;
 }
 
@@ -42,20 +41,21 @@ RankMonitor::RankMonitor(std::string heartbeat_path, bool limits_cover_heartbeat
       on_unknown_word_(std::move(on_unknown_word)) {}
 
 void RankMonitor::read_heartbeats(double now) {
-  const double since_last_look = now - last_look_;
-  last_look_ = now;
+  const double since_last_sample = now - last_sample_;
+  last_sample_ = now;
   const std::string bytes = pipe_.take();
   if (bytes.empty()) return;
-  // The pipe's time is the wall clock's, which may have been set meanwhile.
+  // The pipe's time is the wall clock's, which may have been set in that time.
   const double age = pipe_.seconds_since_write();
-  if (const auto word = heartbeats_.feed(bytes, age >= 0 && age <= since_last_look ? now - age : now))
+  if (const auto word = heartbeats_.feed(bytes, age >= 0 && age <= since_last_sample ? now - age : now))
     on_unknown_word_(*word);
 }
 
 void RankMonitor::open_page(pid_t owner) {
   page_file_ = create_memory_file("hvd-progress", sizeof(protocol::ProgressPage));
   page_.emplace(page_file_.get(), sizeof(protocol::ProgressPage));
-  session_owner_ = main_ = owner;
+  session_owner_ = owner;
+  main_ = owner;
 }
 
 std::optional<protocol::PeerLoss> RankMonitor::peer_loss() const {
@@ -63,15 +63,15 @@ std::optional<protocol::PeerLoss> RankMonitor::peer_loss() const {
 }
 
 bool RankMonitor::is_stopped(double now) {
-  if (now >= main_sought_ + kMainProcessSeconds) {
+  if (now >= main_found_at_ + kMainProcessSeconds) {
     main_ = main_process(read_tree(pid_));
-    main_sought_ = now;
+    main_found_at_ = now;
   }
   const auto is_stopped = [](pid_t pid) { return read_process(pid).value_or(Process{}).is_stopped(); };
   return is_stopped(pid_) || (main_ != pid_ && is_stopped(main_));
 }
 
-wire::RankView RankMonitor::look(bool is_excused) {
+wire::RankView RankMonitor::sample(bool is_excused) {
   const double now = monotonic_seconds();
   read_heartbeats(now);
   wire::RankView view{.pid = pid_, .state = wire::ProcessState::running};
@@ -95,7 +95,7 @@ wire::RankView RankMonitor::look(bool is_excused) {
   return view;
 }
 
-wire::RankView RankMonitor::look_back() const {
+wire::RankView RankMonitor::sample_exited() const {
   return {.pid = pid_, .state = wire::ProcessState::exited, .clocks = {.since_hold = monotonic_seconds() - last_hold_}};
 }
 
@@ -120,7 +120,7 @@ void RankMonitor::add_usage(const std::vector<Process>& before, const std::vecto
   const pid_t main = main_process(after);
   view.io_bytes = read_io_bytes(main);
   view.main_thread_waits_for_lock = waits_on_futex(main);
-  for (const Process& process : family_of(after, pid_)) {
+  for (const Process& process : session_tree(after, pid_)) {
     const Process* earlier = find_process(before, process.pid);
     view.cores += (process.cpu_seconds - (earlier != nullptr ? earlier->cpu_seconds : 0)) / seconds;
     view.resident_bytes += process.resident_bytes;
@@ -129,7 +129,7 @@ void RankMonitor::add_usage(const std::vector<Process>& before, const std::vecto
 }
 
 pid_t RankMonitor::main_process(const std::vector<Process>& descendants) const {
-  const std::vector<Process> family = family_of(descendants, pid_);
+  const std::vector<Process> family = session_tree(descendants, pid_);
   if (find_process(family, session_owner_) != nullptr) return session_owner_;
   // A data loader is about as large as the trainer that forked it, so a child must be much larger to count.
   const Process* main = nullptr;

@@ -16,7 +16,7 @@ double monotonic_seconds();
 /// What the agent can see of one rank from outside: its progress page, its heartbeat, and its processes.
 class RankMonitor : NonMovable {
  public:
-  /// `on_unknown_word` hears of the first heartbeat line that means nothing. Throws std::system_error.
+  /// `on_unknown_word` is called for the first invalid heartbeat line. Throws std::system_error.
   RankMonitor(std::string heartbeat_path, bool limits_cover_heartbeats,
               std::function<void(const std::string&)> on_unknown_word);
 
@@ -25,20 +25,20 @@ class RankMonitor : NonMovable {
   /// An empty page, for a session of the process `owner`.
   void open_page(pid_t owner);
   const UniqueFd& page_file() const { return page_file_; }
-  /// The next heartbeat step has the first one's allowance again.
+  /// The next heartbeat step counts as a first step again.
   void begin_generation() { heartbeats_ = HeartbeatLog(monotonic_seconds()); }
   bool has_had_session() const { return page_.has_value(); }
   std::optional<protocol::PeerLoss> peer_loss() const;
 
-  /// Without the rank and the figures that add_usage() fills in. `is_excused` holds the limits.
-  wire::RankView look(bool is_excused);
-  /// After its exit, only a hold that it has ended still matters.
-  wire::RankView look_back() const;
+  /// Without the rank and the figures that add_usage() fills in. `is_excused` pauses the timeouts.
+  wire::RankView sample(bool is_excused);
+  /// After the rank's exit, only the end of its last hold on the timeouts still matters.
+  wire::RankView sample_exited() const;
 
   /// From two readings of the agent's descendants, `seconds` apart.
   void add_usage(const std::vector<Process>& before, const std::vector<Process>& after, double seconds,
                  wire::RankView& view) const;
-  /// The one that does the work: a rank may be a script that starts the trainer.
+  /// The process that does the work: a rank may be a script that starts the trainer.
   pid_t main_process(const std::vector<Process>& descendants) const;
 
  private:
@@ -50,13 +50,13 @@ class RankMonitor : NonMovable {
   HeartbeatLog heartbeats_{monotonic_seconds()};
   HeartbeatPipe pipe_;
   std::function<void(const std::string&)> on_unknown_word_;
-  double last_look_ = monotonic_seconds();
+  double last_sample_ = monotonic_seconds();
   UniqueFd page_file_;
   std::optional<Mapping> page_;
   pid_t pid_ = 0;
   pid_t session_owner_ = 0;
   pid_t main_ = 0;
-  double main_sought_ = -protocol::kLongAgo;
+  double main_found_at_ = -protocol::kLongAgo;
   std::optional<double> stopped_since_;
   double last_hold_ = -protocol::kLongAgo;
 };

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t kMaxToolOutput = std::size_t{1} << 20;
 constexpr std::size_t kMaxFrames = 100;
-constexpr std::size_t kLongestFrame = 200;
+constexpr std::size_t kMaxFrameBytes = 200;
 
 std::vector<std::string> stack_command(StackTool tool, pid_t pid, bool all_threads) {
   const std::string id = std::to_string(pid);
@@ -33,7 +33,7 @@ std::vector<std::string> stack_command(StackTool tool, pid_t pid, bool all_threa
           all_threads ? "thread apply all bt 100" : "bt 100"};
 }
 
-/// The best last.
+/// The preferred tool comes last.
 std::vector<StackTool> tools_for(pid_t pid, bool only_native) {
   std::vector<StackTool> tools = {StackTool::gdb, StackTool::eu_stack};
   std::error_code ignored;
@@ -69,7 +69,7 @@ std::vector<std::string> parse_frames(StackTool tool, std::string_view output, b
       break;
     if (!is_frame) continue;
     frames.emplace_back(
-        (tool == StackTool::py_spy ? trim(line) : native_function(tool, line)).substr(0, kLongestFrame));
+        (tool == StackTool::py_spy ? trim(line) : native_function(tool, line)).substr(0, kMaxFrameBytes));
   }
   return frames;
 }
@@ -103,7 +103,7 @@ void StackDumper::advance() {
   std::size_t running = 0;
   for (Dump& dump : dumps_) {
     if (dump.tool && !dump.tool->running()) dump.tool.reset();
-    while (done_ && !dump.is_done && !dump.tool && running < kAtOnce) try_next_tool(dump);
+    while (done_ && !dump.is_done && !dump.tool && running < kMaxParallelTools) try_next_tool(dump);
     if (dump.tool) ++running;
   }
   if (running == 0) finish();
@@ -147,7 +147,8 @@ void StackDumper::finish() {
     if (!dump.is_done) dump.stack.problem = "it could not be had in time";
     stacks.push_back(dump.stack);
   }
-  if (done_) std::exchange(done_, {})(std::move(stacks));
+  const auto done = std::exchange(done_, {});
+  if (done) done(std::move(stacks));
 }
 
 }  // namespace hvdrun

@@ -32,8 +32,8 @@ class StackDumper : NonMovable {
   ~StackDumper();
 
  private:
-  /// More would only slow down the first, which are the most wanted.
-  static constexpr std::size_t kAtOnce = 4;
+  /// More tools at once would slow down the first dumps, which matter most.
+  static constexpr std::size_t kMaxParallelTools = 4;
 
   struct Dump {
     pid_t pid = 0;

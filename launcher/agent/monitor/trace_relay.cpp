@@ -8,11 +8,11 @@ namespace {
 using namespace std::chrono_literals;
 using protocol::TracePage;
 
-/// Each relay takes a core from a rank for a moment, and so holds all of them up. They are as rare as the ring allows.
-constexpr std::chrono::nanoseconds kShortestInterval = 10ms;
-constexpr std::chrono::nanoseconds kLongestInterval = 320ms;
+/// Each relay briefly takes a core from one rank, which delays all ranks, so relays are as rare as the ring allows.
+constexpr std::chrono::nanoseconds kMinRelayInterval = 10ms;
+constexpr std::chrono::nanoseconds kMaxRelayInterval = 320ms;
 constexpr std::size_t kManySpans = TracePage::kSpans / 12;
-/// A host that is lost takes at most this much of its profile with it.
+/// Bounds how much of its profile is missing when a host is lost.
 constexpr std::chrono::nanoseconds kTalliesInterval = 2s;
 constexpr auto kClockCheckInterval = 1s;
 constexpr int kFirstClockChecks = 8;
@@ -61,14 +61,14 @@ void TraceRelay::open(int worker) {
   auto& page = sources_.at(worker).mapping.as<TracePage>();
   page.wants_spans.set(tracing_.timeline);
   page.wants_cycles.set(tracing_.cycles);
-  interval_ = kShortestInterval;
+  interval_ = kMinRelayInterval;
   next_relay_.after(interval_, [this] { relay(); });
 }
 
 int TraceRelay::file_of(int worker) const { return sources_.contains(worker) ? sources_.at(worker).file.get() : -1; }
 
-wire::TraceChunk TraceRelay::take(int worker, Source& source, std::size_t most_spans) {
-  wire::TraceChunk chunk{.worker = worker, .session = source.session, .spans = source.reader.take_spans(most_spans)};
+wire::TraceChunk TraceRelay::take(int worker, Source& source, std::size_t max_spans) {
+  wire::TraceChunk chunk{.worker = worker, .session = source.session, .spans = source.reader.take_spans(max_spans)};
   chunk.new_names = source.reader.take_names();
   chunk.totals = source.reader.totals();
   for (protocol::Span& span : chunk.spans) {
@@ -93,7 +93,7 @@ void TraceRelay::relay() {
     }
     if (!chunk.spans.empty() || !chunk.new_names.empty() || !chunk.tallies.empty()) send_(std::move(chunk));
   }
-  interval_ = std::clamp(is_busy ? interval_ / 4 : interval_ * 2, kShortestInterval, kLongestInterval);
+  interval_ = std::clamp(is_busy ? interval_ / 4 : interval_ * 2, kMinRelayInterval, kMaxRelayInterval);
   next_relay_.after(tracing_.timeline ? interval_ : kTalliesInterval, [this] { relay(); });
 }
 

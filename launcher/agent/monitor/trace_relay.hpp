@@ -17,9 +17,9 @@ class TraceRelay : NonMovable {
 
   /// A new page, for a new session. Throws std::system_error.
   void open(int worker);
-  /// -1 if it has none.
+  /// The descriptor of the worker's trace page, or -1.
   int file_of(int worker) const;
-  /// Sends all that is left, with what its progress page shows as under way.
+  /// Sends the worker's remaining records, and the operations that `last` shows as unfinished.
   void close(int worker, const protocol::Progress& last = {});
   void close_all();
 
@@ -39,7 +39,7 @@ class TraceRelay : NonMovable {
 
   void check_clock();
   void relay();
-  wire::TraceChunk take(int worker, Source& source, std::size_t most_spans);
+  wire::TraceChunk take(int worker, Source& source, std::size_t max_spans);
 
   wire::Tracing tracing_;
   SendToDriver send_;

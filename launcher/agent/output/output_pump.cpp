@@ -19,7 +19,7 @@ void OutputWindow::spend(std::size_t bytes, FdReader& reader) {
   room_ -= static_cast<std::int64_t>(bytes);
   if (room_ > 0) return;
   reader.pause();
-  if (std::find(paused_.begin(), paused_.end(), &reader) == paused_.end()) paused_.push_back(&reader);
+  if (std::ranges::find(paused_, &reader) == paused_.end()) paused_.push_back(&reader);
 }
 
 void OutputWindow::credit(std::int64_t bytes) {

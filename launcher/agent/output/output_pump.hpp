@@ -61,7 +61,7 @@ class OutputPump : NonMovable {
   void finish();
   /// Sends a text from elsewhere as whole lines of this stream, after what has been written so far.
   void add_lines(std::string_view text);
-  /// The rank may be stuck in a write, because the user is behind with its output.
+  /// The rank may be blocked in a write, because the user reads its output too slowly.
   bool is_blocked() const;
   std::string last_lines() const { return tail_.last_lines(); }
 

@@ -90,7 +90,7 @@ pmix_status_t on_fetch(const pmix_proc_t* process, const pmix_info_t* /*info*/, 
 }
 
 /// A host's data in the fence of a new group. The members' addresses follow it.
-struct GroupOffer {
+struct GroupContribution {
   std::uint64_t context_id = 0;  ///< No other offer in the generation has it. The group gets that of the first.
   std::uint64_t address_bytes = 0;
 };
@@ -101,13 +101,13 @@ PmixReply group_reply(bool constructs, pmix_info_cbfunc_t callback, void* contex
       return callback(data ? PMIX_SUCCESS : PMIX_ERR_NOT_FOUND, nullptr, 0, context, nullptr, nullptr);
     std::optional<std::size_t> context_id;
     std::string addresses;
-    for (std::string_view rest = *data; rest.size() >= sizeof(GroupOffer);) {
-      GroupOffer offer;
-      std::memcpy(&offer, rest.data(), sizeof offer);
-      const std::string_view own_addresses = rest.substr(sizeof offer, offer.address_bytes);
+    for (std::string_view rest = *data; rest.size() >= sizeof(GroupContribution);) {
+      GroupContribution contribution;
+      std::memcpy(&contribution, rest.data(), sizeof contribution);
+      const std::string_view own_addresses = rest.substr(sizeof contribution, contribution.address_bytes);
       addresses += own_addresses;
-      rest.remove_prefix(sizeof offer + own_addresses.size());
-      if (!context_id) context_id = offer.context_id;
+      rest.remove_prefix(sizeof contribution + own_addresses.size());
+      if (!context_id) context_id = contribution.context_id;
     }
     auto results = std::make_unique<InfoList>();
     results->add(PMIX_GROUP_CONTEXT_ID, &context_id.value(), PMIX_SIZE);
@@ -134,8 +134,9 @@ pmix_status_t on_group(pmix_group_operation_t operation, char* name, const pmix_
   on_loop([fence, addresses, processes = std::vector(members, members + member_count),
            reply = group_reply(constructs, callback, context)](PmixState& state) {
     ++state.groups_entered;
-    const GroupOffer offer{static_cast<std::uint64_t>(state.node + 1) << 32U | state.groups_entered, addresses.size()};
-    const std::string data = std::string(reinterpret_cast<const char*>(&offer), sizeof offer) + addresses;
+    const GroupContribution contribution{static_cast<std::uint64_t>(state.node + 1) << 32U | state.groups_entered,
+                                         addresses.size()};
+    const std::string data = std::string(reinterpret_cast<const char*>(&contribution), sizeof contribution) + addresses;
     enter_fence(state, processes, {.data = data, .name = fence}, reply);
   });
   return PMIX_SUCCESS;

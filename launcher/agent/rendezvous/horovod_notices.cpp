@@ -11,7 +11,7 @@
 namespace hvdrun {
 namespace {
 
-constexpr std::size_t kLongestRegistration = 64 << 10;
+constexpr std::size_t kMaxRegistrationBytes = 64 << 10;
 constexpr std::size_t kHorovodKeyBytes = 32;
 
 struct BadPickle {};
@@ -34,12 +34,12 @@ class Unpickler {
 
   const Pickled& read() {
     if (take_byte() != 0x80 || take_byte() < 4) throw BadPickle();
-    for (std::uint8_t opcode = take_byte(); opcode != '.'; opcode = take_byte()) carry_out(opcode);
+    for (std::uint8_t opcode = take_byte(); opcode != '.'; opcode = take_byte()) execute(opcode);
     return stack_.size() == 1 && rest_.empty() ? *stack_.back() : throw BadPickle();
   }
 
  private:
-  void carry_out(std::uint8_t opcode) {
+  void execute(std::uint8_t opcode) {
     // clang-format off
     switch (opcode) {
       case 0x95: take(8); return;
@@ -135,7 +135,7 @@ std::string hmac_sha256(const std::string& key, const std::string& text) {
 
 std::optional<HorovodRegistration> decode_horovod_registration(std::string_view body) try {
   using Type = Pickled::Type;
-  if (body.size() > kLongestRegistration) return std::nullopt;
+  if (body.size() > kMaxRegistrationBytes) return std::nullopt;
   const std::string pickle = from_base64(body);
   Unpickler unpickler(pickle);
   const Pickled& whole = unpickler.read().as(Type::pair);

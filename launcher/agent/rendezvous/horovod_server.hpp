@@ -38,8 +38,8 @@ class HorovodServer : NonMovable {
 
  private:
   using Request = HttpServer::Request;
-  struct Member {
-    Member(HorovodServer& owner, int worker);
+  struct Client {
+    Client(HorovodServer& owner, int worker);
 
     HttpServer server;
     int generation;                   ///< The generation whose ranks the worker has been given.
@@ -65,12 +65,12 @@ class HorovodServer : NonMovable {
   void on_rejoin(int worker, const Request& request);
   void on_registration(int worker, const Request& request);
   void on_store_request(int worker, const Request& request, const std::string& scope, const std::string& key);
-  void hold_for_arrival(int worker, const Request& request);
+  void hold_until_all_arrive(int worker, const Request& request);
   void note_if_synced();
   void notify();
-  void retry_held(int worker, Member& member);
+  void retry_held(int worker, Client& client);
   /// Answers the held request, if there is one.
-  static void release(Member& member, unsigned status, std::string_view body = "");
+  static void release(Client& client, unsigned status, std::string_view body = "");
 
   const AgentContext& agent_;
   LocalWorkers& local_workers_;
@@ -78,7 +78,7 @@ class HorovodServer : NonMovable {
   bool is_elastic_ = agent_.job.is_elastic && agent_.job.controller == wire::Controller::gloo;
   Mailbox mailbox_{agent_.loop};
   Timer next_notice_{agent_.loop};
-  std::map<int, Member> members_;
+  std::map<int, Client> clients_;
   GenerationState current_;
 };
 

@@ -26,7 +26,7 @@ class HttpServer : NonMovable {
   ~HttpServer();
 
   std::uint16_t port() const { return server_.port(); }
-  /// At any time after the request.
+  /// Can be called at any time after the request has arrived.
   void reply(const Request& request, unsigned status, std::string_view body = "");
 
  private:

@@ -43,10 +43,10 @@ bool has_loaded_mpi(pid_t pid) {
 }
 
 wire::MpiCaller describe_caller(const Process& process) {
-  wire::MpiCaller caller{.pid = process.pid, .lineage = {process.name}};
+  wire::MpiCaller caller{.pid = process.pid, .process_chain = {process.name}};
   for (auto parent = read_process(process.parent); parent && parent->pid != ::getpid();
        parent = read_process(parent->parent)) {
-    caller.lineage.insert(caller.lineage.begin(), parent->name);
+    caller.process_chain.insert(caller.process_chain.begin(), parent->name);
     if (has_loaded_mpi(parent->pid)) caller.descends_from_mpi_program = true;
   }
   return caller;
@@ -77,7 +77,7 @@ bool MpiProcesses::admit(int rank, std::optional<ino_t> socket) {
                 "hvdrun: killed child process {} ({}): it called MPI_Init while process {} ({}) of the same "
                 "rank is connected to MPI. To run it as an MPI job of its own, start it without the variables OMPI_*, "
                 "PMIX_* and PMI_*",
-                process->pid, printable(process->name), first.pid, printable(first.lineage.back())));
+                process->pid, printable(process->name), first.pid, printable(first.process_chain.back())));
   // If it were only refused, Open MPI 5 would run it as a job of one, in its parent's shared memory files.
   ::kill(process->pid, SIGKILL);
   return false;
@@ -85,7 +85,7 @@ bool MpiProcesses::admit(int rank, std::optional<ino_t> socket) {
 
 void MpiProcesses::initializing(int rank) {
   if (LocalWorker* worker = workers_.running_rank(rank)) worker->is_inside_mpi = true;
-  send(wire::MpiBegun{.rank = rank, .caller = by_rank_[rank].caller});
+  send(wire::MpiInitStarted{.rank = rank, .caller = by_rank_[rank].caller});
 }
 
 void MpiProcesses::finalized(int rank) {

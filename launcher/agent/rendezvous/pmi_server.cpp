@@ -12,8 +12,8 @@
 namespace hvdrun {
 namespace {
 
-constexpr std::size_t kLongestPmiValue = 1024;
-constexpr std::size_t kLongestPmiLine = 4096;
+constexpr std::size_t kMaxPmiValueBytes = 1024;
+constexpr std::size_t kMaxPmiLineBytes = 4096;
 constexpr std::string_view kMpichAddressKeys = "-allgather-shm-";
 constexpr std::chrono::seconds kLastBarrierTimeout{1};
 
@@ -67,7 +67,7 @@ void PmiServer::begin_generation(int generation, int node, const std::vector<int
   in_barrier_.clear();
   in_fence_.clear();
   // Without it, MPICH compares the hosts' names.
-  if (std::string mapping = pmi_process_mapping(ranks_per_node); mapping.size() < kLongestPmiValue) {
+  if (std::string mapping = pmi_process_mapping(ranks_per_node); mapping.size() < kMaxPmiValueBytes) {
     values_["PMI_process_mapping"] = std::move(mapping);
   }
 }
@@ -76,11 +76,11 @@ void PmiServer::on_bytes(Client client, std::string_view bytes) {
   connections_.try_emplace(client, agent_.loop);
   std::string& unread = connections_.at(client).unread;
   unread += bytes;
-  if (connections_.at(client).is_ahead && unread.size() <= kLongestPmiLine) return;
-  for (std::size_t end = unread.find('\n'); end != std::string::npos || unread.size() > kLongestPmiLine;
+  if (connections_.at(client).is_ahead && unread.size() <= kMaxPmiLineBytes) return;
+  for (std::size_t end = unread.find('\n'); end != std::string::npos || unread.size() > kMaxPmiLineBytes;
        end = unread.find('\n')) {
     const std::optional<std::string> reply =
-        end <= kLongestPmiLine ? answer_text(client, std::string_view(unread).substr(0, end)) : std::nullopt;
+        end <= kMaxPmiLineBytes ? answer_text(client, std::string_view(unread).substr(0, end)) : std::nullopt;
     server_.send(client, reply.value_or("cmd=error rc=-1 msg=hvdrun_does_not_serve_this_request\n"));
     if (!reply) {
       connections_.erase(client);
@@ -130,7 +130,7 @@ std::optional<std::string> PmiServer::answer(Client client, const PmiLine& line)
                        word_of(line, "pmi_version") == "1" ? 0 : -1);
   }
   if (command == "get_maxes")
-    return fmt::format("cmd=maxes kvsname_max=256 keylen_max=64 vallen_max={}\n", kLongestPmiValue);
+    return fmt::format("cmd=maxes kvsname_max=256 keylen_max=64 vallen_max={}\n", kMaxPmiValueBytes);
   if (command == "get_appnum") return "cmd=appnum appnum=0\n";
   if (command == "get_universe_size") return fmt::format("cmd=universe_size size={}\n", size_);
   if (command == "get_my_kvsname") return fmt::format("cmd=my_kvsname kvsname={}\n", store_name_);

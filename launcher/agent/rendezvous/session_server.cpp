@@ -21,11 +21,11 @@ struct SessionServer::Connection {
             [this, &server](std::string_view bytes) { server.on_bytes(*this, bytes); },
             [this, &server] { server.on_closed(*this); }) {}
 
-  void tell(const protocol::ToWorker& message) { writer.write(share(protocol::frame_to_worker(message))); }
-  void tell_if_concerned(const wire::Departure& departure) {
+  void send(const protocol::ToWorker& message) { writer.write(share(protocol::frame_to_worker(message))); }
+  void send_if_concerned(const wire::Departure& departure) {
     if (!departure.concerns(session)) return;
-    tell(protocol::PeerGone{departure.rank});
-    for (const int other : departure.others) tell(protocol::PeerGone{other});
+    send(protocol::PeerGone{departure.rank});
+    for (const int other : departure.others) send(protocol::PeerGone{other});
   }
   bool waits_to_rejoin() const { return worker >= 0 && generation < 0 && !closed; }
 
@@ -110,7 +110,7 @@ void SessionServer::on_closed(Connection& connection) {
 }
 
 void SessionServer::refuse(Connection& connection, const std::string& reason) {
-  connection.tell(protocol::Refusal{reason});
+  connection.send(protocol::Refusal{reason});
   on_closed(connection);
 }
 
@@ -121,7 +121,7 @@ bool SessionServer::is_current(const Connection& connection) const {
 void SessionServer::refuse_second_session(int worker) {
   for (Connection& other : connections_) {
     if (other.worker != worker || other.worker < 0 || other.closed) continue;
-    // Its goodbye, or its end, may not have been read yet.
+    // The other session may have ended without the agent having read that yet.
     other.reader.drain();
     if (other.closed || other.said_goodbye) continue;
     throw protocol::ProtocolError(
@@ -178,7 +178,7 @@ void SessionServer::admit(Connection& connection, const UniqueFd& page) {
   std::erase(descriptors, -1);
   send_with_descriptors(connection.fd, frame.substr(0, 1), descriptors);
   connection.writer.write(share(frame.substr(1)));
-  for (const wire::Departure& departure : current_.departures) connection.tell_if_concerned(departure);
+  for (const wire::Departure& departure : current_.departures) connection.send_if_concerned(departure);
   if (connection.session != current_.sessions_announced) return;
   agent_.send(wire::SessionOpened{connection.session});
   ++current_.sessions_announced;
@@ -208,7 +208,7 @@ void SessionServer::on(Connection& connection, const protocol::InRun& run) {
   // A program that makes MPI calls of its own needs all its peers started anew with it.
   agent_.send(wire::WorkerInRun{connection.worker,
                                 local_workers_.at(connection.worker).is_inside_mpi ? protocol::InRun{} : run});
-  if (current_.over) connection.tell(*current_.over);
+  if (current_.over) connection.send(*current_.over);
 }
 
 void SessionServer::on(Connection& connection, const protocol::Goodbye& /*goodbye*/) { connection.said_goodbye = true; }
@@ -218,7 +218,7 @@ void SessionServer::handle(const protocol::StoreEntry& entry) {
   for (Connection& connection : connections_) {
     if (!is_current(connection) || !connection.awaited.contains(entry.key)) continue;
     connection.awaited.erase(entry.key);
-    connection.tell(entry);
+    connection.send(entry);
   }
 }
 
@@ -228,20 +228,20 @@ void SessionServer::handle(const wire::FenceDone& done) {
     if (!is_current(connection) || !connection.awaited.contains(done.name)) continue;
     connection.awaited.erase(done.name);
     if (done.name.ends_with(protocol::kFinishedMeeting)) connection.is_in_run = false;
-    connection.tell(protocol::Meeting{done.name});
+    connection.send(protocol::Meeting{done.name});
   }
 }
 
 void SessionServer::handle(const wire::Departure& departure) {
   current_.departures.push_back(departure);
   for (Connection& connection : connections_) {
-    if (is_current(connection)) connection.tell_if_concerned(departure);
+    if (is_current(connection)) connection.send_if_concerned(departure);
   }
 }
 
 void SessionServer::handle(const protocol::ChangeDue& due) {
   for (Connection& connection : connections_) {
-    if (is_current(connection)) connection.tell(due);
+    if (is_current(connection)) connection.send(due);
   }
 }
 
@@ -249,7 +249,7 @@ void SessionServer::handle(const protocol::GenerationOver& over) {
   current_.over = over;
   // Any other program is being stopped, and may still need its peers to save a checkpoint.
   for (Connection& connection : connections_) {
-    if (is_current(connection) && connection.is_in_run) connection.tell(over);
+    if (is_current(connection) && connection.is_in_run) connection.send(over);
   }
 }
 

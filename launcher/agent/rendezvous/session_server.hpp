@@ -13,8 +13,8 @@
 namespace hvdrun {
 
 /// Serves the libhvd sessions of this host's workers, on a Unix socket in the job's private directory: a front on the
-/// job's store and fences, word of ranks that have gone, and the way from one generation into the next. What a
-/// connection of an earlier generation says is dropped.
+/// job's store and fences, notice of ranks that have gone, and the way from one generation into the next. Messages
+/// from a connection of an earlier generation are dropped.
 class SessionServer : NonMovable {
  public:
   /// Throws std::system_error.
@@ -26,7 +26,7 @@ class SessionServer : NonMovable {
   /// `welcome` has what is the same for all of the `workers`.
   void begin_generation(protocol::Welcome welcome, const std::vector<int>& workers);
   void worker_exited(int worker);
-  /// Workers that are being ended no longer wait for a generation.
+  /// Refuses the workers that wait for the next generation but are being stopped.
   void refuse_stopping_workers();
 
   void handle(const protocol::StoreEntry& entry);
@@ -41,7 +41,7 @@ class SessionServer : NonMovable {
     protocol::Welcome welcome;
     std::map<int, int> sessions_opened;  ///< By worker.
     int sessions_announced = 0;
-    std::map<std::string, std::set<int>> meetings;  ///< The workers that have come.
+    std::map<std::string, std::set<int>> meetings;  ///< By name, the workers that have arrived.
     std::set<std::string> keys_asked;
     std::vector<wire::Departure> departures;
     std::optional<protocol::GenerationOver> over;

@@ -18,6 +18,8 @@ constexpr int kNoSignal = 0;
 
 bool ignores(const Process& process, int signal) { return (process.ignored_signals >> (signal - 1) & 1) != 0; }
 
+/// A shell must get its signal at once, or it would go on to the script's next command, and it passes none on. Nothing
+/// in /proc but its name tells it from a wrapper that does pass signals on, such as timeout.
 bool is_shell(const Process& process) {
   std::error_code gone;
   const std::string program = std::filesystem::read_symlink(fmt::format("/proc/{}/exe", process.pid), gone).filename();
@@ -31,24 +33,24 @@ bool is_helper(const Process& process) {
   return process.is_only_forked || contains_any(command, {"from multiprocessing"});
 }
 
-std::set<pid_t> ancestors_of(const std::vector<Process>& family, const Process& process) {
+std::set<pid_t> ancestors_of(const std::vector<Process>& tree, const Process& process) {
   std::set<pid_t> ancestors = {process.parent};
   // Parents come before their children.
-  std::for_each(family.rbegin(), family.rend(), [&](const Process& member) {
+  std::for_each(tree.rbegin(), tree.rend(), [&](const Process& member) {
     if (ancestors.contains(member.pid)) ancestors.insert(member.parent);
   });
   return ancestors;
 }
 
-bool takes_sigint(const std::vector<Process>& family, const Process& main) {
+bool takes_sigint(const std::vector<Process>& tree, const Process& main) {
   if (handles(main, SIGTERM) || ignores(main, SIGINT)) return false;
   if (ignores(main, SIGTERM) && !handles(main, SIGINT)) return false;
   // The main process may be a launcher script, no smaller than the program that it has started.
   const auto is_program_with_handler = [&](const Process& process) {
     return process.session == main.session && handles(process, SIGTERM) && !is_helper(process) &&
-           ancestors_of(family, process).contains(main.pid);
+           ancestors_of(tree, process).contains(main.pid);
   };
-  return std::ranges::none_of(family, is_program_with_handler);
+  return std::ranges::none_of(tree, is_program_with_handler);
 }
 
 /// A group whose members all get one signal gets it as a whole, which a member that is forking cannot escape.
@@ -73,13 +75,13 @@ CtrlC::CtrlC(const std::set<pid_t>& sessions, const std::map<pid_t, pid_t>& main
   std::map<pid_t, int> signals;
   for (const Process& process : descendants) signals[process.pid] = SIGTERM;
   for (const auto& [session, main_pid] : main_processes) {
-    const std::vector<Process> family = family_of(descendants, session);
-    const auto main = std::ranges::find(family, main_pid, &Process::pid);
-    if (main == family.end() || !takes_sigint(family, *main)) continue;
+    const std::vector<Process> tree = session_tree(descendants, session);
+    const auto main = std::ranges::find(tree, main_pid, &Process::pid);
+    if (main == tree.end() || !takes_sigint(tree, *main)) continue;
     Rank& rank = interrupted_[session];
     rank.main = main_pid;
-    const std::set<pid_t> ancestors = ancestors_of(family, *main);
-    for (const Process& process : family) {
+    const std::set<pid_t> ancestors = ancestors_of(tree, *main);
+    for (const Process& process : tree) {
       if (is_shell(process)) {
         signals[process.pid] = handles(process, SIGTERM) ? SIGTERM : SIGINT;
       } else if (ancestors.contains(process.pid)) {

@@ -9,7 +9,7 @@
 namespace hvdrun {
 namespace {
 
-constexpr std::size_t kLargestErrorFile = 1 << 20;
+constexpr std::size_t kMaxErrorFileBytes = 1 << 20;
 constexpr std::size_t kTracebackBytesKept = 16 << 10;
 
 std::string text_at(const nlohmann::json& document, const char* path) {
@@ -32,7 +32,7 @@ wire::RecordedError parse_error_file(std::string_view text) {
 wire::RecordedError read_error_file(const std::string& path) {
   // Also fails for anything but a regular file, which could block.
   std::error_code missing;
-  if (std::filesystem::file_size(path, missing) > kLargestErrorFile) return {};
+  if (std::filesystem::file_size(path, missing) > kMaxErrorFileBytes) return {};
   return parse_error_file(try_read_file(path).value_or(""));
 }
 

@@ -111,7 +111,7 @@ void LocalWorkers::retire(const std::vector<int>& workers, std::function<void(bo
   // A daemonized process cannot be traced to its worker, so it is stopped with the last worker.
   const bool are_all = std::ranges::none_of(workers_, [](const auto& entry) { return entry.second.is_active(); });
   retirement->emplace(agent_.loop, std::move(sessions),
-                      are_all ? TreeStopper::Scope::all : TreeStopper::Scope::families, agent_.job.grace_seconds,
+                      are_all ? TreeStopper::Scope::all : TreeStopper::Scope::session_trees, agent_.job.grace_seconds,
                       on_gone);
   retirement->value().end(wire::Ending::stop);
 }

@@ -80,7 +80,9 @@ std::vector<Process> read_descendants() {
   }
   std::vector<Process> found = {{.pid = ::getpid()}};
   for (std::size_t i = 0; i < found.size(); ++i) {
-    while (const auto child = children.extract(found[i].pid)) found.push_back(child.mapped());
+    const auto [first, last] = children.equal_range(found[i].pid);
+    for (auto child = first; child != last; ++child) found.push_back(child->second);
+    children.erase(first, last);
   }
   found.erase(found.begin());
   return found;
@@ -99,7 +101,7 @@ std::vector<Process> read_tree(pid_t root) {
   return tree;
 }
 
-std::vector<Process> family_of(const std::vector<Process>& descendants, pid_t session) {
+std::vector<Process> session_tree(const std::vector<Process>& descendants, pid_t session) {
   std::vector<Process> family;
   std::set<pid_t> pids;
   for (const Process& process : descendants) {

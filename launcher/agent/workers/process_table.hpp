@@ -27,7 +27,7 @@ struct Process {
   std::uint64_t handled_signals = 0;  ///< Caught, or blocked for sigwait. Bit 0 is signal 1.
 
   std::uint64_t ignored_signals = 0;
-  bool is_only_forked = false;  ///< It has not run a program of its own.
+  bool is_only_forked = false;  ///< It has forked, but not called exec.
 
   bool is_stopped() const { return state == 'T' || state == 't'; }
 };
@@ -42,9 +42,10 @@ bool waits_on_futex(pid_t pid);
 
 /// This process's descendants at one moment, parents before their children.
 std::vector<Process> read_descendants();
-/// Without reading all of /proc, and so without what has been orphaned. Parents come before their children.
+/// `root` and its descendants, without reading all of /proc, and so without orphans. Parents come before their
+/// children.
 std::vector<Process> read_tree(pid_t root);
-/// Those among them that are in the session, or descend from one that is.
-std::vector<Process> family_of(const std::vector<Process>& descendants, pid_t session);
+/// The `descendants` that are in the session, or descend from a process that is.
+std::vector<Process> session_tree(const std::vector<Process>& descendants, pid_t session);
 
 }  // namespace hvdrun

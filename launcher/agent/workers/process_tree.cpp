@@ -41,8 +41,7 @@ bool has_children() {
 
 bool has_descendants_in(const std::set<pid_t>& sessions) {
   const std::vector<Process> all = read_descendants();
-  return std::any_of(all.begin(), all.end(),
-                     [&](const Process& process) { return sessions.contains(process.session); });
+  return std::ranges::any_of(all, [&](const Process& process) { return sessions.contains(process.session); });
 }
 
 void signal_descendants(int signal, const std::set<pid_t>& sessions) {
@@ -63,7 +62,7 @@ void signal_sessions(int signal, const std::set<pid_t>& sessions) {
 
 void signal_handlers_among(const std::vector<Process>& descendants, pid_t leader, int signal) {
   std::set<pid_t> covered;
-  for (const Process& process : family_of(descendants, leader)) {
+  for (const Process& process : session_tree(descendants, leader)) {
     const bool is_below_handler = covered.contains(process.parent);
     if (!is_below_handler && !handles(process, signal)) continue;
     covered.insert(process.pid);

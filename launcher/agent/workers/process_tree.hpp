@@ -20,16 +20,16 @@ bool has_descendants_in(const std::set<pid_t>& sessions);
 /// Within `sessions`, each process group gets the signal as a whole, which a member that is forking cannot escape.
 void signal_descendants(int signal, const std::set<pid_t>& sessions = {});
 
-/// Only the process groups of those that are in these sessions.
+/// Signals the process groups of the descendants that are in these sessions.
 void signal_sessions(int signal, const std::set<pid_t>& sessions);
 
 /// Whether it catches the signal, or blocks it to wait for it.
 bool handles(const Process& process, int signal);
 
-/// Also wakes those that are stopped. A negative target is a process group.
+/// Also sends SIGCONT, for stopped processes. A negative target is a process group.
 void signal_each(const std::set<pid_t>& targets, int signal);
 
-/// In the family of `leader`, to the outermost processes that handle the signal; to the leader if none does.
+/// In the session tree of `leader`, to the outermost processes that handle the signal; to the leader if none does.
 void signal_handlers_among(const std::vector<Process>& descendants, pid_t leader, int signal);
 
 /// Blocks, killing and reaping, until no descendant is left or some prove unkillable.

@@ -25,13 +25,13 @@ std::string device_of(const InterfaceAddress& address) {
 
 }  // namespace
 
-bool has_rival_address(const InterfaceAddress& chosen, const std::vector<InterfaceAddress>& all) {
+bool has_other_address(const InterfaceAddress& chosen, const std::vector<InterfaceAddress>& all) {
   // IPv4 addresses are listed, and so taken, before those of IPv6.
-  const auto is_rival = [&](const InterfaceAddress& other) {
+  const auto is_other = [&](const InterfaceAddress& other) {
     return device_of(other) == device_of(chosen) && other.address != chosen.address &&
            (!other.is_ipv6() || chosen.is_ipv6());
   };
-  return !chosen.is_loopback() && std::ranges::any_of(all, is_rival);
+  return !chosen.is_loopback() && std::ranges::any_of(all, is_other);
 }
 
 SoleAddress::SoleAddress(InterfaceAddress address)

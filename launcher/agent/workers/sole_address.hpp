@@ -10,7 +10,7 @@
 namespace hvdrun {
 
 /// Whether a library that is given the interface's name could take another of `all` than the chosen address.
-bool has_rival_address(const InterfaceAddress& chosen, const std::vector<InterfaceAddress>& all);
+bool has_other_address(const InterfaceAddress& chosen, const std::vector<InterfaceAddress>& all);
 
 /// Gloo, NCCL and UCX are told an interface and use its first address, and Open MPI uses any of them. None can be told
 /// which. So where the interface has others, workers preload a library that hides those from them.

@@ -46,7 +46,7 @@ void drop_hidden(ifconf& list) {
 }
 
 /// The kernel answers for the label and address that the request holds, and otherwise for that label's first.
-int ask_for_chosen(int fd, unsigned long question, ifreq& request) {
+int query_chosen_address(int fd, unsigned long question, ifreq& request) {
   const char* label = std::getenv("HVD_INTERFACE");
   const char* chosen = std::getenv("HVD_ADDRESS");
   sockaddr_in address{.sin_family = AF_INET};
@@ -99,7 +99,7 @@ extern "C" [[gnu::visibility("default")]] int ioctl(int fd, unsigned long reques
   void* argument = va_arg(rest, void*);
   va_end(rest);
   if (argument != nullptr && (request == SIOCGIFADDR || request == SIOCGIFNETMASK)) {
-    return ask_for_chosen(fd, request, *static_cast<ifreq*>(argument));
+    return query_chosen_address(fd, request, *static_cast<ifreq*>(argument));
   }
   const auto result = static_cast<int>(::syscall(SYS_ioctl, fd, request, argument));
   if (result == 0 && request == SIOCGIFCONF) drop_hidden(*static_cast<ifconf*>(argument));

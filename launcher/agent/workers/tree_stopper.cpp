@@ -10,7 +10,7 @@ namespace {
 
 /// Lets a `tee` or a compressor behind a finished rank write its last bytes.
 constexpr std::chrono::milliseconds kDrainTime{250};
-constexpr double kStraySeconds = 1;
+constexpr double kDaemonGraceSeconds = 1;
 constexpr std::chrono::milliseconds kKillInterval{20};
 constexpr std::chrono::seconds kUnkillableAfter{60};
 
@@ -28,7 +28,7 @@ TreeStopper::TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, Scope s
   const std::vector<Process> descendants = read_descendants();
   only_sessions_ = rank_sessions_;
   for (const pid_t session : rank_sessions_) {
-    for (const Process& process : family_of(descendants, session)) only_sessions_->insert(process.session);
+    for (const Process& process : session_tree(descendants, session)) only_sessions_->insert(process.session);
   }
 }
 
@@ -46,7 +46,7 @@ void TreeStopper::terminate_leftovers() {
 
 void TreeStopper::end(wire::Ending how) {
   if (how == wire::Ending::finished) {
-    drain_timer_.after(kDrainTime, [this] { terminate(std::min(grace_seconds_, kStraySeconds)); });
+    drain_timer_.after(kDrainTime, [this] { terminate(std::min(grace_seconds_, kDaemonGraceSeconds)); });
   } else if (how != wire::Ending::kill) {
     terminate(grace_seconds_);
   } else {
@@ -60,10 +60,10 @@ void TreeStopper::check() {
   if (only_sessions_ ? !has_descendants_in(*only_sessions_) : !has_children()) {
     drain_timer_.cancel();
     kill_timer_.cancel();
-    return std::exchange(done_, {})(true);
+    return finish(true);
   }
-  const auto strays_due = Timer::Clock::now() + to_clock_duration(kStraySeconds);
-  if (terminated_ && strays_due < kill_time_ && !has_descendants_in(rank_sessions_)) kill_at(strays_due);
+  const auto daemons_due = Timer::Clock::now() + to_clock_duration(kDaemonGraceSeconds);
+  if (terminated_ && daemons_due < kill_time_ && !has_descendants_in(rank_sessions_)) kill_at(daemons_due);
 }
 
 void TreeStopper::terminate(double timeout_seconds) {
@@ -84,8 +84,13 @@ void TreeStopper::signal(int number) const {
   only_sessions_ ? signal_sessions(number, *only_sessions_) : signal_descendants(number, rank_sessions_);
 }
 
+void TreeStopper::finish(bool are_gone) {
+  const auto done = std::exchange(done_, {});
+  done(are_gone);
+}
+
 void TreeStopper::kill() {
-  if (Timer::Clock::now() > kill_time_ + kUnkillableAfter) return std::exchange(done_, {})(false);
+  if (Timer::Clock::now() > kill_time_ + kUnkillableAfter) return finish(false);
   signal(SIGKILL);
   kill_timer_.after(kKillInterval, [this] { kill(); });
   check();

@@ -15,19 +15,19 @@ namespace hvdrun {
 /// Ends descendants of the agent: SIGTERM, a wait, then SIGKILL until none is left.
 ///
 /// The grace period is for the ranks and what shares their sessions, such as a trainer under a wrapper script.
-/// Once those are gone, whatever detached itself gets a second more.
+/// Once those are gone, daemonized processes get one more second.
 class TreeStopper : NonMovable {
  public:
   enum class Scope : std::uint8_t {
     all,
-    families,  ///< Only the ranks' sessions, and those of processes that descend from them now.
+    session_trees,  ///< Only the ranks' sessions, and those of processes that descend from them now.
   };
 
   /// `done` is told whether the tree is empty; it is not if a process is stuck in the kernel.
   TreeStopper(EventLoop& loop, std::set<pid_t> rank_sessions, Scope scope, double grace_seconds,
               std::function<void(bool)> done);
 
-  /// Ahead of end(): see CtrlC.
+  /// Sends the signals for Ctrl-C. Call end() afterwards.
   void interrupt(const std::map<pid_t, pid_t>& main_processes);
   /// Can be called again, with a harsher ending.
   void end(wire::Ending how);
@@ -39,6 +39,7 @@ class TreeStopper : NonMovable {
   void terminate_leftovers();
   void kill_at(Timer::Clock::time_point time);
   void kill();
+  void finish(bool are_gone);
   void signal(int number) const;
 
   std::set<pid_t> rank_sessions_;

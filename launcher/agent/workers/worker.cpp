@@ -16,7 +16,7 @@
 namespace hvdrun {
 namespace {
 
-/// Swaps the pipe for a pty that changes no byte. Where none can be had, the pipe stays.
+/// Replaces the pipe with a raw pty, if one can be opened.
 void make_terminal(Pipe& ends, const wire::JobSetup& setup) {
   UniqueFd master(::posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
   if (!master || ::unlockpt(master.get()) != 0) return;
@@ -97,7 +97,7 @@ void Worker::give_input(std::string bytes) {
 }
 
 void Worker::close_input_when_written() {
-  // Not from inside the writer's own callback.
+  // Posted, because the writer's own callback must not destroy it.
   if (input_ended_ && input_ && input_->idle()) mailbox_.post([this] { input_.reset(); });
 }
 

@@ -14,29 +14,29 @@
 namespace hvdrun {
 namespace {
 
-/// What a launcher that started hvdrun itself told it. A worker would join that launcher's job.
+/// A variable from a launcher that started hvdrun itself. With it, a worker would join that launcher's job.
 bool is_from_outer_launcher(const std::string& name) {
   if (name.starts_with("PMIX_")) {
     return !name.starts_with("PMIX_MCA_") && !name.starts_with("PMIX_INSTALL_PREFIX") && name != "PMIX_PREFIX";
   }
-  constexpr std::array kBeginnings = {"PMI_",
-                                      "OMPI_COMM_WORLD_",
-                                      "OMPI_MCA_ess",
-                                      "OMPI_MCA_orte_hnp_uri",
-                                      "OMPI_MCA_orte_local_daemon_uri",
-                                      "HOROVOD_GLOO_RENDEZVOUS_",
-                                      "SLURM_STEP",
-                                      "SLURM_SRUN_",
-                                      "SLURM_PMI",
-                                      "SLURM_GTIDS",
-                                      "SLURM_TASK_PID",
-                                      "SLURM_CPU_BIND",
-                                      "SLURM_LAUNCH_NODE_"};
+  constexpr std::array kPrefixes = {"PMI_",
+                                    "OMPI_COMM_WORLD_",
+                                    "OMPI_MCA_ess",
+                                    "OMPI_MCA_orte_hnp_uri",
+                                    "OMPI_MCA_orte_local_daemon_uri",
+                                    "HOROVOD_GLOO_RENDEZVOUS_",
+                                    "SLURM_STEP",
+                                    "SLURM_SRUN_",
+                                    "SLURM_PMI",
+                                    "SLURM_GTIDS",
+                                    "SLURM_TASK_PID",
+                                    "SLURM_CPU_BIND",
+                                    "SLURM_LAUNCH_NODE_"};
   return name == "HOROVOD_ELASTIC" ||
-         std::ranges::any_of(kBeginnings, [&](const char* beginning) { return name.starts_with(beginning); });
+         std::ranges::any_of(kPrefixes, [&](const char* beginning) { return name.starts_with(beginning); });
 }
 
-/// Cards and interfaces are named differently from host to host, so a host's own login knows best.
+/// Adapters and interfaces have different names from host to host, so the host's own value of these variables wins.
 bool describes_network_card(const std::string& name) {
   constexpr std::array kGlobs = {"*_SOCKET_IFNAME",      "NCCL_IB_HCA",          "NCCL_IB_GID_INDEX",
                                  "NCCL_TOPO_FILE",       "HOROVOD_GLOO_IFACE",   "UCX_NET_DEVICES",
@@ -177,7 +177,7 @@ void add_rank_variables(Environment& environment, const wire::JobSetup& job, con
          {"MPI_LOCALRANKID", place.local_rank},
          {"MPI_LOCALNRANKS", place.local_size}});
   }
-  // Slurm's own describe the agent or the batch script, and frameworks that find them believe them.
+  // Slurm's values describe the agent or the batch script, and frameworks would take them for the rank's.
   if (environment.contains("SLURM_JOB_ID")) {
     set({{"SLURM_PROCID", rank},
          {"SLURM_LOCALID", place.local_rank},
@@ -189,7 +189,7 @@ void add_rank_variables(Environment& environment, const wire::JobSetup& job, con
   environment["TORCHELASTIC_USE_AGENT_STORE"] = "False";
   environment["HOROVOD_HOSTNAME"] = host.name;
   environment["ROLE_NAME"] = "default";
-  // One that is merely inherited is likely another job's; one from -x is meant.
+  // An inherited value is likely another job's, but one from -x is intended.
   if (!job.assigned.contains("MASTER_ADDR")) environment["MASTER_ADDR"] = map.master_address;
   if (lookup(job.assigned, "MASTER_PORT").value_or("0") == "0")
     environment["MASTER_PORT"] = std::to_string(map.master_port);

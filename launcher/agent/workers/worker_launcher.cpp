@@ -31,7 +31,7 @@ void WorkerLauncher::launch(wire::JobMap map, wire::Launch launch) {
   map_ = std::move(map);
   launch_ = std::move(launch);
   if (launch_.stdin_worker) stdin_worker_ = launch_.stdin_worker;
-  if (!sole_address_ && has_rival_address(launch_.network, list_interface_addresses()))
+  if (!sole_address_ && has_other_address(launch_.network, list_interface_addresses()))
     sole_address_.emplace(launch_.network);
   deferred_.clear();
   unstarted_ = {launch_.workers.begin(), launch_.workers.end()};
@@ -74,11 +74,11 @@ void WorkerLauncher::start_workers(const std::vector<Environment>& pmix_variable
     if (offers_mpi()) mpi_->add_pmi_variables(request.environment, worker);
     horovod_.add_variables(request.environment, worker);
     add_rank_variables(request.environment, job, agent_.host, map_, rank, size, place);
-    const wire::Seat& own = launch_.seats[place.local_rank];
+    const wire::WorkerSlot& own = launch_.worker_slots[place.local_rank];
     if (!job.assigned.contains(protocol::kGpuVariable))
       request.environment[protocol::kGpuVariable] = std::to_string(own.gpu);
     if (!traits.binding_domains.empty()) {
-      const int slots = std::ranges::max(launch_.seats, {}, &wire::Seat::slot).slot + 1;
+      const int slots = std::ranges::max(launch_.worker_slots, {}, &wire::WorkerSlot::slot).slot + 1;
       request.cpus =
           traits.binding_domains[domain_of_rank(job.binding, own.slot, slots, traits.binding_domains.size())];
     }

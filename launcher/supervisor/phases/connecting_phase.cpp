@@ -39,7 +39,7 @@ Seconds ConnectingPhase::next_deadline() const {
 }
 
 void ConnectingPhase::answered(int host, const wire::HostReport& report) {
-  if (report.obstacle != wire::Obstacle::none) return attempt_failed(host, {report.obstacle_text});
+  if (report.host_error != wire::HostError::none) return attempt_failed(host, {report.host_error_text});
   Login& login = logins_[host];
   if (login.state != State::trying) return;
   running_.erase({login.began, host});
@@ -49,7 +49,7 @@ void ConnectingPhase::answered(int host, const wire::HostReport& report) {
 }
 
 void ConnectingPhase::host_failed(int host, const LinkFailure& failure) {
-  job_.say(action::Severity::detail, fmt::format("{}: {}", job_.hosts.label(host), failure.cause));
+  job_.log(action::Severity::detail, fmt::format("{}: {}", job_.hosts.label(host), failure.cause));
   job_.hosts.reports[host].reset();
   attempt_failed(host, failure);
 }
@@ -96,7 +96,7 @@ void ConnectingPhase::log_awaited_hosts() {
   }
   if (awaited.empty()) return;
   const std::string why = failure_of(awaited.front()).value_or(LinkFailure{}).cause;
-  job_.say(action::Severity::notice,
+  job_.log(action::Severity::notice,
            fmt::format("still waiting for {} after {:.0f} of {} s ({}{})", job_.hosts.labels(awaited), job_.now.count(),
                        job_.plan.start_timeout.count(),
                        awaited.size() > 1 ? job_.hosts.label(awaited.front()) + ": " : "", why));

@@ -35,7 +35,7 @@ Seconds EndingPhase::next_deadline() const {
 void EndingPhase::link_closed(int host, const LinkFailure& failure) {
   const bool had_ranks = ranks_.host_lost(host, failure);
   if (!had_ranks || outcome_.status != exit_status::kSuccess) return;
-  job_.say(action::Severity::notice,
+  job_.log(action::Severity::notice,
            fmt::format("lost {} after its ranks had finished, perhaps with the end of their output: {}",
                        job_.hosts.label(host), failure.cause));
 }
@@ -52,19 +52,19 @@ void EndingPhase::driver_failed(const JobOutcome& outcome) {
 void EndingPhase::finish() {
   for (const int host : job_.links.with(LinkState::open)) unconfirmed_hosts_.push_back(host);
   if (!unconfirmed_hosts_.empty()) {
-    job_.say(action::Severity::error,
+    job_.log(action::Severity::error,
              fmt::format("{} did not confirm that the job has ended there; processes may be left",
                          job_.hosts.labels(unconfirmed_hosts_)));
   }
   for (const int host : unconfirmed_hosts_) {
-    if (const auto position = ranks_.workers().position_of(host)) ranks_.generation().doubt(*position);
+    if (const auto position = ranks_.workers().position_of(host)) ranks_.generation().mark_unconfirmed(*position);
   }
   for (int host = 0; host < job_.hosts.size(); ++host) job_.disconnect(host);
   if (ranks_.generations() > 0) outcome_ = ranks_.generation().conclude(std::move(outcome_));
   if (decision_.status) {
     outcome_ = {*decision_.status, fmt::format("{}\n{}", trim(outcome_.report), decision_.why)};
   } else if (!decision_.why.empty()) {
-    job_.say(action::Severity::error, decision_.why);
+    job_.log(action::Severity::error, decision_.why);
   }
   outcome_.report.erase(0, outcome_.report.find_first_not_of('\n'));
   ranks_.advance();

@@ -6,12 +6,12 @@
 namespace hvdrun {
 
 ProbingPhase::ProbingPhase(JobContext& job, ToProbing logins) : job_(job), logins_(std::move(logins)) {
-  if (job.links.in_use() > 0) survey_.emplace(job, job.hosts.entries, job.hosts.reports, job.plan.known_network);
+  if (job.links.in_use() > 0) prober_.emplace(job, job.hosts.entries, job.hosts.reports, job.plan.known_network);
 }
 
 Transition ProbingPhase::advance() {
-  if (!survey_) return conclude_check({.chosen = std::vector<InterfaceAddress>(job_.hosts.size())});
-  const auto outcome = survey_->outcome();
+  if (!prober_) return conclude_check({.chosen = std::vector<InterfaceAddress>(job_.hosts.size())});
+  const auto outcome = prober_->outcome();
   if (!outcome) return std::nullopt;
   return job_.plan.check_only ? conclude_check(*outcome) : conclude(*outcome);
 }
@@ -21,7 +21,7 @@ Transition ProbingPhase::conclude(const NetworkChoice::Outcome& outcome) {
   if (!outcome.works()) {
     return ToEnding{wire::Ending::finished, network_failed(job_, outcome)};
   }
-  if (auto known = survey_.value().worth_keeping(outcome)) job_.add(action::RememberNetwork{std::move(*known)});
+  if (auto known = prober_.value().choice_to_cache(outcome)) job_.add(action::RememberNetwork{std::move(*known)});
   job_.hosts.addresses = outcome.chosen;
   job_.send(placement.all_hosts(), wire::CloseProbes{});
   ToRunning next;

@@ -4,7 +4,7 @@
 
 #include "launcher/supervisor/job_context.hpp"
 #include "launcher/supervisor/phases/transition.hpp"
-#include "launcher/supervisor/startup/network_survey.hpp"
+#include "launcher/supervisor/startup/network_prober.hpp"
 
 namespace hvdrun {
 
@@ -15,9 +15,9 @@ class ProbingPhase {
   ProbingPhase(JobContext& job, ToProbing logins);
 
   Transition advance();
-  Seconds next_deadline() const { return survey_ ? survey_->next_deadline() : kNever; }
+  Seconds next_deadline() const { return prober_ ? prober_->next_deadline() : kNever; }
 
-  void record(int from, const wire::ProbeResult& result) { survey_.value().record(from, result); }
+  void record(int from, const wire::ProbeResult& result) { prober_.value().record(from, result); }
 
  private:
   Transition conclude(const NetworkChoice::Outcome& outcome);
@@ -25,7 +25,7 @@ class ProbingPhase {
 
   JobContext& job_;
   ToProbing logins_;
-  std::optional<NetworkSurvey> survey_;  ///< Unless no host has answered.
+  std::optional<NetworkProber> prober_;  ///< Unless no host has answered.
 };
 
 }  // namespace hvdrun

@@ -24,7 +24,7 @@ ReconfiguringPhase::ReconfiguringPhase(JobContext& job, JobRanks& ranks, Recover
   if (change_.follows_failure())
     announce_at_ = change_.restart_at > job.now + kShortDelay ? job.now : job.now + kShortDelay;
   if (ranks.has_made_progress() || change_.has_stopped_at_commit) recovery.note_progress();
-  // First the signals, so that a worker that is to end does not report the end of the generation as an error.
+  // Retire comes before GenerationOver, so that a retiring worker does not report the latter as an error.
   WorkerTable& workers = ranks.workers();
   workers.retire_ranks(change_.culprits);
   workers.retire_surplus(workers.shares(), false);
@@ -42,19 +42,19 @@ Transition ReconfiguringPhase::advance() {
                                  change_.failure)}};
   }
   const int max_ranks = job_.plan.recovery.most_ranks;
-  const HostShares offers = recovery_.pool().offers();
-  const bool is_enough = has_enough(total_of(offers));
-  const HostShares shares = is_enough ? workers.plan(offers, max_ranks) : offers;
+  const HostShares usable_slots = recovery_.pool().usable_slots();
+  const bool is_enough = has_enough(total_of(usable_slots));
+  const HostShares shares = is_enough ? workers.plan(usable_slots, max_ranks) : usable_slots;
   workers.retire_surplus(shares, is_enough);
-  if (!is_enough) return wait_for_slots(offers);
+  if (!is_enough) return wait_for_slots(usable_slots);
   shortage_.reset();
 
   // Starting every rank is expensive, so it is worth a short wait for hosts that are about to be ready. At the start
   // that also keeps the choice of hosts to the order of the list.
   const bool may_get_more = (is_first_launch() || total_of(shares) < max_ranks) && recovery_.pool().is_settling();
-  const bool is_due = workers.keeps_any() || (job_.now >= change_.restart_at && !may_get_more);
+  const bool is_due = workers.has_survivors() || (job_.now >= change_.restart_at && !may_get_more);
   const bool lost_workers_may_run = job_.links.next_stop_deadline() != kNever;
-  if (is_due && workers.can_appoint(shares, lost_workers_may_run)) {
+  if (is_due && workers.can_assign_ranks(shares, lost_workers_may_run)) {
     announce_launch(shares);
     return ToRunning{shares};
   }
@@ -82,7 +82,7 @@ Transition ReconfiguringPhase::worker_failed(int host, const wire::RankEnded& en
   if (recovery_.policy().is_final(outcome.status)) return ToEnding{wire::Ending::stop, outcome};
   recovery_.pool().cool_down_slots({host});
   ranks_.workers().failed(ended.worker);
-  job_.say(action::Severity::notice, cause);
+  job_.log(action::Severity::notice, cause);
   return std::nullopt;
 }
 
@@ -96,15 +96,15 @@ bool ReconfiguringPhase::has_enough(int usable_slots) const {
          (job_.now >= job_.plan.start_timeout || pool.listed_slots(true) < rules.first_ranks);
 }
 
-Transition ReconfiguringPhase::wait_for_slots(const HostShares& offers) {
+Transition ReconfiguringPhase::wait_for_slots(const HostShares& usable_slots) {
   if (Transition ending = give_up_on_first_launch()) return ending;
   const RecoveryRules& rules = job_.plan.recovery;
   const HostPool& pool = recovery_.pool();
   const int wanted = is_first_launch() ? rules.first_ranks : rules.least_ranks;
-  const std::string obstacles = pool.obstacles();
+  const std::string unusable_reasons = pool.unusable_reasons();
   if (!shortage_) shortage_ = Shortage{job_.now};
-  shortage_->text = fmt::format("{} can be used, and the job needs {}{}", counted(total_of(offers), "slot"), wanted,
-                                obstacles.empty() ? "" : " (" + obstacles + ")");
+  shortage_->text = fmt::format("{} can be used, and the job needs {}{}", counted(total_of(usable_slots), "slot"),
+                                wanted, unusable_reasons.empty() ? "" : " (" + unusable_reasons + ")");
   const std::string limit =
       fmt::format("{} s ({})", rules.timeout.count(), rules.is_elastic ? "--elastic-timeout" : "--start-timeout");
   if (job_.now >= shortage_->since + rules.timeout) {
@@ -118,10 +118,11 @@ Transition ReconfiguringPhase::wait_for_slots(const HostShares& offers) {
   shortage_->is_announced = true;
   announce_at_ = kNever;
   const bool is_planned = change_.reason == ToReconfiguring::Reason::planned_resize;
-  const std::string cause = is_planned ? changes_towards(offers) : change_.failure;
-  job_.say(action::Severity::notice,
+  const std::string cause = is_planned ? changes_towards(usable_slots) : change_.failure;
+  job_.log(action::Severity::notice,
            fmt::format("{}waiting up to {}: {}", cause.empty() ? "" : cause + "; ", limit, shortage_->text));
-  job_.add(action::Record{"waiting", {{"slots", total_of(offers)}, {"needed", wanted}, {"message", shortage_->text}}});
+  job_.add(
+      action::Record{"waiting", {{"slots", total_of(usable_slots)}, {"needed", wanted}, {"message", shortage_->text}}});
   return std::nullopt;
 }
 
@@ -130,9 +131,9 @@ Transition ReconfiguringPhase::give_up_on_first_launch() const {
   const HostPool& pool = recovery_.pool();
   if (!is_first_launch() || pool.listed_slots() == 0) return std::nullopt;
   // Discovery may yet list better hosts, unless the fault is with all of them.
-  const bool is_hopeless = pool.listed_slots(true) < (plan.recovery.has_discovery ? 1 : plan.recovery.least_ranks);
+  const bool is_permanent = pool.listed_slots(true) < (plan.recovery.has_discovery ? 1 : plan.recovery.least_ranks);
   const bool timed_out = !plan.recovery.has_discovery && job_.now >= plan.start_timeout;
-  if (!timed_out && (!is_hopeless || pool.is_settling())) return std::nullopt;
+  if (!timed_out && (!is_permanent || pool.is_settling())) return std::nullopt;
   const auto failure_of = [&](int host) { return pool.failure_of(host); };
   const JobOutcome outcome = start_outcome(job_, failure_of, timed_out);
   return ToEnding{wire::Ending::finished, {outcome.status, "nothing was started, because " + outcome.report}};
@@ -141,9 +142,9 @@ Transition ReconfiguringPhase::give_up_on_first_launch() const {
 void ReconfiguringPhase::announce_delay() {
   announce_at_ = kNever;
   const Seconds delay = change_.restart_at - job_.now;
-  const std::string outlook =
+  const std::string next_step =
       delay > Seconds() ? "restarting in " + duration_text(delay.count()) : "waiting for ranks to end";
-  job_.say(action::Severity::notice, fmt::format("{}; {}", change_.failure, outlook));
+  job_.log(action::Severity::notice, fmt::format("{}; {}", change_.failure, next_step));
 }
 
 void ReconfiguringPhase::announce_launch(const HostShares& shares) {
@@ -161,10 +162,10 @@ void ReconfiguringPhase::announce_launch(const HostShares& shares) {
   if (is_restart) {
     change = fmt::format("restart {} of {}, with {}", recovery_.policy().restarts(), job_.plan.recovery.max_restarts,
                          counted(after, "rank"));
-  } else if (!ranks_.workers().keeps_any()) {
+  } else if (!ranks_.workers().has_survivors()) {
     change += ", all started anew";
   }
-  job_.say(action::Severity::notice, fmt::format("{}: {}", change, reason));
+  job_.log(action::Severity::notice, fmt::format("{}: {}", change, reason));
   job_.add(action::Record{is_restart ? "restart" : "resize",
                           {{"generation", ranks_.generations()},
                            {"ranks", after},

@@ -33,18 +33,18 @@ class ReconfiguringPhase {
 
   bool is_first_launch() const { return change_.reason == ToReconfiguring::Reason::first_launch; }
   bool has_enough(int usable_slots) const;
-  Transition wait_for_slots(const HostShares& offers);
+  Transition wait_for_slots(const HostShares& usable_slots);
   Transition give_up_on_first_launch() const;
   void announce_delay();
   void announce_launch(const HostShares& shares);
-  /// Without what a failure has changed, which has its own words.
+  /// Describes the change of slots. Slots lost to a failure are left out, since the failure is reported.
   std::string changes_towards(const HostShares& shares) const;
 
   JobContext& job_;
   JobRanks& ranks_;
   Recovery& recovery_;
   ToReconfiguring change_;
-  Seconds announce_at_ = kNever;  ///< A short delay gets only the line of the next launch.
+  Seconds announce_at_ = kNever;  ///< When to report a delay. A short one is not reported.
   std::optional<Shortage> shortage_;
 };
 

@@ -29,10 +29,10 @@ Transition RunningPhase::consider_resize() {
   const bool is_over = ranks_.has_finished_run() || generation.has_failure() || generation.has_finished_rank();
   if (!job_.plan.recovery.is_elastic || has_asked_for_commit_ || is_over) return std::nullopt;
   const WorkerTable& workers = ranks_.workers();
-  const HostShares offers = recovery_->pool().offers();
-  // The usual case, and planning looks at every rank.
-  if (offers == workers.shares()) return std::nullopt;
-  const HostShares shares = workers.plan(offers, job_.plan.recovery.most_ranks);
+  const HostShares usable_slots = recovery_->pool().usable_slots();
+  // A shortcut for the usual case, since plan() visits every rank.
+  if (usable_slots == workers.shares()) return std::nullopt;
+  const HostShares shares = workers.plan(usable_slots, job_.plan.recovery.most_ranks);
   const auto [min_gain, max_gain] = std::ranges::minmax(gains_between(workers.shares(), shares, job_.hosts.size()));
   if (min_gain >= 0) {
     if (max_gain == 0 || recovery_->pool().is_settling()) return std::nullopt;
@@ -77,12 +77,12 @@ Transition RunningPhase::recover() {
   const std::set<int> suspect_hosts = made_progress ? std::set<int>() : recovery_->note_failures(culprits);
   GenerationFailure summary = failed.failure_summary();
   summary.made_progress = made_progress;
-  summary.is_newcomers_fault = !suspect_hosts.empty() && recovery_->can_do_without(culprits);
+  summary.is_fault_of_new_hosts = !suspect_hosts.empty() && recovery_->can_do_without(culprits);
   const RecoveryPolicy::Decision decision = recovery_->policy().after(summary);
   if (decision.kind == RecoveryPolicy::Decision::Kind::give_up) return give_up(decision);
 
   const JobOutcome outcome = failed.supersede();
-  // Once there is a cause, a plain program's other ranks can fail in any way for want of the first.
+  // After the first failure, a plain program's other ranks can fail in any way, so they are not blamed.
   if (made_progress || !workers.has_state() || summary.is_lost_host) culprits.clear();
   culprits.insert(culprits.end(), outcome.culprits.begin(), outcome.culprits.end());
   std::ranges::sort(culprits);
@@ -117,11 +117,11 @@ void RunningPhase::cool_down_slots(const std::vector<int>& culprits, const std::
 bool RunningPhase::investigate_failure(bool made_progress) {
   if (!check_paths()) return false;
   if (made_progress || !ranks_.generation().may_be_crashing()) return true;
-  judge_failure_at_ = std::min(judge_failure_at_, job_.now + kTimeToFailToo);
-  return job_.now >= judge_failure_at_;
+  decide_at_ = std::min(decide_at_, job_.now + kTimeToFailToo);
+  return job_.now >= decide_at_;
 }
 
-/// Otherwise the first rank to notice a network partition would get the blame, on whichever side it is.
+/// Without this check, the first rank to notice a network partition would get the blame, on whichever side it is.
 bool RunningPhase::check_paths() {
   const bool may_be_partition = ranks_.generation().may_be_network_fault() && ranks_.workers().shares().size() > 1;
   if (may_be_partition && !has_checked_paths_) {

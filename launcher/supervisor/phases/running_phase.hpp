@@ -17,7 +17,7 @@ class RunningPhase {
   RunningPhase(JobContext& job, JobRanks& ranks, Recovery* recovery) : job_(job), ranks_(ranks), recovery_(recovery) {}
 
   Transition advance();
-  Seconds next_deadline() const { return path_check_ ? path_check_->next_deadline() : judge_failure_at_; }
+  Seconds next_deadline() const { return path_check_ ? path_check_->next_deadline() : decide_at_; }
   PathCheck* path_check() { return path_check_ ? &*path_check_ : nullptr; }
 
   /// After each review of the hosts.
@@ -36,10 +36,10 @@ class RunningPhase {
   JobContext& job_;
   JobRanks& ranks_;
   Recovery* recovery_;
-  Seconds judge_failure_at_ = kNever;
+  Seconds decide_at_ = kNever;
   std::optional<PathCheck> path_check_;
   bool has_checked_paths_ = false;
-  bool has_asked_for_commit_ = false;  ///< The ranks are to stop at their next one.
+  bool has_asked_for_commit_ = false;  ///< The ranks have been asked to stop at their next commit.
 };
 
 }  // namespace hvdrun

@@ -12,15 +12,15 @@
 namespace hvdrun {
 namespace {
 
-/// A loss that a rank has outlived for longer was handled, and is not why it ended.
+/// A rank that has run on for longer after losing a peer has handled that loss.
 constexpr double kRecentLossSeconds = 60;
 
 /// What Gloo, NCCL, MPI, PyTorch and Horovod print when a peer has gone. A database or a logger can lose a connection
 /// too, so general words count only on a line that names one of those.
-bool tells_of_lost_peer(const std::string& last_errors) {
+bool mentions_lost_peer(const std::string& last_errors) {
   const std::string text = lower_case(last_errors);
   const auto lines = split(text, '\n');
-  return std::any_of(lines.begin(), lines.end(), [](std::string_view line) {
+  return std::ranges::any_of(lines, [](std::string_view line) {
     return contains_any(line, {"connection closed by peer", "remote process exited", "ncclremoteerror",
                                "horovod has been shut down"}) ||
            (contains_any(line, {"connection reset", "connection closed", "connection refused", "broken pipe",
@@ -37,12 +37,12 @@ void Failures::rank_ended(const wire::RankEnded& ended, Seconds at) {
   if (lost_peer) losses_.emplace(ended.rank, *ended.peer_loss);
   if (ended.stopped) return;
   if (!ended.failed()) {
-    exited_well_[ended.rank] = true;
-    has_any_exited_well_ = true;
+    exited_zero_[ended.rank] = true;
+    has_any_exited_zero_ = true;
     return;
   }
   const bool is_sudden = ended.signal == SIGKILL || ended.memory != wire::OomReport::unknown;
-  const bool follows_on = !is_sudden && (lost_peer || tells_of_lost_peer(ended.last_errors));
+  const bool follows_on = !is_sudden && (lost_peer || mentions_lost_peer(ended.last_errors));
   add(rank_failed(placement_, ended), is_sudden ? at - kHeadStart : at,
       is_sudden    ? Kind::killed
       : follows_on ? Kind::follow_on
@@ -51,7 +51,7 @@ void Failures::rank_ended(const wire::RankEnded& ended, Seconds at) {
 
 void Failures::rank_aborted(const wire::RankAborted& aborted, Seconds at) {
   add(hvdrun::rank_aborted(placement_, aborted), at,
-      tells_of_lost_peer(aborted.last_errors) ? Kind::follow_on : Kind::own);
+      mentions_lost_peer(aborted.last_errors) ? Kind::follow_on : Kind::own);
 }
 
 void Failures::rank_departed(int rank) {
@@ -72,7 +72,7 @@ void Failures::rank_gave_up(int rank, Seconds at) {
 }
 
 std::size_t Failures::count(Kind kind) const {
-  return std::count_if(incidents_.begin(), incidents_.end(), [kind](const Incident& one) { return one.kind == kind; });
+  return std::ranges::count_if(incidents_, [kind](const Incident& one) { return one.kind == kind; });
 }
 
 const Failures::Incident& Failures::first() const { return incidents_.at(first_); }
@@ -81,7 +81,7 @@ Seconds Failures::settled_at() const {
   if (!any()) return kNever;
   if (!first().follows_on()) return -kNever;
   const auto origin = origin_of_loss(first().outcome.culprits.front());
-  return origin && exited_well_[*origin] ? -kNever : first().at + kTimeout;
+  return origin && exited_zero_[*origin] ? -kNever : first().at + kTimeout;
 }
 
 std::optional<int> Failures::origin_of_loss(int rank) const {
@@ -96,9 +96,9 @@ std::optional<int> Failures::origin_of_loss(int rank) const {
   return std::nullopt;
 }
 
-std::string Failures::desertion(int deserter, int waiter) const {
-  return fmt::format("{} {} while rank {} waited for it in {}", placement_.rank_label(deserter),
-                     exited_well_[deserter] ? "exited with status 0" : "left its session", waiter,
+std::string Failures::describe_early_exit(int leaver, int waiter) const {
+  return fmt::format("{} {} while rank {} waited for it in {}", placement_.rank_label(leaver),
+                     exited_zero_[leaver] ? "exited with status 0" : "left its session", waiter,
                      printable(losses_.at(waiter).operation));
 }
 
@@ -107,7 +107,7 @@ JobOutcome Failures::outcome(const std::vector<int>& frozen) const {
   if (!first().follows_on()) return outcome;
   const int waiter = outcome.culprits.front();
   if (const auto origin = origin_of_loss(waiter)) {
-    outcome.report += "\n" + desertion(*origin, waiter);
+    outcome.report += "\n" + describe_early_exit(*origin, waiter);
     outcome.culprits = {*origin};
   } else if (!frozen.empty()) {
     outcome.report += fmt::format("\n{} had been stopped by a signal or a debugger, and rank {} gave up waiting",
@@ -122,7 +122,7 @@ std::vector<int> Failures::failed_ranks() const {
   for (const Incident& incident : incidents_) {
     failed.insert(failed.end(), incident.outcome.culprits.begin(), incident.outcome.culprits.end());
   }
-  std::sort(failed.begin(), failed.end());
+  std::ranges::sort(failed);
   failed.erase(std::unique(failed.begin(), failed.end()), failed.end());
   return failed;
 }
@@ -138,7 +138,7 @@ std::vector<int> Failures::own_failures() const {
 
 std::optional<std::string> Failures::survived_loss() const {
   for (const auto& entry : losses_) {
-    if (const auto origin = origin_of_loss(entry.first)) return desertion(*origin, entry.first);
+    if (const auto origin = origin_of_loss(entry.first)) return describe_early_exit(*origin, entry.first);
   }
   return std::nullopt;
 }

@@ -10,13 +10,14 @@
 
 namespace hvdrun {
 
-/// Tells the real first failure from those that follow from it, whatever the order in which word of them arrives.
+/// Tells the real first failure from those that follow from it, whatever the order in which notice of them arrives.
 ///
-/// A rank whose libhvd lost a peer, or whose last words are a connection error, follows on. Among the others the
-/// earliest counts, by the hosts' own clocks.
+/// A rank whose libhvd lost a peer, or whose stderr ends in a connection error, is a follow-on failure. Of the others,
+/// the earliest counts, by the hosts' own clocks.
 class Failures {
  public:
-  /// How long the cause gets to show itself, when all failures so far follow on. It may be printing a traceback.
+  /// How long to wait for the root cause while there are only follow-on failures. That rank may be printing a
+  /// traceback.
   static constexpr Seconds kTimeout{2.5};
   /// SIGKILL and a lost host follow from no other failure, but a peer can be quicker to notice them than hvdrun is.
   static constexpr Seconds kHeadStart{0.25};
@@ -25,7 +26,7 @@ class Failures {
     own,  ///< A rank's exit status, or its crash.
     killed,
     lost_host,
-    judged,  ///< By hvdrun.
+    detected,  ///< By hvdrun, such as a stall.
     follow_on
   };
 
@@ -34,18 +35,18 @@ class Failures {
   /// Every end of a rank, good or bad.
   void rank_ended(const wire::RankEnded& ended, Seconds at);
   void rank_aborted(const wire::RankAborted& aborted, Seconds at);
-  /// It has left its libhvd session, or exited.
+  /// The rank has left its libhvd session, or exited.
   void rank_departed(int rank);
   /// The outcome's culprits are the ranks that have failed.
   void add(JobOutcome outcome, Seconds at, Kind kind);
-  /// It is alive, but has lost touch with its peers.
+  /// The rank is alive, but has lost its connections to its peers.
   void rank_gave_up(int rank, Seconds at);
 
   bool has_given_up(int rank) const { return given_up_.contains(rank); }
 
   void revise_first(JobOutcome outcome) { incidents_.at(first_).outcome = std::move(outcome); }
 
-  /// The latest was found out late, but is the cause of all the others.
+  /// Makes the latest failure the cause of all the others.
   void blame_latest() {
     first_ = incidents_.size() - 1;
     incidents_.back().at = -kNever;
@@ -56,10 +57,10 @@ class Failures {
   Seconds settled_at() const;
   Kind first_kind() const { return first().kind; }
   std::size_t count(Kind kind) const;
-  bool has_any_exited_well() const { return has_any_exited_well_; }
+  bool has_any_exited_zero() const { return has_any_exited_zero_; }
   /// Ascending.
   std::vector<int> failed_ranks() const;
-  /// Those that failed or were killed, and not for want of another.
+  /// The ranks that failed or were killed, without follow-on failures.
   std::vector<int> own_failures() const;
 
   /// Needs any(). `frozen` are the ranks that are known to be stopped. The report's last line names the cause.
@@ -77,17 +78,17 @@ class Failures {
   };
 
   const Incident& first() const;
-  /// The rank with which the losses began that `rank` suffered from.
+  /// Follows the chain of lost peers from `rank` to the rank that left first.
   std::optional<int> origin_of_loss(int rank) const;
-  std::string desertion(int deserter, int waiter) const;
+  std::string describe_early_exit(int leaver, int waiter) const;
 
   const Placement& placement_;
   std::vector<Incident> incidents_;
   std::size_t first_ = 0;
   std::map<int, protocol::PeerLoss> losses_;  ///< By the rank that suffered it.
-  std::vector<bool> exited_well_ = std::vector<bool>(placement_.rank_count());
+  std::vector<bool> exited_zero_ = std::vector<bool>(placement_.rank_count());
   std::set<int> given_up_;
-  bool has_any_exited_well_ = false;
+  bool has_any_exited_zero_ = false;
   std::optional<int> first_departed_;
 };
 

@@ -11,8 +11,8 @@ namespace hvdrun {
 namespace {
 
 /// Between attempts on a host that may only be booting.
-constexpr Seconds kLongestRetry{5};
-constexpr std::size_t kObstaclesShown = 3;
+constexpr Seconds kMaxRetryDelay{5};
+constexpr std::size_t kMaxReasonsShown = 3;
 
 }  // namespace
 
@@ -28,7 +28,7 @@ void HostPool::assume_ready() {
   const auto is_elsewhere = [this](const auto& report) {
     return report.value().network_id != job_.hosts.reports.front().value().network_id;
   };
-  const bool is_proven = std::any_of(job_.hosts.reports.begin(), job_.hosts.reports.end(), is_elsewhere);
+  const bool is_proven = std::ranges::any_of(job_.hosts.reports, is_elsewhere);
   for (HostState& state : states_) state = {.stage = Stage::ready, .probing = {.is_proven = is_proven}};
 }
 
@@ -71,7 +71,7 @@ void HostPool::failed(int host, const LinkFailure& failure, bool had_ranks) {
   workers_.host_lost(host);
   if (stage == Stage::absent) return;
   if (admission_ && std::ranges::count(admission_->members(), host) > 0) abandon_admission();
-  const Seconds retry = std::min(Seconds(0.1 * std::pow(2.0, state.failed_attempts)), kLongestRetry);
+  const Seconds retry = std::min(Seconds(0.1 * std::pow(2.0, state.failed_attempts)), kMaxRetryDelay);
   const bool may_be_booting = stage == Stage::connecting && failure.may_pass;
   const Seconds cooldown = may_be_booting ? retry : std::max(next_cooldown(state), retry);
   state.next_attempt = job_.now + cooldown;
@@ -84,7 +84,7 @@ void HostPool::failed(int host, const LinkFailure& failure, bool had_ranks) {
       "host_rests",
       {{"host", job_.hosts.entries[host].name}, {"seconds", cooldown.count()}, {"message", failure.cause}}});
   if (had_ranks) return;
-  job_.say(action::Severity::notice,
+  job_.log(action::Severity::notice,
            fmt::format("warning: cannot use {} for now: {}", job_.hosts.label(host), failure.cause));
 }
 
@@ -154,7 +154,7 @@ void HostPool::find_next_deadline() {
 }
 
 void HostPool::connect_due_hosts() {
-  auto fresh = static_cast<std::size_t>(std::count_if(states_.begin(), states_.end(), [this](const HostState& state) {
+  auto fresh = static_cast<std::size_t>(std::ranges::count_if(states_, [this](const HostState& state) {
     return state.stage == Stage::connecting && job_.now < state.attempt_began + kSettlingTime;
   }));
   for (const int host : hosts_at(Stage::absent)) {
@@ -172,33 +172,32 @@ void HostPool::connect_due_hosts() {
 }
 
 void HostPool::begin_admission() {
-  std::vector<int> newcomers = hosts_at(Stage::answered);
-  if (newcomers.empty()) return;
+  std::vector<int> new_hosts = hosts_at(Stage::answered);
+  if (new_hosts.empty()) return;
   const auto turn_of = [this](int host) {
     return std::pair(states_[host].probing.probes_alone, states_[host].probing.was_blamed);
   };
-  std::stable_sort(newcomers.begin(), newcomers.end(), [&](int a, int b) { return turn_of(a) < turn_of(b); });
-  const auto alone =
-      std::find_if(newcomers.begin(), newcomers.end(), [this](int host) { return states_[host].probing.probes_alone; });
-  newcomers.erase(std::max(alone, newcomers.begin() + 1), newcomers.end());
+  std::ranges::stable_sort(new_hosts, [&](int a, int b) { return turn_of(a) < turn_of(b); });
+  const auto alone = std::ranges::find_if(new_hosts, [this](int host) { return states_[host].probing.probes_alone; });
+  new_hosts.erase(std::max(alone, new_hosts.begin() + 1), new_hosts.end());
 
   // Hosts that are not proven are all one machine, and may be using its loopback.
-  std::vector<int> anchors = hosts_at(Stage::ready);
-  std::vector<int> proven = anchors;
+  std::vector<int> reference_hosts = hosts_at(Stage::ready);
+  std::vector<int> proven = reference_hosts;
   std::erase_if(proven, [this](int host) { return !states_[host].probing.is_proven; });
-  // At random, so that one anchor with a fault does not keep every newcomer out.
-  if (!proven.empty()) anchors = {proven[jitter_() % proven.size()]};
-  admission_.emplace(job_, std::move(newcomers), std::move(anchors), !proven.empty());
+  // At random, so that one reference host with a fault does not keep every new host out.
+  if (!proven.empty()) reference_hosts = {proven[jitter_() % proven.size()]};
+  admission_.emplace(job_, std::move(new_hosts), std::move(reference_hosts), !proven.empty());
 }
 
 /// The new hosts keep their probe ports open for the next admission.
 void HostPool::abandon_admission() {
-  if (admission_) job_.send(admission_->anchors(), wire::CloseProbes{});
+  if (admission_) job_.send(admission_->reference_hosts(), wire::CloseProbes{});
   admission_.reset();
 }
 
 void HostPool::conclude_admission(const NetworkChoice::Outcome& outcome) {
-  const std::vector<int> newcomers = admission_.value().newcomers();
+  const std::vector<int> new_hosts = admission_.value().new_hosts();
   std::vector<int> members = admission_.value().members();
   const bool proves = admission_.value().proves();
   admission_.reset();
@@ -212,13 +211,13 @@ void HostPool::conclude_admission(const NetworkChoice::Outcome& outcome) {
       state.failure.reset();
     }
   } else {
-    for (const int host : newcomers) states_[host].probing.probes_alone = true;
+    for (const int host : new_hosts) states_[host].probing.probes_alone = true;
     for (const NetworkChoice::Path& path : outcome.broken) states_[path.to].probing.was_blamed = true;
-    members.resize(members.size() - newcomers.size());
+    members.resize(members.size() - new_hosts.size());
   }
   job_.send(members, wire::CloseProbes{});
-  if (outcome.works() || newcomers.size() > 1) return;
-  const int host = newcomers.front();
+  if (outcome.works() || new_hosts.size() > 1) return;
+  const int host = new_hosts.front();
   const std::string cause =
       outcome.broken.empty()
           ? fmt::format(
@@ -244,27 +243,27 @@ std::vector<int> HostPool::hosts_at(Stage stage) const {
   return hosts;
 }
 
-HostShares HostPool::offers() const {
-  HostShares offers;
+HostShares HostPool::usable_slots() const {
+  HostShares usable_slots;
   for (const int host : hosts_at(Stage::ready)) {
     const int slots = job_.hosts.entries[host].slots - static_cast<int>(states_[host].slot_cooldowns.size());
-    if (states_[host].is_listed && slots > 0) offers.push_back({host, slots});
+    if (states_[host].is_listed && slots > 0) usable_slots.push_back({host, slots});
   }
-  return offers;
+  return usable_slots;
 }
 
-int HostPool::listed_slots(bool hopeful) const {
+int HostPool::listed_slots(bool only_retryable) const {
   HostShares shares;
   for (int host = 0; host < job_.hosts.size(); ++host) {
     const HostState& state = states_[host];
-    const bool is_hopeless = state.failure && !state.failure->may_pass;
-    if (state.is_listed && !(hopeful && is_hopeless)) shares.push_back({host, job_.hosts.entries[host].slots});
+    const bool is_permanent = state.failure && !state.failure->may_pass;
+    if (state.is_listed && !(only_retryable && is_permanent)) shares.push_back({host, job_.hosts.entries[host].slots});
   }
   return total_of(shares);
 }
 
 bool HostPool::is_settling() const {
-  return std::any_of(states_.begin(), states_.end(), [this](const HostState& state) {
+  return std::ranges::any_of(states_, [this](const HostState& state) {
     const bool is_on_its_way = state.stage == Stage::connecting || state.stage == Stage::answered;
     return is_on_its_way && state.failed_attempts == 0 && job_.now < state.attempt_began + kSettlingTime;
   });
@@ -276,7 +275,7 @@ std::optional<LinkFailure> HostPool::failure_of(int host) const {
   return state.failure.value_or(LinkFailure{state.awaited.empty() ? "no answer yet" : state.awaited});
 }
 
-std::string HostPool::obstacles() const {
+std::string HostPool::unusable_reasons() const {
   std::vector<std::string> found;
   for (int host = 0; host < job_.hosts.size(); ++host) {
     const std::vector<Seconds>& cooldowns = states_[host].slot_cooldowns;
@@ -285,12 +284,12 @@ std::string HostPool::obstacles() const {
     } else if (!cooldowns.empty() && is_listed(host)) {
       found.push_back(fmt::format("{}: {} cooling down for {:.0f} s more", job_.hosts.label(host),
                                   counted(cooldowns.size(), "slot"),
-                                  (*std::max_element(cooldowns.begin(), cooldowns.end()) - job_.now).count()));
+                                  (*std::ranges::max_element(cooldowns) - job_.now).count()));
     }
   }
-  if (found.size() <= kObstaclesShown) return join(found, "; ");
-  return fmt::format("{}; and {} more", join(std::span(found).first(kObstaclesShown), "; "),
-                     found.size() - kObstaclesShown);
+  if (found.size() <= kMaxReasonsShown) return join(found, "; ");
+  return fmt::format("{}; and {} more", join(std::span(found).first(kMaxReasonsShown), "; "),
+                     found.size() - kMaxReasonsShown);
 }
 
 }  // namespace hvdrun

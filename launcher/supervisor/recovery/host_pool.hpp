@@ -44,16 +44,16 @@ class HostPool : NonMovable {
   Seconds next_deadline() const { return next_deadline_; }
 
   /// The slots that can be used now.
-  HostShares offers() const;
-  /// Those of the listed hosts; with `hopeful`, without hosts that have failed in a way that will not pass.
-  int listed_slots(bool hopeful = false) const;
+  HostShares usable_slots() const;
+  /// The listed hosts' slots. `only_retryable` leaves out hosts that have failed for good.
+  int listed_slots(bool only_retryable = false) const;
   bool is_listed(int host) const { return states_[host].is_listed; }
   /// Some hosts are about to become ready.
   bool is_settling() const;
   /// For a listed host that is not ready.
   std::optional<LinkFailure> failure_of(int host) const;
   /// Why listed slots cannot be used, in a line.
-  std::string obstacles() const;
+  std::string unusable_reasons() const;
 
  private:
   enum class Stage : std::uint8_t { absent, connecting, answered, ready };

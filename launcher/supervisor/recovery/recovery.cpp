@@ -39,7 +39,7 @@ std::set<int> Recovery::note_failures(const std::vector<int>& ranks) {
 }
 
 bool Recovery::can_do_without(const std::vector<int>& ranks) const {
-  HostShares proven = pool_.offers();
+  HostShares proven = pool_.usable_slots();
   std::erase_if(proven, [this](const HostShare& offer) { return !proven_hosts_.contains(offer.host); });
   const auto is_on_proven_host = [this](int rank) { return proven_hosts_.contains(ranks_.host_of_rank(rank)); };
   return total_of(proven) >= job_.plan.recovery.least_ranks && std::ranges::none_of(ranks, is_on_proven_host);
@@ -48,7 +48,7 @@ bool Recovery::can_do_without(const std::vector<int>& ranks) const {
 void Recovery::refuse_growth() {
   if (has_refused_growth_) return;
   has_refused_growth_ = true;
-  job_.say(action::Severity::notice,
+  job_.log(action::Severity::notice,
            "more slots can be used, but the job has reached its --reset-limit and stays as it is");
 }
 

@@ -26,14 +26,14 @@ class Recovery : NonMovable {
   Seconds review_due() const { return is_review_requested_ ? next_review_ : kNever; }
   void end_review();
 
-  /// The hosts of the latest generation have had a part in progress.
+  /// The latest generation has made progress, which proves its hosts.
   void note_progress();
-  /// Notes that these ranks have failed without progress. Returns the hosts against which that speaks as a whole.
+  /// Notes that these ranks have failed without progress. Returns the hosts that are now suspect as a whole.
   std::set<int> note_failures(const std::vector<int>& ranks);
   /// The job has run well without the hosts of these ranks, and can again.
   bool can_do_without(const std::vector<int>& ranks) const;
 
-  /// Says so the first time.
+  /// Reports, once, that --reset-limit keeps the job from growing.
   void refuse_growth();
 
  private:

@@ -10,15 +10,18 @@
 namespace hvdrun {
 namespace {
 
-constexpr Seconds kLongestRestartDelay{30};
+constexpr Seconds kMaxRestartDelay{30};
 
 }  // namespace
 
 RecoveryPolicy::Decision RecoveryPolicy::after(const GenerationFailure& summary) {
   if (is_final(summary.status))
     return {.why = fmt::format("no restart after status {} (--no-restart-on)", summary.status)};
-  if (summary.made_progress) failures_in_a_row_ = restarts_in_a_row_ = 0;
-  if (!summary.is_lost_host && !summary.is_newcomers_fault) ++failures_in_a_row_;
+  if (summary.made_progress) {
+    failures_in_a_row_ = 0;
+    restarts_in_a_row_ = 0;
+  }
+  if (!summary.is_lost_host && !summary.is_fault_of_new_hosts) ++failures_in_a_row_;
 
   std::string why;
   if (summary.some_rank_finished) {
@@ -40,11 +43,11 @@ RecoveryPolicy::Decision RecoveryPolicy::after(const GenerationFailure& summary)
   ++restarts_;
   const Seconds back_off(restarts_in_a_row_ == 0 ? 0 : std::pow(2.0, restarts_in_a_row_ - 1));
   ++restarts_in_a_row_;
-  return {Decision::Kind::restart, rules_.restart_delay.value_or(std::min(back_off, kLongestRestartDelay))};
+  return {Decision::Kind::restart, rules_.restart_delay.value_or(std::min(back_off, kMaxRestartDelay))};
 }
 
 bool RecoveryPolicy::is_final(int status) const {
-  return std::find(rules_.final_statuses.begin(), rules_.final_statuses.end(), status) != rules_.final_statuses.end();
+  return std::ranges::find(rules_.final_statuses, status) != rules_.final_statuses.end();
 }
 
 RecoveryPolicy::Decision RecoveryPolicy::resize() {

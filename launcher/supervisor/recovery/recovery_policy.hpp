@@ -11,10 +11,10 @@ namespace hvdrun {
 struct GenerationFailure {
   int status = 0;
   bool is_lost_host = false;
-  bool every_rank_failed = false;  ///< Each by itself.
+  bool every_rank_failed = false;  ///< And none as a follow-on failure.
   bool some_rank_finished = false;
   bool made_progress = false;
-  bool is_newcomers_fault = false;  ///< The job has run well without the hosts on which it failed, and can again.
+  bool is_fault_of_new_hosts = false;  ///< The job has run well without the hosts on which it failed, and can again.
 };
 
 /// Decides what follows a failure, and keeps the counts that the limits apply to.
@@ -28,7 +28,7 @@ class RecoveryPolicy {
   struct Decision {
     enum class Kind : std::uint8_t { resize, restart, give_up } kind = Kind::give_up;
     Seconds delay{};            ///< Before ranks are started anew.
-    std::string why;            ///< For giving up, where the user might expect otherwise.
+    std::string why;            ///< The reason for giving up, where the user might expect a recovery.
     std::optional<int> status;  ///< In place of the failure's own.
   };
 

@@ -41,25 +41,25 @@ bool WorkerTable::has(int worker, int host) const {
 void WorkerTable::synced() {
   is_synced_ = true;
   has_state_ = true;
-  holders_.clear();
+  state_hosts_.clear();
   for (auto& [number, worker] : workers_) {
     worker.has_state = worker.rank.has_value();
-    if (worker.has_state) holders_.insert(worker.host);
+    if (worker.has_state) state_hosts_.insert(worker.host);
     is_state_in_workers_ |= worker.in_run && worker.in_run->holds_state_itself;
   }
-  recount_holders();
+  update_state_hosts();
 }
 
 void WorkerTable::ended(int worker) {
   workers_.at(worker).in_run.reset();
-  recount_holders();
+  update_state_hosts();
 }
 
-void WorkerTable::recount_holders() {
+void WorkerTable::update_state_hosts() {
   if (!is_state_in_workers_) return;
-  holders_.clear();
+  state_hosts_.clear();
   for (const auto& [number, worker] : workers_) {
-    if (worker.has_state && worker.can_be_kept()) holders_.insert(worker.host);
+    if (worker.has_state && worker.can_be_kept()) state_hosts_.insert(worker.host);
   }
 }
 
@@ -81,22 +81,22 @@ void WorkerTable::retired(int host, const std::vector<int>& workers) {
 
 void WorkerTable::host_lost(int host) {
   std::erase_if(workers_, [host](const auto& entry) { return entry.second.host == host; });
-  holders_.erase(host);
+  state_hosts_.erase(host);
   positions_.erase(host);
 }
 
 bool WorkerTable::is_any_in_run() const {
-  return std::any_of(workers_.begin(), workers_.end(),
-                     [](const auto& entry) { return entry.second.in_run && !entry.second.is_retiring; });
+  return std::ranges::any_of(workers_,
+                             [](const auto& entry) { return entry.second.in_run && !entry.second.is_retiring; });
 }
 
 std::set<int> WorkerTable::needed_hosts() const {
-  std::set<int> hosts = holders_;
+  std::set<int> hosts = state_hosts_;
   for (const auto& [number, worker] : workers_) hosts.insert(hosts.end(), worker.host);
   return hosts;
 }
 
-std::map<int, std::vector<int>> WorkerTable::keepers() const {
+std::map<int, std::vector<int>> WorkerTable::survivors() const {
   std::map<int, std::vector<int>> kept;
   for (const int number : by_rank_) {
     const auto worker = workers_.find(number);
@@ -105,14 +105,14 @@ std::map<int, std::vector<int>> WorkerTable::keepers() const {
   return kept;
 }
 
-HostShares WorkerTable::plan(const HostShares& offers, int most_ranks) const {
-  std::map<int, int> offered = counts_by_host(offers);
-  const auto kept = keepers();
+HostShares WorkerTable::plan(const HostShares& usable_slots, int most_ranks) const {
+  std::map<int, int> offered = counts_by_host(usable_slots);
+  const auto kept = survivors();
   HostShares shares = shares_;
   std::stable_partition(shares.begin(), shares.end(),
                         [&](const HostShare& share) { return kept.contains(share.host); });
   const std::map<int, int> before = counts_by_host(shares_);
-  for (const HostShare& offer : offers) {
+  for (const HostShare& offer : usable_slots) {
     if (!before.contains(offer.host)) shares.push_back({offer.host, 0});
   }
   int room = most_ranks;
@@ -128,12 +128,12 @@ HostShares WorkerTable::plan(const HostShares& offers, int most_ranks) const {
   const auto is_empty = [](const HostShare& share) { return share.count == 0; };
   std::erase_if(shares, is_empty);
 
-  const auto holds_state = [this](const HostShare& share) { return holders_.contains(share.host); };
-  if (holders_.empty() || shares.empty() || std::any_of(shares.begin(), shares.end(), holds_state)) return shares;
-  const auto running = std::find_if(holders_.begin(), holders_.end(), [&](int host) { return kept.contains(host); });
+  const auto holds_state = [this](const HostShare& share) { return state_hosts_.contains(share.host); };
+  if (state_hosts_.empty() || shares.empty() || std::ranges::any_of(shares, holds_state)) return shares;
+  const auto running = std::ranges::find_if(state_hosts_, [&](int host) { return kept.contains(host); });
   if (room == 0) --shares.back().count;
   std::erase_if(shares, is_empty);
-  shares.insert(shares.begin(), {running != holders_.end() ? *running : *holders_.begin(), 1});
+  shares.insert(shares.begin(), {running != state_hosts_.end() ? *running : *state_hosts_.begin(), 1});
   return shares;
 }
 
@@ -185,15 +185,15 @@ void WorkerTable::retire(const std::vector<int>& workers) {
       by_host[worker->second.host].workers.push_back(number);
     }
   }
-  recount_holders();
+  update_state_hosts();
   for (auto& [host, message] : by_host) job_.send({host}, std::move(message));
 }
 
-bool WorkerTable::keeps_any() const {
-  return std::any_of(workers_.begin(), workers_.end(), [](const auto& entry) { return entry.second.can_be_kept(); });
+bool WorkerTable::has_survivors() const {
+  return std::ranges::any_of(workers_, [](const auto& entry) { return entry.second.can_be_kept(); });
 }
 
-bool WorkerTable::can_appoint(const HostShares& shares, bool lost_may_run) const {
+bool WorkerTable::can_assign_ranks(const HostShares& shares, bool lost_may_run) const {
   int kept = 0;
   bool keeps_state = false;
   for (const auto& [number, worker] : workers_) {
@@ -211,9 +211,9 @@ std::vector<int> WorkerTable::free_slots(const HostShare& share, int slots, cons
     const auto found = last_failure_.find({share.host, slot});
     return found != last_failure_.end() ? found->second : -1;
   };
-  std::stable_sort(free.begin(), free.end(), [&](int a, int b) { return failure_of(a) < failure_of(b); });
+  std::ranges::stable_sort(free, [&](int a, int b) { return failure_of(a) < failure_of(b); });
   free.resize(share.count - kept.size());
-  std::sort(free.begin(), free.end());
+  std::ranges::sort(free);
   return free;
 }
 
@@ -224,8 +224,8 @@ std::optional<int> WorkerTable::assign_stdin(int rank) {
   return stdin_worker_;
 }
 
-std::vector<std::vector<int>> WorkerTable::appoint(const HostShares& shares) {
-  auto kept = keepers();
+std::vector<std::vector<int>> WorkerTable::assign_ranks(const HostShares& shares) {
+  auto kept = survivors();
   for (auto& [number, worker] : workers_) worker.rank.reset();
   shares_ = shares;
   positions_.clear();

@@ -37,7 +37,7 @@ class WorkerTable {
   /// Nothing for one that is not in the current generation.
   std::optional<int> position_of(int host) const;
   std::optional<int> rank_of(int worker) const;
-  /// It is on that host, and has not gone with it.
+  /// The worker is on that host, and the host has not been lost.
   bool has(int worker, int host) const;
   int slot_of(int worker) const { return workers_.at(worker).slot; }
   bool is_retiring(int worker) const { return workers_.at(worker).is_retiring; }
@@ -55,26 +55,26 @@ class WorkerTable {
   bool has_state() const { return has_state_; }
   bool is_state_in_workers() const { return is_state_in_workers_; }
   bool are_commits_seen() const { return has_state_ && !is_state_in_workers_; }
-  bool is_state_lost() const { return has_state_ && holders_.empty(); }
+  bool is_state_lost() const { return has_state_ && state_hosts_.empty(); }
   /// Hosts with a worker, or with the state.
   std::set<int> needed_hosts() const;
 
   /// The placement that these usable slots allow. Ranks stay where they are as far as they can, and kept workers come
   /// first. If no host in it has the state, one that has lends a slot, until it has handed the state over.
-  HostShares plan(const HostShares& offers, int most_ranks) const;
+  HostShares plan(const HostShares& usable_slots, int most_ranks) const;
 
   /// These three send the Retire messages.
   void retire_ranks(const std::vector<int>& ranks);
   void retire_all();
-  /// All but those that can go on within these shares. With `will_fill`, further workers are going to join those.
+  /// Retires all workers but those that can go on within these shares. With `will_fill`, new workers will join those.
   void retire_surplus(const HostShares& shares, bool will_fill);
 
-  bool keeps_any() const;
+  bool has_survivors() const;
   /// A new worker must not start while an old one may still write a checkpoint or hold a GPU, or hold the only state.
   /// `lost_may_run` says that a lost host is known to be still ending its workers.
-  bool can_appoint(const HostShares& shares, bool lost_may_run) const;
+  bool can_assign_ranks(const HostShares& shares, bool lost_may_run) const;
   /// Makes the shares the placement. Returns each one's workers.
-  std::vector<std::vector<int>> appoint(const HostShares& shares);
+  std::vector<std::vector<int>> assign_ranks(const HostShares& shares);
   /// The worker with this rank, if it is new and the one that has had stdin so far is gone.
   std::optional<int> assign_stdin(int rank);
 
@@ -90,11 +90,11 @@ class WorkerTable {
     bool can_be_kept() const { return !is_retiring && in_run && in_run->can_shrink; }
   };
 
-  /// By host, in the order of their ranks.
-  std::map<int, std::vector<int>> keepers() const;
+  /// The workers that can be kept, by host, in the order of their ranks.
+  std::map<int, std::vector<int>> survivors() const;
   /// For new workers, ascending. Those whose workers have failed are taken last, since the GPU may be to blame.
   std::vector<int> free_slots(const HostShare& share, int slots, const std::vector<int>& kept) const;
-  void recount_holders();
+  void update_state_hosts();
   void retire(const std::vector<int>& workers);
 
   JobContext& job_;
@@ -108,7 +108,7 @@ class WorkerTable {
   bool is_synced_ = false;
   bool has_state_ = false;
   bool is_state_in_workers_ = false;
-  std::set<int> holders_;
+  std::set<int> state_hosts_;
   std::map<std::pair<int, int>, int> last_failure_;  ///< By host and slot; later ones are greater.
 };
 

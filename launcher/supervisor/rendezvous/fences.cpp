@@ -9,11 +9,11 @@ namespace hvdrun {
 std::optional<action::Send> Fences::enter(int host, const wire::FenceEnter& entry) {
   Group& group = groups_[{entry.name, entry.ranks}];
   if (group.hosts.empty()) group.hosts = hosts_of(entry.ranks);
-  if (!std::binary_search(group.hosts.begin(), group.hosts.end(), host)) {
+  if (!std::ranges::binary_search(group.hosts, host)) {
     throw protocol::ProtocolError("a fence has no member on the host that entered it");
   }
-  const auto open = std::find_if(group.rounds.begin(), group.rounds.end(),
-                                 [host](const Round& round) { return !round.entered.contains(host); });
+  const auto open =
+      std::ranges::find_if(group.rounds, [host](const Round& round) { return !round.entered.contains(host); });
   Round& round = open != group.rounds.end() ? *open : group.rounds.emplace_back();
   round.entered.insert(host);
   round.data.add(entry.data);

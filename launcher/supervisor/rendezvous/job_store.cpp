@@ -24,12 +24,12 @@ std::vector<wire::Departure> JobStore::opened(int session) {
   std::vector<wire::Departure> due;
   while (!held_.empty() && held_.begin()->first <= latest_session_) {
     const wire::Departure departure = held_.extract(held_.begin()).mapped();
-    ++told_;
-    if (told_ <= kMaxToldAtOnce) {
+    ++announced_;
+    if (announced_ <= kMaxUnbatched) {
       due.push_back(departure);
-    } else if (const auto [batch, is_new] = batches_.try_emplace({departure.session, departure.and_later}, departure);
-               !is_new) {
-      batch->second.others.push_back(departure.rank);
+    } else {
+      const auto [batch, is_new] = batches_.try_emplace({departure.session, departure.and_later}, departure);
+      if (!is_new) batch->second.others.push_back(departure.rank);
     }
   }
   return due;

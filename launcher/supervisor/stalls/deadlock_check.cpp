@@ -48,13 +48,13 @@ void DeadlockCheck::observe(const RankViews& views, Seconds now) {
   length_.reset();
   is_confirmed_ = false;
   if (!std::ranges::all_of(views, [](const auto& view) { return view.has_value(); })) {
-    next_survey_ = now + limits_.stall_warning;
+    next_query_ = now + limits_.stall_warning;
     return;
   }
   const std::optional<CommonWait> wait = common_wait(views);
   if (!wait) {
     last_progress_ = now;
-    next_survey_ = now + limits_.deadlock;
+    next_query_ = now + limits_.deadlock;
     return;
   }
   const bool has_sample = sampled_at_ >= std::max(now - wait->length, last_progress_);
@@ -67,7 +67,7 @@ void DeadlockCheck::observe(const RankViews& views, Seconds now) {
   length_ = std::min(wait->length, now - last_progress_);
   const Seconds confirmed_at = wait->has_transfer ? sampled_at_ + limits_.stall_warning : now;
   is_confirmed_ = now >= confirmed_at;
-  next_survey_ = std::max(now - *length_ + limits_.deadlock, confirmed_at);
+  next_query_ = std::max(now - *length_ + limits_.deadlock, confirmed_at);
 }
 
 }  // namespace hvdrun

@@ -7,19 +7,19 @@
 
 namespace hvdrun {
 
-/// Finds out from the surveys for how long every rank has waited in a collective that does not move. A transfer
-/// takes two surveys to tell: a slow one shows in the bytes that the ranks read and write in between.
+/// Finds out from the rank queries for how long every rank has waited in a collective that does not move. A transfer
+/// takes two rank queries to tell: a slow one shows in the bytes that the ranks read and write in between.
 class DeadlockCheck {
  public:
   explicit DeadlockCheck(const Limits& limits) : limits_(limits) {}
 
   void observe(const RankViews& views, Seconds now);
 
-  /// As of the last survey. Nothing if some rank was not waiting.
+  /// As of the last rank query. Nothing if some rank was not waiting.
   std::optional<Seconds> length() const { return length_; }
   bool has_reached_limit() const { return is_confirmed_ && length_ >= limits_.deadlock; }
-  /// When the next survey is needed.
-  Seconds survey_due(Seconds stall_began) const { return std::max(stall_began + limits_.deadlock, next_survey_); }
+  /// When the next rank query is needed.
+  Seconds query_due(Seconds stall_began) const { return std::max(stall_began + limits_.deadlock, next_query_); }
 
  private:
   const Limits& limits_;
@@ -28,7 +28,7 @@ class DeadlockCheck {
   Seconds last_progress_ = -kNever;
   Seconds sampled_at_ = -kNever;
   std::uint64_t sampled_bytes_ = 0;
-  Seconds next_survey_ = -kNever;
+  Seconds next_query_ = -kNever;
 };
 
 }  // namespace hvdrun

@@ -32,7 +32,7 @@ Wait longest_of(const protocol::Progress& progress, bool only_awaited) {
   return longest;
 }
 
-/// How the members of a group stand towards one of its operations.
+/// A group's members, by whether they have submitted one of its operations.
 struct WaitMembers {
   Wait wait;
   std::vector<int> present;
@@ -41,7 +41,7 @@ struct WaitMembers {
   bool is_in_nccl = false;
 
   Diagnosis blame(std::vector<int> culprits) const {
-    std::sort(culprits.begin(), culprits.end());
+    std::ranges::sort(culprits);
     culprits.erase(std::unique(culprits.begin(), culprits.end()), culprits.end());
     return {.operation = wait.operation->label,
             .seconds = wait.operation->seconds,
@@ -56,13 +56,11 @@ WaitMembers members_of(const RankViews& views, const Wait& wait) {
   for (const auto& view : views) {
     if (!view) continue;
     const auto& groups = view->progress.groups;
-    const auto group =
-        std::find_if(groups.begin(), groups.end(), [&](const auto& own) { return own.id == wait.group; });
+    const auto group = std::ranges::find_if(groups, [&](const auto& own) { return own.id == wait.group; });
     const bool listed = group != groups.end();
     if (!listed && wait.group != protocol::kWorldGroup) continue;
-    const bool has_it = listed && (group->has_unlisted ||
-                                   std::binary_search(group->keys.begin(), group->keys.end(), wait.operation->key));
-    // Once it has begun, a rank that lacks it has finished its part.
+    const bool has_it = listed && (group->has_unlisted || std::ranges::binary_search(group->keys, wait.operation->key));
+    // Once the operation has begun, a rank that lacks it has finished its part.
     const bool is_excused = wait.operation->begun || (listed && group->stands_by);
     const protocol::GpuWait gpu_wait = listed ? group->gpu_wait : protocol::GpuWait::none;
     members.is_in_nccl |= gpu_wait == protocol::GpuWait::nccl;
@@ -84,7 +82,7 @@ std::vector<WaitMembers> follow_waits(const RankViews& views, const Wait& start)
     for (const int rank : std::vector(found[i].blocked)) {
       const Wait next = longest_of(views[rank].value().progress, true);
       const auto is_next = [&](const WaitMembers& known) { return known.wait.is_same(next); };
-      if (found.size() < kMaxOperationsFollowed && std::none_of(found.begin(), found.end(), is_next)) {
+      if (found.size() < kMaxOperationsFollowed && std::ranges::none_of(found, is_next)) {
         found.push_back(members_of(views, next));
       }
     }
@@ -92,7 +90,7 @@ std::vector<WaitMembers> follow_waits(const RankViews& views, const Wait& start)
   return found;
 }
 
-std::vector<int> unheard_ranks(const RankViews& views) {
+std::vector<int> unanswered_ranks(const RankViews& views) {
   std::vector<int> ranks;
   for (int rank = 0; rank < std::ssize(views); ++rank) {
     if (!views[rank]) ranks.push_back(rank);
@@ -107,8 +105,8 @@ const PendingOperation* awaited_operation(const protocol::Progress& progress) {
 }
 
 bool waits_for_own_stream(const protocol::Progress& progress) {
-  return std::any_of(progress.groups.begin(), progress.groups.end(),
-                     [](const GroupProgress& group) { return group.gpu_wait == protocol::GpuWait::own_stream; });
+  return std::ranges::any_of(
+      progress.groups, [](const GroupProgress& group) { return group.gpu_wait == protocol::GpuWait::own_stream; });
 }
 
 std::vector<int> frozen_ranks(const RankViews& views) {
@@ -135,10 +133,10 @@ Diagnosis diagnose_wait(const RankViews& views, const std::vector<int>& waiters)
   for (const WaitMembers& members : found) {
     if (!members.idle.empty()) return members.blame(idle);
   }
-  if (std::vector<int> unheard = unheard_ranks(views); !unheard.empty()) return found.front().blame(std::move(unheard));
-  const auto fewest = std::min_element(found.begin(), found.end(), [](const WaitMembers& a, const WaitMembers& b) {
-    return a.blocked.size() < b.blocked.size();
-  });
+  if (std::vector<int> unanswered = unanswered_ranks(views); !unanswered.empty())
+    return found.front().blame(std::move(unanswered));
+  const auto fewest = std::ranges::min_element(
+      found, [](const WaitMembers& a, const WaitMembers& b) { return a.blocked.size() < b.blocked.size(); });
   Diagnosis diagnosis = fewest->blame(fewest->blocked);
   diagnosis.is_tie = fewest->blocked.size() == fewest->present.size();
   return diagnosis;
@@ -148,20 +146,21 @@ Diagnosis diagnose_late_step(const RankViews& views, const std::vector<int>& ove
   Diagnosis diagnosis = diagnose_wait(views, overdue);
   if (!diagnosis.culprits.empty()) return diagnosis;
 
-  // Their waits cannot be seen. But a rank that waits for another has not done fewer steps than that one.
+  // The ranks' waits are not visible. But a rank that waits for another has not done fewer steps than that one.
   const auto steps_of = [&](int rank) { return views[rank].value().progress.steps.done; };
   const auto is_blocked = [&](int rank) { return awaited_operation(views[rank].value().progress) != nullptr; };
   std::vector<int> late = overdue;
   std::erase_if(late, is_blocked);
   if (late.empty()) return diagnosis;
-  if (std::vector<int> unheard = unheard_ranks(views); !unheard.empty()) return {.culprits = std::move(unheard)};
+  if (std::vector<int> unanswered = unanswered_ranks(views); !unanswered.empty())
+    return {.culprits = std::move(unanswered)};
   const std::uint64_t fewest =
-      steps_of(*std::min_element(late.begin(), late.end(), [&](int a, int b) { return steps_of(a) < steps_of(b); }));
+      steps_of(*std::ranges::min_element(late, [&](int a, int b) { return steps_of(a) < steps_of(b); }));
   late.insert(late.end(), nearly.begin(), nearly.end());
   std::erase_if(late, [&](int rank) { return steps_of(rank) != fewest || is_blocked(rank); });
-  std::sort(late.begin(), late.end());
+  std::ranges::sort(late);
   const bool are_all = late.size() > 1 && late.size() == views.size();
-  return {.culprits = std::move(late), .is_blind = are_all};
+  return {.culprits = std::move(late), .is_inconclusive = are_all};
 }
 
 }  // namespace hvdrun

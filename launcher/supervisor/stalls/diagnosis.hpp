@@ -1,4 +1,4 @@
-// Finds who is to blame for a wait, from a survey of all ranks.
+// Finds who is to blame for a wait, from a query of all ranks.
 //
 // A rank that lacks an operation holds it up. If that rank is itself blocked in another, the blame passes on, until it
 // reaches ranks that wait for nobody. Where it goes round in a circle, the ranks have gone different ways, and the
@@ -17,9 +17,9 @@ struct Diagnosis {
   std::string operation;  ///< Empty if none is involved.
   double seconds = 0;
   std::vector<int> waiting;
-  std::vector<int> culprits;  ///< None if every rank is inside the operation and seems alive.
-  bool is_tie = false;        ///< The ranks have gone different ways, in equal parties.
-  bool is_blind = false;      ///< The culprits are all ranks, since it cannot be seen which of them only wait.
+  std::vector<int> culprits;     ///< None if every rank is inside the operation and seems alive.
+  bool is_tie = false;           ///< The ranks have gone different ways, in equal parties.
+  bool is_inconclusive = false;  ///< The culprits are all ranks, since it cannot be seen which of them only wait.
   bool is_in_nccl = false;
 };
 

@@ -36,12 +36,12 @@ void StallMonitor::on(int host, const wire::AgentKeepalive& keepalive) {
   for (const int rank : keepalive.frozen_ranks) generation_.expect_own_rank(host, rank);
   // Stopping a rank lets it run again.
   if (generation_.is_running()) generation_.ranks.set_frozen(host, keepalive.frozen_ranks);
-  watchdog_.hear(host, keepalive.clocks, generation_.now);
+  watchdog_.update(host, keepalive.clocks, generation_.now);
 }
 
-void StallMonitor::on(int host, const wire::SurveyReply& reply) {
-  if (!survey_.awaits(host, reply.id)) return;
-  survey_.remove(host);
+void StallMonitor::on(int host, const wire::RankQueryReply& reply) {
+  if (!rank_query_.awaits(host, reply.id)) return;
+  rank_query_.remove(host);
   const int first = generation_.placement.first_rank(host);
   for (int rank = first; rank < first + generation_.placement.hosts()[host].slots; ++rank) {
     if (generation_.ranks.is_running(rank)) views_[rank] = wire::RankView{rank};
@@ -52,7 +52,7 @@ void StallMonitor::on(int host, const wire::SurveyReply& reply) {
     views_[view.rank] = view;
     clocks.merge(view.clocks);
   }
-  watchdog_.hear(host, clocks, generation_.now);
+  watchdog_.update(host, clocks, generation_.now);
 }
 
 void StallMonitor::on(int host, const wire::StackReply& reply) {
@@ -62,7 +62,7 @@ void StallMonitor::on(int host, const wire::StackReply& reply) {
   stacks_.insert(stacks_.end(), reply.stacks.begin(), reply.stacks.end());
 }
 
-void StallMonitor::on(int host, const wire::MpiBegun& begun) {
+void StallMonitor::on(int host, const wire::MpiInitStarted& begun) {
   generation_.expect_own_rank(host, begun.rank);
   mpi_.begun(begun, generation_.now, generation_.actions);
 }
@@ -71,7 +71,7 @@ void StallMonitor::on(int host, const wire::UnknownHeartbeat& unknown) {
   generation_.expect_own_rank(host, unknown.rank);
   if (has_warned_of_heartbeat_) return;
   has_warned_of_heartbeat_ = true;
-  generation_.say(action::Severity::notice,
+  generation_.log(action::Severity::notice,
                   fmt::format("warning: {} wrote {} to HVD_HEARTBEAT, which is ignored. An empty line or 'step' "
                               "ends a step, and 'pause' holds the limits",
                               generation_.placement.rank_label(unknown.rank), quote(unknown.word)));
@@ -83,61 +83,62 @@ void StallMonitor::rank_ended(const wire::RankEnded& ended) {
 }
 
 void StallMonitor::host_lost(int host) {
-  survey_.remove(host);
+  rank_query_.remove(host);
   stack_query_.remove(host);
-  watchdog_.hear(host, {}, generation_.now);
+  watchdog_.update(host, {}, generation_.now);
 }
 
 void StallMonitor::review() {
   if (!generation_.is_healthy()) return;
-  watchdog_.hear(generation_.placement.host_count(), mpi_.clocks(generation_.now), generation_.now);
+  watchdog_.update(generation_.placement.host_count(), mpi_.clocks(generation_.now), generation_.now);
   watchdog_.review(generation_.now, generation_.actions);
 }
 
 void StallMonitor::advance() {
-  if (survey_.is_complete(generation_.now)) conclude_survey();
-  if (stack_query_.is_complete(generation_.now)) judge_stacks();
-  if (generation_.is_healthy() && generation_.ranks.any_running()) generation_.add_detected_failure(mpi_.absentee());
-  if (generation_.is_healthy() && generation_.now >= mpi_.next_look()) {
-    mpi_.looking();
+  if (rank_query_.is_complete(generation_.now)) conclude_query();
+  if (stack_query_.is_complete(generation_.now)) check_stacks();
+  if (generation_.is_healthy() && generation_.ranks.any_running())
+    generation_.add_detected_failure(mpi_.missing_rank());
+  if (generation_.is_healthy() && generation_.now >= mpi_.next_stack_check()) {
+    mpi_.begin_stack_check();
     request_stacks({}, true, Seconds(3));
   }
-  if (!survey_.is_open() && (is_status_asked_ || (generation_.is_healthy() && generation_.now >= survey_due())))
-    begin_survey();
+  if (!rank_query_.is_open() && (is_status_asked_ || (generation_.is_healthy() && generation_.now >= query_due())))
+    begin_query();
 }
 
 Seconds StallMonitor::next_deadline() const {
-  const Seconds answers = std::min(survey_.deadline(), stack_query_.deadline());
+  const Seconds answers = std::min(rank_query_.deadline(), stack_query_.deadline());
   if (!generation_.is_healthy()) return answers;
-  return std::min({answers, mpi_.next_look(), survey_.is_open() ? kNever : survey_due()});
+  return std::min({answers, mpi_.next_stack_check(), rank_query_.is_open() ? kNever : query_due()});
 }
 
-void StallMonitor::begin_survey() {
+void StallMonitor::begin_query() {
   views_.assign(generation_.placement.rank_count(), std::nullopt);
   for (int rank = 0; rank < generation_.placement.rank_count(); ++rank) {
     if (!generation_.ranks.is_running(rank))
       views_[rank] = wire::RankView{.rank = rank, .state = wire::ProcessState::exited};
   }
-  std::vector<int> hosts = generation_.ranks.hosts_in_reach();
-  survey_.begin(hosts, generation_.now + kQueryTimeout);
-  generation_.send(std::move(hosts), wire::Survey{survey_.id()});
+  std::vector<int> hosts = generation_.ranks.reachable_hosts();
+  rank_query_.begin(hosts, generation_.now + kQueryTimeout);
+  generation_.send(std::move(hosts), wire::RankQuery{rank_query_.id()});
 }
 
-void StallMonitor::conclude_survey() {
-  survey_.close();
+void StallMonitor::conclude_query() {
+  rank_query_.close();
   RankViews views = std::exchange(views_, {});
   mpi_.show_wait(views, generation_.now);
   if (generation_.is_healthy())
-    generation_.add_detected_failure(transfers_.judge(generation_.placement, views, generation_.now));
+    generation_.add_detected_failure(transfers_.check(generation_.placement, views, generation_.now));
   if (generation_.is_healthy()) {
     warn_of_ranks_without_steps(views);
-    breach_ = watchdog_.judge(views, generation_.now, generation_.actions);
-    if (breach_) {
+    exceeded_ = watchdog_.check(views, generation_.now, generation_.actions);
+    if (exceeded_) {
       has_timed_out_ = true;
-      request_stacks(breach_->diagnosis.culprits, false, stack_time(generation_.limits));
-      generation_.failures.add({exit_status::kLimit, breach_->headline, breach_->diagnosis.culprits}, -kNever,
-                               Failures::Kind::judged);
-      if (!breach_->diagnosis.is_blind) record_breach();
+      request_stacks(exceeded_->diagnosis.culprits, false, stack_time(generation_.limits));
+      generation_.failures.add({exit_status::kLimit, exceeded_->headline, exceeded_->diagnosis.culprits}, -kNever,
+                               Failures::Kind::detected);
+      if (!exceeded_->diagnosis.is_inconclusive) record_exceeded_limit();
     }
   }
   if (!is_status_asked_) return;
@@ -148,9 +149,9 @@ void StallMonitor::conclude_survey() {
   generation_.actions.emplace_back(action::ShowStatus{phase, generation_.placement.hosts(), std::move(views)});
 }
 
-void StallMonitor::record_breach() {
-  if (breach_) generation_.actions.emplace_back(breach_->record());
-  breach_.reset();
+void StallMonitor::record_exceeded_limit() {
+  if (exceeded_) generation_.actions.emplace_back(exceeded_->record());
+  exceeded_.reset();
 }
 
 void StallMonitor::warn_of_ranks_without_steps(const RankViews& views) {
@@ -166,7 +167,7 @@ void StallMonitor::warn_of_ranks_without_steps(const RankViews& views) {
     }
   }
   if (unmarked.empty()) return;
-  generation_.say(
+  generation_.log(
       action::Severity::notice,
       fmt::format("warning: {} marked no step in {}, with hvd::Step or HVD_HEARTBEAT, and --timeout "
                   "cannot act before that. --job-timeout limits the whole job",
@@ -177,7 +178,7 @@ void StallMonitor::warn_if_no_steps() {
   const bool has_step_limit = generation_.limits.cover_heartbeats &&
                               std::min(generation_.limits.first_step, generation_.limits.later_step) != kNever;
   if (!has_step_limit || has_marked_steps_) return;
-  generation_.say(
+  generation_.log(
       action::Severity::notice,
       "warning: no rank marked a step, with hvd::Step or HVD_HEARTBEAT. --timeout and --first-iter-timeout limit one "
       "step; --job-timeout limits the whole job");
@@ -205,24 +206,25 @@ void StallMonitor::request_stacks(const std::vector<int>& first_wanted, bool all
   }
 }
 
-void StallMonitor::judge_stacks() {
+void StallMonitor::check_stacks() {
   stack_query_.close();
   if (!has_timed_out_) {
     if (generation_.is_healthy() && generation_.ranks.any_running())
-      generation_.add_detected_failure(mpi_.judge(stacks_, generation_.now, generation_.actions));
+      generation_.add_detected_failure(mpi_.check(stacks_, generation_.now, generation_.actions));
     return;
   }
   if (!stacks_.empty() && generation_.is_running())
-    generation_.say(action::Severity::error, stacks_report(generation_.placement, stacks_));
-  const std::vector<int> outliers = odd_ones_out(stacks_);
-  if (breach_ && !outliers.empty()) {
-    breach_->diagnosis.culprits = outliers;
-    breach_->headline.resize(breach_->headline.rfind(": "));
-    breach_->headline += fmt::format(": {} {} late, to judge by the stacks",
-                                     generation_.placement.ranks_label(outliers), outliers.size() == 1 ? "is" : "are");
-    generation_.failures.revise_first({exit_status::kLimit, breach_->headline, outliers});
+    generation_.log(action::Severity::error, stacks_report(generation_.placement, stacks_));
+  const std::vector<int> outliers = outlier_ranks(stacks_);
+  if (exceeded_ && !outliers.empty()) {
+    exceeded_->diagnosis.culprits = outliers;
+    exceeded_->headline.resize(exceeded_->headline.rfind(": "));
+    exceeded_->headline +=
+        fmt::format(": {} {} late, to judge by the stacks", generation_.placement.ranks_label(outliers),
+                    outliers.size() == 1 ? "is" : "are");
+    generation_.failures.revise_first({exit_status::kLimit, exceeded_->headline, outliers});
   }
-  record_breach();
+  record_exceeded_limit();
 }
 
 }  // namespace hvdrun

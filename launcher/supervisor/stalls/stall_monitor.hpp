@@ -23,9 +23,9 @@ class StallMonitor {
 
   /// These throw ProtocolError.
   void on(int host, const wire::AgentKeepalive& keepalive);
-  void on(int host, const wire::SurveyReply& reply);
+  void on(int host, const wire::RankQueryReply& reply);
   void on(int host, const wire::StackReply& reply);
-  void on(int host, const wire::MpiBegun& begun);
+  void on(int host, const wire::MpiInitStarted& begun);
   void on(int host, const wire::UnknownHeartbeat& unknown);
   void rank_ended(const wire::RankEnded& ended);
   void rank_left_session() { transfers_.rank_departed(generation_.now); }
@@ -42,18 +42,18 @@ class StallMonitor {
   bool has_timed_out() const { return has_timed_out_; }
   bool is_collecting_stacks() const { return stack_query_.is_open(); }
   /// Writes the timeout's event now, if it still waits for the stacks.
-  void record_breach();
+  void record_exceeded_limit();
   /// At the end: warns if there was a step timeout, but no step.
   void warn_if_no_steps();
 
  private:
-  Seconds survey_due() const { return std::min({watchdog_.survey_due(), transfers_.survey_due(), step_check_at_}); }
-  void begin_survey();
-  void conclude_survey();
+  Seconds query_due() const { return std::min({watchdog_.query_due(), transfers_.query_due(), step_check_at_}); }
+  void begin_query();
+  void conclude_query();
   void warn_of_ranks_without_steps(const RankViews& views);
   /// `first_wanted` get up to half of kMaxStacks.
   void request_stacks(const std::vector<int>& first_wanted, bool all_native_frames, Seconds timeout);
-  void judge_stacks();
+  void check_stacks();
 
   GenerationContext& generation_;
   const Seconds began_ = generation_.now;
@@ -61,14 +61,15 @@ class StallMonitor {
   Watchdog watchdog_{generation_.limits, generation_.placement, began_};
   TransferCheck transfers_;
 
-  HostQuery survey_;
+  HostQuery rank_query_;
   RankViews views_;
   bool is_status_asked_ = false;
   HostQuery stack_query_;
   std::vector<wire::RankStack> stacks_;
 
   bool has_timed_out_ = false;
-  std::optional<Breach> breach_;  ///< Until its event is written, which waits if only the stacks can name the culprits.
+  std::optional<ExceededLimit>
+      exceeded_;  ///< Until its event is written, which waits if only the stacks can name the culprits.
   Seconds step_check_at_ = kNever;
   bool has_marked_steps_ = false;
   bool has_warned_of_heartbeat_ = false;

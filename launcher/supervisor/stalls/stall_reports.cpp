@@ -64,7 +64,7 @@ std::vector<std::string> own_frames(const wire::RankStack& stack) {
   const auto is_run = [](const std::string& frame) {
     return frame.starts_with("hvd::elastic::run") || frame.starts_with("hvd::detail::ElasticState::run");
   };
-  const auto loop = std::make_reverse_iterator(std::find_if(stack.frames.begin(), stack.frames.end(), is_run));
+  const auto loop = std::make_reverse_iterator(std::ranges::find_if(stack.frames, is_run));
   const auto outermost = std::find_if(loop, stack.frames.rend(), is_call);
   return outermost == stack.frames.rend() ? stack.frames : std::vector(std::prev(outermost.base()), stack.frames.end());
 }
@@ -89,10 +89,10 @@ StackGroups group_stacks(const std::vector<wire::RankStack>& stacks) {
   }
   StackGroups groups;
   for (auto& [frames, ranks] : ranks_by_frames) {
-    std::sort(ranks.begin(), ranks.end());
+    std::ranges::sort(ranks);
     groups.emplace_back(ranks, frames);
   }
-  std::sort(groups.begin(), groups.end(), [](const auto& a, const auto& b) {
+  std::ranges::sort(groups, [](const auto& a, const auto& b) {
     return std::pair(a.first.size(), a.first.front()) < std::pair(b.first.size(), b.first.front());
   });
   return groups;
@@ -163,23 +163,21 @@ std::string stacks_report(const Placement& placement, const std::vector<wire::Ra
   }
   if (groups.size() > kStacksShown) text += fmt::format("and {} other stacks\n", groups.size() - kStacksShown);
   for (auto& [problem, ranks] : ranks_by_problem) {
-    std::sort(ranks.begin(), ranks.end());
+    std::ranges::sort(ranks);
     text += fmt::format("no stack of {}: {}\n", ranks_text(ranks), printable(problem));
   }
   return text;
 }
 
-std::vector<int> odd_ones_out(const std::vector<wire::RankStack>& stacks) {
+std::vector<int> outlier_ranks(const std::vector<wire::RankStack>& stacks) {
   const StackGroups groups = group_stacks(stacks);
   std::vector<int> odd;
   for (std::size_t i = 0; i + 1 < groups.size(); ++i)
     odd.insert(odd.end(), groups[i].first.begin(), groups[i].first.end());
-  std::sort(odd.begin(), odd.end());
+  std::ranges::sort(odd);
   return !groups.empty() && odd.size() < groups.back().first.size() ? odd : std::vector<int>();
 }
 
-bool is_inside_mpi(const wire::RankStack& stack) {
-  return std::any_of(stack.frames.begin(), stack.frames.end(), is_mpi_call);
-}
+bool is_inside_mpi(const wire::RankStack& stack) { return std::ranges::any_of(stack.frames, is_mpi_call); }
 
 }  // namespace hvdrun

@@ -1,4 +1,4 @@
-// The words for stalls, missed limits and stacks.
+// The messages for stalls, missed limits and stacks.
 #pragma once
 
 #include <string>
@@ -24,7 +24,7 @@ std::string diagnosis_details(const Placement& placement, const RankViews& views
 /// Equal stacks once, the rarest first.
 std::string stacks_report(const Placement& placement, const std::vector<wire::RankStack>& stacks);
 /// The ranks whose stacks differ from one that most have; none if there is no such.
-std::vector<int> odd_ones_out(const std::vector<wire::RankStack>& stacks);
+std::vector<int> outlier_ranks(const std::vector<wire::RankStack>& stacks);
 bool is_inside_mpi(const wire::RankStack& stack);
 
 }  // namespace hvdrun

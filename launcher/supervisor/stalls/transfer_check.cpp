@@ -16,11 +16,11 @@ constexpr std::uint64_t kMinMovedBytes = 64 << 10;
 
 void TransferCheck::rank_departed(Seconds now) {
   departed_at_ = now;
-  survey_due_ = std::min(survey_due_, now + kTransferCheckInterval);
+  query_due_ = std::min(query_due_, now + kTransferCheckInterval);
 }
 
-std::optional<JobOutcome> TransferCheck::judge(const Placement& placement, const RankViews& views, Seconds now) {
-  if (now < survey_due_) return std::nullopt;
+std::optional<JobOutcome> TransferCheck::check(const Placement& placement, const RankViews& views, Seconds now) {
+  if (now < query_due_) return std::nullopt;
   const auto has_exited = [&](int rank) {
     return placement.has_rank(rank) && views[rank] && views[rank]->state == wire::ProcessState::exited;
   };
@@ -41,7 +41,7 @@ std::optional<JobOutcome> TransferCheck::judge(const Placement& placement, const
   const bool is_stuck = outcome && io_bytes_ && io_bytes < *io_bytes_ + kMinMovedBytes;
   io_bytes_ = outcome ? std::optional(io_bytes) : std::nullopt;
   const Seconds back_off = outcome ? Seconds() : (now - departed_at_) / 2;
-  survey_due_ = now + std::clamp(back_off, kTransferCheckInterval, kMaxTransferCheckInterval);
+  query_due_ = now + std::clamp(back_off, kTransferCheckInterval, kMaxTransferCheckInterval);
   return is_stuck ? outcome : std::nullopt;
 }
 

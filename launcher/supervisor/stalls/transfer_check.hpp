@@ -14,13 +14,13 @@ class TransferCheck {
  public:
   /// A rank has left its session without a goodbye.
   void rank_departed(Seconds now);
-  Seconds survey_due() const { return survey_due_; }
-  std::optional<JobOutcome> judge(const Placement& placement, const RankViews& views, Seconds now);
+  Seconds query_due() const { return query_due_; }
+  std::optional<JobOutcome> check(const Placement& placement, const RankViews& views, Seconds now);
 
  private:
   Seconds departed_at_ = kNever;
-  Seconds survey_due_ = kNever;
-  std::optional<std::uint64_t> io_bytes_;  ///< Of the ranks that were in such a transfer at the last survey.
+  Seconds query_due_ = kNever;
+  std::optional<std::uint64_t> io_bytes_;  ///< Of the ranks that were in such a transfer at the last rank query.
 };
 
 }  // namespace hvdrun

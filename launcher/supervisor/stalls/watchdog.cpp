@@ -9,17 +9,17 @@
 namespace hvdrun {
 namespace {
 
-constexpr Seconds kLongestBackOff{3600};
+constexpr Seconds kMaxWarningInterval{3600};
 
-Breach fatal(const char* event, std::string headline, const std::string& details, Diagnosis diagnosis, double seconds,
-             Actions& actions) {
-  actions.emplace_back(action::Say{action::Severity::error, headline + details});
+ExceededLimit fatal(const char* event, std::string headline, const std::string& details, Diagnosis diagnosis,
+                    double seconds, Actions& actions) {
+  actions.emplace_back(action::Log{action::Severity::error, headline + details});
   return {event, std::move(headline), std::move(diagnosis), seconds};
 }
 
 }  // namespace
 
-action::Record Breach::record() const {
+action::Record ExceededLimit::record() const {
   return {event,
           {{"culprits", diagnosis.culprits},
            {"waiting", diagnosis.waiting},
@@ -32,62 +32,63 @@ Watchdog::Watchdog(const Limits& limits, const Placement& placement, Seconds now
     : limits_(limits),
       placement_(placement),
       began_(now),
-      marks_(placement.host_count() + 1),
+      timestamps_(placement.host_count() + 1),
       next_warning_(limits.stall_warning) {}
 
-void Watchdog::hear(int source, const wire::Clocks& clocks, Seconds now) {
+void Watchdog::update(int source, const wire::Clocks& clocks, Seconds now) {
   const auto beginning = [now](double age) { return age > 0 ? now - Seconds(age) : kNever; };
-  marks_[source] = {
+  timestamps_[source] = {
       beginning(clocks.stalled),        beginning(clocks.first_step),           beginning(clocks.later_step),
       now - Seconds(clocks.since_hold), now - Seconds(clocks.since_first_step), beginning(clocks.frozen),
       beginning(clocks.blocked)};
 }
 
-Watchdog::Marks Watchdog::worst_marks() const {
-  Marks worst;
-  for (const Marks& marks : marks_) {
-    worst = {std::min(worst.stall_began, marks.stall_began),
-             std::min(worst.first_step_began, marks.first_step_began),
-             std::min(worst.later_step_began, marks.later_step_began),
-             std::max(worst.hold_ended, marks.hold_ended),
-             std::max(worst.first_step_ended, marks.first_step_ended),
-             std::min(worst.freeze_began, marks.freeze_began),
-             std::max(worst.last_block_began, marks.last_block_began)};
+Watchdog::Timestamps Watchdog::worst_timestamps() const {
+  Timestamps worst;
+  for (const Timestamps& times : timestamps_) {
+    worst = {std::min(worst.stall_began, times.stall_began),
+             std::min(worst.first_step_began, times.first_step_began),
+             std::min(worst.later_step_began, times.later_step_began),
+             std::max(worst.hold_ended, times.hold_ended),
+             std::max(worst.first_step_ended, times.first_step_ended),
+             std::min(worst.freeze_began, times.freeze_began),
+             std::max(worst.last_block_began, times.last_block_began)};
   }
   return worst;
 }
 
 void Watchdog::review(Seconds now, Actions& actions) {
-  const Marks worst = worst_marks();
+  const Timestamps worst = worst_timestamps();
   if (reported_stall_ && now - worst.stall_began < limits_.stall_warning) {
     const double seconds = (now - *reported_stall_).count();
     actions.emplace_back(
-        action::Say{action::Severity::notice, fmt::format("the stall has cleared, after {}", duration_text(seconds))});
+        action::Log{action::Severity::notice, fmt::format("the stall has cleared, after {}", duration_text(seconds))});
     actions.emplace_back(action::Record{"stall_cleared", {{"seconds", seconds}}});
     reported_stall_.reset();
     next_warning_ = limits_.stall_warning;
   }
   const Seconds due = std::min(
       {worst.counted_stall_began() + std::min(next_warning_, limits_.stall_shutdown),
-       deadlock_.survey_due(worst.stall_began), std::max(worst.first_step_began, worst.hold_ended) + limits_.first_step,
+       deadlock_.query_due(worst.stall_began), std::max(worst.first_step_began, worst.hold_ended) + limits_.first_step,
        std::max({worst.later_step_began, worst.hold_ended, worst.first_step_ended}) + limits_.later_step});
-  // What a silent host said last stays overdue.
-  survey_due_ = std::max(due, last_survey_ + std::min(limits_.keepalive(), Seconds(0.25)));
+  // A silent host's last report stays overdue, so queries need a minimum interval.
+  query_due_ = std::max(due, last_query_ + std::min(limits_.keepalive(), Seconds(0.25)));
 }
 
-std::optional<Breach> Watchdog::judge(const RankViews& views, Seconds now, Actions& actions) {
-  last_survey_ = now;
+std::optional<ExceededLimit> Watchdog::check(const RankViews& views, Seconds now, Actions& actions) {
+  last_query_ = now;
   deadlock_.observe(views, now);
-  std::optional<Breach> breach = judge_steps(views, true, now, actions);
-  if (!breach) breach = judge_steps(views, false, now, actions);
-  if (!breach) breach = judge_deadlock(views, actions);
-  if (!breach) breach = judge_stall(views, now, actions);
-  if (!breach) review(now, actions);
-  return breach;
+  std::optional<ExceededLimit> exceeded = check_steps(views, true, now, actions);
+  if (!exceeded) exceeded = check_steps(views, false, now, actions);
+  if (!exceeded) exceeded = check_deadlock(views, actions);
+  if (!exceeded) exceeded = check_stall(views, now, actions);
+  if (!exceeded) review(now, actions);
+  return exceeded;
 }
 
-std::optional<Breach> Watchdog::judge_steps(const RankViews& views, bool first, Seconds now, Actions& actions) const {
-  const Marks worst = worst_marks();
+std::optional<ExceededLimit> Watchdog::check_steps(const RankViews& views, bool first, Seconds now,
+                                                   Actions& actions) const {
+  const Timestamps worst = worst_timestamps();
   const Seconds limit = first ? limits_.first_step : limits_.later_step;
   if (now - std::max(worst.hold_ended, first ? -kNever : worst.first_step_ended) < limit) return std::nullopt;
   std::vector<int> overdue;
@@ -111,20 +112,20 @@ std::optional<Breach> Watchdog::judge_steps(const RankViews& views, bool first, 
            now - began_ < limits_.first_step;
   };
   const std::vector<int>& culprits = diagnosis.culprits;
-  if (!first && !culprits.empty() && std::all_of(culprits.begin(), culprits.end(), has_allowance)) return std::nullopt;
+  if (!first && !culprits.empty() && std::ranges::all_of(culprits, has_allowance)) return std::nullopt;
 
   const std::string step =
       first ? "the first step" : fmt::format("step {}", views[overdue.front()].value().progress.steps.done + 1);
-  const std::string cause = diagnosis.is_blind ? "no rank has ended it, and some may only be waiting"
-                            : culprits.empty() ? fmt::format("{} does not end", diagnosis.operation)
-                                               : fmt::format("{} {} late", placement_.ranks_label(culprits),
+  const std::string cause = diagnosis.is_inconclusive ? "no rank has ended it, and some may only be waiting"
+                            : culprits.empty()        ? fmt::format("{} does not end", diagnosis.operation)
+                                                      : fmt::format("{} {} late", placement_.ranks_label(culprits),
                                                              culprits.size() == 1 ? "is" : "are");
   const std::string headline = fmt::format("{} has passed its limit of {} s ({}): {}", step, limit.count(),
                                            first ? "--first-iter-timeout" : "--timeout", cause);
   return fatal("step_limit", headline, diagnosis_details(placement_, views, diagnosis), diagnosis, longest, actions);
 }
 
-std::optional<Breach> Watchdog::judge_deadlock(const RankViews& views, Actions& actions) const {
+std::optional<ExceededLimit> Watchdog::check_deadlock(const RankViews& views, Actions& actions) const {
   if (!deadlock_.has_reached_limit()) return std::nullopt;
   std::vector<int> ranks(views.size());
   std::iota(ranks.begin(), ranks.end(), 0);
@@ -134,7 +135,7 @@ std::optional<Breach> Watchdog::judge_deadlock(const RankViews& views, Actions& 
                diagnosis.seconds, actions);
 }
 
-std::string Watchdog::outlook() const {
+std::string Watchdog::next_step() const {
   if (limits_.stall_shutdown != kNever) {
     return fmt::format("hvdrun waits until it has lasted {} s", limits_.stall_shutdown.count());
   }
@@ -145,7 +146,7 @@ std::string Watchdog::outlook() const {
   return "hvdrun keeps waiting; --stall-check-shutdown-time-seconds would set a limit";
 }
 
-std::optional<Breach> Watchdog::judge_stall(const RankViews& views, Seconds now, Actions& actions) {
+std::optional<ExceededLimit> Watchdog::check_stall(const RankViews& views, Seconds now, Actions& actions) {
   const Seconds threshold = std::min(next_warning_, limits_.stall_shutdown);
   std::vector<int> stalled;
   double longest = 0;
@@ -154,7 +155,7 @@ std::optional<Breach> Watchdog::judge_stall(const RankViews& views, Seconds now,
     stalled.push_back(view->rank);
     longest = std::max(longest, view->clocks.stalled);
   }
-  const Seconds length = std::min(Seconds(longest), now - worst_marks().counted_stall_began());
+  const Seconds length = std::min(Seconds(longest), now - worst_timestamps().counted_stall_began());
   if (length < threshold) return std::nullopt;
 
   const Diagnosis diagnosis = diagnose_wait(views, stalled);
@@ -165,10 +166,11 @@ std::optional<Breach> Watchdog::judge_stall(const RankViews& views, Seconds now,
     return fatal("stall_shutdown", headline + " (--stall-check-shutdown-time-seconds)", details, diagnosis, longest,
                  actions);
   }
-  actions.emplace_back(action::Say{action::Severity::notice, fmt::format("{}{}\n  {}", headline, details, outlook())});
-  actions.emplace_back(Breach{"stall", headline, diagnosis, longest}.record());
+  actions.emplace_back(
+      action::Log{action::Severity::notice, fmt::format("{}{}\n  {}", headline, details, next_step())});
+  actions.emplace_back(ExceededLimit{"stall", headline, diagnosis, longest}.record());
   if (!reported_stall_) reported_stall_ = now - Seconds(longest);
-  next_warning_ = length + std::min(length, kLongestBackOff);
+  next_warning_ = length + std::min(length, kMaxWarningInterval);
   return std::nullopt;
 }
 

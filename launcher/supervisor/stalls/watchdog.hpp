@@ -11,7 +11,7 @@
 namespace hvdrun {
 
 /// A limit has been passed.
-struct Breach {
+struct ExceededLimit {
   const char* event = nullptr;
   std::string headline;
   Diagnosis diagnosis;
@@ -20,7 +20,7 @@ struct Breach {
   action::Record record() const;
 };
 
-/// The stall check and the step limits. The hosts' keepalives tell when a limit may be reached; only a survey of all
+/// The stall check and the step limits. The hosts' keepalives tell when a limit may be reached; only a query of all
 /// ranks, taken then, decides.
 ///
 /// Every clock counts from the end of the last hold at the earliest. A later step's also counts from the end of the
@@ -30,17 +30,17 @@ class Watchdog {
   Watchdog(const Limits& limits, const Placement& placement, Seconds now);
 
   /// `source` is a host, or host_count() for waits that only the driver knows of.
-  void hear(int source, const wire::Clocks& clocks, Seconds now);
-  /// Goes through what has been heard, and says if a stall has cleared. Call it once per keepalive.
+  void update(int source, const wire::Clocks& clocks, Seconds now);
+  /// Sets the time of the next rank query, and logs that a stall has cleared. Call it once per keepalive.
   void review(Seconds now, Actions& actions);
-  Seconds survey_due() const { return survey_due_; }
+  Seconds query_due() const { return query_due_; }
 
-  /// Reports what has passed its limit, and returns it if it is fatal. Hear the survey's clocks first.
-  std::optional<Breach> judge(const RankViews& views, Seconds now, Actions& actions);
+  /// Reports what has passed its limit, and returns it if it is fatal. Call update() with the replies first.
+  std::optional<ExceededLimit> check(const RankViews& views, Seconds now, Actions& actions);
 
  private:
-  /// A Clocks, as points in time.
-  struct Marks {
+  /// A wire::Clocks, as points in time.
+  struct Timestamps {
     Seconds stall_began = kNever;
     Seconds first_step_began = kNever;
     Seconds later_step_began = kNever;
@@ -57,19 +57,19 @@ class Watchdog {
     }
   };
 
-  Marks worst_marks() const;
-  std::optional<Breach> judge_steps(const RankViews& views, bool first, Seconds now, Actions& actions) const;
-  std::optional<Breach> judge_deadlock(const RankViews& views, Actions& actions) const;
-  std::string outlook() const;
-  std::optional<Breach> judge_stall(const RankViews& views, Seconds now, Actions& actions);
+  Timestamps worst_timestamps() const;
+  std::optional<ExceededLimit> check_steps(const RankViews& views, bool first, Seconds now, Actions& actions) const;
+  std::optional<ExceededLimit> check_deadlock(const RankViews& views, Actions& actions) const;
+  std::string next_step() const;
+  std::optional<ExceededLimit> check_stall(const RankViews& views, Seconds now, Actions& actions);
 
   const Limits& limits_;
   const Placement& placement_;
   Seconds began_;
-  std::vector<Marks> marks_;
+  std::vector<Timestamps> timestamps_;
   DeadlockCheck deadlock_{limits_};
-  Seconds survey_due_ = kNever;
-  Seconds last_survey_ = -kNever;
+  Seconds query_due_ = kNever;
+  Seconds last_query_ = -kNever;
   Seconds next_warning_;                   ///< The length at which a stall is reported, or reported again.
   std::optional<Seconds> reported_stall_;  ///< When it began.
 };

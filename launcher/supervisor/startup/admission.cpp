@@ -2,29 +2,30 @@
 
 namespace hvdrun {
 
-Admission::Admission(JobContext& job, std::vector<int> newcomers, std::vector<int> anchors, bool anchors_are_proven)
+Admission::Admission(JobContext& job, std::vector<int> new_hosts, std::vector<int> reference_hosts,
+                     bool references_are_proven)
     : job_(job),
-      newcomers_(std::move(newcomers)),
-      anchors_(std::move(anchors)),
+      new_hosts_(std::move(new_hosts)),
+      reference_hosts_(std::move(reference_hosts)),
       hosts_(job.hosts.entries),
       reports_(job.hosts.size()),
-      proves_(anchors_are_proven),
-      anchors_due_(job_.now + NetworkSurvey::kProbeTimeout) {
+      proves_(references_are_proven),
+      references_due_(job_.now + NetworkProber::kProbeTimeout) {
   const std::vector<int> all = members();
   for (const int host : all) {
     reports_[host] = job.hosts.reports[host];
     proves_ |= reports_[host].value().network_id != job.hosts.reports[all.front()].value().network_id;
   }
-  for (const int host : anchors_) {
-    if (anchors_are_proven) hosts_[host].address = job.hosts.addresses[host].address;
+  for (const int host : reference_hosts_) {
+    if (references_are_proven) hosts_[host].address = job.hosts.addresses[host].address;
     awaited_.insert(host);
   }
-  job_.send(anchors_, wire::OpenProbes{});
+  job_.send(reference_hosts_, wire::OpenProbes{});
 }
 
 std::vector<int> Admission::members() const {
-  std::vector<int> all = anchors_;
-  all.insert(all.end(), newcomers_.begin(), newcomers_.end());
+  std::vector<int> all = reference_hosts_;
+  all.insert(all.end(), new_hosts_.begin(), new_hosts_.end());
   return all;
 }
 
@@ -34,15 +35,15 @@ void Admission::probes_open(int host, std::uint16_t port) {
 }
 
 void Admission::record(int from, const wire::ProbeResult& result) {
-  if (survey_) survey_->record(from, result);
+  if (prober_) prober_->record(from, result);
 }
 
 std::optional<NetworkChoice::Outcome> Admission::advance() {
-  if (!survey_ && awaited_.empty()) survey_.emplace(job_, hosts_, reports_, std::nullopt);
-  if (survey_) return survey_->outcome();
-  if (job_.now < anchors_due_) return std::nullopt;
+  if (!prober_ && awaited_.empty()) prober_.emplace(job_, hosts_, reports_, std::nullopt);
+  if (prober_) return prober_->outcome();
+  if (job_.now < references_due_) return std::nullopt;
   NetworkChoice::Outcome outcome;
-  for (const int host : newcomers_)
+  for (const int host : new_hosts_)
     outcome.broken.push_back({*awaited_.begin(), host, "any address", "its agent is silent"});
   return outcome;
 }

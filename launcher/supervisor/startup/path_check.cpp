@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "launcher/supervisor/outcomes.hpp"
-#include "launcher/supervisor/startup/network_survey.hpp"
+#include "launcher/supervisor/startup/network_prober.hpp"
 
 namespace hvdrun {
 
 PathCheck::PathCheck(JobContext& job, std::vector<int> hosts)
-    : job_(job), hosts_(std::move(hosts)), deadline_(job_.now + NetworkSurvey::kProbeTimeout) {
+    : job_(job), hosts_(std::move(hosts)), deadline_(job_.now + NetworkProber::kProbeTimeout) {
   job_.send(hosts_, wire::OpenProbes{});
 }
 
@@ -26,11 +26,11 @@ std::optional<std::vector<PathCheck::CutOff>> PathCheck::advance() {
 
 void PathCheck::send_probes() {
   is_probing_ = true;
-  deadline_ = job_.now + 2 * NetworkSurvey::kProbeTimeout;
+  deadline_ = job_.now + 2 * NetworkProber::kProbeTimeout;
   std::vector<int> ring = hosts_;
   std::erase_if(ring, [this](int host) { return !ports_.contains(host); });
   for (std::size_t from = 0; from < ring.size(); ++from) {
-    wire::Probe probe{.timeout_seconds = NetworkSurvey::kProbeTimeout.count()};
+    wire::Probe probe{.timeout_seconds = NetworkProber::kProbeTimeout.count()};
     for (std::size_t step = 1; step < std::min(ring.size(), kMaxTargets + 1); ++step) {
       const int to = ring[(from + step) % ring.size()];
       probe.targets.push_back({to, job_.hosts.addresses[to].address, ports_.at(to)});
@@ -53,8 +53,7 @@ std::vector<PathCheck::CutOff> PathCheck::hosts_to_drop() {
     const auto involves_it = [worst](const NetworkChoice::Path& path) {
       return path.from == worst || path.to == worst;
     };
-    dropped.push_back(
-        {worst, describe_path(job_.hosts.entries, *std::find_if(broken_.begin(), broken_.end(), involves_it))});
+    dropped.push_back({worst, describe_path(job_.hosts.entries, *std::ranges::find_if(broken_, involves_it))});
     std::erase_if(broken_, involves_it);
   }
   return dropped;

@@ -27,7 +27,7 @@ class PathCheck {
   void probes_open(int host, std::uint16_t port) { ports_[host] = port; }
   void record(int from, const wire::ProbeResult& result);
 
-  /// Once it is over: the hosts without which no broken path is left. Of two that are alike, the later goes.
+  /// Once the check is over: the hosts to drop so that no broken path is left. In a tie, the later host is dropped.
   std::optional<std::vector<CutOff>> advance();
   Seconds next_deadline() const { return deadline_; }
 

@@ -1,4 +1,4 @@
-#include "launcher/supervisor/startup/network_survey.hpp"
+#include "launcher/supervisor/startup/network_prober.hpp"
 
 #include <algorithm>
 #include <map>
@@ -27,7 +27,7 @@ std::vector<HostNetwork> networks_of(const std::vector<Host>& hosts, const HostR
 
 }  // namespace
 
-NetworkSurvey::NetworkSurvey(JobContext& job, const std::vector<Host>& hosts, const HostReports& reports,
+NetworkProber::NetworkProber(JobContext& job, const std::vector<Host>& hosts, const HostReports& reports,
                              const std::optional<KnownNetwork>& known)
     : job_(job),
       reports_(reports),
@@ -43,20 +43,20 @@ NetworkSurvey::NetworkSurvey(JobContext& job, const std::vector<Host>& hosts, co
   fingerprint_ = fingerprint.hex();
   if (known && known->fingerprint == fingerprint_) reused_ = choice_.reuse(known->addresses);
   if (reused_) {
-    job.say(action::Severity::detail, "using the cached network choice");
+    job.log(action::Severity::detail, "using the cached network choice");
   } else {
     send_probes();
   }
 }
 
-void NetworkSurvey::send_probes() {
+void NetworkProber::send_probes() {
   std::map<int, wire::Probe> probes;
   for (const NetworkChoice::Path& path : choice_.probes()) {
     const int to = members_[path.to];
     probes[members_[path.from]].targets.push_back({to, path.address, reports_[to].value().probe_port});
   }
   if (!probes.empty()) {
-    job_.say(action::Severity::detail, fmt::format("probing {} network paths", choice_.probes().size()));
+    job_.log(action::Severity::detail, fmt::format("probing {} network paths", choice_.probes().size()));
   }
   for (auto& [host, probe] : probes) {
     probe.timeout_seconds = kProbeTimeout.count();
@@ -64,25 +64,25 @@ void NetworkSurvey::send_probes() {
   }
 }
 
-void NetworkSurvey::record(int from, const wire::ProbeResult& result) {
-  last_news_ = job_.now;
+void NetworkProber::record(int from, const wire::ProbeResult& result) {
+  last_result_ = job_.now;
   choice_.record(member_of(from), member_of(result.host), result.address, result.error);
 }
 
-std::optional<NetworkChoice::Outcome> NetworkSurvey::outcome() {
+std::optional<NetworkChoice::Outcome> NetworkProber::outcome() {
   if (job_.now >= next_deadline()) choice_.expire();
   const auto found = reused_ ? reused_ : choice_.outcome();
   return found ? std::optional(by_job_index(*found)) : std::nullopt;
 }
 
-std::optional<KnownNetwork> NetworkSurvey::worth_keeping(const NetworkChoice::Outcome& outcome) const {
+std::optional<KnownNetwork> NetworkProber::choice_to_cache(const NetworkChoice::Outcome& outcome) const {
   if (reused_ || choice_.probes().empty()) return std::nullopt;
   KnownNetwork known{fingerprint_, {}};
   for (const InterfaceAddress& chosen : outcome.chosen) known.addresses.push_back(chosen.address);
   return known;
 }
 
-NetworkChoice::Outcome NetworkSurvey::by_job_index(const NetworkChoice::Outcome& outcome) const {
+NetworkChoice::Outcome NetworkProber::by_job_index(const NetworkChoice::Outcome& outcome) const {
   NetworkChoice::Outcome mapped = outcome;
   mapped.chosen.assign(reports_.size(), {});
   for (std::size_t i = 0; i < members_.size(); ++i) mapped.chosen[members_[i]] = outcome.chosen[i];
@@ -94,7 +94,7 @@ NetworkChoice::Outcome NetworkSurvey::by_job_index(const NetworkChoice::Outcome&
   return mapped;
 }
 
-int NetworkSurvey::member_of(int host) const {
+int NetworkProber::member_of(int host) const {
   const auto found = std::lower_bound(members_.begin(), members_.end(), host);
   return found != members_.end() && *found == host ? static_cast<int>(found - members_.begin()) : -1;
 }

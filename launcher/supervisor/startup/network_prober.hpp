@@ -10,22 +10,22 @@
 namespace hvdrun {
 
 /// Runs a NetworkChoice over the hosts that have answered, of which there must be one. Hosts go by their job index.
-class NetworkSurvey {
+class NetworkProber {
  public:
   /// Long enough for a lost SYN to be sent again, which takes a second.
   static constexpr Seconds kProbeTimeout{2.5};
 
   /// Takes the `known` choice if it still holds, and otherwise sends the probes.
-  NetworkSurvey(JobContext& job, const std::vector<Host>& hosts, const HostReports& reports,
+  NetworkProber(JobContext& job, const std::vector<Host>& hosts, const HostReports& reports,
                 const std::optional<KnownNetwork>& known);
 
   void record(int from, const wire::ProbeResult& result);
   /// Agents report their own time-outs; this one covers an agent that has gone silent.
-  Seconds next_deadline() const { return last_news_ + 2 * kProbeTimeout; }
+  Seconds next_deadline() const { return last_result_ + 2 * kProbeTimeout; }
 
   std::optional<NetworkChoice::Outcome> outcome();
   /// What to keep for the next job; nothing if the outcome took no probe.
-  std::optional<KnownNetwork> worth_keeping(const NetworkChoice::Outcome& outcome) const;
+  std::optional<KnownNetwork> choice_to_cache(const NetworkChoice::Outcome& outcome) const;
 
  private:
   void send_probes();
@@ -38,7 +38,7 @@ class NetworkSurvey {
   std::string fingerprint_;
   NetworkChoice choice_;
   std::optional<NetworkChoice::Outcome> reused_;
-  Seconds last_news_ = job_.now;
+  Seconds last_result_ = job_.now;
 };
 
 }  // namespace hvdrun
