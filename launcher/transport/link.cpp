@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <system_error>
 
 #include "common/text.hpp"
@@ -11,7 +10,6 @@
 #include "launcher/transport/agent_command.hpp"
 #include "launcher/transport/command_channel.hpp"
 #include "launcher/transport/srun_command.hpp"
-#include "launcher/transport/ssh/login_error.hpp"
 #include "launcher/transport/ssh/ssh_channel.hpp"
 #include "launcher/transport/ssh/ssh_client.hpp"
 #include "launcher/transport/ssh/ssh_failure.hpp"
@@ -21,7 +19,7 @@ namespace {
 
 constexpr std::size_t kErrorBytesKept = 4096;
 
-/// OpenSSH's words for what no further attempt will change, from an --rsh command that calls it.
+/// Whether an --rsh command has passed on one of OpenSSH's errors that a retry would not change.
 bool is_refusal(std::string_view printed) {
   return contains_any(printed, {"Permission denied", "Host key verification failed", "Too many authentication failures",
                                 "Bad configuration option"});
@@ -44,12 +42,21 @@ Link::Link(EventLoop& loop, ChildReaper& reaper, std::shared_ptr<const RoutePlan
       host_(std::move(host)),
       listener_(std::move(listener)),
       mailbox_(loop),
-      runner_(std::make_shared<CommandRunner>()),
-      through_srun_(is_for_srun(planner_->options(), host_)) {
-  through_srun_ ? mailbox_.post([this] { open({}); }) : plan_route();
+      runner_(std::make_shared<CommandRunner>()) {
+  if (is_for_srun(planner_->options(), host_)) {
+    mailbox_.post([this] { open(Transport::srun, {}); });
+  } else {
+    plan_route();
+  }
 }
 
 Link::~Link() { runner_->cancel(); }
+
+Link::Transport Link::transport_of(const Route& route) {
+  if (route.local) return Transport::local;
+  if (route.libssh) return Transport::libssh;
+  return is_named_ssh(route.command.value().command) ? Transport::ssh_client : Transport::rsh;
+}
 
 void Link::plan_route() {
   mailbox_.post([this] {
@@ -57,7 +64,7 @@ void Link::plan_route() {
   });
   mailbox_.offload([this, routes = planner_, target = host_, runner = runner_]() -> Callback {
     try {
-      return [this, route = routes->plan(target, *runner)] { open(route); };
+      return [this, route = routes->plan(target, *runner)] { open(transport_of(route), route); };
     } catch (const LoginError& error) {
       return [this, failure = error.failure()] { close(failure); };
     } catch (const std::system_error& error) {
@@ -81,57 +88,58 @@ Channel::Listener Link::channel_listener() {
           .broke = [this](LinkFailure failure) { close(std::move(failure)); }};
 }
 
-void Link::open(Route route) {
+void Link::open(Transport transport, Route route) try {
   if (closed_) return;
   const LoginOptions& options = planner_->options();
-  local_ = route.local;
-  agent_path_ = local_ ? local_agent_path() : remote_agent_path(options);
-  try {
-    if (local_) {
-      channel_ = open_command_channel(loop_, reaper_, {{agent_path_}, read_environment()}, channel_listener());
-      return listener_.awaiting("the agent has not started");
-    }
-    if (through_srun_) {
-      channel_ = open_command_channel(loop_, reaper_, srun_request(options, host_, agent_path_), channel_listener());
-      return listener_.awaiting("srun has not started the agent; do other steps hold the node's memory?");
-    }
-    route.libssh ? open_libssh(std::move(route)) : open_command(route);
-    channel_->write(share(agent_command(agent_path_).script));
-  } catch (const std::system_error& error) {
-    close({fmt::format("cannot run {}", error.what())});
+  transport_ = transport;
+  agent_path_ = transport == Transport::local ? local_agent_path() : remote_agent_path(options);
+  switch (transport) {
+    case Transport::local:
+      return open_command({{agent_path_}, read_environment()}, "the agent has not started");
+    case Transport::srun:
+      return open_command(srun_request(options, host_, agent_path_),
+                          "srun has not started the agent; do other steps hold the node's memory?");
+    case Transport::libssh:
+      open_libssh(std::move(route));
+      break;
+    case Transport::ssh_client:
+      client_settings_ = route.ssh;
+      open_command(route.command.value(), awaited_from_client(route));
+      break;
+    case Transport::rsh:
+      open_command(route.command.value(), options.rsh.front() + " has not started the agent");
+      break;
   }
+  channel_->write(share(agent_command(agent_path_).script));
+} catch (const std::system_error& error) {
+  close({fmt::format("cannot run {}", error.what())});
 }
 
 void Link::open_libssh(Route route) {
   // Kept only until the greeting: a thousand hosts need not each hold a copy of the environment.
-  if (route.command)
-    fallback_ = Route{.ssh = route.ssh, .addresses = route.addresses, .command = std::move(route.command)};
-  const auto not_logged_in = [this](LinkFailure failure) {
-    if (!fallback_) return close(std::move(failure));
-    mailbox_.post([this] { open(std::exchange(fallback_, std::nullopt).value()); });
+  fallback_ = Route{.ssh = route.ssh, .addresses = route.addresses, .command = std::move(route.command)};
+  const auto login_failed = [this](LinkFailure failure) {
+    if (!fallback_.command) return close(std::move(failure));
+    mailbox_.post([this] { open(Transport::ssh_client, std::move(fallback_)); });
   };
   channel_ =
-      open_ssh_channel(loop_, std::move(route), agent_command(agent_path_).word, channel_listener(), not_logged_in);
+      open_ssh_channel(loop_, std::move(route), agent_command(agent_path_).word, channel_listener(), login_failed);
 }
 
-void Link::open_command(const Route& route) {
-  const SpawnRequest& request = route.command.value();
-  through_client_ = is_named_ssh(request.command);
-  client_settings_ = route.ssh;
+void Link::open_command(const SpawnRequest& request, const std::string& awaited) {
   channel_ = open_command_channel(loop_, reaper_, request, channel_listener());
-  listener_.awaiting(through_client_ ? awaited_from_client(route)
-                                     : fmt::format("{} has not started the agent", request.command.front()));
+  listener_.awaiting(awaited);
 }
 
 void Link::on_errors(std::string_view bytes) {
   append_keeping_last(errors_, bytes, kErrorBytesKept);
-  if (through_client_ && !greeted_ && warns_of_revoked_key(errors_))
+  if (transport_ == Transport::ssh_client && !greeted_ && warns_of_revoked_key(errors_)) {
     close(explain_ssh_failure(errors_, client_settings_));
+  }
 }
 
 void Link::on_exit(ExitStatus status) {
-  if (closed_ || greeted_ || !through_srun_) return close(explain_exit(status));
-  through_srun_ = false;
+  if (closed_ || greeted_ || transport_ != Transport::srun) return close(explain_exit(status));
   const auto lines = split(trim(errors_), '\n');
   listener_.warn(fmt::format("srun {} before the agent on {} started{}; trying without it", status.describe(),
                              host_.name, lines.empty() ? "" : fmt::format(" ({})", printable(lines.front()))));
@@ -168,16 +176,16 @@ void Link::on_greeting(const wire::Greeting& greeting) {
   }
   greeted_ = true;
   errors_.clear();
-  fallback_.reset();
+  fallback_ = {};
   client_settings_ = {};
-  listener_.greeted(local_);
+  listener_.greeted(transport_ == Transport::local);
 }
 
 LinkFailure Link::explain_exit(ExitStatus status) const {
   const std::vector<std::string>& rsh = planner_->options().rsh;
-  const bool through_rsh = !local_ && !rsh.empty();
-  if (through_srun_) return {"srun " + status.describe()};
-  const bool client_failed = through_client_ && status.code == kSshFailed;
+  const bool through_rsh = transport_ != Transport::local && !rsh.empty();
+  if (transport_ == Transport::srun) return {"srun " + status.describe()};
+  const bool client_failed = transport_ == Transport::ssh_client && status.code == kSshFailed;
   if (client_failed && !greeted_) return explain_ssh_failure(errors_, client_settings_);
   if (client_failed && !through_rsh) return {"the SSH connection was dropped", true};
   if (greeted_) return {fmt::format("{} {}", through_rsh ? rsh.front() : "its agent", status.describe())};
@@ -190,7 +198,7 @@ LinkFailure Link::explain_exit(ExitStatus status) const {
     return {fmt::format("the agent {} is {}. Install hvdrun there under the same path, or use --agent-path",
                         agent_path_, status.code == exit_status::kNotExecutable ? "not executable" : "missing")};
   }
-  if (through_rsh && !through_client_) {
+  if (transport_ == Transport::rsh) {
     return {fmt::format("{} {} before the agent started", rsh.front(), status.describe()), !is_refusal(errors_)};
   }
   return {fmt::format("the login shell or {} {} without a greeting", agent_path_, status.describe())};

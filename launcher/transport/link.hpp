@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -34,10 +35,13 @@ class Link : NonMovable {
   void mute() { closed_ = true; }
 
  private:
+  enum class Transport : std::uint8_t { local, srun, libssh, ssh_client, rsh };
+
+  static Transport transport_of(const Route& route);
   void plan_route();
-  void open(Route route);
+  void open(Transport transport, Route route);
   void open_libssh(Route route);
-  void open_command(const Route& route);
+  void open_command(const SpawnRequest& request, const std::string& awaited);
   Channel::Listener channel_listener();
   void on_errors(std::string_view bytes);
   void on_exit(ExitStatus status);
@@ -55,11 +59,9 @@ class Link : NonMovable {
   std::shared_ptr<CommandRunner> runner_;
 
   std::string agent_path_;
-  std::optional<Route> fallback_;  ///< Through OpenSSH's client, while libssh is logging in.
-  SshSettings client_settings_;    ///< While that client is logging in.
-  bool through_client_ = false;
-  bool through_srun_;
-  bool local_ = false;
+  Route fallback_;               ///< Through OpenSSH's client, while libssh is logging in.
+  SshSettings client_settings_;  ///< While that client is logging in.
+  Transport transport_ = Transport::libssh;
   bool greeted_ = false;
   bool closed_ = false;
   wire::GreetingScanner scanner_;

@@ -14,10 +14,7 @@
 #include "launcher/hosts/allocation.hpp"
 #include "launcher/hosts/name_ranges.hpp"
 #include "launcher/hosts/text_file.hpp"
-#include "launcher/transport/ssh/config_outline.hpp"
-#include "launcher/transport/ssh/libssh_plan.hpp"
-#include "launcher/transport/ssh/login_error.hpp"
-#include "launcher/transport/ssh/plain_config.hpp"
+#include "launcher/transport/ssh/ssh_config.hpp"
 #include "launcher/transport/ssh/ssh_failure.hpp"
 #include "tests/fuzz/targets.hpp"
 
@@ -112,8 +109,10 @@ void ssh_config(std::string_view bytes) {
   const SshSettings printed = SshSettings::parse(bytes).value_or(SshSettings{});
   setting_beyond_libssh(printed);
   require(!explain_ssh_failure(bytes, printed).cause.empty(), "a failure has no cause");
-  const ConfigOutline outline(std::vector{std::string(bytes)});
-  if (outline.group_of("ash") == outline.group_of("elm")) outline.transfer(printed, "ash", "elm");
+  const std::vector<SshConfigLine> config = split_ssh_config(bytes);
+  const auto from = host_signature(config, "ash");
+  const auto to = host_signature(config, "elm");
+  if (from && to) transfer_settings(printed, *from, *to);
 
   // It would read the machine's own files.
   if (lower_case(bytes).find("clude") != std::string::npos) return;
@@ -121,7 +120,7 @@ void ssh_config(std::string_view bytes) {
   require(write_all(file.get(), bytes) == 0, "the input cannot be stored");
   try {
     const std::string path = fmt::format("/proc/self/fd/{}", file.get());
-    require(read_plain_config({path}, {"ann", "/home/ann"}, "ash", {}).port() > 0, "a host has no port");
+    require(settings_without_client({path}, {"ann", "/home/ann"}, "ash", {}).port() > 0, "a host has no port");
   } catch (const LoginError& refusal) {
     require(!refusal.failure().may_pass, "a bad line is tried again");
   }

@@ -183,9 +183,8 @@ def test_ipv6_and_a_name_whose_first_address_is_dead(hvdrun, bed):
     assert hvdrun("-H", "[fd13::2]:2", "hostname").exits().lines == ["node1"] * 2
     bed.append("etc/hosts", f"fd13::2 both\n{node.address} both\n")
     node.drop("meta nfproto ipv6 tcp dport 22")
-    # OpenSSH's client records the key, and then libssh takes over.
-    for _ in range(2):
-        assert hvdrun("-H", "both", "hostname").exits().lines == ["node1"]
+    for transport in ([], ["--rsh", "ssh"]):
+        assert hvdrun(*transport, "-H", "both", "hostname").exits().lines == ["node1"]
 
 
 @pytest.mark.parametrize(

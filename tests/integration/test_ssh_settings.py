@@ -20,7 +20,7 @@ def place_of(hvdrun, host, *flags, env=None):
 
 
 def refusal_of(hvdrun, host, env=None):
-    """A failure that were tried again would outlast the test."""
+    """If hvdrun retried the failure, the test would time out."""
     return hvdrun("--start-timeout", 900, "-H", host, "true", env=env).exits(125).stderr
 
 
@@ -33,8 +33,9 @@ def clients(bed):
     [
         "Host git\n  HostName git.example\n  ProxyJump gate\nMatch final all\n  ServerAliveInterval 9\n",
         "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLocalForward 8888 localhost:8888\n",
+        "UserKnownHostsFile ~/.ssh/new_file\n",
     ],
-    ids=["known", "never-known"],
+    ids=["known", "never-known", "first-login"],
 )
 def test_usual_settings_start_no_client(hvdrun, bed, config):
     nodes = bed.add_nodes(3)
@@ -53,10 +54,11 @@ def test_usual_settings_start_no_client(hvdrun, bed, config):
         ("Match canonical\n  User ann\n", ["root node1 22", "root node2 22"]),
         ("CanonicalizeHostname yes\nMatch canonical host node2\n  User ann\n", ["root node1 22", "ann node2 22"]),
         ("Host node1 node2\n  HostName node1\n", ["root node1 22", "root node1 22"]),
+        ("Host node1\n  HostName node2\nHost node2\n  HostName node1\n", ["root node2 22", "root node1 22"]),
         ("Host * !node1\n  User ann\n", ["root node1 22", "ann node2 22"]),
         ('Match exec "test %h = node2"\n  User ann\n', ["root node1 22", "ann node2 22"]),
     ],
-    ids=["capitals-commas", "not-canonical", "canonical", "one-target", "negation", "exec"],
+    ids=["capitals-commas", "not-canonical", "canonical", "one-target", "swapped", "negation", "exec"],
 )
 def test_each_host_gets_its_own_reading(hvdrun, bed, config, places):
     bed.add_nodes(2)
@@ -133,6 +135,19 @@ def test_a_known_key_without_the_port_and_a_new_key_that_is_hashed(hvdrun, bed):
     place_of(hvdrun, "node1")
     assert "node1" not in (bed.ssh / "known_hosts").read_text()
     assert bed.host_key in bed.login.sh("ssh-keygen -F node1")
+    known = bed.ssh / "known_hosts"
+    known.write_text(known.read_text().replace(bed.host_key, make_key(bed.folder / "old")))
+    assert "host key has changed" in refusal_of(hvdrun, "node1")
+
+
+def test_first_logins_record_each_key_once_and_as_ssh_reads_it(hvdrun, bed):
+    bed.add_nodes(3)[2].start_sshd(2200)
+    (bed.ssh / "known_hosts").unlink()
+    configure(bed, "Host node1\n  HashKnownHosts no\nHost node2\n  HostKeyAlias Second\nHost node3\n  Port 2200\n")
+    for _ in range(2):
+        hvdrun("-H", "node[1-3]", "true").exits()
+    assert len((bed.ssh / "known_hosts").read_text().splitlines()) == 3
+    bed.login.sh("for host in node1 node2 node3; do ssh -o StrictHostKeyChecking=yes $host true; done")
 
 
 def test_key_files_as_openssh_finds_and_trusts_them(hvdrun, bed):
@@ -147,6 +162,7 @@ def test_key_files_as_openssh_finds_and_trusts_them(hvdrun, bed):
     key.chmod(0o644)
     configure(bed, f"IdentityFile {key}\n")
     assert "UNPROTECTED PRIVATE KEY" in refusal_of(hvdrun, "node1")
+    assert "other users have access" in refusal_of(hvdrun, "node1", {"PATH": "/nowhere"})
 
 
 def test_an_agent_with_many_keys(hvdrun, bed):

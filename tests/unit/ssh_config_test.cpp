@@ -1,10 +1,7 @@
 #include <algorithm>
 
-#include "launcher/transport/ssh/config_outline.hpp"
-#include "launcher/transport/ssh/libssh_plan.hpp"
-#include "launcher/transport/ssh/login_error.hpp"
-#include "launcher/transport/ssh/plain_config.hpp"
 #include "launcher/transport/ssh/ssh_client.hpp"
+#include "launcher/transport/ssh/ssh_config.hpp"
 #include "launcher/transport/ssh/ssh_failure.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch_directory.hpp"
@@ -12,35 +9,44 @@
 namespace hvdrun {
 namespace {
 
-bool share_settings(const std::string& config, const std::string& one, const std::string& other) {
-  const ConfigOutline outline(std::vector{config});
-  return outline.group_of(one) && outline.group_of(one) == outline.group_of(other);
-}
-
 SshSettings printed_settings(const std::string& more) {
   return SshSettings::parse("user me\nhostname ash\nport 22\n" + more).value();
+}
+
+/// `host_name` is what ssh has printed for `one`.
+bool share_settings(const std::string& config, const std::string& one, const std::string& other,
+                    const std::string& host_name = "") {
+  const auto from = host_signature(split_ssh_config(config), one);
+  const auto to = host_signature(split_ssh_config(config), other);
+  SshSettings printed = printed_settings("canonicalizehostname false\n");
+  printed.values["hostname"] = {host_name.empty() ? one : host_name};
+  return from && to && transfer_settings(printed, *from, *to);
 }
 
 SshSettings without_client(const std::string& host, const std::string& text) {
   const ScratchDirectory directory;
   directory.write("more.conf", "Host ash\n Port 2\nHost nothing\n");
-  return read_plain_config({directory.write("config", text), "/no/such/file"}, {"me", "/home/me"}, host, {});
+  return settings_without_client({directory.write("config", text), "/no/such/file"}, {"me", "/home/me"}, host, {});
 }
 
 TEST_CASE("ssh_config: hosts share a reading only if no line can tell them apart") {
   for (const char* config : {"", "Host *\n Port 2", "Host git\n HostName example.org\n IdentityFile %h",
-                             "Match final all\n Port 2", "Host n*\n HostName %h.example", "# Match exec true"}) {
+                             "Match final all\n Port 2", "Match localnetwork 10.0.0.0/8", "# Match exec true"}) {
     INFO(config);
     CHECK(share_settings(config, "n1", "n2"));
   }
   for (const char* config :
        {"Host n1", "host=\"n1\"", "Host * !n2", "Host ?1", "Match host a,N1", "Match originalhost=!n1",
-        "Match exec true", "Match all\nMatch !exec=true", "Match localnetwork 10.0.0.0/8", "Host n1 n2\n HostName n1",
-        "Include %h.conf", "UserKnownHostsFile /%h", "HostName %h.x\nMatch host n1.x", "\"Host\"n1", "=Host n1",
-        "Host n\\1"}) {
+        "Match exec true", "Match all\nMatch !exec=true", "Host n1 n2\n HostName n1", "Include %h.conf",
+        "UserKnownHostsFile /%h", "HostName %h.x\nMatch host n1.x", "\"Host\"n1", "=Host n1", "Host n\\1"}) {
     INFO(config);
     CHECK_FALSE(share_settings(config, "n1", "n2"));
   }
+  CHECK(share_settings("Host n*\n HostName %h.example", "n1", "n2", "n1.example"));
+  const std::string blocks = "Host n1\n HostName 10.0.0.1\n User ann\nHost n2\n HostName 10.0.0.2\n User ann\n";
+  CHECK(share_settings(blocks, "n1", "n2", "10.0.0.1"));
+  CHECK_FALSE(share_settings(blocks + " Port 2", "n1", "n2", "10.0.0.1"));
+  CHECK_FALSE(share_settings(blocks + "Match host 10.0.0.2", "n1", "n2", "10.0.0.1"));
   CHECK(share_settings("", "10.0.0.1", "n2"));
   CHECK_FALSE(share_settings("", "10.1", "n2"));
 }
@@ -54,7 +60,13 @@ TEST_CASE("ssh_config: a shared reading is the one that ssh gives for the host i
       GENERATE("Host n* !n2\n Port 2\nHost N3\n User ann\n", "Host n1 n2\n HostName n1\n", "Host n1,n2\n Port 2\n",
                "Host n? N?\n HostName %h.X\nMatch final host n2.x\n Port 2\nHost n3.x\n User ann\n",
                "UserKnownHostsFile /%h\nControlPath /%C\n", "Match exec \"test %h = n2\"\n Port 2\n",
-               "Host n2\n StrictHostKeyChecking ask\nMatch canonical\n Port 2\n");
+               "Host n2\n StrictHostKeyChecking ask\nMatch canonical\n Port 2\n",
+               "Host n1\n HostName a\nHost n2\n HostName B\nHost n3\n HostName 10.3\nHost N3\n HostName \"c\"\nHost "
+               "N4\n HostName=d\n",
+               "Host n1\n HostName a\nHost n2\n HostName b\nHost n3\n HostName c\nHost b\n Port 2\nMatch final host "
+               "c\n User ann\n",
+               "Host n1\n HostName n1\nHost n2\n HostName b\nHost n3 # N3\n HostName c\nHost *\n HostName %h.x\n",
+               "Match host n2\n HostName m\nHost n1\n HostName a\nHost n2\n HostName b\nHost n3\n HostName c\n");
   const ScratchDirectory directory;
   const LoginOptions options{.ssh_arguments = {"-F", directory.write("config", config)}};
   const SshClient sharing(options, "/home/me", "true");

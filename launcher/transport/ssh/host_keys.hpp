@@ -18,6 +18,7 @@ struct HostKey {
 struct KnownHostKeys {
   std::string name;  ///< As known_hosts spells it.
   std::string file_for_new_keys;
+  bool hashes_new_names = false;
   std::vector<HostKey> keys;
   /// If there are no others: those of the name without its port, which can confirm a key but not refute one.
   std::vector<HostKey> keys_without_port;
@@ -28,16 +29,10 @@ struct KnownHostKeys {
 KnownHostKeys look_up_host_keys(const SshSettings& settings, const std::vector<std::string>& user_files,
                                 const std::vector<std::string>& global_files);
 
+/// Throws LoginError unless the policy accepts the key that the host has shown. Records a new key under accept-new.
+void check_host_key(const HostKey& shown, const KnownHostKeys& known, HostKeyPolicy policy);
+
 /// Adds the line feed that a file may lack at its end. OpenSSH 9.2 would join a new key to that line, and spoil both.
 void end_last_line(const std::string& path);
-
-/// Whether there can be a key for which is_surely_good() holds.
-bool can_be_sure(const KnownHostKeys& known, HostKeyPolicy policy);
-
-/// Whether OpenSSH would accept the key, and have nothing to record.
-bool is_surely_good(const HostKey& shown, const KnownHostKeys& known, HostKeyPolicy policy);
-
-/// The verdict on any other key, where there is no OpenSSH to give it. Records a new key. Throws LoginError.
-void judge_host_key(const HostKey& shown, const KnownHostKeys& known, HostKeyPolicy policy);
 
 }  // namespace hvdrun

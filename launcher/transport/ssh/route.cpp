@@ -1,17 +1,15 @@
 #include "launcher/transport/ssh/route.hpp"
 
 #include <fmt/core.h>
-#include <netdb.h>
 
 #include <algorithm>
 
-#include "common/handles.hpp"
 #include "common/text.hpp"
 #include "launcher/os/interfaces.hpp"
 #include "launcher/transport/agent_command.hpp"
-#include "launcher/transport/ssh/login_error.hpp"
-#include "launcher/transport/ssh/plain_config.hpp"
-#include "launcher/transport/ssh/ssh_client.hpp"
+#include "launcher/transport/ssh/ssh_config.hpp"
+#include "launcher/transport/ssh/ssh_failure.hpp"
+#include "launcher/transport/ssh/ssh_login.hpp"
 #include "launcher/transport/ssh/tcp_connect.hpp"
 
 namespace hvdrun {
@@ -21,27 +19,6 @@ bool is_own_name(const std::string& name) { return lower_case(name) == lower_cas
 
 bool is_alias(const std::string& name, const SshSettings& ssh) {
   return lower_case(ssh.host_name()) != lower_case(name);
-}
-
-struct Resolution {
-  std::vector<std::string> addresses;
-  std::string error;
-};
-
-Resolution resolve(const std::string& name, const std::string& family) {
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  hints.ai_family = family == "inet" ? AF_INET : family == "inet6" ? AF_INET6 : AF_UNSPEC;
-  addrinfo* first = nullptr;
-  if (const int error = ::getaddrinfo(name.c_str(), nullptr, &hints, &first); error != 0) {
-    return {.error = ::gai_strerror(error)};
-  }
-  const CHandle<addrinfo, ::freeaddrinfo> owner(first);
-  Resolution resolution;
-  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    resolution.addresses.push_back(numeric_address(*entry->ai_addr));
-  }
-  return resolution;
 }
 
 bool is_listening(const std::vector<std::string>& addresses, int port) try {
@@ -57,13 +34,12 @@ RoutePlanner::RoutePlanner(LoginOptions options) : options_(std::move(options)),
   for (const InterfaceAddress& address : list_interface_addresses()) own_addresses_.push_back(address.address);
 }
 
-RoutePlanner::~RoutePlanner() = default;
-
 const SshClient& RoutePlanner::client() const {
   std::call_once(client_made_, [this] {
-    client_ = std::make_unique<SshClient>(options_, account_.home, agent_command(remote_agent_path(options_)).word);
+    if (options_.rsh.empty()) crypto_loaded_ = std::async(std::launch::async, preload_crypto);
+    client_.emplace(options_, account_.home, agent_command(remote_agent_path(options_)).word);
   });
-  return *client_;
+  return client_.value();
 }
 
 SshSettings RoutePlanner::read_settings(const Host& host, CommandRunner& runner) const {
@@ -72,14 +48,14 @@ SshSettings RoutePlanner::read_settings(const Host& host, CommandRunner& runner)
     throw LoginError(fmt::format("the arguments {} need OpenSSH's client, and there is no ssh on the PATH",
                                  quote(join(options_.ssh_arguments, " "))));
   }
-  SshSettings chosen;
-  if (!host.user.empty()) chosen.values["user"] = {host.user};
-  if (host.port) chosen.values["port"] = {std::to_string(*host.port)};
-  return read_plain_config({account_.home + "/.ssh/config", "/etc/ssh/ssh_config"}, account_, host.name, chosen);
+  SshSettings given;
+  if (!host.user.empty()) given.values["user"] = {host.user};
+  if (host.port) given.values["port"] = {std::to_string(*host.port)};
+  return settings_without_client({account_.home + "/.ssh/config", "/etc/ssh/ssh_config"}, account_, host.name, given);
 }
 
 Route RoutePlanner::plan(Host host, CommandRunner& runner) const {
-  // A port or user of its own says that the entry is a tunnel, a container or another account, though it leads here.
+  // An entry with its own port or user is a tunnel, a container or another account, even if its address is ours.
   const bool has_own_login = host.port || (!host.user.empty() && host.user != account_.name);
   if (!has_own_login && lower_case(host.name) == "localhost") return {.local = true};
   if (!host.port) host.port = options_.port;
@@ -89,7 +65,7 @@ Route RoutePlanner::plan(Host host, CommandRunner& runner) const {
   try {
     route.ssh = read_settings(host, runner);
   } catch (const LoginError&) {
-    // Another command may well do without, and says so itself if it cannot.
+    // A wrapper or an --rsh command may not need ssh's settings, and reports its own errors.
     if (may_use_libssh && (has_own_login || !is_own_name(host.name))) throw;
   }
   const std::string name = route.ssh.has("hostname") ? route.ssh.host_name() : host.name;
@@ -101,20 +77,12 @@ Route RoutePlanner::plan(Host host, CommandRunner& runner) const {
   route.addresses = std::move(resolution.addresses);
   const bool leads_here =
       is_own_name(name) || std::ranges::find_first_of(route.addresses, own_addresses_) != route.addresses.end();
-  if (may_be_local && leads_here && !leads_further(host.name, route)) return {.local = true};
+  if (may_be_local && leads_here && !is_tunnel(host.name, route)) return {.local = true};
 
-  if (may_use_libssh) {
-    route.libssh = client().exists() ? plan_libssh_login(route.ssh, options_, account_.home)
-                                     : plan_last_resort(route.ssh, options_, account_.home);
-  }
+  if (may_use_libssh) route.libssh = plan_libssh_login(route.ssh, options_, account_.home, client().exists());
   if (route.libssh && route.addresses.empty()) {
     throw LoginError(fmt::format("unknown host name {}: {}", quote(name), resolution.error), true);
   }
-  add_command(host, route, runner);
-  return route;
-}
-
-void RoutePlanner::add_command(const Host& host, Route& route, CommandRunner& runner) const {
   if (!options_.rsh.empty() && !is_named_ssh(options_.rsh)) {
     route.command = rsh_request(options_, host);
   } else if (client().exists() || !route.libssh) {
@@ -122,6 +90,7 @@ void RoutePlanner::add_command(const Host& host, Route& route, CommandRunner& ru
     const std::string files = route.ssh.get("userknownhostsfile");
     if (!route.libssh && files.starts_with('/')) end_last_line(files.substr(0, files.find(' ')));
   }
+  return route;
 }
 
 bool RoutePlanner::is_usual_login(const std::string& name, const SshSettings& ssh) const {
@@ -133,7 +102,7 @@ bool RoutePlanner::is_usual_login(const std::string& name, const SshSettings& ss
 
 /// A Port in ssh_config may be that of a container or a tunnel, or that of all the other hosts. Only in the first case
 /// does something have to listen there.
-bool RoutePlanner::leads_further(const std::string& name, const Route& route) const {
+bool RoutePlanner::is_tunnel(const std::string& name, const Route& route) const {
   if (is_usual_login(name, route.ssh)) return false;
   return is_alias(name, route.ssh) || is_listening(route.addresses, route.ssh.port());
 }

@@ -8,7 +8,6 @@
 
 #include "common/files.hpp"
 #include "common/text.hpp"
-#include "launcher/transport/ssh/login_error.hpp"
 #include "launcher/transport/ssh/ssh_failure.hpp"
 #include "launcher/transport/ssh/ssh_login.hpp"
 #include "launcher/transport/ssh/tcp_connect.hpp"
@@ -26,19 +25,21 @@ int signal_number(std::string_view name) {
 class SshChannel : public Channel {
  public:
   SshChannel(EventLoop& loop, Route route, std::string command, Listener listener,
-             std::function<void(LinkFailure)> not_logged_in)
+             std::function<void(LinkFailure)> login_failed)
       : loop_(loop),
         command_(std::move(command)),
         listener_(std::move(listener)),
-        not_logged_in_(std::move(not_logged_in)),
+        login_failed_(std::move(login_failed)),
         mailbox_(loop),
-        short_wait_(loop) {
+        close_timer_(loop) {
     Pipe cancel;
     cancel_login_ = std::move(cancel.write);
     // The descriptor is shared only because std::function must be copyable.
-    mailbox_.offload([this, route = std::move(route), home = mailbox_.sender(),
+    mailbox_.offload([this, route = std::move(route), to_loop = mailbox_.sender(),
                       cancelled = std::make_shared<UniqueFd>(std::move(cancel.read))]() -> Callback {
-      const auto awaiting = [&](const std::string& cause) { home.post([this, cause] { listener_.awaiting(cause); }); };
+      const auto awaiting = [&](const std::string& cause) {
+        to_loop.post([this, cause] { listener_.awaiting(cause); });
+      };
       bool connected = false;
       try {
         awaiting(no_answer_cause(route.addresses.front(), route.ssh.port()));
@@ -47,8 +48,7 @@ class SshChannel : public Channel {
         auto connection = ssh_login(route, std::move(socket), cancelled->get(), awaiting);
         return [this, connection] { adopt(connection); };
       } catch (const LoginError& error) {
-        return
-            [this, connected, failure = error.failure()] { (connected ? not_logged_in_ : listener_.broke)(failure); };
+        return [this, connected, failure = error.failure()] { (connected ? login_failed_ : listener_.broke)(failure); };
       } catch (const std::system_error& error) {
         return [this, failure = LinkFailure{error.what(), true}] { listener_.broke(failure); };
       }
@@ -80,7 +80,7 @@ class SshChannel : public Channel {
     poller_.reset(::ssh_event_new());
     ::ssh_event_add_session(poller_.get(), connection_->session());
 
-    // These only take note: libssh must not be entered again from inside its callbacks.
+    // These only record what happened: libssh must not be entered again from inside its callbacks.
     callbacks_.size = sizeof callbacks_;
     callbacks_.userdata = this;
     callbacks_.channel_data_function = [](ssh_session, ssh_channel, void* data, std::uint32_t size, int is_stderr,
@@ -133,15 +133,17 @@ class SshChannel : public Channel {
     }
     // A background process of the login shell's can hold the channel open after the command has ended.
     if (status_)
-      short_wait_.after(std::chrono::seconds(1), [this] { end([this] { listener_.exited(status_.value()); }); });
-    connection_->acknowledge_at_once();
+      close_timer_.after(std::chrono::seconds(1), [this] { end([this] { listener_.exited(status_.value()); }); });
+    connection_->quick_ack();
     watch_.value().when_readable([this] { pump(); });
     if ((::ssh_get_poll_flags(session) & SSH_WRITE_PENDING) != 0) watch_.value().when_writable([this] { pump(); });
   }
 
   void deliver() {
-    if (!errors_.empty()) listener_.errors(std::exchange(errors_, {}));
-    if (!output_.empty()) listener_.output(std::exchange(output_, {}));
+    const std::string errors = std::exchange(errors_, {});
+    const std::string output = std::exchange(output_, {});
+    if (!errors.empty()) listener_.errors(errors);
+    if (!output.empty()) listener_.output(output);
   }
 
   bool start_command() {
@@ -155,7 +157,8 @@ class SshChannel : public Channel {
   /// has taken the last. A failed write means that the channel is closing, which shows soon.
   void send_queued() {
     for (int packets = 0; started_ && (::ssh_get_status(connection_->session()) & SSH_WRITE_PENDING) == 0; ++packets) {
-      if (bytes_in_libssh_ > 0) outbox_.consume(std::exchange(bytes_in_libssh_, 0));
+      if (bytes_in_libssh_ > 0) outbox_.consume(bytes_in_libssh_);
+      bytes_in_libssh_ = 0;
       const std::uint32_t room = std::min(::ssh_channel_window_size(connection_->channel), kPacketBytes);
       if (outbox_.empty() || room == 0) break;
       if (packets == kPacketsPerTurn) return schedule_pump();
@@ -167,26 +170,26 @@ class SshChannel : public Channel {
     }
   }
 
-  void end(const Callback& tell) {
+  void end(const Callback& notify) {
     if (ended_) return;
     ended_ = true;
-    tell();
+    notify();
   }
 
   EventLoop& loop_;
   std::string command_;
   Listener listener_;
-  std::function<void(LinkFailure)> not_logged_in_;
+  std::function<void(LinkFailure)> login_failed_;
   Mailbox mailbox_;
   UniqueFd cancel_login_;
-  Timer short_wait_;
+  Timer close_timer_;
 
   ssh_channel_callbacks_struct callbacks_{};
   std::shared_ptr<SshConnection> connection_;
   CHandle<ssh_event_struct, ::ssh_event_free> poller_;
   std::optional<FdWatch> watch_;
   ByteQueue outbox_;
-  std::size_t bytes_in_libssh_ = 0;  ///< Of its front.
+  std::size_t bytes_in_libssh_ = 0;  ///< From the front of `outbox_`.
   std::string output_;
   std::string errors_;
   std::optional<ExitStatus> status_;
@@ -199,9 +202,9 @@ class SshChannel : public Channel {
 }  // namespace
 
 std::unique_ptr<Channel> open_ssh_channel(EventLoop& loop, Route route, std::string command, Channel::Listener listener,
-                                          std::function<void(LinkFailure)> not_logged_in) {
+                                          std::function<void(LinkFailure)> login_failed) {
   return std::make_unique<SshChannel>(loop, std::move(route), std::move(command), std::move(listener),
-                                      std::move(not_logged_in));
+                                      std::move(login_failed));
 }
 
 }  // namespace hvdrun

@@ -8,9 +8,9 @@
 
 namespace hvdrun {
 
-/// Runs `command` on a host through libssh. If that reaches the host but does not get in, the channel ends by calling
-/// `not_logged_in` in place of the listener.
+/// Runs `command` on a host through libssh. If it connects but cannot log in, the channel ends by calling
+/// `login_failed` in place of the listener.
 std::unique_ptr<Channel> open_ssh_channel(EventLoop& loop, Route route, std::string command, Channel::Listener listener,
-                                          std::function<void(LinkFailure)> not_logged_in);
+                                          std::function<void(LinkFailure)> login_failed);
 
 }  // namespace hvdrun

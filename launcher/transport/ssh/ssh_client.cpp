@@ -1,31 +1,36 @@
 #include "launcher/transport/ssh/ssh_client.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/mman.h>
 
-#include <algorithm>
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 
 #include "common/files.hpp"
 #include "common/shell_words.hpp"
 #include "common/text.hpp"
-#include "launcher/transport/ssh/libssh_plan.hpp"
-#include "launcher/transport/ssh/login_error.hpp"
+#include "launcher/transport/ssh/ssh_failure.hpp"
 
 namespace hvdrun {
 namespace {
 
-constexpr std::size_t kMaxClientBytes = std::size_t{64} << 20;
 constexpr int kMaxJumpHosts = 8;
-constexpr std::string_view kQuickKeyExchange = "curve25519-sha256";
 
 void append_words(std::vector<std::string>& words, const std::vector<std::string>& more) {
   words.insert(words.end(), more.begin(), more.end());
 }
 
+/// The file is mapped, since copying it would add a millisecond to every launch.
 bool is_openssh_binary(const std::string& path) {
-  const std::string bytes = try_read_file(path, kMaxClientBytes).value_or("");
-  return bytes.starts_with("\177ELF") && bytes.find("OpenSSH_") != std::string::npos;
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const auto size = static_cast<std::size_t>(::lseek(file.get(), 0, SEEK_END));
+  void* bytes = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (bytes == MAP_FAILED) return false;
+  const bool found = std::memcmp(bytes, "\177ELF", 4) == 0 && ::memmem(bytes, size, "OpenSSH_", 8) != nullptr;
+  ::munmap(bytes, size);
+  return found;
 }
 
 /// From `[USER@]HOST[:PORT]`, where an address is in brackets.
@@ -60,7 +65,7 @@ SshClient::SshClient(const LoginOptions& options, std::string home, std::string 
       home_(std::move(home)),
       remote_command_(std::move(remote_command)),
       program_(is_named_ssh(options.rsh) ? options.rsh : Words{"ssh"}) {
-  // They are for the other command.
+  // These arguments are then for the --rsh command.
   if (!options_.rsh.empty() && !is_named_ssh(options_.rsh)) options_.ssh_arguments.clear();
   const Environment environment = read_environment();
   exists_ = is_on_path(program_.front(), environment);
@@ -85,9 +90,7 @@ SshClient::Words SshClient::base_command(const Host& host, const std::string& ju
   return words;
 }
 
-SshSettings SshClient::read(const Host& host, CommandRunner& runner) const { return read(host, "", runner); }
-
-SshSettings SshClient::read(const Host& host, const std::string& jumps, CommandRunner& runner) const {
+SshSettings SshClient::read(const Host& host, CommandRunner& runner, const std::string& jumps) const {
   const std::string arguments = lower_case(join(options_.ssh_arguments, " "));
   const bool may_share = is_openssh_ && program_.size() == 1 && !contains_any(arguments, {"%", "hostname"});
   SshSettings settings = reader_.read({base_command(host, jumps, {}), host.name, remote_command_, may_share}, runner);
@@ -109,7 +112,7 @@ SshClient::Words SshClient::login_overrides(const SshSettings& settings) const {
   if (settings.get("controlpersist") == "no" || settings.has_proxy()) append_words(words, {"-o", "ControlMaster=no"});
   if (options_.identity_file.empty()) return words;
   append_words(words, {"-i", options_.identity_file});
-  // To ssh, -i stands in place of the default keys; to hvdrun, before them.
+  // ssh's -i replaces the default keys, while hvdrun's only comes before them.
   for (const std::string& file : settings.all("identityfile")) {
     const bool is_default = file.starts_with("~/.ssh/id_") && is_plain_word(file.substr(1));
     if (is_default && ::access((home_ + file.substr(1)).c_str(), F_OK) == 0) {
@@ -119,9 +122,9 @@ SshClient::Words SshClient::login_overrides(const SshSettings& settings) const {
   return words;
 }
 
-/// ssh passes none of its options on to a jump host, which would so get neither the policy nor -i, and be sent empty
-/// passwords. This spells out the ProxyCommand that ssh would make, with them. The command travels in a variable,
-/// since the user's shell, whose quoting is unknown, runs a ProxyCommand.
+/// ssh passes none of its options on to a jump host: not the host key policy, -i or BatchMode. So this spells out the
+/// ProxyCommand that ssh would make, with those options. The command is passed in an environment variable, because a
+/// ProxyCommand is run by the user's shell, whose quoting rules are unknown.
 SshClient::Words SshClient::jump_options(const SshSettings& settings, int depth, Environment& environment,
                                          CommandRunner& runner) const {
   const std::string jumps = settings.get("proxyjump");
@@ -131,7 +134,7 @@ SshClient::Words SshClient::jump_options(const SshSettings& settings, int depth,
   const std::size_t comma = jumps.rfind(',');
   const std::string earlier = comma == std::string::npos ? "" : jumps.substr(0, comma);
   const Host jump_host = parse_jump_host(std::string_view(jumps).substr(comma + 1));
-  const SshSettings jump_settings = read(jump_host, earlier, runner);
+  const SshSettings jump_settings = read(jump_host, runner, earlier);
 
   Words overrides = login_overrides(jump_settings);
   append_words(overrides, jump_options(jump_settings, depth + 1, environment, runner));
@@ -156,13 +159,6 @@ SpawnRequest SshClient::request(const Host& host, const SshSettings& settings, b
   // ssh would wait minutes for a dead address before it tries the next.
   if (has_several_addresses && settings.get("connecttimeout") == "none")
     append_words(overrides, {"-o", "ConnectTimeout=5"});
-  // The key exchange that libssh would agree on with this host, which takes a fraction of the time of ssh's first
-  // choice.
-  const std::string exchanges = settings.get("kexalgorithms");
-  const bool stands_in_for_libssh = is_openssh_ && options_.rsh.empty() && !setting_beyond_libssh(settings);
-  if (stands_in_for_libssh && std::ranges::count(split(exchanges, ','), kQuickKeyExchange) > 0) {
-    append_words(overrides, {"-o", fmt::format("KexAlgorithms={},{}", kQuickKeyExchange, exchanges)});
-  }
   // A client that does not print these would refuse them.
   if (settings.has("sessiontype")) {
     append_words(overrides, {"-o", "SessionType=default", "-o", "StdinNull=no", "-o", "ForkAfterAuthentication=no"});

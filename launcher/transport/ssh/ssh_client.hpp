@@ -1,8 +1,6 @@
 // The command lines of OpenSSH's client: the `ssh` on the PATH, or an --rsh command of that name.
 #pragma once
 
-#include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,7 +13,7 @@ namespace hvdrun {
 
 bool is_named_ssh(const std::vector<std::string>& command);
 
-/// Can be used from several threads. All but the accessors block, and throw LoginError or std::system_error.
+/// Thread-safe. All but the accessors block, and throw LoginError or std::system_error.
 class SshClient : NonMovable {
  public:
   /// `remote_command` is what every login runs.
@@ -25,20 +23,19 @@ class SshClient : NonMovable {
   /// False for a site's wrapper, which may do anything before or in place of OpenSSH.
   bool is_openssh() const { return is_openssh_; }
 
-  /// The host's port is taken as it is; the caller has applied -p.
-  SshSettings read(const Host& host, CommandRunner& runner) const;
+  /// The host's port is taken as it is; the caller has applied -p. `jumps` are the jump hosts before it.
+  SshSettings read(const Host& host, CommandRunner& runner, const std::string& jumps = "") const;
 
-  /// What logs in, without a prompt, and runs the remote command with its stdin and stdout undisturbed. `settings`
-  /// is what read() gave, or empty.
+  /// The command that logs in, without a prompt, and runs the remote command with its stdin and stdout undisturbed.
+  /// `settings` is what read() gave, or empty.
   SpawnRequest request(const Host& host, const SshSettings& settings, bool has_several_addresses,
                        CommandRunner& runner) const;
 
  private:
   using Words = std::vector<std::string>;
 
-  /// All that read() and the login have in common. `jumps` are the jump hosts before this one.
+  /// All that read() and the login have in common.
   Words base_command(const Host& host, const std::string& jumps, const Words& overrides) const;
-  SshSettings read(const Host& host, const std::string& jumps, CommandRunner& runner) const;
   Words login_overrides(const SshSettings& settings) const;
   /// Options that take the login through its jump host. `depth` counts the hosts behind it.
   Words jump_options(const SshSettings& settings, int depth, Environment& environment, CommandRunner& runner) const;

@@ -63,7 +63,6 @@ std::optional<LinkFailure> unreachable_host(std::string_view errors) {
   return std::nullopt;
 }
 
-/// Those that ssh names.
 std::optional<LinkFailure> known_failure(std::string_view errors, const SshSettings& settings) {
   if (auto failure = refused_host_key(errors)) return failure;
   if (auto failure = refused_authentication(errors, settings)) return failure;
@@ -118,7 +117,7 @@ LinkFailure explain_ssh_failure(std::string_view errors, const SshSettings& sett
                             "Broken pipe", "_exchange_identification: ", "not responding"})) {
     return {"the SSH handshake was dropped", true};
   }
-  // Under -q it does not say whether the failure may pass.
+  // Under -q, ssh does not say whether the failure is transient.
   if (trim(errors).empty()) return {"ssh failed without a message", true};
   return {"ssh failed: " + printable(last_line(trim(errors)))};
 }

@@ -1,6 +1,7 @@
 // Why a login failed, in the same words whether libssh or OpenSSH's client tried it.
 #pragma once
 
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -9,7 +10,17 @@
 
 namespace hvdrun {
 
-/// The status with which ssh tells its own failure from the remote command's.
+/// Carries a LinkFailure out of the blocking steps of a login.
+class LoginError : public std::runtime_error {
+ public:
+  explicit LoginError(const std::string& cause, bool may_pass = false) : runtime_error(cause), may_pass_(may_pass) {}
+  LinkFailure failure() const { return {what(), may_pass_}; }
+
+ private:
+  bool may_pass_;
+};
+
+/// ssh's exit status for a failure of its own.
 inline constexpr int kSshFailed = 255;
 
 /// `place` is FILE:LINE, and `name` is the host as known_hosts spells it.

@@ -3,41 +3,42 @@
 #include <fmt/core.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <openssl/evp.h>
 #include <poll.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 
 #include "common/files.hpp"
 #include "common/text.hpp"
 #include "launcher/transport/ssh/host_keys.hpp"
-#include "launcher/transport/ssh/login_error.hpp"
 #include "launcher/transport/ssh/ssh_failure.hpp"
 #include "launcher/transport/ssh/tcp_connect.hpp"
 
 namespace hvdrun {
 namespace {
 
-constexpr std::string_view kUsualCiphers =
+constexpr std::string_view kDefaultCiphers =
     "chacha20-poly1305@openssh.com,aes128-ctr,aes192-ctr,aes256-ctr,aes128-gcm@openssh.com,aes256-gcm@openssh.com";
-constexpr std::string_view kUsualHostKeyAlgorithms =
+constexpr std::string_view kDefaultHostKeyAlgorithms =
     "ssh-ed25519,ecdsa-sha2-nistp256,ecdsa-sha2-nistp384,ecdsa-sha2-nistp521,rsa-sha2-512,rsa-sha2-256";
 
-std::vector<std::string> algorithms_in(std::string_view list, std::string_view otherwise) {
-  const std::vector<std::string_view> names = split(list.empty() ? otherwise : list, ',');
+std::vector<std::string> algorithms_in(std::string_view list, std::string_view defaults) {
+  const std::vector<std::string_view> names = split(list.empty() ? defaults : list, ',');
   return {names.begin(), names.end()};
 }
 
 /// AES-GCM first: with hardware support it moves output faster than ChaCha20.
 std::string ordered_ciphers(const SshSettings& ssh) {
-  std::vector<std::string> ciphers = algorithms_in(ssh.get("ciphers"), kUsualCiphers);
+  std::vector<std::string> ciphers = algorithms_in(ssh.get("ciphers"), kDefaultCiphers);
   std::stable_partition(ciphers.begin(), ciphers.end(),
                         [](const std::string& name) { return contains_any(name, {"-gcm@"}); });
   return join(ciphers, ",");
 }
 
-/// The kinds that are on record come first, so that a host with several keys shows one of those.
+/// The key types in known_hosts come first, so that a host with several keys shows one of those.
 std::string ordered_host_key_algorithms(const SshSettings& ssh, const KnownHostKeys& known) {
-  std::vector<std::string> algorithms = algorithms_in(ssh.get("hostkeyalgorithms"), kUsualHostKeyAlgorithms);
+  std::vector<std::string> algorithms = algorithms_in(ssh.get("hostkeyalgorithms"), kDefaultHostKeyAlgorithms);
   std::erase_if(algorithms, [](const std::string& name) { return contains_any(name, {"-cert-", "sk-"}); });
   std::stable_partition(algorithms.begin(), algorithms.end(), [&](const std::string& name) {
     const std::string type = name.starts_with("rsa") ? "ssh-rsa" : name;
@@ -63,12 +64,18 @@ int refuse_passphrase(const char* /*prompt*/, char* /*buffer*/, std::size_t /*si
   return -1;
 }
 
+/// OpenSSH refuses such a key.
+bool is_unprotected(const std::string& path) {
+  struct stat status {};
+  return ::stat(path.c_str(), &status) == 0 && status.st_uid == ::getuid() && (status.st_mode & 077) != 0;
+}
+
 class Login {
  public:
   Login(const SshSettings& ssh, const LibsshPlan& plan, SshConnection& connection, int cancel_fd)
       : ssh_(ssh), plan_(plan), connection_(connection), session_(connection.session()), cancel_fd_(cancel_fd) {}
 
-  void shake_hands() {
+  void handshake() {
     configure();
     ::ssh_set_blocking(session_, 0);
     if (finish(SSH_AGAIN, [&] { return ::ssh_connect(session_); }) != SSH_OK) {
@@ -78,15 +85,16 @@ class Login {
       }
       throw LoginError("the SSH handshake was dropped: " + error, true);
     }
-    const HostKey shown = shown_host_key(session_);
-    if (is_surely_good(shown, plan_.host_keys, plan_.host_key_policy)) return;
-    if (!plan_.is_last_resort) throw LoginError("its host key is for OpenSSH's client to judge");
-    judge_host_key(shown, plan_.host_keys, plan_.host_key_policy);
+    check_host_key(shown_host_key(session_), plan_.host_keys, plan_.host_key_policy);
   }
 
   void authenticate() {
     bool has_unreadable_key = false;
     for (const std::string& path : plan_.key_files) {
+      if (is_unprotected(path)) {
+        tried_.push_back(path + " (refused, because other users have access to it)");
+        continue;
+      }
       ssh_key loaded = nullptr;
       if (::ssh_pki_import_privkey_file(path.c_str(), nullptr, refuse_passphrase, nullptr, &loaded) != SSH_OK) {
         tried_.push_back(path + " (needs a passphrase, or is no private key that libssh reads)");
@@ -121,9 +129,9 @@ class Login {
     while (true) {
       const int result = call();
       if (result != again || has_ended()) return result;
-      connection_.acknowledge_at_once();
+      connection_.quick_ack();
       const bool has_output = (::ssh_get_poll_flags(session_) & SSH_WRITE_PENDING) != 0;
-      // A call can take in the packet that lets it go on and still ask to be repeated; hence the time limit.
+      // A call can take in the packet that lets it go on and still ask to be repeated; hence the timeout.
       wait_or_cancel(connection_.socket(), has_output ? POLLIN | POLLOUT : POLLIN, cancel_fd_,
                      std::chrono::milliseconds(20));
     }
@@ -201,9 +209,16 @@ SshConnection::~SshConnection() {
   if (!is_same_file(socket_.get(), libssh_copy_.get())) libssh_copy_.release();
 }
 
-void SshConnection::acknowledge_at_once() const {
+void SshConnection::quick_ack() const {
   const int on = 1;
   ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_QUICKACK, &on, sizeof on);
+}
+
+void preload_crypto() {
+  ssh_key key = nullptr;
+  ::ssh_pki_generate(SSH_KEYTYPE_ED25519, 0, &key);
+  ::ssh_key_free(key);
+  ::EVP_CIPHER_free(::EVP_CIPHER_fetch(nullptr, "AES-128-GCM", nullptr));
 }
 
 std::shared_ptr<SshConnection> ssh_login(const Route& route, UniqueFd socket, int cancel_fd,
@@ -211,7 +226,7 @@ std::shared_ptr<SshConnection> ssh_login(const Route& route, UniqueFd socket, in
   awaiting("connected, but the SSH handshake does not finish");
   auto connection = std::make_shared<SshConnection>(std::move(socket));
   Login login(route.ssh, route.libssh.value(), *connection, cancel_fd);
-  login.shake_hands();
+  login.handshake();
   awaiting("authentication does not finish; does ssh-agent answer?");
   login.authenticate();
   login.open_channel();

@@ -14,12 +14,11 @@
 
 #include "common/handles.hpp"
 #include "launcher/os/spawn.hpp"
-#include "launcher/transport/ssh/config_outline.hpp"
-#include "launcher/transport/ssh/ssh_settings.hpp"
+#include "launcher/transport/ssh/ssh_config.hpp"
 
 namespace hvdrun {
 
-/// Runs commands for one thread, and lets another end them with all that they have started.
+/// Runs commands on one thread, and lets another thread kill them with their process groups.
 class CommandRunner : NonMovable {
  public:
   /// Blocks, and returns the wait status. Throws std::system_error, and LoginError once cancelled.
@@ -33,43 +32,38 @@ class CommandRunner : NonMovable {
 };
 
 /// `COMMAND -G NAME REMOTE_COMMAND`.
-struct SshQuestion {
+struct SshQuery {
   std::vector<std::string> command;
   std::string name;
   std::string remote_command;
-  bool may_share = false;  ///< Whether the answer depends on nothing but the arguments and the files.
+  bool may_share = false;  ///< Whether the result depends on nothing but the arguments and the files.
 };
 
-/// Can be used from several threads. Hosts share an answer where a ConfigOutline shows that it holds for them.
+/// Thread-safe. Hosts with equal signatures share one run of `ssh -G`.
 class SshReader : NonMovable {
  public:
-  /// Blocks. StrictHostKeyChecking is left out if nothing sets it. Throws LoginError with ssh's complaint, and
-  /// std::system_error.
-  SshSettings read(const SshQuestion& question, CommandRunner& runner);
+  /// Blocks. StrictHostKeyChecking is left out if nothing sets it. Throws LoginError and std::system_error.
+  SshSettings read(const SshQuery& query, CommandRunner& runner);
 
  private:
-  struct Answer {
+  struct Result {
     std::string name;
     SshSettings settings;
-    std::vector<std::string> files;
-    std::optional<ConfigOutline> outline;  ///< If it is known to be complete.
+    std::vector<SshConfigLine> config;  ///< Empty unless all files that ssh read are known.
+    std::optional<HostSignature> signature;
   };
-  /// Null if ssh failed.
-  using SharedAnswer = std::shared_ptr<const Answer>;
-  /// The answers to one command, by group. The first has the outline that defines the groups.
-  struct Answers {
-    std::chrono::steady_clock::time_point began;
-    std::map<std::string, std::shared_future<SharedAnswer>> by_group;
+  struct CacheEntry {
+    std::chrono::steady_clock::time_point started;
+    std::shared_future<std::shared_ptr<const Result>> result;
   };
 
-  static SharedAnswer ask(const SshQuestion& question, CommandRunner& runner);
-  /// Asks if no other thread has done so for the group. Null if that thread fails or takes long.
-  SharedAnswer ask_once(Answers& answers, const std::string& group, const SshQuestion& question, CommandRunner& runner,
-                        bool& has_asked);
-  std::shared_ptr<Answers> recent_answers(const SshQuestion& question);
+  static Result run(const SshQuery& query, CommandRunner& runner);
+  /// Runs ssh unless another thread has done so for this command and `group`. Null if that run fails or takes long.
+  /// Only the result of the empty group keeps its `config`.
+  std::shared_ptr<const Result> run_once(const std::string& group, const SshQuery& query, CommandRunner& runner);
 
   std::mutex mutex_;
-  std::map<std::vector<std::string>, std::shared_ptr<Answers>> by_command_;
+  std::map<std::pair<std::vector<std::string>, std::string>, CacheEntry> cache_;
 };
 
 }  // namespace hvdrun

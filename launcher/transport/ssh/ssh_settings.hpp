@@ -10,6 +10,8 @@
 
 namespace hvdrun {
 
+inline constexpr std::size_t kMaxSshFileBytes = std::size_t{256} << 20;
+
 /// The settings of one host, as `ssh -G` prints them: a keyword in lower case, and a value for each of its lines.
 struct SshSettings {
   std::map<std::string, std::vector<std::string>, std::less<>> values;
@@ -30,7 +32,9 @@ struct SshSettings {
   std::optional<HostKeyPolicy> host_key_policy() const;
 };
 
-/// The value of HostName, with `%h` replaced by the name that the user gave.
-std::string expand_host_name(std::string_view value, std::string_view name);
+/// Whether a login through libssh carries out this keyword.
+bool is_libssh_setting(std::string_view keyword);
+/// The first keyword that is unknown here, or whose value would make OpenSSH do what libssh does not.
+std::optional<std::string> setting_beyond_libssh(const SshSettings& settings);
 
 }  // namespace hvdrun
