@@ -80,6 +80,8 @@ class Agent : NonMovable {
                                   [this](std::function<Callback()> work) { shutdown_.offload(std::move(work)); }});
     const Environment environment = base_environment(read_environment(), current_account().name, job, host);
     if (job.serves_mpi) ::setenv("HWLOC_COMPONENTS", hwloc_components("/"), 0);
+    // These load X11 and ICU, which takes a fifth of the agent's start. hwloc has an XML writer of its own.
+    ::setenv("HWLOC_PLUGINS_BLACKLIST", "hwloc_gl,hwloc_xml_libxml", 0);
     ranks_.emplace(*context_, environment);
     if (!job.probe_secret.empty()) open_probes();
     if (host.host == 0 || job.can_recover) master_port_ = std::make_unique<PortReservation>();
