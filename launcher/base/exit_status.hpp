@@ -4,7 +4,7 @@
 namespace hvdrun::exit_status {
 
 inline constexpr int kSuccess = 0;
-/// A rank exited 0 although the others cannot go on without it; mpirun's status for that.
+/// A rank exited 0 although the others still need it. mpirun has the same status.
 inline constexpr int kDeserted = 1;
 inline constexpr int kNoSuchJob = 1;
 inline constexpr int kUsage = 2;

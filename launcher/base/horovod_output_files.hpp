@@ -9,7 +9,8 @@
 
 namespace hvdrun {
 
-/// The files that rank 0 of a Horovod program overwrites when it starts with these variables in this directory.
+/// The files that rank 0 of a Horovod program overwrites when it starts with these environment variables in this
+/// directory.
 inline std::vector<std::string> horovod_output_files(const Environment& variables,
                                                      const std::filesystem::path& directory) {
   std::vector<std::string> files;

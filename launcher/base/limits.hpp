@@ -6,23 +6,23 @@
 
 namespace hvdrun {
 
-/// A time counts from the job's beginning.
+/// A duration, or a time since the job's start.
 using Seconds = std::chrono::duration<double>;
 inline constexpr Seconds kNever{std::numeric_limits<double>::infinity()};
 
-/// kNever turns one off.
+/// The job's timeouts. kNever turns one off.
 struct Limits {
   Seconds stall_warning = kNever;
   Seconds stall_shutdown = kNever;
   Seconds deadlock = kNever;  ///< For a stall in which every rank waits in a collective.
   Seconds first_step = kNever;
   Seconds later_step = kNever;
-  bool cover_heartbeats = false;  ///< The step limits also hold for programs without libhvd.
+  bool cover_heartbeats = false;  ///< The step timeouts also apply to programs without libhvd.
   Seconds job = kNever;
   Seconds host = kNever;
   int host_count = 1;
 
-  /// How often driver and agents tell each other that they live. Less often beyond 1,000 hosts, so that the driver's
+  /// The interval of the driver's and the agents' keepalives. It grows beyond 1,000 hosts, so that the driver's
   /// load stays the same.
   Seconds keepalive() const {
     const Seconds shortest = std::min({stall_warning, first_step, later_step, host});

@@ -6,10 +6,10 @@
 
 namespace hvdrun {
 
-/// Why the way to an agent could not be opened, or has closed.
+/// Why the link to an agent could not be opened, or has closed.
 struct LinkFailure {
   std::string cause;
-  bool may_pass = false;  ///< Worth another attempt, like a host that is still booting.
+  bool may_pass = false;  ///< Worth a retry, as for a host that is still booting.
   std::string printed;    ///< What the login shell, the proxy or the agent printed.
 };
 

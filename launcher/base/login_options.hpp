@@ -28,7 +28,7 @@ struct LoginOptions {
   std::string agent_path;
   std::set<std::string> srun_nodes;
   Environment srun_environment;
-  /// For OpenSSH's client, or the `rsh` command. The settings above beat them.
+  /// For OpenSSH's client, or the `rsh` command. The members above override them.
   std::vector<std::string> ssh_arguments;
 };
 

@@ -11,10 +11,10 @@ namespace hvdrun {
 struct RecoveryRules {
   bool is_elastic = false;
   bool has_discovery = false;
-  int first_ranks = 0;  ///< Awaited for the first launch.
+  int first_ranks = 0;  ///< The first launch waits for this many slots.
   int least_ranks = 0;
   int most_ranks = 0;
-  Seconds timeout{};  ///< For enough slots.
+  Seconds timeout{};  ///< Of the wait for enough slots.
   std::optional<int> reset_limit;
   Seconds min_cooldown{};
   Seconds max_cooldown{};

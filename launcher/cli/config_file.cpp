@@ -91,7 +91,7 @@ class ConfigReader {
   std::string place(const YAML::Mark& mark) const { return fmt::format("{}:{}", printable(path_), mark.line + 1); }
 
  private:
-  /// Merged maps ("<<") come first, so that the map's own keys beat them.
+  /// Merged maps ("<<") come first, so that the map's own keys override them.
   void read_map(const YAML::Node& map, const std::string& section, int merge_depth) {
     if (!map.IsMap()) {
       throw UsageError(fmt::format("{}: {} must hold lines of the form 'key: value'", place(map.Mark()),

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "common/text.hpp"
 #include "common/version.hpp"
@@ -15,20 +14,18 @@ namespace {
 constexpr std::size_t kHelpColumn = 32;
 constexpr std::size_t kHelpWidth = 100;
 
-std::string flag_summary(const Option& option) {
-  const std::vector<std::string> names = option.flags();
-  return fmt::format("  {}{}", join(names, ", "), value_placeholder(option));
-}
-
 std::string option_help(const Option& option) {
   const std::string description = option_description(option);
-  std::string text;
-  std::string line = flag_summary(option);
-  if (line.size() + 2 > kHelpColumn) text = std::exchange(line, "") + "\n";
+  const std::string flags = fmt::format("  {}{}", join(option.flags(), ", "), value_placeholder(option));
+  const bool fits = flags.size() + 2 <= kHelpColumn;
+  std::string text = fits ? "" : flags + "\n";
+  std::string line = fits ? flags : "";
   line.resize(kHelpColumn - 1, ' ');
   for (const std::string_view word : split_words(description)) {
-    if (line.size() + 1 + word.size() > kHelpWidth)
-      text += std::exchange(line, std::string(kHelpColumn - 1, ' ')) + "\n";
+    if (line.size() + 1 + word.size() > kHelpWidth) {
+      text += line + "\n";
+      line.assign(kHelpColumn - 1, ' ');
+    }
     line += fmt::format(" {}", word);
   }
   return text + line + "\n";
@@ -43,9 +40,9 @@ std::string value_placeholder(const Option& option) {
 }
 
 std::string option_description(const Option& option) {
-  std::string fallback(option.fallback);
-  if (option.kind == ValueKind::integer_pair) std::replace(fallback.begin(), fallback.end(), ',', ' ');
-  return fallback.empty() ? std::string(option.help) : fmt::format("{} [{}]", option.help, fallback);
+  std::string default_value(option.default_value);
+  if (option.kind == ValueKind::integer_pair) std::replace(default_value.begin(), default_value.end(), ',', ' ');
+  return default_value.empty() ? std::string(option.help) : fmt::format("{} [{}]", option.help, default_value);
 }
 
 std::string help_text() {

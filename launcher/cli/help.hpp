@@ -12,7 +12,7 @@ inline constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kE
     {"0", "every rank exited 0"},
     {"N, 128+N", "the status or signal of the rank that failed first, or the signal that stopped hvdrun"},
     {"2", "a bad flag, host list or config file"},
-    {"124", "a stall, a deadlock, a step limit or --job-timeout"},
+    {"124", "a stall, a deadlock, a step timeout or --job-timeout"},
     {"125", "hosts could not be started or were lost, an elastic limit, or input or output failed"},
     {"126, 127", "the program is not executable, or not found"},
 }};

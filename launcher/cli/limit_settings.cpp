@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::string_view kWarningFlag = "--stall-check-warning-time-seconds";
 constexpr std::string_view kShutdownFlag = "--stall-check-shutdown-time-seconds";
-/// Every collective is pending for a moment.
+/// Every collective is pending for a moment, so a shorter warning time would report them all.
 constexpr Seconds kShortestStall{0.1};
 constexpr double kDeadlockWarningTimes = 10;
 

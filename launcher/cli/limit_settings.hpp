@@ -9,7 +9,7 @@
 
 namespace hvdrun {
 
-/// From the flags, or else their variables, of which the `assigned` beat the `inherited`. Throws UsageError.
+/// From the flags, or else their environment variables, where `assigned` overrides `inherited`. Throws UsageError.
 Limits read_limits(OptionValues values, const Environment& inherited, const Environment& assigned,
                    std::vector<std::string>& warnings);
 

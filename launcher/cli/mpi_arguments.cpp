@@ -20,8 +20,8 @@ bool is_one_of(std::string_view word, std::initializer_list<std::string_view> ch
   return std::ranges::find(choices, word) != choices.end();
 }
 
-bool begins_with_one_of(std::string_view word, std::initializer_list<std::string_view> beginnings) {
-  return std::ranges::any_of(beginnings, [&](std::string_view beginning) { return word.starts_with(beginning); });
+bool starts_with_one_of(std::string_view word, std::initializer_list<std::string_view> prefixes) {
+  return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return word.starts_with(prefix); });
 }
 
 bool is_mca_true(std::string_view value) {
@@ -57,7 +57,7 @@ bool take_binding(std::string_view policy, MpiArguments& arguments) {
 bool take_launcher_parameter(const std::string& name, std::string_view value, MpiArguments& arguments) {
   // These arrange the logins and connections among mpirun's daemons. hvdrun logs in to every host itself, by the name
   // as listed, and its control traffic stays inside those logins.
-  if (begins_with_one_of(name, {"routed", "oob", "orte_if_"}) ||
+  if (starts_with_one_of(name, {"routed", "oob", "orte_if_"}) ||
       is_one_of(name, {"plm_rsh_no_tree_spawn", "plm_rsh_disable_qrsh", "orte_keep_fqdn_hostnames"})) {
     return true;
   }
@@ -93,7 +93,7 @@ bool take_parameter(std::string_view flag, const std::string& name, std::string_
   const bool is_for_pmix = flag.ends_with("pmixmca");
   const bool is_for_launcher =
       flag == "-prtemca" ||
-      begins_with_one_of(name, {"plm", "ras", "rmaps", "routed", "oob", "orte", "prte", "iof", "odls", "ess", "schizo",
+      starts_with_one_of(name, {"plm", "ras", "rmaps", "routed", "oob", "orte", "prte", "iof", "odls", "ess", "schizo",
                                 "hwloc_base", "hwloc_default", "mca_base_env_list"});
   if (is_for_launcher && !is_one_of(name, {"orte_base_help_aggregate", "orte_tmpdir_base"}))
     return take_launcher_parameter(mpirun_parameter(name), value, arguments);
@@ -151,7 +151,7 @@ std::size_t take_mpi_argument(std::span<const std::string> words, MpiArguments& 
 }
 
 /// "--map-by=node" becomes two words.
-std::vector<std::string> with_values_apart(const std::vector<std::string>& words) {
+std::vector<std::string> split_attached_values(const std::vector<std::string>& words) {
   std::vector<std::string> apart;
   for (const std::string& word : words) {
     const std::size_t equals = word.starts_with("--") ? word.find('=') : std::string::npos;
@@ -198,16 +198,16 @@ std::string mpirun_parameter(std::string name) {
        {"orte_rsh_agent", "plm_rsh_agent"},
        {"rmaps_default_", "rmaps_base_"},
        {"hwloc_default_", "hwloc_base_"}}};
-  for (const auto& [beginning, former] : kRenamed) {
-    if (name.starts_with(beginning)) name.replace(0, beginning.size(), former);
+  for (const auto& [prefix, former] : kRenamed) {
+    if (name.starts_with(prefix)) name.replace(0, prefix.size(), former);
   }
   return name;
 }
 
 MpiArguments read_mpi_arguments(const OptionValues& values) {
   MpiArguments arguments{words_of(values, "--mpi-args"), words_of(values, "--binding-args")};
-  take_all(with_values_apart(arguments.binding_words), arguments);
-  take_all(with_values_apart(arguments.words), arguments);
+  take_all(split_attached_values(arguments.binding_words), arguments);
+  take_all(split_attached_values(arguments.words), arguments);
   return arguments;
 }
 

@@ -19,7 +19,7 @@ struct MpiArguments {
   std::optional<wire::Binding> binding;
   bool oversubscribes = false;
   bool shows_map = false;
-  std::map<std::string, std::string> flags;  ///< hvdrun's own that say the same, with their checked values.
+  std::map<std::string, std::string> flags;  ///< hvdrun's equivalent flags, with their checked values.
 
   std::vector<std::string> login_commands;  ///< The first that is installed logs in to the hosts.
   std::vector<std::string> login_arguments;

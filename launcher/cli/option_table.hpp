@@ -13,7 +13,7 @@ namespace hvdrun {
 
 enum class ValueKind : std::uint8_t {
   none,     ///< A switch. With `negations`, it can also be turned off.
-  integer,  ///< Within least..most.
+  integer,  ///< Within min..max.
   number,   ///< The same, and may have a fraction.
   integer_pair,
   index_list,  ///< "0,0,1"
@@ -28,11 +28,11 @@ struct Option {
   std::string_view negations;
   ValueKind kind = ValueKind::none;
   std::string_view value_name;
-  double least = 0;
-  double most = std::numeric_limits<std::int32_t>::max();
+  double min = 0;
+  double max = std::numeric_limits<std::int32_t>::max();
   bool repeats_add_up = false;
-  std::string_view fallback;     ///< The default value.
-  std::string_view variable;     ///< Exported to the workers when the option is given.
+  std::string_view default_value;
+  std::string_view variable;     ///< The environment variable that workers get when the option is given.
   std::int64_t scale = 1;        ///< The variable is the value times this; -1 inverts a switch.
   std::string_view needs;        ///< Acts only with this other option.
   std::string_view config_keys;  ///< "section.key". A leading '!' inverts a switch.

@@ -15,31 +15,31 @@ std::optional<Number> number_in_range(const Option& option, std::string_view tex
   text = trim(text);
   if (text.starts_with('+')) text.remove_prefix(1);
   const auto number = parse_number<Number>(text);
-  const bool fits = number && *number >= option.least && *number <= option.most;  // false for NaN
+  const bool fits = number && *number >= option.min && *number <= option.max;  // false for NaN
   return fits ? number : std::nullopt;
 }
 
 /// YAML 1.1's words, which Horovod's config files use.
-std::optional<std::string> normal_switch(std::string_view text) {
+std::optional<std::string> normalize_switch(std::string_view text) {
   const std::string word = lower_case(trim(text));
   if (word == "true" || word == "yes" || word == "on" || word == "1") return "1";
   if (word == "false" || word == "no" || word == "off" || word == "0") return "0";
   return std::nullopt;
 }
 
-std::optional<std::string> normal_integers(const Option& option, std::string_view text) {
+std::optional<std::string> normalize_integers(const Option& option, std::string_view text) {
   std::vector<int> numbers;
-  std::vector<std::string> spelt;
+  std::vector<std::string> texts;
   for (const std::string_view item : split(text, ',')) {
     const auto number = number_in_range<int>(option, item);
     if (!number) return std::nullopt;
     numbers.push_back(*number);
-    spelt.push_back(std::to_string(*number));
+    texts.push_back(std::to_string(*number));
   }
   const bool fits = option.kind == ValueKind::integer        ? numbers.size() == 1
                     : option.kind == ValueKind::integer_pair ? numbers.size() == 2 && numbers[0] <= numbers[1]
                                                              : !numbers.empty();
-  return fits ? std::optional(join(spelt, ",")) : std::nullopt;
+  return fits ? std::optional(join(texts, ",")) : std::nullopt;
 }
 
 std::vector<std::string> choices_of(const Option& option) {
@@ -47,14 +47,14 @@ std::vector<std::string> choices_of(const Option& option) {
   return {choices.begin(), choices.end()};
 }
 
-std::optional<std::string> normal_value(const Option& option, std::string_view text) {
+std::optional<std::string> normalize_value(const Option& option, std::string_view text) {
   switch (option.kind) {
     case ValueKind::none:
-      return normal_switch(text);
+      return normalize_switch(text);
     case ValueKind::integer:
     case ValueKind::integer_pair:
     case ValueKind::index_list:
-      return normal_integers(option, text);
+      return normalize_integers(option, text);
     case ValueKind::number:
       if (const auto number = number_in_range<double>(option, text)) return fmt::format("{}", *number);
       return std::nullopt;
@@ -76,7 +76,7 @@ std::optional<std::string> normal_value(const Option& option, std::string_view t
 }  // namespace
 
 std::string checked_value(const Option& option, std::string_view text, std::string_view source) {
-  if (auto value = normal_value(option, text)) return std::move(*value);
+  if (auto value = normalize_value(option, text)) return std::move(*value);
   throw UsageError(fmt::format("{} needs {}, not {}.{}", source, option.accepted_values(), quote(text),
                                option.kind == ValueKind::choice ? suggestion(text, choices_of(option)) : ""));
 }
@@ -89,7 +89,7 @@ void OptionValues::set(const Option& option, std::string checked) {
 
 void OptionValues::set_from_variable(std::string_view name, std::string_view variable, std::string_view text) {
   const Option& option = option_named(name);
-  set(option, checked_value(option, text, fmt::format("the variable {}", variable)));
+  set(option, checked_value(option, text, fmt::format("the environment variable {}", variable)));
 }
 
 bool OptionValues::on(std::string_view name) const {
@@ -99,7 +99,7 @@ bool OptionValues::on(std::string_view name) const {
 std::string OptionValues::text(std::string_view name) const {
   const Option& option = option_named(name);
   const auto found = values_.find(&option);
-  if (found == values_.end()) return std::string(option.fallback);
+  if (found == values_.end()) return std::string(option.default_value);
   return join(found->second, option.value_name == "ARGS" ? " " : ",");
 }
 

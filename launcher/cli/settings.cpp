@@ -12,9 +12,9 @@
 #include "common/text.hpp"
 #include "launcher/base/usage_error.hpp"
 #include "launcher/cli/config_file.hpp"
+#include "launcher/cli/launcher_settings.hpp"
 #include "launcher/cli/limit_settings.hpp"
 #include "launcher/cli/recovery_settings.hpp"
-#include "launcher/cli/starter_settings.hpp"
 
 namespace hvdrun {
 namespace {
@@ -41,7 +41,7 @@ void merge_config_file(CommandLine& line, std::vector<std::string>& warnings) {
       line.values.set(*option, config.values.text(name));
     } else if (line.values.text(name) != config.values.text(name) &&
                std::find(line.order.rbegin(), config_flag, option) == config_flag) {
-      warnings.push_back(fmt::format("{} beats the config file, although --config-file comes later", name));
+      warnings.push_back(fmt::format("{} overrides the config file, although --config-file comes later", name));
     }
   }
 }
@@ -58,7 +58,7 @@ void export_variables(const OptionValues& values, const Environment& inherited, 
     if (!values.given(name)) continue;
     if (!option->needs.empty() && !values.on(option->needs)) {
       const auto from_outside = lookup(inherited, option_named(option->needs).variable);
-      // Exported only when on, as in Horovod; but "off" has to beat an inherited "on".
+      // Exported only when on, as in Horovod; but "off" has to override an inherited "on".
       if (!from_outside || *from_outside == "0") {
         if (name != option->needs && values.on(name) && !values.given(option->needs)) {
           settings.warnings.push_back(fmt::format("{} has no effect without {}", name, option->needs));
@@ -79,14 +79,14 @@ bool is_assignment(std::string_view word) {
 
 void read_environment_flags(const CommandLine& line, const Environment& inherited, Settings& settings) {
   std::vector<std::string> entries =
-      settings.starter == Starter::hvdrun ? settings.mpi.exports : std::vector<std::string>();
+      settings.launcher == Launcher::hvdrun ? settings.mpi.exports : std::vector<std::string>();
   for (const std::string& entry : line.values.all("--export")) entries.push_back(entry);
   const auto program = std::find_if_not(line.command.begin(), line.command.end(), is_assignment);
   entries.insert(entries.end(), line.command.begin(), program);
   settings.command.assign(program, line.command.end());
   if (settings.command.empty() && !line.command.empty() && line.command.back().find(' ') != std::string::npos) {
-    throw UsageError(fmt::format("no program to run: {} only sets a variable. {}", quote(line.command.back()),
-                                 kQuotedCommandAdvice));
+    throw UsageError(fmt::format("no program to run: {} only sets an environment variable. {}",
+                                 quote(line.command.back()), kQuotedCommandAdvice));
   }
   for (const std::string& entry : entries) {
     const std::size_t equals = entry.find('=');
@@ -101,7 +101,7 @@ void read_environment_flags(const CommandLine& line, const Environment& inherite
     } else if (inherited.contains(entry)) {
       settings.forced_names.push_back(entry);
     } else {
-      settings.warnings.push_back(fmt::format("-x {}: no such variable is set here", printable(entry)));
+      settings.warnings.push_back(fmt::format("-x {}: no such environment variable is set here", printable(entry)));
     }
   }
   for (const std::string& globs : line.values.all("--exclude-env")) {
@@ -114,9 +114,9 @@ std::string with_home(const std::string& path, const Environment& inherited) {
   return home && path.starts_with("~/") ? *home + path.substr(1) : path;
 }
 
-/// An inherited one is likely another job's. Port 0 asks for a free one, which is the default.
+/// An inherited MASTER_ADDR or MASTER_PORT is probably another job's. Port 0 asks for a free one, which is the default.
 void check_master_variables(const Environment& inherited, Settings& settings) {
-  if (settings.starter != Starter::hvdrun || settings.mode != Mode::run) return;
+  if (settings.launcher != Launcher::hvdrun || settings.mode != Mode::run) return;
   for (const std::string name : {"MASTER_ADDR", "MASTER_PORT"}) {
     const bool is_forwarded = std::ranges::count(settings.forced_names, name) > 0;
     const auto value = lookup(inherited, name);
@@ -254,7 +254,7 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   settings.serves_mpi = !values.on("--gloo");
   settings.binding = chosen<wire::Binding>(values, "--bind-to");
   settings.mpi = read_mpi_arguments(values);
-  choose_starter(values, inherited, settings);
+  choose_launcher(values, inherited, settings);
   settings.gpus = values.integers("--gpus");
   settings.wdir = values.text("--wdir");
   settings.stdin_rank = stdin_rank(values);

@@ -20,7 +20,7 @@ enum class Mode : std::uint8_t { run, dry_run, check_hosts, status };
 enum class Verbosity : std::uint8_t { errors, normal, verbose };
 
 /// Who starts the ranks.
-enum class Starter : std::uint8_t { hvdrun, mpirun, jsrun };
+enum class Launcher : std::uint8_t { hvdrun, mpirun, jsrun };
 
 struct OutputSettings {
   bool prefix = true;
@@ -31,7 +31,7 @@ struct OutputSettings {
   bool shows(int rank) const;
 };
 
-/// What the user asked for: flags, over the config file, over inherited variables, over the defaults.
+/// What the user asked for: flags override the config file, which overrides environment variables.
 struct Settings {
   Mode mode = Mode::run;
   std::string status_job;
@@ -57,9 +57,9 @@ struct Settings {
   bool serves_mpi = true;
   wire::Binding binding = wire::Binding::none;
 
-  Starter starter = Starter::hvdrun;
+  Launcher launcher = Launcher::hvdrun;
   MpiArguments mpi;
-  std::vector<std::string> supervision_flags;  ///< Those given that another starter cannot carry out.
+  std::vector<std::string> supervision_flags;  ///< Those given that another launcher cannot carry out.
 
   std::vector<std::string> command;
   std::vector<int> gpus;

@@ -3,7 +3,7 @@ hvd_component(hvdrun_driver
           external/hand_over.cpp external/jsrun_command.cpp external/mpirun_command.cpp
           input/stdin_reader.cpp input/stdin_source.cpp
           output/console.cpp output/credits.cpp output/earlier_logs.cpp output/line_labeller.cpp
-          plan/discovery.cpp plan/forwarding.cpp plan/job_hosts.cpp plan/job_plan.cpp plan/network_cache.cpp
+          plan/discovery.cpp plan/job_hosts.cpp plan/job_plan.cpp plan/network_cache.cpp
           reports/check_report.cpp reports/dry_run_report.cpp reports/event_log.cpp reports/job_records.cpp
           reports/status_client.cpp reports/status_document.cpp reports/status_socket.cpp reports/timeline.cpp
   PUBLIC hvdrun_cli hvdrun_supervisor hvdrun_tracing hvdrun_transport

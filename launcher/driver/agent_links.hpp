@@ -2,6 +2,7 @@
 
 #include <array>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "launcher/driver/output/credits.hpp"
@@ -12,11 +13,11 @@ namespace hvdrun {
 /// The driver's links to the agents, by the job's host index, and the flow control on each.
 class AgentLinks : NonMovable {
  public:
-  /// `window` is the one that each agent begins with.
+  /// `window` is each agent's initial flow-control window, in bytes.
   AgentLinks(EventLoop& loop, ChildReaper& reaper, LoginOptions login, std::uint32_t window);
 
   void connect(int index, const Host& host, Link::Listener listener);
-  /// May be called from one of the link's own callbacks. None follows.
+  /// May be called from one of the link's own callbacks. No further callback follows.
   void disconnect(int host);
 
   /// Does nothing before the agent's greeting, or once the link is gone.
@@ -34,13 +35,15 @@ class AgentLinks : NonMovable {
     CreditWindow spans;
   };
 
+  int count() const { return static_cast<int>(entries_.size()); }
+
   EventLoop& loop_;
   ChildReaper& reaper_;
   Mailbox mailbox_;
   std::shared_ptr<const RoutePlanner> planner_;
   std::uint32_t window_;
-  std::vector<std::shared_ptr<Entry>> entries_;  ///< Credit that comes late must not go to a host's next link.
-  int count_ = 0;
+  /// Pending credit holds a weak pointer, so that it never goes to a host's next link.
+  std::unordered_map<int, std::shared_ptr<Entry>> entries_;
   std::vector<std::unique_ptr<Link>> closed_;
 };
 

@@ -41,20 +41,22 @@ class Driver : NonMovable {
         links_(loop_, reaper_, std::move(login), plan.setup.output_window) {}
 
   int run() {
+    // Only now are signals handled, so that a job_end follows every job_start.
+    records_.start_job(settings_.command);
     try {
-      status_server_.emplace(loop_, [this] { tell(event::StatusAsked{}); });
+      status_server_.emplace(loop_, [this] { dispatch(event::StatusAsked{}); });
     } catch (const std::system_error& error) {
       warn(std::string("hvdrun --status will not find this job: ") + error.what());
     }
     if (plan_.recovery.has_discovery) discover();
-    tell(event::Tick{});
+    dispatch(event::Tick{});
     loop_.run();
     return outcome_.value().status;
   }
 
  private:
   void discover() {
-    Discovery::Listener listener{[this](std::vector<Host> hosts) { tell(event::Listed{std::move(hosts)}); },
+    Discovery::Listener listener{[this](std::vector<Host> hosts) { dispatch(event::Listed{std::move(hosts)}); },
                                  [this](const std::string& problem) {
                                    warn(problem + "; keeping the last list");
                                    records_.add({"discovery_failed", {{"message", problem}}});
@@ -62,33 +64,33 @@ class Driver : NonMovable {
     discovery_.emplace(loop_, reaper_, settings_, plan_.listed, std::move(listener));
   }
 
-  /// Events that arise while actions are carried out wait their turn.
-  void tell(Event event) {
+  /// Events that arise while actions are carried out are queued.
+  void dispatch(Event event) {
     events_.push_back(std::move(event));
     if (events_.size() > 1) return;
     for (; !events_.empty(); events_.pop_front()) {
-      for (Action& action : job_.handle(events_.front(), Timer::Clock::now() - began_)) {
+      for (Action& action : job_.handle(events_.front(), Timer::Clock::now() - start_time_)) {
         std::visit([this](auto& kind) { perform(kind); }, action);
       }
     }
     const Seconds due = job_.next_deadline();
-    if (due == kNever || (deadline_.pending() && due >= armed_for_)) return;
-    armed_for_ = due;
-    deadline_.at(began_ + to_clock_duration(due.count()), [this] { tell(event::Tick{}); });
+    if (due == kNever || (deadline_.pending() && due >= deadline_time_)) return;
+    deadline_time_ = due;
+    deadline_.at(start_time_ + to_clock_duration(due.count()), [this] { dispatch(event::Tick{}); });
   }
 
   void perform(const action::Connect& connect) {
     const int host = connect.host;
     Link::Listener listener{[this, host](std::string cause) {
-                              tell(event::Awaiting{host, std::move(cause)});
+                              dispatch(event::Awaiting{host, std::move(cause)});
                             },
                             [this, host](bool local) {
-                              tell(event::Greeted{host, local});
+                              dispatch(event::Greeted{host, local});
                             },
                             [this, host](wire::ToDriver message) { receive(host, std::move(message)); },
                             [this, host](LinkFailure failure) {
                               failure.cause = with_descriptor_limit(failure.cause);
-                              tell(event::Closed{host, std::move(failure)});
+                              dispatch(event::Closed{host, std::move(failure)});
                             },
                             [this](const std::string& text) { warn(text); }};
     links_.connect(host, job_.host(host), std::move(listener));
@@ -98,8 +100,8 @@ class Driver : NonMovable {
 
   void perform(const action::Send& message) {
     try {
-      const SharedBytes frame =
-          (message.hosts.size() > 1 ? share_widely : share)(wire::frame_for_agent(message.message));
+      std::string bytes = wire::frame_for_agent(message.message);
+      const SharedBytes frame = message.hosts.size() > 1 ? share_widely(std::move(bytes)) : share(std::move(bytes));
       for (const int host : message.hosts) links_.send(host, frame);
       const auto* keepalive = std::get_if<wire::DriverKeepalive>(&message.message);
       if (keepalive != nullptr && keepalive->suspending) suspension_.await(frame);
@@ -107,15 +109,15 @@ class Driver : NonMovable {
       const std::string cause = std::holds_alternative<wire::FenceDone>(message.message)
                                     ? "the ranks exchange more in one fence than hvdrun can pass on: "
                                     : "cannot tell the agents: ";
-      tell(event::DriverFailed{{exit_status::kLaunchFailure, cause + error.what()}});
+      dispatch(event::DriverFailed{{exit_status::kLaunchFailure, cause + error.what()}});
     }
   }
 
-  void perform(const action::Log& say) {
-    const Verbosity needed = say.severity == action::Severity::detail   ? Verbosity::verbose
-                             : say.severity == action::Severity::notice ? Verbosity::normal
-                                                                        : Verbosity::errors;
-    if (settings_.verbosity >= needed) console_.say(say.text);
+  void perform(const action::Log& entry) {
+    const Verbosity needed = entry.severity == action::Severity::detail   ? Verbosity::verbose
+                             : entry.severity == action::Severity::notice ? Verbosity::normal
+                                                                          : Verbosity::errors;
+    if (settings_.verbosity >= needed) console_.log(entry.text);
   }
 
   void warn(const std::string& text) { perform(action::Log{action::Severity::notice, "warning: " + text}); }
@@ -124,17 +126,17 @@ class Driver : NonMovable {
 
   void perform(const action::ShowStatus& status) {
     status_server_.value().answer(
-        status_document(status, plan_.setup.command, Timer::Clock::now() - began_ + absence_));
+        status_document(status, plan_.setup.command, Timer::Clock::now() - start_time_ + suspended_time_));
   }
 
   void perform(const action::RememberNetwork& remember) {
     if (!cache_) return;
-    console_.after_files(
+    console_.enqueue_file_work(
         [cache = *cache_, remember] { cache.store(remember.network, std::chrono::system_clock::now()); });
   }
 
   void perform(const action::Launched& launched) {
-    most_ranks_ = std::max(most_ranks_, launched.ranks);
+    max_ranks_ = std::max(max_ranks_, launched.ranks);
     console_.begin_ranks(launched.ranks);
     if (!launched.input_host) return;
     input_host_ = *launched.input_host;
@@ -143,7 +145,7 @@ class Driver : NonMovable {
           .input = [this](std::string bytes) { links_.send(input_host_, wire::Input{std::move(bytes)}); },
           .failed =
               [this](const std::string& why) {
-                tell(event::DriverFailed{{exit_status::kLaunchFailure, why}});
+                dispatch(event::DriverFailed{{exit_status::kLaunchFailure, why}});
               }};
       stdin_.emplace(loop_, plan_.recovery.can_recover(), std::move(listener));
     }
@@ -161,84 +163,85 @@ class Driver : NonMovable {
       discovery_.reset();
       status_server_.reset();
     });
-    // If the network has changed under the cache, the job fails or hangs; the next one should look again.
+    // The cached network choice may be the cause of the failure, so the next job probes again.
     if (cache_ && plan_.known_network && finish.outcome.status != exit_status::kSuccess) {
-      console_.after_files([cache = *cache_] { cache.forget(); });
+      console_.enqueue_file_work([cache = *cache_] { cache.remove(); });
     }
     records_.finish_timeline([this] {
-      console_.flush([this] { say_last_words(); });
+      console_.flush([this] { write_summary(); });
       watch_for_stuck_reader();
     });
   }
 
   void receive(int host, wire::ToDriver message) {
     if (auto* output = std::get_if<wire::Output>(&message);
-        output != nullptr && output->rank >= 0 && output->rank < most_ranks_) {
+        output != nullptr && output->rank >= 0 && output->rank < max_ranks_) {
       const Callback return_credit = links_.credit_for(host, *output);
       console_.show(std::move(*output), [this, return_credit] {
         return_credit();
         watch_for_stuck_reader();
       });
-      tell(event::Heard{host});
+      dispatch(event::Heard{host});
     } else if (const auto* credit = std::get_if<wire::InputCredit>(&message)) {
       if (stdin_) stdin_->credit(credit->bytes);
-      tell(event::Heard{host});
+      dispatch(event::Heard{host});
     } else if (auto* chunk = std::get_if<wire::TraceChunk>(&message)) {
       Callback return_credit = links_.credit_for(host, *chunk);
       records_.add(job_.host(host).name, std::move(*chunk), std::move(return_credit));
-      tell(event::Heard{host});
+      dispatch(event::Heard{host});
     } else if (const auto* check = std::get_if<wire::ClockCheck>(&message)) {
       links_.send(host, wire::ClockCheck{check->agent_time, protocol::precise_instant()});
     } else {
-      tell(event::Received{host, std::move(message)});
+      dispatch(event::Received{host, std::move(message)});
     }
   }
 
   void on_signal(int number) {
     interrupted_ = true;
-    suspension_.call_off();
-    if (!outcome_) return tell(event::StopSignal{number});
+    suspension_.cancel();
+    if (!outcome_) return dispatch(event::StopSignal{number});
     if (outcome_->status == exit_status::kSuccess) {
       outcome_ = {exit_status::for_signal(number), "stopped before all output was written"};
     }
-    say_last_words();
+    write_summary();
   }
 
   void announce_suspension(Callback shown) {
-    tell(event::Suspending{});
-    const bool has_ranks = most_ranks_ > 0 && !outcome_;
+    dispatch(event::Suspending{});
+    const bool has_ranks = max_ranks_ > 0 && !outcome_;
     if (!has_ranks || settings_.verbosity < Verbosity::normal) return shown();
-    console_.say("suspended, but the ranks keep running; fg resumes hvdrun, and Ctrl-C then stops them",
+    console_.log("suspended, but the ranks keep running; fg resumes hvdrun, and Ctrl-C then stops them",
                  std::move(shown));
   }
 
-  void say_why_not_suspended() {
+  void log_delayed_suspension() {
     perform(action::Log{action::Severity::notice,
                         "suspending as soon as all hosts have been told; Ctrl-Z again does it now, but a host that has "
                         "not been told ends its ranks after --host-timeout"});
   }
 
   void on_resumed(Timer::Clock::duration absence) {
-    began_ += absence;
-    absence_ += absence;
-    tell(event::Resumed{absence});
+    start_time_ += absence;
+    suspended_time_ += absence;
+    dispatch(event::Resumed{absence});
   }
 
   void on_output_failure(JobOutcome outcome) {
-    if (!outcome_) return tell(event::DriverFailed{std::move(outcome)});
+    if (!outcome_) return dispatch(event::DriverFailed{std::move(outcome)});
     if (outcome_->status == exit_status::kSuccess) outcome_ = std::move(outcome);
   }
 
-  void say_last_words() {
-    if (last_words_said_) return loop_.stop();
-    last_words_said_ = true;
-    console_.say(records_.end_job(most_ranks_, outcome_.value().status));
-    console_.say(outcome_.value().report, [this] { records_.flush_events([this] { loop_.stop(); }); });
+  /// A second call gives up on the output that is still unwritten.
+  void write_summary() {
+    if (summary_written_) return loop_.stop();
+    summary_written_ = true;
+    console_.log(records_.end_job(max_ranks_, outcome_.value().status));
+    console_.log(outcome_.value().report, [this] { records_.flush_events([this] { loop_.stop(); }); });
     watch_for_stuck_reader();
   }
 
   void watch_for_stuck_reader() {
-    if (interrupted_ && outcome_) timeout_.after(kStuckReaderTimeout, [this] { say_last_words(); });
+    if (interrupted_ && outcome_) stuck_reader_timer_.after(kStuckReaderTimeout, [this] { write_summary(); });
   }
 
   const Settings& settings_;
@@ -246,18 +249,18 @@ class Driver : NonMovable {
   std::optional<NetworkCache> cache_;
   Job job_;
   std::deque<Event> events_;
-  Timer::Clock::time_point began_ = Timer::Clock::now();  ///< Moves on by each suspension.
-  Timer::Clock::duration absence_{};
+  Timer::Clock::time_point start_time_ = Timer::Clock::now();  ///< Advanced by the length of each suspension.
+  Timer::Clock::duration suspended_time_{};
 
   EventLoop loop_;
   ChildReaper reaper_{loop_};
   Mailbox mailbox_{loop_};
   Timer deadline_{loop_};
-  Seconds armed_for_{};
+  Seconds deadline_time_{};
   Console console_;
   JobRecords records_;
   std::optional<StatusServer> status_server_;
-  int most_ranks_ = 0;
+  int max_ranks_ = 0;
   std::optional<StdinReader> stdin_;
   int input_host_ = 0;
   std::optional<Discovery> discovery_;
@@ -265,19 +268,20 @@ class Driver : NonMovable {
 
   SignalWatch signals_{loop_, stop_signals(), [this](int number) { on_signal(number); }};
   SignalWatch job_control_signals_{loop_, unless_ignored({SIGTSTP, SIGCONT}), [this](int number) {
-                                     number == SIGTSTP ? suspension_.begin() : suspension_.call_off();
+                                     if (number == SIGCONT) return suspension_.cancel();
+                                     suspension_.begin();
                                    }};
   SignalWatch warning_signals_{loop_, unless_ignored(warning_signals()),
-                               [this](int number) { tell(event::UserSignal{number}); }};
+                               [this](int number) { dispatch(event::UserSignal{number}); }};
   Suspension suspension_{loop_,
                          {.announce = [this](Callback shown) { announce_suspension(std::move(shown)); },
-                          .is_delayed = [this] { say_why_not_suspended(); },
+                          .is_delayed = [this] { log_delayed_suspension(); },
                           .resumed = [this](Timer::Clock::duration absence) { on_resumed(absence); }}};
 
   std::optional<JobOutcome> outcome_;
-  Timer timeout_{loop_};
+  Timer stuck_reader_timer_{loop_};
   bool interrupted_ = false;
-  bool last_words_said_ = false;
+  bool summary_written_ = false;
 };
 
 }  // namespace

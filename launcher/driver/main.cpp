@@ -25,20 +25,20 @@
 namespace hvdrun {
 namespace {
 
-void complain(std::string_view text) { write_all(STDERR_FILENO, own_lines(text)); }
+void print_to_stderr(std::string_view text) { write_all(STDERR_FILENO, log_lines(text)); }
 
 int print(std::string_view text) {
   const int error = write_all(STDOUT_FILENO, text);
   if (error == 0) return exit_status::kSuccess;
   if (error == EPIPE) return exit_status::for_signal(SIGPIPE);
-  complain("cannot write to stdout: " + error_text(error));
+  print_to_stderr("cannot write to stdout: " + error_text(error));
   return exit_status::kLaunchFailure;
 }
 
 int show_status(const Settings& settings) {
   const StatusAnswer answer = ask_for_status(settings.status_job, settings.json);
   if (answer.found) return print(answer.text);
-  complain(answer.text);
+  print_to_stderr(answer.text);
   return exit_status::kNoSuchJob;
 }
 
@@ -58,8 +58,8 @@ int run(const std::vector<std::string>& arguments) {
   if (line.values.on("--help")) return print(help_text());
   if (line.values.on("--version")) return print(fmt::format("{}\n", version()));
   if (line.values.on("--check-build")) {
-    // It may have come as -c, which to mpirun is the number of ranks.
-    if (!line.command.empty()) complain("warning: --check-build runs no command; the number of ranks is -np");
+    // The flag may have been abbreviated to -c, which to mpirun is the number of ranks.
+    if (!line.command.empty()) print_to_stderr("warning: --check-build runs no command; the number of ranks is -np");
     return print(check_build_text());
   }
 
@@ -67,7 +67,7 @@ int run(const std::vector<std::string>& arguments) {
   const Settings settings = resolve_settings(std::move(line), inherited);
   const auto warn = [&](const std::vector<std::string>& warnings) {
     for (const std::string& warning : warnings) {
-      if (settings.verbosity != Verbosity::errors) complain("warning: " + warning);
+      if (settings.verbosity != Verbosity::errors) print_to_stderr("warning: " + warning);
     }
   };
   warn(settings.warnings);
@@ -76,16 +76,15 @@ int run(const std::vector<std::string>& arguments) {
   warn(hosts.warnings);
   JobPlan plan = make_job_plan(settings, std::move(hosts), inherited);
   std::optional<HandOver> hand_over;
-  if (settings.starter != Starter::hvdrun) {
-    hand_over = (settings.starter == Starter::mpirun ? mpirun_hand_over : jsrun_hand_over)(settings, plan, inherited);
-    if (settings.verbosity != Verbosity::errors) complain(hand_over_notice(settings));
-  }
+  if (settings.launcher == Launcher::mpirun) hand_over = mpirun_hand_over(settings, plan, inherited);
+  if (settings.launcher == Launcher::jsrun) hand_over = jsrun_hand_over(settings, plan, inherited);
+  if (hand_over && settings.verbosity != Verbosity::errors) print_to_stderr(hand_over_notice(settings));
   if (settings.mode == Mode::dry_run) return print(dry_run_report(settings, plan, hand_over));
   if (hand_over) {
     keep_files_of_hand_over(settings, *hand_over, plan.directory);
     return run_hand_over(std::move(*hand_over), plan.directory);
   }
-  if (settings.mode == Mode::run && settings.mpi.shows_map) write_all(STDERR_FILENO, own_lines(placement_table(plan)));
+  if (settings.mode == Mode::run && settings.mpi.shows_map) print_to_stderr(placement_table(plan));
   raise_descriptor_limit();
   return drive(settings, std::move(plan), inherited);
 }
@@ -96,10 +95,10 @@ int run_and_report(const std::vector<std::string>& arguments) {
   } catch (const StoppedBySignal& signal) {
     return exit_status::for_signal(signal.number);
   } catch (const UsageError& error) {
-    complain(with_descriptor_limit(error.what()));
+    print_to_stderr(with_descriptor_limit(error.what()));
     return exit_status::kUsage;
   } catch (const std::exception& error) {
-    complain(with_descriptor_limit(error.what()));
+    print_to_stderr(with_descriptor_limit(error.what()));
     return exit_status::kLaunchFailure;
   }
 }
@@ -112,8 +111,8 @@ int main(int argc, char** argv) {
   hvdrun::keep_spare_heap();
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  // Under `stty tostop`, output in the background would stop the driver, and the agents would give it up.
+  // Under `stty tostop`, output in the background would stop the driver, and the agents would count it as lost.
   std::signal(SIGTTOU, SIG_IGN);
-  // Without static destructors: a thread may still be stuck in a name look-up or in libssh.
+  // Without static destructors: a thread may still be stuck in a DNS lookup or in libssh.
   std::_Exit(hvdrun::run_and_report({argv + 1, argv + argc}));
 }

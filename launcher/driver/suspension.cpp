@@ -5,41 +5,41 @@
 namespace hvdrun {
 namespace {
 
-constexpr std::chrono::milliseconds kLookInterval{20};
-constexpr int kLooksInSilence = 50;
+constexpr std::chrono::milliseconds kPollInterval{20};
+constexpr int kPollsBeforeWarning = 50;
 
 }  // namespace
 
 void Suspension::begin() {
-  if (next_look_.pending()) return stop();
+  if (poll_timer_.pending()) return stop();
   notice_.reset();
   is_shown_ = false;
   listener_.announce([this] { is_shown_ = true; });
-  look_again(1);
+  poll(1);
 }
 
 void Suspension::await(const SharedBytes& notice) {
   if (!notice_) notice_ = notice;
 }
 
-void Suspension::call_off() {
-  if (!next_look_.pending()) return;
-  next_look_.cancel();
+void Suspension::cancel() {
+  if (!poll_timer_.pending()) return;
+  poll_timer_.cancel();
   listener_.resumed({});
 }
 
-void Suspension::look_again(int looks) {
-  next_look_.after(kLookInterval, [this, looks] {
-    const bool has_left = !notice_ || notice_->expired();
+void Suspension::poll(int polls) {
+  poll_timer_.after(kPollInterval, [this, polls] {
+    const bool is_sent = !notice_ || notice_->expired();
     // The reader of stderr may have been suspended too.
-    if (has_left && (is_shown_ || looks >= kLooksInSilence)) return stop();
-    if (looks == kLooksInSilence) listener_.is_delayed();
-    look_again(looks + 1);
+    if (is_sent && (is_shown_ || polls >= kPollsBeforeWarning)) return stop();
+    if (polls == kPollsBeforeWarning) listener_.is_delayed();
+    poll(polls + 1);
   });
 }
 
 void Suspension::stop() {
-  next_look_.cancel();
+  poll_timer_.cancel();
   const Timer::Clock::time_point stopped = Timer::Clock::now();
   ::raise(SIGSTOP);
   listener_.resumed(Timer::Clock::now() - stopped);

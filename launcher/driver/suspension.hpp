@@ -9,7 +9,7 @@
 
 namespace hvdrun {
 
-/// Ctrl-Z. The process stops only once the notice to the agents has left it, or they would take the silence for a loss.
+/// Ctrl-Z. The process stops only once the agents' notice has been sent, or they would count the driver as lost.
 class Suspension : NonMovable {
  public:
   struct Listener {
@@ -19,20 +19,20 @@ class Suspension : NonMovable {
     std::function<void(Timer::Clock::duration absence)> resumed;
   };
 
-  Suspension(EventLoop& loop, Listener listener) : listener_(std::move(listener)), next_look_(loop) {}
+  Suspension(EventLoop& loop, Listener listener) : listener_(std::move(listener)), poll_timer_(loop) {}
 
   /// A second call stops the process at once.
   void begin();
-  /// Only the first since begin() counts. It has left when no link holds it any more.
+  /// Only the first notice since begin() counts. It has been sent when no link holds it any more.
   void await(const SharedBytes& notice);
-  void call_off();
+  void cancel();
 
  private:
-  void look_again(int looks);
+  void poll(int polls);
   void stop();
 
   Listener listener_;
-  Timer next_look_;
+  Timer poll_timer_;
   bool is_shown_ = false;
   std::optional<SharedBytes::weak_type> notice_;
 };

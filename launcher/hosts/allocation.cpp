@@ -15,7 +15,7 @@ namespace {
 /// LSF cuts LSB_HOSTS short at this length.
 constexpr std::size_t kLsbHostsLimit = 4096;
 
-/// In an allocation a host may well come up again, and a bare name is one slot.
+/// In an allocation a host is often listed several times, and a bare name is one slot.
 HostList allocation_from_text(std::string_view scheduler, std::string_view text, std::string_view source, bool numbered,
                               HostListRules rules) {
   rules.default_slots = 1;

@@ -29,10 +29,10 @@ bool is_ipv6_address(std::string_view text) {
   return address && address->is_ipv6();
 }
 
-int bounded_number(std::string_view text, std::string_view what, int least, int most) {
+int bounded_number(std::string_view text, std::string_view what, int min, int max) {
   const auto number = parse_number<int>(text);
-  if (!number || *number < least || *number > most) {
-    throw UsageError(fmt::format("{} must be a whole number from {} to {}, not {}", what, least, most, quote(text)));
+  if (!number || *number < min || *number > max) {
+    throw UsageError(fmt::format("{} must be a whole number from {} to {}, not {}", what, min, max, quote(text)));
   }
   return *number;
 }
@@ -49,7 +49,8 @@ class LineParser {
   std::vector<HostEntry> parse() {
     std::vector<HostEntry> entries;
     while (!at_line_end()) {
-      if (!accept(',')) entries.push_back(parse_entry());
+      if (accept(',')) continue;
+      entries.push_back(parse_entry());
     }
     return entries;
   }
@@ -121,7 +122,10 @@ class LineParser {
     } else if (key == "port") {
       host.port = bounded_number(text, "the port", 1, 65535);
     } else if (key == "gpus") {
-      host.gpus = parse_index_list(text);
+      host.gpus.clear();
+      for (const std::string_view item : split(text, ',')) {
+        host.gpus.push_back(bounded_number(trim(item), "each entry of the list", 0, kMaxSlotsPerHost));
+      }
     } else if (key == "address") {
       const auto address = text.find('/') == std::string_view::npos ? Subnet::parse(text) : std::nullopt;
       if (!address) throw UsageError(fmt::format("address must be a numeric IP address, not {}", quote(text)));
@@ -213,15 +217,6 @@ std::vector<HostEntry> parse_host_line(std::string_view line) { return LineParse
 std::string_view accepted_host_forms() {
   return "Accepted forms: NAME, NAME:SLOTS, NAME SLOTS, NAME slots=N, USER@NAME, node[01-08], [IPv6]:SLOTS,\n"
          "each with any of max_slots= user= port= gpus= address= wdir=";
-}
-
-std::vector<int> parse_index_list(std::string_view text) {
-  std::vector<int> indices;
-  for (const std::string_view item : split(text, ',')) {
-    indices.push_back(bounded_number(trim(item), "each entry of the list", 0, kMaxSlotsPerHost));
-  }
-  if (indices.empty()) throw UsageError("the list is empty");
-  return indices;
 }
 
 }  // namespace hvdrun

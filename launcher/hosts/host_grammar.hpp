@@ -28,7 +28,4 @@ std::vector<HostEntry> parse_host_line(std::string_view line);
 /// For the end of an error message.
 std::string_view accepted_host_forms();
 
-/// "0,0,1". Throws UsageError.
-std::vector<int> parse_index_list(std::string_view text);
-
 }  // namespace hvdrun

@@ -104,7 +104,7 @@ std::string host_identity(std::string_view name, std::optional<int> port, std::o
 
 HostList parse_host_list(std::string_view text, std::string_view flag, HostListRules rules) {
   HostListBuilder builder(std::string(flag), rules);
-  builder.add_text(normalise_text(text), flag, false);
+  builder.add_text(normalize_text(text), flag, false);
   return std::move(builder).finish();
 }
 

@@ -39,9 +39,9 @@ NumberRange parse_range(std::string_view text) {
 
 std::vector<std::string> expand_name_ranges(std::string_view pattern, std::size_t limit) {
   std::vector<RangeGroup> groups;
-  double count = 1;  // cannot overflow
+  double count = 1;  // An integer could overflow.
   std::size_t longest = 0;
-  for (std::size_t open = 0; (open = pattern.find('[')) != std::string_view::npos;) {
+  for (std::size_t open = pattern.find('['); open != std::string_view::npos; open = pattern.find('[')) {
     const std::size_t close = pattern.find(']', open);
     if (close == std::string_view::npos) throw UsageError("a '[' is not closed");
     if (close == open + 1) throw UsageError("the brackets are empty");

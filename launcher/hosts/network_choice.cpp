@@ -15,14 +15,14 @@ std::string subnet_of(const InterfaceAddress& address) {
   return subnet ? subnet->network() : address.address;
 }
 
-/// Whether an entry of --network-interface, a name or a subnet, takes in this address.
+/// Whether an entry of --network-interface, a name or a subnet, matches this address.
 bool matches_interface(const std::string& wanted, const InterfaceAddress& address) {
   const auto subnet = Subnet::parse(wanted);
   const auto own = Subnet::parse(address.address);
   return wanted == address.interface || (subnet && own && subnet->contains(*own));
 }
 
-/// The index of the first entry that takes the address in; wanted.size() if there is none.
+/// The index of the first entry that matches the address; wanted.size() if there is none.
 std::size_t wanted_position(const std::vector<std::string>& wanted, const InterfaceAddress& address) {
   const auto matches = [&](const std::string& entry) { return matches_interface(entry, address); };
   return std::find_if(wanted.begin(), wanted.end(), matches) - wanted.begin();

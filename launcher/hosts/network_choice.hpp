@@ -5,7 +5,7 @@
 // which exposes a network that only a part of the cluster has. That makes at most three probes for each address.
 //
 // A subnet that works on every host is preferred, since collectives pair any two hosts. Failing that, each host takes
-// its best candidate that works. The choice falls as soon as no pending probe can change it.
+// its best candidate that works. The choice is made as soon as no pending probe can change it.
 #pragma once
 
 #include <map>

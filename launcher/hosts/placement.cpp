@@ -17,7 +17,10 @@ std::vector<RankPlace> rank_places(std::span<const int> ranks_per_host) {
   for (int host = 0; host < std::ssize(ranks_per_host); ++host) {
     const int count = ranks_per_host[host];
     if (count > std::ssize(hosts_with_local_rank)) hosts_with_local_rank.resize(count);
-    for (int local = 0; local < count; ++local) places.push_back({host, local, count, hosts_with_local_rank[local]++});
+    for (int local = 0; local < count; ++local) {
+      places.push_back({host, local, count, hosts_with_local_rank[local]});
+      ++hosts_with_local_rank[local];
+    }
   }
   for (RankPlace& place : places) place.cross_size = hosts_with_local_rank[place.local_rank];
   return places;

@@ -48,7 +48,7 @@ int gpu_count(const Environment& variables, const char* name) {
   return total;
 }
 
-/// Slurm tells what was asked for, and what the batch script's own node was given.
+/// From what the job asked for, or else from what the batch script's own node was given.
 int gpus_per_node(const Environment& variables, std::size_t nodes) {
   const auto listed = [&](const char* name) {
     const std::string list = lookup(variables, name).value_or("");

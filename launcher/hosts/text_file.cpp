@@ -56,7 +56,7 @@ constexpr std::array<Substitution, 8> kSubstitutions = {{
 
 }  // namespace
 
-std::string normalise_text(std::string_view bytes) {
+std::string normalize_text(std::string_view bytes) {
   std::string converted;
   if (const char* encoding = wide_encoding(bytes)) {
     converted = to_utf8(std::string(bytes), encoding);
@@ -81,7 +81,7 @@ std::string normalise_text(std::string_view bytes) {
 
 std::string read_text_file(const std::string& path, std::string_view what, std::size_t limit) {
   try {
-    return normalise_text(read_file(path, limit));
+    return normalize_text(read_file(path, limit));
   } catch (const std::system_error& error) {
     if (error.code() == std::errc::file_too_large) {
       throw UsageError(fmt::format("the {} {} is larger than the limit of {} MiB. Is it the right file?", what,

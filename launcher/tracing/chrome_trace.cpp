@@ -163,7 +163,8 @@ const ChromeTrace::Lane& ChromeTrace::lane_for(const Process& process, Track& tr
   auto lane = std::find_if(track.lanes.begin(), track.lanes.end(),
                            [&](const Lane& one) { return nests || one.busy_until <= begin; });
   if (lane == track.lanes.end()) {
-    const int thread = next_number_++;
+    const int thread = next_number_;
+    ++next_number_;
     lane = track.lanes.insert(lane, {fmt::format(R"(,"ph":"X","pid":{},"tid":{},"ts":)", process.number, thread)});
     text_ += metadata("thread_name", process.number, thread, {{"name", track.title}});
     text_ += metadata("thread_sort_index", process.number, thread, {{"sort_index", track.order}});

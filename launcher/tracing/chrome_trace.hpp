@@ -11,7 +11,7 @@
 
 namespace hvdrun {
 
-/// Each function returns events, each of them behind a comma and a line end.
+/// Each function returns events, each preceded by a comma and a newline.
 class ChromeTrace {
  public:
   /// Events and members are only added within a format.
@@ -29,7 +29,7 @@ class ChromeTrace {
  private:
   /// A thread's spans must nest, so those that merely overlap go to lanes of their own.
   struct Lane {
-    std::string members;  ///< Those of its events that never change.
+    std::string members;  ///< The JSON members that all of its events share.
     std::int64_t busy_until = 0;
   };
   struct Track {
@@ -69,7 +69,7 @@ class ChromeTrace {
   std::int64_t origin_;
   std::map<std::pair<int, std::string>, Process> processes_;
   std::map<std::pair<int, int>, Source> sources_;
-  int next_number_ = 1;  ///< Perfetto wants no two threads or processes to have the same.
+  int next_number_ = 1;  ///< Perfetto needs unique ids across threads and processes.
   std::string text_;
 };
 

@@ -77,17 +77,17 @@ ProfileReport Profile::report(int size) const {
   if (ranks.empty()) return {"there is no profile, since no rank recorded anything through libhvd"};
 
   const double seconds = seconds_of(last) - seconds_of(first);
-  double most_steps = 0;
-  for (const auto& [place, sums] : ranks) most_steps = std::max(most_steps, sums.steps);
+  double max_steps = 0;
+  for (const auto& [place, sums] : ranks) max_steps = std::max(max_steps, sums.steps);
   ProfileReport report{
-      fmt::format("profile of {}: {}, {:.0f} steps", counted(size, "rank"), time_text(seconds), most_steps)};
+      fmt::format("profile of {}: {}, {:.0f} steps", counted(size, "rank"), time_text(seconds), max_steps)};
   if (all.samples > 0)
     report.text += fmt::format(", {:.0f} samples, {:.1f} samples/s", all.samples, ratio(all.samples, seconds));
   report.text += '\n';
   report.records.push_back({"profile",
                             {{"ranks", size},
                              {"seconds", seconds},
-                             {"steps", whole_count(most_steps)},
+                             {"steps", whole_count(max_steps)},
                              {"samples", whole_count(all.samples)},
                              {"samples_per_second", ratio(all.samples, seconds)},
                              {"reading", ratio(all.reading, all.recorded)},

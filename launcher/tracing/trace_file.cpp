@@ -34,7 +34,9 @@ void TraceFile::add(std::string_view items) {
   const auto write_at_end = [this](std::string_view bytes) {
     return ::lseek(file_.get(), closing_offset_, SEEK_SET) < 0 ? errno : write_all(file_.get(), bytes);
   };
-  if (const int error = write_at_end(buffer_.assign(items).append(kClosing))) {
+  buffer_.assign(items).append(kClosing);
+  const int error = write_at_end(buffer_);
+  if (error != 0) {
     write_at_end(kClosing);
     std::ignore = ::ftruncate(file_.get(), closing_offset_ + std::ssize(kClosing));
     throw_if(error);

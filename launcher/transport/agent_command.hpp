@@ -1,4 +1,4 @@
-// The command lines that start an agent. The job's own arguments and variables are never on one.
+// The command lines that start an agent. The job's arguments and environment variables are never on them.
 #pragma once
 
 #include <string>
@@ -22,7 +22,8 @@ std::string local_agent_path();
 std::string remote_agent_path(const LoginOptions& options);
 AgentCommand agent_command(const std::string& path);
 
-/// `COMMAND [USER@]HOST WORD`, for an --rsh command other than ssh. It gets the host's port and the key as variables.
+/// `COMMAND [USER@]HOST WORD`, for an --rsh command other than ssh. It gets the host's port and the key in its
+/// environment.
 SpawnRequest rsh_request(const LoginOptions& options, const Host& host);
 
 /// What a user would type to run `remote_command` on the host.

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,13 +13,13 @@ namespace hvdrun {
 /// A command's stdin, stdout and stderr, wherever it runs. Destroying the channel closes the command's stdin.
 class Channel : NonMovable {
  public:
-  /// Called on the loop, never from the constructor. None may destroy the channel, and none follows an end.
+  /// Called on the loop, never from the constructor. None may destroy the channel. `exited` or `broke` is the last.
   struct Listener {
-    std::function<void(std::string cause)> awaiting;
+    std::function<void(std::string cause)> awaiting;  ///< What to report if the start times out now.
     std::function<void(std::string_view)> output;
     std::function<void(std::string_view)> errors;
-    std::function<void(ExitStatus)> exited;  ///< An end.
-    std::function<void(LinkFailure)> broke;  ///< An end.
+    std::function<void(ExitStatus)> exited;
+    std::function<void(LinkFailure)> broke;
   };
 
   virtual ~Channel() = default;

@@ -30,31 +30,31 @@ class CommandChannel : public Channel {
             loop, std::move(pipes.input.write), [](std::size_t) {}, [] {}),
         output_(loop, std::move(pipes.output.read), listener_.output, [this] { on_output_end(); }),
         errors_(loop, std::move(pipes.errors.read), listener_.errors, [] {}),
-        lingering_(loop) {}
+        linger_timer_(loop) {}
 
   void write(SharedBytes bytes) override { input_.write(std::move(bytes)); }
 
  private:
   /// The channel lasts as long as the command or its stdout, but neither waits long for the other: a connection
-  /// that ssh shares holds the pipes open, and an agent outlives its killed guardian only to clear up.
+  /// that ssh shares holds the pipes open, and an agent outlives its killed guardian only to clean up.
   static constexpr std::chrono::seconds kLingerTime{1};
 
   void on_exit(ExitStatus status) {
     status_ = status;
     output_.drain();
-    if (output_ended_) return conclude();
-    lingering_.after(kLingerTime, [this] { conclude(); });
+    if (output_ended_) return finish();
+    linger_timer_.after(kLingerTime, [this] { finish(); });
   }
 
   void on_output_end() {
     output_ended_ = true;
-    lingering_.after(status_ ? std::chrono::seconds(0) : kLingerTime, [this] { conclude(); });
+    linger_timer_.after(status_ ? std::chrono::seconds(0) : kLingerTime, [this] { finish(); });
   }
 
-  void conclude() {
-    lingering_.cancel();
-    if (concluded_) return;
-    concluded_ = true;
+  void finish() {
+    linger_timer_.cancel();
+    if (finished_) return;
+    finished_ = true;
     errors_.drain();
     errors_.pause();
     output_.pause();
@@ -67,10 +67,10 @@ class CommandChannel : public Channel {
   FdWriter input_;
   FdReader output_;
   FdReader errors_;
-  Timer lingering_;
+  Timer linger_timer_;
   std::optional<ExitStatus> status_;
   bool output_ended_ = false;
-  bool concluded_ = false;
+  bool finished_ = false;
 };
 
 }  // namespace

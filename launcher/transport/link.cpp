@@ -60,7 +60,7 @@ Link::Transport Link::transport_of(const Route& route) {
 
 void Link::plan_route() {
   mailbox_.post([this] {
-    if (!closed_) listener_.awaiting("the look-up of its name, or a Match exec in ssh_config, does not finish");
+    if (!closed_) listener_.awaiting("the DNS lookup of its name, or a Match exec in ssh_config, does not finish");
   });
   mailbox_.offload([this, routes = planner_, target = host_, runner = runner_]() -> Callback {
     try {

@@ -6,7 +6,7 @@
 
 namespace hvdrun {
 
-/// It is a node of the Slurm allocation, and nothing that the user has said about it is meant for SSH.
+/// Whether the host is a node of the Slurm allocation, and the user has given no SSH setting for it.
 bool is_for_srun(const LoginOptions& options, const Host& host);
 
 /// One task that has all of the allocation's share of the node.

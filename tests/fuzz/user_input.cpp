@@ -58,7 +58,7 @@ void check_hosts(const HostList& list) {
 }  // namespace
 
 void host_list(std::string_view bytes) {
-  const std::string text = normalise_text(bytes);
+  const std::string text = normalize_text(bytes);
   if (may_be_huge(text)) return;
   read_or_refuse([&] {
     HostListBuilder builder("the hostfile", {});
@@ -101,7 +101,7 @@ void command_line(std::string_view bytes) {
 }
 
 void config_file(std::string_view bytes) {
-  read_or_refuse([&] { parse_config(normalise_text(bytes), "config.yaml"); });
+  read_or_refuse([&] { parse_config(normalize_text(bytes), "config.yaml"); });
 }
 
 /// As what ssh prints, and as a file of its settings.

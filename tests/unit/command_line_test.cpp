@@ -177,7 +177,8 @@ TEST_CASE("flags: the table is consistent") {
     }
     CHECK(option->help.ends_with('.'));
     CHECK(option->value_name.empty() == (option->kind == ValueKind::none));
-    if (!option->fallback.empty()) CHECK(checked_value(*option, option->fallback, "") == option->fallback);
+    if (!option->default_value.empty())
+      CHECK(checked_value(*option, option->default_value, "") == option->default_value);
     if (!option->needs.empty()) CHECK_NOTHROW(option_named(option->needs));
   }
 }

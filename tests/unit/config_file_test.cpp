@@ -39,7 +39,7 @@ TEST_CASE("config: a flag wins wherever it stands") {
   const Settings flag_first = with_config(yaml, "--log-level ERROR --jsrun");
   CHECK(flag_first.assigned.at("HOROVOD_LOG_LEVEL") == "ERROR");
   CHECK(flag_first.controller == wire::Controller::gloo);
-  CHECK_MENTIONS(flag_first.warnings.at(0), "--log-level beats the config file");
+  CHECK_MENTIONS(flag_first.warnings.at(0), "--log-level overrides the config file");
 }
 
 TEST_CASE("config: anchors and merges") {

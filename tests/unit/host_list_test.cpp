@@ -11,7 +11,7 @@ namespace {
 
 HostList hostfile(const std::string& bytes, HostListRules rules = {}) {
   HostListBuilder builder("the hostfile", rules);
-  builder.add_text(normalise_text(bytes), "hosts", true);
+  builder.add_text(normalize_text(bytes), "hosts", true);
   return std::move(builder).finish();
 }
 
@@ -45,7 +45,7 @@ TEST_CASE("hosts: files as people save them") {
                                                "elm")}) {
     CHECK(summary(hostfile(bytes)) == "ash:2 elm:1");
   }
-  CHECK(normalise_text(std::string("\xff\xfe\xe9\x00\x3d\xd8\x00\xde", 8)) == "\xc3\xa9\xf0\x9f\x98\x80");
+  CHECK(normalize_text(std::string("\xff\xfe\xe9\x00\x3d\xd8\x00\xde", 8)) == "\xc3\xa9\xf0\x9f\x98\x80");
 }
 
 TEST_CASE("hosts: ranges and addresses") {

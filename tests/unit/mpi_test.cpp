@@ -23,14 +23,14 @@ TEST_CASE("mpirun's arguments: the usual recipes stay with hvdrun") {
       "-mca orte_abort_on_non_zero_status 1 -verbose --mca orte_keep_fqdn_hostnames t --mca routed direct",
       "--prtemca plm_ssh_no_tree_spawn true --prtemca routed_radix 600 --prtemca prte_if_include eth0 --display map",
       "--bind-to=none --map-by=:OVERSUBSCRIBE --rank-by slot --mca rmaps_base_mapping_policy slot");
-  CHECK(with_mpi_arguments(recipe).starter == Starter::hvdrun);
+  CHECK(with_mpi_arguments(recipe).launcher == Launcher::hvdrun);
 }
 
 TEST_CASE("mpirun's arguments: what hvdrun cannot carry out goes to mpirun") {
   const std::string arguments =
       GENERATE("--map-by node", "--map-by slot:PE=4", "-N 2", "-mca orte_abort_on_non_zero_status 0", "--mca plm tm",
                "--mca plm_rsh_num_concurrent x", "--prtemca state_base_verbose 5", "--mca plm_rsh_args", "--wdir");
-  CHECK(with_mpi_arguments(arguments).starter == Starter::mpirun);
+  CHECK(with_mpi_arguments(arguments).launcher == Launcher::mpirun);
 }
 
 TEST_CASE("mpirun's arguments: logins") {

@@ -129,7 +129,7 @@ TEST_CASE("ssh_config: without a client, a line that could lead elsewhere is ref
   }
 }
 
-TEST_CASE("ssh: only a failure that may pass is tried again") {
+TEST_CASE("ssh: only a transient failure is retried") {
   const SshSettings direct = printed_settings("");
   const SshSettings proxied = printed_settings("proxyjump oak\n");
   const std::string proxy_ended = "Connection closed by UNKNOWN port 65535\r\n";

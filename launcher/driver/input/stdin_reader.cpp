@@ -62,11 +62,11 @@ void StdinReader::deliver(std::string block) {
 
 void StdinReader::read_on(SerialThread& thread, std::function<std::string()> read,
                           std::function<void(std::string)> done) {
-  thread.enqueue([this, home = mailbox_.sender(), read = std::move(read), done = std::move(done)] {
+  thread.enqueue([this, to_loop = mailbox_.sender(), read = std::move(read), done = std::move(done)] {
     try {
-      home.post([done, block = read()]() mutable { done(std::move(block)); });
+      to_loop.post([done, block = read()]() mutable { done(std::move(block)); });
     } catch (const std::runtime_error& error) {
-      home.post([this, why = std::string(error.what())] { listener_.failed(why); });
+      to_loop.post([this, why = std::string(error.what())] { listener_.failed(why); });
     }
   });
 }

@@ -44,7 +44,7 @@ class StdinReader : NonMovable {
   SerialThread reading_thread_;
   SerialThread replay_thread_;
 
-  /// Of the present rank.
+  /// The progress of the rank that is reading now.
   struct Delivery {
     int number = 0;
     std::uint64_t sent = 0;

@@ -37,7 +37,7 @@ std::string local_time_text() {
 
 }  // namespace
 
-std::string own_lines(std::string_view text) {
+std::string log_lines(std::string_view text) {
   if (text.ends_with('\n')) text.remove_suffix(1);
   std::string lines;
   for (const std::string_view line : split(text, '\n')) lines += fmt::format("hvdrun: {}\n", line);
@@ -89,7 +89,7 @@ void Console::begin_ranks(int ranks) {
   std::vector<std::shared_ptr<File>> files;
   const bool is_first = files_begun_ == 0;
   for (; files_begun_ < 2 * static_cast<std::size_t>(ranks); ++files_begun_) files.push_back(files_[files_begun_].file);
-  file_writer_.enqueue([this, home = mailbox_.sender(), files, is_first, directory = settings_.directory] {
+  file_writer_.enqueue([this, to_loop = mailbox_.sender(), files, is_first, directory = settings_.directory] {
     std::string problem;
     try {
       if (is_first) keep_earlier_logs(directory);
@@ -101,7 +101,7 @@ void Console::begin_ranks(int ranks) {
       file->broken = !problem.empty();
     }
     if (!problem.empty())
-      home.post([this, problem] { report_failure({exit_status::kLaunchFailure, with_descriptor_limit(problem)}); });
+      to_loop.post([this, problem] { report_failure({exit_status::kLaunchFailure, with_descriptor_limit(problem)}); });
   });
 }
 
@@ -114,18 +114,18 @@ void Console::show(wire::Output output, Callback written) {
   } else if (settings_.timestamps) {
     label += ' ';
   }
-  const Receipt receipt = receipt_for(std::move(written));
+  const Completion completion = on_completion(std::move(written));
   const auto labelled = [source, label, bytes = std::make_shared<const std::string>(std::move(output.bytes))](
                             LineLabeller& lines) { return lines.label(source, label, *bytes); };
-  if (settings_.shows(output.rank)) write(standard_.at(stream), labelled, receipt);
-  if (!files_.empty()) write(files_.at(source), labelled, receipt);
+  if (settings_.shows(output.rank)) write(standard_.at(stream), labelled, completion);
+  if (!files_.empty()) write(files_.at(source), labelled, completion);
 }
 
-void Console::say(std::string_view text, Callback written) {
-  const auto on_lines_of_its_own = [text = std::string(text)](LineLabeller& lines) {
-    return text.empty() ? "" : lines.fresh_line() + own_lines(text);
+void Console::log(std::string_view text, Callback written) {
+  const auto compose = [text = std::string(text)](LineLabeller& lines) {
+    return text.empty() ? "" : lines.fresh_line() + log_lines(text);
   };
-  write(standard_[1], on_lines_of_its_own, receipt_for(std::move(written)));
+  write(standard_[1], compose, on_completion(std::move(written)));
 }
 
 void Console::print(std::string text) {
@@ -134,31 +134,32 @@ void Console::print(std::string text) {
 }
 
 void Console::flush(Callback flushed) {
-  const Receipt receipt = receipt_for(std::move(flushed));
+  const Completion completion = on_completion(std::move(flushed));
   // Without a prefix the bytes are the program's own, and nothing is added to them.
   const auto ending = [prefix = settings_.prefix](LineLabeller& lines) { return prefix ? lines.end_line() : ""; };
-  for (const Destination& destination : standard_) write(destination, ending, receipt);
-  for (const Destination& destination : files_) write(destination, ending, receipt);
-  file_writer_.enqueue([receipt] {});
+  for (const Destination& destination : standard_) write(destination, ending, completion);
+  for (const Destination& destination : files_) write(destination, ending, completion);
+  file_writer_.enqueue([completion] {});
 }
 
-Console::Receipt Console::receipt_for(Callback callback) const {
-  return {nullptr, [home = mailbox_.sender(), callback = std::move(callback)](void*) { home.post(callback); }};
+Console::Completion Console::on_completion(Callback callback) const {
+  return {nullptr, [to_loop = mailbox_.sender(), callback = std::move(callback)](void*) { to_loop.post(callback); }};
 }
 
 void Console::write(const Destination& destination, std::function<std::string(LineLabeller&)> compose,
-                    const Receipt& receipt) {
-  destination.writer->enqueue([this, home = mailbox_.sender(), file = destination.file, lines = destination.lines,
-                               compose = std::move(compose), receipt] {
+                    const Completion& completion) {
+  destination.writer->enqueue([this, to_loop = mailbox_.sender(), file = destination.file, lines = destination.lines,
+                               compose = std::move(compose), completion] {
     const int error = file->broken ? 0 : write_all(file->fd, compose(*lines));
     if (error == 0) return;
     file->broken = true;
-    home.post([this, file, error] { report_failure(write_failure(file->name, error)); });
+    to_loop.post([this, file, error] { report_failure(write_failure(file->name, error)); });
   });
 }
 
 void Console::report_failure(JobOutcome outcome) {
-  if (on_failure_) std::exchange(on_failure_, {})(std::move(outcome));
+  const auto callback = std::exchange(on_failure_, {});
+  if (callback) callback(std::move(outcome));
 }
 
 }  // namespace hvdrun

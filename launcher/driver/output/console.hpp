@@ -14,14 +14,14 @@
 
 namespace hvdrun {
 
-/// Each line of `text` behind "hvdrun: ".
-std::string own_lines(std::string_view text);
+/// Puts "hvdrun: " before each line.
+std::string log_lines(std::string_view text);
 
 /// Everything that the driver writes while the loop runs: stdout, stderr and the ranks' files.
 /// Threads do the writing, because these descriptors are shared with other programs and must stay blocking.
 class Console : NonMovable {
  public:
-  /// Creates the ranks' files, or throws UsageError. `on_failure` hears of the first write that fails.
+  /// Creates the ranks' files, or throws UsageError. `on_failure` is called for the first write that fails.
   Console(EventLoop& loop, OutputSettings settings, int ranks, std::function<void(JobOutcome)> on_failure);
 
   /// Before the output of a generation. The first call moves an earlier job's files aside.
@@ -29,11 +29,11 @@ class Console : NonMovable {
 
   /// `written` is called once the bytes have left every buffer.
   void show(wire::Output output, Callback written);
-  void say(
+  void log(
       std::string_view text, Callback written = [] {});
   void print(std::string text);
-  /// Other work on files, which takes its turn off the loop and which flush() waits for. It must own what it touches.
-  void after_files(Callback work) { file_writer_.enqueue(std::move(work)); }
+  /// Other work on files, which runs on their thread and which flush() waits for. It must own what it touches.
+  void enqueue_file_work(Callback work) { file_writer_.enqueue(std::move(work)); }
 
   /// Ends the unfinished lines, and calls back when all so far is written.
   void flush(Callback flushed);
@@ -53,14 +53,15 @@ class Console : NonMovable {
     std::shared_ptr<LineLabeller> lines = std::make_shared<LineLabeller>();
   };
   /// Posts a callback to the loop when its last copy is dropped.
-  using Receipt = std::shared_ptr<void>;
+  using Completion = std::shared_ptr<void>;
 
   void add_files(int rank);
   /// Returns the problem, if there is one. It blocks.
   static std::string open(File& file);
-  Receipt receipt_for(Callback callback) const;
-  /// `compose` runs on the writer's thread when its turn has come, so that labels take no room in the queue.
-  void write(const Destination& destination, std::function<std::string(LineLabeller&)> compose, const Receipt& receipt);
+  Completion on_completion(Callback callback) const;
+  /// `compose` runs on the writer's thread just before the write, so that labels take no room in the queue.
+  void write(const Destination& destination, std::function<std::string(LineLabeller&)> compose,
+             const Completion& completion);
   void report_failure(JobOutcome outcome);
 
   OutputSettings settings_;

@@ -9,7 +9,7 @@
 namespace hvdrun {
 
 /// Puts a label before each line that goes to one destination. Lines end at LF, CR or CRLF.
-/// An unfinished line goes on without a new label, unless another source comes between; then it is ended first.
+/// An unfinished line continues without a new label, unless another source comes between; then it is ended first.
 class LineLabeller {
  public:
   std::string label(int source, std::string_view label, std::string_view bytes);

@@ -27,13 +27,13 @@ HostListRules discovery_rules(const Settings& settings) {
 
 HostList parse_discovery(const std::string& output, const HostListRules& rules) {
   HostListBuilder builder("the discovery script", rules);
-  builder.add_text(normalise_text(output), "the discovery script's output", true);
+  builder.add_text(normalize_text(output), "the discovery script's output", true);
   return std::move(builder).finish();
 }
 
 }  // namespace
 
-/// One run of the script. Whatever is left of its process group goes with it.
+/// One run of the script. The rest of its process group is killed when it ends.
 class DiscoveryRun : NonMovable {
  public:
   /// Called once, with the output or else a problem. It must not destroy the run.
@@ -55,8 +55,8 @@ class DiscoveryRun : NonMovable {
         error_reader_(
             loop, std::move(errors.read),
             [this](std::string_view bytes) { append_keeping_last(errors_, bytes, kDiscoveryErrorBytes); }, [] {}),
-        limit_(loop) {
-    limit_.after(to_clock_duration(settings.start_timeout), [this, seconds = settings.start_timeout] {
+        timeout_(loop) {
+    timeout_.after(to_clock_duration(settings.start_timeout), [this, seconds = settings.start_timeout] {
       fail(fmt::format("did not finish within {} s (--start-timeout)", seconds));
     });
   }
@@ -67,7 +67,8 @@ class DiscoveryRun : NonMovable {
 
  private:
   void collect(std::string_view bytes) {
-    if (output_.append(bytes).size() <= kMaxHostFileBytes) return;
+    output_ += bytes;
+    if (output_.size() <= kMaxHostFileBytes) return;
     output_reader_.pause();
     fail(fmt::format("printed over {} MiB", kMaxHostFileBytes >> 20));
   }
@@ -76,16 +77,16 @@ class DiscoveryRun : NonMovable {
     ::kill(-group_, SIGKILL);
     output_reader_.drain();
     error_reader_.drain();
-    if (status.code == 0 && status.signal == 0) {
-      if (done_) std::exchange(done_, {})(std::move(output_), "");
-      return;
-    }
+    if (status.code == 0 && status.signal == 0) return finish(std::move(output_), "");
     const auto lines = split(trim(errors_), '\n');
     fail(status.describe() + (lines.empty() ? "" : ": " + printable(lines.back())));
   }
 
-  void fail(const std::string& problem) {
-    if (done_) std::exchange(done_, {})(std::nullopt, problem);
+  void fail(const std::string& problem) { finish(std::nullopt, problem); }
+
+  void finish(std::optional<std::string> output, const std::string& problem) {
+    const Done done = std::exchange(done_, {});
+    if (done) done(std::move(output), problem);
   }
 
   Done done_;
@@ -95,7 +96,7 @@ class DiscoveryRun : NonMovable {
   std::string errors_;
   FdReader output_reader_;
   FdReader error_reader_;
-  Timer limit_;
+  Timer timeout_;
 };
 
 HostList discover_hosts(const Settings& settings, const Environment& inherited) {
@@ -122,20 +123,20 @@ Discovery::Discovery(EventLoop& loop, ChildReaper& reaper, const Settings& setti
       listener_(std::move(listener)),
       mailbox_(loop),
       timer_(loop) {
-  rest();
+  schedule_run();
 }
 
 Discovery::~Discovery() = default;
 
 void Discovery::run() {
   timer_.after(kSlowDiscovery,
-               [this] { complain(fmt::format("has not finished after {} s", kSlowDiscovery.count())); });
+               [this] { report_problem(fmt::format("has not finished after {} s", kSlowDiscovery.count())); });
   const auto done = [this](std::optional<std::string> output, const std::string& problem) {
     timer_.cancel();
     mailbox_.post([this] { run_.reset(); });
     if (output) return on_output(std::move(*output));
-    complain(problem);
-    rest();
+    report_problem(problem);
+    schedule_run();
   };
   try {
     run_ = std::make_unique<DiscoveryRun>(loop_, reaper_, settings_, read_environment(), false, done);
@@ -147,7 +148,7 @@ void Discovery::run() {
 void Discovery::on_output(std::string output) {
   if (output == last_output_) {
     last_problem_.clear();
-    return rest();
+    return schedule_run();
   }
   mailbox_.offload([this, output = std::move(output), rules = discovery_rules(settings_)]() -> Callback {
     try {
@@ -156,7 +157,7 @@ void Discovery::on_output(std::string output) {
       return [this, output, hosts] {
         last_output_ = output;
         last_problem_.clear();
-        rest();
+        schedule_run();
         if (known_ != hosts) {
           known_ = hosts;
           listener_.listed(hosts);
@@ -164,21 +165,21 @@ void Discovery::on_output(std::string output) {
       };
     } catch (const UsageError& error) {
       return [this, problem = std::string(split(error.what(), '\n').front())] {
-        complain("printed no host list: " + problem);
-        rest();
+        report_problem("printed no host list: " + problem);
+        schedule_run();
       };
     }
   });
 }
 
-void Discovery::complain(const std::string& problem) {
+void Discovery::report_problem(const std::string& problem) {
   if (last_problem_ != problem) {
     last_problem_ = problem;
     listener_.failed("the discovery script " + problem);
   }
 }
 
-void Discovery::rest() {
+void Discovery::schedule_run() {
   timer_.after(kDiscoveryInterval, [this] { run(); });
 }
 

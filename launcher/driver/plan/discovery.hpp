@@ -37,8 +37,8 @@ class Discovery : NonMovable {
  private:
   void run();
   void on_output(std::string output);
-  void complain(const std::string& problem);
-  void rest();
+  void report_problem(const std::string& problem);
+  void schedule_run();
 
   EventLoop& loop_;
   ChildReaper& reaper_;

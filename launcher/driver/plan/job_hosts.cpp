@@ -20,8 +20,8 @@ HostList find_job_hosts(const Settings& settings, const Environment& inherited) 
   const std::optional<int> slots =
       recovery.is_elastic && recovery.most_ranks < kMaxRanks ? recovery.most_ranks : settings.ranks;
   if (auto allocation = read_allocation(inherited, rules, slots.value_or(recovery.least_ranks))) {
-    return settings.starter == Starter::jsrun ? jsrun_hosts(std::move(*allocation), settings, inherited)
-                                              : std::move(*allocation);
+    return settings.launcher == Launcher::jsrun ? jsrun_hosts(std::move(*allocation), settings, inherited)
+                                                : std::move(*allocation);
   }
   if (!slots && settings.mode != Mode::check_hosts) {
     throw UsageError("how many ranks? Give -np N, or hosts with slots: -H host1:4,host2:4 or --hostfile FILE");

@@ -1,6 +1,7 @@
 #include "launcher/driver/plan/job_plan.hpp"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 #include <sys/ioctl.h>
 
 #include <algorithm>
@@ -11,7 +12,6 @@
 #include "common/text.hpp"
 #include "launcher/base/usage_error.hpp"
 #include "launcher/driver/output/credits.hpp"
-#include "launcher/driver/plan/forwarding.hpp"
 #include "launcher/hosts/allocation.hpp"
 #include "launcher/os/resource_limits.hpp"
 #include "launcher/os/system.hpp"
@@ -20,12 +20,34 @@
 namespace hvdrun {
 namespace {
 
-/// A host's window never falls below this, so those that may yet join are counted from the start.
+/// These describe the driver's machine or login, so they are not forwarded. Each worker gets its own host's.
+constexpr std::string_view kHostSpecificVariables =
+    "*_VISIBLE_DEVICES* GPU_DEVICE_ORDINAL SSH_* HOSTNAME HOST DISPLAY WAYLAND_DISPLAY XAUTHORITY KRB5CCNAME OLDPWD "
+    "BASH_FUNC_* XDG_RUNTIME_DIR XDG_SESSION_* DBUS_SESSION_* SLURMD_* SLURM_*_ON_NODE SLURM_JOB_GPUS "
+    "SLURM_TOPOLOGY_* _ _HOROVOD_SECRET_KEY";
+
+void select_environment(const Settings& settings, const Environment& inherited, wire::JobSetup& setup) {
+  const std::vector<std::string_view> host_specific = split_words(kHostSpecificVariables);
+  for (const auto& variable : inherited) {
+    const auto matches = [&](std::string_view glob) {
+      return ::fnmatch(std::string(glob).c_str(), variable.first.c_str(), 0) == 0;
+    };
+    if (std::ranges::any_of(settings.excluded_globs, matches)) {
+      setup.excluded.push_back(variable.first);
+    } else if (std::ranges::none_of(host_specific, matches)) {
+      setup.forwarded.insert(variable);
+    }
+  }
+  for (const std::string& name : settings.forced_names) setup.assigned[name] = inherited.at(name);
+  overlay(setup.assigned, settings.assigned);
+}
+
+/// A host's window never falls below this, so hosts that may join later are counted from the start.
 std::uint32_t output_window(const JobPlan& plan) {
-  constexpr int kMaxHostsForeseen = 64;
+  constexpr int kMaxExpectedHosts = 64;
   const RecoveryRules& rules = plan.recovery;
-  const int foreseen = rules.has_discovery ? std::min(rules.most_ranks, kMaxHostsForeseen) : 1;
-  return window_among(std::max({foreseen, plan.placement.host_count(), static_cast<int>(plan.listed.size())}));
+  const int expected = rules.has_discovery ? std::min(rules.most_ranks, kMaxExpectedHosts) : 1;
+  return window_per_host(std::max({expected, plan.placement.host_count(), static_cast<int>(plan.listed.size())}));
 }
 
 /// A path that begins with ~ is left for the host to complete.
@@ -61,7 +83,7 @@ void describe_terminal(const OutputSettings& output, int ranks, wire::JobSetup& 
 }
 
 /// Fills in what the flags have left open, and returns the ranks that the listed hosts would run.
-int settle_elastic_sizes(const HostList& hosts, RecoveryRules& rules) {
+int resolve_elastic_sizes(const HostList& hosts, RecoveryRules& rules) {
   std::int64_t slots = 0;
   for (const Host& host : hosts.hosts) slots += host.slots;
   const auto usable = static_cast<int>(std::min<std::int64_t>(slots, rules.most_ranks));
@@ -74,7 +96,7 @@ int settle_elastic_sizes(const HostList& hosts, RecoveryRules& rules) {
   return usable;
 }
 
-/// Deals the ranks that have no slot out to the hosts in turn.
+/// Adds slots round-robin until there is one for each rank.
 void oversubscribe(HostList& list, int ranks) {
   std::int64_t missing = ranks;
   for (const Host& host : list.hosts) missing -= host.slots;
@@ -106,16 +128,18 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   if (check_only && hosts.hosts.empty()) throw UsageError(hosts.origin + " lists no host to check");
   make_directories_absolute(hosts.hosts);
   if (settings.mpi.oversubscribes && settings.ranks) oversubscribe(hosts, *settings.ranks);
-  RecoveryRules recovery = check_only || settings.starter != Starter::hvdrun ? RecoveryRules{} : settings.recovery;
+  RecoveryRules recovery = check_only || settings.launcher != Launcher::hvdrun ? RecoveryRules{} : settings.recovery;
   // A check covers every host, but still refuses more ranks than there are slots. Only discovery can bring more.
   if (!recovery.has_discovery) std::ignore = Placement(hosts, settings.ranks);
   std::optional<int> ranks = check_only ? std::nullopt : settings.ranks;
-  if (recovery.is_elastic) ranks = settle_elastic_sizes(hosts, recovery);
-  const bool needs_whole_list = recovery.is_elastic || settings.starter == Starter::mpirun;
+  if (recovery.is_elastic) ranks = resolve_elastic_sizes(hosts, recovery);
+  const bool needs_whole_list = recovery.is_elastic || settings.launcher == Launcher::mpirun;
   std::vector<Host> listed = needs_whole_list ? hosts.hosts : std::vector<Host>();
   Placement placement(std::move(hosts), ranks);
   if (!recovery.is_elastic) {
-    recovery.first_ranks = recovery.least_ranks = recovery.most_ranks = placement.rank_count();
+    recovery.first_ranks = placement.rank_count();
+    recovery.least_ranks = placement.rank_count();
+    recovery.most_ranks = placement.rank_count();
     recovery.timeout = Seconds(settings.start_timeout);
   }
   JobPlan plan{.placement = std::move(placement),
@@ -137,7 +161,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   wire::JobSetup& setup = plan.setup;
   setup.job_id = random_token(12);
   setup.command = settings.command;
-  choose_variables(settings, inherited, setup);
+  select_environment(settings, inherited, setup);
   setup.driver_user = current_account().name;
   setup.process_limits = read_process_limits();
   setup.controller = check_only ? wire::Controller::gloo : settings.controller;

@@ -63,13 +63,13 @@ void NetworkCache::store(const KnownNetwork& network, Time now) const {
   std::error_code ignored;
   if (fs::create_directories(directory_, ignored)) fs::permissions(directory_, fs::perms::owner_all, ignored);
   remove_old_files(directory_);
-  std::string draft = path_ + ".XXXXXX";
-  const UniqueFd file(::mkostemp(draft.data(), O_CLOEXEC));
+  std::string temporary = path_ + ".XXXXXX";
+  const UniqueFd file(::mkostemp(temporary.data(), O_CLOEXEC));
   if (!file) return;
   const std::string text = stored.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
-  if (write_all(file.get(), text) != 0 || ::rename(draft.c_str(), path_.c_str()) != 0) ::unlink(draft.c_str());
+  if (write_all(file.get(), text) != 0 || ::rename(temporary.c_str(), path_.c_str()) != 0) ::unlink(temporary.c_str());
 }
 
-void NetworkCache::forget() const { ::unlink(path_.c_str()); }
+void NetworkCache::remove() const { ::unlink(path_.c_str()); }
 
 }  // namespace hvdrun

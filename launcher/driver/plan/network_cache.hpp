@@ -24,9 +24,9 @@ class NetworkCache {
                const std::vector<std::string>& interfaces);
 
   std::optional<KnownNetwork> load(Time now) const;
-  /// Replaces the file atomically, and removes those that have run out.
+  /// Replaces the file atomically, and removes those that have expired.
   void store(const KnownNetwork& network, Time now) const;
-  void forget() const;
+  void remove() const;
 
  private:
   std::string directory_;

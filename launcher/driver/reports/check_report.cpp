@@ -17,16 +17,16 @@ std::string check_json(const CheckReport& report, const Placement& placement) {
     Json entry = {{"host", host.name}, {"slots", host.slots}, {"ok", check.problem.empty()}};
     if (host.port) entry["port"] = *host.port;
     if (!check.problem.empty()) entry["error"] = check.problem;
-    if (const auto& facts = check.report) {
-      entry.update({{"login", facts->user},
-                    {"agent_version", facts->version},
-                    {"folder", facts->directory},
-                    {"cores", facts->usable_cores},
-                    {"gpus", facts->gpus},
+    if (const auto& host_report = check.report) {
+      entry.update({{"login", host_report->user},
+                    {"agent_version", host_report->version},
+                    {"folder", host_report->directory},
+                    {"cores", host_report->usable_cores},
+                    {"gpus", host_report->gpus},
                     {"interface", check.chosen.interface},
                     {"address", check.chosen.address},
-                    {"mpi", facts->mpi_error.empty()}});
-      if (!facts->mpi_error.empty()) entry["mpi_error"] = facts->mpi_error;
+                    {"mpi", host_report->mpi_error.empty()}});
+      if (!host_report->mpi_error.empty()) entry["mpi_error"] = host_report->mpi_error;
     }
     hosts.push_back(std::move(entry));
   }
@@ -54,12 +54,13 @@ std::string check_table(const CheckReport& report, const Placement& placement) {
       continue;
     }
     ++answered;
-    const wire::HostReport& facts = *check.report;
-    if (!facts.mpi_error.empty())
-      without_mpi += fmt::format("  {}: {}\n", placement.label(index), printable(facts.mpi_error, 1000));
+    const wire::HostReport& host_report = *check.report;
+    if (!host_report.mpi_error.empty())
+      without_mpi += fmt::format("  {}: {}\n", placement.label(index), printable(host_report.mpi_error, 1000));
     const InterfaceAddress& chosen = check.chosen;
-    rows.push_back({placement.label(index), printable(facts.user), printable(facts.version), printable(facts.directory),
-                    slots, std::to_string(facts.usable_cores), std::to_string(facts.gpus),
+    rows.push_back({placement.label(index), printable(host_report.user), printable(host_report.version),
+                    printable(host_report.directory), slots, std::to_string(host_report.usable_cores),
+                    std::to_string(host_report.gpus),
                     chosen.address.empty() ? "-" : printable(trim(chosen.address + " " + chosen.interface)), state});
   }
   std::string text = table(rows);

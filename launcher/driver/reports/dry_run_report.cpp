@@ -13,7 +13,7 @@ namespace {
 
 /// A dry run asks no host, so it cannot tell whether all have MPI.
 bool may_fall_back(const Settings& settings) {
-  return settings.controller == wire::Controller::automatic && settings.starter == Starter::hvdrun;
+  return settings.controller == wire::Controller::automatic && settings.launcher == Launcher::hvdrun;
 }
 
 std::string controller_name(const Settings& settings) {

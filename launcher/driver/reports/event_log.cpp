@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::chrono::seconds kEventReaderTimeout{3};
 
-/// A file that is hvdrun's stdout or stderr too is shared with those, and not opened anew at another offset.
+/// A file that is hvdrun's stdout or stderr too is shared with those, and not opened again at another offset.
 UniqueFd open_event_file(const std::string& path) {
   const UniqueFd named(::open(path.c_str(), O_PATH | O_CLOEXEC));
   for (const int standard : {STDOUT_FILENO, STDERR_FILENO}) {
@@ -46,11 +46,11 @@ void EventLog::write(const action::Record& record) {
   if (!file_) return;
   Json line = {{"time", static_cast<double>(unix_microseconds()) / 1e6}, {"event", record.event}};
   add_fields(line, record);
-  writer_.enqueue([this, home = mailbox_.sender(), file = file_, text = dump(line) + "\n"] {
+  writer_.enqueue([this, to_loop = mailbox_.sender(), file = file_, text = dump(line) + "\n"] {
     const int error = *file ? write_all(file->get(), text) : 0;
     if (error == 0) return;
     file->reset();
-    home.post([this, error] {
+    to_loop.post([this, error] {
       on_failure_(fmt::format("cannot write the events to {}: {}", quote(path_), error_text(error)));
     });
   });
@@ -59,7 +59,7 @@ void EventLog::write(const action::Record& record) {
 void EventLog::flush(Callback flushed) {
   if (!file_) return flushed();
   timeout_.after(kEventReaderTimeout, flushed);
-  writer_.enqueue([home = mailbox_.sender(), flushed = std::move(flushed)] { home.post(flushed); });
+  writer_.enqueue([to_loop = mailbox_.sender(), flushed = std::move(flushed)] { to_loop.post(flushed); });
 }
 
 }  // namespace hvdrun

@@ -16,12 +16,12 @@ class EventLog : NonMovable {
   /// Events and members are only added within a format.
   static constexpr int kFormat = 1;
 
-  /// Without a path it does nothing, and "-" is stdout. Throws UsageError. `on_failure` hears of the first write that
-  /// fails.
+  /// Without a path it does nothing, and "-" is stdout. Throws UsageError. `on_failure` is called for the first write
+  /// that fails.
   EventLog(EventLoop& loop, const std::string& path, std::function<void(std::string)> on_failure);
 
   void write(const action::Record& record);
-  /// Calls back when all so far is written, or its reader has taken too long; perhaps both.
+  /// Calls back when all so far is written, or the reader has timed out. It may call twice.
   void flush(Callback flushed);
 
  private:

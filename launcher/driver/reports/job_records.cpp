@@ -7,11 +7,14 @@ namespace hvdrun {
 JobRecords::JobRecords(EventLoop& loop, const Settings& settings, const std::function<void(std::string)>& warn)
     : event_log_(loop, settings.events_file, warn), timeline_(loop, settings.tracing.timeline_file, warn) {
   if (settings.tracing.wanted.profile) profile_.emplace(settings.tracing.skipped_words);
+}
+
+void JobRecords::start_job(const std::vector<std::string>& command) {
   event_log_.write({"job_start",
                     {{"format", EventLog::kFormat},
                      {"version", std::string(version())},
                      {"job", ::getpid()},
-                     {"command", settings.command}}});
+                     {"command", command}}});
 }
 
 void JobRecords::add(const action::Record& record) {

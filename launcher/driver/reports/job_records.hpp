@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "launcher/cli/settings.hpp"
 #include "launcher/driver/reports/event_log.hpp"
@@ -9,17 +10,18 @@
 
 namespace hvdrun {
 
-/// What a job leaves on record, as far as its flags ask for it: the events, the timeline and the profile.
+/// The job's event log, timeline and profile, each if its flag is given.
 class JobRecords : NonMovable {
  public:
-  /// Records the job's start. Throws UsageError.
+  /// Throws UsageError.
   JobRecords(EventLoop& loop, const Settings& settings, const std::function<void(std::string)>& warn);
 
+  void start_job(const std::vector<std::string>& command);
   void add(const action::Record& record);
   /// Calls back once the chunk has been written, or given up.
   void add(const std::string& host, wire::TraceChunk chunk, Callback written);
 
-  /// These two call back when all is written, or writing has taken too long; perhaps both.
+  /// These two call back when all is written, or writing has timed out.
   void finish_timeline(Callback finished) { timeline_.finish(std::move(finished)); }
   void flush_events(Callback flushed) { event_log_.flush(std::move(flushed)); }
 

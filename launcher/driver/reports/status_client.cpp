@@ -21,8 +21,8 @@ namespace {
 constexpr std::chrono::seconds kStatusTimeout{5};
 
 std::vector<std::string> rank_row(const Json& rank) {
-  const auto cell = [&](const char* key, const auto& spell) -> std::string {
-    return rank.at(key).is_null() ? "-" : spell(rank.at(key));
+  const auto cell = [&](const char* key, const auto& format_value) -> std::string {
+    return rank.at(key).is_null() ? "-" : format_value(rank.at(key));
   };
   const auto plain = [](const Json& value) {
     return value.is_string() ? printable(value.get<std::string>()) : dump(value);
@@ -36,7 +36,7 @@ std::vector<std::string> rank_row(const Json& rank) {
   }
   std::vector<std::string> notes;
   if (rank.at("straggler")) notes.push_back("straggler: busy for " + cell("busy_seconds", milliseconds));
-  if (rank.at("holds_limits")) notes.emplace_back("holds the limits");
+  if (rank.at("holds_limits")) notes.emplace_back("step timeouts paused");
   return {cell("rank", plain),
           cell("host", plain),
           cell("pid", plain),
@@ -59,11 +59,13 @@ std::string command_text(const Json& job) {
 std::string read_document(const UniqueFd& socket, std::chrono::steady_clock::time_point deadline) {
   std::string document;
   std::array<char, 65536> block{};
-  for (ssize_t count = 1; socket && count > 0; document.append(block.data(), std::max<ssize_t>(count, 0))) {
+  while (socket) {
     pollfd readable{socket.get(), POLLIN, 0};
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
     ::poll(&readable, 1, static_cast<int>(std::max<long>(left.count(), 0)));
-    count = ::read(socket.get(), block.data(), block.size());
+    const ssize_t count = ::read(socket.get(), block.data(), block.size());
+    if (count <= 0) break;
+    document.append(block.data(), count);
   }
   return Json::accept(document) ? document : "";
 }
@@ -120,7 +122,7 @@ StatusAnswer ask_for_status(const std::string& job, bool json) {
   for (const auto& [id, path] : sockets) {
     const std::string stat = try_read_file(fmt::format("/proc/{}/stat", id)).value_or("");
     if (stat.substr(stat.rfind(')') + 1).starts_with(" T")) {
-      if (sockets.size() == 1) return {fmt::format("job {} is suspended; fg or SIGCONT lets it go on", id), false};
+      if (sockets.size() == 1) return {fmt::format("job {} is suspended; fg or SIGCONT resumes it", id), false};
       connections[id] = UniqueFd();
       continue;
     }

@@ -10,7 +10,7 @@ std::string status_table(const std::string& document);
 
 struct StatusAnswer {
   std::string text;
-  bool found = true;  ///< If not, the text is a complaint.
+  bool found = true;  ///< If not, the text is an error message.
 };
 
 /// The job with this id; or without one, the only job, or else a list of all.

@@ -19,7 +19,7 @@ Json null_unless(bool known, const T& value) {
 Json rank_status(int rank, const std::string& host, const std::optional<wire::RankView>& answer, bool is_straggler) {
   const wire::RankView view = answer.value_or(wire::RankView{});
   const protocol::Progress& progress = view.progress;
-  const bool lives = view.state != wire::ProcessState::starting && view.state != wire::ProcessState::exited;
+  const bool is_alive = view.state != wire::ProcessState::starting && view.state != wire::ProcessState::exited;
   const protocol::PendingOperation* wait = awaited_operation(progress);
   return {{"rank", rank},
           {"host", host},
@@ -28,8 +28,8 @@ Json rank_status(int rank, const std::string& host, const std::optional<wire::Ra
           {"step", null_unless(view.step_source != wire::StepSource::none, progress.steps.done)},
           {"step_seconds", null_unless(progress.steps.done > 0, progress.steps.mean)},
           {"busy_seconds", null_unless(progress.steps.done > 0, progress.steps.mean_busy)},
-          {"cpu_percent", null_unless(lives, std::round(100 * view.cores))},
-          {"memory_bytes", null_unless(lives, view.resident_bytes)},
+          {"cpu_percent", null_unless(is_alive, std::round(100 * view.cores))},
+          {"memory_bytes", null_unless(is_alive, view.resident_bytes)},
           {"waits_in",
            wait != nullptr ? Json(wait->label) : null_unless(progress.stands_by(), "join, or the end of the session")},
           {"waited_seconds", wait != nullptr ? Json(wait->seconds) : Json()},
@@ -52,9 +52,10 @@ std::string status_document(const action::ShowStatus& status, const std::vector<
   text += "\"ranks\":[";
   int rank = 0;
   for (const Host& host : status.hosts) {
-    for (int slot = 0; slot < host.slots; ++slot, ++rank) {
+    for (int slot = 0; slot < host.slots; ++slot) {
       const bool is_straggler = std::binary_search(slow.begin(), slow.end(), rank);
       text += (rank > 0 ? ",\n" : "\n") + dump(rank_status(rank, host.name, status.ranks[rank], is_straggler));
+      ++rank;
     }
   }
   return text + "\n]}\n";

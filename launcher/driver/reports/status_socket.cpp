@@ -26,10 +26,9 @@ StatusServer::StatusServer(EventLoop& loop, Callback on_asked)
   ::chmod(path.c_str(), 0600);
   removed_file_.reset(::open(path.c_str(), O_PATH | O_CLOEXEC));
   if (!removed_file_) throw_errno("cannot open " + path);
-  watch_.emplace(loop, listener_.get()).when_readable([this] { accept(); });
+  watch_.emplace(loop, listener_.get());
+  watch_->when_readable([this] { accept(); });
 }
-
-StatusServer::~StatusServer() = default;
 
 void StatusServer::accept() {
   UniqueFd client(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
@@ -45,15 +44,15 @@ void StatusServer::accept() {
 
 void StatusServer::answer(std::string document) {
   const SharedBytes bytes = share(std::move(document));
-  const auto tidy = [this] {
+  const auto remove_finished = [this] {
     mailbox_.post([this] { answering_.remove_if([](const auto& one) { return one.idle(); }); });
   };
   for (UniqueFd& client : std::exchange(waiting_, {})) {
-    // One that does not read gives way.
+    // The oldest client is dropped, since it does not read.
     if (answering_.size() >= kMaxStatusClients) answering_.pop_front();
     answering_
         .emplace_back(
-            loop_, std::move(client), [tidy](std::size_t) { tidy(); }, tidy)
+            loop_, std::move(client), [remove_finished](std::size_t) { remove_finished(); }, remove_finished)
         .write(bytes);
   }
 }

@@ -17,7 +17,6 @@ class StatusServer : NonMovable {
  public:
   /// `on_asked` is called for each client. Throws std::system_error.
   StatusServer(EventLoop& loop, Callback on_asked);
-  ~StatusServer();
 
   /// To all clients that wait.
   void answer(std::string document);

@@ -16,7 +16,7 @@ namespace hvdrun {
 namespace {
 
 constexpr std::chrono::seconds kTimelineWriterTimeout{5};
-constexpr std::size_t kMaxBytesHeldBack = 1 << 20;
+constexpr std::size_t kMaxPendingBytes = 1 << 20;
 
 std::optional<std::filesystem::file_time_type> last_change(const std::string& path) {
   std::error_code missing;
@@ -29,12 +29,12 @@ std::optional<std::filesystem::file_time_type> last_change(const std::string& pa
 struct Timeline::Writer {
   void write(std::string_view events, bool opens) {
     if (file) return file->add(events);
-    if (opens || held_back.size() < kMaxBytesHeldBack) held_back += events;
+    if (opens || pending.size() < kMaxPendingBytes) pending += events;
     if (!opens) return;
     keep_earlier_files({path});
     file.emplace(path, opening);
-    file->add(held_back);
-    held_back = {};
+    file->add(pending);
+    pending = {};
   }
 
   void finish() {
@@ -53,7 +53,7 @@ struct Timeline::Writer {
   std::string opening = ChromeTrace::opening(unix_microseconds());
   ChromeTrace trace{protocol::precise_instant()};
   std::optional<TraceFile> file{};
-  std::string held_back{};
+  std::string pending{};
   std::uint64_t dropped = 0;
   bool is_broken = false;
   std::string problem{};
@@ -88,6 +88,7 @@ void Timeline::finish(Callback finished) {
   finished_ = std::move(finished);
   wait_for_progress();
   enqueue(&Writer::finish, [this] {
+    if (!timeout_.pending()) return;
     timeout_.cancel();
     finished_();
   });
@@ -101,20 +102,21 @@ void Timeline::wait_for_progress() {
 }
 
 void Timeline::enqueue(std::function<void(Writer&)> task, Callback then) {
-  thread_.enqueue([this, home = mailbox_.sender(), writer = writer_, task = std::move(task), then = std::move(then)] {
-    try {
-      if (!writer->is_broken) task(*writer);
-    } catch (const std::system_error& error) {
-      writer->is_broken = true;
-      writer->problem = fmt::format("--timeline-filename: cannot write to {}: {}. The job goes on without it",
-                                    quote(writer->path), error.code().message());
-    }
-    home.post([this, then, problem = std::exchange(writer->problem, {})] {
-      if (!problem.empty()) warn_(problem);
-      if (timeout_.pending()) wait_for_progress();
-      then();
-    });
-  });
+  thread_.enqueue(
+      [this, to_loop = mailbox_.sender(), writer = writer_, task = std::move(task), then = std::move(then)] {
+        try {
+          if (!writer->is_broken) task(*writer);
+        } catch (const std::system_error& error) {
+          writer->is_broken = true;
+          writer->problem = fmt::format("--timeline-filename: cannot write to {}: {}. The job continues without it",
+                                        quote(writer->path), error.code().message());
+        }
+        to_loop.post([this, then, problem = std::exchange(writer->problem, {})] {
+          if (!problem.empty()) warn_(problem);
+          if (timeout_.pending()) wait_for_progress();
+          then();
+        });
+      });
 }
 
 }  // namespace hvdrun

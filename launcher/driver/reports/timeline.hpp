@@ -20,7 +20,7 @@ class Timeline : NonMovable {
   void add(const action::Record& record);
   /// Calls back once the chunk has been written, or given up.
   void add(std::string host, wire::TraceChunk chunk, Callback written);
-  /// Calls back when all is written, or nothing has been for too long; perhaps both.
+  /// Calls back when all is written, or writing has timed out.
   void finish(Callback finished);
 
  private:

@@ -70,7 +70,7 @@ Route RoutePlanner::plan(Host host, CommandRunner& runner) const {
   }
   const std::string name = route.ssh.has("hostname") ? route.ssh.host_name() : host.name;
   const bool may_be_local = !has_own_login && !route.ssh.has_proxy();
-  // A machine's own name need not resolve, and the look-up can be slow.
+  // A machine's own name need not resolve, and the lookup can be slow.
   if (may_be_local && is_own_name(name) && is_usual_login(host.name, route.ssh)) return {.local = true};
   Resolution resolution;
   if (!route.ssh.has_proxy()) resolution = resolve(name, lower_case(route.ssh.get("addressfamily")));

@@ -33,7 +33,7 @@ class RoutePlanner : NonMovable {
 
   const LoginOptions& options() const { return options_; }
 
-  /// Blocks on `ssh -G`, name look-ups and files. Throws LoginError and std::system_error.
+  /// Blocks on `ssh -G`, DNS and files. Throws LoginError and std::system_error.
   Route plan(Host host, CommandRunner& runner) const;
 
  private:

@@ -120,7 +120,8 @@ class ReaderWithoutClient {
     if (keyword == "include") {
       return std::ranges::all_of(words, [&](const std::string& pattern) { return include(pattern, directory); });
     }
-    const bool is_first = seen_.insert(keyword).second && !settings_.has(keyword);
+    const bool is_first = !seen_.contains(keyword) && !settings_.has(keyword);
+    seen_.insert(keyword);
     if (!is_first && keyword != "identityfile") return true;
     const std::string value = keyword == "hostname" ? expand_host_name(words.front(), name_) : join(words, " ");
     if (std::ranges::count(refused, keyword) > 0) return lower_case(value) == "none" || lower_case(value) == "no";

@@ -131,7 +131,7 @@ class Login {
       if (result != again || has_ended()) return result;
       connection_.quick_ack();
       const bool has_output = (::ssh_get_poll_flags(session_) & SSH_WRITE_PENDING) != 0;
-      // A call can take in the packet that lets it go on and still ask to be repeated; hence the timeout.
+      // A call can consume the packet that it needs and still return SSH_AGAIN, hence the timeout.
       wait_or_cancel(connection_.socket(), has_output ? POLLIN | POLLOUT : POLLIN, cancel_fd_,
                      std::chrono::milliseconds(20));
     }

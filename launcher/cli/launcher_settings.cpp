@@ -1,4 +1,4 @@
-#include "launcher/cli/starter_settings.hpp"
+#include "launcher/cli/launcher_settings.hpp"
 
 #include <fmt/core.h>
 
@@ -10,20 +10,20 @@
 namespace hvdrun {
 namespace {
 
-std::vector<std::string> flags_that_need_agents(const OptionValues& values, Starter starter) {
+std::vector<std::string> flags_that_need_agents(const OptionValues& values, Launcher launcher) {
   std::vector<std::string_view> flags = {
       "--min-np",       "--max-np",        "--host-discovery-script", "--max-restarts",
       "--gpus",         "--stdin",         "--output-ranks",          "--events",
       "--profile",      "--timeout",       "--first-iter-timeout",    "--host-timeout",
       "--grace-period", "--start-timeout", "--host-key-policy",       "--agent-path"};
-  if (starter == Starter::jsrun)
+  if (launcher == Launcher::jsrun)
     flags.insert(flags.end(), {"--job-timeout", "--bind-to", "--rsh", "--ssh-port", "--ssh-identity-file",
                                "--prefix-output-with-timestamp"});
   std::erase_if(flags, [&](std::string_view flag) { return !values.given(flag); });
   return {flags.begin(), flags.end()};
 }
 
-/// The last if none is. Empty for plain ssh, which is how hvdrun logs in anyway.
+/// The last command if none is installed. Empty for plain ssh, which is how hvdrun logs in anyway.
 std::vector<std::string> first_installed(const std::vector<std::string>& commands, const Environment& inherited) {
   std::vector<std::string_view> words;
   for (const std::string& command : commands) {
@@ -56,22 +56,22 @@ void apply_synonyms(OptionValues& values, Settings& settings) {
 
 }  // namespace
 
-void choose_starter(OptionValues& values, const Environment& inherited, Settings& settings) {
+void choose_launcher(OptionValues& values, const Environment& inherited, Settings& settings) {
   apply_login_parameters(values, inherited, settings);
   const bool starts_ranks = settings.mode == Mode::run || settings.mode == Mode::dry_run;
   if (!starts_ranks) return apply_synonyms(values, settings);
   const bool uses_mpi = settings.controller != wire::Controller::gloo;
   const bool has_jsrun = lookup(inherited, "LSB_JOBID") && is_on_path("jsrun", inherited);
   if (values.on("--jsrun") || (has_jsrun && uses_mpi && !values.on("--mpi") && !settings.recovery.can_recover())) {
-    settings.starter = Starter::jsrun;
+    settings.launcher = Launcher::jsrun;
   } else if (!settings.mpi.first_unknown.empty() && uses_mpi) {
-    settings.starter = Starter::mpirun;
+    settings.launcher = Launcher::mpirun;
   } else if (!settings.mpi.first_unknown.empty()) {
     settings.warnings.push_back(
         fmt::format("{} is for mpirun, and has no effect under --gloo", settings.mpi.first_unknown));
   }
-  if (settings.starter == Starter::hvdrun) return apply_synonyms(values, settings);
-  settings.supervision_flags = flags_that_need_agents(values, settings.starter);
+  if (settings.launcher == Launcher::hvdrun) return apply_synonyms(values, settings);
+  settings.supervision_flags = flags_that_need_agents(values, settings.launcher);
 }
 
 }  // namespace hvdrun
