@@ -1,4 +1,4 @@
-# For hvdrun --config-file. The keys are horovodrun's; a flag beats the file.
+# For hvdrun --config-file. The keys are horovodrun's; flags override the file.
 controller: mpi
 
 params:

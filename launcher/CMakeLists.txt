@@ -1,3 +1,3 @@
-foreach(folder os wire hosts cli supervisor tracing transport driver agent)
-  add_subdirectory(${folder})
+foreach(directory os wire hosts cli supervisor tracing transport driver agent)
+  add_subdirectory(${directory})
 endforeach()

@@ -15,7 +15,7 @@ namespace {
 
 std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
   std::string result(text);
-  for (std::size_t at = 0; (at = result.find(from, at)) != std::string::npos; at += to.size()) {
+  for (std::size_t at = result.find(from); at != std::string::npos; at = result.find(from, at + to.size())) {
     result.replace(at, from.size(), to);
   }
   return result;
@@ -48,7 +48,7 @@ std::string man_statuses() {
 std::string_view value_source(const Option& option) {
   if (option.kind == ValueKind::choice) return option.value_name;
   if (option.name() == "--hosts") return "host";
-  if (option.value_name == "DIR") return "folder";
+  if (option.value_name == "DIR") return "directory";
   return option.value_name == "FILE" || option.value_name == "PATH" || option.value_name == "COMMAND" ? "file"
                                                                                                       : "other";
 }
@@ -69,11 +69,11 @@ std::string bash_flags() {
 
 std::string zsh_values(const Option& option) {
   const std::string_view source = value_source(option);
-  const std::string action = source == "file"     ? "_files"
-                             : source == "folder" ? "_directories"
-                             : source == "host"   ? "_sequence _hosts"
-                             : source == "other"  ? " "
-                                                  : fmt::format("({})", replaced(source, "|", " "));
+  const std::string action = source == "file"        ? "_files"
+                             : source == "directory" ? "_directories"
+                             : source == "host"      ? "_sequence _hosts"
+                             : source == "other"     ? " "
+                                                     : fmt::format("({})", replaced(source, "|", " "));
   std::string text;
   for (int value = 0; value < value_count(option); ++value) {
     text += fmt::format("{}{}:{}", option.kind == ValueKind::optional_text ? "::" : ":", option.value_name, action);
@@ -85,7 +85,7 @@ std::string zsh_flags() {
   std::vector<std::string> entries;
   for (const Option* option : all_options()) {
     const std::vector<std::string> flags = option->flags();
-    const std::string rivals = option->repeats_add_up ? "*" : fmt::format("({})", join(flags, " "));
+    const std::string exclusions = option->repeats_add_up ? "*" : fmt::format("({})", join(flags, " "));
     const std::string_view sentence =
         option->help.substr(0, std::min(option->help.find(". "), option->help.size() - 1));
     for (const std::string& flag : flags) {
@@ -93,8 +93,8 @@ std::string zsh_flags() {
       const std::string help = is_negation ? fmt::format("The opposite of {}", option->name())
                                            : replaced(replaced(sentence, "[", "\\["), "]", "\\]");
       const bool takes_equals = value_count(*option) == 1 && flag.starts_with("--");
-      entries.push_back(
-          shell_word(fmt::format("{}{}{}[{}]{}", rivals, flag, takes_equals ? "=" : "", help, zsh_values(*option))));
+      entries.push_back(shell_word(
+          fmt::format("{}{}{}[{}]{}", exclusions, flag, takes_equals ? "=" : "", help, zsh_values(*option))));
     }
   }
   return join(entries, "\n  ");
@@ -114,10 +114,11 @@ std::string filled(std::string text) {
 int main(int argc, char** argv) try {
   if (argc != 3) throw std::invalid_argument("usage: fill_template TEMPLATE OUTPUT");
   std::ostringstream text;
-  if (!(text << std::ifstream(argv[1]).rdbuf())) throw std::runtime_error(fmt::format("cannot read {}", argv[1]));
-  if (!(std::ofstream(argv[2]) << hvdrun::filled(text.str()) << std::flush)) {
-    throw std::runtime_error(fmt::format("cannot write {}", argv[2]));
-  }
+  text << std::ifstream(argv[1]).rdbuf();
+  if (!text) throw std::runtime_error(fmt::format("cannot read {}", argv[1]));
+  std::ofstream output(argv[2]);
+  output << hvdrun::filled(text.str()) << std::flush;
+  if (!output) throw std::runtime_error(fmt::format("cannot write {}", argv[2]));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

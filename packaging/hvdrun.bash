@@ -5,7 +5,7 @@
 _hvdrun_value() {
   case $1 in
     file) _filedir ;;
-    folder) _filedir -d ;;
+    directory) _filedir -d ;;
     host)
       # Of a list, only the last entry.
       _known_hosts_real -a -p "${2%"${2##*,}"}" -- "${2##*,}"

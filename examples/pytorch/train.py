@@ -49,7 +49,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def mark(word: str) -> None:
-    """'step' ends a step, and 'pause' holds the step limits until the next one ends."""
+    """'step' ends a step, and 'pause' pauses the step timeouts until the next one ends."""
     if path := os.environ.get("HVD_HEARTBEAT"):
         with open(path, "a") as heartbeat:
             print(word, file=heartbeat)

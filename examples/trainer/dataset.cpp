@@ -95,12 +95,13 @@ Batch Samples::batch(std::span<const int> indices) const {
 
 int Dataset::classes() const { return *std::max_element(train.labels.begin(), train.labels.end()) + 1; }
 
-Dataset load_dataset(const std::string& folder) {
-  if (folder.empty() && !std::filesystem::exists(std::string(kFashionMnist) + "/train-images-idx3-ubyte.gz")) {
+Dataset load_dataset(const std::string& directory) {
+  if (directory.empty() && !std::filesystem::exists(std::string(kFashionMnist) + "/train-images-idx3-ubyte.gz")) {
     return generate_dataset();
   }
-  const std::string path = folder.empty() ? kFashionMnist : folder;
-  Dataset data{folder.empty() ? "Fashion-MNIST" : folder, read_samples(path + "/train"), read_samples(path + "/t10k")};
+  const std::string path = directory.empty() ? kFashionMnist : directory;
+  Dataset data{directory.empty() ? "Fashion-MNIST" : directory, read_samples(path + "/train"),
+               read_samples(path + "/t10k")};
   if (data.train.pixels_per_image != data.test.pixels_per_image) {
     throw std::runtime_error("the training and test images in " + path + " differ in size");
   }

@@ -30,5 +30,5 @@ struct Dataset {
   int classes() const;
 };
 
-/// From `folder`; if that is empty, Debian's Fashion-MNIST, or where that is absent, generated data.
-Dataset load_dataset(const std::string& folder);
+/// From `directory`; if that is empty, Debian's Fashion-MNIST, or where that is absent, generated data.
+Dataset load_dataset(const std::string& directory);

@@ -15,7 +15,7 @@ void save(Model& model, const std::string& path) {
 }
 
 void run(const Options& options) {
-  Dataset data = load_dataset(options.data_folder);
+  Dataset data = load_dataset(options.data_directory);
   const int classes = data.classes();
   if (options.debug) {
     data.train.keep_first(2048);

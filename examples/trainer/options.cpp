@@ -88,7 +88,7 @@ std::optional<Options> parse_options(int argc, char** argv) {
   add("fault-tolerance-chance", "(also -ftc) That one more rank slows down, in each epoch",
       cxxopts::value<std::string>()->default_value("0.1"), "P");
   add("seed", "Of the slow-downs", cxxopts::value(options.seed)->default_value("0"), "N");
-  add("data", "A directory with MNIST's four IDX files, gzipped or not", cxxopts::value(options.data_folder), "DIR");
+  add("data", "A directory with MNIST's four IDX files, gzipped or not", cxxopts::value(options.data_directory), "DIR");
   add("save", "Write the final weights there, as raw floats", cxxopts::value(options.weights_file), "FILE");
   add("h,help", "Print this help");
 

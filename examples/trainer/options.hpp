@@ -13,7 +13,7 @@ struct Options {
   bool slows_down = false;
   double slowdown_chance = 0;
   unsigned seed = 0;
-  std::string data_folder;
+  std::string data_directory;
   std::string weights_file;
 };
 

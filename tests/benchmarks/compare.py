@@ -34,12 +34,12 @@ def main() -> None:
     if not set(names) <= set(PARTS):
         sys.exit(f"the parts are: {' '.join(PARTS)}")
     build, tests = Path(os.environ.get("HVD_BUILD_DIR", "build")), Path(__file__).parents[1]
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as directory:
         for part in ("bin", "lib", "examples", "test-programs"):
-            shutil.copytree(build / part, Path(folder, part))
+            shutil.copytree(build / part, Path(directory, part))
         for script in ("benchmarks/horovod_speed.py", "programs/horovod_counter.py"):
-            shutil.copy(tests / script, folder)
-        bed = Testbed(Path(folder))
+            shutil.copy(tests / script, directory)
+        bed = Testbed(Path(directory))
         try:
             # OpenSSH's first choice is slower than libssh's, which is not the launchers' doing.
             (bed.ssh / "config").write_text("KexAlgorithms curve25519-sha256\n")

@@ -1,4 +1,4 @@
-"""Times how soon hvdrun notices a fault, and how soon a job gets over it."""
+"""Times how soon hvdrun notices a fault, and how soon a job recovers."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ STEPPER = "test-programs/stepper"
 
 
 def start(bed: Testbed, *argv: object, on: Machine | None = None, **streams: Any) -> Job:
-    (bed.folder / "finish").unlink(missing_ok=True)
+    (bed.directory / "finish").unlink(missing_ok=True)
     return Job((on or bed.login).command(argv), wrapped=True, **streams)
 
 
@@ -77,7 +77,7 @@ def print_cost_of_supervision(bed: Testbed, seconds: float = 20) -> None:
     time.sleep(seconds)
     host, driver = cpu_seconds(helpers) - before[0], cpu_seconds([job.pid]) - before[1]
     print(f"\nSupervising 2 hosts x 8: {host / seconds:.2%} of a core on a host, {driver / seconds:.2%} in the driver")
-    (bed.folder / "finish").touch()
+    (bed.directory / "finish").touch()
     job.exits()
 
 
@@ -85,21 +85,23 @@ def recovery(bed: Testbed, backend: str, fault: str) -> float:
     """From the fault to the first commit at the new size."""
     hosts = ["node1", "node2"] if fault == "added" else ["node1", "node2", "node3"]
     flags = ["--min-np", 2, "--host-timeout", LIMIT, "--events", "events", "--host-discovery-script"]
-    job = start(bed, "bin/hvdrun", backend, *flags, list_hosts(bed.folder, *hosts), "test-programs/elastic_counter")
+    job = start(bed, "bin/hvdrun", backend, *flags, list_hosts(bed.directory, *hosts), "test-programs/elastic_counter")
     runs_with(job, len(hosts))
     node, size, output = bed.nodes[2], 5 - len(hosts), len(job.stdout)
     began = time.time()
     if fault == "added":
-        list_hosts(bed.folder, *hosts, node.name)
+        list_hosts(bed.directory, *hosts, node.name)
     elif fault == "killed":
         node.crash()
     else:
         node.drop()
     eventually(lambda: any(commit[1] == size for commit in commits(job, output)))
     ended = time.time()
-    finish(job, bed.folder)
+    finish(job, bed.directory)
     if fault == "added":
-        began = max(event["time"] for event in read_events(bed.folder / "events") if event["event"] == "hosts_listed")
+        began = max(
+            event["time"] for event in read_events(bed.directory / "events") if event["event"] == "hosts_listed"
+        )
     elif fault == "killed":
         node.start_sshd()
     else:

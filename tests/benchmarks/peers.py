@@ -10,7 +10,7 @@ from collections import Counter
 from elastic import commits, list_hosts, runs_with
 from faults import recovery, start
 from jobs import eventually
-from side_by_side import BINDING_MPIRUN, HOROVOD, HVDRUN, MPIRUN, in_turns, row
+from side_by_side import BINDING_MPIRUN, HOROVOD, HVDRUN, MPIRUN, interleaved, row
 from testbed import Machine, Testbed
 
 SPEED = "test-programs/allreduce_speed"
@@ -23,7 +23,7 @@ def seconds(machine: Machine, command: str) -> float:
 
 
 def race(on: Machine, work: str, ours: str, peer: str, theirs: str, target: float, rounds: int = 5) -> None:
-    own, other = in_turns(lambda command: seconds(on, command), [ours, theirs], rounds)
+    own, other = interleaved(lambda command: seconds(on, command), [ours, theirs], rounds)
     row(work, own, peer, other, target)
 
 
@@ -56,7 +56,9 @@ def run_launches(bed: Testbed) -> None:
 
 def timed(bed: Testbed, commands: list[str], rounds: int = 5) -> list[dict[str, list[float]]]:
     """By command, each work's seconds in each round."""
-    outputs = in_turns(lambda command: dict(re.findall(r"time (\S+) (\S+)", bed.login.sh(command))), commands, rounds)
+    outputs = interleaved(
+        lambda command: dict(re.findall(r"time (\S+) (\S+)", bed.login.sh(command))), commands, rounds
+    )
     return [{work: [float(run[work]) / 1e6 for run in runs] for work in runs[0]} for runs in outputs]
 
 
@@ -113,8 +115,8 @@ def run_allreduces(bed: Testbed) -> None:
 
 
 def horovod_s_recovery(bed: Testbed) -> float:
-    script = bed.folder / "discover"
-    script.write_text(f"#!/bin/sh\n{list_hosts(bed.folder, 'node1:1', 'node2:1', 'node3:1')}\n")
+    script = bed.directory / "discover"
+    script.write_text(f"#!/bin/sh\n{list_hosts(bed.directory, 'node1:1', 'node2:1', 'node3:1')}\n")
     script.chmod(0o755)
     flags = ["-np", 3, "--min-np", 2, "--network-interface", "eth0", "--host-discovery-script", script]
     job = start(bed, HOROVOD / "horovodrun", *flags, HOROVOD / "python", "horovod_counter.py", on=bed.with_nodes(4)[-1])
@@ -123,7 +125,7 @@ def horovod_s_recovery(bed: Testbed) -> float:
     bed.nodes[2].crash()
     eventually(lambda: any(commit[1] == 2 for commit in commits(job, output)), job.transcript)
     ended = time.monotonic()
-    (bed.folder / "finish").touch()
+    (bed.directory / "finish").touch()
     job.process.wait()
     bed.nodes[2].start_sshd()
     return ended - began
@@ -131,7 +133,7 @@ def horovod_s_recovery(bed: Testbed) -> float:
 
 def run_recovery(bed: Testbed) -> None:
     bed.with_nodes(3)
-    ours, theirs = in_turns(
+    ours, theirs = interleaved(
         lambda own: recovery(bed, "--gloo", "killed") if own else horovod_s_recovery(bed), [True, False], 7
     )
     # Horovod takes either about 30 s or less than one, and a median would show only one of the two.
@@ -148,6 +150,6 @@ def run_examples(bed: Testbed) -> None:
     bed.with_nodes(2)
     train = f"{HVDRUN} -np 8 -H node1:4,node2:4 examples/train"
     print(f"\ntrain on 2 hosts x 4: {statistics.median(seconds(bed.login, train) for _ in range(3)):.1f} s")
-    (bed.folder / "many").write_text("".join(f"n{number} slots=8\n" for number in range(100_000)))
+    (bed.directory / "many").write_text("".join(f"n{number} slots=8\n" for number in range(100_000)))
     plan = f"{HVDRUN} --dry-run --json --hostfile many"
     print(f"--dry-run --json, 100,000 hosts x 8: {statistics.median(seconds(bed.login, plan) for _ in range(5)):.2f} s")

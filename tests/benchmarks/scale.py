@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from faults import start
 from jobs import Job, eventually, peak_memory_kib
-from side_by_side import HVDRUN, in_turns
+from side_by_side import HVDRUN, interleaved
 from testbed import Machine, Testbed
 
 
@@ -55,7 +55,7 @@ def peak_with_stuck_reader(bed: Testbed) -> float:
     script = "echo ready >&2; until [ -e talk ]; do sleep 1; done; exec yes"
     job = start(bed, HVDRUN, "-H", hosts, "sh", "-c", script, stdout=subprocess.PIPE)
     eventually(lambda: job.stderr.count("ready") == 256, job.transcript)
-    (bed.folder / "talk").touch()
+    (bed.directory / "talk").touch()
     time.sleep(10)
     peak = peak_megabytes(job.pid)
     job.signal(signal.SIGTERM).exits(143)
@@ -74,7 +74,7 @@ def print_large_fences(bed: Testbed) -> None:
         peaks = (peak_megabytes(job.pid), 30), (peak_megabytes(agent_on(nodes[0])), 15)
         cells = (f"{peak:.1f}{', **missed**' if peak > target else ''}" for peak, target in peaks)
         print(f"| {total / 1e6} MB | {' | '.join(cells)} |", flush=True)
-        (bed.folder / "finish").touch()
+        (bed.directory / "finish").touch()
         job.exits()
         eventually(lambda: not bed.leftovers(), bed.leftovers)
 
@@ -133,22 +133,22 @@ def run_long_jobs(bed: Testbed) -> None:
         print(f"| {title} | " + " | ".join(f"{peak:.1f}" for own in zip(*peaks, strict=True) for peak in own) + " |")
 
 
-class Story(NamedTuple):
+class Scenario(NamedTuple):
     bytes_per_rank: int
     random_bytes: int
     is_elastic: bool = True
     is_privileged: bool = True
 
 
-def simulate(bed: Testbed, story: Story, count: int) -> tuple[float, float, float]:
+def simulate(bed: Testbed, scenario: Scenario, count: int) -> tuple[float, float, float]:
     """The driver's CPU seconds, the wall time, and the driver's peak memory."""
-    stand_in = f"test-programs/simulated_agent {story.bytes_per_rank} {story.random_bytes} {8 * count - 1}"
-    flags = ["--rsh", stand_in, "-H", f"h[1-{count}]:8", "-np", 8 * count, "--disable-cache"]
-    wrapper = [] if story.is_privileged else ["setpriv", "--bounding-set", "-all", "--inh-caps", "-all"]
+    agent = f"test-programs/simulated_agent {scenario.bytes_per_rank} {scenario.random_bytes} {8 * count - 1}"
+    flags = ["--rsh", agent, "-H", f"h[1-{count}]:8", "-np", 8 * count, "--disable-cache"]
+    wrapper = [] if scenario.is_privileged else ["setpriv", "--bounding-set", "-all", "--inh-caps", "-all"]
     began = time.monotonic()
-    job = start(bed, *wrapper, HVDRUN, *flags, *(["--min-np", 8] if story.is_elastic else []), "true")
-    seconds, peak = watch_to_the_end(job, 0 if story.is_elastic else 137)
-    assert not story.is_elastic or f"resized from {8 * count} to {8 * count - 1} ranks" in job.stderr, job.stderr
+    job = start(bed, *wrapper, HVDRUN, *flags, *(["--min-np", 8] if scenario.is_elastic else []), "true")
+    seconds, peak = watch_to_the_end(job, 0 if scenario.is_elastic else 137)
+    assert not scenario.is_elastic or f"resized from {8 * count} to {8 * count - 1} ranks" in job.stderr, job.stderr
     return seconds, time.monotonic() - began, peak
 
 
@@ -156,23 +156,23 @@ def run_simulated_hosts(bed: Testbed) -> None:
     print("\n| For each simulated host, at 400 and at 4,096 | Driver's CPU, ms | Wall time, ms | Memory, KB |")
     print("|---|---|---|---|")
     # Open MPI's ranks publish 37 bytes each for TCP, which deflate to 6. MPICH's publish 540, which deflate to 70.
-    stories = {
-        "37 bytes a rank, 6 of them random": Story(37, 6),
-        "The same, with a stop in place of the resize": Story(37, 6, is_elastic=False),
-        "The same as the first, without privileges": Story(37, 6, is_privileged=False),
-        "200 bytes a rank, 32 of them random": Story(200, 32),
-        "540 bytes a rank, 64 of them random": Story(540, 64),
-        "200 bytes a rank, all random": Story(200, 200),
+    scenarios = {
+        "37 bytes a rank, 6 of them random": Scenario(37, 6),
+        "The same, with a stop in place of the resize": Scenario(37, 6, is_elastic=False),
+        "The same as the first, without privileges": Scenario(37, 6, is_privileged=False),
+        "200 bytes a rank, 32 of them random": Scenario(200, 32),
+        "540 bytes a rank, 64 of them random": Scenario(540, 64),
+        "200 bytes a rank, all random": Scenario(200, 200),
     }
-    for title, story in stories.items():
-        measure, counts = functools.partial(simulate, bed, story), [400, 4096]
+    for title, scenario in scenarios.items():
+        measure, counts = functools.partial(simulate, bed, scenario), [400, 4096]
         base = 0, 0, measure(40)[2]
         few, many = (
             [
                 (statistics.median(own) - fixed) * 1e3 / (count - (40 if fixed else 0))
                 for own, fixed in zip(zip(*runs, strict=True), base, strict=True)
             ]
-            for count, runs in zip(counts, in_turns(measure, counts, 3), strict=True)
+            for count, runs in zip(counts, interleaved(measure, counts, 3), strict=True)
         )
         cells = (
             f"{a:.2f}, {b:.2f} ({b / a:.2f}x{', **missed**' if b > 2 * a else ''})"

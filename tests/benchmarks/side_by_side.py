@@ -1,4 +1,4 @@
-"""Runs contenders in turns, and prints the rows of the table."""
+"""Interleaves the runs of several variants, and prints the rows of the table."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ HOROVOD = Path(os.environ.get("HVD_PEERS", "/var/tmp/hvdrun-peers"), "horovod/bi
 HEADER = "\n| Work | Ours | Peer | Peer's | Ratio | Target |\n|---|---|---|---|---|---|"
 
 
-def in_turns(measure: Callable[[Variant], Result], variants: Sequence[Variant], rounds: int) -> list[list[Result]]:
+def interleaved(measure: Callable[[Variant], Result], variants: Sequence[Variant], rounds: int) -> list[list[Result]]:
     """By variant. Each round begins with the next one."""
     results: list[list[Result]] = [[] for _ in variants]
     for first, offset in itertools.product(range(rounds), range(len(variants))):

@@ -33,7 +33,7 @@ class SimulatedAgent {
     for (ssize_t count = 0; write_all(STDOUT_FILENO, std::exchange(unsent_, {})) == 0 && !has_left_;) {
       if ((count = ::read(STDIN_FILENO, block.data(), block.size())) <= 0) return;
       take({block.data(), static_cast<std::size_t>(count)});
-      // A real agent keepalives by its own clock, also while the driver's keepalives wait behind a long frame.
+      // A real agent sends keepalives by its own clock, also while the driver's keepalives wait behind a long frame.
       if (is_skipped() && std::chrono::steady_clock::now() - last_keepalive_ > keepalive_interval_) keepalive();
     }
   }

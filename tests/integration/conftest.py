@@ -10,14 +10,14 @@ from pathlib import Path
 
 import pytest
 from jobs import Job, ThisMachine, eventually
-from testbed import Testbed, why_unavailable
+from testbed import Testbed, unavailable_reason
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HVD_BUILD_DIR", SOURCE / "build"))
 
 
 @contextlib.contextmanager
-def shared_folder():
+def shared_directory():
     """Outside /tmp, which each test host has for itself, and open to the testbed's other users."""
     with tempfile.TemporaryDirectory(prefix="hvd-test-", dir="/var/tmp") as name:
         os.chmod(name, 0o755)
@@ -31,19 +31,19 @@ def source():
 
 @pytest.fixture(scope="session")
 def package():
-    """A folder with the Debian package, and its contents under usr/."""
-    with shared_folder() as folder:
-        subprocess.run(["cpack", "-G", "DEB", "--config", BUILD / "CPackConfig.cmake"], cwd=folder, check=True)
-        subprocess.run(["dpkg-deb", "--extract", *folder.glob("*.deb"), folder], check=True)
-        yield folder
+    """A directory with the Debian package, and its contents under usr/."""
+    with shared_directory() as directory:
+        subprocess.run(["cpack", "-G", "DEB", "--config", BUILD / "CPackConfig.cmake"], cwd=directory, check=True)
+        subprocess.run(["dpkg-deb", "--extract", *directory.glob("*.deb"), directory], check=True)
+        yield directory
 
 
 @pytest.fixture(scope="session")
 def prefix():
     """An install that has been moved since it was made, with the examples and test programs beside it."""
-    with shared_folder() as folder:
-        subprocess.run(["cmake", "--install", BUILD, "--prefix", folder / "first"], check=True, capture_output=True)
-        moved = (folder / "first").rename(folder / "moved")
+    with shared_directory() as directory:
+        subprocess.run(["cmake", "--install", BUILD, "--prefix", directory / "first"], check=True, capture_output=True)
+        moved = (directory / "first").rename(directory / "moved")
         for name in ("examples", "test-programs"):
             shutil.copytree(BUILD / name, moved / name, ignore=shutil.ignore_patterns("CMakeFiles"))
         if not (moved / "lib").exists():
@@ -58,7 +58,12 @@ class Launcher:
     """Calling it starts hvdrun."""
 
     def __init__(self, prefix, machine, wrapped):
-        self.path, self.machine, self.folder, self._wrapped = prefix / "bin/hvdrun", machine, machine.folder, wrapped
+        self.path, self.machine, self.directory, self._wrapped = (
+            prefix / "bin/hvdrun",
+            machine,
+            machine.directory,
+            wrapped,
+        )
 
     def __call__(self, *arguments, **options):
         return self.start(self.path, *arguments, **options)
@@ -81,8 +86,8 @@ def pytest_runtest_makereport(item):
 @pytest.fixture
 def local(request, prefix):
     """hvdrun on this machine."""
-    with shared_folder() as folder:
-        machine = ThisMachine(folder)
+    with shared_directory() as directory:
+        machine = ThisMachine(directory)
         try:
             yield Launcher(prefix, machine, wrapped=False)
             check_nothing_left(request, machine)
@@ -95,10 +100,10 @@ def local(request, prefix):
 @pytest.fixture
 def bed(request):
     """A testbed without nodes."""
-    if reason := why_unavailable():
+    if reason := unavailable_reason():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-    with shared_folder() as folder:
-        testbed = Testbed(folder)
+    with shared_directory() as directory:
+        testbed = Testbed(directory)
         try:
             yield testbed
             check_nothing_left(request, testbed)

@@ -27,7 +27,7 @@ class MpiChecks:
         (node,) = bed.add_nodes(1)
         job = hvdrun("-H", "node1:2", *flags, program, "hold").prints("total=3", 2)
         assert open_ports(node) == []
-        (bed.folder / "finish").touch()
+        (bed.directory / "finish").touch()
         job.exits()
 
     def test_two_entries_of_one_machine_reach_each_other(self, hvdrun, program):

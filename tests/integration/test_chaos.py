@@ -11,12 +11,12 @@ from jobs import eventually
 @pytest.mark.parametrize("backend", ["--gloo", "--mpi"])
 def test_chaos(hvdrun, bed, prefix, backend):
     program = prefix / "test-programs/elastic_counter"
-    discovery = list_hosts(bed.folder, *(f"{node.name}:2" for node in bed.add_nodes(3)))
+    discovery = list_hosts(bed.directory, *(f"{node.name}:2" for node in bed.add_nodes(3)))
     job = hvdrun(backend, *Chaos.FLAGS.split(), "--host-discovery-script", discovery, program)
     chaos = Chaos(bed, job, program, int(os.environ.get("HVD_CHAOS_SEED", 1)))
     runs_with(job, 6)
     before = chaos.resources()
-    print(collections.Counter(chaos.strike() for _ in range(int(os.environ.get("HVD_CHAOS_FAULTS", 8)))))
+    print(collections.Counter(chaos.inject_fault() for _ in range(int(os.environ.get("HVD_CHAOS_FAULTS", 8)))))
 
     def leaks():
         # Open MPI connects two ranks when they first talk, and a run of the discovery script has pipes.
@@ -26,4 +26,4 @@ def test_chaos(hvdrun, bed, prefix, backend):
         }
 
     eventually(lambda: not leaks(), leaks)
-    finish(job, bed.folder)
+    finish(job, bed.directory)

@@ -104,7 +104,7 @@ def test_bad_input_exits_2(local, flags, words):
 
 
 def test_discovery_output(local):
-    script = write_script(local.folder / "discover", "printf 'a\\n\\nb:3\\na\\nb:3\\n'")
+    script = write_script(local.directory / "discover", "printf 'a\\n\\nb:3\\na\\nb:3\\n'")
     job = local("--dry-run", "--json", "--host-discovery-script", script, "--slots-per-host", 2)
     assert slots(job) == [("a", 2), ("b", 3)]
 
@@ -129,8 +129,8 @@ def test_a_whole_command_in_quotes(local):
 
 
 def test_host_lists_add_up(local):
-    (local.folder / "one").write_text("a:2\n")
-    (local.folder / "two").write_text("b\n")
+    (local.directory / "one").write_text("a:2\n")
+    (local.directory / "two").write_text("b\n")
     for flags in (["-H", "a:2", "--host", "b"], ["--hostfile", "one", "--hostfile", "two"]):
         ranks = json.loads(local("--dry-run", "--json", *flags).exits().stdout)["ranks"]
         assert [rank["host"] for rank in ranks] == ["a", "a", "b"]

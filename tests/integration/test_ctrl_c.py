@@ -60,7 +60,7 @@ def test_the_program_gets_to_save(local, kind):
 
 def test_a_wrapper_and_its_program_each_get_their_own_signal(hvdrun, bed):
     bed.add_nodes(1)
-    wrapper = write_script(bed.folder / "wrapper", """trap 'echo copied; exit' TERM; python3 -c "$1" """)
+    wrapper = write_script(bed.directory / "wrapper", """trap 'echo copied; exit' TERM; python3 -c "$1" """)
     job = hvdrun("-H", "node1", "--grace-period", 900, wrapper, INTERRUPTIBLE).prints("up")
     assert job.signal(signal.SIGINT).exits(130).lines == ["up", "saved", "copied"]
 

@@ -44,6 +44,6 @@ def test_a_program_that_has_handled_the_failure_succeeds(local, scenarios):
 
 @pytest.mark.parametrize("flags", ["--min-np 2", "--mpi --max-restarts 1"])
 def test_an_unreduced_step_is_never_committed(local, scenarios, flags):
-    (local.folder / "die").touch()
+    (local.directory / "die").touch()
     job = local(*flags.split(), "-np", 3, scenarios, "elastic_without_waits").exits()
     assert set(job.lines) == {"6 of 6 steps were reduced"} and "exited with status 9" in job.stderr

@@ -20,14 +20,14 @@ def start(hvdrun, bed, counter):
     bed.add_nodes(4)
 
     def start(*flags, hosts=("node1", "node2", "node3")):
-        discovery = ["--host-discovery-script", list_hosts(bed.folder, *hosts)]
+        discovery = ["--host-discovery-script", list_hosts(bed.directory, *hosts)]
         return hvdrun(*discovery, "--min-np", 2, "--events", "events", *flags, counter)
 
     return start
 
 
 def kinds(bed):
-    return [event["event"] for event in read_events(bed.folder / "events")]
+    return [event["event"] for event in read_events(bed.directory / "events")]
 
 
 @pytest.mark.parametrize("backend", ["--gloo", "--mpi"])
@@ -37,8 +37,8 @@ def test_rank_0_s_host_dies(start, bed, backend):
     bed.nodes[0].crash()
     after = runs_with(job, 2)
     assert (after == before[1:]) == (backend == "--gloo")
-    finish(job, bed.folder)
-    assert job.lines.count("reset to 2") == 2 and culprits(bed.folder / "events") == {0}
+    finish(job, bed.directory)
+    assert job.lines.count("reset to 2") == 2 and culprits(bed.directory / "events") == {0}
     assert "hvdrun: resized from 3 to 2 ranks" in job.stderr and "lost node1, with rank 0" in job.stderr
 
 
@@ -47,7 +47,7 @@ def test_a_transfer_to_a_cut_off_host_is_interrupted(start, bed):
     before = runs_with(job, 3)
     bed.nodes[1].drop()
     assert runs_with(job, 2) == before[::2]
-    finish(job, bed.folder)
+    finish(job, bed.directory)
     assert job.stderr.count("\n") == 1
 
 
@@ -59,7 +59,7 @@ def test_half_made_connections_are_interrupted(start, bed):
     eventually(lambda: "SYN-SENT" in "".join(node.sh("ss -tn") for node in bed.nodes[:3]))
     bed.nodes[2].crash()
     assert runs_with(job, 2) == before[:2]
-    finish(job, bed.folder)
+    finish(job, bed.directory)
 
 
 def test_one_host_is_elastic_too_and_a_slot_returns(local, counter):
@@ -69,8 +69,8 @@ def test_one_host_is_elastic_too_and_a_slot_returns(local, counter):
     job.says("resized from 3 to 2 ranks: rank 1 on localhost was killed by SIGKILL").says("from 2 to 3 ranks")
     after = runs_with(job, 3)
     assert after[:2] == before[::2] and after[2] not in before
-    finish(job, local.folder)
-    assert before[2] in (local.folder / "logs/rank.1/stdout").read_text()
+    finish(job, local.directory)
+    assert before[2] in (local.directory / "logs/rank.1/stdout").read_text()
 
 
 @pytest.mark.parametrize(
@@ -81,32 +81,32 @@ def test_a_frozen_rank_counts_as_failed(start, bed, counter, limit):
     before = runs_with(job, 3)
     os.kill(bed.nodes[1].pid_of_rank(1, counter), signal.SIGSTOP)
     assert runs_with(job, 2) == before[::2]
-    finish(job, bed.folder)
-    assert culprits(bed.folder / "events") == {1}
+    finish(job, bed.directory)
+    assert culprits(bed.directory / "events") == {1}
 
 
 @pytest.mark.parametrize("backend", ["--gloo", "--mpi"])
 def test_planned_changes(start, bed, backend):
     job = start(backend, "--max-np", 4, "--output-filename", "logs", hosts=["node1", "node2"])
     runs_with(job, 2)
-    list_hosts(bed.folder, "node1", "node2", "node3:3")
+    list_hosts(bed.directory, "node1", "node2", "node3:3")
     assert [process.split(".")[0] for process in runs_with(job, 4)] == ["node1", "node2", "node3", "node3"]
-    list_hosts(bed.folder, "node2")
+    list_hosts(bed.directory, "node2")
     job.says("discovery no longer lists node1, node3; waiting up to 600 s")
-    list_hosts(bed.folder, "node4:2")
+    list_hosts(bed.directory, "node4:2")
     eventually(lambda: not bed.nodes[1].processes(), job.transcript)
     assert [process.split(".")[0] for process in runs_with(job, 2)] == ["node4"] * 2
-    finish(job, bed.folder)
+    finish(job, bed.directory)
     assert "failure" not in kinds(bed) and "waiting" in kinds(bed) and "<stderr>" not in job.stderr
-    assert "commit" in (bed.folder / "logs/rank.3/stdout").read_text()
+    assert "commit" in (bed.directory / "logs/rank.3/stdout").read_text()
 
 
 def test_a_job_on_one_machine_grows_to_another(start, bed):
     job = start(hosts=["localhost:2"])
     before = runs_with(job, 2)
-    list_hosts(bed.folder, "localhost:2", "node1")
+    list_hosts(bed.directory, "localhost:2", "node1")
     assert runs_with(job, 3)[:2] == before
-    finish(job, bed.folder)
+    finish(job, bed.directory)
 
 
 @pytest.mark.parametrize(("before", "survives_loss"), [("collective", True), ("set", False)])
@@ -115,9 +115,9 @@ def test_calls_before_run_make_it_restart(start, bed, before, survives_loss):
     first = runs_with(job, 3)
     bed.nodes[2].crash()
     second = runs_with(job, 2)
-    list_hosts(bed.folder, "node1", "node2", "node4")
+    list_hosts(bed.directory, "node1", "node2", "node4")
     assert (second == first[:2]) == survives_loss and not set(runs_with(job, 3)) & set(second)
-    finish(job, bed.folder)
+    finish(job, bed.directory)
 
 
 def test_hosts_that_cannot_be_used_disturb_nothing(start, bed):
@@ -125,19 +125,19 @@ def test_hosts_that_cannot_be_used_disturb_nothing(start, bed):
     job = start("--start-timeout", 5, hosts=["node1", "node2"])
     runs_with(job, 2)
     bed.nodes[3].drop()
-    list_hosts(bed.folder, "node1", "node2", "node3", "node4")
+    list_hosts(bed.directory, "node1", "node2", "node3", "node4")
     job.says("cannot use node3 for now: node").says("cannot use node4 for now")
     assert kinds(bed).count("launch") == 1
     bed.nodes[3].heal()
     runs_with(job, 3)
-    finish(job, bed.folder)
+    finish(job, bed.directory)
 
 
 def test_bad_discovery_keeps_the_last_list(local, counter):
-    script = write_script(local.folder / "discover", ". ./answer")
+    script = write_script(local.directory / "discover", ". ./answer")
 
     def answer(text):
-        write_script(local.folder / "next", text).rename(local.folder / "answer")
+        write_script(local.directory / "next", text).rename(local.directory / "answer")
 
     answer("true")
     job = local("--start-timeout", 7, "-np", 2, "--host-discovery-script", script, counter).says("waiting")
@@ -152,7 +152,7 @@ def test_bad_discovery_keeps_the_last_list(local, counter):
         job.says(warning)
     answer("echo localhost:3")
     assert runs_with(job, 3)[:2] == before
-    finish(job, local.folder)
+    finish(job, local.directory)
 
 
 def test_no_copy_of_the_state_is_left(start, bed):
@@ -183,26 +183,26 @@ def test_faults_of_the_program_are_not_retried(local):
 def test_ctrl_c_while_it_waits(start, bed):
     job = start()
     runs_with(job, 3)
-    list_hosts(bed.folder, "node1")
+    list_hosts(bed.directory, "node1")
     job.says("waiting").signal(signal.SIGINT).exits(130)
     assert bed.leftovers() == []
 
 
 def test_without_recovery_it_is_an_ordinary_program(local, counter):
-    (local.folder / "finish").touch()
+    (local.directory / "finish").touch()
     assert local.start(counter).exits().stdout.endswith(b"done 1\n")
     assert [step for step, *_ in commits(local("-np", 2, counter).exits())] == [1, 1]
-    (local.folder / "crash.1").touch()
+    (local.directory / "crash.1").touch()
     local("--gloo", "-np", 2, counter).exits(9)
 
 
 def test_train_loses_a_host_and_gains_another(hvdrun, bed, prefix, source):
     bed.add_nodes(4)
-    pool = bed.folder / "pool"
+    pool = bed.directory / "pool"
     pool.mkdir()
     for name in ("node1", "node2", "node3"):
         (pool / name).write_text("1\n")
-    script = write_script(bed.folder / "discover", (source / "examples/discover-hosts").read_text())
+    script = write_script(bed.directory / "discover", (source / "examples/discover-hosts").read_text())
     flags = ["--min-np", 3, "--host-discovery-script", f"{script} pool", *NO_RETURN]
     job = hvdrun(*flags, prefix / "examples/train", "-e", 6).prints("epoch 1")
     bed.nodes[0].crash()

@@ -24,11 +24,11 @@ def counter(prefix):
 @pytest.mark.parametrize("flags", ["--gloo --max-restarts 1", "--mpi --max-restarts 1", "--min-np 2"])
 def test_rank_0_dies_while_it_loads_a_checkpoint(local, program, name, flags):
     for file in ("hold", "die"):
-        (local.folder / file).touch()
+        (local.directory / file).touch()
     job = local(*flags.split(), "-np", 3, program, name)
     eventually(lambda: local("--status", job.pid).process.wait() == 0)
     eventually(lambda: local("--status", job.pid).exits().stdout.count(b"'hvd.elastic.") == 2, job.transcript)
-    (local.folder / "hold").unlink()
+    (local.directory / "hold").unlink()
     assert set(job.exits().lines) == {"step 1001"} and "exited with status 9" in job.stderr
 
 
@@ -51,12 +51,12 @@ def test_stacks_reach_into_the_body(local, program):
 
 def test_a_new_host_on_which_the_program_fails_is_left_out(hvdrun, bed, counter):
     bed.add_nodes(2)
-    flags = ["--host-discovery-script", list_hosts(bed.folder, "node1:2"), *NO_RETURN, "--reset-limit", 2]
+    flags = ["--host-discovery-script", list_hosts(bed.directory, "node1:2"), *NO_RETURN, "--reset-limit", 2]
     job = hvdrun(*flags, "sh", "-c", f"[ $HOROVOD_HOSTNAME = node1 ] && exec {counter}; sleep $LOCAL_RANK; exit 1")
     before = runs_with(job, 2)
-    list_hosts(bed.folder, "node1:2", "node2:8")
+    list_hosts(bed.directory, "node1:2", "node2:8")
     assert runs_with(job.says("from 10 to 2 ranks"), 2) == before
-    finish(job, bed.folder)
+    finish(job, bed.directory)
 
 
 @pytest.mark.parametrize("limit", ["--gloo-timeout-seconds 2 --timeout 6", "--mpi --timeout 2"])
@@ -66,12 +66,12 @@ def test_a_host_that_only_its_peers_have_lost(hvdrun, bed, counter, limit):
     runs_with(job, 6)
     first.drop(f"ip saddr {{ {second.address}, {third.address} }}")
     assert [process.split(".")[0] for process in runs_with(job, 4)] == ["node2", "node2", "node3", "node3"]
-    finish(job, bed.folder)
+    finish(job, bed.directory)
     assert job.stderr.count("resized") == 1 and "lost node1" in job.stderr and "cannot reach" in job.stderr
 
 
 def test_discovery_leaves_nothing_behind_and_status_says_why_it_waits(local):
-    script = write_script(local.folder / "discover", "sleep 900 & echo localhost")
+    script = write_script(local.directory / "discover", "sleep 900 & echo localhost")
     job = local("-np", 2, "--host-discovery-script", script, "true").says("waiting")
     status = json.loads(local("--status", job.pid, "--json").exits().stdout)
     assert status["waiting_for_slots"] == "1 slot can be used, and the job needs 2"

@@ -62,11 +62,11 @@ def test_export_and_exclude(hvdrun, bed):
 def test_another_user_keeps_their_own_home(hvdrun, bed):
     bed.add_nodes(1)
     (seen,) = environments(hvdrun("-H", "ann@node1", *SHOW))
-    assert (seen["USER"], seen["HOME"]) == ("ann", str(bed.folder / "ann"))
+    assert (seen["USER"], seen["HOME"]) == ("ann", str(bed.directory / "ann"))
 
 
 def test_flag_beats_config_file_beats_inherited_variable(local):
-    (local.folder / "job.yaml").write_text("params:\n  cycle_time_ms: 2\n  cache_capacity: 2\n")
+    (local.directory / "job.yaml").write_text("params:\n  cycle_time_ms: 2\n  cache_capacity: 2\n")
     env = {"HOROVOD_CYCLE_TIME": "3", "HOROVOD_CACHE_CAPACITY": "3", "HOROVOD_FUSION_THRESHOLD": "3"}
     (seen,) = environments(local("-np", 1, "--config-file", "job.yaml", "--cycle-time-ms", 1, *SHOW, env=env))
     assert [seen[name] for name in env] == ["1", "2", "3"]
@@ -95,7 +95,7 @@ def test_each_rank_is_told_its_gpu(local):
         assert told == [str(rank.get("gpu", rank["local_rank"])) for rank in planned]
         return "".join(told)
 
-    (local.folder / "hosts").write_text("localhost slots=3 gpus=2,5\n127.0.0.1 slots=2\n")
+    (local.directory / "hosts").write_text("localhost slots=3 gpus=2,5\n127.0.0.1 slots=2\n")
     assert [gpus("-np", 3), gpus("-np", 4, "--gpus", "0,0,0,1"), gpus("-np", 2, "--gpus", 3)] == ["012", "0001", "33"]
     assert [gpus("--hostfile", "hosts"), gpus("--hostfile", "hosts", "--gpus", 7)] == ["25201", "25277"]
     assert b"gpus=2,5,2" in local("--dry-run", "--hostfile", "hosts").exits().stdout

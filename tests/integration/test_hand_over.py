@@ -1,4 +1,4 @@
-"""--mpi-args, --binding-args and --jsrun. mpirun is the real one; jsrun and CSM's tools are stand-ins that record."""
+"""--mpi-args, --binding-args and --jsrun. mpirun is the real one; jsrun and CSM's tools are mocks that record."""
 
 import json
 import re
@@ -16,8 +16,8 @@ exit 5"""
 
 @pytest.fixture
 def tools(local):
-    write_script(local.folder / "jsrun", JSRUN)
-    return {"PATH": f"{local.folder}:{SYSTEM_PATH}"}
+    write_script(local.directory / "jsrun", JSRUN)
+    return {"PATH": f"{local.directory}:{SYSTEM_PATH}"}
 
 
 def test_common_arguments_are_carried_out(local, prefix):
@@ -34,8 +34,8 @@ def test_common_arguments_are_carried_out(local, prefix):
 @pytest.mark.parametrize("flavour", ["openmpi", "mpich"])
 def test_other_arguments_go_to_mpirun(hvdrun, bed, flavour):
     bed.add_nodes(2)
-    write_script(bed.folder / "mpirun", f'exec mpirun.{flavour} "$@"')
-    variables = {"PATH": f"{bed.folder}:{SYSTEM_PATH}", "SECRET": "$(x) y"}
+    write_script(bed.directory / "mpirun", f'exec mpirun.{flavour} "$@"')
+    variables = {"PATH": f"{bed.directory}:{SYSTEM_PATH}", "SECRET": "$(x) y"}
     arguments = "--map-by node -mca pml ob1" if flavour == "openmpi" else "-ppn 1"
     flags = ["--mpi-args", arguments, "--cycle-time-ms", 3, "--events", "events", "-H", "node1:2,node2:2"]
     command = ["sh", "-c", 'echo "$OMPI_COMM_WORLD_RANK$PMI_RANK $(hostname) $HOROVOD_CYCLE_TIME $SECRET"']
@@ -67,11 +67,13 @@ def test_mpirun_places_ranks_on_the_whole_list(hvdrun, bed, ranks, arguments):
 @pytest.mark.parametrize(("flavour", "arguments"), [("openmpi", "--map-by node"), ("mpich", "-ppn 1")])
 def test_mpirun_gets_the_port_and_the_time_limit(hvdrun, bed, flavour, arguments):
     bed.add_nodes(1, sshd=False)[0].start_sshd(2222)
-    write_script(bed.folder / "mpirun", f'exec mpirun.{flavour} "$@"')
+    write_script(bed.directory / "mpirun", f'exec mpirun.{flavour} "$@"')
     flags = ["-H", "node1", "-p", 2222, "--job-timeout", 999.5, f"--mpi-args={arguments}"]
-    write_script(bed.folder / "ssh", 'echo "$MPIEXEC_TIMEOUT" > limit; exec /usr/bin/ssh "$@"')
-    job = hvdrun(*flags, "--rsh", bed.folder / "ssh", "hostname", env={"PATH": f"{bed.folder}:{SYSTEM_PATH}"}).exits()
-    assert b"node1" in job.stdout and (bed.folder / "limit").read_text() == "1000\n"
+    write_script(bed.directory / "ssh", 'echo "$MPIEXEC_TIMEOUT" > limit; exec /usr/bin/ssh "$@"')
+    job = hvdrun(
+        *flags, "--rsh", bed.directory / "ssh", "hostname", env={"PATH": f"{bed.directory}:{SYSTEM_PATH}"}
+    ).exits()
+    assert b"node1" in job.stdout and (bed.directory / "limit").read_text() == "1000\n"
 
 
 def test_a_cloud_recipe_is_supervised(hvdrun, bed):
@@ -87,18 +89,18 @@ def test_a_cloud_recipe_is_supervised(hvdrun, bed):
 
 
 def test_the_login_command_and_its_limit_are_carried_out(local):
-    write_script(local.folder / "login", 'echo "$1" >> logins; shift; exec "$@"')
-    arguments = f"--prtemca plm_ssh_agent {local.folder}/login --prtemca plm_ssh_num_concurrent 1"
+    write_script(local.directory / "login", 'echo "$1" >> logins; shift; exec "$@"')
+    arguments = f"--prtemca plm_ssh_agent {local.directory}/login --prtemca plm_ssh_num_concurrent 1"
     assert local("-H", "ann@elm,ann@ash", f"--mpi-args={arguments}", "printenv", "RANK").exits().lines == ["0", "1"]
-    assert (local.folder / "logins").read_text() == "ann@elm\nann@ash\n"
+    assert (local.directory / "logins").read_text() == "ann@elm\nann@ash\n"
 
 
 def test_the_user_s_settings_reach_either_mpirun(local, tools):
-    write_script(local.folder / "mpirun", 'exec mpirun.mpich "$@"')
+    write_script(local.directory / "mpirun", 'exec mpirun.mpich "$@"')
     flags = ["-np", 1, "--bind-to", "core", "--output-filename", "logs", "--mpi-args", "-x B=2 -genv A 1"]
     local(*flags, "sh", "-c", "echo $A $B $(nproc)", env=tools).exits()
-    assert (local.folder / "logs/rank.0.stdout").read_text().endswith("1 2 1\n")
-    write_script(local.folder / "mpirun", 'exec mpirun.openmpi "$@"')
+    assert (local.directory / "logs/rank.0.stdout").read_text().endswith("1 2 1\n")
+    write_script(local.directory / "mpirun", 'exec mpirun.openmpi "$@"')
     flags = [
         "-np",
         1,
@@ -116,11 +118,11 @@ def test_the_user_s_settings_reach_either_mpirun(local, tools):
 
 def test_mpirun_s_status_and_signals_pass(local, tools):
     write_script(
-        local.folder / "mpirun",
+        local.directory / "mpirun",
         '[ "$1" = --version ] && exec echo Open MPI; trap "exit 6" TERM; echo up >&2; while sleep 0.02; do :; done',
     )
     local("--mpi-args=--novm", "-np", 1, "true", env=tools).says("up\n").signal(signal.SIGTERM).exits(6)
-    write_script(local.folder / "mpirun", "echo other")
+    write_script(local.directory / "mpirun", "echo other")
     assert "names none of Open MPI" in local("--mpi-args=--novm", "-np", 1, "true", env=tools).exits(2).stderr
 
 
@@ -129,7 +131,7 @@ def test_jsrun_is_the_default_where_there_is_one(local, tools):
     assert job.stdout.decode().splitlines() == [
         *[
             "--erf_input",
-            (local.folder / "path").read_text().strip(),
+            (local.directory / "path").read_text().strip(),
             "--smpiargs",
             "-x A",
             "./train",
@@ -150,10 +152,10 @@ def test_jsrun_is_the_default_where_there_is_one(local, tools):
 
 def test_jsrun_with_csm(local, tools):
     write_script(
-        local.folder / "csm_allocation_query", "printf 'compute_nodes:\\n - oak\\n - elm\\nisolated_cores: 1\\n'"
+        local.directory / "csm_allocation_query", "printf 'compute_nodes:\\n - oak\\n - elm\\nisolated_cores: 1\\n'"
     )
     write_script(
-        local.folder / "csm_node_attributes_query",
+        local.directory / "csm_node_attributes_query",
         "echo 'Record_1: {discovered_cores: 44, discovered_sockets: 2, discovered_gpus: 6}'",
     )
     variables = {**tools, **LSF, "CSM_ALLOCATION_ID": "1"}

@@ -32,8 +32,8 @@ print("hung up on", len(ports))
 @pytest.mark.parametrize("backend", ["--mpi", "--gloo"])
 def test_another_user_gets_nothing_of_a_job(hvdrun, bed, prefix, backend):
     script = f"umask 0; {prefix}/test-programs/scenarios waits_for_input < input; exec {prefix}/examples/hello"
-    os.mkfifo(bed.folder / "ann/input")
-    keeps_waiting = os.open(bed.folder / "ann/input", os.O_RDWR)
+    os.mkfifo(bed.directory / "ann/input")
+    keeps_waiting = os.open(bed.directory / "ann/input", os.O_RDWR)
     flags = [backend, "-np", 2, "--profile", "--max-restarts", 1]
     job = hvdrun.start(*bed.as_user("ann"), hvdrun.path, *flags, "sh", "-c", script).prints("pid", 2)
 
@@ -72,16 +72,16 @@ def test_a_bad_frame_from_a_worker_is_refused_and_the_job_goes_on(local, prefix,
         connection.connect(job.lines[0])
         connection.sendall(NONSENSE[kind][0])
         assert NONSENSE[kind][1].encode() in b"".join(iter(lambda: connection.recv(4096), b""))
-    (local.folder / "go").touch()
+    (local.directory / "go").touch()
     assert job.exits().lines[-1].endswith("the ranks sum to 1")
 
 
 @pytest.mark.parametrize("kind", [*NONSENSE, "foreign-rank"])
 def test_a_bad_frame_from_an_agent_ends_the_job_with_the_reason(local, kind):
     nonsense, reason = NONSENSE.get(kind, (frame(b"\x02" + struct.pack("<ii", 99, 1)), "broke the protocol"))
-    rsh = write_script(local.folder / "rsh", 'echo $$ > pid; shift; exec "$@"')
+    rsh = write_script(local.directory / "rsh", 'echo $$ > pid; shift; exec "$@"')
     job = local("--rsh", rsh, "-H", "localhost port=1", "sh", "-c", "echo up; exec sleep 900").prints("up")
-    Path(f"/proc/{(local.folder / 'pid').read_text().strip()}/fd/1").write_bytes(nonsense)
+    Path(f"/proc/{(local.directory / 'pid').read_text().strip()}/fd/1").write_bytes(nonsense)
     assert reason in job.exits(125).stderr and "localhost" in job.stderr
 
 
@@ -117,7 +117,7 @@ def test_a_second_hello_for_a_rank_is_refused(local, prefix):
     script = f"""{prefix}/test-programs/stepper &
         until [ -e go ]; do sleep 0.02; done; {prefix}/examples/hello; touch refused.$RANK; wait $!"""
     job = local("--gloo", "-np", 2, "sh", "-c", script).prints("stepping", 2)
-    (local.folder / "go").touch()
-    eventually(lambda: len(list(local.folder.glob("refused.*"))) == 2)
-    (local.folder / "finish").touch()
+    (local.directory / "go").touch()
+    eventually(lambda: len(list(local.directory.glob("refused.*"))) == 2)
+    (local.directory / "finish").touch()
     assert job.exits().stderr.count("has this rank's session open") == 2

@@ -28,20 +28,20 @@ def test_the_main_job_as_an_ordinary_user(hvdrun, bed, installed):
     words = [installed / "bin/hvdrun", "-np", 8, "-H", "node1:4,node2:4", installed / "libexec/hvdrun/train", "-d"]
     job = hvdrun.start(*bed.as_user("ann"), *words, "--save", "weights").exits()
     assert "8 ranks" in job.lines[0] and float(job.lines[-1].split()[-1]) > 0.5 and job.stderr == ""
-    assert (bed.folder / "ann/weights").stat().st_uid == (bed.folder / "ann").stat().st_uid
+    assert (bed.directory / "ann/weights").stat().st_uid == (bed.directory / "ann").stat().st_uid
 
 
 def test_an_outside_project_links_the_library(local, installed):
     examples = installed / "share/doc/hvdrun/examples"
     settings = [f"-DCMAKE_PREFIX_PATH={installed}", "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"]
     for step in (["-S", examples, "-B", "out", *settings], ["--build", "out", "--target", "hello"]):
-        subprocess.run(["cmake", *step], cwd=local.folder, check=True)
+        subprocess.run(["cmake", *step], cwd=local.directory, check=True)
     job = local.start(installed / "bin/hvdrun", "-np", 3, "out/hello").exits()
     assert job.lines[2] == "hello from rank 2 of 3; the ranks sum to 3"
 
 
 @pytest.mark.skipif(not shutil.which("dpkg-deb"), reason="the Debian package needs dpkg")
-def test_the_package_names_what_it_needs_and_no_build_folder(package, source):
+def test_the_package_names_what_it_needs_and_no_build_directory(package, source):
     depends = subprocess.check_output(["dpkg-deb", "--field", *package.glob("*.deb"), "Depends"], text=True)
     for library in ("libssh", "libyaml-cpp"):
         assert library in depends
@@ -81,8 +81,8 @@ COMPLETIONS = {
 
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
 def test_completion(local, prefix, shell):
-    (local.folder / "some-file").touch()
-    (local.folder / "some-dir").mkdir()
+    (local.directory / "some-file").touch()
+    (local.directory / "some-dir").mkdir()
     start, setup = {
         "bash": ("--norc", ". /usr/share/bash-completion/bash_completion"),
         "zsh": ("--no-rcs", f"fpath+=({prefix}/share/zsh/site-functions); autoload compinit; compinit -u -D"),

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from jobs import PATIENCE
+from jobs import TIMEOUT
 
 
 @pytest.mark.parametrize("flags", ["--gloo", "--gloo --no-hierarchical-allreduce", "--mpi --no-hierarchical-allreduce"])
@@ -14,5 +14,5 @@ def test_past_two_gibibytes(local, prefix, flags):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("buffers past 2 GiB need 12 GiB of free memory")
     job = local(*flags.split(), "-np", 2, prefix / "test-programs/scenarios", "past_two_gibibytes")
     # Touching that much memory is long work, which a busy machine stretches.
-    job.process.wait(4 * PATIENCE)
+    job.process.wait(4 * TIMEOUT)
     assert job.exits().stderr == ""

@@ -25,12 +25,12 @@ def test_rank_variables(hvdrun, bed):
     ]
 
 
-def test_arguments_and_folder_are_exact(hvdrun, bed):
+def test_arguments_and_directory_are_exact(hvdrun, bed):
     bed.add_nodes(1)
     words = ["", " two  words ", "'\"", "$(touch run)", "*", "a\nb", "-np", "--help", "\udcff"]
     show = "import json, os, sys; print(json.dumps([sys.argv[1:], os.getcwd(), os.environ['PWD']]))"
     lines = hvdrun("-H", "localhost,node1", "python3", "-c", show, *words).exits().lines
-    assert [json.loads(line) for line in lines] == [[words, str(bed.folder), str(bed.folder)]] * 2
+    assert [json.loads(line) for line in lines] == [[words, str(bed.directory), str(bed.directory)]] * 2
 
 
 def test_workers_get_three_descriptors_and_default_signals(local):
@@ -95,19 +95,19 @@ def test_missing_program_is_named_for_each_host_and_nothing_starts(hvdrun, bed):
     report = hvdrun("-H", "node[1-3]", "/run/only-here").exits(127).stderr
     assert "node1" not in report
     assert "node2: the program '/run/only-here' is not found" in report and "node3: the program" in report
-    assert not (bed.folder / "ran").exists()
+    assert not (bed.directory / "ran").exists()
 
 
 def test_programs_that_cannot_run(local):
-    (local.folder / "data").write_text("text")
+    (local.directory / "data").write_text("text")
     assert "'./data' is not executable" in local("-np", 1, "./data").exits(126).stderr
-    write_script(local.folder / "train", "true")
+    write_script(local.directory / "train", "true")
     assert "did you mean ./train?" in local("-np", 1, "train").exits(127).stderr
-    (local.folder / "train").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
+    (local.directory / "train").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
     assert "#! line ends in CR" in local("-np", 2, "./train").exits(127).stderr
-    (local.folder / "train").write_bytes(b"\x7fELF\0\0")
+    (local.directory / "train").write_bytes(b"\x7fELF\0\0")
     assert "rank 0 on localhost could not be started" in local("-np", 1, "./train").exits(126).stderr
-    (local.folder / "train").write_text("echo no first line $1\n")
+    (local.directory / "train").write_text("echo no first line $1\n")
     assert local("-np", 1, "./train", "needed").exits().lines == ["no first line needed"]
 
 

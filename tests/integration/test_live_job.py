@@ -12,7 +12,7 @@ IDLE = ["sh", "-c", "echo up; exec sleep 900"]
 
 
 def whole_answer(hvdrun, *arguments):
-    """A busy host can be too late for one."""
+    """Retries, since a busy host can miss one request."""
     answers = []
     eventually(lambda: answers.append(hvdrun("--status", *arguments).exits().stdout) or b"unknown" not in answers[-1])
     return answers[-1].decode()
@@ -73,7 +73,7 @@ def test_only_the_job_s_user_sees_it(hvdrun, bed):
 def test_events(local):
     script = "[ $RANK = 1 ] && exit 3; exec sleep 900"
     local("--events", "events", "-np", 2, "sh", "-c", script, "\udcff").exits(3)
-    events = read_events(local.folder / "events")
+    events = read_events(local.directory / "events")
     kinds = ["job_start", "launch", "rank_start", "rank_start", "rank_exit", "rank_exit", "failure", "job_end"]
     assert [event["event"] for event in events] == kinds
     assert [event["time"] for event in events] == sorted(event["time"] for event in events)
@@ -83,7 +83,7 @@ def test_events(local):
 
 def test_events_on_stdout_keep_what_is_there(local):
     local.start("sh", "-c", f"echo first > log; {local.path} --events /dev/stdout -np 1 echo hello >> log").exits()
-    first, *rest = (local.folder / "log").read_text().splitlines()
+    first, *rest = (local.directory / "log").read_text().splitlines()
     assert first == "first" and "[0]<stdout>:hello" in rest and json.loads(rest[-1])["event"] == "job_end"
     assert b'"event":"job_end"' in local("--events", "-", "-np", 1, "true").exits().stdout
 
@@ -98,7 +98,9 @@ def test_events_that_cannot_be_written(local):
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGUSR2], ids=lambda number: number.name)
 def test_a_warning_signal_passes_wrappers_and_spares_helpers(hvdrun, bed, number):
     bed.add_nodes(1)
-    write_script(bed.folder / "trainer", f"sleep 900 & trap 'kill $! && echo saved; exit' {int(number)}; echo up; wait")
+    write_script(
+        bed.directory / "trainer", f"sleep 900 & trap 'kill $! && echo saved; exit' {int(number)}; echo up; wait"
+    )
     job = hvdrun("-H", "localhost,node1:2", "bash", "-c", "trap : EXIT; ./trainer; echo after").prints("up", 3)
     assert job.signal(number).exits().lines == ["up", "saved", "after"] * 3
 

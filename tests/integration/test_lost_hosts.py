@@ -1,11 +1,11 @@
-"""Silence counts as a loss on both sides, and nothing else does."""
+"""Driver and agents count each other as lost after --host-timeout without a message, and only then."""
 
 import os
 import signal
 import subprocess
 
 import pytest
-from jobs import culprits, eventually, is_stopped, outlast, read_events, write_script
+from jobs import culprits, eventually, is_stopped, read_events, sleep_past, write_script
 from terminal import Terminal
 
 UNTIL_FINISH = "echo up; until [ -e finish ]; do sleep 0.05; done"
@@ -19,7 +19,7 @@ def start(hvdrun, bed):
 
 
 def finish(bed, job):
-    (bed.folder / "finish").touch()
+    (bed.directory / "finish").touch()
     assert job.exits().stderr == ""
 
 
@@ -31,7 +31,7 @@ def test_a_host_that_is_cut_off(start, bed):
     job = start(UNTIL_FINISH).prints("up", 4)
     bed.nodes[1].drop()
     assert job.exits(125).stderr.endswith("lost node2, with ranks 2-3: it has not answered for 2 s (--host-timeout)\n")
-    assert culprits(bed.folder / "events") == {2, 3}
+    assert culprits(bed.directory / "events") == {2, 3}
     eventually(lambda: not ranks_on(bed.nodes[1]))
 
 
@@ -54,10 +54,10 @@ def test_suspension_is_no_loss(start, bed, way):
     driver = job.pid
     os.kill(driver, signal.SIGTSTP)
     eventually(lambda: is_stopped(driver) and is_stopped(job.process.pid))
-    outlast(3)
+    sleep_past(3)
     job.signal(signal.SIGCONT)
-    outlast(1)
-    (bed.folder / "finish").touch()
+    sleep_past(1)
+    (bed.directory / "finish").touch()
     (notice,) = job.exits().stderr.splitlines()
     assert "suspended, but the ranks keep running" in notice
 
@@ -83,11 +83,11 @@ def test_suspension_waits_until_the_hosts_are_told(delayed_suspension, bed, insi
         os.kill(job.pid, signal.SIGTSTP)
     else:
         bed.nodes[0].heal()
-        eventually((bed.folder / "got").exists)
+        eventually((bed.directory / "got").exists)
     eventually(lambda: is_stopped(job.pid) and is_stopped(job.process.pid))
     if insists:
         bed.nodes[0].heal()
-    (bed.folder / "finish").touch()
+    (bed.directory / "finish").touch()
     job.signal(signal.SIGCONT).exits()
 
 
@@ -99,19 +99,19 @@ def test_ctrl_c_calls_a_waiting_suspension_off(delayed_suspension, bed):
 
 def test_ctrl_z_and_fg_in_a_shell(local):
     terminal = Terminal(local.machine.command(["bash", "--norc", "-i"], {"PS1": "ready>"}))
-    write_script(local.folder / "worker", "echo up$RANK; read -r word; echo got $word")
+    write_script(local.directory / "worker", "echo up$RANK; read -r word; echo got $word")
     terminal.shows("ready>").type(f"{local.path} --host-timeout 2 -np 1 ./worker\n").shows("up0")
     terminal.type("\x1a").shows("Stopped").shows("ready>")
-    outlast(3)
+    sleep_past(3)
     terminal.type("fg\n").shows("./worker").type("this\n").shows("got this").shows("ready>").type("exit\n").exits()
 
 
 @pytest.mark.parametrize("reader", [subprocess.DEVNULL, subprocess.PIPE], ids=["flood", "blocked"])
 def test_output_is_no_loss(start, bed, reader):
     job = start(f"yes | head -c 1000G & touch up.$RANK; {UNTIL_FINISH}", stdout=reader)
-    eventually(lambda: len(list(bed.folder.glob("up.*"))) == 4)
-    outlast(4)
-    (bed.folder / "finish").touch()
+    eventually(lambda: len(list(bed.directory.glob("up.*"))) == 4)
+    sleep_past(4)
+    (bed.directory / "finish").touch()
     job.process.communicate()
     assert job.exits().stderr == ""
 
@@ -120,7 +120,7 @@ def test_a_busy_cpu_is_no_loss(start, bed):
     job = start(f"for i in 1 2 3 4 5 6 7 8; do (until [ -e finish ]; do :; done) & done; {UNTIL_FINISH}").prints(
         "up", 4
     )
-    outlast(4)
+    sleep_past(4)
     finish(bed, job)
 
 
@@ -128,8 +128,8 @@ def test_a_changed_wall_clock_is_no_loss(local, prefix):
     flags = ["--gloo", "--host-timeout", 2, "--timeout", 60, "--job-timeout", 600, "--events", "events", "-np", 2]
     clock = {"LD_PRELOAD": prefix / "test-programs/libleaping_clock.so"}
     job = local(*flags, prefix / "test-programs/stepper", env=clock).prints("stepping", 2)
-    outlast(2)
-    (local.folder / "finish").touch()
+    sleep_past(2)
+    (local.directory / "finish").touch()
     assert job.exits().stderr == ""
-    times = [event["time"] for event in read_events(local.folder / "events")]
+    times = [event["time"] for event in read_events(local.directory / "events")]
     assert max(times) - min(times) > 3600

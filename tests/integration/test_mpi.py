@@ -42,8 +42,8 @@ def test_pmix_groups_and_messages(hvdrun, bed, prefix):
     bed.add_nodes(2)
     job = hvdrun(*HOSTS, prefix / "test-programs/pmix_group").exits()
     ids = [found[1:] for found in sorted(re.findall(r"^\[(\d)\]<stderr>:ids (\d+) (\d+)$", job.stderr, re.MULTILINE))]
-    (everyone, even), (_, odd) = ids[:2]
-    assert ids == [(everyone, even), (everyone, odd), (everyone, even)] and len({everyone, even, odd}) == 3
+    (all_hosts, even), (_, odd) = ids[:2]
+    assert ids == [(all_hosts, even), (all_hosts, odd), (all_hosts, even)] and len({all_hosts, even, odd}) == 3
 
 
 def test_a_stall_names_the_child_that_waits_in_mpi_init(local, prefix):
@@ -58,13 +58,13 @@ subprocess.run("{prefix}/test-programs/plain_mpi") if os.environ["RANK"] == "0" 
 
 def test_a_job_opens_ports_only_while_it_has_several_hosts(hvdrun, bed, prefix):
     node = bed.add_nodes(2)[0]
-    flags = ["--mpi", "--min-np", 2, "--host-discovery-script", list_hosts(bed.folder, "node1:2")]
+    flags = ["--mpi", "--min-np", 2, "--host-discovery-script", list_hosts(bed.directory, "node1:2")]
     job = hvdrun(*flags, prefix / "test-programs/elastic_counter")
     runs_with(job, 2)
     assert open_ports(node) == []
-    list_hosts(bed.folder, "node1:2", "node2")
+    list_hosts(bed.directory, "node1:2", "node2")
     runs_with(job, 3)
-    list_hosts(bed.folder, "node1:2")
+    list_hosts(bed.directory, "node1:2")
     runs_with(job, 2)
     assert open_ports(node) == []
-    finish(job, bed.folder)
+    finish(job, bed.directory)

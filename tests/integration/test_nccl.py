@@ -93,11 +93,11 @@ def test_a_late_stream_is_waited_for_and_blamed(local, gpus, scenarios, sharing)
     )
     assert re.search(r"GPU allreduce 'fc1' has waited .* for rank 1 on localhost", job.stderr)
     assert "its GPU is still at the work that came before" in job.stderr
-    (local.folder / "go").touch()
+    (local.directory / "go").touch()
     job.prints("sums 9 15", 3)
-    (local.folder / "finish").touch()
+    (local.directory / "finish").touch()
     job.exits()
-    assert culprits(local.folder / "events") == {1}
+    assert culprits(local.directory / "events") == {1}
 
 
 def test_mistakes_fail_on_every_rank(hvdrun, bed, gpus, scenarios):
@@ -194,7 +194,7 @@ def test_the_flags_act(hvdrun, bed, double, scenarios):
 def test_what_a_host_lacks_is_told_to_every_rank(hvdrun, bed, double, prefix, scenarios, hello, lack, words):
     bed.add_nodes(2)
     if lack.startswith("lib"):
-        (bed.folder / lack).touch()
+        (bed.directory / lack).touch()
     change = f"export {lack}" if "=" in lack else "LD_LIBRARY_PATH=$PWD:$LD_LIBRARY_PATH"
     command = [*double, "-H", "node1,node2:2", "sh", "-c", f'[ $RANK = 2 ] && {change}; exec "$@"', "sh"]
     # That program is linked to the driver itself.
@@ -245,7 +245,7 @@ def test_an_elastic_job_rebuilds_its_communicators_and_survivors_keep_their_gpus
     os.kill(int(before[0].split(".")[0]), signal.SIGKILL)
     after = runs_with(job.says("from 3 to 2 ranks").says("from 2 to 3 ranks"), 3)
     assert after[:2] == before[1:] and after[2].endswith(".gpu0")
-    finish(job, local.folder)
+    finish(job, local.directory)
     assert "<stderr>" not in job.stderr
 
 
@@ -267,23 +267,23 @@ def test_a_reset_aborts_what_hangs_in_nccl(hvdrun, bed, double, scenarios, fault
         job.says("it is stuck in NCCL")
         bed.nodes[2].crash()
     runs_with(job.says("from 3 to 2 ranks"), 2)
-    finish(job, bed.folder)
+    finish(job, bed.directory)
     assert "wrong" not in job.stderr and ("NCCL failed on node2" in job.stderr) == ("remote" in fault)
 
 
 def test_the_real_nccl_fails_clearly_without_a_real_driver(local, prefix, hello):
-    """It loads, has every function, and makes an id. Only the communicator needs more than the stand-in for CUDA."""
+    """It loads, has every function, and makes an id. Only the communicator needs more than the mock for CUDA."""
     assert ctypes.util.find_library("nccl"), "libnccl.so.2 is not installed"
-    shutil.copy(prefix / "test-programs/gpu-double/libcuda.so.1", local.folder)
-    flags = ["-x", f"LD_LIBRARY_PATH={local.folder}", "-x", "NCCL_SOCKET_IFNAME=lo"]
+    shutil.copy(prefix / "test-programs/gpu-double/libcuda.so.1", local.directory)
+    flags = ["-x", f"LD_LIBRARY_PATH={local.directory}", "-x", "NCCL_SOCKET_IFNAME=lo"]
     report = local(*flags, "-np", 2, hello).exits(1).stderr
     assert re.search(r"allreduce 'gradient': NCCL failed on localhost, GPU \d: unhandled cuda error", report)
 
 
 def test_the_toolkit_s_stub_has_every_function_of_the_driver(local, hello):
     stub = Path(os.environ.get("HVD_CUDA_STUB", "/usr/local/cuda/lib64/stubs/libcuda.so"))
-    (local.folder / "libcuda.so.1").symlink_to(stub)
-    report = local("-x", f"LD_LIBRARY_PATH={local.folder}", "-np", 1, hello).exits(1).stderr
+    (local.directory / "libcuda.so.1").symlink_to(stub)
+    report = local("-x", f"LD_LIBRARY_PATH={local.directory}", "-np", 1, hello).exits(1).stderr
     assert "the NVIDIA driver on localhost does not start" in report and "(CUDA error 34)" in report
 
 
@@ -298,9 +298,9 @@ def test_check_build(local):
 def test_a_section_waits_for_its_stream_only_while_it_is_recorded(local, gpus, scenarios):
     for flags, outcome in (([], "went on"), (["--timeline-filename", "t.json"], "waited")):
         job = local(*gpus, *flags, "-np", 1, scenarios, "timed_stream").prints("launched" if flags else outcome)
-        (local.folder / "go").touch()
+        (local.directory / "go").touch()
         assert job.exits().lines[-1] == outcome
-        (local.folder / "go").unlink()
+        (local.directory / "go").unlink()
     assert {"kernel", "NCCL_ALLREDUCE"} <= {
-        event["name"] for event in json.loads((local.folder / "t.json").read_text())
+        event["name"] for event in json.loads((local.directory / "t.json").read_text())
     }

@@ -44,8 +44,8 @@ def test_the_user_s_own_settings_win(hvdrun, bed):
     bed.add_nodes(2)
     env = {"NCCL_SOCKET_IFNAME": "^docker", "OMPI_MCA_btl_tcp_if_exclude": "lo"}
     assert hvdrun("-H", "node1,node2", *SHOW, env=env).exits().lines[0] == "eth0 ^docker eth0 10.213.1.1"
-    (bed.folder / "root/.openmpi").mkdir()
-    (bed.folder / "root/.openmpi/mca-params.conf").write_text("btl_tcp_if_include = eth0\n")
+    (bed.directory / "root/.openmpi").mkdir()
+    (bed.directory / "root/.openmpi/mca-params.conf").write_text("btl_tcp_if_include = eth0\n")
     assert hvdrun("-H", "node1,node2", *SHOW).exits().lines[0] == "eth0 eth0 eth0 10.213.1.1"
 
 
@@ -95,7 +95,7 @@ def test_a_candidate_that_drops_packets_is_passed_over_and_the_choice_is_cached(
     assert run() == ("eth0", True)
     assert run("--disable-cache") == ("ib0", False)
     assert run() == ("eth0", True)
-    (cache,) = (bed.folder / "root/.cache/hvdrun").iterdir()
+    (cache,) = (bed.directory / "root/.cache/hvdrun").iterdir()
     cache.write_text(cache.read_text()[:30])
     assert run() == ("ib0", False)
     assert run() == ("ib0", True)
@@ -107,7 +107,7 @@ def test_a_job_that_fails_does_not_leave_its_cached_choice(hvdrun, bed):
     bed.add_nodes(2)
     hvdrun("-H", "node1,node2", "true").exits()
     hvdrun("-H", "node1,node2", "false").exits(1)
-    assert list((bed.folder / "root/.cache/hvdrun").iterdir()) == []
+    assert list((bed.directory / "root/.cache/hvdrun").iterdir()) == []
 
 
 def test_a_network_that_only_some_hosts_have_is_not_chosen(hvdrun, bed):
@@ -128,7 +128,7 @@ def test_a_firewall_between_hosts_and_a_given_address(hvdrun, bed):
     first, second = bed.add_nodes(2)
     second.sh(f"ip route add prohibit {first.address}")
     assert "node2 cannot reach node1 at 10.213.1.1" in hvdrun("-H", "node1,node2", "touch", "ran").exits(125).stderr
-    assert not (bed.folder / "ran").exists()
+    assert not (bed.directory / "ran").exists()
     hosts = f"node1 address={first.address},node2 address={second.address}"
     assert hvdrun("-H", hosts, *INTERFACE).exits().lines == ["eth0", "eth0"]
     assert "no interface of node2 has its address=10.213.1.29" in hvdrun("-H", hosts + "9", "true").exits().stderr
@@ -161,8 +161,8 @@ def test_check_hosts(hvdrun, bed):
     assert table[0].split() == ["HOST", "LOGIN", "AGENT", "DIRECTORY", "SLOTS", "CORES", "GPUS", "ADDRESS", "STATE"]
     assert table[4].startswith("node4")
     row = table[1].split()
-    assert row[:5] == ["node1", "ann", version, str(bed.folder), "2"] and row[7:] == ["10.213.1.1", "eth0", "ok"]
-    assert int(row[5]) >= 1 and not (bed.folder / "ran").exists()
+    assert row[:5] == ["node1", "ann", version, str(bed.directory), "2"] and row[7:] == ["10.213.1.1", "eth0", "ok"]
+    assert int(row[5]) >= 1 and not (bed.directory / "ran").exists()
 
     # Not neighbours in the ring, so only a check of every pair finds it.
     bed.nodes[0].sh(f"ip route add unreachable {bed.nodes[2].address}")

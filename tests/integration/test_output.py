@@ -68,13 +68,13 @@ def test_without_a_prefix_stdin_comes_back_exactly(hvdrun, bed):
 
 @pytest.mark.parametrize(("choice", "counts"), [([], "500"), (["--stdin", 2], "005"), (["--stdin", "none"], "000")])
 def test_one_rank_gets_stdin(local, choice, counts):
-    (local.folder / "input").write_text("hello")
-    with (local.folder / "input").open() as file:
+    (local.directory / "input").write_text("hello")
+    with (local.directory / "input").open() as file:
         assert local("-np", 3, *choice, "wc", "-c", stdin=file).exits().lines == list(counts)
 
 
 def test_stdin_is_read_no_faster_than_the_rank_reads(local):
-    with (local.folder / "input").open("w+b") as file:
+    with (local.directory / "input").open("w+b") as file:
         file.truncate(1 << 30)
         assert local("-np", 1, "sh", "-c", "head -c 3000000 | wc -c", stdin=file).exits().lines == ["3000000"]
         assert os.lseek(file.fileno(), 0, os.SEEK_CUR) < 4_000_000
@@ -107,7 +107,7 @@ def test_a_reader_that_does_not_read_costs_the_driver_little(hvdrun, bed, writer
     job = hvdrun("--gloo", "-H", "node[1-4]:8", "sh", "-c", script, stdout=subprocess.PIPE)
     eventually(lambda: job.stderr.count("ready") == 32, job.transcript)
     before = peak_memory_kib(job.pid)
-    (bed.folder / "talk").touch()
+    (bed.directory / "talk").touch()
     # The windows are 2 MiB together.
     eventually(lambda: peak_memory_kib(job.pid) > before + 1_000)
     for node in nodes:
@@ -119,9 +119,9 @@ def test_a_reader_that_does_not_read_costs_the_driver_little(hvdrun, bed, writer
 def test_a_slow_reader_does_not_cut_a_rank_s_own_pipeline_short(local):
     # More than the window holds, and less than the window and the pipeline together.
     job = local("-np", 1, "bash", "-c", "exec > >(cat | cat | tee log); seq 190000", stdout=subprocess.PIPE)
-    eventually(lambda: (local.folder / "log").exists() and list(local.machine.processes()) == [job.pid])
+    eventually(lambda: (local.directory / "log").exists() and list(local.machine.processes()) == [job.pid])
     assert len(job.process.communicate()[0].splitlines()) == 190000
-    assert len((local.folder / "log").read_text().splitlines()) == 190000
+    assert len((local.directory / "log").read_text().splitlines()) == 190000
     job.exits()
 
 
@@ -162,7 +162,7 @@ def test_full_disk_under_the_output_files(hvdrun, bed):
 
 
 def test_output_files_and_shown_ranks(local):
-    old = local.folder / "logs/rank.03/stdout"
+    old = local.directory / "logs/rank.03/stdout"
     old.parent.mkdir(parents=True)
     old.write_text("an earlier job's output\n")
     local("-np", 11, "--output-filename", "logs", "./missing").exits(127)
@@ -172,7 +172,7 @@ def test_output_files_and_shown_ranks(local):
     )
     assert job.exits().lines == ["1", "9", "10"] and job.stderr.count("<stderr>:e") == 3
     assert old.read_text() == "[3]<stdout>:3\n"
-    assert (local.folder / "logs/rank.10/stderr").read_text() == "[10]<stderr>:e\n"
+    assert (local.directory / "logs/rank.10/stderr").read_text() == "[10]<stderr>:e\n"
     assert "--output-filename" in local("-np", 1, "--output-filename", old, "true").exits(2).stderr
 
 
@@ -214,7 +214,7 @@ def test_the_terminal_is_not_read_from_the_background(local):
     shell = f"""set -m; {local.path} -np 1 sh -c 'echo up; read -r line; echo "rank got $line"' &
         until [ -e typed ]; do sleep 0.01; done; read -r line; echo "shell got $line"; jobs -r | wc -l; fg"""
     terminal = Terminal(local.machine.command(["bash", "-c", shell])).shows("up").type("first\n").shows("first")
-    (local.folder / "typed").touch()
+    (local.directory / "typed").touch()
     terminal.shows("shell got first\r\n1\r\n").type("second\n").shows("rank got second").exits()
 
 

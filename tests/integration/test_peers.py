@@ -24,7 +24,7 @@ for _ in range(2 if os.environ.get("HOROVOD_CONTROLLER") == "gloo" else 1):
 
 @pytest.fixture
 def counter(bed, source):
-    (bed.folder / "counter.py").write_text((source / "tests/programs/horovod_counter.py").read_text())
+    (bed.directory / "counter.py").write_text((source / "tests/programs/horovod_counter.py").read_text())
     return [HOROVOD, "counter.py"]
 
 
@@ -44,11 +44,11 @@ class TestNewestLibraries(MpiChecks, SessionChecks):
 @pytest.mark.parametrize("provider", ["tcp", "sockets"])
 def test_mpich_5_on_libfabric_listens_on_loopback_only(hvdrun, bed, source, provider):
     (node,) = bed.add_nodes(1)
-    program = build_with("mpich5", source / "tests/programs/mpi_corners.cpp", bed.folder / "corners")
+    program = build_with("mpich5", source / "tests/programs/mpi_corners.cpp", bed.directory / "corners")
     variables = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": provider}
     job = hvdrun("-H", "node1:2", program, "hold", env=variables).prints("total=3", 2)
     assert open_ports(node) == []
-    (bed.folder / "finish").touch()
+    (bed.directory / "finish").touch()
     job.exits()
 
 
@@ -56,7 +56,7 @@ def test_mpich_5_on_libfabric_listens_on_loopback_only(hvdrun, bed, source, prov
 def test_open_mpi_5(hvdrun, bed, source, user):
     bed.add_nodes(2)
     mpi = PEERS / "openmpi5"
-    build_with("openmpi5", source / "tests/programs/plain_mpi.cpp", bed.folder / "plain")
+    build_with("openmpi5", source / "tests/programs/plain_mpi.cpp", bed.directory / "plain")
     hosts = ["-H", f"{user}@node1:2,{user}@node2"]
     assert [line.split()[2:4] for line in hvdrun(*hosts, "./plain").exits().lines] == [
         [f"on_host={n}", "total=6"] for n in (2, 2, 1)
@@ -100,8 +100,8 @@ def test_tunables_and_the_timeline_reach_horovod(hvdrun, bed):
         "tuning.csv",
     ]
     hvdrun("--gloo", *HOSTS, *flags, HOROVOD, "-c", code).exits()
-    names = {event.get("name") for event in json.loads((bed.folder / "timeline.json").read_text())}
-    assert {"GLOO_ALLREDUCE", "CYCLE_START"} <= names and "cycle_time_ms" in (bed.folder / "tuning.csv").read_text()
+    names = {event.get("name") for event in json.loads((bed.directory / "timeline.json").read_text())}
+    assert {"GLOO_ALLREDUCE", "CYCLE_START"} <= names and "cycle_time_ms" in (bed.directory / "tuning.csv").read_text()
 
 
 def test_a_rank_that_never_calls_init(hvdrun, bed):
@@ -124,15 +124,15 @@ def test_elastic_horovod_loses_a_host_and_gains_another(hvdrun, bed, counter):
         3600,
         "--host-discovery-script",
     ]
-    job = hvdrun(*flags, list_hosts(bed.folder, "node1", "node2", "node3"), *counter)
+    job = hvdrun(*flags, list_hosts(bed.directory, "node1", "node2", "node3"), *counter)
     before = runs_with(job, 3)
     bed.nodes[0].crash()
     assert runs_with(job, 2) == before[1:]
-    list_hosts(bed.folder, "node2", "node3", "node4:2")
+    list_hosts(bed.directory, "node2", "node3", "node4:2")
     grown = runs_with(job, 4)
-    list_hosts(bed.folder, "node3", "node4:2")
+    list_hosts(bed.directory, "node3", "node4:2")
     assert grown[:2] == before[1:] and runs_with(job, 3) == grown[1:]
-    finish(job, bed.folder)
+    finish(job, bed.directory)
 
 
 def elastic_then(code):
@@ -150,7 +150,7 @@ def test_elastic_horovod_may_begin_anew_by_itself(local):
 def test_a_failure_after_horovod_s_elastic_part_stands(local):
     code = elastic_then("if hvd.rank() == 0: exit(7)\nimport os\nwhile not os.path.exists('go'): time.sleep(0.02)")
     job = local("-np", 2, "--min-np", 1, HOROVOD, "-c", code).says("resized")
-    (local.folder / "go").touch()
+    (local.directory / "go").touch()
     assert job.exits(7).stderr.endswith("rank 0 on localhost exited with status 7\n")
 
 

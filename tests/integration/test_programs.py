@@ -25,7 +25,7 @@ def start(hvdrun, bed):
 
 @pytest.fixture
 def example(bed, source):
-    (bed.folder / "train.py").write_text((source / "examples/pytorch/train.py").read_text())
+    (bed.directory / "train.py").write_text((source / "examples/pytorch/train.py").read_text())
     return ["python3", "train.py"]
 
 
@@ -82,11 +82,11 @@ record(main)()"""
     assert "in load_batch" in report and report.endswith(
         "rank 2 on node2 exited with status 1: ValueError: no such batch\n"
     )
-    assert culprits(bed.folder / "events") == {2}
+    assert culprits(bed.directory / "events") == {2}
 
 
 def test_the_example_resumes_after_a_missed_step(start, bed, example):
-    script, line = bed.folder / "train.py", "        optimizer.step()\n"
+    script, line = bed.directory / "train.py", "        optimizer.step()\n"
     is_due = '(rank, step, os.environ["HVD_RESTART_COUNT"]) == (2, 25, "0")'
     freeze = f"        if {is_due}: os.kill(os.getpid(), {signal.SIGSTOP:d})\n"
     script.write_text(script.read_text().replace(line, line + freeze))

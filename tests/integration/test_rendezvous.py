@@ -36,8 +36,8 @@ def ask_all(ports, *request):
         return list(pool.map(lambda port: ask(port, *request), ports))
 
 
-def end(job, folder):
-    (folder / "finish").touch()
+def end(job, directory):
+    (directory / "finish").touch()
     job.exits()
 
 
@@ -55,11 +55,11 @@ def test_the_store(local, backend):
     assert talk(first, b"PUT /a/b HTTP/1.1\r\nContent-Length: 99999999\r\n\r\n").startswith(b"HTTP/1.0 413")
     assert talk(first, b"GET /" + b"a" * 9000 + b" HTTP/1.1\r\n\r\n").startswith(b"HTTP/1.0 413")
     assert talk(first, b"\x00\x01 nonsense\r\n\r\n").startswith(b"HTTP/1.0 400")
-    end(job, local.folder)
+    end(job, local.directory)
 
 
 def test_registration_notice_and_new_ranks(local):
-    flags = ["--events", "events", "--host-discovery-script", list_hosts(local.folder, "localhost:2")]
+    flags = ["--events", "events", "--host-discovery-script", list_hosts(local.directory, "localhost:2")]
     job = local(*flags, *SHOW).prints("", 2)
     ports, key = job.lines, bytes(range(32))
     ask_all(ports, "PUT", "/global/x")
@@ -67,7 +67,7 @@ def test_registration_notice_and_new_ranks(local):
         registration = pickle.dumps(({"lo": [listener.getsockname()]}, key), protocol=5)
         assert ask(ports[0], "PUT", "/worker_addresses/h:0", base64.b64encode(pickle.dumps(print)))[0] == 400
         assert ask_all(ports, "PUT", "/worker_addresses/h:0", base64.b64encode(registration)) == [(200, b"")] * 2
-        list_hosts(local.folder, "localhost:1", "127.0.0.1")
+        list_hosts(local.directory, "localhost:1", "127.0.0.1")
         with listener.accept()[0] as connection:
             notice = connection.recv(4096)
     assert notice[:32] == hmac.digest(key, notice[36:], "sha256") and b"HostsUpdatedRequest" in notice
@@ -76,8 +76,8 @@ def test_registration_notice_and_new_ranks(local):
         newcomer = job.prints("", 3).lines[-1]
         assert not place.done() and ask(newcomer, "PUT", "/global/1")[0] == 200
         assert place.result() == (200, b"0,2,0,1,0,2")
-    eventually(lambda: "resize" in [event["event"] for event in read_events(local.folder / "events")])
-    end(job, local.folder)
+    eventually(lambda: "resize" in [event["event"] for event in read_events(local.directory / "events")])
+    end(job, local.directory)
 
 
 @pytest.mark.parametrize("command", [SHOW, SHOW_PMI], ids=["horovod", "pmi"])
@@ -85,12 +85,12 @@ def test_only_the_job_s_user_is_served_and_only_on_loopback(hvdrun, bed, command
     job = hvdrun("-np", 1, *command).prints("")
     port = job.lines[0].split(":")[-1]
     assert f"127.0.0.1:{port} " in bed.login.sh("ss -tln")
-    (bed.folder / "client.py").write_text(
+    (bed.directory / "client.py").write_text(
         f"import socket\ns = socket.create_connection(('127.0.0.1', {port}))\n"
         "try: s.sendall(b'nonsense\\r\\n\\r\\n'); print(len(s.recv(99)) > 0)\nexcept OSError: print(False)\n"
     )
     assert bed.login.sh("python3 client.py; setpriv --reuid 2001 python3 client.py") == "True\nFalse\n"
-    end(job, bed.folder)
+    end(job, bed.directory)
 
 
 def test_pmi_refuses_what_it_does_not_serve(local):
@@ -104,7 +104,7 @@ def test_pmi_refuses_what_it_does_not_serve(local):
     replies = talk(port, b"cmd=initack pmiid=0\n" + gets + spawns + b"cmd=other\n").splitlines()
     assert replies[4].endswith(b"value=(vector,(0,1,1))") and b"rc=-1" in replies[5]
     assert replies[6].startswith(b"cmd=spawn_result rc=1") and replies[7].startswith(b"cmd=error")
-    end(job, local.folder)
+    end(job, local.directory)
 
 
 def test_a_proxy_is_not_asked_for_loopback(local):

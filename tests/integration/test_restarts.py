@@ -19,7 +19,10 @@ def test_restarts_until_it_succeeds(hvdrun, bed):
     tries = [line.split()[1:] for line in job.lines[-3:]]
     assert [count for count, _ in tries] == ["0", "1", "2"] and tries[0][1] != tries[1][1] != tries[2][1]
     assert "hvdrun: restart 2 of 2, with 2 ranks: rank 1 on node2 exited with status 9\n" in job.stderr
-    assert [event["restarts"] for event in read_events(bed.folder / "events") if event["event"] == "restart"] == [1, 2]
+    assert [event["restarts"] for event in read_events(bed.directory / "events") if event["event"] == "restart"] == [
+        1,
+        2,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +56,7 @@ def test_a_restart_resumes_from_the_last_commit(hvdrun, bed, prefix):
     bed.add_nodes(2)
     job = hvdrun("-H", "node1:2,node2", "--max-restarts", 2, prefix / "test-programs/elastic_counter")
     runs_with(job, 3)
-    # Meanwhile stopped, or hvdrun would end the second host's before the test can.
+    # hvdrun is stopped for this, or it would end the second host's rank before the test can.
     job.signal(signal.SIGSTOP)
     for node in bed.nodes:
         node.kill("elastic_counter")
@@ -63,14 +66,14 @@ def test_a_restart_resumes_from_the_last_commit(hvdrun, bed, prefix):
     job.says("waiting up to 30 s (--start-timeout)")
     bed.nodes[0].start_sshd()
     runs_with(job.says("restart 2 of 2"), 3)
-    finish(job, bed.folder)
+    finish(job, bed.directory)
 
 
 @pytest.mark.parametrize("source", ["file", "pipe"])
 def test_a_restarted_rank_gets_its_input_from_the_start(hvdrun, bed, source):
     bed.add_nodes(1)
     data = random.Random(2).randbytes(3 << 20)
-    (bed.folder / "input").write_bytes(b"read by the shell\n" + data)
+    (bed.directory / "input").write_bytes(b"read by the shell\n" + data)
     script = "case $HVD_RESTART_COUNT in 0) head -c 1000000 >/dev/null; exit 1;; 1) md5sum; exit 1;; 2) md5sum; esac"
     command = f"{hvdrun.path} -H node1 --max-restarts 2 --restart-delay 0 sh -c '{script}'"
     job = hvdrun.start("sh", "-c", f"exec < input; read -r _; {'cat | ' * (source == 'pipe')}{command}").exits()
@@ -100,13 +103,13 @@ def test_input_that_cannot_be_had_again_fails_the_job(hvdrun, bed):
 def test_any_program_follows_the_hosts(hvdrun, bed):
     bed.add_nodes(3)
     script = "echo $HVD_RESTART_COUNT $RANK/$WORLD_SIZE $MASTER_ADDR; until [ -e finish ]; do sleep 0.05; done"
-    job = hvdrun("--host-discovery-script", list_hosts(bed.folder, "node1", "node2"), "sh", "-c", script).prints(
+    job = hvdrun("--host-discovery-script", list_hosts(bed.directory, "node1", "node2"), "sh", "-c", script).prints(
         "/2", 2
     )
-    list_hosts(bed.folder, "node2", "node3:2")
+    list_hosts(bed.directory, "node2", "node3:2")
     job.prints("2/3 " + bed.nodes[1].address)
     eventually(lambda: not bed.nodes[0].leftovers())
-    (bed.folder / "finish").touch()
+    (bed.directory / "finish").touch()
     assert "all started anew" in job.exits().stderr
 
 
@@ -118,7 +121,7 @@ def test_a_restart_waits_for_the_ranks_of_a_failed_agent(hvdrun, bed):
     job = hvdrun("--min-np", 1, "--grace-period", 900, "-H", "node1,node2", "sh", "-c", script).prints("up", 2)
     bed.nodes[0].kill("hvd-agent", signal.SIGTERM)
     job.says("waiting for ranks to end")
-    (bed.folder / "go").touch()
+    (bed.directory / "go").touch()
     assert "whole" in job.exits().lines
 
 

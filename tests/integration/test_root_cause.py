@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from jobs import culprits, eventually, outlast, read_events
+from jobs import culprits, eventually, read_events, sleep_past
 
 
 @pytest.fixture
@@ -17,13 +17,13 @@ def start(hvdrun, bed):
 
 @pytest.fixture
 def events(bed):
-    return bed.folder / "events"
+    return bed.directory / "events"
 
 
 @pytest.mark.parametrize("backend", ["--mpi", "--gloo"])
 def test_a_rank_that_is_slow_to_die(start, bed, prefix, events, backend):
     job = start(backend, prefix / "test-programs/stepper", 3, 2, "throw").says("exited with status 1")
-    (bed.folder / "go").touch()
+    (bed.directory / "go").touch()
     report = job.exits(7).stderr
     assert "hvdrun: first failure: rank 3 on node2 exited with status 7\nhvdrun: follow-on failures: rank" in report
     assert report.endswith("| the real cause\nhvdrun: rank 3 on node2 exited with status 7\n")
@@ -35,10 +35,10 @@ def test_word_of_the_first_failure_comes_late(start, bed, events):
     job = start("sh", "-c", script).prints("up", 4)
     victim = bed.nodes[1].pid_of_rank(3, "sh")
     bed.nodes[1].kill("sshd: root", signal.SIGSTOP)
-    (bed.folder / "fail.3").touch()
+    (bed.directory / "fail.3").touch()
     eventually(lambda: not Path(f"/proc/{victim}").exists())
-    outlast(0.5)
-    (bed.folder / "fail.0").touch()
+    sleep_past(0.5)
+    (bed.directory / "fail.0").touch()
     job.says("stopping the job")
     bed.nodes[1].kill("sshd: root", signal.SIGCONT)
     job.exits(13)
@@ -49,7 +49,7 @@ def test_a_connection_error_of_any_program_follows_on(start, bed, events):
     script = """case $RANK in 0) echo 'Gloo: Connection reset by peer' >&2; exit 1;;
         2) until [ -e go ]; do sleep 0.01; done; ulimit -c 0; kill -ABRT $$;; *) exec sleep 900;; esac"""
     job = start("sh", "-c", script).says("rank 0 on node1 exited")
-    (bed.folder / "go").touch()
+    (bed.directory / "go").touch()
     assert "SIGABRT" in job.exits(134).stderr.splitlines()[-1]
     failure = next(event for event in read_events(events) if event["event"] == "failure")
     assert (failure["culprits"], failure["follow_on"], failure["stopped"]) == ([2], [0], [1, 3])
@@ -74,7 +74,7 @@ def test_a_rank_that_exits_0_from_mpi(start, prefix, events):
 def test_ranks_without_mpi_finalize_may_end_at_different_times(local, prefix):
     job = local("--verbose", "-np", 2, prefix / "test-programs/plain_mpi", "linger", stdin=subprocess.PIPE)
     job.says("rank 1 on localhost exited")
-    outlast(4)
+    sleep_past(4)
     job.process.stdin.close()
     job.exits()
 
@@ -112,4 +112,4 @@ def test_a_rank_that_exits_0_as_an_mpi_transfer_begins(hvdrun, bed, prefix, host
     flags = ["-H", hosts, "--no-stall-check", "--no-hierarchical-allreduce", "--events", "events", *fault]
     job = hvdrun(*flags, prefix / "bin/hvd-bench", "-c", "broadcast", "-b", "1M", "-e", "1M").exits(1)
     assert "rank 0 on node1 exited with status 0 while rank" in job.stderr.splitlines()[-1]
-    assert culprits(bed.folder / "events") == {0}
+    assert culprits(bed.directory / "events") == {0}

@@ -1,4 +1,4 @@
-"""Each tunable has an effect; the runtime rests when it can; it runs under other launchers; hvd-bench."""
+"""Each tunable has an effect; the runtime sleeps when idle; it runs under other launchers; hvd-bench."""
 
 import json
 import os
@@ -40,7 +40,7 @@ def test_a_repeated_step_skips_the_coordinator(local, scenarios):
     def rounds_with_coordinator(*flags):
         return int(re.search(r"after 11 rounds, (\d+) of them", rank_0_log(local, scenarios, *flags))[1])
 
-    # Ten steps and the leaving.
+    # Ten steps and the shutdown.
     assert rounds_with_coordinator() == 2
     assert rounds_with_coordinator("--cache-capacity", 0) == rounds_with_coordinator("--cache-capacity", 5) == 11
 
@@ -77,7 +77,7 @@ def test_mpi_threads_disable(local, scenarios):
 
 
 def waiting_job(local, scenarios, ranks, *flags):
-    """The job, and for each rank the /proc folders of its threads by name."""
+    """The job, and for each rank the /proc directories of its threads by name."""
     job = local("-np", ranks, *flags, scenarios, "waits_for_input", stdin=subprocess.PIPE).prints("pid", ranks)
     tasks = [Path(f"/proc/{line.split()[1]}/task") for line in job.lines]
     return job, [
@@ -104,7 +104,7 @@ def test_idle_threads_sleep_and_waiting_ranks_do_not_spin(local, scenarios):
     for threads in ranks:
         task = threads["hvd-background"].parent
         eventually(lambda task=task: all(status_of(thread, "State").startswith("S") for thread in task.iterdir()))
-    # A thread that polled would be in a wait with a time limit, which is the fourth argument of the futex call.
+    # A thread that polled would be in a wait with a timeout, which is the fourth argument of the futex call.
     eventually(lambda: (ranks[0]["hvd-background"] / "syscall").read_text().split()[4:5] == ["0x0"])
     job.process.stdin.close()
     assert job.exits().lines.count("8") == 8

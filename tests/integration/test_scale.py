@@ -25,7 +25,7 @@ def start(hvdrun, prefix):
 def test_a_fence_a_failure_and_a_resize(start, bed):
     report = start("--min-np", 8).exits().stderr
     assert "resized from 2400 to 2399 ranks: rank 2399 on h300 was killed" in report
-    assert [event["ranks"] for event in read_events(bed.folder / "events") if event["event"] == "launch"] == [
+    assert [event["ranks"] for event in read_events(bed.directory / "events") if event["event"] == "launch"] == [
         2400,
         2399,
     ]
@@ -39,7 +39,7 @@ def test_a_killed_driver_takes_every_command_with_it(hvdrun, bed):
 
 
 def test_a_failure_stops_them_all(start, bed):
-    assert "stopped ranks 0-2398" in start().exits(137).stderr and culprits(bed.folder / "events") == {2399}
+    assert "stopped ranks 0-2398" in start().exits(137).stderr and culprits(bed.directory / "events") == {2399}
 
 
 def test_a_fence_is_not_copied_for_each_ssh_connection(hvdrun, bed, prefix):
@@ -48,9 +48,9 @@ def test_a_fence_is_not_copied_for_each_ssh_connection(hvdrun, bed, prefix):
     script = f"echo ready; {wait('meet')}; {prefix}/test-programs/pmix_fence 125000; {wait('finish')}"
     job = hvdrun("-H", "node[1-12]", "sh", "-c", script).prints("ready", times=12)
     before = peak_memory_kib(job.pid)
-    (bed.folder / "meet").touch()
+    (bed.directory / "meet").touch()
     job.prints("has the bytes of 12 ranks", times=12)
     # A copy for each would be 18 MB.
     assert peak_memory_kib(job.pid) < before + 12_000
-    (bed.folder / "finish").touch()
+    (bed.directory / "finish").touch()
     job.exits()

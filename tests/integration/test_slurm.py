@@ -4,7 +4,7 @@ import shutil
 import signal
 
 import pytest
-from jobs import eventually, outlast, write_script
+from jobs import eventually, sleep_past, write_script
 from testbed import SYSTEM_PATH
 
 CONFIGURATION = """ClusterName=test
@@ -35,10 +35,10 @@ PartitionName=all Nodes=ALL Default=YES
 def slurm(hvdrun, bed, prefix):
     """Calling it runs a command on the login host."""
     nodes = bed.add_nodes(2, sshd=False)
-    (bed.folder / "slurm.conf").write_text(CONFIGURATION)
-    variables = {"SLURM_CONF": str(bed.folder / "slurm.conf"), "PATH": f"{prefix}/bin:{SYSTEM_PATH}"}
+    (bed.directory / "slurm.conf").write_text(CONFIGURATION)
+    variables = {"SLURM_CONF": str(bed.directory / "slurm.conf"), "PATH": f"{prefix}/bin:{SYSTEM_PATH}"}
     daemons = [(bed.login, "slurmctld"), *((node, "slurmd") for node in nodes)]
-    (bed.folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+    (bed.directory / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     for machine, daemon in daemons:
         # The control groups are the real machine's, and slurmd would rearrange them.
         machine.sh("mount -t tmpfs none /sys/fs/cgroup; mkdir /run/slurm-state /run/slurm-spool")
@@ -55,11 +55,11 @@ def slurm(hvdrun, bed, prefix):
 
 
 def test_the_sample_batch_script(slurm, bed, source, prefix):
-    shutil.copy(source / "examples/schedulers/slurm.sbatch", bed.folder)
+    shutil.copy(source / "examples/schedulers/slurm.sbatch", bed.directory)
     script = "echo $SLURM_PROCID $SLURM_LOCALID $SLURM_NTASKS $SLURMD_NODENAME $SLURM_STEP_ID; "
     script += f"{prefix}/test-programs/plain_mpi"
     slurm("sbatch", "--wait", "--output", "out", "slurm.sbatch", "sh", "-c", script).exits()
-    output = (bed.folder / "out").read_text()
+    output = (bed.directory / "out").read_text()
     assert (
         "[3]<stdout>:3 1 4 node2\n" in output
         and output.count("size=4 on_host=2 total=10") == 4
@@ -77,10 +77,10 @@ def test_uneven_tasks_under_salloc(slurm, prefix, backend):
 
 
 def test_bytes_pass_through_srun_unchanged(slurm, bed):
-    (bed.folder / "input").write_bytes(bytes(range(256)) * 20_000)
+    (bed.directory / "input").write_bytes(bytes(range(256)) * 20_000)
     script = "hvdrun --no-prefix --stdin 1 --exclude-env HIDDEN sh -c 'printf %s \"$HIDDEN\"; cat' < input > output"
     slurm("salloc", "--quiet", "--nodes", 2, "sh", "-c", script, env={"HIDDEN": "x"}).exits()
-    assert (bed.folder / "output").read_bytes() == (bed.folder / "input").read_bytes()
+    assert (bed.directory / "output").read_bytes() == (bed.directory / "input").read_bytes()
 
 
 def test_failures_and_restarts(slurm):
@@ -94,7 +94,7 @@ def test_a_killed_driver_leaves_nothing(slurm, bed):
     job = slurm("salloc", "--quiet", "--nodes", 2, "sh", "-c", script).prints("up", 2)
     bed.login.kill("hvdrun sh", signal.SIGKILL)
     eventually(lambda: all(len(node.leftovers()) == 1 for node in bed.nodes), bed.leftovers)
-    (bed.folder / "finish").touch()
+    (bed.directory / "finish").touch()
     job.exits()
 
 
@@ -107,7 +107,7 @@ def test_a_job_that_asks_for_no_number_of_tasks(slurm):
 def test_the_user_s_redirections_of_srun_are_not_the_agent_s(slurm, bed):
     env = {"SRUN_INPUT": "none", "SRUN_OUTPUT": "step.out", "SRUN_ERROR": "step.err"}
     job = slurm("salloc", "--quiet", "--nodes", 2, "hvdrun", "printenv", "SRUN_OUTPUT", env=env).exits()
-    assert (job.lines, job.stderr) == (["step.out"] * 2, "") and not list(bed.folder.glob("step.*"))
+    assert (job.lines, job.stderr) == (["step.out"] * 2, "") and not list(bed.directory.glob("step.*"))
 
 
 COUNTS_WARNINGS = """
@@ -124,23 +124,23 @@ def test_a_warning_for_the_job_s_steps_reaches_each_rank_once(slurm, bed):
     job = slurm("salloc", "--quiet", "--nodes", 2, "hvdrun", "python3", "-c", COUNTS_WARNINGS).prints("up", 2)
     slurm("scancel", "--signal", "USR1", job.lines[0].split()[1]).exits()
     job.prints("warned", 2)
-    outlast(1)
+    sleep_past(1)
     assert job.lines.count("warned") == 2
     for node in bed.nodes:
         node.kill("hvd-guardian", signal.SIGUSR1)
     job.prints("warned", 4)
-    (bed.folder / "finish").touch()
+    (bed.directory / "finish").touch()
     assert job.exits().lines.count("warned") == 4
 
 
 def test_ssh_takes_over_where_srun_fails(hvdrun, bed):
     bed.add_nodes(1)
-    write_script(bed.folder / "srun", "echo 'srun: error: Invalid job id' >&2; exit 1")
+    write_script(bed.directory / "srun", "echo 'srun: error: Invalid job id' >&2; exit 1")
     variables = {
         "SLURM_JOB_ID": "1",
         "SLURM_JOB_NODELIST": "node1",
         "SLURM_TASKS_PER_NODE": "1",
-        "PATH": f"{bed.folder}:{SYSTEM_PATH}",
+        "PATH": f"{bed.directory}:{SYSTEM_PATH}",
     }
     job = hvdrun("hostname", env=variables).exits()
     assert job.lines == ["node1"] and "Invalid job id); trying without it" in job.stderr

@@ -19,7 +19,7 @@ def cause(report, host):
 
 
 def hide_default_key(bed):
-    return (bed.ssh / "id_ed25519").rename(bed.folder / "key")
+    return (bed.ssh / "id_ed25519").rename(bed.directory / "key")
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_each_failing_host_gets_its_own_cause_and_nothing_starts(hvdrun, bed, pr
     known = bed.ssh / "known_hosts"
     known.write_text(
         known.read_text().replace(
-            f"{changed.address} {bed.host_key}", f"{changed.address} {make_key(bed.folder / 'old')}"
+            f"{changed.address} {bed.host_key}", f"{changed.address} {make_key(bed.directory / 'old')}"
         )
     )
     bare.sh(f"mount -t tmpfs none {prefix}")
@@ -52,7 +52,7 @@ def test_each_failing_host_gets_its_own_cause_and_nothing_starts(hvdrun, bed, pr
     }.items():
         assert words in cause(report, host)
         assert f"try: ssh {host} true" in report
-    assert not (bed.folder / "ran").exists()
+    assert not (bed.directory / "ran").exists()
 
 
 def test_start_timeout_from_flag_or_variable(hvdrun, bed):
@@ -111,7 +111,7 @@ def test_port_identity_and_user(hvdrun, bed, transport):
 @pytest.mark.parametrize("kind", [["-t", "rsa", "-b", "2048"], ["-t", "ecdsa", "-m", "PEM"]], ids=["rsa", "ecdsa"])
 def test_other_kinds_of_key(hvdrun, bed, kind):
     bed.add_nodes(1)
-    (bed.folder / "etc/authorized_keys").write_text(make_key(bed.ssh / f"id_{kind[1]}", *kind))
+    (bed.directory / "etc/authorized_keys").write_text(make_key(bed.ssh / f"id_{kind[1]}", *kind))
     assert hvdrun("-H", "node1", "hostname").exits().lines == ["node1"]
 
 
@@ -164,7 +164,7 @@ def test_jump_hosts_get_the_key_and_the_policy(hvdrun, bed, shell):
     hidden.drop(f"ip saddr != {bed.nodes[2].address}")
     (bed.ssh / "known_hosts").unlink()
     (bed.ssh / "config").write_text(f"Host node2\n  ProxyJump {bed.nodes[0].address},ann@node3:22\n")
-    key = hide_default_key(bed).rename(bed.folder / "ann's $key!")
+    key = hide_default_key(bed).rename(bed.directory / "ann's $key!")
     assert hvdrun("-i", key, "-H", "node2", "hostname", env={"SHELL": shell}).exits().lines == ["node2"]
     bed.login.sh("rm -rf /tmp/fish*")
 
@@ -207,7 +207,7 @@ def test_host_key_policies(hvdrun, bed, transport, env):
     subprocess.run(["ssh-keygen", "-H", "-f", known], check=True, capture_output=True)
     run("--host-key-policy", "strict").exits()
 
-    known.write_text(f"node1 {make_key(bed.folder / 'old', '-t', 'ecdsa')}\n")
+    known.write_text(f"node1 {make_key(bed.directory / 'old', '-t', 'ecdsa')}\n")
     assert "host key has changed" in run().exits(125).stderr
     config.write_text("StrictHostKeyChecking no\n")
     assert "host key has changed" in run("--host-key-policy", "accept-new").exits(125).stderr
@@ -221,7 +221,7 @@ def test_revoked_key_is_refused(hvdrun, bed, env):
     for policy in ("strict", "accept-new", "off"):
         job = hvdrun("--host-key-policy", policy, "-H", "node1", "/bin/touch", "ran", env=env)
         assert "host key is revoked" in job.exits(125).stderr
-    assert not (bed.folder / "ran").exists()
+    assert not (bed.directory / "ran").exists()
 
 
 def test_a_login_without_the_client(hvdrun, bed):
@@ -240,11 +240,11 @@ def test_a_login_without_the_client(hvdrun, bed):
 @pytest.mark.parametrize("user", ["root", "ann", "cas", "fin"], ids=["bash", "sh", "tcsh", "fish"])
 def test_any_login_shell_with_noisy_start_up_files(hvdrun, bed, prefix, user):
     (node,) = bed.add_nodes(1)
-    (bed.folder / "fin/.config/fish").mkdir(parents=True)
+    (bed.directory / "fin/.config/fish").mkdir(parents=True)
     for name in ("root/.bashrc", "cas/.cshrc", "fin/.config/fish/config.fish"):
-        (bed.folder / name).write_text("echo Welcome; head -c 99999 /dev/urandom; printf 'HVD-AGENT-READY soon'\n")
+        (bed.directory / name).write_text("echo Welcome; head -c 99999 /dev/urandom; printf 'HVD-AGENT-READY soon'\n")
     node.sh("chown -R fin fin")
-    odd = bed.folder / "it's $here!"
+    odd = bed.directory / "it's $here!"
     odd.symlink_to(prefix / "bin/hvd-agent")
     for flags in ([], ["--agent-path", odd]):
         job = hvdrun(*flags, "-H", f"{user}@node1", "id", "-un").exits()
@@ -256,7 +256,7 @@ def test_any_login_shell_with_noisy_start_up_files(hvdrun, bed, prefix, user):
 @TRANSPORTS
 def test_a_background_process_of_the_login_hides_nothing_and_is_spared(hvdrun, bed, transport):
     (node,) = bed.add_nodes(1)
-    (bed.folder / "root/.bashrc").write_text("sleep 901 &\n")
+    (bed.directory / "root/.bashrc").write_text("sleep 901 &\n")
     job = [*transport, "--grace-period", 900, "-H", "node1", "sh", "-c"]
     assert hvdrun(*job, "hostname").exits().lines == ["node1"]
     running = hvdrun(*job, "echo up; exec sleep 900").prints("up")
@@ -268,19 +268,19 @@ def test_a_background_process_of_the_login_hides_nothing_and_is_spared(hvdrun, b
 
 def test_a_key_of_another_kind_in_a_second_file(hvdrun, bed):
     (node,) = bed.add_nodes(1, sshd=False)
-    (bed.ssh / "second").write_text(f"node1 {make_key(bed.folder / 'ecdsa', '-t', 'ecdsa')}\n")
+    (bed.ssh / "second").write_text(f"node1 {make_key(bed.directory / 'ecdsa', '-t', 'ecdsa')}\n")
     (bed.ssh / "config").write_text("UserKnownHostsFile /dev/null ~/.ssh/second\nStrictHostKeyChecking yes\n")
-    node.start_sshd(options=f"-h {bed.folder}/ecdsa")
+    node.start_sshd(options=f"-h {bed.directory}/ecdsa")
     assert hvdrun("-H", "node1", "hostname").exits().lines == ["node1"]
 
 
 def test_what_a_failing_login_printed_is_shown(hvdrun, bed):
     bed.add_nodes(1)
-    (bed.folder / "root/.bashrc").write_text("echo This node is drained; exit 1\n")
+    (bed.directory / "root/.bashrc").write_text("echo This node is drained; exit 1\n")
     assert "| This node is drained" in hvdrun("-H", "node1", "true").exits(125).stderr
 
 
-def test_working_folder(hvdrun, bed):
+def test_working_directory(hvdrun, bed):
     first, _ = bed.add_nodes(2)
     first.sh("mkdir /run/work")
     report = hvdrun("--wdir", "/run/work", "-H", "node1,node2", "pwd").exits(125).stderr
@@ -293,17 +293,17 @@ def test_working_folder(hvdrun, bed):
 
 def test_agent_of_another_version(hvdrun, bed):
     bed.add_nodes(1)
-    write_script(bed.folder / "root/old", "echo HVD-AGENT-READY 0 0.0.7; cat")
+    write_script(bed.directory / "root/old", "echo HVD-AGENT-READY 0 0.0.7; cat")
     report = hvdrun("--agent-path", "~/old", "-H", "node1", "true").exits(125).stderr
     assert re.search(r"version 0\.0\.7 \(protocol 0\), but hvdrun is version \d", report)
 
 
 @pytest.mark.parametrize("how", ['exec "$@"', 'exec sh -c "$*"'], ids=["without-shell", "with-shell"])
 def test_rsh_arguments_mean_the_same_with_or_without_a_shell(local, prefix, how):
-    rsh = write_script(local.folder / "my rsh", f'echo "$1 $2 $HVD_RSH_PORT" > called; shift 2; {how}')
-    odd = local.folder / "the agent; really"
+    rsh = write_script(local.directory / "my rsh", f'echo "$1 $2 $HVD_RSH_PORT" > called; shift 2; {how}')
+    odd = local.directory / "the agent; really"
     odd.symlink_to(prefix / "bin/hvd-agent")
     job = local("--rsh", f"'{rsh}' --flag", "--agent-path", odd, "-H", "localhost:2 port=7", "echo", "hi")
     assert job.exits().lines == ["hi", "hi"]
-    assert (local.folder / "called").read_text() == "--flag localhost 7\n"
+    assert (local.directory / "called").read_text() == "--flag localhost 7\n"
     assert "cannot run no-such-rsh" in local("--rsh", "no-such-rsh", "-H", "localhost port=7", "true").exits(125).stderr

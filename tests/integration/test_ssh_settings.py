@@ -110,7 +110,7 @@ def test_which_names_are_this_machine(hvdrun, bed):
 def test_known_hosts_command(hvdrun, bed):
     bed.add_nodes(1)
     (bed.ssh / "known_hosts").unlink()
-    configure(bed, f"KnownHostsCommand /bin/echo %H {make_key(bed.folder / 'other')}\n")
+    configure(bed, f"KnownHostsCommand /bin/echo %H {make_key(bed.directory / 'other')}\n")
     assert "host key has changed" in refusal_of(hvdrun, "node1")
     configure(bed, f"StrictHostKeyChecking yes\nKnownHostsCommand /bin/echo %H {bed.host_key}\n")
     assert place_of(hvdrun, "node1") == "root node1 22"
@@ -118,11 +118,11 @@ def test_known_hosts_command(hvdrun, bed):
 
 def test_revocation_list(hvdrun, bed):
     bed.add_nodes(1)
-    make_key(bed.folder / "other")
+    make_key(bed.directory / "other")
     bed.login.sh("ssh-keygen -q -k -f others other.pub; ssh-keygen -q -k -f this etc/host_key.pub")
-    configure(bed, f"RevokedHostKeys {bed.folder}/others\n")
+    configure(bed, f"RevokedHostKeys {bed.directory}/others\n")
     assert place_of(hvdrun, "node1") == "root node1 22"
-    configure(bed, f"RevokedHostKeys {bed.folder}/this\n")
+    configure(bed, f"RevokedHostKeys {bed.directory}/this\n")
     assert "host key is revoked" in refusal_of(hvdrun, "node1")
 
 
@@ -136,7 +136,7 @@ def test_a_known_key_without_the_port_and_a_new_key_that_is_hashed(hvdrun, bed):
     assert "node1" not in (bed.ssh / "known_hosts").read_text()
     assert bed.host_key in bed.login.sh("ssh-keygen -F node1")
     known = bed.ssh / "known_hosts"
-    known.write_text(known.read_text().replace(bed.host_key, make_key(bed.folder / "old")))
+    known.write_text(known.read_text().replace(bed.host_key, make_key(bed.directory / "old")))
     assert "host key has changed" in refusal_of(hvdrun, "node1")
 
 
@@ -152,11 +152,11 @@ def test_first_logins_record_each_key_once_and_as_ssh_reads_it(hvdrun, bed):
 
 def test_key_files_as_openssh_finds_and_trusts_them(hvdrun, bed):
     bed.add_nodes(1)
-    make_key(bed.folder / "wrong")
+    make_key(bed.directory / "wrong")
     for config in ("", "Compression yes\n"):
         configure(bed, config)
         assert place_of(hvdrun, "node1", "-i", "wrong") == "root node1 22"
-    key = (bed.ssh / "id_ed25519").rename(bed.folder / "ann/node1")
+    key = (bed.ssh / "id_ed25519").rename(bed.directory / "ann/node1")
     configure(bed, "IdentityFile ~ann/%h\n")
     assert place_of(hvdrun, "node1") == "root node1 22"
     key.chmod(0o644)
@@ -171,33 +171,33 @@ def test_an_agent_with_many_keys(hvdrun, bed):
     agent = hvdrun.start("ssh-agent", "-D", "-a", "/run/agent")
     eventually(lambda: agent.stdout)
     for number in range(9):
-        make_key(bed.folder / f"key{number}")
+        make_key(bed.directory / f"key{number}")
     bed.login.sh("SSH_AUTH_SOCK=/run/agent ssh-add -q key? root/.ssh/id_ed25519; mv root/.ssh/id_ed25519.pub right.pub")
     (bed.ssh / "id_ed25519").unlink()
     assert "too many keys" in refusal_of(hvdrun, "node1", env)
     assert "authentication failed" in refusal_of(hvdrun, "node1", {**env, "PATH": "/nowhere"})
-    configure(bed, f"IdentitiesOnly yes\nIdentityFile {bed.folder}/right.pub\n")
+    configure(bed, f"IdentitiesOnly yes\nIdentityFile {bed.directory}/right.pub\n")
     assert place_of(hvdrun, "node1", env=env) == "root node1 22"
-    configure(bed, f"IdentitiesOnly yes\nIdentityFile {bed.folder}/key0.pub\n")
+    configure(bed, f"IdentitiesOnly yes\nIdentityFile {bed.directory}/key0.pub\n")
     assert "authentication failed" in refusal_of(hvdrun, "node1", env)
     agent.signal(signal.SIGKILL)
 
 
 def test_certificates(hvdrun, bed):
     (node,) = bed.add_nodes(1, sshd=False)
-    authority = make_key(bed.folder / "ca")
+    authority = make_key(bed.directory / "ca")
     bed.login.sh(
         "ssh-keygen -q -s ca -I user -n root root/.ssh/id_ed25519.pub;"
         "ssh-keygen -q -s ca -I host -h -n node1 etc/host_key.pub"
     )
     node.start_sshd(
-        options=f"-o AuthorizedKeysFile=none -o TrustedUserCAKeys={bed.folder}/ca.pub"
-        f" -o HostCertificate={bed.folder}/etc/host_key-cert.pub"
+        options=f"-o AuthorizedKeysFile=none -o TrustedUserCAKeys={bed.directory}/ca.pub"
+        f" -o HostCertificate={bed.directory}/etc/host_key-cert.pub"
     )
     assert place_of(hvdrun, "node1") == "root node1 22"
-    (bed.ssh / "id_ed25519-cert.pub").rename(bed.folder / "issued.pub")
+    (bed.ssh / "id_ed25519-cert.pub").rename(bed.directory / "issued.pub")
     (bed.ssh / "known_hosts").write_text(f"@cert-authority * {authority}\n")
-    configure(bed, f"CertificateFile {bed.folder}/issued.pub\nStrictHostKeyChecking yes\n")
+    configure(bed, f"CertificateFile {bed.directory}/issued.pub\nStrictHostKeyChecking yes\n")
     assert place_of(hvdrun, "node1") == "root node1 22"
     assert "not a listed principal" in refusal_of(hvdrun, node.address)
 
@@ -221,7 +221,7 @@ def test_control_master(hvdrun, bed):
 
 def test_kerberos(hvdrun, bed):
     (node,) = bed.add_nodes(1, sshd=False)
-    kerberos = bed.folder / "kerberos"
+    kerberos = bed.directory / "kerberos"
     kerberos.mkdir()
     (kerberos / "conf").write_text(
         "[libdefaults]\ndefault_realm = TEST\ndns_canonicalize_hostname = false\ndns_lookup_kdc = false\n"
@@ -242,11 +242,13 @@ def test_kerberos(hvdrun, bed):
 
 def test_a_site_s_wrapper_is_used(hvdrun, bed):
     bed.add_nodes(2)
-    (bed.folder / "site").mkdir()
-    write_script(bed.folder / "site/ssh", 'exec /usr/bin/ssh -o HostName=node2 -o SetEnv=A=1 "$@"')
-    env = {"PATH": f"{bed.folder}/site:{SYSTEM_PATH}"}
+    (bed.directory / "site").mkdir()
+    write_script(bed.directory / "site/ssh", 'exec /usr/bin/ssh -o HostName=node2 -o SetEnv=A=1 "$@"')
+    env = {"PATH": f"{bed.directory}/site:{SYSTEM_PATH}"}
     assert place_of(hvdrun, "node1", env=env) == "root node2 22"
-    write_script(bed.folder / "site/ssh", 'for word; do [ "$word" != -G ] || exit; done; exec /usr/bin/ssh -l ann "$@"')
+    write_script(
+        bed.directory / "site/ssh", 'for word; do [ "$word" != -G ] || exit; done; exec /usr/bin/ssh -l ann "$@"'
+    )
     assert place_of(hvdrun, "node1", env=env) == "ann node1 22"
 
 

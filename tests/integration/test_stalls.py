@@ -1,4 +1,4 @@
-"""Stalls and step limits, with real ranks on two hosts."""
+"""Stalls and step timeouts, with real ranks on two hosts."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from jobs import culprits, eventually, outlast, read_events, write_script
+from jobs import culprits, eventually, read_events, sleep_past, write_script
 
 WARN = ["--stall-check-warning-time-seconds", 2]
 SHUT_DOWN = [*WARN, "--stall-check-shutdown-time-seconds", 2]
@@ -25,7 +25,7 @@ def start(hvdrun, bed):
 
 @pytest.fixture
 def events(bed):
-    return bed.folder / "events"
+    return bed.directory / "events"
 
 
 @pytest.mark.parametrize(("how", "words"), [("sleep", "it is not computing"), ("compute", "it is still computing")])
@@ -33,9 +33,9 @@ def test_a_stall_is_reported_and_clears(start, bed, stepper, events, how, words)
     job = start("--gloo", *WARN, stepper, 3, 5, how).says("hvdrun keeps waiting")
     assert "stall: allreduce 'fc1.weight' has waited" in job.stderr and " for rank 3 on node2\n" in job.stderr
     assert words in job.stderr and "in step 5 for" in job.stderr and "last finished allreduce 'fc1" in job.stderr
-    (bed.folder / "go").touch()
+    (bed.directory / "go").touch()
     job.says("the stall has cleared")
-    (bed.folder / "finish").touch()
+    (bed.directory / "finish").touch()
     job.exits()
     assert culprits(events) == {3}
 
@@ -58,7 +58,7 @@ def test_a_deadlock_ends_by_itself(start, stepper, events, backend):
 def test_a_stall_that_is_not_ended_as_a_deadlock(local, stepper, flags, how):
     job = local("--gloo", "-np", 2, "--stall-check-warning-time-seconds", 0.1, *flags, stepper, 1, 2, how)
     job.prints("misbehaving")
-    outlast(2.5)
+    sleep_past(2.5)
     assert "hvdrun keeps waiting" in job.signal(signal.SIGTERM).exits(143).stderr
 
 
@@ -86,7 +86,7 @@ def test_a_collective_that_the_network_keeps_from_ending(start, bed, stepper, ev
 
 @pytest.mark.parametrize("tool", ["eu-stack", "gdb", "hanging", None])
 def test_stacks_are_gathered_before_the_end(local, stepper, tool):
-    tools = local.folder / "tools"
+    tools = local.directory / "tools"
     tools.mkdir()
     if tool == "hanging":
         write_script(tools / "eu-stack", f"trap '' TERM; exec {shutil.which('sleep')} 900")
@@ -110,9 +110,9 @@ def test_only_the_first_step_has_the_allowance(start, bed, stepper, events, back
     assert "step 2 has passed" in start(*flags, stepper, 2, 2, "sleep").exits(124).stderr.splitlines()[-1]
     assert culprits(events) == {2}
     job = start(*flags, stepper, 2, 1, "sleep").prints("misbehaving")
-    outlast(3)
-    (bed.folder / "finish").touch()
-    (bed.folder / "go").touch()
+    sleep_past(3)
+    (bed.directory / "finish").touch()
+    (bed.directory / "go").touch()
     assert job.exits().stderr == ""
 
 
@@ -123,9 +123,9 @@ def test_the_first_step_has_a_limit_too(start, stepper, events):
 
 def test_a_long_phase_holds_the_limits(start, bed, stepper):
     job = start("--gloo", *SHUT_DOWN, "--timeout", 2, stepper, 3, 2, "phase").prints("misbehaving")
-    outlast(3)
-    (bed.folder / "finish").touch()
-    (bed.folder / "go").touch()
+    sleep_past(3)
+    (bed.directory / "finish").touch()
+    (bed.directory / "go").touch()
     assert job.exits().stderr == ""
 
 
@@ -141,8 +141,8 @@ def test_output_that_nobody_reads_is_no_stall(start, bed, stepper):
     job = start(*flags, stepper, 3, 2, "flood", stdout=subprocess.PIPE)
     while b"misbehaving" not in job.process.stdout.readline():
         assert job.process.poll() is None
-    outlast(4)
-    (bed.folder / "finish").touch()
+    sleep_past(4)
+    (bed.directory / "finish").touch()
     assert job.process.stdout.read().count(b"\n") >= 100_000
     assert job.exits().stderr == ""
 
@@ -159,8 +159,8 @@ def test_heartbeats(start, bed, events):
     pausing = '[ $RANK = 1 ] && printf "\\nwhat\\npause\\n" > "$HVD_HEARTBEAT"; '
     pausing += f"echo up; until [ -e finish ]; do sleep 0.05; done; {BEAT}"
     job = start("--timeout", 1, "sh", "-c", pausing).says("rank 1 on node1 wrote 'what' to HVD_HEARTBEAT")
-    outlast(2)
-    (bed.folder / "finish").touch()
+    sleep_past(2)
+    (bed.directory / "finish").touch()
     job.exits()
 
 
@@ -169,7 +169,7 @@ def test_where_all_heartbeats_stop_together_the_stacks_tell(local):
     flags = ["--gloo", "-np", 4, "--timeout", 2, "--stdin", 2, "--events", "events"]
     report = local(*flags, "sh", "-c", script, stdin=subprocess.PIPE).exits(124).stderr
     assert report.endswith("rank 2 on localhost is late, to judge by the stacks\n")
-    assert culprits(local.folder / "events") == {2}
+    assert culprits(local.directory / "events") == {2}
 
 
 def test_a_stopped_program_under_a_wrapper(local):
@@ -205,9 +205,9 @@ def test_the_stall_check_is_switched(local, stepper, flags):
     is_on = flags == ["--stall-check"]
     inherited = {"HOROVOD_STALL_CHECK_DISABLE": str(int(is_on)), "HOROVOD_STALL_CHECK_TIME_SECONDS": "1"}
     job = local(*flags, "--gloo", "-np", 2, stepper, 1, 2, "sleep", env=inherited).prints("misbehaving")
-    job.says("stall:") if is_on else outlast(2.5)
-    (local.folder / "finish").touch()
-    (local.folder / "go").touch()
+    job.says("stall:") if is_on else sleep_past(2.5)
+    (local.directory / "finish").touch()
+    (local.directory / "go").touch()
     assert ("stall" in job.exits().stderr) == is_on
 
 
@@ -216,7 +216,7 @@ def test_under_mpirun_the_runtime_warns(local, stepper):
     variables = {"HOROVOD_STALL_CHECK_TIME_SECONDS": "1", "HWLOC_COMPONENTS": "-gl"}
     job = local.start(*mpirun, stepper, 1, 2, "sleep", env=variables)
     job.says("stall: rank 0 has waited").says("for other ranks in allreduce 'fc1.weight'")
-    (local.folder / "finish").touch()
-    (local.folder / "go").touch()
+    (local.directory / "finish").touch()
+    (local.directory / "go").touch()
     job.exits()
     eventually(lambda: not local.machine.processes())

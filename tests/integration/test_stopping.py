@@ -4,7 +4,7 @@ import signal
 import subprocess
 
 import pytest
-from jobs import eventually, is_stopped, outlast, write_script
+from jobs import eventually, is_stopped, sleep_past, write_script
 
 # Leaves a grandchild that has a session of its own and ignores SIGTERM, then runs the rest of its arguments.
 WITH_STRAY = ["sh", "-c", """(setsid sh -c 'trap "" TERM; echo stray; exec sleep 900' &); exec "$@" """, "-"]
@@ -53,8 +53,8 @@ def test_ranks_of_a_failed_agent_keep_their_grace_period(hvdrun, bed):
     job = hvdrun("--grace-period", 900, "-H", "node1:2,node2", "sh", "-c", script).prints("up", 3)
     bed.nodes[0].kill("hvd-agent", signal.SIGTERM)
     job.says("its agent got SIGTERM")
-    outlast(0.5)
-    (bed.folder / "go").touch()
+    sleep_past(0.5)
+    (bed.directory / "go").touch()
     assert "saved" in job.exits(125).lines
 
 
@@ -115,7 +115,7 @@ def test_only_this_job_s_processes_are_ended(local):
 def test_a_trainer_under_wrappers_gets_the_grace_period(local):
     # It saves for longer than a process that has detached itself is given.
     write_script(
-        local.folder / "trainer", "sleep 900 & trap 'trap \"\" TERM; sleep 2; echo saved; exit' TERM; echo up; wait"
+        local.directory / "trainer", "sleep 900 & trap 'trap \"\" TERM; sleep 2; echo saved; exit' TERM; echo up; wait"
     )
     job = local("-np", 1, "--grace-period", 900, "sh", "-c", "timeout 900 ./trainer; true").prints("up")
     assert job.signal(signal.SIGTERM).exits(143).lines[-1] == "saved"
@@ -151,7 +151,7 @@ def test_ctrl_c_while_hosts_are_awaited(hvdrun, bed):
     hvdrun("--verbose", "-H", "node1,node2", "true").says("node1 has answered").signal(signal.SIGINT).exits(130)
 
 
-def test_the_job_s_folders_are_private(hvdrun, bed):
+def test_the_job_s_directories_are_private(hvdrun, bed):
     bed.add_nodes(1)
     job = hvdrun("-H", "node1", "sh", "-c", "stat -c %a /tmp/hvdrun-* /dev/shm/hvdrun-*").exits()
     assert job.lines == ["700", "700"]

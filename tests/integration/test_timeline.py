@@ -41,8 +41,8 @@ class Trace:
         return Counter(span["name"] for span in itertools.chain(*spans))
 
 
-def read(folder):
-    return Trace((folder / "t.json").read_text())
+def read(directory):
+    return Trace((directory / "t.json").read_text())
 
 
 @pytest.fixture
@@ -55,10 +55,10 @@ def test_every_rank_on_one_clock(hvdrun, bed, scenarios, backend):
     bed.add_nodes(2)
     # As if node2 had booted a day before the others.
     shift = '[ "$(hostname)" = node2 ] && shift="unshare --time --monotonic 86400 --fork"'
-    agent = write_script(bed.folder / "agent", f"{shift}\nexec $shift {hvdrun.path.with_name('hvd-agent')}")
+    agent = write_script(bed.directory / "agent", f"{shift}\nexec $shift {hvdrun.path.with_name('hvd-agent')}")
     flags = [f"--{backend.lower()}", "-H", "node1,node2", "--agent-path", agent, "--cycle-time-ms", 900_000]
     assert hvdrun(*flags, *TIMELINE, "--timeline-mark-cycles", scenarios, "sections").exits().stderr == ""
-    trace = read(bed.folder)
+    trace = read(bed.directory)
     ranks = ["rank 0 on node1", "rank 1 on node2"]
     assert sorted(trace.spans) == ranks
     for rank in ranks:
@@ -84,13 +84,15 @@ def test_it_is_whole_however_the_job_ends(hvdrun, bed, prefix, ending):
     bed.add_nodes(2)
     stepper = prefix / "test-programs/stepper"
     job = hvdrun("-H", "node1,node2", *TIMELINE, stepper, 1, 5, "sleep").prints("misbehaving")
-    eventually(lambda: (bed.folder / "t.json").exists() and (bed.folder / "t.json").read_text().count('"STEP"') == 8)
+    eventually(
+        lambda: (bed.directory / "t.json").exists() and (bed.directory / "t.json").read_text().count('"STEP"') == 8
+    )
     if ending == "crash":
         os.kill(bed.nodes[1].pid_of_rank(1, stepper), signal.SIGKILL)
     else:
         job.signal(signal.SIGINT if ending == "interrupt" else signal.SIGKILL)
     job.exits(130 if ending == "interrupt" else 137)
-    trace = read(bed.folder)
+    trace = read(bed.directory)
     assert "CYCLE_START" not in {event["name"] for event in trace.events}
     if ending != "killed driver":
         assert trace.names("rank 1 on node2", "unfinished") == {"step 5": 1}
@@ -98,19 +100,19 @@ def test_it_is_whole_however_the_job_ends(hvdrun, bed, prefix, ending):
 
 def test_the_section_in_which_a_rank_dies(local, scenarios):
     report = local("-np", 1, *TIMELINE, "--profile", scenarios, "dies_in_a_section").exits(137).stderr
-    assert read(local.folder).names("rank 0 on localhost", "") == {"the culprit": 1}
+    assert read(local.directory).names("rank 0 on localhost", "") == {"the culprit": 1}
     assert "the culprit  reading  1 " in report and "reading 100.0%" in report and "in the child" not in report
 
 
 def test_a_resize_is_in_it(hvdrun, bed, prefix):
     bed.add_nodes(3)
-    flags = ["--min-np", 2, "--host-discovery-script", list_hosts(bed.folder, "node1", "node2", "node3")]
+    flags = ["--min-np", 2, "--host-discovery-script", list_hosts(bed.directory, "node1", "node2", "node3")]
     job = hvdrun(*flags, *TIMELINE, "--profile", prefix / "test-programs/elastic_counter")
     runs_with(job, 3)
-    list_hosts(bed.folder, "node2", "node3")
+    list_hosts(bed.directory, "node2", "node3")
     runs_with(job, 2)
-    finish(job, bed.folder)
-    trace = read(bed.folder)
+    finish(job, bed.directory)
+    trace = read(bed.directory)
     assert set(trace.spans) == {f"rank {rank} on node{rank + shift}" for shift in (1, 2) for rank in range(4 - shift)}
     assert [event["args"]["ranks"] for event in trace.events if event["name"] == "resize"] == [2]
     assert trace.names("rank 0 on node2", "thread")["a change of the ranks"] == 1
@@ -118,12 +120,12 @@ def test_a_resize_is_in_it(hvdrun, bed, prefix):
 
 
 def test_a_reader_that_waits_costs_events_and_does_not_hold_the_job_up(local, scenarios):
-    os.mkfifo(local.folder / "t.json")
-    with open(os.open(local.folder / "t.json", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+    os.mkfifo(local.directory / "t.json")
+    with open(os.open(local.directory / "t.json", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
         script = f"{scenarios} flood_of_names; until [ -e finish ]; do sleep 0.02; done"
         job = local("-np", 1, *TIMELINE, "--profile", "sh", "-c", script).prints("flooded")
         os.set_blocking(pipe.fileno(), True)
-        (local.folder / "finish").touch()
+        (local.directory / "finish").touch()
         trace = Trace(pipe.read())
     assert "the timeline lacks" in job.exits().stderr and "(further names)  allreduce  919" in job.stderr
     assert any(event["name"].endswith("events dropped") for event in trace.events)
@@ -140,7 +142,7 @@ def test_a_file_that_cannot_be_written(hvdrun, bed, scenarios):
 def test_without_libhvd_or_without_hvdrun(local, scenarios):
     assert "wrote no timeline" in local("-np", 1, *TIMELINE, "true").exits().stderr
     assert local("-np", 1, *TIMELINE, "sh", "-c", "echo own > $HOROVOD_TIMELINE").exits().stderr == ""
-    assert (local.folder / "t.json").read_text() == "own\n"
+    assert (local.directory / "t.json").read_text() == "own\n"
     assert "wrote no timeline" in local("-np", 1, *TIMELINE, "true").exits().stderr
     alone = local.start(scenarios, "sections", env={"HOROVOD_TIMELINE": "t.json"}, stdout=subprocess.DEVNULL)
     assert "a timeline needs ranks that hvdrun has started" in alone.exits().stderr

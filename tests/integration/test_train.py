@@ -20,9 +20,9 @@ def small_data(local):
     for stem, count, suffix in (("train", 302, ".gz"), ("t10k", 50, "")):
         labels = [noise.randrange(3) for _ in range(count)]
         pixels = [noise.randrange(100) + 150 * (pixel % 3 == label) for label in labels for pixel in range(16)]
-        write_idx(local.folder / f"{stem}-images-idx3-ubyte{suffix}", [count, 4, 4], pixels)
-        write_idx(local.folder / f"{stem}-labels-idx1-ubyte{suffix}", [count], labels)
-    return local.folder
+        write_idx(local.directory / f"{stem}-images-idx3-ubyte{suffix}", [count, 4, 4], pixels)
+        write_idx(local.directory / f"{stem}-labels-idx1-ubyte{suffix}", [count], labels)
+    return local.directory
 
 
 def accuracy(job):
@@ -47,7 +47,7 @@ def test_one_rank_and_four_reach_the_same_weights(local, prefix, small_data):
     def weights(ranks, rate=0.05):
         flags = ["--data", small_data, "-b", 30, "-lr", rate, "-e", 2, "--save", "weights"]
         assert accuracy(local("-np", ranks, prefix / "examples/train", *flags)) == 1
-        return array.array("f", (local.folder / "weights").read_bytes())
+        return array.array("f", (local.directory / "weights").read_bytes())
 
     def distance(first, second):
         return max(abs(a - b) for a, b in zip(first, second, strict=True))
@@ -74,7 +74,7 @@ def test_uneven_shares_give_one_process_s_update(local, prefix, model):
             "w",
         ]
         job = local("-ws", ranks, prefix / "examples/train", *common, *flags).exits()
-        return job.lines, array.array("f", (local.folder / "w").read_bytes())
+        return job.lines, array.array("f", (local.directory / "w").read_bytes())
 
     _, alone = train(1, "-dbs", "F")
     lines, shared = train(2, "-ft", "--fault_tolerance_chance", 1)

@@ -24,8 +24,8 @@ def scenarios(prefix):
     return prefix / "test-programs/scenarios"
 
 
-def trials(folder):
-    rows = list(csv.DictReader((folder / "a.csv").open())) if (folder / "a.csv").exists() else []
+def trials(directory):
+    rows = list(csv.DictReader((directory / "a.csv").open())) if (directory / "a.csv").exists() else []
     assert not rows or rows[-1] == max(rows[:-1], key=lambda row: float(row["score"]))
     return rows[:-1]
 
@@ -43,7 +43,7 @@ def test_the_profile(hvdrun, bed, scenarios):
     assert "slowest: rank 2 on node2" in report and re.findall(r"straggler: (rank \d on \w+)", report) == [
         "rank 2 on node2"
     ]
-    events = read_events(bed.folder / "events")
+    events = read_events(bed.directory / "events")
     whole, *_ = (event for event in events if event["event"] == "profile")
     entries = {event["name"]: event for event in events if event["event"] == "profile_entry"}
     ranks = [event for event in events if event["event"] == "profile_rank"]
@@ -82,7 +82,7 @@ def test_results_stay_right_while_everything_is_tuned(hvdrun, bed, scenarios, ba
     job = hvdrun(
         backend, "-H", hosts, *BRIEFLY, "--log-level", "TRACE", "--output-ranks", 1, scenarios, "checked_steps"
     ).exits()
-    assert varied(trials(bed.folder)) == {"cache_enabled", "cycle_time_ms", "tensor_fusion_threshold", *switches}
+    assert varied(trials(bed.directory)) == {"cache_enabled", "cycle_time_ms", "tensor_fusion_threshold", *switches}
     forms = set(re.findall(r"allreduce '5'.*, ([a-z ]+)\n", job.stderr))
     assert "backend" in forms and (len(forms) > 1) == bool(switches)
 
@@ -90,7 +90,7 @@ def test_results_stay_right_while_everything_is_tuned(hvdrun, bed, scenarios, ba
 def test_what_the_user_set_stays_and_the_best_is_kept(local, scenarios):
     fixed = ["--fusion-threshold-mb", 3, "--cache-capacity", 9, "--no-hierarchical-allreduce", "--log-level", "INFO"]
     job = local("-np", 2, *BRIEFLY, "--autotune-bayes-opt-max-samples", 4, *fixed, scenarios, "checked_steps").exits()
-    rows = trials(local.folder)
+    rows = trials(local.directory)
     assert (len(rows), varied(rows), rows[0]["tensor_fusion_threshold"]) == (5, {"cycle_time_ms"}, "3")
     best = max(rows, key=lambda row: float(row["score"]))
     assert f"has chosen fusion 3 MiB, cycle {best['cycle_time_ms']} ms" in job.stderr
@@ -101,33 +101,33 @@ def test_what_the_user_set_stays_and_the_best_is_kept(local, scenarios):
 @pytest.mark.parametrize("flag", ["--autotune-warmup-samples", "--autotune-steps-per-sample"])
 def test_a_long_warm_up_or_sample_leaves_no_time_for_a_trial(local, scenarios, flag):
     local("-np", 1, *BRIEFLY, scenarios, "checked_steps").exits()
-    assert trials(local.folder)
+    assert trials(local.directory)
     assert "after 0 trials" in local("-np", 1, *BRIEFLY, flag, 200, scenarios, "checked_steps").exits().stderr
 
 
 def test_the_log_of_a_job_that_ends_early(local, prefix):
     job = local("-np", 2, *BRIEFLY, "--autotune-bayes-opt-max-samples", 9999, prefix / "test-programs/stepper")
-    eventually(lambda: len(trials(local.folder)) >= 3)
+    eventually(lambda: len(trials(local.directory)) >= 3)
     job.signal(signal.SIGKILL).exits(137)
-    assert len(trials(local.folder)) >= 3
+    assert len(trials(local.directory)) >= 3
 
 
 def test_a_restart_keeps_the_log(local, scenarios):
     script = f"[ $HVD_RESTART_COUNT = 1 ] && exec {scenarios} training_steps; {scenarios} checked_steps; exit 1"
     local("-np", 1, *BRIEFLY, "--max-restarts", 1, "sh", "-c", script).exits()
-    assert len(trials(local.folder)) > 3
+    assert len(trials(local.directory)) > 3
 
 
 def test_tuning_begins_anew_after_a_resize(hvdrun, bed, prefix):
     bed.add_nodes(3)
     flags = ["--min-np", 2, "--log-level", "INFO", "--autotune-bayes-opt-max-samples", 2, "--host-discovery-script"]
-    hosts = list_hosts(bed.folder, "node1", "node2", "node3")
+    hosts = list_hosts(bed.directory, "node1", "node2", "node3")
     job = hvdrun(*BRIEFLY, *flags, hosts, prefix / "test-programs/elastic_counter").says("has chosen")
     bed.nodes[0].crash()
     runs_with(job, 2)
     eventually(lambda: job.stderr.count("has chosen") == 2)
-    finish(job, bed.folder)
-    assert len(trials(bed.folder)) == 3
+    finish(job, bed.directory)
+    assert len(trials(bed.directory)) == 3
 
 
 def test_shares_follow_the_measured_speed(local, scenarios):
@@ -140,12 +140,12 @@ def test_shares_follow_the_measured_speed(local, scenarios):
 @pytest.mark.parametrize("backend", ["--gloo", "--mpi"])
 def test_shares_across_resizes(hvdrun, bed, scenarios, backend):
     bed.add_nodes(3)
-    flags = ["--min-np", 2, "--host-discovery-script", list_hosts(bed.folder, "node1", "node2")]
+    flags = ["--min-np", 2, "--host-discovery-script", list_hosts(bed.directory, "node1", "node2")]
     job = hvdrun(backend, *flags, scenarios, "balanced_steps").prints("shares 74 36")
-    list_hosts(bed.folder, "node1", "node2", "node3")
+    list_hosts(bed.directory, "node1", "node2", "node3")
     job.prints("shares 60 30 20")
     bed.nodes[0].crash()
     job.prints("shares 66 44")
-    (bed.folder / "finish").touch()
+    (bed.directory / "finish").touch()
     # Survivors know their speeds, and new processes learn them.
     assert (job.exits().lines[-2] == "shares 55 55") == (backend == "--mpi")

@@ -63,7 +63,7 @@ def test_open_mpi_fails_and_says_why(hvdrun, bed, prefix, flags):
 
 def test_mpich_needs_no_pmix(hvdrun, bed, source):
     hide(bed.add_nodes(2)[1], "libpmix")
-    program = bed.folder / "plain_mpich"
+    program = bed.directory / "plain_mpich"
     subprocess.run(["mpicxx.mpich", "-o", program, source / "tests/programs/plain_mpi.cpp"], check=True)
     lines = hvdrun(*HOSTS, program).exits().lines
     assert [line.split()[:2] for line in lines] == [[f"rank={rank}", "size=3"] for rank in range(3)]
@@ -71,7 +71,7 @@ def test_mpich_needs_no_pmix(hvdrun, bed, source):
 
 def test_an_agent_without_its_plug_in_or_with_a_foreign_one(hvdrun, bed, prefix):
     bed.add_nodes(2)
-    alone = bed.folder / "alone"
+    alone = bed.directory / "alone"
     (alone / "bin").mkdir(parents=True)
     flags = ["--agent-path", shutil.copy(prefix / "bin/hvd-agent", alone / "bin"), *HOSTS]
     assert hvdrun(*flags, *SHOW).exits().lines == ["gloo  pmi"] * 3

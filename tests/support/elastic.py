@@ -17,10 +17,10 @@ from testbed import Machine, Testbed
 Undo = Callable[[], object] | None
 
 
-def list_hosts(folder: Path, *hosts: str) -> str:
+def list_hosts(directory: Path, *hosts: str) -> str:
     """Returns a discovery command that from now on prints these."""
-    (folder / "next").write_text("".join(f"{host}\n" for host in hosts))
-    (folder / "next").rename(folder / "listed")
+    (directory / "next").write_text("".join(f"{host}\n" for host in hosts))
+    (directory / "next").rename(directory / "listed")
     return "cat listed"
 
 
@@ -51,9 +51,9 @@ def runs_with(job: Job, size: int) -> list[str]:
     return found
 
 
-def finish(job: Job, folder: Path) -> None:
+def finish(job: Job, directory: Path) -> None:
     """The program checks its own state. This checks that no commit which returned was made again."""
-    (folder / "finish").touch()
+    (directory / "finish").touch()
     assert any(line.startswith("done ") for line in job.exits().lines)
     seen: dict[int, set[tuple[int, int]]] = {}
     for step, size, _, rank in commits(job):
@@ -72,10 +72,10 @@ class Chaos:
 
     def __init__(self, bed: Testbed, job: Job, program: Path, seed: int) -> None:
         self._bed, self._job, self._program, self._random = bed, job, program, random.Random(seed)
-        self.everyone = [f"{node.name}:2" for node in bed.nodes]
+        self.all_hosts = [f"{node.name}:2" for node in bed.nodes]
 
-    def strike(self) -> str:
-        """Causes one fault, and waits until the job has got over it and is whole again."""
+    def inject_fault(self) -> str:
+        """Causes one fault, and waits until the job has recovered to its full size."""
         fault = self._random.choice(
             [
                 self._kill,
@@ -114,7 +114,7 @@ class Chaos:
         return 0
 
     def _launches(self) -> int:
-        return sum(event["event"] == "launch" for event in read_events(self._bed.folder / "events"))
+        return sum(event["event"] == "launch" for event in read_events(self._bed.directory / "events"))
 
     def _signal_worker(self, node: Machine, number: int) -> None:
         workers = sorted(pid for pid, line in node.processes().items() if line.startswith(str(self._program)))
@@ -147,5 +147,5 @@ class Chaos:
         return node.heal
 
     def _unlist(self, node: Machine) -> Undo:
-        list_hosts(self._bed.folder, *(host for host in self.everyone if not host.startswith(f"{node.name}:")))
-        return lambda: list_hosts(self._bed.folder, *self.everyone)
+        list_hosts(self._bed.directory, *(host for host in self.all_hosts if not host.startswith(f"{node.name}:")))
+        return lambda: list_hosts(self._bed.directory, *self.all_hosts)

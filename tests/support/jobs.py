@@ -16,13 +16,13 @@ from typing import IO, Any
 from testbed import SYSTEM_PATH, live_processes, only_child, read_of_process
 
 # Only a bound on a test that has gone wrong. No test asserts how long something takes.
-PATIENCE = float(os.environ.get("HVD_PATIENCE", "120"))
+TIMEOUT = float(os.environ.get("HVD_TEST_TIMEOUT", "120"))
 
 
 def eventually(condition: Callable[[], object], failure: Callable[[], object] = lambda: "") -> None:
-    give_up = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
-        assert time.monotonic() < give_up, f"still not so after {PATIENCE} s: {failure()}"
+        assert time.monotonic() < deadline, f"still not so after {TIMEOUT} s: {failure()}"
         time.sleep(0.005)
 
 
@@ -49,8 +49,8 @@ def culprits(path: Path) -> set[int]:
     return {rank for event in read_events(path) for rank in event.get("culprits", [])}
 
 
-def outlast(seconds: float) -> None:
-    """Lets a limit pass that must not act. No condition could show that something has not happened."""
+def sleep_past(seconds: float) -> None:
+    """Sleeps past a timeout that must not fire. No condition could show that something has not happened."""
     time.sleep(seconds)
 
 
@@ -119,15 +119,15 @@ class Job:
 class ThisMachine:
     """Runs commands without privileges. What they leave behind is found by the TMPDIR that they inherit."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.temporary = folder / "tmp"
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.temporary = directory / "tmp"
         self.temporary.mkdir()
 
     def command(self, argv: Sequence[object], env: Mapping[str, str] | None = None) -> list[str]:
-        variables = {"PATH": SYSTEM_PATH, "HOME": self.folder, "TMPDIR": self.temporary, **(env or {})}
+        variables = {"PATH": SYSTEM_PATH, "HOME": self.directory, "TMPDIR": self.temporary, **(env or {})}
         settings = [f"{name}={value}" for name, value in variables.items()]
-        return ["env", "--default-signal", "-i", "-C", str(self.folder), *settings, *map(str, argv)]
+        return ["env", "--default-signal", "-i", "-C", str(self.directory), *settings, *map(str, argv)]
 
     def processes(self) -> dict[int, str]:
         mark = f"TMPDIR={self.temporary}\0".encode()

@@ -2,7 +2,7 @@
 
 A Testbed is a set of namespaces on a private bridge with no route out: `login`, where hvdrun runs, and node1, node2,
 ..., each with a real sshd. Every machine has its own processes, host name, /tmp and /dev/shm, and they share the
-testbed's folder. The users and their homes are the testbed's own, so nothing of the real machine's is read or changed.
+testbed's directory. The users and their homes are the testbed's own, so the real machine's are not read or changed.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ if [ ! -e /etc/hosts ]; then
   mount -t tmpfs none /mnt; touch /mnt/hosts; mount -t overlay none -o lowerdir=/mnt:/etc /etc; umount /mnt
 fi
 for file in hosts passwd group nsswitch.conf; do mount --bind "$2/etc/$file" "/etc/$file"; done
-for folder in /tmp /dev/shm /run; do mount -t tmpfs none "$folder"; done
+for directory in /tmp /dev/shm /run; do mount -t tmpfs none "$directory"; done
 mkdir /run/sshd
 echo booted
 read -r _
@@ -37,7 +37,7 @@ read -r _
 
 
 @functools.cache
-def why_unavailable() -> str | None:
+def unavailable_reason() -> str | None:
     """The reason why no testbed can be made here, if there is one."""
     if os.geteuid() != 0:
         return "test hosts are network namespaces, which need root"
@@ -53,7 +53,7 @@ def only_child(pid: int) -> int:
 
 
 def read_of_process(pid: int, name: str) -> bytes:
-    """A file of its /proc folder; empty if the process has ended, which it may do at any moment."""
+    """A file of its /proc directory; empty if the process has ended, which it may do at any moment."""
     try:
         return Path(f"/proc/{pid}/{name}").read_bytes()
     except OSError:
@@ -76,8 +76,8 @@ def make_key(path: Path, *options: str, passphrase: str = "") -> str:
 
 
 class Machine:
-    def __init__(self, name: str, address: str, folder: Path) -> None:
-        self.name, self.address, self.folder = name, address, folder
+    def __init__(self, name: str, address: str, directory: Path) -> None:
+        self.name, self.address, self.directory = name, address, directory
         command = [
             "unshare",
             *NAMESPACES,
@@ -88,7 +88,7 @@ class Machine:
             BOOT,
             "init",
             name,
-            str(folder),
+            str(directory),
         ]
         self._holder = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={"PATH": SYSTEM_PATH}, cwd="/"
@@ -98,10 +98,10 @@ class Machine:
         self.init = only_child(self._holder.pid)
 
     def command(self, argv: Sequence[object], env: Mapping[str, str] | None = None) -> list[str]:
-        """What runs `argv` on this machine, in the shared folder, with nothing of the caller's environment."""
-        variables = {"PATH": SYSTEM_PATH, "HOME": str(self.folder / "root"), "USER": "root", **(env or {})}
+        """What runs `argv` on this machine, in the shared directory, with nothing of the caller's environment."""
+        variables = {"PATH": SYSTEM_PATH, "HOME": str(self.directory / "root"), "USER": "root", **(env or {})}
         enter = ["nsenter", "--target", str(self.init), *NAMESPACES]
-        clean = ["env", "--default-signal", "--ignore-environment", f"--chdir={self.folder}"]
+        clean = ["env", "--default-signal", "--ignore-environment", f"--chdir={self.directory}"]
         return [*enter, *clean, *(f"{name}={value}" for name, value in variables.items()), *map(str, argv)]
 
     def sh(self, script: str, env: Mapping[str, str] | None = None) -> str:
@@ -155,7 +155,7 @@ class Machine:
 
     def leftovers(self) -> list[str]:
         root = Path(f"/proc/{self.init}/root")
-        files = [str(path) for folder in ("tmp", "dev/shm") for path in (root / folder).iterdir()]
+        files = [str(path) for directory in ("tmp", "dev/shm") for path in (root / directory).iterdir()]
         return [f"{self.name}: {item}" for item in [*self.processes().values(), *files]]
 
     def heal(self) -> None:
@@ -177,17 +177,17 @@ class Machine:
 class Testbed:
     __test__ = False
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.ssh = folder / "root/.ssh"
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.ssh = directory / "root/.ssh"
         self.nodes: list[Machine] = []
         self._write_files()
-        self.login = Machine("login", "10.213.0.1", folder)
+        self.login = Machine("login", "10.213.0.1", directory)
         self.login.sh("ip link add lan type bridge; ip addr add 10.213.0.1/16 dev lan; ip link set lan up")
 
     def add_nodes(self, count: int, sshd: bool = True) -> list[Machine]:
         for number in range(len(self.nodes) + 1, len(self.nodes) + count + 1):
-            node = Machine(f"node{number}", f"10.213.1.{number}", self.folder)
+            node = Machine(f"node{number}", f"10.213.1.{number}", self.directory)
             self.nodes.append(node)
             self.plug(node, "lan", "eth0", f"{node.address}/16")
             self.append("etc/hosts", f"{node.address} {node.name}\n")
@@ -214,7 +214,7 @@ class Testbed:
             lines = [
                 f"neigh replace {address} lladdr {own} dev {link} nud permanent\n" for address, own in known.items()
             ]
-            (self.folder / "etc/neighbours").write_text("".join(lines))
+            (self.directory / "etc/neighbours").write_text("".join(lines))
             machine.sh("ip -batch etc/neighbours")
 
     def plug(self, node: Machine, bridge: str, interface: str, address: str) -> None:
@@ -229,14 +229,14 @@ class Testbed:
 
     def as_user(self, user: str) -> list[str]:
         """The words before a command that make it this user's, who can then log in to the present nodes."""
-        home = self.folder / user
+        home = self.directory / user
         shutil.copytree(self.ssh, home / ".ssh", dirs_exist_ok=True)
         self.login.sh(f"chown -R {user} {user}")
         become = ["setpriv", f"--reuid={user}", "--regid=users", "--clear-groups"]
         return [*become, "env", f"--chdir={home}", f"HOME={home}", f"USER={user}"]
 
     def append(self, name: str, text: str) -> None:
-        with (self.folder / name).open("a") as file:
+        with (self.directory / name).open("a") as file:
             file.write(text)
 
     def leftovers(self) -> list[str]:
@@ -247,7 +247,7 @@ class Testbed:
             machine.shut_down()
 
     def _write_files(self) -> None:
-        etc = self.folder / "etc"
+        etc = self.directory / "etc"
         etc.mkdir()
         self.ssh.mkdir(parents=True)
         self.host_key = make_key(etc / "host_key")
@@ -258,9 +258,9 @@ class Testbed:
         accounts = ["sshd:*:99:100::/run/sshd:/bin/false\n"]
         for index, (user, shell) in enumerate(SHELLS.items()):
             uid = 2000 + index if index else 0
-            (self.folder / user).mkdir(exist_ok=True)
-            os.chown(self.folder / user, uid, 100)
-            accounts.append(f"{user}:*:{uid}:{100 if uid else 0}::{self.folder / user}:{shell}\n")
+            (self.directory / user).mkdir(exist_ok=True)
+            os.chown(self.directory / user, uid, 100)
+            accounts.append(f"{user}:*:{uid}:{100 if uid else 0}::{self.directory / user}:{shell}\n")
         (etc / "passwd").write_text("".join(accounts))
         (etc / "sshd_config").write_text(
             f"HostKey {etc}/host_key\nAuthorizedKeysFile {etc}/authorized_keys\nStrictModes no\nUsePAM no\n"
