@@ -5,10 +5,10 @@ namespace hvdrun::exit_status {
 
 inline constexpr int kSuccess = 0;
 /// A rank exited 0 although the others still need it. mpirun has the same status.
-inline constexpr int kDeserted = 1;
+inline constexpr int kEarlyExit = 1;
 inline constexpr int kNoSuchJob = 1;
 inline constexpr int kUsage = 2;
-inline constexpr int kLimit = 124;
+inline constexpr int kTimeout = 124;
 inline constexpr int kLaunchFailure = 125;
 inline constexpr int kNotExecutable = 126;
 inline constexpr int kNotFound = 127;

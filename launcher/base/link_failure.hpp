@@ -9,8 +9,8 @@ namespace hvdrun {
 /// Why the link to an agent could not be opened, or has closed.
 struct LinkFailure {
   std::string cause;
-  bool may_pass = false;  ///< Worth a retry, as for a host that is still booting.
-  std::string printed;    ///< What the login shell, the proxy or the agent printed.
+  bool is_transient = false;  ///< Worth a retry, as for a host that is still booting.
+  std::string printed;        ///< What the login shell, the proxy or the agent printed.
 };
 
 }  // namespace hvdrun

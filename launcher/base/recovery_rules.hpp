@@ -11,9 +11,9 @@ namespace hvdrun {
 struct RecoveryRules {
   bool is_elastic = false;
   bool has_discovery = false;
-  int first_ranks = 0;  ///< The first launch waits for this many slots.
-  int least_ranks = 0;
-  int most_ranks = 0;
+  int initial_ranks = 0;  ///< The first launch waits for this many slots.
+  int min_ranks = 0;
+  int max_ranks = 0;
   Seconds timeout{};  ///< Of the wait for enough slots.
   std::optional<int> reset_limit;
   Seconds min_cooldown{};
@@ -21,7 +21,7 @@ struct RecoveryRules {
 
   int max_restarts = 0;
   std::optional<Seconds> restart_delay;
-  std::vector<int> final_statuses;
+  std::vector<int> no_restart_statuses;
 
   bool can_recover() const { return is_elastic || max_restarts > 0; }
 };

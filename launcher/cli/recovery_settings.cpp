@@ -10,12 +10,12 @@ namespace hvdrun {
 RecoveryRules read_recovery_rules(OptionValues values, const Environment& inherited,
                                   std::vector<std::string>& warnings) {
   RecoveryRules rules{.has_discovery = values.given("--host-discovery-script"),
-                      .first_ranks = values.integer("--num-proc").value_or(0),
+                      .initial_ranks = values.integer("--num-proc").value_or(0),
                       .max_restarts = values.integer("--max-restarts").value(),
-                      .final_statuses = values.integers("--no-restart-on")};
+                      .no_restart_statuses = values.integers("--no-restart-on")};
   rules.is_elastic = rules.has_discovery || values.given("--min-np") || values.given("--max-np");
   if (const auto delay = values.number("--restart-delay")) rules.restart_delay = Seconds(*delay);
-  for (const int status : rules.final_statuses) {
+  for (const int status : rules.no_restart_statuses) {
     if (status < 1 || status > 255)
       throw UsageError(fmt::format("--no-restart-on needs statuses from 1 to 255, not {}", status));
   }
@@ -35,8 +35,8 @@ RecoveryRules read_recovery_rules(OptionValues values, const Environment& inheri
     values.set_from_variable(timeout.name(), timeout.variable, *text);
   }
   rules.timeout = Seconds(values.number(timeout.name()).value());
-  rules.least_ranks = values.integer("--min-np").value_or(0);
-  rules.most_ranks = values.integer("--max-np").value_or(kMaxRanks);
+  rules.min_ranks = values.integer("--min-np").value_or(0);
+  rules.max_ranks = values.integer("--max-np").value_or(kMaxRanks);
   rules.reset_limit = values.integer("--reset-limit");
   const std::vector<int> cooldowns = values.integers("--blacklist-cooldown-range");
   rules.min_cooldown = Seconds(cooldowns.at(0));

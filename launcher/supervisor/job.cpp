@@ -131,7 +131,7 @@ void Job::enforce_job_timeout() {
       fmt::format("the job has reached its limit of {} s (--job-timeout)", job_.plan.limits.job.count());
   job_.add(action::Record{"job_timeout", {{"culprits", std::vector<int>()}, {"message", report}}});
   if (in<RunningPhase>() != nullptr) job_.log(Severity::notice, report + "; stopping it");
-  enter(ToEnding{wire::Ending::stop, {exit_status::kLimit, report}});
+  enter(ToEnding{wire::Ending::stop, {exit_status::kTimeout, report}});
 }
 
 void Job::review_hosts(bool may_have_changed) {

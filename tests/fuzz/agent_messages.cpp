@@ -31,9 +31,9 @@ JobPlan plan_of(unsigned kind) {
                .trial_command = [](const Host& host, const std::string&) { return host.name; }};
   if (plan.check_only) return plan;
   plan.recovery = {.is_elastic = (kind & kElastic) != 0,
-                   .first_ranks = 5,
-                   .least_ranks = (kind & kElastic) != 0 ? 1 : 5,
-                   .most_ranks = 5,
+                   .initial_ranks = 5,
+                   .min_ranks = (kind & kElastic) != 0 ? 1 : 5,
+                   .max_ranks = 5,
                    .timeout = Seconds(10),
                    .min_cooldown = Seconds(1),
                    .max_cooldown = Seconds(2),

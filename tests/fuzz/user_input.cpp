@@ -122,7 +122,7 @@ void ssh_config(std::string_view bytes) {
     const std::string path = fmt::format("/proc/self/fd/{}", file.get());
     require(settings_without_client({path}, {"ann", "/home/ann"}, "ash", {}).port() > 0, "a host has no port");
   } catch (const LoginError& refusal) {
-    require(!refusal.failure().may_pass, "a bad line is tried again");
+    require(!refusal.failure().is_transient, "a bad line is tried again");
   }
 }
 

@@ -16,7 +16,7 @@ TEST_CASE("flags: argparse's spellings") {
   CHECK(settings_of("-Ha:1").hosts == "a:1");
   CHECK(settings_of("-hostfile=f").hostfiles == std::vector<std::string>{"f"});
   CHECK(settings_of("--hosts a:1 -H b:1 --host c -host d").hosts == "a:1,b:1,c,d");
-  CHECK(settings_of("--no-restart-on 2 --no-restart-on 9").recovery.final_statuses == std::vector{2, 9});
+  CHECK(settings_of("--no-restart-on 2 --no-restart-on 9").recovery.no_restart_statuses == std::vector{2, 9});
   CHECK(settings_of("--network-interface a,b --network-interfaces c").interfaces == Words{"a", "b", "c"});
   CHECK(parse_command_line(Words{"-c"}).values.on("--check-build"));
   CHECK(parse_command_line(Words{"--mpi-args", "-x A"}).values.text("--mpi-args") == "-x A");

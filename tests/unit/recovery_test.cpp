@@ -11,11 +11,8 @@ using Program = SimulatedCluster::Program;
 
 void make_fixed(SimulatedCluster& cluster, int restarts) {
   const int ranks = cluster.plan.placement.rank_count();
-  cluster.plan.recovery = {.first_ranks = ranks,
-                           .least_ranks = ranks,
-                           .most_ranks = ranks,
-                           .timeout = Seconds(30),
-                           .max_restarts = restarts};
+  cluster.plan.recovery = {
+      .initial_ranks = ranks, .min_ranks = ranks, .max_ranks = ranks, .timeout = Seconds(30), .max_restarts = restarts};
 }
 
 TEST_CASE("elastic: a slot cools down for longer each time, and survivors keep their order") {
@@ -39,7 +36,7 @@ TEST_CASE("elastic: a slot cools down for longer each time, and survivors keep t
 
 TEST_CASE("elastic: a spare slot takes over at once") {
   SimulatedCluster cluster({1, 1, 1}, 3, Program::elastic_gloo, 1);
-  cluster.plan.recovery.most_ranks = 2;
+  cluster.plan.recovery.max_ranks = 2;
   cluster.run_until(2);
   cluster.crash_host(0);
   cluster.run_for(0.01);
@@ -139,7 +136,7 @@ TEST_CASE("restart: backs off, and ends with the last failure") {
     CHECK((cluster.now > Seconds(40) && cluster.now < Seconds(41)));
   }
   SECTION("unless the status is final") {
-    cluster.plan.recovery.final_statuses = {2, 9};
+    cluster.plan.recovery.no_restart_statuses = {2, 9};
     CHECK((cluster.run_until(100) && cluster.generations == 1));
   }
   CHECK(cluster.outcome.value().status == 9);
@@ -183,9 +180,9 @@ int live_random_history(unsigned seed) {
   const int scale = seed % 50 == 1 ? 60 : 1;
   SimulatedCluster cluster({2 * scale, scale, 3 * scale, scale, 2 * scale}, 3, static_cast<Program>(seed % 3), seed);
   RecoveryRules& rules = cluster.plan.recovery;
-  rules.least_ranks = 1 + static_cast<int>(random() % 3);
-  rules.first_ranks = 3;
-  rules.most_ranks = scale * (3 + static_cast<int>(random() % 7));
+  rules.min_ranks = 1 + static_cast<int>(random() % 3);
+  rules.initial_ranks = 3;
+  rules.max_ranks = scale * (3 + static_cast<int>(random() % 7));
   rules.min_cooldown = Seconds(1);
   rules.max_cooldown = Seconds(4);
   rules.timeout = Seconds(20);

@@ -24,9 +24,9 @@ SimulatedCluster::SimulatedCluster(std::vector<int> slots, int listed, Program p
            .limits = {.host = Seconds(4)},
            .recovery = {.is_elastic = true,
                         .has_discovery = true,
-                        .first_ranks = 2,
-                        .least_ranks = 2,
-                        .most_ranks = kMaxRanks,
+                        .initial_ranks = 2,
+                        .min_ranks = 2,
+                        .max_ranks = kMaxRanks,
                         .timeout = Seconds(60),
                         .min_cooldown = Seconds(5),
                         .max_cooldown = Seconds(300)},
@@ -184,7 +184,7 @@ void SimulatedCluster::check_generation() {
   require(map_.generation == generations++ && workers_by_host_.size() == map_.nodes.size(),
           "generations are not counted");
   require(std::set(all.begin(), all.end()).size() == all.size(), "a worker has two ranks");
-  require(size() >= rules.least_ranks && size() <= rules.most_ranks, "a size outside the limits");
+  require(size() >= rules.min_ranks && size() <= rules.max_ranks, "a size outside the limits");
   const int most_changes = (rules.is_elastic ? rules.reset_limit.value_or(1'000'000) : 0) + rules.max_restarts;
   require(generations - 1 <= most_changes, "more changes than the limits allow");
 

@@ -133,13 +133,13 @@ TEST_CASE("ssh: only a transient failure is retried") {
   const SshSettings direct = printed_settings("");
   const SshSettings proxied = printed_settings("proxyjump oak\n");
   const std::string proxy_ended = "Connection closed by UNKNOWN port 65535\r\n";
-  CHECK(explain_ssh_failure("ssh: connect to host ash port 22: No route to host\r\n", direct).may_pass);
-  CHECK(explain_ssh_failure("System is booting up.\nConnection closed by 10.0.0.1 port 22\r\n", direct).may_pass);
+  CHECK(explain_ssh_failure("ssh: connect to host ash port 22: No route to host\r\n", direct).is_transient);
+  CHECK(explain_ssh_failure("System is booting up.\nConnection closed by 10.0.0.1 port 22\r\n", direct).is_transient);
   CHECK(explain_ssh_failure("channel 0: open failed: connect failed: Connection refused\r\n" + proxy_ended, proxied)
-            .may_pass);
-  CHECK_FALSE(explain_ssh_failure("me@oak: Permission denied (publickey).\r\n" + proxy_ended, proxied).may_pass);
-  CHECK_FALSE(explain_ssh_failure("sh: 1: exec: nc: not found\n" + proxy_ended, proxied).may_pass);
-  CHECK_FALSE(explain_ssh_failure("Bad owner or permissions on config\r\n", direct).may_pass);
+            .is_transient);
+  CHECK_FALSE(explain_ssh_failure("me@oak: Permission denied (publickey).\r\n" + proxy_ended, proxied).is_transient);
+  CHECK_FALSE(explain_ssh_failure("sh: 1: exec: nc: not found\n" + proxy_ended, proxied).is_transient);
+  CHECK_FALSE(explain_ssh_failure("Bad owner or permissions on config\r\n", direct).is_transient);
   CHECK(explain_ssh_failure("Unable to negotiate with UNKNOWN port 65535: no matching cipher found.\r\n", proxied)
             .cause == "ssh and the host have no cipher in common");
 }

@@ -18,8 +18,8 @@ HostList find_job_hosts(const Settings& settings, const Environment& inherited) 
   if (!settings.discovery_script.empty()) return discover_hosts(settings, inherited);
   const RecoveryRules& recovery = settings.recovery;
   const std::optional<int> slots =
-      recovery.is_elastic && recovery.most_ranks < kMaxRanks ? recovery.most_ranks : settings.ranks;
-  if (auto allocation = read_allocation(inherited, rules, slots.value_or(recovery.least_ranks))) {
+      recovery.is_elastic && recovery.max_ranks < kMaxRanks ? recovery.max_ranks : settings.ranks;
+  if (auto allocation = read_allocation(inherited, rules, slots.value_or(recovery.min_ranks))) {
     return settings.launcher == Launcher::jsrun ? jsrun_hosts(std::move(*allocation), settings, inherited)
                                                 : std::move(*allocation);
   }

@@ -46,7 +46,7 @@ void select_environment(const Settings& settings, const Environment& inherited, 
 std::uint32_t output_window(const JobPlan& plan) {
   constexpr int kMaxExpectedHosts = 64;
   const RecoveryRules& rules = plan.recovery;
-  const int expected = rules.has_discovery ? std::min(rules.most_ranks, kMaxExpectedHosts) : 1;
+  const int expected = rules.has_discovery ? std::min(rules.max_ranks, kMaxExpectedHosts) : 1;
   return window_per_host(std::max({expected, plan.placement.host_count(), static_cast<int>(plan.listed.size())}));
 }
 
@@ -60,10 +60,10 @@ std::string absolute_directory(const std::string& directory) {
   return directory.empty() ? here : here / directory;
 }
 
-void check_named_ranks(const Settings& settings, int most_ranks) {
+void check_named_ranks(const Settings& settings, int max_ranks) {
   const auto check = [&](std::string_view flag, int rank) {
-    if (rank < most_ranks) return;
-    throw UsageError(fmt::format("{} names rank {}, but the job's ranks are 0 to {}", flag, rank, most_ranks - 1));
+    if (rank < max_ranks) return;
+    throw UsageError(fmt::format("{} names rank {}, but the job's ranks are 0 to {}", flag, rank, max_ranks - 1));
   };
   if (settings.stdin_rank) check("--stdin", *settings.stdin_rank);
   for (const auto& range : settings.output.shown_ranks) check("--output-ranks", range.first);
@@ -86,13 +86,13 @@ void describe_terminal(const OutputSettings& output, int ranks, wire::JobSetup& 
 int resolve_elastic_sizes(const HostList& hosts, RecoveryRules& rules) {
   std::int64_t slots = 0;
   for (const Host& host : hosts.hosts) slots += host.slots;
-  const auto usable = static_cast<int>(std::min<std::int64_t>(slots, rules.most_ranks));
-  if (!rules.has_discovery && usable < rules.least_ranks) {
+  const auto usable = static_cast<int>(std::min<std::int64_t>(slots, rules.max_ranks));
+  if (!rules.has_discovery && usable < rules.min_ranks) {
     throw UsageError(fmt::format("--min-np asks for {} ranks, but {} has only {}. Lower it, or add hosts or slots",
-                                 rules.least_ranks, hosts.origin, counted(usable, "slot")));
+                                 rules.min_ranks, hosts.origin, counted(usable, "slot")));
   }
-  if (rules.first_ranks == 0) rules.first_ranks = std::max({usable, rules.least_ranks, 1});
-  if (rules.least_ranks == 0) rules.least_ranks = rules.first_ranks;
+  if (rules.initial_ranks == 0) rules.initial_ranks = std::max({usable, rules.min_ranks, 1});
+  if (rules.min_ranks == 0) rules.min_ranks = rules.initial_ranks;
   return usable;
 }
 
@@ -137,9 +137,9 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   std::vector<Host> listed = needs_whole_list ? hosts.hosts : std::vector<Host>();
   Placement placement(std::move(hosts), ranks);
   if (!recovery.is_elastic) {
-    recovery.first_ranks = placement.rank_count();
-    recovery.least_ranks = placement.rank_count();
-    recovery.most_ranks = placement.rank_count();
+    recovery.initial_ranks = placement.rank_count();
+    recovery.min_ranks = placement.rank_count();
+    recovery.max_ranks = placement.rank_count();
     recovery.timeout = Seconds(settings.start_timeout);
   }
   JobPlan plan{.placement = std::move(placement),
@@ -156,7 +156,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
                .seed = std::random_device{}()};
   plan.max_logins = std::min<std::size_t>(plan.max_logins, settings.mpi.max_concurrent_logins.value_or(kMaxRanks));
   plan.limits.host_count = plan.placement.host_count();
-  check_named_ranks(settings, recovery.most_ranks);
+  check_named_ranks(settings, recovery.max_ranks);
 
   wire::JobSetup& setup = plan.setup;
   setup.job_id = random_token(12);

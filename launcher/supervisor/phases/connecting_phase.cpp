@@ -63,9 +63,9 @@ void ConnectingPhase::attempt_failed(int host, const LinkFailure& failure) {
     --without_result_;
   }
   running_.erase({login.began, host});
-  login.state = failure.may_pass ? State::waiting : State::failed;
+  login.state = failure.is_transient ? State::waiting : State::failed;
   login.last_failure = failure;
-  if (failure.may_pass) {
+  if (failure.is_transient) {
     const double back_off = std::min(0.1 * std::pow(2.0, login.attempts - 1), 1.0);
     due_.emplace(job_.now + Seconds(back_off * std::uniform_real_distribution(0.5, 1.5)(jitter_)), host);
     return;

@@ -41,7 +41,7 @@ Transition ReconfiguringPhase::advance() {
                                  "Starting again would begin at step 0, so the job ends",
                                  change_.failure)}};
   }
-  const int max_ranks = job_.plan.recovery.most_ranks;
+  const int max_ranks = job_.plan.recovery.max_ranks;
   const HostShares usable_slots = recovery_.pool().usable_slots();
   const bool is_enough = has_enough(total_of(usable_slots));
   const HostShares shares = is_enough ? workers.plan(usable_slots, max_ranks) : usable_slots;
@@ -88,19 +88,19 @@ Transition ReconfiguringPhase::worker_failed(int host, const wire::RankEnded& en
 
 bool ReconfiguringPhase::has_enough(int usable_slots) const {
   const RecoveryRules& rules = job_.plan.recovery;
-  if (usable_slots < rules.least_ranks) return false;
-  if (!is_first_launch() || usable_slots >= rules.first_ranks) return true;
+  if (usable_slots < rules.min_ranks) return false;
+  if (!is_first_launch() || usable_slots >= rules.initial_ranks) return true;
   // Enough were listed, but some cannot be reached.
   const HostPool& pool = recovery_.pool();
-  return pool.listed_slots() >= rules.first_ranks &&
-         (job_.now >= job_.plan.start_timeout || pool.listed_slots(true) < rules.first_ranks);
+  return pool.listed_slots() >= rules.initial_ranks &&
+         (job_.now >= job_.plan.start_timeout || pool.listed_slots(true) < rules.initial_ranks);
 }
 
 Transition ReconfiguringPhase::wait_for_slots(const HostShares& usable_slots) {
   if (Transition ending = give_up_on_first_launch()) return ending;
   const RecoveryRules& rules = job_.plan.recovery;
   const HostPool& pool = recovery_.pool();
-  const int wanted = is_first_launch() ? rules.first_ranks : rules.least_ranks;
+  const int wanted = is_first_launch() ? rules.initial_ranks : rules.min_ranks;
   const std::string unusable_reasons = pool.unusable_reasons();
   if (!shortage_) shortage_ = Shortage{job_.now};
   shortage_->text = fmt::format("{} can be used, and the job needs {}{}", counted(total_of(usable_slots), "slot"),
@@ -131,7 +131,7 @@ Transition ReconfiguringPhase::give_up_on_first_launch() const {
   const HostPool& pool = recovery_.pool();
   if (!is_first_launch() || pool.listed_slots() == 0) return std::nullopt;
   // Discovery may yet list better hosts, unless the fault is with all of them.
-  const bool is_permanent = pool.listed_slots(true) < (plan.recovery.has_discovery ? 1 : plan.recovery.least_ranks);
+  const bool is_permanent = pool.listed_slots(true) < (plan.recovery.has_discovery ? 1 : plan.recovery.min_ranks);
   const bool timed_out = !plan.recovery.has_discovery && job_.now >= plan.start_timeout;
   if (!timed_out && (!is_permanent || pool.is_settling())) return std::nullopt;
   const auto failure_of = [&](int host) { return pool.failure_of(host); };

@@ -32,7 +32,7 @@ Transition RunningPhase::consider_resize() {
   const HostShares usable_slots = recovery_->pool().usable_slots();
   // A shortcut for the usual case, since plan() visits every rank.
   if (usable_slots == workers.shares()) return std::nullopt;
-  const HostShares shares = workers.plan(usable_slots, job_.plan.recovery.most_ranks);
+  const HostShares shares = workers.plan(usable_slots, job_.plan.recovery.max_ranks);
   const auto [min_gain, max_gain] = std::ranges::minmax(gains_between(workers.shares(), shares, job_.hosts.size()));
   if (min_gain >= 0) {
     if (max_gain == 0 || recovery_->pool().is_settling()) return std::nullopt;

@@ -72,11 +72,11 @@ void HostPool::failed(int host, const LinkFailure& failure, bool had_ranks) {
   if (stage == Stage::absent) return;
   if (admission_ && std::ranges::count(admission_->members(), host) > 0) abandon_admission();
   const Seconds retry = std::min(Seconds(0.1 * std::pow(2.0, state.failed_attempts)), kMaxRetryDelay);
-  const bool may_be_booting = stage == Stage::connecting && failure.may_pass;
+  const bool may_be_booting = stage == Stage::connecting && failure.is_transient;
   const Seconds cooldown = may_be_booting ? retry : std::max(next_cooldown(state), retry);
   state.next_attempt = job_.now + cooldown;
   state.failure = failure;
-  if (stage == Stage::ready) state.failure->may_pass = true;
+  if (stage == Stage::ready) state.failure->is_transient = true;
   // Only the first of several failures in a row is reported.
   ++state.failed_attempts;
   if (state.failed_attempts > 1 || !job_.plan.recovery.is_elastic) return;
@@ -256,7 +256,7 @@ int HostPool::listed_slots(bool only_retryable) const {
   HostShares shares;
   for (int host = 0; host < job_.hosts.size(); ++host) {
     const HostState& state = states_[host];
-    const bool is_permanent = state.failure && !state.failure->may_pass;
+    const bool is_permanent = state.failure && !state.failure->is_transient;
     if (state.is_listed && !(only_retryable && is_permanent)) shares.push_back({host, job_.hosts.entries[host].slots});
   }
   return total_of(shares);

@@ -47,7 +47,7 @@ RecoveryPolicy::Decision RecoveryPolicy::after(const GenerationFailure& summary)
 }
 
 bool RecoveryPolicy::is_final(int status) const {
-  return std::ranges::find(rules_.final_statuses, status) != rules_.final_statuses.end();
+  return std::ranges::find(rules_.no_restart_statuses, status) != rules_.no_restart_statuses.end();
 }
 
 RecoveryPolicy::Decision RecoveryPolicy::resize() {

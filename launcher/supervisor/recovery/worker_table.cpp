@@ -105,7 +105,7 @@ std::map<int, std::vector<int>> WorkerTable::survivors() const {
   return kept;
 }
 
-HostShares WorkerTable::plan(const HostShares& usable_slots, int most_ranks) const {
+HostShares WorkerTable::plan(const HostShares& usable_slots, int max_ranks) const {
   std::map<int, int> offered = counts_by_host(usable_slots);
   const auto kept = survivors();
   HostShares shares = shares_;
@@ -115,7 +115,7 @@ HostShares WorkerTable::plan(const HostShares& usable_slots, int most_ranks) con
   for (const HostShare& offer : usable_slots) {
     if (!before.contains(offer.host)) shares.push_back({offer.host, 0});
   }
-  int room = most_ranks;
+  int room = max_ranks;
   for (HostShare& share : shares) {
     share.count = std::min({share.count, offered[share.host], room});
     room -= share.count;

@@ -61,7 +61,7 @@ class WorkerTable {
 
   /// The placement that these usable slots allow. Ranks stay where they are as far as they can, and kept workers come
   /// first. If no host in it has the state, one that has lends a slot, until it has handed the state over.
-  HostShares plan(const HostShares& usable_slots, int most_ranks) const;
+  HostShares plan(const HostShares& usable_slots, int max_ranks) const;
 
   /// These three send the Retire messages.
   void retire_ranks(const std::vector<int>& ranks);

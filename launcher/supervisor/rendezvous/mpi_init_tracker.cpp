@@ -84,13 +84,13 @@ std::optional<JobOutcome> MpiInitTracker::missing_rank() const {
   const int gone = *least_started_exit_;
   if (starts_[gone] > 0 && std::ssize(children_) == ranks_at_max_) {
     const auto& [rank, child] = *children_.begin();
-    return JobOutcome{exit_status::kDeserted,
+    return JobOutcome{exit_status::kEarlyExit,
                       fmt::format("{} of {} has called MPI_Init, which waits for every rank, but {} has finished",
                                   child_label(child), placement_.rank_label(rank), placement_.rank_label(gone)),
                       {rank}};
   }
   return JobOutcome{
-      exit_status::kDeserted,
+      exit_status::kEarlyExit,
       fmt::format("{} exited with status 0 while other ranks wait for it in {}", placement_.rank_label(gone),
                   call_of(children_.empty() ? gone : children_.begin()->first)),
       {gone}};
@@ -134,7 +134,7 @@ std::optional<JobOutcome> MpiInitTracker::check(const std::vector<wire::RankStac
         is_inconclusive ? unfinished_since_ + kNoStacksTimeout : now + std::min(gone_for, kMaxStackCheckInterval);
     return std::nullopt;
   }
-  return JobOutcome{exit_status::kDeserted,
+  return JobOutcome{exit_status::kEarlyExit,
                     fmt::format("{} exited with status 0 without MPI_Finalize, while other ranks {}",
                                 placement_.rank_label(unfinished_.value()),
                                 some_wait ? "wait for it in MPI" : "still run, and would wait for it for ever"),

@@ -136,7 +136,7 @@ void StallMonitor::conclude_query() {
     if (exceeded_) {
       has_timed_out_ = true;
       request_stacks(exceeded_->diagnosis.culprits, false, stack_time(generation_.limits));
-      generation_.failures.add({exit_status::kLimit, exceeded_->headline, exceeded_->diagnosis.culprits}, -kNever,
+      generation_.failures.add({exit_status::kTimeout, exceeded_->headline, exceeded_->diagnosis.culprits}, -kNever,
                                Failures::Kind::detected);
       if (!exceeded_->diagnosis.is_inconclusive) record_exceeded_limit();
     }
@@ -222,7 +222,7 @@ void StallMonitor::check_stacks() {
     exceeded_->headline +=
         fmt::format(": {} {} late, to judge by the stacks", generation_.placement.ranks_label(outliers),
                     outliers.size() == 1 ? "is" : "are");
-    generation_.failures.revise_first({exit_status::kLimit, exceeded_->headline, outliers});
+    generation_.failures.revise_first({exit_status::kTimeout, exceeded_->headline, outliers});
   }
   record_exceeded_limit();
 }

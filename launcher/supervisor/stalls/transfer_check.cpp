@@ -32,7 +32,7 @@ std::optional<JobOutcome> TransferCheck::check(const Placement& placement, const
       if (!group.gone_member || group.oldest.empty() || !has_exited(*group.gone_member)) continue;
       io_bytes += view->io_bytes;
       if (outcome) continue;
-      outcome = {exit_status::kDeserted,
+      outcome = {exit_status::kEarlyExit,
                  fmt::format("{} exited with status 0 while rank {} waited for it in {}",
                              placement.rank_label(*group.gone_member), view->rank, group.oldest.front().label),
                  {*group.gone_member}};

@@ -108,7 +108,7 @@ LinkFailure explain_ssh_failure(std::string_view errors, const SshSettings& sett
                            !contains_any(errors, {"Unable to negotiate with UNKNOWN", "disconnect from UNKNOWN"});
   if (proxy_ended) {
     const std::string cause = "the jump host or ProxyCommand failed";
-    if (known) return {fmt::format("{}: {}", cause, known->cause), known->may_pass};
+    if (known) return {fmt::format("{}: {}", cause, known->cause), known->is_transient};
     return {cause, !contains_any(errors, {"not found", "No such file", "Unknown command", "Permission denied",
                                           "administratively prohibited"})};
   }

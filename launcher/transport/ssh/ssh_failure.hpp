@@ -13,11 +13,12 @@ namespace hvdrun {
 /// Carries a LinkFailure out of the blocking steps of a login.
 class LoginError : public std::runtime_error {
  public:
-  explicit LoginError(const std::string& cause, bool may_pass = false) : runtime_error(cause), may_pass_(may_pass) {}
-  LinkFailure failure() const { return {what(), may_pass_}; }
+  explicit LoginError(const std::string& cause, bool is_transient = false)
+      : runtime_error(cause), is_transient_(is_transient) {}
+  LinkFailure failure() const { return {what(), is_transient_}; }
 
  private:
-  bool may_pass_;
+  bool is_transient_;
 };
 
 /// ssh's exit status for a failure of its own.
