@@ -11,7 +11,7 @@ hvd_component(hvdrun_agent
           rendezvous/mpi_environment.cpp rendezvous/mpi_processes.cpp rendezvous/mpi_service.cpp
           rendezvous/pmi_server.cpp rendezvous/session_server.cpp rendezvous/store_packing.cpp
           workers/commit_stores.cpp workers/cpu_binding.cpp workers/ctrl_c.cpp workers/error_file.cpp
-          workers/local_workers.cpp workers/process_table.cpp workers/process_tree.cpp workers/sole_address.cpp
+          workers/local_workers.cpp workers/process_table.cpp workers/process_tree.cpp workers/address_filter.cpp
           workers/tree_stopper.cpp workers/worker.cpp workers/worker_environment.cpp workers/worker_launcher.cpp
   PUBLIC hvdrun_hosts hvdrun_os hvdrun_wire
   PRIVATE Boost::headers nlohmann_json::nlohmann_json ${HVD_STATIC_LIBCRYPTO} ${CMAKE_DL_LIBS})
@@ -19,14 +19,14 @@ target_include_directories(hvdrun_agent SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIR})
 target_compile_definitions(hvdrun_agent PRIVATE OPENSSL_SUPPRESS_DEPRECATED)
 
 # The agent carries this library in itself. It is loaded into users' programs, so it is never sanitized.
-set(preload_image "${CMAKE_CURRENT_BINARY_DIR}/libhvd_sole_address.so")
-add_library(hvd_sole_address MODULE workers/sole_address_preload.cpp)
-set_target_properties(hvd_sole_address PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
-target_compile_options(hvd_sole_address PRIVATE -fno-exceptions -fno-sanitize=all)
-target_link_options(hvd_sole_address PRIVATE -fno-sanitize=all)
-target_link_libraries(hvd_sole_address PRIVATE ${CMAKE_DL_LIBS})
-add_dependencies(hvdrun_agent hvd_sole_address)
-set_source_files_properties(workers/sole_address.cpp PROPERTIES OBJECT_DEPENDS "${preload_image}"
+set(preload_image "${CMAKE_CURRENT_BINARY_DIR}/libhvd_address_filter.so")
+add_library(hvd_address_filter MODULE workers/address_filter_preload.cpp)
+set_target_properties(hvd_address_filter PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+target_compile_options(hvd_address_filter PRIVATE -fno-exceptions -fno-sanitize=all)
+target_link_options(hvd_address_filter PRIVATE -fno-sanitize=all)
+target_link_libraries(hvd_address_filter PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(hvdrun_agent hvd_address_filter)
+set_source_files_properties(workers/address_filter.cpp PROPERTIES OBJECT_DEPENDS "${preload_image}"
   COMPILE_DEFINITIONS HVD_PRELOAD_IMAGE="${preload_image}")
 
 add_executable(hvd-agent main.cpp rendezvous/pmix_gate.cpp)

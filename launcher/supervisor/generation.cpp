@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 
 #include "common/text.hpp"
 #include "launcher/base/exit_status.hpp"

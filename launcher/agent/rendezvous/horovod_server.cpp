@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "common/text.hpp"
 #include "launcher/agent/rendezvous/store_packing.hpp"
 
 namespace hvdrun {

@@ -13,7 +13,7 @@
 namespace hvdrun {
 
 /// Serves the libhvd sessions of this host's workers, on a Unix socket in the job's private directory: a front on the
-/// job's store and fences, notice of ranks that have gone, and the way from one generation into the next. Messages
+/// job's store and fences, notices of ranks that have exited, and the way from one generation into the next. Messages
 /// from a connection of an earlier generation are dropped.
 class SessionServer : NonMovable {
  public:

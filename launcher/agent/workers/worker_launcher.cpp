@@ -31,8 +31,8 @@ void WorkerLauncher::launch(wire::JobMap map, wire::Launch launch) {
   map_ = std::move(map);
   launch_ = std::move(launch);
   if (launch_.stdin_worker) stdin_worker_ = launch_.stdin_worker;
-  if (!sole_address_ && has_other_address(launch_.network, list_interface_addresses()))
-    sole_address_.emplace(launch_.network);
+  if (!address_filter_ && has_other_address(launch_.network, list_interface_addresses()))
+    address_filter_.emplace(launch_.network);
   deferred_.clear();
   unstarted_ = {launch_.workers.begin(), launch_.workers.end()};
   std::erase_if(unstarted_, [this](int worker) { return workers_.at(worker).process.has_value(); });
@@ -63,7 +63,7 @@ void WorkerLauncher::start_workers(const std::vector<Environment>& pmix_variable
   add_controller_variables(environment, job.controller, lacks_pmix);
   if (offers_mpi()) add_mpi_defaults(environment, job, launch_, static_cast<int>(map_.nodes.size()), traits);
   if (offers_mpi() && lacks_pmix && size > 1) disable_open_mpi(environment, why_no_open_mpi());
-  if (sole_address_) sole_address_->add_variables(environment);
+  if (address_filter_) address_filter_->add_variables(environment);
 
   for (const int worker : std::exchange(unstarted_, {})) {
     if (!workers_.is_active(worker)) continue;

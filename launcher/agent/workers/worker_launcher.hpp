@@ -7,7 +7,7 @@
 
 #include "launcher/agent/rendezvous/horovod_server.hpp"
 #include "launcher/agent/rendezvous/mpi_service.hpp"
-#include "launcher/agent/workers/sole_address.hpp"
+#include "launcher/agent/workers/address_filter.hpp"
 #include "launcher/agent/workers/worker_environment.hpp"
 
 namespace hvdrun {
@@ -46,7 +46,7 @@ class WorkerLauncher : NonMovable {
   MpiService* mpi_;
   Environment environment_;
   std::optional<HostTraits> traits_;  ///< Once the host is prepared.
-  std::optional<SoleAddress> sole_address_;
+  std::optional<AddressFilter> address_filter_;
   std::optional<int> stdin_worker_;
   wire::JobMap map_;
   wire::Launch launch_;

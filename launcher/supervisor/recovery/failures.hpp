@@ -10,7 +10,7 @@
 
 namespace hvdrun {
 
-/// Tells the real first failure from those that follow from it, whatever the order in which notice of them arrives.
+/// Tells the real first failure from those that follow from it, whatever the order in which they are reported.
 ///
 /// A rank whose libhvd lost a peer, or whose stderr ends in a connection error, is a follow-on failure. Of the others,
 /// the earliest counts, by the hosts' own clocks.

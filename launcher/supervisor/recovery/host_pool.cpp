@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "common/text.hpp"
+#include "launcher/supervisor/outcomes.hpp"
 
 namespace hvdrun {
 namespace {

@@ -1,5 +1,7 @@
 #include "launcher/supervisor/stalls/deadlock_check.hpp"
 
+#include <algorithm>
+
 #include "launcher/supervisor/stalls/diagnosis.hpp"
 
 namespace hvdrun {

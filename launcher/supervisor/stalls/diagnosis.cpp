@@ -1,7 +1,6 @@
 #include "launcher/supervisor/stalls/diagnosis.hpp"
 
 #include <algorithm>
-#include <set>
 
 namespace hvdrun {
 namespace {

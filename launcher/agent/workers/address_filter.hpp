@@ -14,10 +14,10 @@ bool has_other_address(const InterfaceAddress& chosen, const std::vector<Interfa
 
 /// Gloo, NCCL and UCX are told an interface and use its first address, and Open MPI uses any of them. None can be told
 /// which. So where the interface has others, workers preload a library that hides those from them.
-class SoleAddress : NonMovable {
+class AddressFilter : NonMovable {
  public:
   /// Throws std::system_error.
-  explicit SoleAddress(InterfaceAddress address);
+  explicit AddressFilter(InterfaceAddress address);
 
   void add_variables(Environment& environment) const;
 

@@ -1,4 +1,4 @@
-#include "launcher/agent/workers/sole_address.hpp"
+#include "launcher/agent/workers/address_filter.hpp"
 
 #include <fmt/core.h>
 #include <sys/mman.h>
@@ -34,14 +34,14 @@ bool has_other_address(const InterfaceAddress& chosen, const std::vector<Interfa
   return !chosen.is_loopback() && std::ranges::any_of(all, is_other);
 }
 
-SoleAddress::SoleAddress(InterfaceAddress address)
-    : address_(std::move(address)), library_(::memfd_create("hvd-sole-address", MFD_CLOEXEC)) {
+AddressFilter::AddressFilter(InterfaceAddress address)
+    : address_(std::move(address)), library_(::memfd_create("hvd-address-filter", MFD_CLOEXEC)) {
   if (!library_ || write_all(library_.get(), {hvd_preload_begin, hvd_preload_end}) != 0) {
     throw_errno("cannot prepare the workers for the address " + address_.address);
   }
 }
 
-void SoleAddress::add_variables(Environment& environment) const {
+void AddressFilter::add_variables(Environment& environment) const {
   std::string& preloaded = environment["LD_PRELOAD"];
   preloaded += fmt::format("{}/proc/{}/fd/{}", preloaded.empty() ? "" : ":", ::getpid(), library_.get());
   environment["HVD_INTERFACE"] = address_.interface;

@@ -1,6 +1,6 @@
-// The library of sole_address.hpp. In the two lists of a host's addresses, getifaddrs() and SIOCGIFCONF, the interface
-// HVD_INTERFACE has only HVD_ADDRESS. Where that is a label, such as eth0:1, so has its device. It needs nothing but
-// the C library.
+// The library of address_filter.hpp. In the two lists of a host's addresses, getifaddrs() and SIOCGIFCONF, the
+// interface HVD_INTERFACE has only HVD_ADDRESS. Where that is a label, such as eth0:1, so has its device. It needs
+// nothing but the C library.
 #include <arpa/inet.h>
 #include <dlfcn.h>
 #include <ifaddrs.h>
