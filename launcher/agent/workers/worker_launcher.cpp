@@ -62,7 +62,7 @@ void WorkerLauncher::start_workers(const std::vector<Environment>& pmix_variable
   add_host_defaults(environment, job, launch_, traits);
   add_controller_variables(environment, job.controller, lacks_pmix);
   if (offers_mpi()) add_mpi_defaults(environment, job, launch_, static_cast<int>(map_.nodes.size()), traits);
-  if (offers_mpi() && lacks_pmix && size > 1) disable_open_mpi(environment, why_no_open_mpi());
+  if (offers_mpi() && lacks_pmix) disable_open_mpi(environment, why_no_open_mpi());
   if (address_filter_) address_filter_->add_variables(environment);
 
   for (const int worker : std::exchange(unstarted_, {})) {
