@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(hvdrun VERSION 0.1.0 DESCRIPTION "A multi-host job launcher and worker runtime" LANGUAGES C CXX)
+project(hvdrun VERSION 0.2.0 DESCRIPTION "A multi-host job launcher and worker runtime" LANGUAGES C CXX)
 
 option(HVD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(HVD_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
@@ -9,6 +9,7 @@ option(HVD_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 include(GNUInstallDirs)
 include(cmake/BuildSettings.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/StaticLibraries.cmake)
 
 add_subdirectory(common)
 add_subdirectory(worker_runtime)

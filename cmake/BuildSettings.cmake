@@ -29,11 +29,9 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers
                     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${HVD_WARNINGS_AS_ERRORS}>:-Werror>)
 add_link_options(LINKER:--as-needed)
-# From 12.2 on, <fmt/core.h> declares fmt::format only with this.
-add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)
 
 # hvd_component(NAME SOURCES files... [PUBLIC targets...] [PRIVATE targets...])
-# One folder's static library. Includes are spelt from the project's root.
+# One directory's static library. Includes are spelt from the project's root.
 function(hvd_component name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
   add_library(${name} STATIC ${arg_SOURCES})

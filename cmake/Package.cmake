@@ -1,4 +1,4 @@
-# `cpack -G DEB`, in the build folder. The libraries that it depends on come from dpkg-shlibdeps.
+# `cpack -G DEB`, in the build directory. The libraries that it depends on come from dpkg-shlibdeps.
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The hvdrun project" CACHE STRING "The package's maintainer")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "multi-host job launcher and worker runtime")

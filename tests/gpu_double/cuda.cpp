@@ -7,7 +7,7 @@
 
 #include "tests/gpu_double/device.hpp"
 #include "worker_runtime/backends/nccl/transfer_kernel.hpp"
-#include "worker_runtime/kernels/data_types.hpp"
+#include "worker_runtime/kernels/dtypes.hpp"
 
 using namespace gpu_double;
 
@@ -52,7 +52,7 @@ CUresult destroy(const char* kind, Object* object) {
 }
 
 /// The host's address of `count` values on the device, each of `parts` numbers.
-void* reach_values(const void* address, std::size_t count, hvd::detail::DataType type, std::size_t parts) {
+void* reach_values(const void* address, std::size_t count, hvd::DType type, std::size_t parts) {
   require(reinterpret_cast<CUdeviceptr>(address) % size_of(type) == 0, "a misaligned address");
   return device_bytes(address, count * parts * size_of(type)).data();
 }
@@ -64,7 +64,8 @@ void run_kernel(const hvd::detail::TransferList& list, std::size_t jobs, std::ui
     const bool reads_split = job.action == Action::narrow && size_of(job.to_type) == 8;
     const bool writes_split = job.action == Action::widen && size_of(job.from_type) == 8;
     if (job.action != Action::fill) job.from = reach_values(job.from, job.count, job.from_type, reads_split ? 2 : 1);
-    if (job.action != Action::check) job.to = reach_values(job.to, job.count, job.to_type, writes_split ? 2 : 1);
+    const std::size_t written = job.action == Action::measure ? hvd::detail::kExponentTableBytes : job.count;
+    if (job.action != Action::check) job.to = reach_values(job.to, written, job.to_type, writes_split ? 2 : 1);
     for (std::uint64_t thread = 0; thread < threads; ++thread)
       hvd::detail::TransferThread{job, flag, thread, threads}.run();
   }

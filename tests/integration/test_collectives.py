@@ -82,7 +82,7 @@ def test_join(scenario):
 def test_process_sets(scenario):
     assert scenario(4, "process_sets").exits().lines[:5] == [
         "this rank is not in the process set {1-3}; ask included() first",
-        "add_process_set on ranks 0-3: a process set with these ranks exists already",
+        "remove_process_set: the ranks differ in which of several equal sets (3 on rank 0; 1 on ranks 1-3)",
         "add_process_set on ranks 0-3: the job's ranks are 0 to 3",
         "add_process_set: the ranks differ in the set ({0-1} on ranks 0-2; {0,2} on rank 3)",
         "an unnamed barrier: the session or process set has ended",
@@ -103,6 +103,11 @@ def test_compression_rounds_only_floats(scenario):
 def test_a_large_average_travels_in_pieces(scenario):
     log = scenario(2, "average_in_pieces", "--log-level", "TRACE", "--output-ranks", 0).exits().stderr
     assert re.findall(r"1 tensor, (\d+) bytes", log) == ["33562632", "33562628"]
+
+
+def test_small_values_are_still_compressed(scenario):
+    log = scenario(2, "small_gradients", "--log-level", "TRACE", "--output-ranks", 0).exits().stderr
+    assert re.findall(r"1 tensor, (\d+) bytes", log) == ["2000", "4000"]
 
 
 def test_dropped_handles(scenario):

@@ -145,3 +145,8 @@ def test_ssh_takes_over_where_srun_fails(hvdrun, bed):
     job = hvdrun("hostname", env=variables).exits()
     assert job.lines == ["node1"] and "Invalid job id); trying without it" in job.stderr
     assert hvdrun("--rsh", "ssh", "true", env=variables).exits().stderr == ""
+
+
+def test_a_libhvd_program_under_srun_alone(slurm, prefix):
+    job = slurm("srun", "--nodes", 2, "--ntasks", 3, prefix / "test-programs/session_scenarios", "twice").exits()
+    assert sorted(job.stdout.decode().splitlines()) == sorted(["0/3 0/2", "1/3 1/2", "2/3 0/1"] * 2)

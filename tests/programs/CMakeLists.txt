@@ -16,13 +16,16 @@ target_link_libraries(faulty_mpi PRIVATE MPI::MPI_C)
 
 add_library(leaping_clock MODULE leaping_clock.cpp)
 
-add_executable(collective_suite average_suite.cpp collective_suite.cpp sanitizer_settings.cpp)
+add_executable(collective_suite average_suite.cpp call_suite.cpp collective_suite.cpp sanitizer_settings.cpp)
 target_link_libraries(collective_suite PRIVATE hvd::hvd)
 
 add_executable(scenarios
-  dropped_scenarios.cpp fork_scenarios.cpp lifetime_scenarios.cpp recorded_scenarios.cpp sanitizer_settings.cpp
-  scenarios.cpp semantic_scenarios.cpp tuning_scenarios.cpp)
+  dropped_scenarios.cpp fork_scenarios.cpp handle_scenarios.cpp lifetime_scenarios.cpp message_scenarios.cpp
+  recorded_scenarios.cpp sanitizer_settings.cpp scenarios.cpp semantic_scenarios.cpp tuning_scenarios.cpp)
 target_link_libraries(scenarios PRIVATE hvd::hvd MPI::MPI_C)
+
+add_executable(session_scenarios session_scenarios.cpp sanitizer_settings.cpp)
+target_link_libraries(session_scenarios PRIVATE hvd::hvd)
 
 add_executable(stepper stepper.cpp)
 target_link_libraries(stepper PRIVATE hvd::hvd)
@@ -48,7 +51,7 @@ add_executable(commit_speed ../benchmarks/commit_speed.cpp)
 target_link_libraries(commit_speed PRIVATE hvd::hvd)
 
 if(HVD_HAS_NCCL)
-  add_executable(gpu_suite average_suite.cpp collective_suite.cpp sanitizer_settings.cpp)
+  add_executable(gpu_suite average_suite.cpp call_suite.cpp collective_suite.cpp sanitizer_settings.cpp)
   target_compile_definitions(gpu_suite PRIVATE SUITE_ON_GPU)
   target_link_libraries(gpu_suite PRIVATE hvd::hvd)
 

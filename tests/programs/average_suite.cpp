@@ -148,7 +148,7 @@ class AverageCase {
     for (std::size_t i = 0; i < results.size(); ++i) {
       const bool repeats = i >= kPatterns && loaded(results[i]) == loaded(results[i - kPatterns]);
       if (repeats || is_right(results[i], first + i)) continue;
-      expect(false, "an average " + way + " of type " + std::to_string(static_cast<int>(hvd::detail::data_type<T>())) +
+      expect(false, "an average " + way + " of type " + std::to_string(static_cast<int>(hvd::dtype_of<T>())) +
                         " with compression " + std::to_string(static_cast<int>(options_.compression)) + " at " +
                         std::to_string(first + i));
     }
@@ -179,6 +179,27 @@ void check_compression(hvd::Communicator& world, Compression compression) {
   AverageCase<T>(world, range, {.compression = compression}).in_every_way();
   range.highest = range_of<T>().highest;
   AverageCase<T>(world, range, {.compression = compression}).in_every_way();
+}
+
+/// Whatever their size, and whatever else is in the tensor or in its batch.
+template <class T>
+void check_compression_keeps_small_values(hvd::Communicator& world, Compression compression) {
+  constexpr T kSmallest = std::numeric_limits<T>::min();
+  const std::vector<std::vector<T>> tensors = {
+      {1e-8, -3e-9}, {1e-30, 0}, {1, 1e-7}, {40'000, 1e-6}, {1e30, 1e-30}, {kSmallest / 8, kSmallest}, {1, kSmallest}};
+  std::vector<SuiteBuffer<T>> buffers;
+  std::vector<hvd::Buffer> group;
+  buffers.reserve(tensors.size());
+  for (const std::vector<T>& values : tensors) group.emplace_back(buffers.emplace_back(values).all());
+  world.grouped_allreduce(group, {.compression = compression});
+  const auto is_close = [&](T result, T input) { return std::abs(result - input) <= std::abs(input) / 32; };
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    expect(std::ranges::equal(buffers[i].values(), tensors[i], is_close),
+           "small values, compressed: " + std::to_string(i));
+    SuiteBuffer<T> repeated(std::vector<T>(world.size(), tensors[i].back()));
+    const std::vector<T> part = fetched(world.reducescatter(repeated.all(), {.compression = compression}));
+    expect(is_close(part.at(0), tensors[i].back()), "a small value, compressed and scattered");
+  }
 }
 
 void check_non_finite_inputs(hvd::Communicator& world) {
@@ -223,6 +244,10 @@ void check_averages(hvd::Communicator& world) {
   AverageCase<std::int64_t>(world, range_of<std::int64_t>()).alone(kMany / 8);
   check_compression<float, hvd::Float16>(world, Compression::fp16);
   check_compression<double, hvd::BFloat16>(world, Compression::bf16);
+  for (const Compression compression : {Compression::fp16, Compression::bf16}) {
+    check_compression_keeps_small_values<float>(world, compression);
+    check_compression_keeps_small_values<double>(world, compression);
+  }
   check_non_finite_inputs(world);
   check_prescale(world);
   if (world.size() == 1) return;

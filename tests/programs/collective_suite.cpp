@@ -13,6 +13,7 @@
 #include <valarray>
 
 #include "average_suite.hpp"
+#include "call_suite.hpp"
 #include "expect.hpp"
 #include "suite_memory.hpp"
 
@@ -270,6 +271,7 @@ void run_suite(hvd::Communicator& world, unsigned seed) {
   check_bits_with_rounding(world);
   check_adasum(world);
   check_averages(world);
+  check_calls(world);
 }
 
 }  // namespace

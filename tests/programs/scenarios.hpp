@@ -11,6 +11,8 @@ using Scenarios = std::map<std::string, void (*)()>;
 
 Scenarios semantic_scenarios();
 Scenarios lifetime_scenarios();
+Scenarios handle_scenarios();
+Scenarios message_scenarios();
 Scenarios dropped_scenarios();
 Scenarios fork_scenarios();
 Scenarios tuning_scenarios();

@@ -31,6 +31,39 @@ void mismatches() {
   expect(floats == std::vector<float>(7, 1) && count_ranks(world, "cached") == 3, "the session goes on");
 }
 
+void invalid_calls() {
+  using hvd::CallKind;
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  const bool first = world.rank() == 0;
+  std::vector<float> values(6, 1);
+  std::vector<float> output(first ? 12 : 11);
+  const auto run = [&](const hvd::Call& call) { print_error<UsageError>([&] { world.submit(call).wait(); }); };
+  const auto shaped = [&](const std::vector<std::size_t>& shape) {
+    return hvd::Buffer(values.data(), hvd::DType::float32, shape);
+  };
+  run({.kind = CallKind::allreduce, .inputs = {first ? shaped({2, 3}) : shaped({3, 2})}});
+  run({.kind = CallKind::allgather,
+       .inputs = {first ? shaped({2, 3}) : shaped({3, 2})},
+       .outputs = {std::span(output)}});
+  run({.kind = CallKind::allgather, .inputs = {shaped({6})}});
+  run({.kind = CallKind::allreduce, .inputs = {shaped({6})}, .outputs = {std::span(output)}});
+  run({.kind = CallKind::broadcast, .inputs = {shaped({SIZE_MAX / 2, 4})}});
+  run({.kind = CallKind::gather, .inputs = {shaped({6})}, .outputs = {std::span(output)}, .rank = 2});
+
+  // These fail on rank 1 alone.
+  const auto allocate = [&](std::span<const std::size_t> /*shape*/) -> void* {
+    if (!first) throw UsageError("no room");
+    return output.data();
+  };
+  for (const hvd::Call& call :
+       {hvd::Call{.kind = CallKind::allgather, .inputs = {shaped({6})}, .outputs = {std::span(output)}},
+        hvd::Call{.kind = CallKind::allgather, .inputs = {shaped({6})}, .allocate = allocate}}) {
+    first ? world.submit(call).wait() : run(call);
+  }
+  expect(output.back() == (first ? 1 : 0) && count_ranks(world) == 2, "the session goes on");
+}
+
 void name_in_use() {
   hvd::Session session;
   hvd::Communicator& world = session.world();
@@ -72,7 +105,12 @@ void process_sets() {
   }
   for (auto& gather : gathers) expect(gather.get().back() == gather.get().front() + 2, "a set's allgather");
   if (rank == 0) print_error<UsageError>([&] { high.barrier(); });
-  print_error<UsageError>([&] { session.add_process_set({0, 1, 2}); });
+  hvd::Communicator& twin = session.add_process_set({0, 1, 2});
+  if (twin.included()) {
+    hvd::Handle in_twin = twin.barrier_async();
+    expect(count_ranks(low) == 3, "equal sets are apart");
+  }
+  print_error<UsageError>([&] { session.remove_process_set(rank == 0 ? twin : low); });
   print_error<UsageError>([&] { session.add_process_set({0, 4}); });
   print_error<UsageError>([&] { session.add_process_set({0, rank == 3 ? 2 : 1}); });
   session.remove_process_set(low);
@@ -110,6 +148,17 @@ void compression() {
     int whole = 4097;
     session.world().grouped_allreduce({std::span(&third, 1), std::span(&whole, 1)}, {.compression = kind});
     std::printf("%.6f %d\n", third, whole);
+  }
+}
+
+/// Far below fp16's range. The second time, one value is too far from the others.
+void small_gradients() {
+  hvd::Session session;
+  for (const float last : {1e-12F, 1e6F}) {
+    std::vector<float> values(1000, 1e-12F);
+    values.back() = last;
+    session.world().allreduce(std::span(values), {.compression = hvd::Compression::fp16});
+    expect(std::abs(values.front() - 1e-12) < 1e-15, "a small gradient");
   }
 }
 
@@ -158,11 +207,13 @@ void past_two_gibibytes() {
 
 Scenarios semantic_scenarios() {
   return {{"mismatches", mismatches},
+          {"invalid_calls", invalid_calls},
           {"name_in_use", name_in_use},
           {"uneven_data", uneven_data},
           {"process_sets", process_sets},
           {"threads", threads},
           {"compression", compression},
+          {"small_gradients", small_gradients},
           {"average_in_pieces", average_in_pieces},
           {"past_two_gibibytes", past_two_gibibytes}};
 }

@@ -25,5 +25,6 @@ hvd_unit_tests(launcher_tests
   LIBRARIES fuzz_targets hvdrun_agent hvdrun_driver)
 target_compile_definitions(launcher_tests PRIVATE HVD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 hvd_unit_tests(runtime_tests
-  SOURCES elastic_state_test.cpp kernels_test.cpp negotiation_test.cpp progress_test.cpp tuning_test.cpp
-  LIBRARIES hvd_core hvd_elastic hwy::hwy)
+  SOURCES elastic_state_test.cpp kernels_test.cpp launcher_variables_test.cpp negotiation_test.cpp progress_test.cpp
+          tuning_test.cpp
+  LIBRARIES hvd_core hvd_elastic hvd_highway)

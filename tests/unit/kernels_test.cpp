@@ -8,21 +8,22 @@
 #include <random>
 
 #include "tests/unit/catch.hpp"
+#include "worker_runtime/kernels/compression.hpp"
 #include "worker_runtime/kernels/half.hpp"
-#include "worker_runtime/kernels/wire.hpp"
+#include "worker_runtime/kernels/wire_format.hpp"
 
 namespace hvd::detail {
 namespace {
 
 template <class T>
-std::vector<T> combined(Op op, std::vector<T> a, const std::vector<T>& b, DataType type = data_type<T>()) {
+std::vector<T> combined(Op op, std::vector<T> a, const std::vector<T>& b, DType type = dtype_of<T>()) {
   reduce_kernel(type, op)(a.data(), a.data(), b.data(), a.size());
   return a;
 }
 
 template <class T>
 std::vector<T> scaled(std::vector<T> values, double factor, int divisor) {
-  scale(std::as_writable_bytes(std::span(values)), data_type<T>(), factor, divisor);
+  scale(std::as_writable_bytes(std::span(values)), dtype_of<T>(), factor, divisor);
   return values;
 }
 
@@ -42,7 +43,7 @@ TEST_CASE("kernels: those for a pair of ranks do what the plain ones and a copy 
     for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());
     return bytes;
   };
-  for (const DataType type : {DataType::int8, DataType::bfloat16, DataType::float32, DataType::float64}) {
+  for (const DType type : {DType::int8, DType::bfloat16, DType::float32, DType::float64}) {
     for (const Op op : {Op::sum, Op::min, Op::max, Op::product}) {
       const std::size_t count = random() % 3000;
       auto a = noise(count * size_of(type));
@@ -71,7 +72,7 @@ TEST_CASE("kernels: the bits depend neither on the order nor on the instruction 
   std::vector<std::uint16_t> others = every;
   for (std::size_t i = 0; i < others.size(); ++i)
     others[i] = static_cast<std::uint16_t>(i % 2 == 0 ? i ^ 0x8000 : i * 40503);
-  for (const DataType type : {DataType::float16, DataType::bfloat16, DataType::int16}) {
+  for (const DType type : {DType::float16, DType::bfloat16, DType::int16}) {
     for (const Op op : {Op::sum, Op::min, Op::max, Op::product}) {
       const std::vector<std::uint16_t> best = combined(op, every, others, type);
       for (const auto target : hwy::SupportedAndGeneratedTargets()) {
@@ -120,28 +121,56 @@ TEST_CASE("kernels: a float's quotient is rounded as a division rounds it") {
 }
 
 TEST_CASE("kernels: a value that is not finite is found at any place") {
-  for (const DataType type : {DataType::float16, DataType::bfloat16, DataType::float32, DataType::float64}) {
+  for (const DType type : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
     std::vector<std::byte> values(300 * size_of(type));
     for (std::size_t at = 0; at < values.size(); at += size_of(type)) {
       fill_with_identity(values, type, Op::product);
       REQUIRE(are_all_finite(values, type));
       fill_with_identity(std::span(values).subspan(at, size_of(type)), type, Op::max);
       REQUIRE_FALSE(are_all_finite(values, type));
-      if (type >= DataType::float32) REQUIRE_FALSE(scale_and_check(values, type, 1, 3));
+      if (type >= DType::float32) REQUIRE_FALSE(scale_and_check(values, type, 1, 3));
     }
   }
 }
 
 TEST_CASE("wire: floats and doubles take no more room until they overflow") {
-  for (const DataType type : {DataType::float32, DataType::float64}) {
+  for (const DType type : {DType::float32, DType::float64}) {
     CHECK(wire_for(type, Op::average, Compression::none).is_plain(type));
-    const Wire compressed = wire_for(type, Op::average, Compression::fp16);
+    const WireFormat compressed = wire_for(type, Op::average, Compression::fp16);
     CHECK(compressed.width() == 2);
-    const Wire second = wider_wire(type, Op::average, compressed).value();
-    CHECK(second.is_plain(type));
-    CHECK_FALSE(wider_wire(type, Op::sum, second));
-    CHECK_FALSE(wider_wire(type, Op::average, wider_wire(type, Op::average, second).value()));
+    const WireFormat second = wider_wire(type, Op::average, {type}).value();
+    CHECK_FALSE(wider_wire(type, Op::sum, {type}));
+    CHECK_FALSE(wider_wire(type, Op::average, second));
   }
+}
+
+TEST_CASE("compression: the range of a tensor leaves out its zeros") {
+  const auto range_of = [](const std::vector<float>& values) {
+    const MagnitudeRange range = magnitude_range(std::as_bytes(std::span(values)), DType::float32);
+    return std::pair(range.smallest, range.largest);
+  };
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  CHECK(range_of({0, -3, -0.0F, 0x1p-149F, 2}) == std::pair(0x1p-149, 3.0));
+  CHECK(range_of({0}) == std::pair(kInfinity, 0.0));
+  CHECK(range_of({1, std::nanf("")}) == std::pair(1.0, kInfinity));
+}
+
+TEST_CASE("compression: values are scaled into the range, or else not compressed") {
+  const auto exponent = [](double smallest, double largest, Op op = Op::average, double prescale = 1) {
+    return choose_exponent({smallest, largest}, {Compression::fp16, op, 4, 100, prescale});
+  };
+  CHECK(exponent(1, 1.99) == 12);
+  CHECK(exponent(1, 1.99, Op::max) == 14);
+  CHECK(exponent(1, 1.99, Op::sum, 3) == 10);
+  CHECK(exponent(0x1p-100, 0x1p-90) == 102);
+  CHECK(exponent(0x1p-36, 1) == 12);
+  CHECK_FALSE(exponent(0x1p-37, 1));
+  // Scaled down, a value must keep all its bits.
+  CHECK(exponent(0x1p-11, 40'000) == -3);
+  CHECK_FALSE(exponent(0x1p-12, 40'000));
+  CHECK_FALSE(exponent(1, std::numeric_limits<double>::infinity()));
+  CHECK_FALSE(exponent(0x1p-1020, 0x1p-1020));
+  CHECK_FALSE(exponent(1, 2, Op::product));
 }
 
 }  // namespace

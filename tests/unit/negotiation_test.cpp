@@ -10,7 +10,7 @@ namespace hvd::detail {
 namespace {
 
 Request tensor(const std::string& name, std::uint64_t count = 1, Kind kind = Kind::allreduce) {
-  return {name, {.kind = kind, .tensors = {{DataType::float32, count}}}};
+  return {name, {.kind = kind, .tensors = {{DType::float32, count}}}};
 }
 
 /// The negotiations of all ranks, with the rounds between them done in memory.
@@ -36,8 +36,8 @@ class Ranks {
     }
     for (const auto& ready_bits : std::span(all_ready_bits).subspan(1))
       std::copy(all_ready_bits[0].begin(), all_ready_bits[0].end(), ready_bits.begin());
-    for (Negotiation& rank : ranks_) count = rank.count();
-    if (count.needs_coordinator) {
+    for (Negotiation& rank : ranks_) flags = rank.match_ready_bits();
+    if (flags.needs_coordinator) {
       std::vector<std::vector<Request>> requests;
       for (Negotiation& rank : ranks_) requests.push_back(decode_requests(encode(rank.requests())));
       response = decode_response(encode(ranks_[0].decide(requests)));
@@ -46,10 +46,10 @@ class Ranks {
     agreed.clear();
     for (Negotiation& rank : ranks_) agreed.push_back(rank.take_agreed());
     for (const auto& own : agreed) REQUIRE(spell(own) == spell(agreed[0]));
-    return (count.needs_coordinator ? "*" : "") + spell(agreed[0]);
+    return (flags.needs_coordinator ? "*" : "") + spell(agreed[0]);
   }
 
-  Negotiation::Count count;
+  Negotiation::Flags flags;
   Response response;
   std::vector<std::vector<Agreed>> agreed;
 
@@ -74,7 +74,7 @@ TEST_CASE("negotiation: names match in any order and a repeat skips the coordina
     ranks.submit(1, tensor("b"));
     CHECK(ranks.round() == mark);
     CHECK(ranks.round().empty());
-    CHECK_FALSE(ranks.count.had_news);
+    CHECK_FALSE(ranks.flags.had_submissions);
     ranks.submit(0, tensor("b"));
     ranks.submit(1, tensor("a"));
     CHECK(ranks.round() == mark + std::string("a;b;"));
@@ -96,16 +96,16 @@ TEST_CASE("negotiation: unnamed operations match by order") {
   Ranks ranks(2);
   ranks.all_submit(tensor("", 3, Kind::allgather));
   CHECK(ranks.round() == "allgather;");
-  CHECK(ranks.agreed[1][0].decision->counts == std::vector<std::uint64_t>{3, 3});
+  CHECK(ranks.agreed[1][0].decision->rows == std::vector<std::uint64_t>{3, 3});
   ranks.submit(0, tensor("", 3, Kind::allgather));
   CHECK(ranks.round() == "*");
   ranks.submit(1, tensor("", 4, Kind::allgather));
   ranks.all_submit({});
   CHECK(ranks.round() == "*allgather;barrier;");
-  CHECK(ranks.agreed[1][0].decision->counts == std::vector<std::uint64_t>{3, 4});
+  CHECK(ranks.agreed[1][0].decision->rows == std::vector<std::uint64_t>{3, 4});
 }
 
-TEST_CASE("negotiation: a joined rank stands in until all have joined") {
+TEST_CASE("negotiation: a joined rank takes part until all have joined") {
   Ranks ranks(2);
   const Request join{.signature = {.kind = Kind::join}};
   ranks.all_submit(tensor("a"));
@@ -115,7 +115,7 @@ TEST_CASE("negotiation: a joined rank stands in until all have joined") {
   ranks.submit(0, tensor("g", 1, Kind::allgather));
   CHECK(ranks.round() == "*g!");
   CHECK(ranks.round() == "*a;");
-  CHECK((ranks.agreed[0][0].ticket && !ranks.agreed[1][0].ticket));
+  CHECK((ranks.agreed[0][0].request && !ranks.agreed[1][0].request));
   ranks.submit(0, join);
   CHECK(ranks.round() == "*join;");
   CHECK(ranks.agreed[1][0].decision->last_to_join == 0);
@@ -138,7 +138,8 @@ std::vector<std::pair<int, Request>> random_step(std::mt19937& random) {
 
 bool answers_its_request(const Agreed& own) {
   const Decision& decision = *own.decision;
-  return own.ticket->name == decision.name && (!decision.error.empty() || own.ticket->signature == decision.signature);
+  return own.request->name == decision.name &&
+         (!decision.error.empty() || own.request->signature == decision.signature);
 }
 
 TEST_CASE("negotiation: under any timing each request gets its own decision once") {
@@ -166,8 +167,9 @@ TEST_CASE("negotiation: under any timing each request gets its own decision once
 TEST_CASE("fusion: merges like with like up to the threshold") {
   std::vector<Agreed> agreed;
   const auto add = [&](std::uint64_t count, Op op, Compression compression = Compression::none) {
-    const Signature signature{Kind::allreduce, {{DataType::float32, count}}, op, 1, 1, compression};
+    const Signature signature{Kind::allreduce, {{DType::float32, count}}, op, 1, 1, compression};
     agreed.push_back({nullptr, std::make_shared<Decision>(Decision{.signature = signature})});
+    if (compression != Compression::none) agreed.back().exponents = {0};
   };
   add(10, Op::sum);
   add(10, Op::max);

@@ -14,7 +14,7 @@ TEST_CASE("progress: pending and finished operations") {
   ProgressWriter writer({});
   GroupProgressWriter world(writer, 0);
   const GroupProgressWriter::Entry first = world.add(allreduce_named("a"));
-  world.mark_awaited(world.add(allreduce_named(std::string(200, 'x') + ".bias")));
+  world.set_awaited(world.add(allreduce_named(std::string(200, 'x') + ".bias")), true);
   world.add(allreduce_named(""));
   protocol::GroupProgress group = protocol::read_progress(writer.page()).groups.at(0);
   CHECK((group.keys.size() == 3 && !group.stands_by && group.oldest.at(0).awaited));

@@ -104,7 +104,7 @@ TEST_CASE("autotuning: the search beats random search on known noisy functions")
 
 TEST_CASE("autotuning: samples, windows and the warm-up") {
   const TunedSettings initial{.fusion_bytes = 12345, .cycle_ms = 5, .cache = true};
-  Autotuner tuner(initial, {Knob::cache}, {.warmup_samples = 2, .steps_per_sample = 3, .max_samples = 1});
+  Autotuner tuner(initial, {TunedParameter::cache}, {.warmup_samples = 2, .steps_per_sample = 3, .max_samples = 1});
   const int steps = run_to_the_end(tuner, [](const TunedSettings& settings) { return settings.cache ? 100 : 50; });
   // Two of warm-up, two of the search, and two more of the winner.
   CHECK(steps == 6 * 5 * 3 + 4);
@@ -118,7 +118,7 @@ TEST_CASE("autotuning: the assumed noise steers the search") {
   const auto log_assuming = [](const char* noise) {
     const Tunables tunables =
         read_tunables({{"HOROVOD_AUTOTUNE", "1"}, {"HOROVOD_AUTOTUNE_GAUSSIAN_PROCESS_NOISE", noise}});
-    Autotuner tuner({.cycle_ms = 5}, {Knob::fusion, Knob::cycle}, tunables.autotune_rules);
+    Autotuner tuner({.cycle_ms = 5}, {TunedParameter::fusion, TunedParameter::cycle}, tunables.autotune_rules);
     run_to_the_end(tuner, [](const TunedSettings& settings) { return 10 + std::abs(settings.cycle_ms - 2); });
     return trial_log(tuner.trials());
   };
@@ -127,7 +127,8 @@ TEST_CASE("autotuning: the assumed noise steers the search") {
 }
 
 TEST_CASE("autotuning: a lucky sample does not win") {
-  Autotuner tuner({.cache = true}, {Knob::cache}, {.warmup_samples = 0, .steps_per_sample = 1, .max_samples = 1});
+  Autotuner tuner({.cache = true}, {TunedParameter::cache},
+                  {.warmup_samples = 0, .steps_per_sample = 1, .max_samples = 1});
   int lucky_steps = 7;
   run_to_the_end(tuner, [&](const TunedSettings& settings) {
     return settings.cache ? 100 : lucky_steps-- > 0 ? 90 : 200;
@@ -139,7 +140,8 @@ TEST_CASE("autotuning: with nothing to turn, or scores that are all equal, it en
   Autotuner fixed({}, {}, {});
   run_to_the_end(fixed, [](const TunedSettings&) { return 1; });
   CHECK(fixed.trials().size() == 1);
-  Autotuner flat({.cycle_ms = 5}, {Knob::cycle, Knob::cache}, {.steps_per_sample = 0, .max_samples = 120, .noise = 0});
+  Autotuner flat({.cycle_ms = 5}, {TunedParameter::cycle, TunedParameter::cache},
+                 {.steps_per_sample = 0, .max_samples = 120, .noise = 0});
   run_to_the_end(flat, [](const TunedSettings&) { return 1; });
   CHECK(flat.trials().size() == 32);
 }

@@ -7,13 +7,13 @@ namespace {
 
 /// CUDA cannot be used in a forked child.
 void free_block(std::unique_ptr<GpuBlock> block) {
-  if (block && !block->process().is_this_one()) leak(block);
+  if (block && !block->process().is_current()) leak(block);
 }
 
 }  // namespace
 
 GpuStorage::GpuStorage() = default;
-GpuStorage::GpuStorage(std::unique_ptr<GpuBlock> block) : block_(std::move(block)) {}
+GpuStorage::GpuStorage(RankGpu& gpu, std::size_t bytes) : block_(std::make_unique<GpuBlock>(gpu.get(), bytes)) {}
 GpuStorage::GpuStorage(GpuStorage&& other) noexcept = default;
 GpuStorage::~GpuStorage() { free_block(std::move(block_)); }
 
@@ -27,30 +27,20 @@ GpuStorage& GpuStorage::operator=(GpuStorage&& other) noexcept {
 GpuStorage::GpuStorage(Session& session, ConstBytes values, void* stream)
     : block_(std::make_unique<GpuBlock>(SessionState::of(session).membership->gpu().get(), values.size())) {
   block_->gpu().copy(block_->stream(), block_->bytes(), values);
-  block_->hand_to(stream);
+  block_->set_stream(stream);
 }
 
 Bytes GpuStorage::bytes() const { return block_ ? block_->bytes() : Bytes(); }
 void* GpuStorage::stream() const { return block_ ? block_->stream() : nullptr; }
 
-void GpuStorage::copy_to(Bytes host) const {
+void GpuStorage::set_stream(void* stream) {
+  if (block_) block_->set_stream(stream);
+}
+
+void GpuStorage::copy_to(void* host) const {
   if (!block_) return;
   block_->process().require("GPU memory");
-  block_->gpu().copy(block_->stream(), host, block_->bytes());
-}
-
-GpuSink::GpuSink(void* stream) : stream_(stream) {}
-GpuSink::~GpuSink() = default;
-
-Bytes GpuSink::allocate(std::size_t bytes) {
-  block_ = std::make_unique<GpuBlock>(gpu, bytes);
-  return block_->bytes();
-}
-
-/// Only now does it go to the caller's stream: a result that nobody takes may outlive that.
-GpuStorage GpuSink::take() {
-  block_->hand_to(stream_);
-  return GpuStorage(std::move(block_));
+  block_->gpu().copy(block_->stream(), {static_cast<std::byte*>(host), bytes().size()}, bytes());
 }
 
 }  // namespace hvd::detail

@@ -22,33 +22,61 @@ Handle::~Handle() { release(); }
 void Handle::wait() {
   if (!operation_) return;
   detail::Engine& engine = *operation_->engine;
-  if (engine.process().is_this_one()) engine.wait(*operation_);
+  if (engine.process().is_current()) engine.wait(*operation_);
   if (!operation_->done) engine.process().require("pending operations");
-  engine.throw_error(*operation_);
+  engine.errors().throw_error_of(*operation_);
+}
+
+bool Handle::wait_for(std::chrono::duration<double> timeout) {
+  if (operation_ && operation_->engine->process().is_current() &&
+      !operation_->engine->wait_for(*operation_, detail::to_timeout(timeout.count()))) {
+    return false;
+  }
+  wait();
+  return true;
 }
 
 bool Handle::ready() const {
   if (!operation_) return true;
   detail::Engine& engine = *operation_->engine;
   // In a forked child, wait() returns or throws at once.
-  return !engine.process().is_this_one() || engine.ready(*operation_);
+  return !engine.process().is_current() || engine.ready(*operation_);
 }
+
+void Handle::on_done(std::function<void(std::exception_ptr)> callback) {
+  if (!callback) throw UsageError("Handle::on_done needs a function");
+  if (!operation_) return callback(nullptr);
+  // The callback may destroy this handle.
+  const std::shared_ptr<detail::Operation> operation = operation_;
+  operation->engine->process().require("pending operations");
+  operation->engine->on_done(*operation, std::move(callback));
+}
+
+void Handle::detach() {
+  if (!operation_) return;
+  operation_->engine->process().require("pending operations");
+  operation_->engine->detach(*operation_);
+  operation_.reset();
+}
+
+std::vector<std::size_t> Handle::splits() const {
+  return operation_ && operation_->done ? operation_->received_rows : std::vector<std::size_t>{};
+}
+
+int Handle::rank() const { return operation_ && operation_->done ? operation_->result_rank : -1; }
 
 void Handle::release() noexcept {
   if (!operation_) return;
   detail::Engine& engine = *operation_->engine;
-  if (!engine.process().is_this_one()) return detail::leak(operation_);
-  if (operation_->error_seen) return;
-  if (std::uncaught_exceptions() <= exceptions_at_start_) {
-    engine.wait(*operation_);
-    return engine.keep_error(*operation_);
-  }
+  if (!engine.process().is_current()) return detail::leak(operation_);
+  const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_start_;
   try {
-    engine.detach(*operation_);
+    if (is_unwinding) return detach();
   } catch (const std::exception&) {
     // Where there was no memory for a copy, waiting is all that keeps the buffer safe.
-    engine.wait(*operation_);
   }
+  engine.wait(*operation_);
+  engine.errors().keep_error_of(*operation_);
 }
 
 }  // namespace hvd

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <hvd/session.hpp>
 
 #include "worker_runtime/api/session_state.hpp"
@@ -7,19 +8,46 @@ namespace hvd {
 void detail::SessionState::rejoin(bool planned) {
   const RecordedWait waiting(progress_writer.recorder(), "a change of the ranks");
   std::unique_ptr<Membership> next = membership->rejoin(planned);
+  const std::lock_guard lock(mutex);
   world.group_ = &next->world();
-  if (membership->has_had_sets()) former.push_back(std::move(membership));
+  if (membership->sets().has_had_any()) former.push_back(std::move(membership));
   membership = std::move(next);
+  if (has_ended) membership->abort("during a change of the ranks");
 }
 
-Session::Session() : state_(std::make_unique<detail::SessionState>()) {}
+Session::Session() : state_(std::make_unique<detail::SessionState>(std::nullopt)) {}
+
+Session::Session(int rank, int size, std::shared_ptr<Store> store, std::chrono::duration<double> start_timeout) {
+  if (rank < 0 || rank >= size) throw UsageError(fmt::format("a job of {} ranks has no rank {}", size, rank));
+  if (!store) throw UsageError("a session needs a store, not a null pointer");
+  const detail::StoreJob job{rank, size, std::move(store), detail::to_timeout(start_timeout.count())};
+  state_ = std::make_unique<detail::SessionState>(job);
+}
 
 Session::~Session() {
-  if (!state_->process.is_this_one()) {
+  if (!state_->process.is_current()) {
     detail::leak(state_);
     return;
   }
   if (std::uncaught_exceptions() <= state_->exceptions_at_start) state_->membership->leave();
+  // Callbacks may use the communicators.
+  state_->membership->close();
+}
+
+void Session::shutdown() {
+  detail::SessionState& state = detail::SessionState::of(*this);
+  state.has_ended = true;
+  state.membership->leave();
+  state.membership->close();
+  state.launcher_lock.reset();
+  state.membership->throw_dropped_errors();
+}
+
+void Session::abort(const std::string& reason) {
+  detail::SessionState& state = detail::SessionState::of(*this);
+  const std::lock_guard lock(state.mutex);
+  state.has_ended = true;
+  state.membership->abort(reason);
 }
 
 Communicator& Session::world() { return state_->world; }
@@ -31,14 +59,14 @@ int Session::gpu() {
 }
 
 Communicator& Session::add_process_set(std::vector<int> ranks) {
-  detail::Group& group = detail::SessionState::of(*this).membership->add_set(std::move(ranks));
+  detail::Group& group = detail::SessionState::of(*this).membership->sets().add(std::move(ranks));
   std::unique_ptr<Communicator> set(new Communicator(group));
   const std::lock_guard lock(state_->mutex);
   return *state_->sets.emplace_back(std::move(set));
 }
 
 void Session::remove_process_set(Communicator& set) {
-  detail::SessionState::of(*this).membership->remove_set(*set.group_);
+  detail::SessionState::of(*this).membership->sets().remove(*set.group_);
 }
 
 }  // namespace hvd

@@ -1,31 +1,37 @@
 #pragma once
 
-#include <atomic>
-#include <hvd/error.hpp>
 #include <hvd/session.hpp>
 
 #include "worker_runtime/session/membership.hpp"
 
+#include <atomic>
+#include <exception>
+
 namespace hvd::detail {
 
-/// MPI and the launcher know a process as one rank.
-class OnlySession : common::NonMovable {
+/// MPI and the launcher know a process as one rank, so it has one session with them at a time.
+class LauncherSessionLock : common::NonMovable {
  public:
-  OnlySession() {
-    const bool existed = exists.exchange(true);
-    if (existed) {
+  LauncherSessionLock() {
+    const bool was_taken = is_taken.exchange(true);
+    if (was_taken) {
       throw UsageError(
           "this process has a hvd::Session already, or is a forked child of one that has. A rank can have one at a "
           "time");
     }
   }
-  ~OnlySession() { exists = false; }
+  ~LauncherSessionLock() { is_taken = false; }
 
  private:
-  static inline std::atomic<bool> exists = false;
+  static inline std::atomic<bool> is_taken = false;
 };
 
 struct SessionState {
+  /// Without a store, it joins the launcher's job.
+  explicit SessionState(const std::optional<StoreJob>& job)
+      : launcher_lock(job ? nullptr : std::make_unique<LauncherSessionLock>()),
+        membership(std::make_unique<Membership>(job)) {}
+
   /// Throws UsageError in a forked child.
   static SessionState& of(Session& session) {
     session.state_->process.require("session");
@@ -33,26 +39,29 @@ struct SessionState {
   }
   /// Null in a forked child.
   static SessionState* find(Session& session) {
-    return session.state_->process.is_this_one() ? session.state_.get() : nullptr;
+    return session.state_->process.is_current() ? session.state_.get() : nullptr;
   }
 
   /// Leaves the current generation, and waits for the next. If that fails, it can be called again.
   void rejoin(bool planned);
 
-  OnlySession only;
+  std::unique_ptr<LauncherSessionLock> launcher_lock;
   OwningProcess process;
   int exceptions_at_start = std::uncaught_exceptions();
-  std::unique_ptr<Membership> membership = std::make_unique<Membership>();
+  std::unique_ptr<Membership> membership;
   ProgressWriter& progress_writer = membership->progress_writer();  ///< Each membership hands it on to the next.
   Communicator world{membership->world()};
-  std::mutex mutex;
+  std::atomic<bool> has_ended = false;  ///< By shutdown() or abort().
+  std::mutex mutex;                     ///< For the sets, and for replacing the membership.
   std::vector<std::unique_ptr<Communicator>> sets;
-
-  // For elastic::run.
   std::vector<std::unique_ptr<Membership>> former;  ///< Those whose sets' communicators can still be called.
-  bool is_in_run = false;
-  std::shared_ptr<const int> state_in_run;  ///< The identity of the one State that it may be called with.
-  int reset_generation = 0;                 ///< The last for which the reset callbacks have run.
+
+  /// What the session's elastic runs share.
+  struct Runs {
+    bool is_active = false;
+    std::shared_ptr<const int> commits;  ///< The identity of the one Commits that they may use.
+    int resumed_generation = 0;
+  } runs;
 };
 
 }  // namespace hvd::detail

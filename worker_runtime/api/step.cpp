@@ -11,7 +11,7 @@ Step::Step(Session& session) : session_(session) {
 }
 
 Step::~Step() {
-  const bool completed = std::uncaught_exceptions() <= exceptions_at_start_;
+  const bool completed = !is_discarded_ && std::uncaught_exceptions() <= exceptions_at_start_;
   if (SessionState* state = SessionState::find(session_)) state->progress_writer.end_step(completed, samples_);
 }
 

@@ -1,11 +1,16 @@
 hvd_component(hvd_backend SOURCES backend.cpp interruption.cpp owning_process.cpp
   PUBLIC hvd_common hvd_kernels Threads::Threads)
-hvd_component(hvd_backend_gloo SOURCES gloo/gloo_backend.cpp gloo/interruptible_device.cpp PUBLIC hvd_backend PRIVATE gloo)
-hvd_component(hvd_backend_mpi SOURCES mpi/mpi_backend.cpp mpi/mpi_library.cpp mpi/ring_allreduce.cpp
-  PUBLIC hvd_backend PRIVATE MPI::MPI_C)
-target_compile_definitions(hvd_backend_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+hvd_component(hvd_backend_factory SOURCES factory.cpp gloo/gloo_backend.cpp gloo/interruptible_device.cpp
+  PUBLIC hvd_backend PRIVATE hvd_gloo ${CMAKE_DL_LIBS})
 hvd_component(hvd_backend_shared_memory SOURCES shared_memory/segment.cpp shared_memory/shared_memory_stage.cpp
   PUBLIC hvd_backend)
+
+add_library(hvd_mpi MODULE mpi/mpi_backend.cpp mpi/mpi_library.cpp mpi/ring_allreduce.cpp)
+target_link_libraries(hvd_mpi PRIVATE hvd_backend MPI::MPI_C)
+target_compile_definitions(hvd_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+target_link_options(hvd_mpi PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+set_target_properties(hvd_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/hvd" INSTALL_RPATH "")
+install(TARGETS hvd_mpi DESTINATION "${CMAKE_INSTALL_LIBDIR}/hvd")
 
 if(HVD_HAS_NCCL)
   # Machine code for each generation of GPU, and PTX for later ones. Only device code is compiled, so the host's
@@ -16,7 +21,7 @@ if(HVD_HAS_NCCL)
             --allow-unsupported-compiler -Wno-deprecated-gpu-targets -MD -MF "${image}.d" -o "${image}"
             -I "${PROJECT_SOURCE_DIR}" -I "${PROJECT_SOURCE_DIR}/worker_runtime/include"
             "${CMAKE_CURRENT_SOURCE_DIR}/nccl/transfer_kernel.cu")
-  hvd_component(hvd_backend_nccl SOURCES nccl/cuda_gpu.cpp nccl/libraries.cpp nccl/nccl_ranks.cpp
+  hvd_component(hvd_backend_nccl SOURCES nccl/cuda_gpu.cpp nccl/libraries.cpp nccl/nccl_communicator.cpp
     PUBLIC hvd_backend PRIVATE hvd_gpu_headers ${CMAKE_DL_LIBS})
   target_compile_definitions(hvd_backend_nccl PRIVATE HVD_KERNEL_IMAGE="${image}")
   set_source_files_properties(nccl/cuda_gpu.cpp PROPERTIES OBJECT_DEPENDS "${image}")

@@ -1,5 +1,7 @@
 #include "worker_runtime/backends/backend.hpp"
 
+#include <hvd/error.hpp>
+
 namespace hvd::detail {
 namespace {
 
@@ -17,16 +19,23 @@ class SoloBackend : public Backend {
     return ranks.empty() ? nullptr : make_solo_backend();
   }
 
+  int exchange(std::vector<std::uint64_t>& /*words*/, int /*to*/, int /*from*/, int /*channel*/,
+               Interruption* /*cancellation*/) override {
+    refuse_peer();
+  }
+  void send(ConstBytes /*data*/, int /*to*/, int /*channel*/) override { refuse_peer(); }
+  void receive(Bytes /*data*/, int /*from*/, int /*channel*/) override { refuse_peer(); }
+
  private:
-  void pass_on(std::vector<std::uint64_t>& /*words*/, int /*to*/, int /*from*/) override {}
+  [[noreturn]] static void refuse_peer() { throw UsageError("a group of one has no peer"); }
 };
 
 }  // namespace
 
-void Backend::meet(std::span<std::uint64_t> words) {
+void Backend::bitwise_and(std::span<std::uint64_t> words) {
   for (int distance = 1; distance < size_; distance *= 2) {
     passed_.assign(words.begin(), words.end());
-    pass_on(passed_, (rank_ + distance) % size_, (rank_ + size_ - distance) % size_);
+    exchange(passed_, (rank_ + distance) % size_, (rank_ + size_ - distance) % size_, 0, nullptr);
     for (std::size_t i = 0; i < words.size(); ++i) words[i] &= passed_[i];
   }
 }

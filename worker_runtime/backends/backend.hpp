@@ -1,13 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <hvd/call.hpp>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "common/handles.hpp"
 #include "worker_runtime/backends/interruption.hpp"
-#include "worker_runtime/kernels/data_types.hpp"
+#include "worker_runtime/backends/key_value_store.hpp"
+#include "worker_runtime/kernels/dtypes.hpp"
 
 namespace hvd::detail {
 
@@ -16,7 +18,7 @@ using Sizes = std::span<const std::size_t>;
 
 /// Sum, min, max or product.
 struct Reduction {
-  DataType type;
+  DType type;
   Op op;
 };
 
@@ -27,12 +29,12 @@ class Collectives : common::NonMovable {
   virtual ~Collectives() = default;
 
   /// Bitwise AND, in place. Peers may come to this call at any time, so it has no time limit, uses next to no CPU, and
-  /// can be interrupted. The other calls follow a meeting, so there the peers are known to be on their way.
-  virtual void meet(std::span<std::uint64_t> words) = 0;
+  /// can be interrupted. The other calls follow it, so in them the peers are known to be on their way.
+  virtual void bitwise_and(std::span<std::uint64_t> words) = 0;
 
   void barrier() {
     std::uint64_t nothing = 0;
-    meet({&nothing, 1});
+    bitwise_and({&nothing, 1});
   }
 
   /// In place, with the same bits on every rank.
@@ -43,9 +45,14 @@ class Collectives : common::NonMovable {
   virtual void alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) = 0;
 };
 
-/// An engine that reaches other hosts.
+/// A library that reaches other hosts.
 class Backend : public Collectives {
  public:
+  /// In place of a rank. kAnyRank can be a source, too.
+  static constexpr int kNoRank = -2;
+  /// Messages match by their two ranks and their channel, in order. The lower channels are the backend's own.
+  static constexpr int kFirstFreeChannel = 8;
+
   int rank() const { return rank_; }
   int size() const { return size_; }
 
@@ -58,18 +65,61 @@ class Backend : public Collectives {
   virtual void make_progress() {}
 
   /// By dissemination: in step k each rank passes what it knows to the rank 2^k after it.
-  void meet(std::span<std::uint64_t> words) final;
+  void bitwise_and(std::span<std::uint64_t> words) final;
+
+  // The rest is safe from any thread, and beside a collective.
+
+  /// Sends `words` to one rank, and replaces them with as many from another, which it returns. Either can be kNoRank.
+  /// It waits as bitwise_and() does. `cancellation` is null, or ends this wait alone.
+  virtual int exchange(std::vector<std::uint64_t>& words, int to, int from, int channel,
+                       Interruption* cancellation) = 0;
+  /// The peer is known to be on its way to the other of these two, with as many bytes.
+  virtual void send(ConstBytes data, int to, int channel) = 0;
+  virtual void receive(Bytes data, int from, int channel) = 0;
+
+  /// Whether the connection to this peer is known to have ended.
+  virtual bool has_lost(int /*peer*/) { return false; }
+  /// After the interruption has been raised: ends the connections, if the peers can see that.
+  virtual void disconnect() {}
 
  protected:
   Backend(int rank, int size) : rank_(rank), size_(size) {}
-
-  /// Sends `words` to one rank, and replaces them with as many from another. Waits as meet() must.
-  virtual void pass_on(std::vector<std::uint64_t>& words, int to, int from) = 0;
 
  private:
   int rank_;
   int size_;
   std::vector<std::uint64_t> passed_;
+};
+
+/// The process-wide state of a backend that has any, as MPI does. Such a backend cannot start again in a process. The
+/// library lives until this and every backend are gone. It is then ended, if the session has started it.
+class BackendLibrary : common::NonMovable {
+ public:
+  virtual ~BackendLibrary() = default;
+
+  virtual bool allows_background_thread() const = 0;
+  /// From now on no destructor makes a call that could wait for the other ranks.
+  virtual void abandon() = 0;
+  /// For a program that ends the library while its session lives. `leave` must destroy the backends and this.
+  virtual void before_finalize(std::function<void()> leave) = 0;
+};
+
+struct BackendSettings {
+  int rank = 0;  ///< The first five count only for a backend that does not find its peers by itself.
+  int size = 1;
+  KeyValueStore* store = nullptr;  ///< It must outlive the backend and its subgroups.
+  std::string address;
+  std::string interface;       ///< If set, it is used in place of the address.
+  double timeout_seconds = 0;  ///< For connecting and for each wait within a transfer; 0 for none.
+  bool threads_disabled = false;
+  bool oversubscribed = false;
+};
+
+/// A backend for all ranks of a job.
+struct BackendWorld {
+  std::shared_ptr<BackendLibrary> library;
+  std::unique_ptr<Backend> backend;
+  std::vector<int> hosts;  ///< By rank, a number that the ranks of one host share. Empty if the backend does not know.
 };
 
 /// A group of one.

@@ -24,16 +24,16 @@ using Pieces = std::span<const Piece>;
 
 /// An NCCL communicator on one stream. A call returns once its work is in that stream. Destroying it aborts the work,
 /// and may wait for the work of every other one in the process.
-class GpuRanks : common::NonMovable {
+class GpuCommunicator : common::NonMovable {
  public:
   /// Returns once the condition holds, or throws.
   using Waiter = std::function<void(const std::function<bool()>& condition)>;
 
-  virtual ~GpuRanks() = default;
+  virtual ~GpuCommunicator() = default;
 
   static constexpr bool can_reduce(Reduction reduction) {
     // NCCL has no 16-bit integers, and its min and max drop a NaN.
-    return reduction.op != Op::adasum && reduction.type != DataType::int16 && reduction.type != DataType::uint16 &&
+    return reduction.op != Op::adasum && reduction.type != DType::int16 && reduction.type != DType::uint16 &&
            !(is_floating(reduction.type) && (reduction.op == Op::min || reduction.op == Op::max));
   }
 
@@ -57,12 +57,12 @@ class Gpu : common::NonMovable {
 
   /// Equal for ranks that NCCL takes to be on one GPU.
   virtual std::string identity() const = 0;
-  /// Why an operation cannot take this buffer; empty if it can.
-  virtual std::string fault_of(ConstBytes buffer, void* stream) const = 0;
+  /// Throws UsageError if an operation cannot take this buffer.
+  virtual void check_buffer(ConstBytes buffer, void* stream) const = 0;
 
   virtual GpuHandle new_stream() = 0;
   virtual GpuHandle record_event(void* stream) = 0;
-  virtual bool has_happened(const GpuHandle& event) const = 0;
+  virtual bool is_complete(const GpuHandle& event) const = 0;
   virtual void enqueue_wait(void* stream, const GpuHandle& event) const = 0;
   virtual void enqueue_clear(void* stream, Bytes data) const = 0;
   /// `overflow_flag` is null, or a byte on the GPU. Once that is set, the transfers do nothing.
@@ -79,8 +79,8 @@ class Gpu : common::NonMovable {
   virtual void enqueue_free(void* stream, Bytes memory) const noexcept = 0;
 
   virtual std::string new_id() const = 0;
-  virtual std::unique_ptr<GpuRanks> connect(const std::string& id, int rank, int size, void* stream,
-                                            GpuRanks::Waiter waiter) = 0;
+  virtual std::unique_ptr<GpuCommunicator> connect(const std::string& id, int rank, int size, void* stream,
+                                                   GpuCommunicator::Waiter waiter) = 0;
 };
 
 /// Loads the libraries. `index` counts the GPUs that this process can see.
@@ -100,7 +100,7 @@ class GpuBlock : common::NonMovable {
   Bytes bytes() const { return bytes_; }
   void* stream() const { return stream_; }
   /// It is then freed after that stream's work.
-  void hand_to(void* stream) { stream_ = stream; }
+  void set_stream(void* stream) { stream_ = stream; }
 
  private:
   OwningProcess process_;

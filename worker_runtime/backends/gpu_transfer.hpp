@@ -5,6 +5,9 @@
 
 namespace hvd::detail {
 
+/// A byte for each biased exponent of a double. It must be cleared first. Threads can mark it without atomics.
+inline constexpr std::size_t kExponentTableBytes = 2048;
+
 /// Work on values within a GPU, which may be in place.
 struct Transfer {
   enum class Action : std::uint8_t {
@@ -12,7 +15,8 @@ struct Transfer {
     widen,    ///< From integers of `from_type` to their IntegerSum, as pack() does.
     narrow,   ///< From such sums to `to_type`, as unpack() does.
     fill,     ///< With `factor`, saturated. It reads nothing.
-    check     ///< Sets the overflow flag if a value is not finite. It writes nothing else.
+    check,    ///< Sets the overflow flag if a value is not finite. It writes nothing else.
+    measure   ///< Marks the exponents of the smallest and largest values that are not zero, in the table `to`.
   };
 
   const void* from = nullptr;
@@ -20,8 +24,8 @@ struct Transfer {
   std::uint64_t count = 0;
   double factor = 1;
   int divisor = 1;
-  DataType from_type = DataType::uint8;
-  DataType to_type = DataType::uint8;
+  DType from_type = DType::uint8;
+  DType to_type = DType::uint8;
   Action action = Action::convert;
 };
 

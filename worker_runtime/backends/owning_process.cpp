@@ -44,10 +44,10 @@ ForkState& fork_state() {
 
 OwningProcess::OwningProcess() : forks_(fork_state().forks) {}
 
-bool OwningProcess::is_this_one() const { return forks_ == fork_state().forks; }
+bool OwningProcess::is_current() const { return forks_ == fork_state().forks; }
 
 void OwningProcess::require(std::string_view what) const {
-  if (is_this_one()) return;
+  if (is_current()) return;
   throw UsageError(
       fmt::format("a forked child cannot use its parent's {}; make this call in the rank's own process", what));
 }

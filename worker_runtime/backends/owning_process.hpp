@@ -15,7 +15,7 @@ class OwningProcess {
  public:
   OwningProcess();
 
-  bool is_this_one() const;
+  bool is_current() const;
   /// Throws UsageError, which names `what`, in any other.
   void require(std::string_view what) const;
 
@@ -23,7 +23,7 @@ class OwningProcess {
   unsigned forks_;
 };
 
-/// For a forked child: empties the pointer, and never destroys its object.
+/// Empties the pointer, and never destroys its object.
 template <class Pointer>
 void leak(Pointer& pointer) {
   std::ignore = std::make_unique<Pointer>(std::move(pointer)).release();

@@ -40,7 +40,7 @@ void combine_rows(Collectives& ranks, std::span<T> rows, std::size_t size, const
         dot.bb += double{b[i]} * b[i];
       }
     });
-    ranks.allreduce(std::as_writable_bytes(std::span(dots)), {DataType::float64, Op::sum});
+    ranks.allreduce(std::as_writable_bytes(std::span(dots)), {DType::float64, Op::sum});
     for_each_pair([](const DotProducts& dot, std::span<T> a, std::span<T> b) {
       const double of_a = adasum_coefficient(dot.ab, dot.aa);
       const double of_b = adasum_coefficient(dot.ab, dot.bb);
@@ -51,22 +51,22 @@ void combine_rows(Collectives& ranks, std::span<T> rows, std::size_t size, const
 
 /// Leaves the result in `mine`. 16-bit floats are combined as floats.
 template <class T>
-void combine_slices(Collectives& ranks, ConstBytes slices, DataType type, std::size_t size,
+void combine_slices(Collectives& ranks, ConstBytes slices, DType type, std::size_t size,
                     const std::vector<std::size_t>& bounds, Bytes mine) {
   std::vector<T> rows(size * bounds.back());
-  convert(std::as_writable_bytes(std::span(rows)), data_type<T>(), slices, type);
+  convert(std::as_writable_bytes(std::span(rows)), dtype_of<T>(), slices, type);
   combine_rows<T>(ranks, rows, size, bounds);
-  convert(mine, type, std::as_bytes(std::span(rows).first(bounds.back())), data_type<T>());
+  convert(mine, type, std::as_bytes(std::span(rows).first(bounds.back())), dtype_of<T>());
 }
 
 }  // namespace
 
-void adasum(Collectives& ranks, int rank, int size, Bytes data, DataType type, std::span<const std::size_t> counts) {
+void adasum(Collectives& ranks, int rank, int size, Bytes data, DType type, std::span<const std::size_t> counts) {
   const std::size_t width = size_of(type);
   const std::size_t total = data.size() / width;
-  const Share own(total, size, rank);
+  const Partition own(total, size, rank);
   std::vector<std::size_t> slice_bytes(size);
-  for (int peer = 0; peer < size; ++peer) slice_bytes[peer] = Share(total, size, peer).count * width;
+  for (int peer = 0; peer < size; ++peer) slice_bytes[peer] = Partition(total, size, peer).count * width;
   std::vector<std::byte> slices(size * slice_bytes[rank]);
   ranks.alltoall(data, slice_bytes, slices, std::vector(size, slice_bytes[rank]));
 
@@ -76,8 +76,8 @@ void adasum(Collectives& ranks, int rank, int size, Bytes data, DataType type, s
     end += count;
     bounds.push_back(std::clamp(end, own.first, own.first + own.count) - own.first);
   }
-  (type == DataType::float64 ? combine_slices<double> : combine_slices<float>)(ranks, slices, type, size, bounds,
-                                                                               own.of(data, width));
+  (type == DType::float64 ? combine_slices<double> : combine_slices<float>)(ranks, slices, type, size, bounds,
+                                                                            own.of(data, width));
   ranks.allgather(data, slice_bytes);
 }
 

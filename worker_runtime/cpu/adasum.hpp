@@ -9,6 +9,6 @@ namespace hvd::detail {
 /// Ranks 1, 2, 4, ... apart are paired, and a pair's tensors a and b become (1 - a.b / 2a.a) a + (1 - a.b / 2b.b) b.
 /// Each rank takes one slice of every rank's data and works through that tree for it, so only the dot products pass
 /// between the levels. `size` is a power of two, and the type a floating one.
-void adasum(Collectives& ranks, int rank, int size, Bytes data, DataType type, std::span<const std::size_t> counts);
+void adasum(Collectives& ranks, int rank, int size, Bytes data, DType type, std::span<const std::size_t> counts);
 
 }  // namespace hvd::detail

@@ -12,14 +12,10 @@ namespace hvd::detail {
 /// Carries out agreed operations: packs, scales and compresses their tensors, for HierarchicalCollectives.
 class Executor {
  public:
-  Executor(HierarchicalCollectives& collectives, const Log& log, Recorder* recorder)
+  Executor(HierarchicalCollectives& collectives, Log log, Recorder* recorder)
       : collectives_(collectives), log_(log), recorder_(recorder) {}
 
   FusionLimits fusion_limits(std::size_t threshold) const;
-  void release_memory() {
-    packed_ = {};
-    incoming_ = {};
-  }
   void run(std::span<const Agreed> agreed, const Batch& batch);
   void run(std::span<const BatchTensor> tensors);
 
@@ -38,19 +34,20 @@ class Executor {
     std::size_t capacity_ = 0;
   };
 
-  /// These two return the tensors whose results are still to be computed, each on a wider wire.
+  /// Returns the tensors that have overflowed, whose results are still to be computed in a wider format.
   std::vector<Tensor> allreduce();
-  std::vector<Tensor> reducescatter();
+  void allreduce_unfused(const Tensor& tensor);
+  std::string_view allreduce_algorithm(std::size_t bytes) const;
+  void broadcast(const Tensor& tensor);
+  void reducescatter();
   void allgather();
   void alltoall(const Tensor& tensor);
   void pack_for_allreduce(Bytes packed) const;
   void pack_for_reducescatter(Bytes packed) const;
   void reduce(Bytes data);
-  void average_alone(const Tensor& tensor);
   void finish_reduction(const Tensor& tensor, Bytes result, Bytes reduced) const;
-  bool has_compression_overflowed(Bytes reduced);
-  void trace(std::size_t bytes, bool copied, std::string_view form) const {
-    trace_batch(log_, tensors_, bytes, copied, form);
+  void trace(std::size_t bytes, bool copied, std::string_view algorithm) const {
+    trace_batch(log_, tensors_, bytes, copied, algorithm);
   }
 
   Activity transferring(std::size_t bytes) const { return {recorder_, transfer_label_, bytes}; }
@@ -61,7 +58,7 @@ class Executor {
   int size() const { return collectives_.topology().size; }
 
   HierarchicalCollectives& collectives_;
-  const Log& log_;
+  Log log_;
   Recorder* recorder_;
   std::string transfer_label_;
   std::vector<Tensor> listed_;

@@ -10,7 +10,7 @@
 namespace hvd::detail {
 namespace {
 
-/// Below this, more lanes only mean more messages.
+/// Below this, more slices only mean more messages.
 constexpr std::size_t kMinTorusBytes = std::size_t{1} << 20;
 constexpr std::size_t kCachedBytes = std::size_t{256} << 10;
 
@@ -22,25 +22,25 @@ HierarchicalCollectives::HierarchicalCollectives(std::unique_ptr<Backend> backen
     : backend_(std::move(backend)),
       topology_(std::move(topology)),
       backend_name_(resources.backend_name),
-      forms_{.hierarchical_allreduce = tunables.hierarchical_allreduce == Choice::on,
-             .torus_allreduce = tunables.torus_allreduce == Choice::on,
-             .hierarchical_allgather = tunables.hierarchical_allgather == Choice::on},
+      algorithms_{.hierarchical_allreduce = tunables.hierarchical_allreduce == Choice::on,
+                  .torus_allreduce = tunables.torus_allreduce == Choice::on,
+                  .hierarchical_allgather = tunables.hierarchical_allgather == Choice::on},
       flat_(backend_.get()) {
   if (topology_.host_count() == topology_.size) return;
-  const bool forces_allreduce = forms_.hierarchical_allreduce || forms_.torus_allreduce;
-  const bool forces_allgather = forms_.hierarchical_allgather;
+  const bool forces_allreduce = algorithms_.hierarchical_allreduce || algorithms_.torus_allreduce;
+  const bool forces_allgather = algorithms_.hierarchical_allgather;
   const bool backend_only = !forces_allreduce && tunables.hierarchical_allreduce == Choice::off;
   if (backend_only && !forces_allgather) return;
 
   std::unique_ptr<SharedMemoryStage> stage = open_shared_memory(resources, interruption, log);
   const bool one_host = topology_.host_count() == 1;
-  can_change_forms_ = every_host_shares_memory_ && !backend_only;
-  if (can_change_forms_ && !forces_allreduce) {
-    forms_.hierarchical_allreduce = true;
-    forms_.torus_allreduce =
-        tunables.torus_allreduce == Choice::automatic && !one_host && topology_.least_local_size > 1;
+  can_change_algorithms_ = every_host_shares_memory_ && !backend_only;
+  if (can_change_algorithms_ && !forces_allreduce) {
+    algorithms_.hierarchical_allreduce = true;
+    algorithms_.torus_allreduce =
+        tunables.torus_allreduce == Choice::automatic && !one_host && topology_.min_local_size > 1;
   }
-  forms_.hierarchical_allgather |= can_change_forms_ && tunables.hierarchical_allgather == Choice::automatic;
+  algorithms_.hierarchical_allgather |= can_change_algorithms_ && tunables.hierarchical_allgather == Choice::automatic;
   if (every_host_shares_memory_) {
     shared_memory_ = stage.get();
     local_ = stage ? std::unique_ptr<Collectives>(std::move(stage)) : make_solo_backend();
@@ -48,36 +48,37 @@ HierarchicalCollectives::HierarchicalCollectives(std::unique_ptr<Backend> backen
     local_ = backend_->subgroup(topology_.local_ranks(), interruption);
   }
   if (!local_) return;
-  const bool leads_lane = topology_.local_rank < topology_.least_local_size;
-  std::vector<int> lane = leads_lane ? topology_.cross_ranks() : std::vector<int>{};
-  std::sort(lane.begin(), lane.end());
-  lane_ = one_host ? make_solo_backend() : backend_->subgroup(lane, interruption);
-  use_forms();
+  const bool has_slice = topology_.local_rank < topology_.min_local_size;
+  std::vector<int> cross_ranks = has_slice ? topology_.cross_ranks() : std::vector<int>{};
+  std::sort(cross_ranks.begin(), cross_ranks.end());
+  cross_ = one_host ? make_solo_backend() : backend_->subgroup(cross_ranks, interruption);
+  apply_algorithms();
 }
 
-void HierarchicalCollectives::use_forms() {
-  const bool is_staged = forms_.hierarchical_allreduce || forms_.torus_allreduce;
+void HierarchicalCollectives::apply_algorithms() {
+  const bool is_staged = algorithms_.hierarchical_allreduce || algorithms_.torus_allreduce;
   const bool one_host = topology_.host_count() == 1;
   stages_allreduce_ = is_staged && !one_host;
-  stages_allgather_ = forms_.hierarchical_allgather;
+  stages_allgather_ = algorithms_.hierarchical_allgather;
   flat_ = is_staged && one_host && every_host_shares_memory_ ? local_.get() : backend_.get();
 }
 
-void HierarchicalCollectives::describe_forms(TunedSettings& settings, std::vector<Knob>& knobs) const {
-  settings.hierarchical_allreduce = forms_.hierarchical_allreduce;
-  settings.torus_allreduce = forms_.torus_allreduce;
-  settings.hierarchical_allgather = forms_.hierarchical_allgather;
-  if (!can_change_forms_ || topology_.host_count() == 1 || topology_.least_local_size == 1)
-    std::erase(knobs, Knob::torus_allreduce);
-  if (can_change_forms_) return;
-  std::erase(knobs, Knob::hierarchical_allreduce);
-  std::erase(knobs, Knob::hierarchical_allgather);
+void HierarchicalCollectives::describe_algorithms(TunedSettings& settings,
+                                                  std::vector<TunedParameter>& parameters) const {
+  settings.hierarchical_allreduce = algorithms_.hierarchical_allreduce;
+  settings.torus_allreduce = algorithms_.torus_allreduce;
+  settings.hierarchical_allgather = algorithms_.hierarchical_allgather;
+  if (!can_change_algorithms_ || topology_.host_count() == 1 || topology_.min_local_size == 1)
+    std::erase(parameters, TunedParameter::torus_allreduce);
+  if (can_change_algorithms_) return;
+  std::erase(parameters, TunedParameter::hierarchical_allreduce);
+  std::erase(parameters, TunedParameter::hierarchical_allgather);
 }
 
-void HierarchicalCollectives::change_forms(const TunedSettings& settings) {
-  if (!can_change_forms_) return;
-  forms_ = settings;
-  use_forms();
+void HierarchicalCollectives::change_algorithms(const TunedSettings& settings) {
+  if (!can_change_algorithms_) return;
+  algorithms_ = settings;
+  apply_algorithms();
 }
 
 /// Null on a host with one rank, and on all hosts if any of them cannot have it.
@@ -107,7 +108,7 @@ std::unique_ptr<SharedMemoryStage> HierarchicalCollectives::open_shared_memory(c
                           "give /dev/shm more room",
                           resources.shared_memory_directory));
   }
-  backend_->meet({&works, 1});
+  backend_->bitwise_and({&works, 1});
   every_host_shares_memory_ = works == 1;
   if (!segment || !every_host_shares_memory_) return nullptr;
   segment->unlink();
@@ -115,12 +116,12 @@ std::unique_ptr<SharedMemoryStage> HierarchicalCollectives::open_shared_memory(c
                                              resources.oversubscribed, *backend_, interruption);
 }
 
-void HierarchicalCollectives::meet(std::span<std::uint64_t> words) {
-  if (!every_host_shares_memory_) return backend_->meet(words);
-  local_->meet(words);
+void HierarchicalCollectives::bitwise_and(std::span<std::uint64_t> words) {
+  if (!every_host_shares_memory_) return backend_->bitwise_and(words);
+  local_->bitwise_and(words);
   if (topology_.host_count() == 1) return;
-  if (topology_.local_rank == 0) lane_->meet(words);
-  local_->meet(words);
+  if (topology_.local_rank == 0) cross_->bitwise_and(words);
+  local_->bitwise_and(words);
 }
 
 std::size_t HierarchicalCollectives::cache_sized_pieces(std::size_t bytes) const {
@@ -128,22 +129,22 @@ std::size_t HierarchicalCollectives::cache_sized_pieces(std::size_t bytes) const
   return std::max<std::size_t>(bytes / std::max(kCachedBytes, shared_memory_->chunk_bytes()), 1);
 }
 
-int HierarchicalCollectives::lanes_for(std::size_t bytes) const {
+int HierarchicalCollectives::slices_for(std::size_t bytes) const {
   if (!stages_allreduce_) return 0;
-  const bool is_torus = forms_.torus_allreduce && (!forms_.hierarchical_allreduce || bytes >= kMinTorusBytes);
-  return is_torus ? topology_.least_local_size : 1;
+  const bool is_torus = algorithms_.torus_allreduce && (!algorithms_.hierarchical_allreduce || bytes >= kMinTorusBytes);
+  return is_torus ? topology_.min_local_size : 1;
 }
 
 void HierarchicalCollectives::allreduce(Bytes data, Reduction reduction) {
-  const int lanes = lanes_for(data.size());
-  if (lanes == 0) return flat_->allreduce(data, reduction);
+  const int slices = slices_for(data.size());
+  if (slices == 0) return flat_->allreduce(data, reduction);
   local_->allreduce(data, reduction);
   const std::size_t width = size_of(reduction.type);
   std::vector<std::size_t> parts(topology_.local_ranks().size());
-  for (int lane = 0; lane < lanes; ++lane) {
-    const Bytes part = Share(data.size() / width, lanes, lane).of(data, width);
-    parts[lane] = part.size();
-    if (lane == topology_.local_rank) lane_->allreduce(part, reduction);
+  for (int slice = 0; slice < slices; ++slice) {
+    const Bytes part = Partition(data.size() / width, slices, slice).of(data, width);
+    parts[slice] = part.size();
+    if (slice == topology_.local_rank) cross_->allreduce(part, reduction);
   }
   local_->allgather(data, parts);
 }
@@ -180,25 +181,25 @@ void HierarchicalCollectives::allgather_by_host(Bytes data, Sizes blocks) {
   const std::size_t before = std::reduce(host_blocks.begin(), host_blocks.begin() + topology_.host);
   const std::size_t own = host_blocks[topology_.host];
   local_->allgather(data.subspan(before, own), local_blocks);
-  if (topology_.local_rank == 0) lane_->allgather(data, host_blocks);
+  if (topology_.local_rank == 0) cross_->allgather(data, host_blocks);
   local_->broadcast(data.first(before), 0);
   local_->broadcast(data.subspan(before + own), 0);
 }
 
 std::string_view HierarchicalCollectives::medium(bool gathers) const {
-  const bool is_shared = gathers ? allgather_form() == "shared memory" : is_all_shared_memory();
-  return is_shared ? "SHARED_MEMORY" : backend_name_;
+  const bool is_shared = gathers ? gathers_in_shared_memory() : is_all_shared_memory();
+  return is_shared ? "SHARED_MEMORY" : std::string_view(backend_name_);
 }
 
-std::string_view HierarchicalCollectives::allreduce_form(std::size_t bytes) const {
-  const int lanes = lanes_for(bytes);
-  if (lanes == 0) return is_all_shared_memory() ? "shared memory" : "backend";
-  return lanes > 1 ? "torus" : "hierarchical";
+std::string_view HierarchicalCollectives::allreduce_algorithm(std::size_t bytes) const {
+  const int slices = slices_for(bytes);
+  if (slices == 0) return is_all_shared_memory() ? "shared memory" : "backend";
+  return slices > 1 ? "torus" : "hierarchical";
 }
 
-std::string_view HierarchicalCollectives::allgather_form() const {
+std::string_view HierarchicalCollectives::allgather_algorithm() const {
   if (!stages_allgather_) return "backend";
-  return topology_.host_count() == 1 && every_host_shares_memory_ ? "shared memory" : "hierarchical";
+  return gathers_in_shared_memory() ? "shared memory" : "hierarchical";
 }
 
 void HierarchicalCollectives::abandon() {

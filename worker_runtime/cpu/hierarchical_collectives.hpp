@@ -1,8 +1,9 @@
 // A group's collectives, made of a local stage (shared memory, or the backend) and the backend between hosts.
 //
-// The first L ranks of each host lead a lane to their counterparts, where L is the fewest ranks on any host. A staged
-// allreduce reduces within each host, then along the lanes, each for its own part of the buffer, and then shares the
-// parts within each host. With one lane that is the hierarchical form; with all L, the torus.
+// The first L ranks of each host each have a cross-host group with the ranks of their local rank, where L is the fewest
+// ranks on any host. A staged allreduce reduces within each host, then in those groups, each for its own slice of the
+// buffer, and then shares the slices within each host. With one slice that is the hierarchical algorithm; with all L,
+// the torus.
 #pragma once
 
 #include <memory>
@@ -21,7 +22,7 @@ class SharedMemoryStage;
 struct HostResources {
   std::string shared_memory_directory = "/dev/shm";
   bool oversubscribed = false;
-  std::string_view backend_name = "LOCAL";  ///< For the timeline.
+  std::string backend_name;  ///< For the timeline.
 };
 
 class HierarchicalCollectives : public Collectives {
@@ -38,7 +39,7 @@ class HierarchicalCollectives : public Collectives {
   /// than the cache saves. The same on all ranks.
   std::size_t cache_sized_pieces(std::size_t bytes) const;
 
-  void meet(std::span<std::uint64_t> words) override;
+  void bitwise_and(std::span<std::uint64_t> words) override;
   void allreduce(Bytes data, Reduction reduction) override;
   void broadcast(Bytes data, int root) override { flat_->broadcast(data, root); }
   void allgather(Bytes data, Sizes blocks) override;
@@ -46,16 +47,16 @@ class HierarchicalCollectives : public Collectives {
     flat_->alltoall(input, sent, output, received);
   }
 
-  /// Sets the switches to the forms in use, and removes the knobs that would change nothing.
-  void describe_forms(TunedSettings& settings, std::vector<Knob>& knobs) const;
+  /// Sets the switches to the algorithms in use, and removes the parameters that would change nothing.
+  void describe_algorithms(TunedSettings& settings, std::vector<TunedParameter>& parameters) const;
   /// On every rank, between the same two calls.
-  void change_forms(const TunedSettings& settings);
+  void change_algorithms(const TunedSettings& settings);
 
   /// What carries this kind of transfer, for the timeline.
   std::string_view medium(bool gathers) const;
   /// For the log.
-  std::string_view allreduce_form(std::size_t bytes) const;
-  std::string_view allgather_form() const;
+  std::string_view allreduce_algorithm(std::size_t bytes) const;
+  std::string_view allgather_algorithm() const;
 
   /// After a failure: frees the ranks on this host that wait for this one.
   void abandon();
@@ -63,20 +64,23 @@ class HierarchicalCollectives : public Collectives {
  private:
   std::unique_ptr<SharedMemoryStage> open_shared_memory(const HostResources& resources, Interruption& interruption,
                                                         const Log& log);
-  void use_forms();
-  /// 0 for the flat form.
-  int lanes_for(std::size_t bytes) const;
+  void apply_algorithms();
+  bool gathers_in_shared_memory() const {
+    return stages_allgather_ && topology_.host_count() == 1 && every_host_shares_memory_;
+  }
+  /// 0 for the flat algorithm.
+  int slices_for(std::size_t bytes) const;
   void allgather_by_host(Bytes data, Sizes blocks);
 
   std::unique_ptr<Backend> backend_;
   Topology topology_;
-  std::string_view backend_name_;
-  TunedSettings forms_;  ///< Only its switches. With both allreduce forms, the size decides.
-  bool can_change_forms_ = false;
+  std::string backend_name_;
+  TunedSettings algorithms_;  ///< Only its switches. With both allreduce algorithms, the size decides.
+  bool can_change_algorithms_ = false;
   bool every_host_shares_memory_ = false;
   SharedMemoryStage* shared_memory_ = nullptr;
   std::unique_ptr<Collectives> local_;  ///< Null where nothing is staged.
-  std::unique_ptr<Backend> lane_;       ///< Null on a rank that leads none.
+  std::unique_ptr<Backend> cross_;      ///< Null on a rank that is in none.
   Collectives* flat_;                   ///< Reaches all ranks in one stage.
   bool stages_allreduce_ = false;
   bool stages_allgather_ = false;

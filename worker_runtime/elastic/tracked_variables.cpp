@@ -47,7 +47,7 @@ void copy_value(const TrackedBytes& variable, std::span<std::byte> to, std::span
 }
 
 /// Empty if it fits.
-std::string misfit_of(const TrackedBytes& variable, const SavedValue& saved) {
+std::string describe_mismatch(const TrackedBytes& variable, const SavedValue& saved) {
   const std::size_t bytes = saved.bytes.size();
   if (!variable.resize) {
     const std::size_t own = variable.view().size();
@@ -67,8 +67,8 @@ void check_fit(const Variables& variables, const SavedValues& values) {
   }
   for (const auto& [name, variable] : variables) {
     if (!values.contains(name)) refuse(name, "is not in the commit");
-    const std::string misfit = misfit_of(variable, values.at(name));
-    if (!misfit.empty()) refuse(name, misfit);
+    const std::string mismatch = describe_mismatch(variable, values.at(name));
+    if (!mismatch.empty()) refuse(name, mismatch);
   }
 }
 

@@ -1,212 +1,214 @@
 #include "worker_runtime/engine/engine.hpp"
 
 #include <fmt/core.h>
-#include <pthread.h>
-
-#include <algorithm>
+#include <sched.h>
 #include <hvd/error.hpp>
 
-#include "worker_runtime/engine/operation_records.hpp"
-#include "worker_runtime/engine/quiet_thread.hpp"
+#include "worker_runtime/backends/runtime_thread.hpp"
 
 namespace hvd::detail {
 namespace {
 
 using namespace std::chrono_literals;
 
-bool pin(std::thread& thread, int core) {
+bool bind_to_core(std::thread& thread, int core) {
   cpu_set_t cores;
   CPU_ZERO(&cores);
   CPU_SET(core, &cores);
   return ::pthread_setaffinity_np(thread.native_handle(), sizeof cores, &cores) == 0;
 }
 
-void mark_in_transfer(const std::vector<Agreed>& agreed, const Batch& batch) {
-  for (const Part& part : batch) {
-    if (Operation* operation = operation_of(agreed[part.operation])) operation->in_transfer = true;
-  }
-}
-
-void copy_input(Operation& operation) {
-  if (!operation.signature.on_gpu) {
-    for (Bytes& buffer : operation.buffers) buffer = operation.copies.emplace_back(buffer.begin(), buffer.end());
-  } else if (operation.fault.empty()) {
-    GpuInput& input = *operation.gpu_input;
-    const GpuHandle stream = input.gpu->new_stream();
-    for (const GpuHandle& event : input.events) input.gpu->enqueue_wait(stream.get(), event);
-    for (Bytes& buffer : operation.buffers) {
-      const Bytes copy = input.copies.emplace_back(input.gpu, buffer.size()).bytes();
-      input.gpu->copy(stream.get(), copy, buffer);
-      buffer = copy;
-    }
-  }
-}
-
 }  // namespace
 
-Engine::Engine(HierarchicalCollectives& collectives, GpuExecutor& gpu_executor, Interruption& interruption,
+/// Publishes and records that a caller waits for a pending operation. Made and destroyed under the engine's mutex.
+class Engine::Waiting : common::NonMovable {
+ public:
+  Waiting(Engine& engine, Operation& operation)
+      : engine_(engine),
+        operation_(operation),
+        rank_writer_(engine.progress_writer_.rank_writer()),
+        began_(rank_writer_.times_waits() ? protocol::precise_instant() : 0),
+        recorded_(operation.span.begin != 0 ? rank_writer_.recorder()->begin_wait(operation.span.name) : 0) {
+    ++operation_.waiters;
+    engine_.progress_writer_.set_awaited(operation_.progress_entry, true);
+  }
+
+  ~Waiting() {
+    --operation_.waiters;
+    if (engine_.stopped_) return;
+    if (!operation_.done && operation_.waiters == 0)
+      engine_.progress_writer_.set_awaited(operation_.progress_entry, false);
+    if (began_ != 0) rank_writer_.add_wait(began_);
+    if (recorded_ != 0) rank_writer_.recorder()->end_wait(operation_.span.name, recorded_, true);
+  }
+
+ private:
+  Engine& engine_;
+  Operation& operation_;
+  ProgressWriter& rank_writer_;
+  protocol::Instant began_;
+  protocol::Instant recorded_;
+};
+
+Engine::Engine(HierarchicalCollectives& collectives, std::unique_ptr<RoundRunner> runner, Interruption& interruption,
                GroupProgressWriter& progress_writer, EngineSettings settings, Log log)
     : collectives_(collectives),
-      gpu_executor_(gpu_executor),
       interruption_(interruption),
       progress_writer_(progress_writer),
-      settings_(std::move(settings)),
-      log_(std::move(log)),
-      recorder_(progress_writer.rank_writer().recorder()),
-      negotiation_(collectives.topology().rank, collectives.topology().size, settings_.tunables.cache_capacity,
-                   settings_.host),
-      executor_(collectives, log_, recorder_) {
-  if (!settings_.background_thread) return;
-  background_ = start_quiet_thread("hvd-background", [this] { run_background_thread(); });
-  if (settings_.thread_core && !pin(background_, *settings_.thread_core)) {
-    log_.write(LogLevel::warning,
-               fmt::format("--thread-affinity: this process cannot use core {}", *settings_.thread_core));
-  }
+      has_background_thread_(settings.background_thread),
+      errors_(progress_writer.rank_writer().shared_from_this(), log),
+      runner_(std::move(runner)),
+      pending_(progress_writer, collectives.topology().rank, std::move(settings.job_ranks)),
+      cycle_(settings.cycle),
+      point_to_point_(collectives.backend(), std::move(settings.has_left),
+                      {.begun =
+                           [this](Operation& operation) {
+                             const Lock lock(mutex_);
+                             pending_.mark_begun(operation);
+                           },
+                       .done = std::bind_front(&Engine::complete_point_to_point, this)}) {
+  if (!has_background_thread_) return;
+  background_ = start_runtime_thread("hvd-background", [this] { run_background_thread(); });
+  if (settings.thread_core && !bind_to_core(background_, *settings.thread_core))
+    log.write(LogLevel::warning,
+              fmt::format("--thread-affinity: this process cannot use core {}", *settings.thread_core));
 }
 
-void Engine::submit(const std::shared_ptr<Operation>& operation, bool wake) {
-  const Kind kind = operation->signature.kind;
-  const Lock lock(mutex_);
-  operation->engine = shared_from_this();
-  operation->errors_thrown_before = errors_thrown_;
+void Engine::submit(const OperationPtr& operation, bool blocking) {
+  const bool is_collective = !is_point_to_point(operation->signature.kind);
+  if (!is_collective && !blocking && !has_background_thread_) {
+    throw UsageError(describe(*operation) +
+                     ": the asynchronous form needs a thread, so initialize MPI with MPI_THREAD_MULTIPLE");
+  }
   has_been_used_ = true;
-  if (closure_) {
-    if (!stopped_) note_failure(*operation);
-    return fail_by_closure(*operation);
+  Lock lock(mutex_);
+  operation->engine = shared_from_this();
+  errors_.on_submitted(*operation);
+  if (close_reason_) {
+    set_close_error(*operation);
+    operation->done = true;
+    return;
   }
-  const auto refuse = [&](std::string_view why) {
-    throw UsageError(fmt::format("{}: {}", describe_operation(operation->name, kind), why));
-  };
-  if (leaving_) refuse("this communicator is being closed");
-  if (joining_ && kind != Kind::leave) refuse("this rank has called join(), which must finish first");
-  if (!operation->name.empty() && !pending_names_.insert(operation->name).second) {
-    refuse("an operation with this name is still pending; call wait() on its handle first, or use another name");
+  const bool is_first_queued = !pending_.has_queued();
+  pending_.add(operation);
+  if (is_collective) {
+    if (is_first_queued) due_ = Clock::now() + std::chrono::round<Clock::duration>(cycle_);
+    if (pending_.is_leaving()) due_ = Clock::now();
+    for_driver_.notify_one();
+    if (blocking) return wait(lock, *operation);
+    if (background_sleeps_ || pending_.is_leaving()) for_background_.notify_one();
+    return;
   }
-  operation->holds_name = !operation->name.empty();
-  joining_ |= kind == Kind::join;
-  leaving_ |= kind == Kind::leave;
-  if (queued_.empty() || leaving_)
-    due_ = Clock::now() + (leaving_ ? 0ns : std::chrono::round<Clock::duration>(settings_.cycle));
-  queued_.push_back(operation);
-  pending_.insert(operation);
-  operation->shown_as = progress_writer_.add(*operation);
-  if (recorder_ != nullptr) record_submission(*recorder_, *operation);
-  for_driver_.notify_one();
-  if (wake && (background_sleeps_ || leaving_)) for_background_.notify_one();
+  std::optional<Waiting> waiting;
+  if (blocking) waiting.emplace(*this, *operation);
+  lock.unlock();
+  point_to_point_.start(operation, blocking);
+  lock.lock();
+  if (blocking) for_callers_.wait(lock, [&] { return operation->done.load(); });
 }
 
 void Engine::wait(Operation& operation) {
   Lock lock(mutex_);
-  operation.awaited = true;
-  const bool is_timed = !operation.done && progress_writer_.rank_writer().times_waits();
-  const protocol::Instant began = is_timed ? protocol::precise_instant() : 0;
-  const protocol::Instant recorded =
-      !operation.done && operation.span.begin != 0 ? recorder_->begin_wait(operation.span.name) : 0;
-  if (!operation.done) progress_writer_.mark_awaited(operation.shown_as);
+  wait(lock, operation);
+}
+
+void Engine::wait(Lock& lock, Operation& operation) {
+  const bool is_collective = !is_point_to_point(operation.signature.kind);
+  std::optional<Waiting> waiting;
+  if (!operation.done) waiting.emplace(*this, operation);
   while (!operation.done) {
-    if (!driving_) {
+    if (is_collective && !driving_) {
       drive(lock);
       continue;
     }
-    ++waiting_callers_;
+    waiting_drivers_ += is_collective ? 1 : 0;
     for_callers_.wait(lock);
-    --waiting_callers_;
+    waiting_drivers_ -= is_collective ? 1 : 0;
   }
-  if (is_timed && !stopped_) progress_writer_.rank_writer().add_wait(began);
-  if (recorded != 0 && !stopped_) recorder_->end_wait(operation.span.name, recorded, true);
-  free_name(operation);
-  if (!pending_.empty() && background_sleeps_) for_background_.notify_one();
+  pending_.free_name(operation);
+  if (!pending_.collectives().empty() && background_sleeps_) for_background_.notify_one();
+}
+
+bool Engine::wait_for(Operation& operation, std::chrono::milliseconds timeout) {
+  Lock lock(mutex_);
+  if (has_background_thread_ && !operation.done) {
+    const Waiting waiting(*this, operation);
+    due_ = Clock::now();
+    for_background_.notify_one();
+    if (!for_callers_.wait_for(lock, timeout, [&] { return operation.done.load(); })) return false;
+  }
+  wait(lock, operation);
+  return true;
 }
 
 bool Engine::ready(Operation& operation) {
   // Without the thread, polling would never see it done.
-  if (settings_.background_thread && !operation.done) return false;
+  if (has_background_thread_ && !operation.done) return false;
   wait(operation);
   return true;
 }
 
+void Engine::on_done(Operation& operation, DoneCallback callback) {
+  Lock lock(mutex_);
+  if (!operation.done) return operation.callbacks.push_back(std::move(callback));
+  lock.unlock();
+  errors_.mark_seen(operation);
+  callback(operation.error);
+}
+
 void Engine::detach(Operation& operation) {
   Lock lock(mutex_);
-  operation.awaited = true;
+  ++operation.waiters;
   for_callers_.wait(lock, [&] { return operation.done || !operation.in_transfer; });
-  operation.is_given_up = errors_thrown_ != operation.errors_thrown_before;
+  --operation.waiters;
   if (operation.done) {
-    drop_detached(operation);
-    return free_name(operation);
+    pending_.free_name(operation);
+  } else {
+    operation.release_buffers();
+    operation.detached = true;
   }
-  copy_input(operation);
-  operation.detached = true;
+  errors_.on_detached(operation);
 }
 
-/// An exception of the program's own says nothing about this operation, so its error must still come out.
-void Engine::drop_detached(const Operation& operation) {
-  if (!operation.error || operation.failed_by_closure) return;
-  dropped_error_.remove_unseen(operation.error);
-  if (!operation.is_given_up) keep_error(operation);
-}
-
-void Engine::throw_error(Operation& operation) {
-  if (!operation.error) return;
-  operation.error_seen = true;
-  ++errors_thrown_;
-  dropped_error_.remove_unseen(operation.error);
-  if (operation.failed_by_closure) closure_is_known_ = true;
-  std::rethrow_exception(operation.error);
-}
-
-void Engine::keep_error(const Operation& operation) {
-  // A closure fails all pending operations at once, and one error is enough to tell the program so.
-  if (!operation.error || (operation.failed_by_closure && closure_is_known_)) return;
-  dropped_error_.remove_unseen(operation.error);
-  if (!dropped_error_.keep(operation.error)) return;
-  try {
-    std::rethrow_exception(operation.error);
-  } catch (const std::exception& error) {
-    log_.write(LogLevel::error, fmt::format("an operation failed, and its handle was dropped: {}", error.what()));
-  }
-}
-
-std::shared_ptr<Operation> Engine::leave() {
+OperationPtr Engine::leave() {
   auto operation = std::make_shared<Operation>();
   operation->signature.kind = Kind::leave;
-  submit(operation, true);
+  submit(operation, false);
   return operation;
 }
 
 void Engine::stop() {
-  {
-    Lock lock(mutex_);
-    if (!closure_) {
-      in_good_order_ = false;
-      interruption_.raise("the session has ended");
-      for_driver_.notify_one();
-      for_callers_.wait(lock, [this] { return !driving_; });
-      close({Closure::Blame::caller, "the session has ended"});
-    }
-    for_callers_.wait(lock, [this] { return !driving_; });
-    stopped_ = true;
+  Lock lock(mutex_);
+  if (stopped_) return;
+  if (!close_reason_) {
+    is_synchronized_ = false;
+    interruption_.raise("the session has ended", Interruption::Cause::ended);
+    for_driver_.notify_one();
   }
+  for_callers_.wait(lock, [this] { return !driving_; });
+  close({CloseReason::Cause::ended, "the session has ended"});
+  lock.unlock();
+  point_to_point_.stop();
+  lock.lock();
+  stopped_ = true;
+  lock.unlock();
   if (background_.joinable()) background_.join();
+  callbacks_.finish();
 }
 
-bool Engine::in_good_order() {
+bool Engine::is_synchronized() {
   const Lock lock(mutex_);
-  return in_good_order_;
-}
-
-bool Engine::has_been_used() {
-  const Lock lock(mutex_);
-  return has_been_used_;
+  return is_synchronized_;
 }
 
 void Engine::run_background_thread() {
   Lock lock(mutex_);
-  while (!closure_) {
-    if (pending_.empty() || driving_ || waiting_callers_ > 0) {
+  while (!close_reason_) {
+    if (pending_.collectives().empty() || driving_ || waiting_drivers_ > 0) {
       background_sleeps_ = true;
       for_background_.wait(lock);
       background_sleeps_ = false;
-    } else if (pending_.size() == queued_.size() && Clock::now() < due_) {
+    } else if (pending_.are_all_queued() && Clock::now() < due_) {
       for_background_.wait_until(lock, Clock::time_point(due_));
     } else {
       drive(lock);
@@ -216,189 +218,120 @@ void Engine::run_background_thread() {
 
 void Engine::drive(Lock& lock) {
   driving_ = true;
-  const auto fail = [&](Closure::Blame blame, const char* reason) {
-    if (!lock.owns_lock()) lock.lock();
-    // A rank that ends its own session tells the others through the launcher.
-    if (in_good_order_) {
-      in_good_order_ = false;
-      collectives_.abandon();
-    }
-    close({blame, reason});
-  };
+  std::optional<CloseReason> failure;
   try {
-    negotiate_and_execute(lock);
+    run_round(lock);
   } catch (const PeerLostError& error) {
-    fail(Closure::Blame::peer, error.what());
+    failure = {CloseReason::Cause::peer_lost, error.what()};
+  } catch (const UsageError& error) {
+    failure = {CloseReason::Cause::ended, error.what()};
   } catch (const std::exception& error) {
-    fail(Closure::Blame::other, error.what());
+    failure = {CloseReason::Cause::failure, error.what()};
   }
+  if (!lock.owns_lock()) lock.lock();
+  if (failure) close_after_failure(std::move(*failure));
   driving_ = false;
   for_callers_.notify_all();
 }
 
-void Engine::negotiate_and_execute(Lock& lock) {
-  for (std::shared_ptr<Operation>& operation : queued_) negotiation_.submit(std::move(operation));
-  queued_.clear();
+void Engine::run_round(Lock& lock) {
+  std::vector<OperationPtr> submitted = pending_.take_queued();
   lock.unlock();
   // A rank that has gone may have left its ready bits behind, which would lead into a transfer that cannot end.
-  interruption_.check_soon();
-  if (recorder_ != nullptr) recorder_->mark_cycle();
-  const RoundResult round =
-      hold_round(negotiation_, collectives_, collectives_.topology().rank, collectives_.topology().size);
-  retune(round.count.has_announcement, round.agreed);
-  std::vector<Batch> batches = plan_batches(round.agreed, executor_.fusion_limits(settings_.tunables.fusion_bytes));
-  ++rounds_;
-  coordinator_rounds_ += round.count.needs_coordinator ? 1 : 0;
-
+  interruption_.check_when_due();
+  Round round = runner_->negotiate(std::move(submitted));
   lock.lock();
-  if (recorder_ != nullptr) last_completion_ = protocol::precise_instant();
-  for (const Batch& batch : batches) {
-    for (const Part& part : batch) {
-      Operation* operation = operation_of(round.agreed[part.operation]);
-      if (operation == nullptr || operation->parts_left++ > 0) continue;
-      progress_writer_.mark_begun(operation->shown_as);
-      operation->span.agreed = last_completion_;
-    }
+  if (round.cycle_ms) cycle_ = Milliseconds(*round.cycle_ms);
+  for (const Agreed& agreed : round.agreed) {
+    if (Operation* operation = operation_of(agreed)) pending_.mark_begun(*operation);
   }
-  execute(round.agreed, std::move(batches), lock);
-
-  if (!round.leavers.empty()) {
-    log_.write(LogLevel::debug, fmt::format("closed a communicator after {} rounds, {} of them through the coordinator",
-                                            rounds_, coordinator_rounds_));
-    if (settings_.tuning) settings_.tuning->warn_if_unfinished();
-    std::vector<int> leavers;
-    for (const int rank : round.leavers) leavers.push_back(settings_.job_ranks[rank]);
-    if (!leaving_) progress_writer_.rank_writer().note_gone(leavers.front());
-    return close(leaving_ ? Closure{Closure::Blame::caller, "the session or process set has ended"}
-                          : Closure{Closure::Blame::peer, describe_ranks(leavers) + " left without taking part"});
-  }
-  idle_rounds_ = round.count.had_news ? 0 : idle_rounds_ + 1;
-  if (idle_rounds_ > 0) pause_for_news(lock);
-}
-
-void Engine::execute(const std::vector<Agreed>& agreed, std::vector<Batch> batches, Lock& lock) {
-  std::vector<Batch> on_gpu;
-  for (Batch& batch : batches) {
-    const Decision& decision = *agreed[batch.front().operation].decision;
-    if (decision.signature.on_gpu && decision.error.empty()) {
-      on_gpu.push_back(std::move(batch));
-      continue;
-    }
-    mark_in_transfer(agreed, batch);
-    lock.unlock();
-    executor_.run(agreed, batch);
-    lock.lock();
-    complete(agreed, batch);
-  }
-  if (on_gpu.empty()) return;
-  for (const Batch& batch : on_gpu) mark_in_transfer(agreed, batch);
   lock.unlock();
-  gpu_executor_.run(agreed, on_gpu, [&](const Batch& batch) {
+  runner_->execute(round.agreed, [this](const Agreed& agreed) {
+    const OperationPtr operation = std::static_pointer_cast<Operation>(agreed.request);
+    const std::string& mismatch = agreed.decision->error;
     const Lock again(mutex_);
-    complete(agreed, batch);
+    operation->error = mismatch.empty() ? operation->result_error : std::make_exception_ptr(UsageError(mismatch));
+    complete(operation);
   });
   lock.lock();
-}
 
-void Engine::complete(const std::vector<Agreed>& agreed, const Batch& batch) {
-  if (recorder_ != nullptr) {
-    const protocol::Instant began = std::exchange(last_completion_, protocol::precise_instant());
-    record_transfer(*recorder_, agreed, batch, last_completion_ - began);
+  if (!round.leavers.empty()) {
+    runner_->log_summary();
+    if (pending_.is_leaving()) return close({CloseReason::Cause::ended, "the session or process set has ended"});
+    for (int& rank : round.leavers) rank = pending_.job_rank(rank);
+    progress_writer_.rank_writer().note_gone(round.leavers.front());
+    return close({CloseReason::Cause::peer_lost, describe_ranks(round.leavers) + " left without taking part"});
   }
-  for (const Part& part : batch) {
-    Operation* operation = operation_of(agreed[part.operation]);
-    if (operation == nullptr || --operation->parts_left > 0) continue;
-    const std::string& error = agreed[part.operation].decision->error;
-    strike_off(*operation);
-    if (recorder_ != nullptr) record_end(*recorder_, *operation, last_completion_, !error.empty());
-    finish(*operation, error.empty() ? nullptr : std::make_exception_ptr(UsageError(error)));
-    pending_.erase(std::static_pointer_cast<Operation>(agreed[part.operation].ticket));
-  }
-}
-
-/// Rank 0 decides in one round and announces it in the next, so all ranks plan and move each round's batches alike.
-void Engine::retune(bool has_announcement, const std::vector<Agreed>& agreed) {
-  if (has_announcement) {
-    collectives_.broadcast(std::as_writable_bytes(std::span(&announcement_, 1)), 0);
-    collectives_.change_forms(announcement_);
-    negotiation_.set_cache_capacity(announcement_.cache ? settings_.tunables.cache_capacity : 0);
-    settings_.tunables.fusion_bytes = announcement_.fusion_bytes;
-    const Lock lock(mutex_);
-    settings_.cycle = Milliseconds(announcement_.cycle_ms);
-  }
-  if (const auto next = settings_.tuning ? settings_.tuning->observe(agreed) : std::nullopt) {
-    announcement_ = *next;
-    negotiation_.announce();
-  }
-}
-
-/// Every rank waits for something that another has not submitted. Rounds grow rarer, so that this costs no CPU.
-void Engine::pause_for_news(Lock& lock) {
+  idle_rounds_ = round.had_submissions ? 0 : idle_rounds_ + 1;
+  if (idle_rounds_ == 0) return;
+  // Every rank waits for something that another has not submitted. Rounds grow rarer, so that this costs no CPU.
   const auto pause = std::min<std::chrono::microseconds>(20us * (1 << std::min(idle_rounds_ / 2, 10)), 10ms);
-  for_driver_.wait_for(lock, pause, [this] { return !queued_.empty() || interruption_.raised(); });
+  for_driver_.wait_for(lock, pause, [this] { return pending_.has_queued() || interruption_.raised(); });
 }
 
-void Engine::strike_off(Operation& operation) {
-  progress_writer_.remove(operation.shown_as);
-  progress_writer_.note_finished(operation);
-  if (operation.signature.kind == Kind::join) progress_writer_.rank_writer().restart_step_clock();
+void Engine::close_after_failure(CloseReason reason) {
+  // A rank that ends its own session leaves it to the launcher to tell the others, which names the rank.
+  if (!interruption_.is_own()) collectives_.abandon();
+  is_synchronized_ = false;
+  close(std::move(reason));
 }
 
-void Engine::note_failure(const Operation& operation) {
-  if (closure_->blame == Closure::Blame::peer && operation.signature.kind != Kind::leave) {
-    progress_writer_.note_peer_lost(operation);
+void Engine::close(CloseReason reason) {
+  if (close_reason_) return;
+  close_reason_ = std::move(reason);
+  pending_.take_queued();
+  while (!pending_.collectives().empty()) {
+    const OperationPtr operation = *pending_.collectives().begin();
+    set_close_error(*operation);
+    complete(operation);
   }
-}
-
-void Engine::finish(Operation& operation, std::exception_ptr error) {
-  if (operation.detached) free_name(operation);
-  if (operation.signature.kind == Kind::join) joining_ = false;
-  operation.error = std::move(error);
-  if (operation.detached) {
-    drop_detached(operation);
-  } else if (operation.error && !operation.failed_by_closure && operation.signature.kind != Kind::leave) {
-    dropped_error_.add_unseen(operation.error);
-  }
-  operation.done = true;
-  if (operation.awaited) for_callers_.notify_all();
-}
-
-void Engine::free_name(Operation& operation) {
-  if (operation.holds_name) {
-    operation.holds_name = false;
-    pending_names_.erase(operation.name);
-  }
-}
-
-void Engine::close(Closure closure) {
-  if (closure_) return;
-  closure_ = std::move(closure);
-  for (const std::shared_ptr<Operation>& operation : pending_) {
-    progress_writer_.remove(operation->shown_as);
-    if (recorder_ != nullptr) record_end(*recorder_, *operation, protocol::precise_instant(), true);
-    note_failure(*operation);
-    fail_by_closure(*operation);
-  }
-  pending_.clear();
-  queued_.clear();
   // The operations that it holds would keep this engine alive.
-  negotiation_ = Negotiation(0, 1, 0);
-  executor_.release_memory();
+  runner_.reset();
   for_background_.notify_one();
 }
 
-void Engine::fail_by_closure(Operation& operation) {
-  operation.failed_by_closure = true;
-  finish(operation, closure_error(operation));
+void Engine::set_close_error(Operation& operation) {
+  const CloseReason& reason = close_reason_.value();
+  const std::string text = fmt::format("{}: {}", describe(operation), reason.text);
+  operation.failed_by_close = true;
+  if (reason.cause == CloseReason::Cause::peer_lost) {
+    if (!stopped_ && operation.signature.kind != Kind::leave) progress_writer_.note_peer_lost(operation);
+    operation.error = std::make_exception_ptr(PeerLostError(text));
+  } else if (reason.cause == CloseReason::Cause::ended) {
+    operation.error = std::make_exception_ptr(UsageError(text));
+  } else {
+    operation.error = std::make_exception_ptr(Error(text));
+  }
 }
 
-std::exception_ptr Engine::closure_error(const Operation& operation) const {
-  const Closure& closure = *closure_;
-  const std::string text =
-      fmt::format("{}: {}", describe_operation(operation.name, operation.signature.kind), closure.reason);
-  if (closure.blame == Closure::Blame::peer) return std::make_exception_ptr(PeerLostError(text));
-  return closure.blame == Closure::Blame::caller ? std::make_exception_ptr(UsageError(text))
-                                                 : std::make_exception_ptr(Error(text));
+void Engine::complete_point_to_point(const OperationPtr& operation, std::exception_ptr error,
+                                     std::optional<int> left_rank) {
+  const Lock lock(mutex_);
+  operation->error = std::move(error);
+  if (left_rank) progress_writer_.rank_writer().note_gone(pending_.job_rank(*left_rank));
+  if (left_rank || (operation->failed_by_close && interruption_.raised() && !interruption_.is_own()))
+    progress_writer_.note_peer_lost(*operation);
+  complete(operation);
+}
+
+void Engine::complete(const OperationPtr& operation) {
+  pending_.remove(operation, operation->error != nullptr);
+  if (operation->detached) pending_.free_name(*operation);
+  errors_.on_finished(*operation);
+  std::exception_ptr outcome = operation->error;
+  if (operation->detached && !outcome) outcome = std::make_exception_ptr(Error(describe(*operation) + " was detached"));
+  operation->done = true;
+  if (operation->waiters > 0) for_callers_.notify_all();
+  for (DoneCallback& callback : operation->callbacks) {
+    callbacks_.post([this, outcome, own = std::move(callback)] {
+      try {
+        own(outcome);
+      } catch (...) {
+        errors_.keep(std::current_exception());
+      }
+    });
+  }
+  operation->callbacks.clear();
 }
 
 }  // namespace hvd::detail

@@ -3,9 +3,11 @@
 #include <atomic>
 #include <exception>
 #include <functional>
+#include <hvd/call.hpp>
 #include <hvd/handle.hpp>
 #include <list>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "worker_runtime/backends/gpu.hpp"
@@ -23,30 +25,56 @@ struct GpuInput {
   std::list<GpuBlock> copies;
 };
 
-/// One call on one rank: its request, its buffers and its fate. Every ticket that an engine submits is one.
+struct TensorMemory {
+  Bytes input;                  ///< Only read, unless it is the output too.
+  std::optional<Bytes> output;  ///< None where this rank drops the result, or allocates it.
+};
+
+using DoneCallback = std::function<void(std::exception_ptr)>;
+
+/// One call on one rank, from its submission to its end. Every request that an engine submits is one.
 struct Operation : Request {
-  std::vector<Bytes> buffers;  ///< One for each tensor of the signature.
-  std::vector<std::size_t> splits;
-  std::shared_ptr<ResultSink> sink;
+  std::vector<TensorMemory> memory;    ///< One for each tensor of the signature.
+  std::vector<std::size_t> sent_rows;  ///< By rank, in an alltoall, a gather or a scatter.
+  Allocator allocate;
+  bool takes_any_rows = false;  ///< A recv with an allocator.
   std::unique_ptr<GpuInput> gpu_input;
   std::function<void()> action;  ///< Of a change to the process sets.
 
+  // These belong to the thread that carries it out.
+  Bytes result;
+  std::size_t result_rows = 0;
+  std::vector<std::size_t> received_rows;
+  int result_rank = -1;
+  std::exception_ptr result_error;  ///< There was no place for the result. The other ranks get theirs.
+  std::size_t parts_left = 0;
+  std::vector<std::vector<std::byte>> copies;  ///< Memory of its own, in place of the caller's.
+
   // The rest is the engine's, under its mutex.
   std::shared_ptr<Engine> engine;
-  std::vector<std::vector<std::byte>> copies;  ///< The buffers, once the caller has taken its own away.
-  GroupProgressWriter::Entry shown_as = GroupProgressWriter::kUnlisted;
+  GroupProgressWriter::Entry progress_entry = GroupProgressWriter::kUnlisted;
   protocol::Span span;  ///< It begins only if there is a recorder.
-  std::size_t parts_left = 0;
+  std::vector<DoneCallback> callbacks;
   bool in_transfer = false;
-  bool awaited = false;
+  int waiters = 0;
   bool holds_name = false;
   bool detached = false;
-  std::uint64_t errors_thrown_before = 0;  ///< By the engine, when this was submitted.
-  bool is_given_up = false;  ///< Its handle was destroyed by the error of another of the communicator's operations.
-  bool failed_by_closure = false;
+  std::uint64_t errors_thrown_before = 0;  ///< By the communicator, when this was submitted.
+  bool is_given_up = false;                ///< It was detached because of another operation's error.
+  bool failed_by_close = false;            ///< Together with all that was pending.
   std::exception_ptr error;
   std::atomic<bool> done = false;  ///< Once set, the error and the result no longer change.
   std::atomic<bool> error_seen = false;
+
+  /// For an operation that learns the size of its result on the way: the caller's output, or else new memory.
+  Bytes allocate_result(std::size_t rows);
+  /// From now on it touches none of the caller's memory.
+  void release_buffers();
+
+ private:
+  Bytes allocate_own(std::size_t bytes);
 };
+
+using OperationPtr = std::shared_ptr<Operation>;
 
 }  // namespace hvd::detail

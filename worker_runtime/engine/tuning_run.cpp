@@ -19,9 +19,9 @@ Autotuner make_tuner(const Tunables& tunables, const HierarchicalCollectives& co
   const SharedTunables& shared = tunables.shared;
   TunedSettings initial{
       .fusion_bytes = shared.fusion_bytes, .cycle_ms = tunables.cycle_ms, .cache = shared.cache_capacity > 0};
-  std::vector<Knob> knobs = tunables.unset_knobs;
-  collectives.describe_forms(initial, knobs);
-  return {initial, std::move(knobs), tunables.autotune_rules};
+  std::vector<TunedParameter> parameters = tunables.unset_parameters;
+  collectives.describe_algorithms(initial, parameters);
+  return {initial, std::move(parameters), tunables.autotune_rules};
 }
 
 std::size_t identity_of(const Agreed& agreed) {

@@ -27,43 +27,43 @@ std::vector<Piece> pieces_by_rank(Bytes data, Sizes blocks) {
 void GpuCollectives::open(const SharedTunables& tunables, const Connect& connect) {
   std::vector<int> everyone(topology_.size);
   std::iota(everyone.begin(), everyone.end(), 0);
-  all_ = connect("all", everyone);
+  all_ = connect(everyone);
   if (topology_.host_count() == 1 || topology_.host_count() == topology_.size) return;
-  if (tunables.hierarchical_allreduce == Choice::on) lanes_ = 1;
-  if (tunables.torus_allreduce == Choice::on) lanes_ = topology_.least_local_size;
+  if (tunables.hierarchical_allreduce == Choice::on) slices_ = 1;
+  if (tunables.torus_allreduce == Choice::on) slices_ = topology_.min_local_size;
   stages_allgather_ = tunables.hierarchical_allgather == Choice::on;
-  if (lanes_ == 0 && !stages_allgather_) return;
-  local_ = connect("host", topology_.local_ranks());
-  lane_ = connect("lane", topology_.local_rank < std::max(lanes_, 1) ? topology_.cross_ranks() : std::vector<int>{});
+  if (slices_ == 0 && !stages_allgather_) return;
+  local_ = connect(topology_.local_ranks());
+  cross_ = connect(topology_.local_rank < std::max(slices_, 1) ? topology_.cross_ranks() : std::vector<int>{});
 }
 
-std::vector<std::unique_ptr<GpuRanks>> GpuCollectives::release() {
-  std::vector<std::unique_ptr<GpuRanks>> released;
-  for (std::unique_ptr<GpuRanks>* ranks : {&all_, &local_, &lane_}) {
+std::vector<std::unique_ptr<GpuCommunicator>> GpuCollectives::release() {
+  std::vector<std::unique_ptr<GpuCommunicator>> released;
+  for (std::unique_ptr<GpuCommunicator>* ranks : {&all_, &local_, &cross_}) {
     if (*ranks) released.push_back(std::move(*ranks));
   }
   return released;
 }
 
 void GpuCollectives::check() {
-  for (GpuRanks* ranks : {all_.get(), local_.get(), lane_.get()}) {
+  for (GpuCommunicator* ranks : {all_.get(), local_.get(), cross_.get()}) {
     if (ranks != nullptr) ranks->check();
   }
 }
 
 void GpuCollectives::allreduce(Bytes input, Bytes result, Reduction reduction) {
-  if (lanes_ == 0) return all_->allreduce(input, result, reduction);
+  if (slices_ == 0) return all_->allreduce(input, result, reduction);
   const std::size_t width = size_of(reduction.type);
   std::vector<Piece> inputs;
   std::vector<Piece> results;
-  for (int lane = 0; lane < lanes_; ++lane) {
-    const Share share(input.size() / width, lanes_, lane);
-    inputs.push_back({share.of(input, width), lane});
-    results.push_back({share.of(result, width), lane});
+  for (int slice = 0; slice < slices_; ++slice) {
+    const Partition share(input.size() / width, slices_, slice);
+    inputs.push_back({share.of(input, width), slice});
+    results.push_back({share.of(result, width), slice});
   }
-  const Bytes own = lane_ ? results[topology_.local_rank].data : Bytes();
+  const Bytes own = cross_ ? results[topology_.local_rank].data : Bytes();
   local_->reduce(inputs, own, reduction);
-  if (lane_) lane_->allreduce(own, own, reduction);
+  if (cross_) cross_->allreduce(own, own, reduction);
   local_->broadcast(results);
 }
 
@@ -80,7 +80,7 @@ void GpuCollectives::allgather(Pieces pieces) {
     }
   }
   local_->broadcast(own);
-  if (topology_.local_rank == 0) lane_->broadcast(by_host);
+  if (topology_.local_rank == 0) cross_->broadcast(by_host);
   local_->broadcast(foreign);
 }
 

@@ -1,5 +1,5 @@
-// A group's collectives on one GPU stream. NCCL knows the machines' topology itself, so the staged forms, which are
-// laid out as in cpu/hierarchical_collectives.hpp, are used only when a flag asks for them.
+// A group's collectives on one GPU stream. NCCL knows the machines' topology itself, so the staged algorithms, which
+// are laid out as in cpu/hierarchical_collectives.hpp, are used only when a flag asks for them.
 #pragma once
 
 #include <functional>
@@ -17,32 +17,32 @@ std::vector<Piece> pieces_by_rank(Bytes data, Sizes blocks);
 class GpuCollectives : common::NonMovable {
  public:
   /// Every rank of the group calls it at the same time, with the members of its own new communicator, or with none.
-  using Connect = std::function<std::unique_ptr<GpuRanks>(std::string_view purpose, const std::vector<int>& members)>;
+  using Connect = std::function<std::unique_ptr<GpuCommunicator>(const std::vector<int>& members)>;
 
   explicit GpuCollectives(const Topology& topology) : topology_(topology) {}
 
   void open(const SharedTunables& tunables, const Connect& connect);
   /// Gives up its communicators, for the caller to abort.
-  std::vector<std::unique_ptr<GpuRanks>> release();
+  std::vector<std::unique_ptr<GpuCommunicator>> release();
   void check();
 
-  GpuRanks& all() { return *all_; }
+  GpuCommunicator& all() { return *all_; }
   /// `result` may be `input`, which is otherwise only read.
   void allreduce(Bytes input, Bytes result, Reduction reduction);
   /// By rank, side by side.
   void allgather(Pieces pieces);
 
   /// For the log.
-  std::string_view allreduce_form() const { return lanes_ == 0 ? "" : lanes_ == 1 ? "hierarchical" : "torus"; }
-  std::string_view allgather_form() const { return stages_allgather_ ? "hierarchical" : ""; }
+  std::string_view allreduce_algorithm() const { return slices_ == 0 ? "" : slices_ == 1 ? "hierarchical" : "torus"; }
+  std::string_view allgather_algorithm() const { return stages_allgather_ ? "hierarchical" : ""; }
 
  private:
   const Topology& topology_;
-  int lanes_ = 0;
+  int slices_ = 0;
   bool stages_allgather_ = false;
-  std::unique_ptr<GpuRanks> all_;
-  std::unique_ptr<GpuRanks> local_;
-  std::unique_ptr<GpuRanks> lane_;
+  std::unique_ptr<GpuCommunicator> all_;
+  std::unique_ptr<GpuCommunicator> local_;
+  std::unique_ptr<GpuCommunicator> cross_;
 };
 
 }  // namespace hvd::detail

@@ -15,10 +15,11 @@ bool has_integer_sums(const BatchTensor& tensor) {
 
 }  // namespace
 
-GpuQueue::GpuQueue(std::shared_ptr<Gpu> gpu, HierarchicalCollectives& host_transport, const Log& log, std::string name)
+GpuQueue::GpuQueue(std::shared_ptr<Gpu> gpu, HierarchicalCollectives& host_collectives, const Log& log,
+                   std::string name)
     : gpu_(std::move(gpu)),
-      host_transport_(host_transport),
-      topology_(host_transport.topology()),
+      host_collectives_(host_collectives),
+      topology_(host_collectives.topology()),
       log_(log),
       name_(std::move(name)),
       stream_(gpu_->new_stream()),
@@ -29,16 +30,21 @@ void GpuQueue::enqueue(std::span<const BatchTensor> tensors, std::byte* overflow
   overflow_flag_ = overflow_flag;
   if (overflow_flag != nullptr) gpu_->enqueue_clear(stream(), {overflow_flag, 1});
   const BatchTensor& first = tensors.front();
-  const Kind kind = first.signature().kind;
+  const Kind kind = first.kind();
   if (kind == Kind::allreduce) allreduce();
   if (kind == Kind::allgather) allgather();
   if (kind == Kind::reducescatter) reducescatter();
   if (kind == Kind::alltoall) alltoall();
-  if (kind == Kind::broadcast) {
-    trace(first.data.size(), false);
-    collectives_.all().broadcast(std::array{Piece{first.data, first.signature().root}});
-  }
+  if (kind == Kind::broadcast) broadcast(first);
   flush();
+}
+
+void GpuQueue::broadcast(const BatchTensor& tensor) {
+  const Piece piece{tensor.output.value(), tensor.signature().root};
+  trace(piece.data.size(), false);
+  if (topology_.rank == piece.rank) plan_copy(piece.data, tensor.input, tensor.shape.type);
+  flush();
+  collectives_.all().broadcast({&piece, 1});
 }
 
 void GpuQueue::allreduce() {
@@ -46,39 +52,40 @@ void GpuQueue::allreduce() {
   for (const BatchTensor& tensor : tensors_) total += tensor.wire_bytes();
   const BatchTensor& first = tensors_.front();
   // Where a second attempt may follow, the input must last. NCCL then reads it where it is, and writes to scratch.
-  const bool is_plain = is_reduced_in_place(tensors_);
-  const bool in_place = is_plain && overflow_flag_ == nullptr;
-  const bool as_it_is = is_plain && first.signature().prescale == 1;
-  trace(total, !in_place && !as_it_is, collectives_.allreduce_form());
-  const Bytes packed = in_place ? first.data : scratch(total);
+  const bool in_output = is_plain_tensor(tensors_) && first.output && overflow_flag_ == nullptr;
+  const bool without_copy = is_sent_without_copy(tensors_);
+  trace(total, !in_output && !without_copy, collectives_.allreduce_algorithm());
+  const Bytes packed = in_output ? *first.output : scratch(total);
+
   std::vector<Bytes> places;
   Bytes rest = packed;
   for (const BatchTensor& tensor : tensors_) {
     places.push_back(take_front(rest, tensor.wire_bytes()));
-    if (!as_it_is) plan_input(tensor, places.back(), tensor.data);
+    if (!without_copy) plan_input(tensor, places.back(), tensor.input);
   }
   flush();
-  collectives_.allreduce(as_it_is ? first.data : packed, packed, first.reduction());
+  collectives_.allreduce(without_copy ? first.input : packed, packed, first.reduction());
   for (std::size_t i = 0; i < tensors_.size(); ++i) plan_check(tensors_[i], places[i]);
   flush();
-  for (std::size_t i = 0; i < tensors_.size(); ++i) plan_result(tensors_[i], tensors_[i].data, places[i]);
+  for (std::size_t i = 0; i < tensors_.size(); ++i)
+    plan_result(tensors_[i], tensors_[i].output.value_or(Bytes()), places[i]);
 }
 
 void GpuQueue::allgather() {
-  GatherPlan gather(tensors_, topology_.size);
-  const DataType type = tensors_.front().wire.type;
+  AllgatherPlan gather(tensors_, topology_.size);
+  const DType type = tensors_.front().wire.type;
   const bool fused = tensors_.size() > 1;
   const Bytes all = fused ? scratch(std::reduce(gather.blocks.begin(), gather.blocks.end())) : gather.results.front();
-  trace(all.size(), fused, collectives_.allgather_form());
+  trace(all.size(), fused, collectives_.allgather_algorithm());
   const std::vector<Piece> pieces = pieces_by_rank(all, gather.blocks);
   Bytes rest = pieces[topology_.rank].data;
-  for (const BatchTensor& tensor : tensors_) plan_copy(take_front(rest, tensor.data.size()), tensor.data, type);
+  for (const BatchTensor& tensor : tensors_) plan_copy(take_front(rest, tensor.input.size()), tensor.input, type);
   flush();
   collectives_.allgather(pieces);
   rest = all;
   for (int peer = 0; fused && peer < topology_.size; ++peer) {
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      const std::size_t bytes = tensors_[i].decision.counts[peer] * size_of(type);
+      const std::size_t bytes = tensors_[i].bytes_from(peer);
       plan_copy(take_front(gather.results[i], bytes), take_front(rest, bytes), type);
     }
   }
@@ -86,31 +93,27 @@ void GpuQueue::allgather() {
 
 void GpuQueue::reducescatter() {
   const BatchTensor& first = tensors_.front();
-  const std::vector<std::size_t> blocks = scatter_blocks(tensors_, topology_.size);
+  const std::vector<std::size_t> blocks = reducescatter_blocks(tensors_, topology_.size);
   const std::size_t total = std::reduce(blocks.begin(), blocks.end());
   std::vector<Bytes> results;
-  for (const BatchTensor& tensor : tensors_) {
-    const Share own(tensor.shape.count, topology_.size, topology_.rank);
-    results.push_back(tensor.operation->sink->allocate(own.count * size_of(tensor.shape.type)));
-  }
-  const bool as_it_is = is_scattered_as_it_is(tensors_);
-  trace(total, !as_it_is);
-  const std::vector<Piece> pieces = pieces_by_rank(as_it_is ? first.data : scratch(total), blocks);
-  for (int peer = 0; !as_it_is && peer < topology_.size; ++peer) {
+  for (const BatchTensor& tensor : tensors_)
+    results.push_back(tensor.operation->allocate_result(tensor.rows_for(topology_.rank, topology_.size).count));
+  const bool without_copy = is_sent_without_copy(tensors_);
+  trace(total, !without_copy);
+  const std::vector<Piece> pieces = pieces_by_rank(without_copy ? first.input : scratch(total), blocks);
+  for (int peer = 0; !without_copy && peer < topology_.size; ++peer) {
     Bytes rest = pieces[peer].data;
     for (const BatchTensor& tensor : tensors_) {
-      const Share share(tensor.shape.count, topology_.size, peer);
-      const Bytes place = take_front(rest, share.count * tensor.wire.width());
-      plan_input(tensor, place, share.of(tensor.data, size_of(tensor.shape.type)));
+      const Bytes place = take_front(rest, tensor.wire_bytes_for(peer, topology_.size));
+      plan_input(tensor, place, tensor.input_for(peer, topology_.size));
     }
   }
   flush();
-  Bytes reduced = as_it_is ? results.front() : pieces[topology_.rank].data;
+  Bytes reduced = without_copy ? results.front() : pieces[topology_.rank].data;
   collectives_.all().reduce(pieces, reduced, first.reduction());
   std::vector<Bytes> places;
   for (const BatchTensor& tensor : tensors_) {
-    const Share own(tensor.shape.count, topology_.size, topology_.rank);
-    places.push_back(take_front(reduced, own.count * tensor.wire.width()));
+    places.push_back(take_front(reduced, tensor.wire_bytes_for(topology_.rank, topology_.size)));
     plan_check(tensor, places.back());
   }
   flush();
@@ -119,11 +122,11 @@ void GpuQueue::reducescatter() {
 
 void GpuQueue::alltoall() {
   // NCCL may have held a peer up, and the exchange of the counts has the backend's time limit.
-  host_transport_.barrier();
+  host_collectives_.barrier();
   const BatchTensor& tensor = tensors_.front();
-  const ExchangePlan exchange(tensor, host_transport_, topology_.size);
-  trace(tensor.data.size(), false);
-  collectives_.all().exchange(pieces_by_rank(tensor.data, exchange.sent),
+  const AlltoallPlan exchange(tensor, host_collectives_, topology_.rank, topology_.size);
+  trace(tensor.input.size(), false);
+  collectives_.all().exchange(pieces_by_rank(tensor.input, exchange.sent),
                               pieces_by_rank(exchange.result, exchange.received));
 }
 
@@ -131,7 +134,7 @@ Bytes GpuQueue::scratch(std::size_t bytes) {
   if (!scratch_ || scratch_->bytes().size() < bytes) {
     scratch_.reset();
     scratch_ = std::make_unique<GpuBlock>(gpu_, bytes);
-    scratch_->hand_to(stream());
+    scratch_->set_stream(stream());
   }
   return scratch_->bytes().first(bytes);
 }
@@ -146,13 +149,13 @@ void GpuQueue::plan(const Transfer& transfer) {
   if (transfer.count > 0 && !is_idle) transfers_.push_back(transfer);
 }
 
-void GpuQueue::plan_copy(Bytes to, ConstBytes from, DataType type) {
+void GpuQueue::plan_copy(Bytes to, ConstBytes from, DType type) {
   plan(
       {.from = from.data(), .to = to.data(), .count = from.size() / size_of(type), .from_type = type, .to_type = type});
 }
 
 void GpuQueue::plan_input(const BatchTensor& tensor, Bytes place, ConstBytes input) {
-  const DataType wire = tensor.wire.type;
+  const DType wire = tensor.wire.type;
   if (tensor.operation == nullptr) {
     return plan({.to = place.data(),
                  .count = place.size() / size_of(wire),
@@ -164,7 +167,7 @@ void GpuQueue::plan_input(const BatchTensor& tensor, Bytes place, ConstBytes inp
   plan({.from = input.data(),
         .to = place.data(),
         .count = input.size() / size_of(tensor.shape.type),
-        .factor = tensor.signature().prescale,
+        .factor = tensor.prescale,
         .from_type = tensor.shape.type,
         .to_type = wire,
         .action = has_integer_sums(tensor) ? Action::widen : Action::convert});
@@ -182,7 +185,7 @@ void GpuQueue::plan_result(const BatchTensor& tensor, Bytes result, ConstBytes r
   plan({.from = reduced.data(),
         .to = result.data(),
         .count = result.size() / size_of(tensor.shape.type),
-        .factor = tensor.signature().postscale,
+        .factor = tensor.postscale,
         .divisor = tensor.divisor(topology_.size),
         .from_type = tensor.wire.type,
         .to_type = tensor.shape.type,
@@ -194,9 +197,9 @@ void GpuQueue::flush() {
   transfers_.clear();
 }
 
-void GpuQueue::trace(std::size_t bytes, bool copied, std::string_view form) const {
+void GpuQueue::trace(std::size_t bytes, bool copied, std::string_view algorithm) const {
   if (log_.shows(LogLevel::trace))
-    trace_batch(log_, tensors_, bytes, copied, fmt::format("{}{}{}", form, form.empty() ? "" : ", ", name_));
+    trace_batch(log_, tensors_, bytes, copied, fmt::format("{}{}{}", algorithm, algorithm.empty() ? "" : ", ", name_));
 }
 
 }  // namespace hvd::detail

@@ -12,7 +12,7 @@ namespace hvd::detail {
 /// One stream of a group. Puts a batch's packing, its NCCL calls and its unpacking into it, and waits for none of them.
 class GpuQueue : common::NonMovable {
  public:
-  GpuQueue(std::shared_ptr<Gpu> gpu, HierarchicalCollectives& host_transport, const Log& log, std::string name);
+  GpuQueue(std::shared_ptr<Gpu> gpu, HierarchicalCollectives& host_collectives, const Log& log, std::string name);
 
   void* stream() const { return stream_.get(); }
   GpuCollectives& collectives() { return collectives_; }
@@ -24,6 +24,7 @@ class GpuQueue : common::NonMovable {
   void trim();
 
  private:
+  void broadcast(const BatchTensor& tensor);
   void allreduce();
   void allgather();
   void reducescatter();
@@ -32,15 +33,15 @@ class GpuQueue : common::NonMovable {
   Bytes scratch(std::size_t bytes);
   /// Notes a transfer for flush(), unless it would change nothing.
   void plan(const Transfer& transfer);
-  void plan_copy(Bytes to, ConstBytes from, DataType type);
+  void plan_copy(Bytes to, ConstBytes from, DType type);
   void plan_input(const BatchTensor& tensor, Bytes place, ConstBytes input);
   void plan_check(const BatchTensor& tensor, ConstBytes reduced);
   void plan_result(const BatchTensor& tensor, Bytes result, ConstBytes reduced);
   void flush();
-  void trace(std::size_t bytes, bool copied, std::string_view form = "") const;
+  void trace(std::size_t bytes, bool copied, std::string_view algorithm = "") const;
 
   std::shared_ptr<Gpu> gpu_;
-  HierarchicalCollectives& host_transport_;
+  HierarchicalCollectives& host_collectives_;
   const Topology& topology_;
   const Log& log_;
   std::string name_;

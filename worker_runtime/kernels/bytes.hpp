@@ -11,8 +11,8 @@ using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
 
 /// Part `index` of `parts` nearly equal ones, the larger ones first.
-struct Share {
-  Share(std::size_t total, std::size_t parts, std::size_t index)
+struct Partition {
+  Partition(std::size_t total, std::size_t parts, std::size_t index)
       : first(index * (total / parts) + std::min(index, total % parts)),
         count(total / parts + (index < total % parts ? 1 : 0)) {}
 
@@ -37,7 +37,7 @@ std::span<Byte> take_front(std::span<Byte>& rest, std::size_t count) {
 }
 
 template <class Byte, class Call>
-void in_pieces(std::span<Byte> data, std::size_t most, const Call& call) {
+void in_chunks(std::span<Byte> data, std::size_t most, const Call& call) {
   while (!data.empty()) call(take_front(data, std::min(most, data.size())));
 }
 

@@ -67,9 +67,9 @@ constexpr bool kNativeFloat16 = true;
 constexpr bool kNativeFloat16 = false;
 #endif
 
-void widen(float* out, const std::uint16_t* in, std::size_t count, DataType type) {
+void widen(float* out, const std::uint16_t* in, std::size_t count, DType type) {
   std::size_t i = 0;
-  if (type == DataType::bfloat16) {
+  if (type == DType::bfloat16) {
     for (; i < count; ++i) out[i] = from_bfloat16(in[i]);
   }
   const hn::ScalableTag<float> wide;
@@ -80,9 +80,9 @@ void widen(float* out, const std::uint16_t* in, std::size_t count, DataType type
   for (; i < count; ++i) out[i] = from_float16(in[i]);
 }
 
-void round_to_halves(std::uint16_t* out, const float* in, std::size_t count, DataType type) {
+void round_to_halves(std::uint16_t* out, const float* in, std::size_t count, DType type) {
   std::size_t i = 0;
-  if (type == DataType::bfloat16) {
+  if (type == DType::bfloat16) {
     for (; i < count; ++i) out[i] = to_bfloat16(in[i]);
   }
   const hn::ScalableTag<float> wide;
@@ -107,10 +107,10 @@ void reduce(void* out, const void* a, const void* b, std::size_t count) {
     std::array<float, kBlock> right;
     for (std::size_t first = 0; first < count; first += kBlock) {
       const std::size_t block = std::min(kBlock, count - first);
-      widen(left.data(), static_cast<const std::uint16_t*>(a) + first, block, data_type<T>());
-      widen(right.data(), static_cast<const std::uint16_t*>(b) + first, block, data_type<T>());
+      widen(left.data(), static_cast<const std::uint16_t*>(a) + first, block, dtype_of<T>());
+      widen(right.data(), static_cast<const std::uint16_t*>(b) + first, block, dtype_of<T>());
       reduce_floats<float, Operation>(left.data(), left.data(), right.data(), block);
-      round_to_halves(static_cast<std::uint16_t*>(out) + first, left.data(), block, data_type<T>());
+      round_to_halves(static_cast<std::uint16_t*>(out) + first, left.data(), block, dtype_of<T>());
     }
   }
 }
@@ -149,6 +149,21 @@ bool are_magnitudes_below(const void* data, std::size_t count, const void* limit
 #pragma GCC unroll 4
   for (std::size_t i = 0; i < count; ++i) largest = std::max(largest, magnitude_bits(values[i]));
   return largest < magnitude_bits(*static_cast<const T*>(limit));
+}
+
+template <class T>
+MagnitudeRange magnitudes_of(const T* values, std::size_t count) {
+  using Bits = hwy::MakeUnsigned<T>;
+  constexpr auto kInfinity = std::bit_cast<Bits>(std::numeric_limits<T>::infinity());
+  // Less one, a zero wraps round to the largest number.
+  Bits smallest_less_one = kInfinity - 1;
+  Bits largest = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto bits = static_cast<Bits>(magnitude_bits(values[i]));
+    smallest_less_one = std::min<Bits>(smallest_less_one, bits - 1);
+    largest = std::max(largest, bits);
+  }
+  return {std::bit_cast<T>(smallest_less_one + 1), std::bit_cast<T>(std::min(largest, kInfinity))};
 }
 
 /// Returns whether every result is finite.
@@ -190,9 +205,9 @@ void scale_values(void* data, std::size_t count, double factor, int divisor) {
     std::array<float, kBlock> wide;
     for (std::size_t first = 0; first < count; first += kBlock) {
       const std::size_t block = std::min(kBlock, count - first);
-      widen(wide.data(), static_cast<std::uint16_t*>(data) + first, block, data_type<T>());
+      widen(wide.data(), static_cast<std::uint16_t*>(data) + first, block, dtype_of<T>());
       scale_values<float>(wide.data(), block, factor, divisor);
-      round_to_halves(static_cast<std::uint16_t*>(data) + first, wide.data(), block, data_type<T>());
+      round_to_halves(static_cast<std::uint16_t*>(data) + first, wide.data(), block, dtype_of<T>());
     }
   }
 }
@@ -204,9 +219,9 @@ struct TypeKernels {
 };
 
 template <class... Types>
-constexpr std::array<TypeKernels, kDataTypes> kernel_table() {
-  std::array<TypeKernels, kDataTypes> table{};
-  ((table[static_cast<std::size_t>(data_type<Types>())] =
+constexpr std::array<TypeKernels, kDTypes> kernel_table() {
+  std::array<TypeKernels, kDTypes> table{};
+  ((table[static_cast<std::size_t>(dtype_of<Types>())] =
         {{reduce<Types, Op::sum>, reduce<Types, Op::min>, reduce<Types, Op::max>, reduce<Types, Op::product>},
          {reduce_both<Types, Op::sum>, reduce_both<Types, Op::min>, reduce_both<Types, Op::max>,
           reduce_both<Types, Op::product>},
@@ -215,7 +230,7 @@ constexpr std::array<TypeKernels, kDataTypes> kernel_table() {
   return table;
 }
 
-const TypeKernels& kernels_of(DataType type) {
+const TypeKernels& kernels_of(DType type) {
   static constexpr auto kTable =
       kernel_table<std::int8_t, std::uint8_t, std::int16_t, std::uint16_t, std::int32_t, std::uint32_t, std::int64_t,
                    std::uint64_t, bool, Float16, BFloat16, float, double>();
@@ -224,9 +239,9 @@ const TypeKernels& kernels_of(DataType type) {
 
 }  // namespace
 
-ReduceKernel find_reduce_kernel(DataType type, Op op) { return kernels_of(type).reduce.at(reduce_index(op)); }
+ReduceKernel find_reduce_kernel(DType type, Op op) { return kernels_of(type).reduce.at(reduce_index(op)); }
 
-PairKernel find_pair_kernel(DataType type, Op op) { return kernels_of(type).reduce_both.at(reduce_index(op)); }
+PairKernel find_pair_kernel(DType type, Op op) { return kernels_of(type).reduce_both.at(reduce_index(op)); }
 
 /// Returns how many it has done: all but less than a vector's worth.
 std::size_t shift_vectors(std::uint8_t* out, std::uint8_t* box, const std::uint8_t* in, std::size_t count) {
@@ -240,41 +255,45 @@ std::size_t shift_vectors(std::uint8_t* out, std::uint8_t* box, const std::uint8
   return i;
 }
 
-void scale_buffer(void* values, std::size_t count, DataType type, double factor, int divisor) {
+void scale_buffer(void* values, std::size_t count, DType type, double factor, int divisor) {
   kernels_of(type).scale(values, count, factor, divisor);
 }
 
-bool scale_and_check_buffer(void* values, std::size_t count, DataType type, double factor, int divisor) {
-  if (type == DataType::float32) return scale_floats(static_cast<float*>(values), count, factor, divisor);
+bool scale_and_check_buffer(void* values, std::size_t count, DType type, double factor, int divisor) {
+  if (type == DType::float32) return scale_floats(static_cast<float*>(values), count, factor, divisor);
   return scale_floats(static_cast<double*>(values), count, factor, divisor);
 }
 
-bool is_buffer_below(const void* values, std::size_t count, DataType type, double limit) {
-  if (type == DataType::float64) return are_magnitudes_below<double>(values, count, &limit);
+bool is_buffer_below(const void* values, std::size_t count, DType type, double limit) {
+  if (type == DType::float64) return are_magnitudes_below<double>(values, count, &limit);
   const auto as_float = static_cast<float>(limit);
-  if (type == DataType::float32) return are_magnitudes_below<float>(values, count, &as_float);
-  const std::uint16_t as_half = type == DataType::float16 ? to_float16(as_float) : to_bfloat16(as_float);
+  if (type == DType::float32) return are_magnitudes_below<float>(values, count, &as_float);
+  const std::uint16_t as_half = type == DType::float16 ? to_float16(as_float) : to_bfloat16(as_float);
   return are_magnitudes_below<std::uint16_t>(values, count, &as_half);
 }
 
-void convert_buffer(void* to, DataType to_type, const void* from, DataType from_type, std::size_t count) {
-  if (from_type == DataType::float32 && to_type == DataType::float64) {
+MagnitudeRange measure_buffer(const void* values, std::size_t count, DType type) {
+  if (type == DType::float32) return magnitudes_of(static_cast<const float*>(values), count);
+  return magnitudes_of(static_cast<const double*>(values), count);
+}
+
+void convert_buffer(void* to, DType to_type, const void* from, DType from_type, std::size_t count) {
+  if (from_type == DType::float32 && to_type == DType::float64) {
     std::copy_n(static_cast<const float*>(from), count, static_cast<double*>(to));
     return;
   }
-  if (from_type == DataType::float64 && to_type == DataType::float32) {
+  if (from_type == DType::float64 && to_type == DType::float32) {
     std::copy_n(static_cast<const double*>(from), count, static_cast<float*>(to));
     return;
   }
   auto* halves_out = static_cast<std::uint16_t*>(to);
   const auto* halves_in = static_cast<const std::uint16_t*>(from);
-  if (from_type == DataType::float32)
-    return round_to_halves(halves_out, static_cast<const float*>(from), count, to_type);
-  if (to_type == DataType::float32) return widen(static_cast<float*>(to), halves_in, count, from_type);
+  if (from_type == DType::float32) return round_to_halves(halves_out, static_cast<const float*>(from), count, to_type);
+  if (to_type == DType::float32) return widen(static_cast<float*>(to), halves_in, count, from_type);
   std::array<float, kBlock> between;
   for (std::size_t first = 0; first < count; first += kBlock) {
     const std::size_t block = std::min(kBlock, count - first);
-    if (from_type == DataType::float64) {
+    if (from_type == DType::float64) {
       for (std::size_t i = 0; i < block; ++i)
         between[i] = static_cast<float>(static_cast<const double*>(from)[first + i]);
       round_to_halves(halves_out + first, between.data(), block, to_type);
@@ -297,11 +316,12 @@ HWY_EXPORT(shift_vectors);
 HWY_EXPORT(scale_buffer);
 HWY_EXPORT(scale_and_check_buffer);
 HWY_EXPORT(is_buffer_below);
+HWY_EXPORT(measure_buffer);
 HWY_EXPORT(convert_buffer);
 
-ReduceKernel reduce_kernel(DataType type, Op op) { return HWY_DYNAMIC_DISPATCH(find_reduce_kernel)(type, op); }
+ReduceKernel reduce_kernel(DType type, Op op) { return HWY_DYNAMIC_DISPATCH(find_reduce_kernel)(type, op); }
 
-PairKernel pair_kernel(DataType type, Op op) { return HWY_DYNAMIC_DISPATCH(find_pair_kernel)(type, op); }
+PairKernel pair_kernel(DType type, Op op) { return HWY_DYNAMIC_DISPATCH(find_pair_kernel)(type, op); }
 
 void shift_through(Bytes out, Bytes box, ConstBytes in) {
   const std::size_t done = HWY_DYNAMIC_DISPATCH(shift_vectors)(
@@ -311,21 +331,25 @@ void shift_through(Bytes out, Bytes box, ConstBytes in) {
   copy_bytes(box.subspan(done), in.subspan(done));
 }
 
-void scale(Bytes values, DataType type, double factor, int divisor) {
+void scale(Bytes values, DType type, double factor, int divisor) {
   if (factor == 1 && divisor == 1) return;
   HWY_DYNAMIC_DISPATCH(scale_buffer)(values.data(), values.size() / size_of(type), type, factor, divisor);
 }
 
-bool scale_and_check(Bytes values, DataType type, double factor, int divisor) {
+bool scale_and_check(Bytes values, DType type, double factor, int divisor) {
   return HWY_DYNAMIC_DISPATCH(scale_and_check_buffer)(values.data(), values.size() / size_of(type), type, factor,
                                                       divisor);
 }
 
-bool are_all_below(ConstBytes values, DataType type, double limit) {
+bool are_all_below(ConstBytes values, DType type, double limit) {
   return HWY_DYNAMIC_DISPATCH(is_buffer_below)(values.data(), values.size() / size_of(type), type, limit);
 }
 
-void convert(Bytes to, DataType to_type, ConstBytes from, DataType from_type) {
+MagnitudeRange magnitude_range(ConstBytes values, DType type) {
+  return HWY_DYNAMIC_DISPATCH(measure_buffer)(values.data(), values.size() / size_of(type), type);
+}
+
+void convert(Bytes to, DType to_type, ConstBytes from, DType from_type) {
   if (to_type == from_type) return copy_bytes(to, from);
   HWY_DYNAMIC_DISPATCH(convert_buffer)(to.data(), to_type, from.data(), from_type, from.size() / size_of(from_type));
 }

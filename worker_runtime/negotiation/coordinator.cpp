@@ -21,7 +21,8 @@ Response Coordinator::decide(std::vector<std::vector<Request>> requests,
   }
   named_.remove_if([&](const RequestsByRank& asked) {
     if (!is_complete(asked)) return false;
-    by_name_.erase(response.decisions.emplace_back(decide_one(asked)).name);
+    response.decisions.push_back(decide_one(asked));
+    by_name_.erase(response.decisions.back().name);
     return true;
   });
   response.cache_suspended = !joined_.empty();
@@ -39,7 +40,8 @@ void Coordinator::collect(int rank, Request request, Response& response) {
     joined_.push_back(rank);
   } else if (request.name.empty()) {
     if (unnamed_asked_[rank] == unnamed_.size()) unnamed_.emplace_back();
-    unnamed_[unnamed_asked_[rank]++].emplace(rank, std::move(request));
+    unnamed_[unnamed_asked_[rank]].emplace(rank, std::move(request));
+    ++unnamed_asked_[rank];
   } else {
     RequestsByRank*& asked = by_name_[request.name];
     if (asked == nullptr) asked = &named_.emplace_back();
@@ -48,8 +50,8 @@ void Coordinator::collect(int rank, Request request, Response& response) {
 }
 
 bool Coordinator::is_complete(const RequestsByRank& requests) const {
-  const auto stands_in = [&](int rank) { return !requests.contains(rank); };
-  return std::ssize(requests) + std::count_if(joined_.begin(), joined_.end(), stands_in) == size_;
+  const auto is_absent = [&](int rank) { return !requests.contains(rank); };
+  return std::ssize(requests) + std::count_if(joined_.begin(), joined_.end(), is_absent) == size_;
 }
 
 Decision Coordinator::decide_one(const RequestsByRank& requests) const {
@@ -61,10 +63,9 @@ Decision Coordinator::decide_one(const RequestsByRank& requests) const {
     std::vector<int> absent = joined_;
     std::erase_if(absent, [&](int rank) { return requests.contains(rank); });
     std::sort(absent.begin(), absent.end());
-    decision.error = fmt::format("{} needs every rank, but {} called join()", describe_operation(first.name, kind),
-                                 describe_ranks(absent));
+    decision.error = fmt::format("{} needs every rank, but {} called join()", describe(first), describe_ranks(absent));
   } else if (kind == Kind::allgather) {
-    for (const auto& entry : requests) decision.counts.push_back(entry.second.signature.tensors[0].count);
+    for (const auto& entry : requests) decision.rows.push_back(entry.second.signature.tensors[0].rows);
   }
   return decision;
 }

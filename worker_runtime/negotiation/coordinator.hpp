@@ -14,8 +14,8 @@ class Coordinator {
  public:
   explicit Coordinator(int size) : size_(size), unnamed_asked_(size) {}
 
-  /// Takes each rank's new requests. A name for which `is_cached` holds is evicted, so that the ranks that vote for its
-  /// cache entry send their requests too.
+  /// Takes each rank's new requests. A name for which `is_cached` holds is evicted, so that the ranks that set its
+  /// cache bit send their requests too.
   Response decide(std::vector<std::vector<Request>> requests, const std::function<bool(const std::string&)>& is_cached);
 
  private:

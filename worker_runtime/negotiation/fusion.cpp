@@ -4,7 +4,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "worker_runtime/kernels/wire.hpp"
+#include "worker_runtime/kernels/wire_format.hpp"
 
 namespace hvd::detail {
 namespace {
@@ -16,11 +16,11 @@ constexpr std::size_t kGpuTensorBytes = std::size_t{8} << 20;
 constexpr std::size_t kHostPieceBytes = std::size_t{64} << 20;
 constexpr std::size_t kGpuPieceBytes = std::size_t{256} << 20;
 
-void add_alone(std::vector<Batch>& batches, Part part, const Signature& signature, Wire wire) {
+void add_alone(std::vector<Batch>& batches, Part part, const Signature& signature, WireFormat wire) {
   const TensorShape& shape = signature.tensors[part.tensor];
-  if (signature.kind == Kind::allreduce && signature.op == Op::average) {
+  if (transfer_kind(signature.kind) == Kind::allreduce && signature.op == Op::average) {
     const std::size_t most = signature.on_gpu ? kGpuPieceBytes : kHostPieceBytes;
-    part.pieces = std::max<std::size_t>((shape.count * wire.width() + most - 1) / most, 1);
+    part.pieces = std::max<std::size_t>((shape.count() * wire.width() + most - 1) / most, 1);
   }
   for (; part.piece < part.pieces; ++part.piece) batches.push_back({part});
 }
@@ -33,12 +33,12 @@ std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits lim
     std::size_t bytes;
   };
   // Scale factors need not be equal, since each tensor is scaled on its own.
-  std::map<std::tuple<Kind, DataType, Op, bool>, OpenBatch> open;
+  std::map<std::tuple<Kind, DType, Op, bool>, OpenBatch> open;
   std::vector<Batch> batches;
   for (std::size_t operation = 0; operation < agreed.size(); ++operation) {
     const Decision& decision = *agreed[operation].decision;
     const Signature& signature = decision.signature;
-    const Kind kind = signature.kind;
+    const Kind kind = transfer_kind(signature.kind);
     if (!decision.error.empty() || signature.tensors.empty() ||
         (kind != Kind::allreduce && kind != Kind::allgather && kind != Kind::reducescatter)) {
       batches.push_back({{operation, 0}});
@@ -46,10 +46,10 @@ std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits lim
     }
     for (std::size_t tensor = 0; tensor < signature.tensors.size(); ++tensor) {
       const TensorShape& shape = signature.tensors[tensor];
-      const Wire wire = wire_for(shape.type, signature.op, signature.compression);
-      const std::size_t count =
-          kind == Kind::allgather ? std::reduce(decision.counts.begin(), decision.counts.end()) : shape.count;
-      const std::size_t bytes = count * wire.width();
+      const WireFormat wire = agreed[operation].wire_of(tensor);
+      const std::size_t rows =
+          kind == Kind::allgather ? std::reduce(decision.rows.begin(), decision.rows.end()) : shape.rows;
+      const std::size_t bytes = rows * shape.row_size() * wire.width();
       if (limits.batch_bytes == 0 ||
           bytes > std::min(signature.on_gpu ? kGpuTensorBytes : limits.tensor_bytes, limits.batch_bytes)) {
         add_alone(batches, {operation, tensor}, signature, wire);

@@ -16,7 +16,7 @@ struct FusionLimits {
 struct Part {
   std::size_t operation = 0;
   std::size_t tensor = 0;
-  std::size_t piece = 0;  ///< Which Share of the tensor, where a large one is cut into `pieces`.
+  std::size_t piece = 0;  ///< Which Partition of the tensor, where a large one is cut into `pieces`.
   std::size_t pieces = 1;
 
   bool operator==(const Part&) const = default;
@@ -27,7 +27,7 @@ using Batch = std::vector<Part>;
 
 /// Merges allreduces, allgathers and reducescatters with their like, looking past those that do not fit. Cuts up a
 /// very large average.
-/// It reads only the decisions, so every rank makes the same plan.
+/// It reads only what the ranks have agreed, so every rank makes the same plan.
 std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits limits);
 
 /// An average is a sum until it is scaled.

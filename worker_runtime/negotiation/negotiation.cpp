@@ -9,43 +9,44 @@ namespace {
 
 // The words of the ready bits. Each flag is set for "no", so that it survives the AND only if no rank says yes.
 enum Word : std::size_t { kFlags, kDigest, kInverseDigest, kFirstSlotWord };
-enum Flag : std::uint64_t { kNoRequests = 1, kNoUnnamed = 2, kNoNews = 4, kNoAnnouncement = 8 };
+enum Flag : std::uint64_t { kNoRequests = 1, kNoUnnamed = 2, kNoSubmissions = 4, kNoAnnouncement = 8 };
 
 constexpr std::size_t kSlotsPerWord = 64;
 constexpr std::size_t slot_word(std::size_t slot) { return kFirstSlotWord + slot / kSlotsPerWord; }
 constexpr std::uint64_t slot_bit(std::size_t slot) { return std::uint64_t{1} << (slot % kSlotsPerWord); }
 
-std::vector<Request> requests_of(const std::vector<Ticket>& tickets) {
+std::vector<Request> requests_of(const std::vector<RequestPtr>& submitted) {
   std::vector<Request> requests;
-  requests.reserve(tickets.size());
-  for (const Ticket& ticket : tickets) requests.push_back(*ticket);
+  requests.reserve(submitted.size());
+  for (const RequestPtr& request : submitted) requests.push_back(*request);
   return requests;
 }
 
 }  // namespace
 
-void Negotiation::submit(Ticket ticket) {
-  has_news_ = true;
-  if (ticket->signature.kind >= Kind::join) {
-    shutdowns_done_.push_back(std::move(ticket));
-  } else if (ticket->name.empty()) {
-    unnamed_.push_back(std::move(ticket));
+void Negotiation::submit(RequestPtr request) {
+  has_submissions_ = true;
+  if (is_join_or_leave(request->signature.kind)) {
+    joins_and_leaves_.push_back(std::move(request));
+  } else if (request->name.empty()) {
+    unnamed_.push_back(std::move(request));
   } else {
-    named_.push_back({std::move(ticket), std::nullopt});
+    named_.push_back({std::move(request), std::nullopt});
   }
 }
 
 /// Not while earlier ones are with the coordinator, which these must not overtake.
 bool Negotiation::offers_unnamed() const {
   return cache_.enabled() && !unnamed_.empty() && sent_unnamed_.empty() &&
-         std::all_of(unnamed_.begin(), unnamed_.end(), [](const Ticket& ticket) { return ticket->fault.empty(); });
+         std::all_of(unnamed_.begin(), unnamed_.end(),
+                     [](const RequestPtr& request) { return request->call_error.empty(); });
 }
 
 std::span<std::uint64_t> Negotiation::ready_bits() {
   ready_bits_.assign(slot_word(cache_.slots() + kSlotsPerWord - 1), 0);
-  bool has_requests = !shutdowns_done_.empty();
+  bool has_requests = !joins_and_leaves_.empty();
   for (Named& named : named_) {
-    named.slot = cache_.find(*named.ticket, rank_);
+    named.slot = cache_.find(*named.request, rank_);
     if (named.slot) ready_bits_[slot_word(*named.slot)] |= slot_bit(*named.slot);
     has_requests |= !named.slot;
   }
@@ -56,12 +57,13 @@ std::span<std::uint64_t> Negotiation::ready_bits() {
     ready_bits_[kInverseDigest] = ~digest.value();
   }
   ready_bits_[kFlags] = (has_requests ? 0 : +kNoRequests) | (unnamed_.empty() ? +kNoUnnamed : 0) |
-                        (std::exchange(has_news_, false) ? 0 : +kNoNews) |
-                        (std::exchange(announces_, false) ? 0 : +kNoAnnouncement);
+                        (has_submissions_ ? 0 : +kNoSubmissions) | (announces_ ? 0 : +kNoAnnouncement);
+  has_submissions_ = false;
+  announces_ = false;
   return ready_bits_;
 }
 
-Negotiation::Count Negotiation::count() {
+Negotiation::Flags Negotiation::match_ready_bits() {
   // A bit in which two digests differ is clear in both words, and so is every bit if a rank gave none.
   const bool unnamed_agreed = (ready_bits_[kDigest] | ready_bits_[kInverseDigest]) == ~std::uint64_t{0};
   if (unnamed_agreed) agree_on_unnamed();
@@ -73,34 +75,34 @@ Negotiation::Count Negotiation::count() {
     return true;
   });
   std::sort(hits.begin(), hits.end(), [](const Named& a, const Named& b) { return a.slot < b.slot; });
-  for (Named& hit : hits) agreed_.push_back({std::move(hit.ticket), cache_.use(hit.slot.value())});
+  for (Named& hit : hits) agreed_.push_back({std::move(hit.request), cache_.use(hit.slot.value())});
 
   const std::uint64_t flags = ready_bits_[kFlags];
   const bool needs_coordinator = (flags & kNoRequests) == 0 || ((flags & kNoUnnamed) == 0 && !unnamed_agreed);
-  return {needs_coordinator, needs_coordinator || (flags & kNoNews) == 0, (flags & kNoAnnouncement) == 0};
+  return {needs_coordinator, needs_coordinator || (flags & kNoSubmissions) == 0, (flags & kNoAnnouncement) == 0};
 }
 
 void Negotiation::agree_on_unnamed() {
-  for (Ticket& ticket : std::exchange(unnamed_, {})) {
-    auto decision = std::make_shared<Decision>(Decision{.signature = ticket->signature});
-    if (ticket->signature.kind == Kind::allgather) decision->counts.assign(size_, ticket->signature.tensors[0].count);
-    agreed_.push_back({std::move(ticket), std::move(decision)});
+  for (RequestPtr& request : std::exchange(unnamed_, {})) {
+    auto decision = std::make_shared<Decision>(Decision{.signature = request->signature});
+    if (request->signature.kind == Kind::allgather) decision->rows.assign(size_, request->signature.tensors[0].rows);
+    agreed_.push_back({std::move(request), std::move(decision)});
   }
 }
 
 std::vector<Request> Negotiation::requests() {
-  std::vector<Ticket> outgoing = std::exchange(unnamed_, {});
+  std::vector<RequestPtr> outgoing = std::exchange(unnamed_, {});
   sent_unnamed_.insert(sent_unnamed_.end(), outgoing.begin(), outgoing.end());
-  // A rank that joins also sends what it voted for, or the coordinator would take it as absent from those.
+  // A rank that joins also sends what it has set a bit for, or the coordinator would take it as absent from those.
   std::erase_if(named_, [&](const Named& named) {
-    if (named.slot && shutdowns_done_.empty()) return false;
-    outgoing.push_back(named.ticket);
-    sent_named_.emplace(named.ticket->name, named.ticket);
+    if (named.slot && joins_and_leaves_.empty()) return false;
+    outgoing.push_back(named.request);
+    sent_named_.emplace(named.request->name, named.request);
     return true;
   });
-  for (const Ticket& ticket : std::exchange(shutdowns_done_, {})) {
-    if (ticket->signature.kind == Kind::join) sent_join_ = ticket;
-    outgoing.push_back(ticket);
+  for (const RequestPtr& request : std::exchange(joins_and_leaves_, {})) {
+    if (request->signature.kind == Kind::join) sent_join_ = request;
+    outgoing.push_back(request);
   }
   std::vector<Request> requests = requests_of(outgoing);
   for (Request& request : requests) request.host = host_;
@@ -121,14 +123,14 @@ void Negotiation::apply(Response response) {
   }
 }
 
-Ticket Negotiation::take_sent(const Decision& decision) {
+RequestPtr Negotiation::take_sent(const Decision& decision) {
   if (decision.signature.kind == Kind::join) return std::exchange(sent_join_, nullptr);
   if (!decision.name.empty()) {
     auto sent = sent_named_.extract(decision.name);
     return sent ? std::move(sent.mapped()) : nullptr;
   }
   if (sent_unnamed_.empty()) return nullptr;
-  Ticket oldest = std::move(sent_unnamed_.front());
+  RequestPtr oldest = std::move(sent_unnamed_.front());
   sent_unnamed_.pop_front();
   return oldest;
 }

@@ -1,11 +1,11 @@
 // One rank's side of agreeing on which operations to carry out, and in which order. It only decides: the caller moves
 // the bytes. All ranks go through each round together:
 //
-//   1. ready_bits()  Each rank fills in a few words, and all are combined with a bitwise AND.
-//   2. count()       An operation is agreed if every rank set the bit of its cache slot. Unnamed operations are agreed
-//                    if all ranks' digests of theirs are equal. A repeated step ends here.
-//   3. requests()    Only if some rank has anything else: rank 0 gathers it and decide()s, and all apply() the
-//                    response.
+//   1. ready_bits()        Each rank fills in a few words, and all are combined with a bitwise AND.
+//   2. match_ready_bits()  An operation is agreed if every rank set the bit of its cache slot. Unnamed operations are
+//                          agreed if all ranks' digests of theirs are equal. A repeated step ends here.
+//   3. requests()          Only if some rank has anything else: rank 0 gathers it and decide()s, and all apply() the
+//                          response.
 //
 // A rank need not enter a round while it has nothing pending, since nothing can be agreed without it.
 #pragma once
@@ -16,24 +16,37 @@
 #include <unordered_map>
 #include <utility>
 
+#include "worker_runtime/kernels/wire_format.hpp"
 #include "worker_runtime/negotiation/coordinator.hpp"
 #include "worker_runtime/negotiation/response_cache.hpp"
 
 namespace hvd::detail {
 
 /// A request, under an identity that the caller knows it by.
-using Ticket = std::shared_ptr<Request>;
+using RequestPtr = std::shared_ptr<Request>;
 
 struct Agreed {
-  Ticket ticket;  ///< Null where this rank has joined, and only stands in.
+  RequestPtr request;  ///< Null on a rank that has called join().
   std::shared_ptr<const Decision> decision;
+  /// With compression, for each tensor, the power of two that scales it into the compressed dtype's range. Nothing for
+  /// one that is sent uncompressed. The ranks choose these anew in each round.
+  std::vector<std::optional<int>> exponents;
+
+  std::optional<int> exponent_of(std::size_t tensor) const {
+    return exponents.empty() ? std::nullopt : exponents[tensor];
+  }
+  WireFormat wire_of(std::size_t tensor) const {
+    const Signature& signature = decision->signature;
+    const Compression compression = exponent_of(tensor) ? signature.compression : Compression::none;
+    return wire_for(signature.tensors[tensor].type, signature.op, compression);
+  }
 };
 
 class Negotiation {
  public:
-  struct Count {
+  struct Flags {
     bool needs_coordinator = false;
-    bool had_news = false;  ///< If not, every rank waits for something, and another round now would be in vain.
+    bool had_submissions = false;  ///< If not, every rank waits for something, and another round now would be in vain.
     bool has_announcement = false;
   };
 
@@ -41,9 +54,9 @@ class Negotiation {
       : rank_(rank), size_(size), host_(std::move(host)), cache_(cache_capacity), coordinator_(size) {}
 
   /// Between rounds. No pending request may have its name, and none may follow a pending join or a leave.
-  void submit(Ticket ticket);
+  void submit(RequestPtr request);
 
-  /// Between rounds. Every rank's next count says that there is an announcement.
+  /// Between rounds. Every rank's next flags say that there is an announcement.
   void announce() { announces_ = true; }
   /// Between the same two rounds on every rank.
   void set_cache_capacity(std::size_t capacity) {
@@ -52,7 +65,7 @@ class Negotiation {
 
   std::span<std::uint64_t> ready_bits();
   /// Once the ready bits have been combined in place.
-  Count count();
+  Flags match_ready_bits();
   std::vector<Request> requests();
   Response decide(std::vector<std::vector<Request>> requests);
   void apply(Response response);
@@ -62,13 +75,13 @@ class Negotiation {
 
  private:
   struct Named {
-    Ticket ticket;
+    RequestPtr request;
     std::optional<std::size_t> slot;
   };
 
   bool offers_unnamed() const;
   void agree_on_unnamed();
-  Ticket take_sent(const Decision& decision);
+  RequestPtr take_sent(const Decision& decision);
 
   int rank_;
   int size_;
@@ -76,15 +89,15 @@ class Negotiation {
   ResponseCache cache_;
   Coordinator coordinator_;
   std::vector<std::uint64_t> ready_bits_;
-  bool has_news_ = false;
+  bool has_submissions_ = false;
   bool announces_ = false;
 
   std::vector<Named> named_;  ///< These three are not with the coordinator.
-  std::vector<Ticket> unnamed_;
-  std::vector<Ticket> shutdowns_done_;  ///< A join or a leave.
-  std::unordered_map<std::string, Ticket> sent_named_;
-  std::deque<Ticket> sent_unnamed_;
-  Ticket sent_join_;
+  std::vector<RequestPtr> unnamed_;
+  std::vector<RequestPtr> joins_and_leaves_;
+  std::unordered_map<std::string, RequestPtr> sent_named_;
+  std::deque<RequestPtr> sent_unnamed_;
+  RequestPtr sent_join_;
   std::vector<Agreed> agreed_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <hvd/call.hpp>
+
 #include "common/text.hpp"
 #include "worker_runtime/protocol/codec.hpp"
 
@@ -11,7 +13,7 @@ inline constexpr auto kLastValue<Op> = Op::adasum;
 template <>
 inline constexpr auto kLastValue<Compression> = Compression::bf16;
 template <>
-inline constexpr auto kLastValue<detail::DataType> = detail::DataType::float64;
+inline constexpr auto kLastValue<DType> = DType::float64;
 }  // namespace hvd::protocol
 
 namespace hvd::detail {
@@ -22,15 +24,31 @@ std::size_t Signature::bytes() const {
   return total;
 }
 
+bool Signature::matches(const Signature& other) const {
+  if (kind != Kind::allgather || tensors.size() != 1 || other.tensors.size() != 1) return *this == other;
+  Signature with_equal_rows = other;
+  with_equal_rows.tensors[0].rows = tensors[0].rows;
+  return *this == with_equal_rows;
+}
+
 std::string_view name_of(Kind kind) {
-  constexpr std::array<std::string_view, 10> kNames = {
-      "allreduce", "allgather",       "broadcast",          "alltoall", "reducescatter",
-      "barrier",   "add_process_set", "remove_process_set", "join",     "leaving"};
+  // clang-format off
+  constexpr std::array<std::string_view, static_cast<std::size_t>(Kind::last) + 1> kNames = {
+      "allreduce", "reduce", "broadcast", "allgather", "gather", "scatter", "alltoall", "reducescatter", "barrier",
+      "send", "recv", "join", "leaving", "add_process_set", "remove_process_set"};
+  // clang-format on
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
-std::string describe_operation(const std::string& name, Kind kind) {
-  if (kind >= Kind::add_set) return std::string(name_of(kind));
+std::string describe(const std::string& name, const Signature& signature) {
+  const Kind kind = signature.kind;
+  if (is_point_to_point(kind)) {
+    const bool is_any = kind == Kind::recv && signature.root == kAnyRank;
+    return fmt::format("{} {}{}", kind == Kind::send ? "send to" : "recv from",
+                       is_any ? "any rank" : fmt::format("rank {}", signature.root),
+                       signature.tag == 0 ? "" : fmt::format(", tag {}", signature.tag));
+  }
+  if (!can_have_name(kind)) return std::string(name_of(kind));
   return name.empty() ? fmt::format("an unnamed {}", name_of(kind))
                       : fmt::format("{} {}", name_of(kind), common::quote(name));
 }

@@ -2,29 +2,56 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "worker_runtime/kernels/data_types.hpp"
+#include "worker_runtime/kernels/dtypes.hpp"
 
 namespace hvd::detail {
 
+/// Up to `join`, as CallKind.
 // clang-format off
 enum class Kind : std::uint8_t {
-  allreduce, allgather, broadcast, alltoall, reducescatter, barrier, add_set, remove_set, join, leave, last = leave
+  allreduce, reduce, broadcast, allgather, gather, scatter, alltoall, reducescatter, barrier, send, recv, join,
+  leave, add_set, remove_set, last = remove_set
 };
 // clang-format on
 
-struct TensorShape {
-  DataType type = DataType::uint8;
-  std::uint64_t count = 0;
+constexpr bool can_have_name(Kind kind) { return kind <= Kind::barrier; }
+constexpr bool is_point_to_point(Kind kind) { return kind == Kind::send || kind == Kind::recv; }
+constexpr bool is_join_or_leave(Kind kind) { return kind == Kind::join || kind == Kind::leave; }
+constexpr bool is_reduction(Kind kind) { return kind <= Kind::reduce || kind == Kind::reducescatter; }
+constexpr bool has_root(Kind kind) {
+  return kind == Kind::reduce || kind == Kind::broadcast || kind == Kind::gather || kind == Kind::scatter;
+}
 
-  std::size_t bytes() const { return count * size_of(type); }
+/// The collective that carries it out. A reduce is an allreduce whose result only the root keeps; a gather and a
+/// scatter are alltoalls in which only the root receives, or sends.
+constexpr Kind transfer_kind(Kind kind) {
+  if (kind == Kind::reduce) return Kind::allreduce;
+  return kind == Kind::gather || kind == Kind::scatter ? Kind::alltoall : kind;
+}
+
+struct TensorShape {
+  DType type = DType::uint8;
+  std::uint64_t rows = 0;
+  std::vector<std::uint64_t> row_shape;
+
+  /// In values.
+  std::size_t row_size() const {
+    return std::reduce(row_shape.begin(), row_shape.end(), std::size_t{1}, std::multiplies());
+  }
+  std::size_t count() const { return rows * row_size(); }
+  std::size_t row_bytes() const { return row_size() * size_of(type); }
+  std::size_t bytes() const { return rows * row_bytes(); }
   bool operator==(const TensorShape&) const = default;
 };
 
-/// What the ranks' calls must agree on. Only the counts of an allgather may differ; an alltoall's are left at 0.
+/// What the ranks' calls must agree on. Only the rows of an allgather may differ; those of an alltoall, a gather and a
+/// scatter are left at 0.
 struct Signature {
   Kind kind = Kind::barrier;
   std::vector<TensorShape> tensors;
@@ -32,26 +59,30 @@ struct Signature {
   double prescale = 1;
   double postscale = 1;
   Compression compression = Compression::none;
-  int root = 0;
+  int root = 0;            ///< Or the peer of a send or a recv.
+  int tag = 0;             ///< Or the id of the process set to remove.
   std::vector<int> ranks;  ///< Of a process set.
   bool on_gpu = false;
 
   std::size_t bytes() const;
+  /// Whether the two can be calls of one collective.
+  bool matches(const Signature& other) const;
   bool operator==(const Signature&) const = default;
 };
 
 struct Request {
   std::string name;  ///< Empty to match by order.
   Signature signature;
-  std::string fault;  ///< Why the call is invalid. It is still sent, so that the other ranks fail too and do not wait.
-  std::string host;   ///< Only on the way to the coordinator, for its messages.
+  /// Why the call is invalid. It is still sent, so that the other ranks fail too and do not wait.
+  std::string call_error;
+  std::string host;  ///< Only on the way to the coordinator, for its messages.
 };
 
 /// An operation that every rank now carries out, or fails.
 struct Decision {
   std::string name;
   Signature signature;
-  std::vector<std::uint64_t> counts;  ///< Of an allgather, by rank.
+  std::vector<std::uint64_t> rows;  ///< Of an allgather, by rank.
   int last_to_join = 0;
   std::string error;
 };
@@ -60,13 +91,14 @@ struct Decision {
 struct Response {
   std::vector<Decision> decisions;
   std::vector<std::string> evictions;
-  bool cache_suspended = false;  ///< A rank has joined. It would not vote for cached operations, so none may be.
+  bool cache_suspended = false;  ///< A rank has joined. It sets no bits for cached operations, so none may be.
   std::vector<int> leavers;      ///< If there are any, this was the last round.
 };
 
 std::string_view name_of(Kind kind);
-/// "allreduce 'fc1.weight'", "an unnamed barrier".
-std::string describe_operation(const std::string& name, Kind kind);
+/// "allreduce 'fc1.weight'", "an unnamed barrier", "recv from rank 1".
+std::string describe(const std::string& name, const Signature& signature);
+inline std::string describe(const Request& request) { return describe(request.name, request.signature); }
 
 std::string encode(const std::vector<Request>& requests);
 std::string encode(const Response& response);

@@ -4,13 +4,11 @@ namespace hvd::detail {
 
 std::optional<std::size_t> ResponseCache::find(const Request& request, int rank) const {
   const auto found = slot_of_.find(request.name);
-  if (found == slot_of_.end() || !request.fault.empty()) return std::nullopt;
+  if (found == slot_of_.end() || !request.call_error.empty()) return std::nullopt;
   const Decision& decision = *slots_[found->second].decision;
   const Signature& asked = request.signature;
-  const bool same = decision.signature.kind == Kind::allgather && asked.kind == Kind::allgather
-                        ? asked.on_gpu == decision.signature.on_gpu &&
-                              asked.tensors[0] == TensorShape{decision.signature.tensors[0].type, decision.counts[rank]}
-                        : asked == decision.signature;
+  const bool same = asked.matches(decision.signature) &&
+                    (asked.kind != Kind::allgather || asked.tensors[0].rows == decision.rows[rank]);
   return same ? std::optional(found->second) : std::nullopt;
 }
 

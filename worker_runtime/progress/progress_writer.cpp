@@ -8,8 +8,6 @@ namespace {
 
 using protocol::Instant;
 
-bool can_have_name(const Request& request) { return request.signature.kind < Kind::add_set; }
-
 /// The second step replaces the first, which is not typical.
 void blend(protocol::Published<std::int64_t>& mean, std::int64_t sample, bool afresh) {
   mean.set(afresh ? sample : mean.get() + (sample - mean.get()) / 4);
@@ -80,10 +78,10 @@ void ProgressWriter::note_gone(int rank) {
   if (page_.first_gone_plus_one.get() == 0) page_.first_gone_plus_one.set(rank + 1);
 }
 
-void ProgressWriter::note_peer_lost(std::string_view kind, std::string_view name, bool can_have_name) {
+void ProgressWriter::note_peer_lost(std::string_view kind, std::string_view name, bool shows_name) {
   const std::lock_guard lock(mutex_);
   if (page_.peer_lost_at.get() != 0) return;
-  page_.lost_in.set(kind, name, can_have_name);
+  page_.lost_in.set(kind, name, shows_name);
   page_.peer_lost_at.set(protocol::precise_instant());
 }
 
@@ -109,21 +107,30 @@ GroupProgressWriter::~GroupProgressWriter() {
 GroupProgressWriter::Entry GroupProgressWriter::add(const Request& request) {
   const Kind kind = request.signature.kind;
   const std::string on_gpu = request.signature.on_gpu ? "GPU " + std::string(name_of(kind)) : "";
-  return occupy(on_gpu.empty() ? name_of(kind) : on_gpu, request.name, can_have_name(request), kind >= Kind::join,
-                protocol::rough_instant());
+  return occupy({.kind = on_gpu.empty() ? name_of(kind) : on_gpu,
+                 .name = request.name,
+                 .shows_name = can_have_name(kind),
+                 .stands_by = is_join_or_leave(kind)});
+}
+
+// No operation's name holds a NUL by accident, so the next two match only their own kind.
+
+GroupProgressWriter::Entry GroupProgressWriter::add_point_to_point(std::string_view label, std::string_view key,
+                                                                   std::optional<int> peer) {
+  return occupy({.kind = label, .name = std::string(1, '\0').append(key), .peer = peer});
 }
 
 GroupProgressWriter::Entry GroupProgressWriter::add_wait(std::string_view label, bool stands_by,
                                                          std::int64_t allowance_ns) {
-  // No operation's name holds a NUL by accident, so these match only each other.
-  const Entry entry =
-      occupy(label, std::string(1, '\0').append(label), false, stands_by, protocol::rough_instant() + allowance_ns);
-  mark_awaited(entry);
+  const Entry entry = occupy({.kind = label,
+                              .name = std::string(1, '\0').append(label),
+                              .stands_by = stands_by,
+                              .allowance_ns = allowance_ns});
+  set_awaited(entry, true);
   return entry;
 }
 
-GroupProgressWriter::Entry GroupProgressWriter::occupy(std::string_view kind, std::string_view name, bool can_have_name,
-                                                       bool stands_by, Instant since) {
+GroupProgressWriter::Entry GroupProgressWriter::occupy(const NewEntry& contents) {
   if (page_ == nullptr) return kUnlisted;
   if (free_entries_.empty()) {
     const std::uint32_t touched = page_->slots_touched.get();
@@ -137,28 +144,29 @@ GroupProgressWriter::Entry GroupProgressWriter::occupy(std::string_view kind, st
   const Entry entry = free_entries_.back();
   free_entries_.pop_back();
   protocol::PendingSlot& slot = page_->pending[entry];
-  slot.label.set(kind, name, can_have_name);
+  slot.label.set(contents.kind, contents.name, contents.shows_name);
   // Unnamed operations match in their order, so one key serves them all.
-  slot.key.set(static_cast<std::uint32_t>(std::hash<std::string_view>()(name)));
+  slot.key.set(static_cast<std::uint32_t>(std::hash<std::string_view>()(contents.name)));
+  slot.peer_plus_one.set(contents.peer.value_or(-1) + 1);
   slot.awaited.set(false);
   slot.begun.set(false);
-  slot.stands_by.set(stands_by);
-  slot.since.set(since);
+  slot.stands_by.set(contents.stands_by);
+  slot.since.set(protocol::rough_instant() + contents.allowance_ns);
   return entry;
 }
 
-void GroupProgressWriter::mark_awaited(Entry entry) {
+void GroupProgressWriter::set_awaited(Entry entry, bool awaited) {
   static thread_local const bool is_main_thread = ::gettid() == ::getpid();
   if (entry == kUnlisted) return;
   page_->pending[entry].by_main_thread.set(is_main_thread);
-  page_->pending[entry].awaited.set(true);
+  page_->pending[entry].awaited.set(awaited);
 }
 
 void GroupProgressWriter::mark_begun(Entry entry) {
   if (entry != kUnlisted) page_->pending[entry].begun.set(true);
 }
 
-void GroupProgressWriter::show_gpu_wait(protocol::GpuWait wait) {
+void GroupProgressWriter::publish_gpu_wait(protocol::GpuWait wait) {
   if (page_ != nullptr) page_->gpu_wait.set(wait);
 }
 
@@ -175,13 +183,14 @@ void GroupProgressWriter::remove(Entry entry) {
 
 void GroupProgressWriter::note_finished(const Request& request) {
   if (page_ == nullptr) return;
-  protocol::FinishedSlot& slot = page_->finished[finished_++ % page_->finished.size()];
-  slot.label.set(name_of(request.signature.kind), request.name, can_have_name(request));
+  protocol::FinishedSlot& slot = page_->finished[finished_ % page_->finished.size()];
+  ++finished_;
+  slot.label.set(name_of(request.signature.kind), request.name, can_have_name(request.signature.kind));
   slot.order.set(++progress_writer_.operations_finished_);
 }
 
 void GroupProgressWriter::note_peer_lost(const Request& request) {
-  progress_writer_.note_peer_lost(name_of(request.signature.kind), request.name, can_have_name(request));
+  progress_writer_.note_peer_lost(name_of(request.signature.kind), request.name, can_have_name(request.signature.kind));
 }
 
 }  // namespace hvd::detail

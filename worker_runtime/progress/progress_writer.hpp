@@ -46,7 +46,7 @@ class ProgressWriter : public std::enable_shared_from_this<ProgressWriter>, comm
 
   /// The first call of each stands.
   void note_gone(int rank);
-  void note_peer_lost(std::string_view kind, std::string_view name, bool can_have_name);
+  void note_peer_lost(std::string_view kind, std::string_view name, bool shows_name);
 
  private:
   friend class GroupProgressWriter;
@@ -74,20 +74,30 @@ class GroupProgressWriter : common::NonMovable {
   ProgressWriter& rank_writer() const { return progress_writer_; }
 
   Entry add(const Request& request);
+  /// `key` is the same for a send and its recv. `peer` is a rank of the job; nothing stands for any.
+  Entry add_point_to_point(std::string_view label, std::string_view key, std::optional<int> peer);
   /// A wait of the runtime's own, whose time only starts to count after `allowance_ns`.
   Entry add_wait(std::string_view label, bool stands_by, std::int64_t allowance_ns = 0);
-  void mark_awaited(Entry entry);
+  void set_awaited(Entry entry, bool awaited);
   void mark_begun(Entry entry);
   void remove(Entry entry);
   /// Unlike the rest, these two are safe beside other calls.
-  void show_gpu_wait(protocol::GpuWait wait);
+  void publish_gpu_wait(protocol::GpuWait wait);
   void note_gone(int rank);
   void note_finished(const Request& request);
   void note_peer_lost(const Request& request);
 
  private:
-  Entry occupy(std::string_view kind, std::string_view name, bool can_have_name, bool stands_by,
-               protocol::Instant since);
+  struct NewEntry {
+    std::string_view kind;
+    std::string_view name;  ///< Entries with one name match.
+    bool shows_name = false;
+    bool stands_by = false;
+    std::optional<int> peer;
+    std::int64_t allowance_ns = 0;
+  };
+
+  Entry occupy(const NewEntry& contents);
 
   ProgressWriter& progress_writer_;
   protocol::GroupPage* page_ = nullptr;
@@ -96,11 +106,12 @@ class GroupProgressWriter : common::NonMovable {
 };
 
 /// Shows a wait of the runtime's own for as long as it lives.
-class ShownWait : common::NonMovable {
+class PublishedWait : common::NonMovable {
  public:
-  ShownWait(GroupProgressWriter& progress_writer, std::string_view label, bool stands_by, std::int64_t allowance_ns = 0)
+  PublishedWait(GroupProgressWriter& progress_writer, std::string_view label, bool stands_by,
+                std::int64_t allowance_ns = 0)
       : progress_writer_(progress_writer), entry_(progress_writer.add_wait(label, stands_by, allowance_ns)) {}
-  ~ShownWait() { progress_writer_.remove(entry_); }
+  ~PublishedWait() { progress_writer_.remove(entry_); }
 
  private:
   GroupProgressWriter& progress_writer_;

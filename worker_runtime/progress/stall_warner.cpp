@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "worker_runtime/engine/quiet_thread.hpp"
+#include "worker_runtime/backends/interruption.hpp"
 
 namespace hvd::detail {
 
@@ -12,36 +12,21 @@ StallWarner::StallWarner(const protocol::ProgressPage& page, int rank, double wa
     : page_(page),
       rank_(rank),
       warning_seconds_(std::max(warning_seconds, 0.1)),
-      log_(std::move(log)),
-      thread_(start_quiet_thread("hvd-stall-check", [this] { watch(); })) {}
+      threshold_(warning_seconds_),
+      log_(log),
+      thread_("hvd-stall-check", to_timeout(std::min(warning_seconds_ / 4, 1.0)), [this] { check(); }) {}
 
-StallWarner::~StallWarner() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  stop_asked_.notify_one();
-  thread_.join();
-}
-
-void StallWarner::watch() {
-  std::unique_lock lock(mutex_);
-  for (double threshold = warning_seconds_; !stopping_;) {
-    const protocol::Progress progress = protocol::read_progress(page_);
-    const protocol::PendingOperation* wait = progress.longest_wait();
-    const double waited = wait != nullptr ? std::min(wait->seconds, progress.since_long_phase) : 0;
-    if (waited < warning_seconds_) threshold = warning_seconds_;
-    if (waited >= threshold) {
-      log_.write(
-          LogLevel::warning,
-          fmt::format("stall: rank {} has waited {:.0f} s for other ranks in {}. Under hvdrun, this report would "
-                      "name them",
-                      rank_, waited, wait->label));
-      threshold = 2 * waited;
-    }
-    const std::chrono::duration<double> pause(std::clamp(threshold - waited, 0.01, warning_seconds_));
-    stop_asked_.wait_for(lock, pause, [this] { return stopping_; });
-  }
+void StallWarner::check() {
+  const protocol::Progress progress = protocol::read_progress(page_);
+  const protocol::PendingOperation* wait = progress.longest_wait();
+  const double waited = wait != nullptr ? std::min(wait->seconds, progress.since_long_phase) : 0;
+  if (waited < warning_seconds_) threshold_ = warning_seconds_;
+  if (waited < threshold_) return;
+  log_.write(LogLevel::warning,
+             fmt::format("stall: rank {} has waited {:.0f} s for other ranks in {}. Under hvdrun, this report would "
+                         "name them",
+                         rank_, waited, wait->label));
+  threshold_ = 2 * waited;
 }
 
 }  // namespace hvd::detail

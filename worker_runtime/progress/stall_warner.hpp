@@ -1,10 +1,7 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
-#include <thread>
-
 #include "common/handles.hpp"
+#include "worker_runtime/backends/runtime_thread.hpp"
 #include "worker_runtime/protocol/progress_page.hpp"
 #include "worker_runtime/session/log.hpp"
 
@@ -15,19 +12,16 @@ namespace hvd::detail {
 class StallWarner : common::NonMovable {
  public:
   StallWarner(const protocol::ProgressPage& page, int rank, double warning_seconds, Log log);
-  ~StallWarner();
 
  private:
-  void watch();
+  void check();
 
   const protocol::ProgressPage& page_;
   int rank_;
   double warning_seconds_;
+  double threshold_;
   Log log_;
-  std::mutex mutex_;
-  std::condition_variable stop_asked_;
-  bool stopping_ = false;
-  std::thread thread_;
+  PeriodicThread thread_;
 };
 
 }  // namespace hvd::detail

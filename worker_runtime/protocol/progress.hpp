@@ -20,6 +20,7 @@ struct PendingOperation {
   bool awaited = false;         ///< A caller is blocked in it.
   bool begun = false;           ///< Every rank has submitted it.
   bool by_main_thread = false;  ///< That caller is the process's first thread.
+  std::optional<int> peer;      ///< The only rank that a send or a recv waits for.
 };
 
 /// What keeps a GPU operation that has begun from ending.

@@ -62,6 +62,7 @@ GroupProgress read_group(const GroupPage& page, Instant now) {
   for (const auto& [unawaited, since, slot] : touched_part(waits, kOperationsShown)) {
     group.oldest.push_back({slot->label.get(), slot->key.get(), seconds_between(since, now), !unawaited,
                             slot->begun.get(), slot->by_main_thread.get()});
+    if (const int peer = slot->peer_plus_one.get(); peer > 0) group.oldest.back().peer = peer - 1;
   }
   return group;
 }

@@ -50,6 +50,7 @@ class OperationLabel {
 struct PendingSlot {
   Published<Instant> since;  ///< 0 while the slot is free. Written last.
   Published<std::uint32_t> key;
+  Published<int> peer_plus_one;
   Published<bool> awaited;
   Published<bool> by_main_thread;
   Published<bool> begun;

@@ -26,30 +26,37 @@ void Group::open(std::unique_ptr<Backend> backend, const GroupContext& context) 
   const Topology topology(hosts, backend->rank());
   collectives_ = std::make_unique<HierarchicalCollectives>(std::move(backend), topology, context.tunables.shared,
                                                            context.resources, interruption_, context.log);
-  EngineSettings settings{context.tunables.shared,
-                          Milliseconds(context.tunables.cycle_ms),
-                          context.background_threads,
-                          background_core(context, members_[topology.rank]),
-                          members_,
-                          context.host};
+  std::unique_ptr<TuningRun> tuning;
   if (context.tunables.autotune && id_ == protocol::kWorldGroup && topology.rank == 0) {
-    settings.tuning =
-        std::make_unique<TuningRun>(context.tunables, *collectives_, progress_writer().rank_writer(), context.log);
-    if (context.generation == 0) settings.tuning->write_log();
+    tuning = std::make_unique<TuningRun>(context.tunables, *collectives_, progress_writer().rank_writer(), context.log);
+    if (context.generation == 0) tuning->write_log();
   }
   gpu_ = context.gpu;
-  gpu_executor_.emplace(GpuExecutor::Setting{*gpu_, context.store, id_, context.tunables.shared}, *collectives_,
-                        interruption_, progress_writer(), context.log);
-  engine_ = std::make_shared<Engine>(*collectives_, *gpu_executor_, interruption_, progress_writer(),
+  gpu_executor_.emplace(*gpu_, context.tunables.shared, *collectives_, interruption_, progress_writer(), context.log);
+  auto runner = std::make_unique<RoundRunner>(*collectives_, *gpu_executor_, context.tunables.shared, std::move(tuning),
+                                              context.host, progress_writer().rank_writer().recorder(), context.log);
+  EngineSettings settings{Milliseconds(context.tunables.cycle_ms), context.background_threads,
+                          background_core(context, members_[topology.rank]), members_};
+  if (context.has_left) settings.has_left = [this, &context](int rank) { return context.has_left(members_[rank]); };
+  engine_ = std::make_shared<Engine>(*collectives_, std::move(runner), interruption_, progress_writer(),
                                      std::move(settings), context.log);
   topology_ = topology;
+  is_open_ = true;
 }
 
-void Group::shut_down() {
+void Group::on_departure(int rank, bool is_due) {
+  const bool is_member = id_ == protocol::kWorldGroup || std::binary_search(members_.begin(), members_.end(), rank);
+  if (!is_member) return;
+  // hvdrun ends a transfer that waits for this member, since MPI cannot.
+  if (progress_writer_) progress_writer_->note_gone(rank);
+  if (!is_due) return interruption_.set_due();
+  interruption_.raise(fmt::format("rank {} has exited, or left its session, without taking part", rank));
+}
+
+void Group::close() {
   if (engine_) engine_->stop();
   gpu_executor_.reset();
   collectives_.reset();
-  progress_writer_.reset();
 }
 
 const Topology& Group::topology() const {

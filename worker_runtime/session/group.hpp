@@ -17,53 +17,48 @@ struct GroupContext {
   bool background_threads = true;
   std::string host;  ///< This one's name.
   std::shared_ptr<RankGpu> gpu;
-  KeyValueStore* store = nullptr;  ///< Null without an agent.
+  PointToPoint::HasLeft has_left;  ///< Takes a rank of the job.
   int generation = 0;
 };
 
 /// What stands behind a Communicator: the world or a process set, with this rank in it or not.
 class Group : common::NonMovable {
  public:
-  /// A group is made in steps, because opening its backend needs its interruption.
-  Group() = default;
-  ~Group() { shut_down(); }
+  /// A group is made in steps, because opening its backend needs its interruption. `id` must be the same on all ranks.
+  explicit Group(int id) : id_(id) {}
+  ~Group() { close(); }
 
   /// Ranks of the job, ascending.
   void set_members(std::vector<int> members) { members_ = std::move(members); }
-  /// On a member, before it waits for the others. `id` must be the same on all.
-  void show_on(ProgressWriter& progress_writer, int id) {
-    id_ = id;
-    progress_writer_.emplace(progress_writer, id);
-  }
+  /// On a member, before it waits for the others.
+  void publish_progress(ProgressWriter& progress_writer) { progress_writer_.emplace(progress_writer, id_); }
+  /// After close().
+  void withdraw_progress() { progress_writer_.reset(); }
   /// On the members, all at the same time.
   void open(std::unique_ptr<Backend> backend, const GroupContext& context);
   /// Stops the engine and closes the connections, waiting for no peer.
-  void shut_down();
+  void close();
 
+  int id() const { return id_; }
   const std::vector<int>& members() const { return members_; }
   Interruption& interruption() { return interruption_; }
   GroupProgressWriter& progress_writer() { return progress_writer_.value(); }
-  /// hvdrun ends a transfer that waits for this member, since MPI cannot.
-  void note_gone(int rank) {
-    if (progress_writer_) progress_writer_->note_gone(rank);
-  }
-  bool included() const { return topology_.has_value(); }
+  /// Ends the waits for a rank of the job, if it is a member. Safe from any thread.
+  void on_departure(int rank, bool is_due);
+
+  bool included() const { return is_open_; }
 
   /// These throw UsageError on a rank that is not included.
   const Topology& topology() const;
   Engine& engine();
-  RankGpu& gpu() { return *gpu_; }
+  /// Null on a rank that is not included.
+  RankGpu* gpu() const { return gpu_.get(); }
 
-  /// See Backend::make_progress.
-  void make_progress() { collectives_->backend().make_progress(); }
-
-  /// From within one of this group's operations; see Backend::subgroup.
-  std::unique_ptr<Backend> split_off(const std::vector<int>& ranks, Interruption& interruption) {
-    return collectives_->backend().subgroup(ranks, interruption);
-  }
+  /// Until close().
+  Backend& backend() { return collectives_->backend(); }
 
  private:
-  int id_ = 0;
+  int id_;
   std::vector<int> members_;
   Interruption interruption_;
   std::optional<GroupProgressWriter> progress_writer_;
@@ -72,6 +67,7 @@ class Group : common::NonMovable {
   std::shared_ptr<RankGpu> gpu_;
   std::optional<GpuExecutor> gpu_executor_;
   std::shared_ptr<Engine> engine_;
+  std::atomic<bool> is_open_ = false;  ///< Set last, and for good.
 };
 
 }  // namespace hvd::detail

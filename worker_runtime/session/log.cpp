@@ -1,20 +1,21 @@
 #include "worker_runtime/session/log.hpp"
 
-#include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <fmt/chrono.h>
+
+#include <array>
+#include <cstdio>
 
 namespace hvd::detail {
 
-Log::Log(LogLevel level, bool with_time)
-    : level_(level),
-      logger_(std::make_shared<spdlog::logger>("hvd", std::make_shared<spdlog::sinks::stderr_sink_mt>())) {
-  logger_->set_level(spdlog::level::trace);
-  logger_->set_pattern(with_time ? "[%Y-%m-%d %H:%M:%S.%f] hvd %l: %v" : "hvd %l: %v");
-}
-
 void Log::write(LogLevel level, const std::string& text) const {
-  // The two sets of levels are in the same order.
-  if (shows(level)) logger_->log(static_cast<spdlog::level::level_enum>(level), text);
+  if (!shows(level)) return;
+  constexpr std::array<std::string_view, 6> kNames = {"trace", "debug", "info", "warning", "error", "fatal"};
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME, &now);
+  const std::string time =
+      with_time_ ? fmt::format("[{:%F %T}.{:06}] ", fmt::localtime(now.tv_sec), now.tv_nsec / 1000) : "";
+  const std::string line = fmt::format("{}hvd {}: {}\n", time, kNames.at(static_cast<std::size_t>(level)), text);
+  std::fwrite(line.data(), 1, line.size(), stderr);
 }
 
 }  // namespace hvd::detail

@@ -1,12 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
-
-namespace spdlog {
-class logger;
-}
 
 namespace hvd::detail {
 
@@ -15,14 +10,14 @@ enum class LogLevel : std::uint8_t { trace, debug, info, warning, error, fatal }
 /// A session's messages, on stderr. Safe from any thread.
 class Log {
  public:
-  Log(LogLevel level, bool with_time);
+  Log(LogLevel level, bool with_time) : level_(level), with_time_(with_time) {}
 
   bool shows(LogLevel level) const { return level >= level_; }
   void write(LogLevel level, const std::string& text) const;
 
  private:
   LogLevel level_;
-  std::shared_ptr<spdlog::logger> logger_;
+  bool with_time_;
 };
 
 }  // namespace hvd::detail

@@ -1,339 +1,259 @@
 #include "worker_runtime/session/membership.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
-#include <algorithm>
 #include <future>
 #include <hvd/error.hpp>
 #include <numeric>
 
 #include "common/text.hpp"
-#include "worker_runtime/backends/gloo/gloo_backend.hpp"
-#include "worker_runtime/session/launch_variables.hpp"
+#include "worker_runtime/rendezvous/launcher.hpp"
 
 namespace hvd::detail {
 namespace {
 
 using common::Environment;
-using common::lookup;
 
 constexpr std::string_view kArrivalLabel = "the start of hvd::Session";
-/// MPI_Init and Gloo's mesh take seconds on a large or busy cluster, which is no stall.
+/// Connecting takes seconds on a large or busy cluster, which is no stall.
 constexpr std::int64_t kConnectingAllowanceNs = 10'000'000'000;
 
 GroupContext context_from(const Environment& variables) {
   const Tunables tunables = read_tunables(variables);
   return {.tunables = tunables,
           .log = Log(tunables.log_level, tunables.log_time),
-          .resources = {.oversubscribed = lookup(variables, "OMPI_MCA_mpi_oversubscribe") == "1"},
+          .resources = {.oversubscribed = common::lookup(variables, "OMPI_MCA_mpi_oversubscribe") == "1"},
           .host = own_host(variables)};
 }
 
+std::string left_key(int rank) { return fmt::format("left/{}", rank); }
+
 }  // namespace
 
-Membership::Membership(std::shared_ptr<ProgressWriter> former_board, bool planned)
-    : context_(context_from(common::read_environment())), progress_writer_(std::move(former_board)) {
-  try {
-    join_job(common::read_environment(), planned);
-  } catch (const PeerLostError&) {
-    if (progress_writer_) progress_writer_->note_peer_lost(kArrivalLabel, "", false);
-    shut_down();
-    throw;
-  } catch (...) {
-    shut_down();
-    throw;
-  }
-}
-
-Membership::~Membership() { shut_down(); }
-
-void Membership::join_job(const Environment& variables, bool planned) {
-  const bool has_agent = started_by_agent(variables);
-  const bool uses_gloo =
-      has_agent && common::lower_case(lookup(variables, "HOROVOD_CONTROLLER").value_or("")) == "gloo";
-  const bool uses_mpi = !uses_gloo && mpi_is_wanted();
-  if (uses_mpi) check_mpi_can_start();
-  if (!uses_gloo && !uses_mpi) refuse_unknown_launcher(variables);
-
-  if (has_agent) {
-    meet_peers(variables, planned);
-  } else {
-    progress_writer_ = std::make_shared<ProgressWriter>(common::UniqueFd());
-    world_.show_on(*progress_writer_, protocol::kWorldGroup);
-  }
-
-  const ShownWait connecting(world_.progress_writer(), "the set-up of the connections", false, kConnectingAllowanceNs);
-  std::unique_ptr<Backend> backend;
-  if (uses_mpi) {
-    const int ranks = common::parse_number<int>(lookup(variables, "OMPI_COMM_WORLD_SIZE").value_or("")).value_or(0);
-    MpiWorld mpi = open_mpi_world({context_.tunables.mpi_threads_disabled, context_.resources.oversubscribed, ranks},
-                                  world_.interruption());
-    mpi_ = std::move(mpi.control);
-    mpi_->before_finalize([this] {
-      leave();
-      shut_down();
-    });
-    context_.background_threads = mpi_->allows_background_thread();
-    context_.hosts = std::move(mpi.hosts);
-    backend = std::move(mpi.backend);
-  } else if (uses_gloo) {
-    backend = open_gloo(variables);
-  } else {
-    context_.hosts = {0};
-    backend = make_solo_backend();
-  }
-  rank_ = backend->rank();
-  if (uses_mpi || uses_gloo) context_.resources.backend_name = uses_mpi ? "MPI" : "GLOO";
-  context_.gpu =
-      std::make_shared<RankGpu>(gpu_index(variables, Topology(context_.hosts, rank_).local_rank), context_.host);
-  context_.store = link_.get();
-  context_.generation = welcome_.generation;
-  backend->broadcast(std::as_writable_bytes(std::span(&context_.tunables.shared, 1)), 0);
-  std::vector<int> everyone(backend->size());
-  std::iota(everyone.begin(), everyone.end(), 0);
-  world_.set_members(std::move(everyone));
-  world_.open(std::move(backend), context_);
-  if (!has_agent) do_without_agent();
-  context_.log.write(LogLevel::info, fmt::format("joined as rank {} of {}, {}", rank_, world_.members().size(),
-                                                 uses_mpi    ? "through MPI"
-                                                 : uses_gloo ? "through Gloo"
-                                                             : "alone"));
-}
-
-void Membership::do_without_agent() {
-  if (context_.tunables.stall_check && world_.members().size() > 1) {
-    stall_warner_.emplace(progress_writer().page(), rank_, context_.tunables.stall_warning_seconds, context_.log);
-  }
-  if (context_.tunables.wants_timeline && rank_ == 0) {
-    context_.log.write(LogLevel::warning,
-                       "HOROVOD_TIMELINE is set, but a timeline needs ranks that hvdrun has started");
-  }
-}
-
-/// After this every rank is known to be on its way, so that connecting can have a time limit.
-void Membership::meet_peers(const Environment& variables, bool planned) {
+Membership::Membership(const std::optional<StoreJob>& job, std::shared_ptr<ProgressWriter> progress_writer,
+                       bool planned)
+    : context_(context_from(common::read_environment())), progress_writer_(std::move(progress_writer)) {
+  const Environment variables = common::read_environment();
   const int worker = worker_number(variables);
   const protocol::FromWorker opening = progress_writer_ ? protocol::FromWorker(protocol::Rejoin{worker, planned})
                                                         : protocol::Hello{protocol::kWorkerProtocolVersion, worker};
-  link_ = std::make_unique<AgentLink>(variables.at(protocol::kAgentSocketVariable), opening);
-  welcome_ = link_->welcome();
-  rank_ = welcome_.rank;
+  try {
+    rendezvous_.emplace(job, variables, opening);
+    join(variables);
+  } catch (const PeerLostError&) {
+    if (progress_writer_) progress_writer_->note_peer_lost(kArrivalLabel, "", false);
+    close();
+    throw;
+  } catch (...) {
+    close();
+    throw;
+  }
+}
+
+void Membership::join(const Environment& variables) {
+  start_progress();
+  std::optional<PublishedWait> waiting(std::in_place, world_.progress_writer(), kArrivalLabel, false);
+  const BackendKind backend = rendezvous_->meet_peers(world_.interruption());
+  waiting.emplace(world_.progress_writer(), "the set-up of the connections", false, kConnectingAllowanceNs);
+  context_.resources.backend_name = common::upper_case(name_of(backend));
+  open_world(rendezvous_->connect({.timeout_seconds = context_.tunables.gloo_timeout_seconds,
+                                   .threads_disabled = context_.tunables.mpi_threads_disabled,
+                                   .oversubscribed = context_.resources.oversubscribed},
+                                  world_.interruption()),
+             variables);
+  if (agent() == nullptr) watch_without_agent();
+  const Topology& topology = world_.topology();
+  log().write(LogLevel::info,
+              fmt::format("joined as rank {} of {}, {}", topology.rank, topology.size,
+                          backend == BackendKind::solo ? "alone" : fmt::format("through {}", name_of(backend))));
+}
+
+void Membership::start_progress() {
+  AgentLink* link = agent();
+  if (link == nullptr) {
+    progress_writer_ = std::make_shared<ProgressWriter>(common::UniqueFd());
+    return world_.publish_progress(*progress_writer_);
+  }
+  welcome_ = link->welcome();
   context_.resources = {welcome_.shared_memory_directory, welcome_.oversubscribed};
-  if (!progress_writer_) progress_writer_ = std::make_shared<ProgressWriter>(link_->page_file(), link_->trace_file());
-  if (Recorder* recorder = progress_writer_->recorder()) recorder->set_rank(rank_);
+  context_.generation = welcome_.generation;
+  if (!progress_writer_) progress_writer_ = std::make_shared<ProgressWriter>(link->page_file(), link->trace_file());
+  if (Recorder* recorder = progress_writer_->recorder()) recorder->set_rank(welcome_.rank);
   progress_writer_->begin_generation();
-  world_.show_on(*progress_writer_, protocol::kWorldGroup);
-  link_->listen({[this](int rank, bool due) { on_gone(rank, due); },
-                 [this](const std::string& reason) { interrupt_all(reason); }});
-  const ShownWait arriving(world_.progress_writer(), kArrivalLabel, false);
-  link_->meet("arrive", world_.interruption());
+  world_.publish_progress(*progress_writer_);
+  link->listen({std::bind_front(&Membership::on_departure, this), [this](const std::string& reason) {
+                  sets_.for_each_group([&](Group& group) { group.interruption().raise(reason); });
+                }});
 }
 
-std::unique_ptr<Backend> Membership::open_gloo(const Environment& variables) {
-  const protocol::Welcome& welcome = welcome_;
-  for (int host = 0; host < std::ssize(welcome.ranks_per_host); ++host) {
-    context_.hosts.insert(context_.hosts.end(), welcome.ranks_per_host[host], host);
+void Membership::open_world(BackendWorld world, const Environment& variables) {
+  library_ = std::move(world.library);
+  if (library_) {
+    library_->before_finalize([this] {
+      leave();
+      close();
+    });
+    context_.background_threads = library_->allows_background_thread();
   }
-  GlooSettings settings{.rank = rank_,
-                        .size = static_cast<int>(context_.hosts.size()),
-                        .address = welcome.address,
-                        .timeout_seconds = context_.tunables.gloo_timeout_seconds};
-  // An interface can have several addresses, so its name is used only if the user chose another than the agent did.
-  for (const char* name : {"GLOO_SOCKET_IFNAME", "HOROVOD_GLOO_IFACE"}) {
-    const auto interface = lookup(variables, name);
-    if (interface && *interface != welcome.interface) settings.interface = common::split(*interface, ',').front();
-  }
-  return open_gloo_world(settings, *link_, world_.interruption());
+  context_.hosts = std::move(world.hosts);
+  const Topology topology(context_.hosts, world.backend->rank());
+  context_.gpu = std::make_shared<RankGpu>(gpu_index(variables, topology.local_rank), context_.host);
+  if (agent() == nullptr)
+    context_.resources.oversubscribed |= std::ssize(topology.local_ranks()) > ::sysconf(_SC_NPROCESSORS_ONLN);
+  if (rendezvous_->store() != nullptr) context_.has_left = std::bind_front(&Membership::has_left, this);
+  world.backend->broadcast(std::as_writable_bytes(std::span(&context_.tunables.shared, 1)), 0);
+  std::vector<int> everyone(topology.size);
+  std::iota(everyone.begin(), everyone.end(), 0);
+  world_.set_members(std::move(everyone));
+  world_.open(std::move(world.backend), context_);
 }
 
-void Membership::on_gone(int rank, bool due) {
-  const std::string reason = fmt::format("rank {} has exited, or left its session, without taking part", rank);
-  const auto tell = [&](Group& group) {
-    group.note_gone(rank);
-    due ? group.interruption().raise(reason) : group.interruption().announce();
-  };
+void Membership::watch_without_agent() {
+  const Topology& topology = world_.topology();
+  if (context_.tunables.wants_timeline && topology.rank == 0)
+    log().write(LogLevel::warning, "HOROVOD_TIMELINE is set, but a timeline needs ranks that hvdrun has started");
+  if (topology.size == 1) return;
+  if (context_.tunables.stall_check)
+    stall_warner_.emplace(progress_writer().page(), topology.rank, context_.tunables.stall_warning_seconds, log());
+  if (rendezvous_->store() != nullptr)
+    connection_monitor_.emplace(world_.backend(), std::bind_front(&Membership::on_departure, this));
+}
+
+void Membership::on_departure(int rank, bool is_due) {
   progress_writer().note_gone(rank);
-  tell(world_);
-  const std::lock_guard lock(mutex_);
-  for (Group& set : sets_) {
-    if (std::binary_search(set.members().begin(), set.members().end(), rank)) tell(set);
-  }
+  sets_.for_each_group([&](Group& group) { group.on_departure(rank, is_due); });
 }
 
-void Membership::interrupt_all(const std::string& reason) {
-  world_.interruption().raise(reason);
-  const std::lock_guard lock(mutex_);
-  for (Group& set : sets_) set.interruption().raise(reason);
-}
-
-Group& Membership::add_set(std::vector<int> ranks) {
-  world_.engine().dropped_error().throw_if_kept();
-  std::sort(ranks.begin(), ranks.end());
-  Group* added = nullptr;
-  agree_on(Kind::add_set, ranks, fault_of_new_set(ranks), [&] {
-    const bool is_member = std::binary_search(ranks.begin(), ranks.end(), rank_);
-    {
-      const std::lock_guard lock(mutex_);
-      added = &sets_.emplace_back();
-      added->set_members(ranks);
-      if (world_.interruption().raised()) added->interruption().raise("a rank of the job has gone");
-      if (is_member) added->show_on(progress_writer(), static_cast<int>(sets_.size()));
-    }
-    auto backend = world_.split_off(is_member ? ranks : std::vector<int>{}, added->interruption());
-    if (is_member) added->open(std::move(backend), context_);
-  });
-  return *added;
-}
-
-std::string Membership::fault_of_new_set(const std::vector<int>& ranks) {
-  const int size = static_cast<int>(world_.members().size());
-  if (ranks.empty()) return "a process set needs at least one rank";
-  if (ranks.front() < 0 || ranks.back() >= size) return fmt::format("the job's ranks are 0 to {}", size - 1);
-  if (std::adjacent_find(ranks.begin(), ranks.end()) != ranks.end()) return "a rank is listed twice";
-  const std::lock_guard lock(mutex_);
-  const auto is_same = [&](const Group& set) { return !removed_.contains(&set) && set.members() == ranks; };
-  return std::any_of(sets_.begin(), sets_.end(), is_same) ? "a process set with these ranks exists already" : "";
-}
-
-void Membership::remove_set(Group& set) {
-  world_.engine().dropped_error().throw_if_kept();
-  std::string fault = &set == &world_ ? "the world cannot be removed" : "";
-  {
-    const std::lock_guard lock(mutex_);
-    if (removed_.contains(&set)) fault = "this process set has been removed already";
-  }
-  agree_on(Kind::remove_set, set.members(), fault, {});
-  {
-    const std::lock_guard lock(mutex_);
-    removed_.insert(&set);
-  }
-  if (set.included()) set.engine().wait(*set.engine().leave());
-  // Closing a connection discards what is still on its way, so every member must be through first.
-  agree_on(Kind::remove_set, set.members(), "", {});
-  set.shut_down();
-  if (set.included()) set.engine().dropped_error().throw_if_kept();
-}
-
-std::vector<Engine*> Membership::engines() {
-  std::vector<Engine*> all = {&world_.engine()};
-  const std::lock_guard lock(mutex_);
-  for (Group& set : sets_) {
-    if (set.included()) all.push_back(&set.engine());
-  }
-  return all;
+bool Membership::has_left(int rank) try {
+  Interruption none;
+  return rendezvous_->store()->get(left_key(rank), std::chrono::milliseconds(0), none).has_value();
+} catch (const Error&) {
+  // The store has gone with the job, or with a rank, and the waits are interrupted for that.
+  return false;
 }
 
 void Membership::throw_dropped_errors() {
-  for (Engine* engine : engines()) engine->dropped_error().throw_if_kept();
-}
-
-void Membership::agree_on(Kind kind, const std::vector<int>& ranks, std::string fault, std::function<void()> action) {
-  const auto operation = std::make_shared<Operation>();
-  operation->signature = {.kind = kind, .ranks = ranks};
-  operation->fault = std::move(fault);
-  operation->action = std::move(action);
-  world_.engine().submit(operation, false);
-  world_.engine().wait(*operation);
-  world_.engine().throw_error(*operation);
+  for (Engine* engine : sets_.engines()) engine->errors().throw_if_kept();
 }
 
 void Membership::leave() noexcept {
-  if (has_left_) return;
-  has_left_ = true;
+  const bool had_left = has_left_.exchange(true);
+  if (had_left) return;
   try {
     leave_groups();
   } catch (const std::exception& error) {
-    context_.log.write(LogLevel::info, std::string("leaving alone: ") + error.what());
+    log().write(LogLevel::info, std::string("leaving alone: ") + error.what());
   }
 }
 
 void Membership::leave_groups() {
+  const std::vector<Engine*> engines = sets_.engines();
+  for (Engine* engine : engines) engine->stop_point_to_point();
+  // A peer that waits in a send or a recv comes to no round.
+  if (KeyValueStore* store = rendezvous_->store()) store->put(left_key(world_.topology().rank), "1");
   // All at once: a peer may be waiting in any of them.
-  std::vector<std::shared_ptr<Operation>> leavings;
-  for (Engine* engine : engines()) leavings.push_back(engine->leave());
-  // Without background threads the sets need helpers. The program is in here, so their MPI calls meet none of its own.
+  std::vector<OperationPtr> leaves;
+  leaves.reserve(engines.size());
+  for (Engine* engine : engines) leaves.push_back(engine->leave());
+  // Without background threads the sets need helpers. The program is in here, so their calls meet none of its own.
   std::vector<std::future<void>> helpers;
-  for (std::size_t i = 1; !context_.background_threads && i < leavings.size(); ++i) {
-    helpers.push_back(std::async(std::launch::async, [leaving = leavings[i]] { leaving->engine->wait(*leaving); }));
+  for (std::size_t i = 1; !context_.background_threads && i < leaves.size(); ++i)
+    helpers.push_back(std::async(std::launch::async, [own = leaves[i]] { own->engine->wait(*own); }));
+  bool is_synchronized = true;
+  for (const OperationPtr& own : leaves) {
+    own->engine->wait(*own);
+    is_synchronized &= own->engine->is_synchronized();
   }
-  bool in_step = true;
-  for (const std::shared_ptr<Operation>& leaving : leavings) {
-    leaving->engine->wait(*leaving);
-    in_step &= leaving->engine->in_good_order();
+  if (!is_synchronized) return;
+  // Closing a connection discards what is still on its way, so every rank must be through first.
+  const PublishedWait leaving(world_.progress_writer(), "the end of hvd::Session", true);
+  if (agent() != nullptr) {
+    agent_barrier("leave");
+    agent()->goodbye();
+  } else if (connection_monitor_) {
+    world_.backend().barrier();
   }
-  if (in_step && link_) {
-    const ShownWait leaving(world_.progress_writer(), "the end of hvd::Session", true);
-    link_->meet("leave", world_.interruption(), mpi_progress());
-    link_->goodbye();
-  }
-  left_in_good_order_ = in_step;
+  left_with_peers_ = true;
 }
 
-std::function<void()> Membership::mpi_progress() {
-  if (!mpi_) return {};
-  return [this] { world_.make_progress(); };
+void Membership::abort(const std::string& reason) {
+  has_left_ = true;
+  for (Engine* engine : sets_.engines()) engine->errors().forget();
+  sets_.for_each_group([&](Group& group) {
+    group.interruption().raise("the session was aborted: " + reason, Interruption::Cause::aborted);
+  });
+  const std::lock_guard lock(closing_);
+  if (!rendezvous_) return;
+  if (agent() != nullptr) return agent()->disconnect();
+  world_.backend().disconnect();
 }
 
-bool Membership::has_had_sets() {
-  const std::lock_guard lock(mutex_);
-  return !sets_.empty();
-}
-
-std::shared_ptr<protocol::CommitStore> Membership::store() {
-  if (!store_) {
-    store_ =
-        std::make_shared<protocol::CommitStore>(link_ ? link_->take_store_files() : protocol::create_store_files());
+void Membership::close() {
+  if (library_ && !left_with_peers_) library_->abandon();
+  sets_.close_all();
+  stall_warner_.reset();
+  connection_monitor_.reset();
+  {
+    const std::lock_guard lock(closing_);
+    world_.close();
+    rendezvous_.reset();
   }
-  return store_;
+  world_.withdraw_progress();
+  library_.reset();
+}
+
+void Membership::agent_barrier(const std::string& name) {
+  std::function<void()> make_progress;
+  if (library_) make_progress = [this] { world_.backend().make_progress(); };
+  agent()->barrier(name, world_.interruption(), make_progress);
+}
+
+std::shared_ptr<protocol::CommitStore> Membership::commit_store() {
+  if (!commit_store_) {
+    commit_store_ = std::make_shared<protocol::CommitStore>(agent() != nullptr ? agent()->take_store_files()
+                                                                               : protocol::create_store_files());
+  }
+  return commit_store_;
 }
 
 void Membership::announce_run() {
-  // A set that was made before run() would be gone after a change. A new rank would make the calls that came before
-  // run(), and nobody would answer them.
-  const bool can_shrink = !mpi_ && !has_had_sets();
-  if (link_)
-    link_->announce({can_shrink, can_shrink && !welcome_.is_later_program && !world_.engine().has_been_used()});
-  if (welcome_.is_later_program && can_recover() && rank_ == 0) {
-    context_.log.write(LogLevel::warning,
-                       "this is not the rank's first program with elastic::run, so its commits will be lost "
-                       "if all ranks are started anew. Give each such program a job of its own");
+  if (agent() == nullptr) return;
+  // A set that was made before the run would be gone after a change. A new rank would make the calls that came before
+  // the run, and nobody would answer them.
+  const bool can_shrink = !library_ && !sets_.has_had_any();
+  agent()->announce_run({can_shrink, can_shrink && !welcome_.is_later_program && !world_.engine().has_been_used()});
+  if (welcome_.is_later_program && can_recover() && welcome_.rank == 0) {
+    log().write(LogLevel::warning,
+                "this is not the rank's first program with elastic::run, so its commits will be lost "
+                "if all ranks are started anew. Give each such program a job of its own");
   }
 }
 
-void Membership::meet(std::string_view name) {
-  if (!link_) return;
+void Membership::launcher_barrier(std::string_view name) {
+  if (agent() == nullptr) return;
   // The program's own operations may still be pending, and own the world's progress writer.
-  constexpr int kMeetingGroup = -1;
-  GroupProgressWriter own_writer(*progress_writer_, kMeetingGroup);
-  const ShownWait waiting(own_writer, "elastic::run", true);
+  constexpr int kBarrierGroup = -1;
+  GroupProgressWriter own_writer(*progress_writer_, kBarrierGroup);
+  const PublishedWait waiting(own_writer, "elastic::run", true);
   const RecordedWait recorded(progress_writer_->recorder(), "elastic::run");
-  link_->meet(std::string(name), world_.interruption(), mpi_progress());
+  agent_barrier(std::string(name));
 }
 
 std::unique_ptr<Membership> Membership::rejoin(bool planned) {
   has_left_ = true;
-  for (Engine* engine : engines()) engine->dropped_error().forget();
-  if (link_) link_->goodbye();
-  if (mpi_) {
-    // MPI cannot start again, so this process waits to be replaced.
+  for (Engine* engine : sets_.engines()) engine->errors().forget();
+  if (agent() != nullptr) agent()->goodbye();
+  if (library_) {
+    // The backend cannot start again, so this process waits to be replaced.
     const Environment variables = common::read_environment();
     const AgentLink last(variables.at(protocol::kAgentSocketVariable),
                          protocol::Rejoin{worker_number(variables), planned});
-    throw Error("a process cannot join a second generation through MPI");
+    throw Error("a process cannot join a second generation through " + context_.resources.backend_name);
   }
-  shut_down();
-  store_.reset();
-  return std::unique_ptr<Membership>(new Membership(progress_writer_, planned));
-}
-
-void Membership::shut_down() {
-  if (mpi_ && !left_in_good_order_) mpi_->abandon();
-  // The world's engine first, since it may be opening a set.
-  if (world_.included()) world_.engine().stop();
-  for (Group& set : sets_) set.shut_down();
-  world_.shut_down();
-  link_.reset();
-  mpi_.reset();
+  close();
+  commit_store_.reset();
+  return std::unique_ptr<Membership>(new Membership(std::nullopt, progress_writer_, planned));
 }
 
 }  // namespace hvd::detail

@@ -1,84 +1,77 @@
 #pragma once
 
-#include <list>
-#include <memory>
-#include <mutex>
-#include <set>
-
-#include "worker_runtime/backends/mpi/mpi_backend.hpp"
 #include "worker_runtime/progress/stall_warner.hpp"
-#include "worker_runtime/session/agent_link.hpp"
-#include "worker_runtime/session/group.hpp"
+#include "worker_runtime/rendezvous/connection_monitor.hpp"
+#include "worker_runtime/rendezvous/rendezvous.hpp"
+#include "worker_runtime/session/process_sets.hpp"
 
 namespace hvd::detail {
 
-/// What stands behind a Session, for one generation of the job: finds the job, opens the backend, and owns the groups.
+/// What stands behind a Session, for one generation of the job: joins it, holds its groups, and leaves it.
 class Membership : common::NonMovable {
  public:
-  Membership() : Membership(nullptr, false) {}
-  /// Without leave(), it waits for no peer, and the launcher tells them.
-  ~Membership();
+  /// Without a `job`, it joins the launcher's.
+  explicit Membership(const std::optional<StoreJob>& job) : Membership(job, nullptr, false) {}
+  ~Membership() { close(); }
 
   Group& world() { return world_; }
+  ProcessSets& sets() { return sets_; }
   ProgressWriter& progress_writer() { return *progress_writer_; }
   RankGpu& gpu() const { return *context_.gpu; }
   const Log& log() const { return context_.log; }
-  Group& add_set(std::vector<int> ranks);
-  /// Afterwards, it throws the set's DroppedError.
-  void remove_set(Group& set);
+
   /// Those of the world and of every set.
   void throw_dropped_errors();
 
-  /// In good order: closes every group together with its peers, and waits until all ranks have done so.
-  /// Where a peer is gone, it goes alone. Only the first call does anything.
+  /// Closes every group together with its peers, and waits until all ranks have done so. Where a peer is gone, it goes
+  /// alone. Only the first call does anything.
   void leave() noexcept;
+  /// Ends this rank's waits, and lets its peers know. Safe from any thread.
+  void abort(const std::string& reason);
+  /// Frees the threads and connections. Without leave() it waits for no peer, and they learn that this rank is gone.
+  void close();
 
-  // For elastic::run.
+  // For elastic runs.
   int generation() const { return welcome_.generation; }
   bool can_recover() const { return welcome_.can_recover; }
-  bool change_is_due() const { return link_ && link_->change_is_due(); }
-  bool has_had_sets();
+  bool change_is_due() const { return agent() != nullptr && agent()->change_is_due(); }
   /// The one that the agent holds, where there is an agent.
-  std::shared_ptr<protocol::CommitStore> store();
-  /// Tells the launcher that this worker is in run(), and which changes it can go through.
+  std::shared_ptr<protocol::CommitStore> commit_store();
+  /// Tells the launcher that this worker is in a run, and which changes it can go through.
   void announce_run();
   /// Waits, without a time limit, until every rank has come here and the launcher knows of it.
-  void meet(std::string_view name);
-  /// Shuts this one down, and returns that of the next generation. Throws PeerLostError if that fails too, and Error if
-  /// it has no place for this process.
+  void launcher_barrier(std::string_view name);
+  /// Closes this one, and returns that of the next generation. Throws PeerLostError if that fails too, and Error if it
+  /// has no place for this process.
   std::unique_ptr<Membership> rejoin(bool planned);
 
  private:
-  Membership(std::shared_ptr<ProgressWriter> former_board, bool planned);
+  /// With the progress writer of an earlier generation, it rejoins.
+  Membership(const std::optional<StoreJob>& job, std::shared_ptr<ProgressWriter> progress_writer, bool planned);
 
-  void join_job(const common::Environment& variables, bool planned);
-  void meet_peers(const common::Environment& variables, bool planned);
-  void do_without_agent();
-  void interrupt_all(const std::string& reason);
-  std::unique_ptr<Backend> open_gloo(const common::Environment& variables);
-  void on_gone(int rank, bool due);
-  std::string fault_of_new_set(const std::vector<int>& ranks);
-  void agree_on(Kind kind, const std::vector<int>& ranks, std::string fault, std::function<void()> action);
-  std::function<void()> mpi_progress();
-  std::vector<Engine*> engines();
+  AgentLink* agent() const { return rendezvous_ ? rendezvous_->agent() : nullptr; }
+  void join(const common::Environment& variables);
+  void start_progress();
+  void open_world(BackendWorld world, const common::Environment& variables);
+  void watch_without_agent();
+  void on_departure(int rank, bool is_due);
+  bool has_left(int rank);
   void leave_groups();
-  void shut_down();
+  void agent_barrier(const std::string& name);
 
   GroupContext context_;
-  int rank_ = 0;
-  bool has_left_ = false;
-  bool left_in_good_order_ = false;
-  std::shared_ptr<MpiControl> mpi_;
+  protocol::Welcome welcome_;  ///< Empty without an agent.
   std::shared_ptr<ProgressWriter> progress_writer_;
-  std::shared_ptr<protocol::CommitStore> store_;
-  protocol::Welcome welcome_;
+  std::shared_ptr<protocol::CommitStore> commit_store_;
+  Group world_{protocol::kWorldGroup};
+  ProcessSets sets_{world_, context_};
+  std::atomic<bool> has_left_ = false;
+  bool left_with_peers_ = false;
+  std::mutex closing_;  ///< abort() holds it while it uses the next two and the world's backend.
+  std::optional<Rendezvous> rendezvous_;
+  std::shared_ptr<BackendLibrary> library_;
   std::optional<StallWarner> stall_warner_;
-  Group world_;
-
-  std::mutex mutex_;       ///< For the next two.
-  std::list<Group> sets_;  ///< Removed ones stay, since their communicators can still be called.
-  std::set<const Group*> removed_;
-  std::unique_ptr<AgentLink> link_;
+  std::optional<ConnectionMonitor> connection_monitor_;
 };
 
 }  // namespace hvd::detail

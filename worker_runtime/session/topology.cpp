@@ -6,7 +6,7 @@
 namespace hvd::detail {
 
 Topology::Topology(const std::vector<int>& host_ids, int own_rank)
-    : rank(own_rank), size(static_cast<int>(host_ids.size())), least_local_size(size) {
+    : rank(own_rank), size(static_cast<int>(host_ids.size())), min_local_size(size) {
   std::map<int, int> index_of;
   for (int member = 0; member < size; ++member) {
     const auto [entry, is_new] = index_of.try_emplace(host_ids[member], host_count());
@@ -18,7 +18,7 @@ Topology::Topology(const std::vector<int>& host_ids, int own_rank)
     ranks_by_host[entry->second].push_back(member);
   }
   for (const std::vector<int>& ranks : ranks_by_host) {
-    least_local_size = std::min(least_local_size, static_cast<int>(ranks.size()));
+    min_local_size = std::min(min_local_size, static_cast<int>(ranks.size()));
     host_order.insert(host_order.end(), ranks.begin(), ranks.end());
   }
   const std::vector<int> across = cross_ranks();

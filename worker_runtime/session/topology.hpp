@@ -20,7 +20,7 @@ struct Topology {
   int local_rank = 0;
   int cross_rank = 0;
   int cross_size = 0;
-  int least_local_size = 0;
+  int min_local_size = 0;
   std::vector<std::vector<int>> ranks_by_host;  ///< Hosts in the order of their first ranks.
   std::vector<int> host_order;                  ///< The same, in one row.
 };

@@ -77,15 +77,15 @@ void read_autotuning(const common::Environment& variables, Tunables& tunables) {
   reader.read("HOROVOD_AUTOTUNE_STEPS_PER_SAMPLE", tunables.autotune_rules.steps_per_sample);
   reader.read("HOROVOD_AUTOTUNE_BAYES_OPT_MAX_SAMPLES", tunables.autotune_rules.max_samples);
   reader.read("HOROVOD_AUTOTUNE_GAUSSIAN_PROCESS_NOISE", tunables.autotune_rules.noise);
-  const auto offer = [&](Knob knob, const char* name) {
-    if (!common::lookup(variables, name)) tunables.unset_knobs.push_back(knob);
+  const auto offer = [&](TunedParameter parameter, const char* name) {
+    if (!common::lookup(variables, name)) tunables.unset_parameters.push_back(parameter);
   };
-  offer(Knob::fusion, "HOROVOD_FUSION_THRESHOLD");
-  offer(Knob::cycle, "HOROVOD_CYCLE_TIME");
-  offer(Knob::hierarchical_allreduce, "HOROVOD_HIERARCHICAL_ALLREDUCE");
-  offer(Knob::torus_allreduce, "HOROVOD_TORUS_ALLREDUCE");
-  offer(Knob::hierarchical_allgather, "HOROVOD_HIERARCHICAL_ALLGATHER");
-  offer(Knob::cache, "HOROVOD_CACHE_CAPACITY");
+  offer(TunedParameter::fusion, "HOROVOD_FUSION_THRESHOLD");
+  offer(TunedParameter::cycle, "HOROVOD_CYCLE_TIME");
+  offer(TunedParameter::hierarchical_allreduce, "HOROVOD_HIERARCHICAL_ALLREDUCE");
+  offer(TunedParameter::torus_allreduce, "HOROVOD_TORUS_ALLREDUCE");
+  offer(TunedParameter::hierarchical_allgather, "HOROVOD_HIERARCHICAL_ALLGATHER");
+  offer(TunedParameter::cache, "HOROVOD_CACHE_CAPACITY");
 }
 
 }  // namespace

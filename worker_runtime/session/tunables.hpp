@@ -35,7 +35,7 @@ struct Tunables {
   bool autotune = false;
   AutotuneRules autotune_rules;
   std::string autotune_log;
-  std::vector<Knob> unset_knobs;  ///< The user has given them no value.
+  std::vector<TunedParameter> unset_parameters;  ///< The user has given them no value.
   bool wants_timeline = false;
 };
 

@@ -26,24 +26,30 @@ double level_at(std::span<const double> levels, double position) {
   return levels[std::lround(position * static_cast<double>(levels.size() - 1))];
 }
 
-bool TunedSettings::*switch_of(Knob knob) {
-  if (knob == Knob::hierarchical_allreduce) return &TunedSettings::hierarchical_allreduce;
-  if (knob == Knob::torus_allreduce) return &TunedSettings::torus_allreduce;
-  return knob == Knob::cache ? &TunedSettings::cache : &TunedSettings::hierarchical_allgather;
+bool TunedSettings::*switch_of(TunedParameter parameter) {
+  if (parameter == TunedParameter::hierarchical_allreduce) return &TunedSettings::hierarchical_allreduce;
+  if (parameter == TunedParameter::torus_allreduce) return &TunedSettings::torus_allreduce;
+  return parameter == TunedParameter::cache ? &TunedSettings::cache : &TunedSettings::hierarchical_allgather;
 }
 
-std::vector<int> levels_of(const std::vector<Knob>& knobs) {
-  std::vector<int> levels(knobs.size());
-  std::transform(knobs.begin(), knobs.end(), levels.begin(), [](Knob knob) {
-    return static_cast<int>(knob == Knob::fusion ? kFusionMib.size() : knob == Knob::cycle ? kCycleMs.size() : 2);
+std::vector<int> levels_of(const std::vector<TunedParameter>& parameters) {
+  std::vector<int> levels(parameters.size());
+  std::transform(parameters.begin(), parameters.end(), levels.begin(), [](TunedParameter parameter) {
+    return static_cast<int>(parameter == TunedParameter::fusion  ? kFusionMib.size()
+                            : parameter == TunedParameter::cycle ? kCycleMs.size()
+                                                                 : 2);
   });
   return levels;
 }
 
 }  // namespace
 
-Autotuner::Autotuner(TunedSettings initial, std::vector<Knob> knobs, AutotuneRules rules, std::uint64_t seed)
-    : settings_(initial), knobs_(std::move(knobs)), rules_(rules), search_(levels_of(knobs_), rules.noise, seed) {}
+Autotuner::Autotuner(TunedSettings initial, std::vector<TunedParameter> parameters, AutotuneRules rules,
+                     std::uint64_t seed)
+    : settings_(initial),
+      parameters_(std::move(parameters)),
+      rules_(rules),
+      search_(levels_of(parameters_), rules.noise, seed) {}
 
 bool Autotuner::begin_step(double microseconds) {
   if (is_finished_) return false;
@@ -75,7 +81,7 @@ void Autotuner::add_sample(double score) {
 }
 
 void Autotuner::choose_next() {
-  if (samples_ <= rules_.max_samples && !knobs_.empty()) {
+  if (samples_ <= rules_.max_samples && !parameters_.empty()) {
     settings_ = settings_at(search_.propose());
     return;
   }
@@ -85,24 +91,25 @@ void Autotuner::choose_next() {
 }
 
 Point Autotuner::point_of(const TunedSettings& settings) const {
-  Point point(knobs_.size());
-  std::transform(knobs_.begin(), knobs_.end(), point.begin(), [&](Knob knob) {
-    if (knob == Knob::fusion) return position_among(kFusionMib, static_cast<double>(settings.fusion_bytes) / kMib);
-    if (knob == Knob::cycle) return position_among(kCycleMs, settings.cycle_ms);
-    return settings.*switch_of(knob) ? 1.0 : 0.0;
+  Point point(parameters_.size());
+  std::transform(parameters_.begin(), parameters_.end(), point.begin(), [&](TunedParameter parameter) {
+    if (parameter == TunedParameter::fusion)
+      return position_among(kFusionMib, static_cast<double>(settings.fusion_bytes) / kMib);
+    if (parameter == TunedParameter::cycle) return position_among(kCycleMs, settings.cycle_ms);
+    return settings.*switch_of(parameter) ? 1.0 : 0.0;
   });
   return point;
 }
 
 TunedSettings Autotuner::settings_at(const Point& point) const {
   TunedSettings settings = settings_;
-  for (std::size_t axis = 0; axis < knobs_.size(); ++axis) {
-    if (knobs_[axis] == Knob::fusion) {
+  for (std::size_t axis = 0; axis < parameters_.size(); ++axis) {
+    if (parameters_[axis] == TunedParameter::fusion) {
       settings.fusion_bytes = static_cast<std::uint64_t>(level_at(kFusionMib, point[axis]) * kMib);
-    } else if (knobs_[axis] == Knob::cycle) {
+    } else if (parameters_[axis] == TunedParameter::cycle) {
       settings.cycle_ms = level_at(kCycleMs, point[axis]);
     } else {
-      settings.*switch_of(knobs_[axis]) = point[axis] > 0.5;
+      settings.*switch_of(parameters_[axis]) = point[axis] > 0.5;
     }
   }
   return settings;

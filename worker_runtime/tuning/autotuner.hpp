@@ -12,7 +12,7 @@
 
 namespace hvd::detail {
 
-enum class Knob : std::uint8_t {
+enum class TunedParameter : std::uint8_t {
   fusion,
   cycle,
   hierarchical_allreduce,
@@ -30,8 +30,8 @@ struct AutotuneRules {
 
 class Autotuner {
  public:
-  /// It turns only these knobs.
-  Autotuner(TunedSettings initial, std::vector<Knob> knobs, AutotuneRules rules, std::uint64_t seed = 1);
+  /// It turns only these parameters.
+  Autotuner(TunedSettings initial, std::vector<TunedParameter> parameters, AutotuneRules rules, std::uint64_t seed = 1);
 
   void add_bytes(std::uint64_t bytes) { bytes_ += bytes; }
   /// A step begins. Returns whether a sample has been added to trials(), after which settings() may differ.
@@ -48,7 +48,7 @@ class Autotuner {
   TunedSettings settings_at(const Point& point) const;
 
   TunedSettings settings_;
-  std::vector<Knob> knobs_;
+  std::vector<TunedParameter> parameters_;
   AutotuneRules rules_;
   BayesianSearch search_;
   std::vector<Trial> trials_;

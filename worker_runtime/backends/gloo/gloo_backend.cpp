@@ -8,10 +8,12 @@
 #include <gloo/common/error.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
+#include <gloo/transport/tcp/pair.h>
 #include <gloo/types.h>
 
 #include <algorithm>
 #include <hvd/error.hpp>
+#include <numeric>
 
 #include "worker_runtime/backends/gloo/interruptible_device.hpp"
 #include "worker_runtime/backends/sigpipe_shield.hpp"
@@ -22,9 +24,10 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr milliseconds kForEver = std::chrono::hours(24 * 365);
+/// Larger buffers move in chunks, so that the time limit is on progress and not on the whole.
+constexpr std::size_t kChunkBytes = std::size_t{16} << 20;
 /// Past the prefixes that Gloo's own collectives use.
-constexpr std::uint8_t kMeetingSlotPrefix = 0x40;
+constexpr std::uint8_t kExchangeSlotPrefix = 0x40;
 
 /// What a session's groups share.
 struct GlooNetwork {
@@ -33,9 +36,9 @@ struct GlooNetwork {
   milliseconds timeout;
 };
 
-class StoreFront : public gloo::rendezvous::Store {
+class StoreAdapter : public gloo::rendezvous::Store {
  public:
-  StoreFront(const GlooNetwork& network, std::string prefix, Interruption& interruption)
+  StoreAdapter(const GlooNetwork& network, std::string prefix, Interruption& interruption)
       : network_(network), prefix_(std::move(prefix)), interruption_(interruption) {}
 
   void set(const std::string& key, const std::vector<char>& data) override {
@@ -66,21 +69,20 @@ class GlooBackend : public Backend {
  public:
   GlooBackend(GlooNetwork network, std::string name, int rank, int size, Interruption& interruption)
       : Backend(rank, size), network_(std::move(network)), name_(std::move(name)), interruption_(interruption) {
-    guarded([&] {
+    translate_errors([&] {
       auto context = std::make_shared<gloo::rendezvous::Context>(rank, size);
       context->setTimeout(network_.timeout);
-      StoreFront store(network_, name_ + "/", interruption_);
-      const auto front = std::make_shared<InterruptibleDevice>(network_.device, interruption_);
-      std::shared_ptr<gloo::transport::Device> device = front;
+      StoreAdapter store(network_, name_ + "/", interruption_);
+      std::shared_ptr<gloo::transport::Device> device =
+          std::make_shared<InterruptibleDevice>(network_.device, interruption_);
       context->connectFullMesh(store, device);
-      front->connecting_is_over();
       context_ = std::move(context);
     });
   }
 
   void allreduce(Bytes data, Reduction reduction) override {
     if (data.empty()) return;
-    guarded([&] {
+    translate_errors([&] {
       gloo::AllreduceOptions options(context_);
       const std::size_t width = size_of(reduction.type);
       const std::size_t count = data.size() / width;
@@ -94,10 +96,8 @@ class GlooBackend : public Backend {
   }
 
   void broadcast(Bytes data, int root) override {
-    // In pieces, so that the time limit is on progress and not on the whole of a large buffer.
-    constexpr std::size_t kPieceBytes = std::size_t{16} << 20;
-    in_pieces(data, kPieceBytes, [&](Bytes piece) {
-      guarded([&] {
+    in_chunks(data, kChunkBytes, [&](Bytes piece) {
+      translate_errors([&] {
         gloo::BroadcastOptions options(context_);
         options.setOutput(address_of(piece), piece.size());
         options.setRoot(root);
@@ -108,7 +108,7 @@ class GlooBackend : public Backend {
 
   void allgather(Bytes data, Sizes blocks) override {
     if (data.empty()) return;
-    guarded([&] {
+    translate_errors([&] {
       gloo::AllgathervOptions options(context_);
       options.setOutput(address_of(data), std::vector<std::size_t>(blocks.begin(), blocks.end()));
       gloo::allgatherv(options);
@@ -116,7 +116,7 @@ class GlooBackend : public Backend {
   }
 
   void alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) override {
-    guarded([&] {
+    translate_errors([&] {
       gloo::AlltoallvOptions options(context_);
       options.setInput(address_of(input), std::vector<std::int64_t>(sent.begin(), sent.end()));
       options.setOutput(address_of(output), std::vector<std::int64_t>(received.begin(), received.end()));
@@ -125,37 +125,91 @@ class GlooBackend : public Backend {
   }
 
   std::unique_ptr<Backend> subgroup(const std::vector<int>& ranks, Interruption& interruption) override {
-    const int number = subgroups_++;
+    ++subgroups_;
     if (ranks.empty()) return nullptr;
     if (ranks.size() == 1) return make_solo_backend();
     const auto own = static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
-    return std::make_unique<GlooBackend>(network_, fmt::format("{}/{}.{}", name_, number, ranks.front()), own,
+    return std::make_unique<GlooBackend>(network_, fmt::format("{}/{}.{}", name_, subgroups_, ranks.front()), own,
                                          static_cast<int>(ranks.size()), interruption);
   }
 
- private:
-  void pass_on(std::vector<std::uint64_t>& words, int to, int from) override {
-    incoming_.resize(words.size());
-    guarded([&] {
-      const std::size_t bytes = words.size() * sizeof(std::uint64_t);
-      const auto in = context_->createUnboundBuffer(incoming_.data(), bytes);
-      const auto out = context_->createUnboundBuffer(words.data(), bytes);
-      const std::uint64_t slot = gloo::Slot::build(kMeetingSlotPrefix, 0);
-      in->recv(from, slot);
-      out->send(to, slot);
-      in->waitRecv(kForEver);
-      out->waitSend(kForEver);
+  int exchange(std::vector<std::uint64_t>& words, int to, int from, int channel, Interruption* cancellation) override {
+    std::vector<std::uint64_t> incoming(words.size());
+    int source = from;
+    translate_errors([&] {
+      const auto in = buffer_for(std::as_bytes(std::span(incoming)));
+      const auto out = buffer_for(std::as_bytes(std::span(words)));
+      std::optional<Interruption::Waker> waker;
+      if (cancellation != nullptr) {
+        waker.emplace(*cancellation, [&] {
+          in->abortWaitRecv();
+          out->abortWaitSend();
+        });
+      }
+      if (from == kAnyRank) in->recv(peers(), slot_of(channel));
+      if (from >= 0) in->recv(from, slot_of(channel));
+      if (to >= 0) out->send(to, slot_of(channel));
+      const bool is_done =
+          (from == kNoRank || in->waitRecv(&source, kNoTimeout)) && (to < 0 || out->waitSend(kNoTimeout));
+      if (!is_done && cancellation != nullptr) cancellation->check();
     });
-    words.swap(incoming_);
+    if (from != kNoRank) words.swap(incoming);
+    return source;
+  }
+
+  void send(ConstBytes data, int to, int channel) override {
+    in_chunks(data, kChunkBytes, [&](ConstBytes chunk) {
+      translate_errors([&] {
+        const auto buffer = buffer_for(chunk);
+        buffer->send(to, slot_of(channel));
+        buffer->waitSend(network_.timeout);
+      });
+    });
+  }
+
+  void receive(Bytes data, int from, int channel) override {
+    in_chunks(data, kChunkBytes, [&](Bytes chunk) {
+      translate_errors([&] {
+        const auto buffer = buffer_for(chunk);
+        buffer->recv(from, slot_of(channel));
+        buffer->waitRecv(network_.timeout);
+      });
+    });
+  }
+
+  /// Gloo has no query for this, but a pair throws its error at any call. This one sends nothing.
+  bool has_lost(int peer) override try {
+    static_cast<gloo::transport::tcp::Pair&>(*context_->getPair(peer)).tryRecv(nullptr, slot_of(kUnusedChannel), 0, 0);
+    return false;
+  } catch (const gloo::IoException&) {
+    return true;
+  }
+
+  void disconnect() override { context_->closeConnections(); }
+
+ private:
+  static constexpr int kUnusedChannel = 1;
+
+  static std::uint64_t slot_of(int channel) { return gloo::Slot::build(kExchangeSlotPrefix, channel); }
+
+  std::unique_ptr<gloo::transport::UnboundBuffer> buffer_for(ConstBytes bytes) {
+    return context_->createUnboundBuffer(address_of(bytes), bytes.size());
+  }
+
+  std::vector<int> peers() const {
+    std::vector<int> ranks(size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    std::erase(ranks, rank());
+    return ranks;
   }
 
   template <class Call>
-  void guarded(const Call& call) {
+  void translate_errors(const Call& call) {
     const SigpipeShield shield;
     try {
       call();
     } catch (const gloo::IoException& error) {
-      explain(error.what());
+      throw_peer_lost(error.what());
     } catch (const gloo::Exception& error) {
       throw Error(fmt::format("Gloo failed: {}", error.what()));
     } catch (const gloo::EnforceNotMet& error) {
@@ -166,12 +220,12 @@ class GlooBackend : public Backend {
     }
   }
 
-  [[noreturn]] void explain(std::string_view text) {
+  [[noreturn]] void throw_peer_lost(std::string_view text) {
     if (text.find("imed out") != std::string_view::npos || text.find("timeout") != std::string_view::npos) {
       throw PeerLostError(fmt::format("a peer did not answer within {} s (--gloo-timeout-seconds): {}",
                                       std::chrono::duration<double>(network_.timeout).count(), text));
     }
-    // The launcher's word names the rank. And if that rank has failed, its failure should be the first on record.
+    // The interruption names the rank. And if that rank has failed, its failure should be the first on record.
     interruption_.wait_for(std::chrono::seconds(3));
     interruption_.check();
     throw PeerLostError(fmt::format("the connection to a peer was lost: {}", text));
@@ -180,12 +234,11 @@ class GlooBackend : public Backend {
   GlooNetwork network_;
   std::string name_;
   Interruption& interruption_;
-  std::vector<std::uint64_t> incoming_;
   std::shared_ptr<gloo::Context> context_;
   int subgroups_ = 0;
 };
 
-std::shared_ptr<gloo::transport::Device> open_device(const GlooSettings& settings) {
+std::shared_ptr<gloo::transport::Device> open_device(const BackendSettings& settings) {
   gloo::transport::tcp::attr where;
   where.iface = settings.interface;
   if (settings.interface.empty()) where.hostname = settings.address;
@@ -201,11 +254,9 @@ std::shared_ptr<gloo::transport::Device> open_device(const GlooSettings& setting
 
 }  // namespace
 
-std::unique_ptr<Backend> open_gloo_world(const GlooSettings& settings, KeyValueStore& store,
-                                         Interruption& interruption) {
-  if (settings.size == 1) return make_solo_backend();
-  const auto timeout = std::chrono::ceil<milliseconds>(std::chrono::duration<double>(settings.timeout_seconds));
-  GlooNetwork network{store, open_device(settings), timeout.count() > 0 ? std::min(timeout, kForEver) : kForEver};
+std::unique_ptr<Backend> open_gloo(const BackendSettings& settings, Interruption& interruption) {
+  const milliseconds timeout = settings.timeout_seconds > 0 ? to_timeout(settings.timeout_seconds) : kNoTimeout;
+  GlooNetwork network{*settings.store, open_device(settings), timeout};
   return std::make_unique<GlooBackend>(std::move(network), "gloo", settings.rank, settings.size, interruption);
 }
 

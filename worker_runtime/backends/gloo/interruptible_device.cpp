@@ -2,6 +2,10 @@
 
 #include <gloo/transport/context.h>
 
+#include <optional>
+
+#include "worker_runtime/backends/owning_process.hpp"
+
 namespace hvd::detail {
 namespace {
 
@@ -13,7 +17,7 @@ class InterruptibleBuffer : public transport::UnboundBuffer {
       : transport::UnboundBuffer(inner->ptr, inner->size),
         inner_(std::move(inner)),
         interruption_(interruption),
-        alarm_(interruption, [this] {
+        waker_(interruption, [this] {
           inner_->abortWaitRecv();
           inner_->abortWaitSend();
         }) {}
@@ -46,7 +50,26 @@ class InterruptibleBuffer : public transport::UnboundBuffer {
 
   std::unique_ptr<transport::UnboundBuffer> inner_;
   Interruption& interruption_;
-  Interruption::Alarm alarm_;
+  Interruption::Waker waker_;
+};
+
+/// Tells when a context publishes its address, by which time it has made all its pairs.
+class ObservedStore : public gloo::IStore {
+ public:
+  ObservedStore(gloo::IStore& inner, std::function<void()> on_set) : inner_(inner), on_set_(std::move(on_set)) {}
+
+  void set(const std::string& key, const std::vector<char>& data) override {
+    on_set_();
+    inner_.set(key, data);
+  }
+  std::vector<char> get(const std::string& key) override { return inner_.get(key); }
+  void wait(const std::vector<std::string>& keys, const std::chrono::milliseconds& timeout) override {
+    inner_.wait(keys, timeout);
+  }
+
+ private:
+  gloo::IStore& inner_;
+  std::function<void()> on_set_;
 };
 
 class InterruptibleContext : public transport::Context {
@@ -54,43 +77,43 @@ class InterruptibleContext : public transport::Context {
   InterruptibleContext(std::shared_ptr<transport::Context> inner, Interruption& interruption)
       : transport::Context(inner->rank, inner->size), inner_(std::move(inner)), interruption_(interruption) {}
 
-  std::unique_ptr<transport::Pair>& createPair(int peer) override {
-    const std::lock_guard lock(pairs_mutex_);
-    interruption_.check();
+  /// Closing the pairs ends the wait for a connection, which then seems to have been made. Later they stay open, for
+  /// what peers have yet to read.
+  void createAndConnectAllPairs(gloo::IStore& store) override try {
+    std::optional<Interruption::Waker> waker;
+    ObservedStore observed(store, [&] { waker.emplace(interruption_, [this] { close_pairs(); }); });
     inner_->setTimeout(getTimeout());
-    return inner_->createPair(peer);
+    inner_->createAndConnectAllPairs(observed);
+    interruption_.check();
+  } catch (...) {
+    close_pairs();
+    // Gloo's listener keeps a pointer to a pair that waited for a connection, and uses it if that still comes.
+    leak(inner_);
+    throw;
   }
+
+  std::unique_ptr<transport::Pair>& createPair(int peer) override { return inner_->createPair(peer); }
   std::unique_ptr<transport::Pair>& getPair(int peer) override { return inner_->getPair(peer); }
 
   std::unique_ptr<transport::UnboundBuffer> createUnboundBuffer(void* start, std::size_t bytes) override {
     return std::make_unique<InterruptibleBuffer>(inner_->createUnboundBuffer(start, bytes), interruption_);
   }
 
-  /// Ends the wait for a connection, which then seems to have been made.
+ private:
   void close_pairs() {
-    const std::lock_guard lock(pairs_mutex_);
     for (int peer = 0; peer < size; ++peer) {
       if (const auto& pair = inner_->getPair(peer)) pair->close();
     }
   }
 
- private:
   std::shared_ptr<transport::Context> inner_;
   Interruption& interruption_;
-  std::mutex pairs_mutex_;
 };
 
 }  // namespace
 
 std::shared_ptr<transport::Context> InterruptibleDevice::createContext(int rank, int size) {
-  auto context = std::make_shared<InterruptibleContext>(tcp_->createContext(rank, size), interruption_);
-  connecting_ = std::make_unique<Interruption::Alarm>(interruption_, [context] { context->close_pairs(); });
-  return context;
-}
-
-void InterruptibleDevice::connecting_is_over() {
-  connecting_.reset();
-  interruption_.check();
+  return std::make_shared<InterruptibleContext>(tcp_->createContext(rank, size), interruption_);
 }
 
 }  // namespace hvd::detail

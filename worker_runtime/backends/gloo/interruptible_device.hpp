@@ -8,7 +8,7 @@
 
 namespace hvd::detail {
 
-/// A front on a TCP device, for making one context whose waits end with a PeerLostError once the interruption is
+/// Wraps a TCP device, to make contexts whose waits throw once the interruption is
 /// raised.
 ///
 /// Gloo has no such call. Closing its connections wakes no transfer, and shutting their sockets down does not wake a
@@ -24,14 +24,9 @@ class InterruptibleDevice : public gloo::transport::Device {
   const std::string& getPCIBusID() const override { return tcp_->getPCIBusID(); }
   std::shared_ptr<gloo::transport::Context> createContext(int rank, int size) override;
 
-  /// From now on only transfers are interrupted, and the connections stay open for what peers have yet to read.
-  /// Throws PeerLostError if connecting was cut short.
-  void connecting_is_over();
-
  private:
   std::shared_ptr<gloo::transport::Device> tcp_;
   Interruption& interruption_;
-  std::unique_ptr<Interruption::Alarm> connecting_;
 };
 
 }  // namespace hvd::detail

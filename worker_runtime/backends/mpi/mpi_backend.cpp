@@ -1,12 +1,13 @@
-#include "worker_runtime/backends/mpi/mpi_backend.hpp"
-
 #include <algorithm>
 #include <climits>
+#include <hvd/error.hpp>
 #include <numeric>
 #include <set>
 #include <thread>
 
+#include "common/version.hpp"
 #include "worker_runtime/backends/mpi/mpi_library.hpp"
+#include "worker_runtime/backends/mpi/mpi_plugin.hpp"
 #include "worker_runtime/backends/mpi/ring_allreduce.hpp"
 #include "worker_runtime/backends/sigpipe_shield.hpp"
 
@@ -19,7 +20,7 @@ using namespace std::chrono_literals;
 constexpr std::size_t kMaxBytes = std::size_t{1} << 30;
 /// Open MPI allocates a buffer as large as an allreduce, and a larger one costs a page fault for each page.
 constexpr std::size_t kAllreduceBytes = std::size_t{4} << 20;
-constexpr int kMeetingTag = 1;
+// A channel is a tag.
 constexpr int kAlltoallTag = 2;
 constexpr int kRingTag = 3;
 constexpr int kUnusedTag = 4;
@@ -69,16 +70,16 @@ class MpiBackend : public Backend {
   ~MpiBackend() override { library_->free(comm_); }
 
   void allreduce(Bytes data, Reduction reduction) override {
-    if (over_tcp_ && ring_.pays_off(data.size())) return ring_.run(data, reduction);
+    if (over_tcp_ && ring_.is_faster_for(data.size())) return ring_.run(data, reduction);
     const std::size_t width = size_of(reduction.type);
-    in_pieces(data, kAllreduceBytes, [&](Bytes piece) {
+    in_chunks(data, kAllreduceBytes, [&](Bytes piece) {
       run(MPI_Allreduce, MPI_Iallreduce, MPI_IN_PLACE, piece.data(), static_cast<int>(piece.size() / width),
           element_type(width), library_->operation(reduction));
     });
   }
 
   void broadcast(Bytes data, int root) override {
-    in_pieces(data, kMaxBytes, [&](Bytes piece) {
+    in_chunks(data, kMaxBytes, [&](Bytes piece) {
       run(MPI_Bcast, MPI_Ibcast, piece.data(), static_cast<int>(piece.size()), MPI_BYTE, root);
     });
   }
@@ -107,12 +108,12 @@ class MpiBackend : public Backend {
         copy_bytes(incoming, outgoing);
         continue;
       }
-      const auto turn = library_->turn();
-      in_pieces(incoming, kMaxBytes, [&](Bytes piece) {
+      const auto lock = library_->lock_for_call();
+      in_chunks(incoming, kMaxBytes, [&](Bytes piece) {
         check_mpi(MPI_Irecv(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, peer, kAlltoallTag, comm_,
                             &requests.emplace_back()));
       });
-      in_pieces(outgoing, kMaxBytes, [&](ConstBytes piece) {
+      in_chunks(outgoing, kMaxBytes, [&](ConstBytes piece) {
         check_mpi(MPI_Isend(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, peer, kAlltoallTag, comm_,
                             &requests.emplace_back()));
       });
@@ -122,8 +123,8 @@ class MpiBackend : public Backend {
 
   std::unique_ptr<Backend> subgroup(const std::vector<int>& ranks, Interruption& interruption) override {
     const SigpipeShield shield;
-    // Holding the turn is safe here: groups are only made within the world's operations, so one at a time.
-    const auto turn = library_->turn();
+    // Holding the lock is safe here: groups are only made within the world's operations, so one at a time.
+    const auto lock = library_->lock_for_call();
     MPI_Comm part = MPI_COMM_NULL;
     check_mpi(MPI_Comm_split(comm_, ranks.empty() ? MPI_UNDEFINED : ranks.front(), rank(), &part));
     if (ranks.empty()) return nullptr;
@@ -134,10 +135,43 @@ class MpiBackend : public Backend {
 
   void make_progress() override {
     const SigpipeShield shield;
-    const auto turn = library_->turn();
+    const auto lock = library_->lock_for_call();
     int unused = 0;
     check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, kUnusedTag, comm_, &unused, MPI_STATUS_IGNORE));
   }
+
+  int exchange(std::vector<std::uint64_t>& words, int to, int from, int channel, Interruption* cancellation) override {
+    const SigpipeShield shield;
+    std::array<MPI_Request, 2> requests = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+    std::array<MPI_Status, 2> statuses{};
+    auto& [receiving, sending] = requests;
+    const int count = static_cast<int>(words.size());
+    std::vector<std::uint64_t> incoming(words.size());
+    {
+      const auto lock = library_->lock_for_call();
+      const int source = from == kAnyRank ? MPI_ANY_SOURCE : from;
+      if (from != kNoRank)
+        check_mpi(MPI_Irecv(incoming.data(), count, MPI_UINT64_T, source, channel, comm_, &receiving));
+      if (to != kNoRank) check_mpi(MPI_Isend(words.data(), count, MPI_UINT64_T, to, channel, comm_, &sending));
+    }
+    try {
+      if (!poll(requests, statuses, cancellation)) {
+        const auto lock = library_->lock_for_call();
+        if (receiving != MPI_REQUEST_NULL) MPI_Cancel(&receiving);
+        interruption_.check();
+        cancellation->check();
+      }
+    } catch (const Error&) {
+      leave_to_mpi(std::move(words));
+      leave_to_mpi(std::move(incoming));
+      throw;
+    }
+    if (from != kNoRank) words.swap(incoming);
+    return statuses.front().MPI_SOURCE;
+  }
+
+  void send(ConstBytes data, int to, int channel) override { transfer(MPI_Isend, data, to, channel); }
+  void receive(Bytes data, int from, int channel) override { transfer(MPI_Irecv, data, from, channel); }
 
  private:
   template <class Blocking, class Starting, class... Arguments>
@@ -145,38 +179,37 @@ class MpiBackend : public Backend {
     const SigpipeShield shield;
     MPI_Request request = MPI_REQUEST_NULL;
     {
-      const auto turn = library_->turn();
-      if (!library_->takes_turns()) return check_mpi(blocking(arguments..., comm_));
+      const auto lock = library_->lock_for_call();
+      if (!library_->is_serialized()) return check_mpi(blocking(arguments..., comm_));
       check_mpi(starting(arguments..., comm_, &request));
     }
     library_->finish({&request, 1});
   }
 
-  /// MPI can only be polled. The pauses grow with the wait, so they add at most a sixteenth to it.
-  void pass_on(std::vector<std::uint64_t>& words, int to, int from) override {
-    const SigpipeShield shield;
-    std::array<MPI_Request, 2> requests{};
-    const int count = static_cast<int>(words.size());
-    incoming_.resize(words.size());
-    {
-      const auto turn = library_->turn();
-      check_mpi(MPI_Irecv(incoming_.data(), count, MPI_UINT64_T, from, kMeetingTag, comm_, requests.data()));
-      check_mpi(MPI_Isend(words.data(), count, MPI_UINT64_T, to, kMeetingTag, comm_, &requests[1]));
-    }
+  /// MPI can only be polled. The pauses grow with the wait, so they add at most a sixteenth to it. Returns false if the
+  /// wait was interrupted.
+  bool poll(std::span<MPI_Request> requests, std::span<MPI_Status> statuses, const Interruption* cancellation) {
     const auto began = std::chrono::steady_clock::now();
-    while (!library_->are_done(requests)) {
-      if (interruption_.raised()) give_up(words);
+    while (!library_->are_done(requests, statuses.data())) {
+      if (interruption_.raised() || (cancellation != nullptr && cancellation->raised())) return false;
       const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - began;
       if (waited < (library_->oversubscribed() ? 200us : 2000us)) continue;
       std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, 2ms));
     }
-    words.swap(incoming_);
+    return true;
   }
 
-  void give_up(std::vector<std::uint64_t>& outgoing) {
-    leave_to_mpi(std::move(outgoing));
-    leave_to_mpi(std::move(incoming_));
-    interruption_.check();
+  template <class Start, class Byte>
+  void transfer(Start start, std::span<Byte> data, int peer, int channel) {
+    const SigpipeShield shield;
+    in_chunks(data, kMaxBytes, [&](std::span<Byte> chunk) {
+      MPI_Request request = MPI_REQUEST_NULL;
+      {
+        const auto lock = library_->lock_for_call();
+        check_mpi(start(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE, peer, channel, comm_, &request));
+      }
+      library_->finish({&request, 1});
+    });
   }
 
   std::shared_ptr<MpiLibrary> library_;
@@ -185,7 +218,6 @@ class MpiBackend : public Backend {
   bool over_tcp_;
   RingAllreduce ring_;
   Interruption& interruption_;
-  std::vector<std::uint64_t> incoming_;
 };
 
 Hosts hosts_of_ranks(MPI_Comm comm) {
@@ -199,9 +231,7 @@ Hosts hosts_of_ranks(MPI_Comm comm) {
   return hosts;
 }
 
-}  // namespace
-
-MpiWorld open_mpi_world(MpiSettings settings, Interruption& interruption) {
+BackendWorld open_world(const BackendSettings& settings, Interruption& interruption) {
   const auto library = std::make_shared<MpiLibrary>(settings);
   try {
     const SigpipeShield shield;
@@ -209,7 +239,7 @@ MpiWorld open_mpi_world(MpiSettings settings, Interruption& interruption) {
     check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
     const Hosts hosts = hosts_of_ranks(comm);
-    MpiWorld world{library, std::make_unique<MpiBackend>(library, comm, hosts, interruption)};
+    BackendWorld world{library, std::make_unique<MpiBackend>(library, comm, hosts, interruption)};
     for (const RankHost& host : hosts) world.hosts.push_back(host.first_rank);
     return world;
   } catch (...) {
@@ -217,5 +247,9 @@ MpiWorld open_mpi_world(MpiSettings settings, Interruption& interruption) {
     throw;
   }
 }
+
+}  // namespace
+
+extern "C" HVD_API const MpiPlugin hvd_mpi_plugin{common::version, check_mpi_can_start, open_world};
 
 }  // namespace hvd::detail

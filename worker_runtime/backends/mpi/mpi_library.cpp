@@ -10,7 +10,6 @@
 #include "common/devices.hpp"
 #include "common/environment.hpp"
 #include "common/text.hpp"
-#include "worker_runtime/backends/mpi/timer_slack.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
 namespace hvd::detail {
@@ -20,7 +19,7 @@ namespace {
 template <std::size_t Index>
 void apply_kernel(void* in, void* in_out, int* count, MPI_Datatype* /*type*/) {  // NOLINT(*-non-const-parameter)
   constexpr auto kOp = static_cast<Op>(Index % kReduceOps + static_cast<std::size_t>(Op::sum));
-  reduce_kernel(static_cast<DataType>(Index / kReduceOps), kOp)(in_out, in, in_out, *count);
+  reduce_kernel(static_cast<DType>(Index / kReduceOps), kOp)(in_out, in, in_out, *count);
 }
 
 template <std::size_t... Indices>
@@ -59,11 +58,6 @@ void check_mpi(int status) {
   throw Error(std::string("MPI failed: ") + text.data());
 }
 
-bool mpi_is_wanted() {
-  const common::Environment variables = common::read_environment();
-  return variables.contains("PMIX_RANK") || variables.contains("OMPI_COMM_WORLD_SIZE") || mpi_has_started();
-}
-
 bool mpi_has_only_tcp() {
   if (!common::has_rdma()) return true;
   const common::Environment variables = common::read_environment();
@@ -84,20 +78,20 @@ void check_mpi_can_start() {
       "before the first, or use --gloo");
 }
 
-MpiLibrary::MpiLibrary(MpiSettings settings) : settings_(settings), started_here_(!mpi_has_started()) {
+MpiLibrary::MpiLibrary(const BackendSettings& settings)
+    : oversubscribed_(settings.oversubscribed), started_here_(!mpi_has_started()) {
   mpi_has_failed = false;
   int level = MPI_THREAD_SINGLE;
   if (started_here_) {
-    const TimerSlack slack(settings_);
     check_mpi(MPI_Init_thread(nullptr, nullptr, settings.threads_disabled ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE,
                               &level));
   } else {
     check_mpi(MPI_Query_thread(&level));
   }
-  takes_turns_ = level < MPI_THREAD_MULTIPLE;
-  // A program that started MPI itself makes calls of its own, which would not take turns with a thread of ours.
-  allows_background_thread_ = !takes_turns_ || (started_here_ && level == MPI_THREAD_SERIALIZED);
-  create_operations(operations_, std::make_index_sequence<kDataTypes * kReduceOps>());
+  is_serialized_ = level < MPI_THREAD_MULTIPLE;
+  // A program that started MPI itself makes calls of its own, which would not take our lock.
+  allows_background_thread_ = !is_serialized_ || (started_here_ && level == MPI_THREAD_SERIALIZED);
+  create_operations(operations_, std::make_index_sequence<kDTypes * kReduceOps>());
 }
 
 void MpiLibrary::before_finalize(std::function<void()> leave) {
@@ -105,8 +99,9 @@ void MpiLibrary::before_finalize(std::function<void()> leave) {
   // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, while MPI can still be used.
   const auto on_delete = [](MPI_Comm /*comm*/, int /*key*/, void* self, void* /*extra*/) -> int {
     auto& library = *static_cast<MpiLibrary*>(self);
-    if (!library.process_.is_this_one()) end_forked_child();
-    if (const auto leave_now = std::exchange(library.leave_, {})) {
+    if (!library.process_.is_current()) end_forked_child();
+    const std::function<void()> leave_now = std::exchange(library.leave_, {});
+    if (leave_now) {
       library.finalizing_ = true;
       leave_now();
     }
@@ -128,34 +123,33 @@ MpiLibrary::~MpiLibrary() {
   }
   for (MPI_Op& operation : operations_) MPI_Op_free(&operation);
   if (!started_here_ || finalizing_) return;
-  const TimerSlack slack(settings_);
   MPI_Finalize();
 }
 
 bool MpiLibrary::abandoned() const { return abandoned_ || mpi_has_failed; }
 
-std::unique_lock<std::mutex> MpiLibrary::turn() {
-  auto own_turn = takes_turns_ ? std::unique_lock(turn_) : std::unique_lock<std::mutex>();
+std::unique_lock<std::mutex> MpiLibrary::lock_for_call() {
+  auto lock = is_serialized_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
   if (mpi_has_failed) throw Error("MPI has failed in another operation, and cannot be used any more");
-  return own_turn;
+  return lock;
 }
 
 void MpiLibrary::free(MPI_Comm& comm) {
   if (abandoned()) return;
-  const auto own_turn = takes_turns_ ? std::unique_lock(turn_) : std::unique_lock<std::mutex>();
+  const auto lock = is_serialized_ ? std::unique_lock(mutex_) : std::unique_lock<std::mutex>();
   MPI_Comm_free(&comm);
 }
 
-bool MpiLibrary::are_done(std::span<MPI_Request> requests) {
-  const auto own_turn = turn();
+bool MpiLibrary::are_done(std::span<MPI_Request> requests, MPI_Status* statuses) {
+  const auto lock = lock_for_call();
   int done = 0;
-  check_mpi(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE));
+  check_mpi(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, statuses));
   return done != 0;
 }
 
 void MpiLibrary::finish(std::span<MPI_Request> requests) {
   while (!are_done(requests)) {
-    if (takes_turns_) std::this_thread::yield();
+    if (is_serialized_) std::this_thread::yield();
   }
 }
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <mutex>
 
-#include "worker_runtime/backends/mpi/mpi_backend.hpp"
+#include "worker_runtime/backends/backend.hpp"
 #include "worker_runtime/backends/owning_process.hpp"
 
 namespace hvd::detail {
@@ -26,25 +26,28 @@ void leave_to_mpi(std::vector<T> buffer) {
 /// Whether this rank reaches other hosts only by TCP: its host has no RDMA adapter, or Open MPI is told to keep off it.
 bool mpi_has_only_tcp();
 
+/// Throws UsageError if MPI has ended in this process.
+void check_mpi_can_start();
+
 /// MPI's process-wide state, which the backends of a session share.
-class MpiLibrary : public MpiControl {
+class MpiLibrary : public BackendLibrary {
  public:
-  explicit MpiLibrary(MpiSettings settings);
+  explicit MpiLibrary(const BackendSettings& settings);
   ~MpiLibrary() override;
 
   bool allows_background_thread() const override { return allows_background_thread_; }
   void abandon() override { abandoned_ = true; }
   void before_finalize(std::function<void()> leave) override;
   bool abandoned() const;
-  bool oversubscribed() const { return settings_.oversubscribed; }
+  bool oversubscribed() const { return oversubscribed_; }
 
-  /// Whether threads must take turns. Then no call that waits for a peer may be made while holding the turn.
-  bool takes_turns() const { return takes_turns_; }
+  /// Whether only one thread at a time may call MPI. Then no call that waits for a peer may be made under the lock.
+  bool is_serialized() const { return is_serialized_; }
   /// To be held for every call of MPI. Throws Error if an earlier one has failed.
-  std::unique_lock<std::mutex> turn();
+  std::unique_lock<std::mutex> lock_for_call();
   void free(MPI_Comm& comm);
 
-  bool are_done(std::span<MPI_Request> requests);
+  bool are_done(std::span<MPI_Request> requests, MPI_Status* statuses = MPI_STATUSES_IGNORE);
   /// Cannot be interrupted, since MPI would go on writing to the caller's buffer.
   void finish(std::span<MPI_Request> requests);
 
@@ -53,16 +56,16 @@ class MpiLibrary : public MpiControl {
 
  private:
   OwningProcess process_;
-  MpiSettings settings_;
+  bool oversubscribed_;
   bool started_here_ = false;
-  bool takes_turns_ = false;
+  bool is_serialized_ = false;
   bool allows_background_thread_ = false;
   std::atomic<bool> abandoned_ = false;
   int finalize_key_ = MPI_KEYVAL_INVALID;
   bool finalizing_ = false;
   std::function<void()> leave_;
-  std::mutex turn_;
-  std::array<MPI_Op, kDataTypes * kReduceOps> operations_{};
+  std::mutex mutex_;
+  std::array<MPI_Op, kDTypes * kReduceOps> operations_{};
 };
 
 }  // namespace hvd::detail

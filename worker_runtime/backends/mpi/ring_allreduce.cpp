@@ -13,7 +13,7 @@ RingAllreduce::~RingAllreduce() {
   if (!data_.empty()) leave_to_mpi(std::move(inboxes_));
 }
 
-bool RingAllreduce::pays_off(std::size_t bytes) const {
+bool RingAllreduce::is_faster_for(std::size_t bytes) const {
   // The steps grow with the ranks, and MPI's own only with their logarithm. So a larger ring must fill more of the
   // window.
   return size_ > 1 && bytes > std::min(size_ - 1, kWindow) * size_ * kSegmentBytes;
@@ -46,14 +46,14 @@ void RingAllreduce::run(Bytes data, Reduction reduction) {
 Bytes RingAllreduce::segment(std::size_t round, std::size_t step) const {
   const std::size_t width = size_of(reduction_.type);
   const std::size_t index = round * size_ + (rank_ + 2 * size_ - step) % size_;
-  return Share(data_.size() / width, rounds_ * size_, index).of(data_, width);
+  return Partition(data_.size() / width, rounds_ * size_, index).of(data_, width);
 }
 
 void RingAllreduce::begin_step(std::size_t round, std::size_t step) {
   const Bytes outgoing = segment(round, step);
   const Bytes incoming = segment(round, step + 1);
   auto& [receiving, sending] = requests_.at(round % kWindow);
-  const auto turn = library_.turn();
+  const auto lock = library_.lock_for_call();
   check_mpi(MPI_Irecv(reduces_in(step) ? inbox(round) : incoming.data(), static_cast<int>(incoming.size()), MPI_BYTE,
                       static_cast<int>((rank_ + size_ - 1) % size_), tag_, comm_, &receiving));
   check_mpi(MPI_Isend(outgoing.data(), static_cast<int>(outgoing.size()), MPI_BYTE,

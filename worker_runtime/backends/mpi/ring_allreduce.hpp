@@ -17,7 +17,7 @@ class RingAllreduce : common::NonMovable {
   ~RingAllreduce();
 
   /// Whether the data is enough to hide the ring's many steps.
-  bool pays_off(std::size_t bytes) const;
+  bool is_faster_for(std::size_t bytes) const;
   void run(Bytes data, Reduction reduction);
 
  private:

@@ -4,7 +4,7 @@
 #include "common/environment.hpp"
 #include "common/files.hpp"
 #include "common/text.hpp"
-#include "worker_runtime/backends/nccl/nccl_ranks.hpp"
+#include "worker_runtime/backends/nccl/nccl_communicator.hpp"
 #include "worker_runtime/backends/nccl/transfer_kernel.hpp"
 
 asm(".pushsection .rodata\n.balign 16\n.globl hvd_kernel_image\n.hidden hvd_kernel_image\n"
@@ -59,20 +59,22 @@ class CudaGpu : public Gpu {
     return common::host_name() + common::try_read_file("/proc/sys/kernel/random/boot_id").value_or("") + bus.data();
   }
 
-  std::string fault_of(ConstBytes buffer, void* stream) const override {
+  void check_buffer(ConstBytes buffer, void* stream) const override {
     const Current current(*context_);
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     check(cuda_.cuStreamIsCapturing(stream_of(stream), &capture), "use the buffer's stream");
-    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) return "a collective cannot be captured in a CUDA graph";
-    if (buffer.empty()) return "";
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) throw UsageError("a collective cannot be captured in a CUDA graph");
+    if (buffer.empty()) return;
     const std::optional<Location> first = locate(cuda_, buffer.front());
     if (!first)
-      return fmt::format("a GpuSpan on {} is not in GPU memory; use std::span for host memory", context_->host);
+      throw UsageError(
+          fmt::format("a GpuSpan on {} is not in GPU memory; use std::span for host memory", context_->host));
     if (!locate(cuda_, buffer.back()))
-      return fmt::format("a GpuSpan on {} reaches past the end of its memory", context_->host);
-    if (first->is_managed || first->gpu == context_->index) return "";
-    return fmt::format("the buffer is on GPU {} of {}, but the rank's is {}; call cudaSetDevice(session.gpu()) first",
-                       first->gpu, context_->host, context_->index);
+      throw UsageError(fmt::format("a GpuSpan on {} reaches past the end of its memory", context_->host));
+    if (first->is_managed || first->gpu == context_->index) return;
+    throw UsageError(
+        fmt::format("the buffer is on GPU {} of {}, but the rank's is {}; call cudaSetDevice(session.gpu()) first",
+                    first->gpu, context_->host, context_->index));
   }
 
   GpuHandle new_stream() override {
@@ -94,7 +96,7 @@ class CudaGpu : public Gpu {
     return handle;
   }
 
-  bool has_happened(const GpuHandle& event) const override {
+  bool is_complete(const GpuHandle& event) const override {
     const Current current(*context_);
     const CUresult result = cuda_.cuEventQuery(static_cast<CUevent>(event.get()));
     if (result != CUDA_ERROR_NOT_READY) check(result, "finish its work");
@@ -159,8 +161,8 @@ class CudaGpu : public Gpu {
 
   std::string new_id() const override { return new_nccl_id(*context_); }
 
-  std::unique_ptr<GpuRanks> connect(const std::string& id, int rank, int size, void* stream,
-                                    GpuRanks::Waiter waiter) override {
+  std::unique_ptr<GpuCommunicator> connect(const std::string& id, int rank, int size, void* stream,
+                                           GpuCommunicator::Waiter waiter) override {
     return connect_nccl(context_, id, rank, size, stream_of(stream), std::move(waiter));
   }
 

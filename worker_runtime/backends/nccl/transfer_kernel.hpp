@@ -85,6 +85,22 @@ struct TransferThread {
   }
 
   template <class T>
+  __host__ __device__ void measure() const {
+    std::uint64_t lowest = kExponentTableBytes;
+    std::uint64_t highest = 0;
+    for (std::uint64_t i = first; i < job.count; i += stride) {
+      const double value = static_cast<const T*>(job.from)[i];
+      if (value == 0) continue;
+      const std::uint64_t exponent = (std::bit_cast<std::uint64_t>(value) >> 52) % kExponentTableBytes;
+      lowest = std::min(lowest, exponent);
+      highest = std::max(highest, exponent);
+    }
+    if (lowest > highest) return;
+    static_cast<std::byte*>(job.to)[lowest] = std::byte{1};
+    static_cast<std::byte*>(job.to)[highest] = std::byte{1};
+  }
+
+  template <class T>
   __host__ __device__ void run_on_integers() const {
     if (job.action == Transfer::Action::widen) return widen<T>();
     if (job.action == Transfer::Action::narrow) return narrow<T>();
@@ -97,11 +113,12 @@ struct TransferThread {
     if (job.action == Transfer::Action::check) return check<T>();
     if (job.action == Transfer::Action::fill) return fill(converted<T>(job.factor));
     if constexpr (std::is_arithmetic_v<T>) {
-      if (job.to_type == DataType::float16) return copy<T, __half>();
-      if (job.to_type == DataType::bfloat16) return copy<T, __nv_bfloat16>();
+      if (job.action == Transfer::Action::measure) return measure<T>();
+      if (job.to_type == DType::float16) return copy<T, __half>();
+      if (job.to_type == DType::bfloat16) return copy<T, __nv_bfloat16>();
     } else {
-      if (job.to_type == DataType::float32) return copy<T, float>();
-      if (job.to_type == DataType::float64) return copy<T, double>();
+      if (job.to_type == DType::float32) return copy<T, float>();
+      if (job.to_type == DType::float64) return copy<T, double>();
     }
     copy<T>();
   }
@@ -110,19 +127,19 @@ struct TransferThread {
     if (overflow_flag != nullptr && *overflow_flag != std::byte{0}) return;
     // clang-format off
     switch (job.action == Transfer::Action::narrow ? job.to_type : job.from_type) {
-      case DataType::int8: return run_on_integers<std::int8_t>();
-      case DataType::boolean:
-      case DataType::uint8: return run_on_integers<std::uint8_t>();
-      case DataType::int16: return run_on_integers<std::int16_t>();
-      case DataType::uint16: return run_on_integers<std::uint16_t>();
-      case DataType::int32: return run_on_integers<std::int32_t>();
-      case DataType::uint32: return run_on_integers<std::uint32_t>();
-      case DataType::int64: return run_on_integers<std::int64_t>();
-      case DataType::uint64: return run_on_integers<std::uint64_t>();
-      case DataType::float16: return run_on_floats<__half>();
-      case DataType::bfloat16: return run_on_floats<__nv_bfloat16>();
-      case DataType::float32: return run_on_floats<float>();
-      case DataType::float64: return run_on_floats<double>();
+      case DType::int8: return run_on_integers<std::int8_t>();
+      case DType::boolean:
+      case DType::uint8: return run_on_integers<std::uint8_t>();
+      case DType::int16: return run_on_integers<std::int16_t>();
+      case DType::uint16: return run_on_integers<std::uint16_t>();
+      case DType::int32: return run_on_integers<std::int32_t>();
+      case DType::uint32: return run_on_integers<std::uint32_t>();
+      case DType::int64: return run_on_integers<std::int64_t>();
+      case DType::uint64: return run_on_integers<std::uint64_t>();
+      case DType::float16: return run_on_floats<__half>();
+      case DType::bfloat16: return run_on_floats<__nv_bfloat16>();
+      case DType::float32: return run_on_floats<float>();
+      case DType::float64: return run_on_floats<double>();
     }
     // clang-format on
   }

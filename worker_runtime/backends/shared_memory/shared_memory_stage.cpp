@@ -49,7 +49,7 @@ void relax_cpu() {
 }  // namespace
 
 struct SharedMemoryStage::Header {
-  /// Arrivals at all trades so far. It wraps round, and so does the count that a rank waits for.
+  /// Arrivals at all barriers so far. It wraps round, and so does the count that a rank waits for.
   alignas(kCacheLine) std::atomic<std::uint32_t> arrivals;
   alignas(kCacheLine) std::atomic<std::uint32_t> sleepers;
   std::atomic<bool> abandoned;
@@ -80,7 +80,7 @@ SharedMemoryStage::SharedMemoryStage(std::unique_ptr<Segment> segment, int rank,
       interruption_(interruption),
       slice_bytes_((segment_->bytes().size() - kHeaderBytes) / 2 / size / size) {}
 
-void SharedMemoryStage::meet(std::span<std::uint64_t> words) {
+void SharedMemoryStage::bitwise_and(std::span<std::uint64_t> words) {
   reduce_whole(std::as_writable_bytes(words), and_words, sizeof(std::uint64_t));
 }
 
@@ -96,7 +96,7 @@ void SharedMemoryStage::reduce_whole(Bytes data, ReduceKernel kernel, std::size_
   while (!data.empty()) {
     const Bytes chunk = take_front(data, std::min(data.size(), own_outbox().size()));
     copy_bytes(own_outbox(), chunk);
-    trade();
+    swap_outboxes();
     for (int peer = 1; peer < size_; ++peer) {
       kernel(chunk.data(), peer == 1 ? outbox_of(0).data() : chunk.data(), outbox_of(peer).data(),
              chunk.size() / width);
@@ -120,9 +120,9 @@ void SharedMemoryStage::reduce_in_pair(Bytes data, PairKernel kernel, std::size_
     shift_through(returned, own_outbox(), lent[1]);
     if (is_draining) return;
     is_draining = chunk.empty();
-    trade();
+    swap_outboxes();
     const Bytes mine = slice_of(chunk, rank_);
-    kernel(mine.data(), outbox(peer, trades_ + 1).data(), mine.size() / width);
+    kernel(mine.data(), outbox(peer, swaps_ + 1).data(), mine.size() / width);
   }
 }
 
@@ -132,7 +132,7 @@ void SharedMemoryStage::reduce_by_slices(Bytes data, ReduceKernel kernel, std::s
     for (int peer = 0; peer < size_; ++peer) {
       if (peer != rank_) copy_bytes(own_outbox().subspan(peer * slice_bytes_), slice_of(chunk, peer));
     }
-    trade();
+    swap_outboxes();
     const Bytes mine = slice_of(chunk, rank_);
     for (int peer = 0; peer < size_; ++peer) {
       if (peer == rank_) continue;
@@ -149,7 +149,7 @@ void SharedMemoryStage::broadcast(Bytes data, int root) {
   while (!data.empty()) {
     const Bytes chunk = take_front(data, std::min(data.size(), own_outbox().size()));
     if (rank_ == root) copy_bytes(own_outbox(), chunk);
-    trade();
+    swap_outboxes();
     if (rank_ != root) copy_bytes(chunk, outbox_of(root).first(chunk.size()));
   }
 }
@@ -160,7 +160,7 @@ void SharedMemoryStage::allgather(Bytes data, Sizes blocks) {
   const std::size_t longest = *std::max_element(blocks.begin(), blocks.end());
   for (std::size_t offset = 0; offset < longest; offset += step) {
     copy_bytes(own_outbox(), window(mine, offset, step));
-    trade();
+    swap_outboxes();
     Bytes rest = data;
     for (int peer = 0; peer < size_; ++peer) {
       const Bytes chunk = window(take_front(rest, blocks[peer]), offset, step);
@@ -171,7 +171,7 @@ void SharedMemoryStage::allgather(Bytes data, Sizes blocks) {
 
 void SharedMemoryStage::alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) {
   std::uint64_t longest = *std::max_element(sent.begin(), sent.end());
-  allreduce(std::as_writable_bytes(std::span(&longest, 1)), {DataType::uint64, Op::max});
+  allreduce(std::as_writable_bytes(std::span(&longest, 1)), {DType::uint64, Op::max});
   const ConstBytes kept = input.subspan(std::reduce(sent.begin(), sent.begin() + rank_), sent[rank_]);
   copy_bytes(output.subspan(std::reduce(received.begin(), received.begin() + rank_)), kept);
   for (std::size_t offset = 0; offset < longest; offset += slice_bytes_) {
@@ -180,7 +180,7 @@ void SharedMemoryStage::alltoall(ConstBytes input, Sizes sent, Bytes output, Siz
       const ConstBytes chunk = window(take_front(unsent, sent[peer]), offset, slice_bytes_);
       if (peer != rank_) copy_bytes(own_outbox().subspan(peer * slice_bytes_), chunk);
     }
-    trade();
+    swap_outboxes();
     Bytes rest = output;
     for (int peer = 0; peer < size_; ++peer) {
       const Bytes chunk = window(take_front(rest, received[peer]), offset, slice_bytes_);
@@ -194,48 +194,49 @@ void SharedMemoryStage::abandon() {
   header_.wake_all();
 }
 
-Bytes SharedMemoryStage::outbox(int rank, unsigned turn) const {
+Bytes SharedMemoryStage::outbox(int rank, unsigned swap) const {
   const std::size_t bytes = slice_bytes_ * size_;
-  return segment_->bytes().subspan(kHeaderBytes + (2 * static_cast<std::size_t>(rank) + turn % 2) * bytes, bytes);
+  return segment_->bytes().subspan(kHeaderBytes + (2 * static_cast<std::size_t>(rank) + swap % 2) * bytes, bytes);
 }
 
-void SharedMemoryStage::trade() {
-  ++trades_;
-  if (header_.arrivals.fetch_add(1) + 1 != trades_ * size_) return wait_for_peers();
+void SharedMemoryStage::swap_outboxes() {
+  ++swaps_;
+  const std::uint32_t arrivals = header_.arrivals.fetch_add(1) + 1;
+  if (arrivals != swaps_ * size_) return wait_for_peers();
   if (header_.sleepers > 0) header_.wake_all();
 }
 
-bool SharedMemoryStage::peers_have_come() const {
-  return static_cast<std::int32_t>(header_.arrivals - trades_ * size_) >= 0;
+bool SharedMemoryStage::peers_have_arrived() const {
+  return static_cast<std::int32_t>(header_.arrivals - swaps_ * size_) >= 0;
 }
 
 /// Spins while a peer is likely to be moments away, then yields, then sleeps.
 void SharedMemoryStage::wait_for_peers() {
   for (int spin = 0; !oversubscribed_ && spin < 2000; ++spin) {
-    if (peers_have_come()) return;
+    if (peers_have_arrived()) return;
     relax_cpu();
   }
   // For longer than a peer is preempted for. The kernel would move it to a sleeper's core, and be slow to part them
   // again.
   const auto sleep_at = std::chrono::steady_clock::now() + (oversubscribed_ ? 100us : 8000us);
   while (std::chrono::steady_clock::now() < sleep_at) {
-    if (peers_have_come()) return;
+    if (peers_have_arrived()) return;
     std::this_thread::yield();
   }
   // The limit paces the calls of make_progress(), and covers a wake-up that falls between the checks and the sleep.
   timespec limit{0, 1'000'000};
-  const Interruption::Alarm alarm(interruption_, [this] { header_.wake_all(); });
+  const Interruption::Waker waker(interruption_, [this] { header_.wake_all(); });
   ++header_.sleepers;
-  for (std::uint32_t seen = header_.arrivals; !peers_have_come(); seen = header_.arrivals) {
+  for (std::uint32_t seen = header_.arrivals; !peers_have_arrived(); seen = header_.arrivals) {
     if (interruption_.raised() || header_.abandoned) break;
     ::syscall(SYS_futex, &header_.arrivals, FUTEX_WAIT, seen, &limit, nullptr, 0);
-    if (!peers_have_come()) backend_.make_progress();
+    if (!peers_have_arrived()) backend_.make_progress();
     limit.tv_nsec = std::min(limit.tv_nsec + limit.tv_nsec / 4, 50'000'000L);
   }
   --header_.sleepers;
-  if (peers_have_come()) return;
+  if (peers_have_arrived()) return;
   // That rank may only have heard a moment sooner of the one that has gone.
-  interruption_.check_soon();
+  interruption_.check_when_due();
   throw PeerLostError("another rank on this host has lost a peer");
 }
 

@@ -1,11 +1,11 @@
 // Collectives among the ranks of one host, through shared memory.
 //
-// Each rank has two outboxes, of a size that stays in cache. It writes one while its peers read the other; trade(), a
-// barrier, exchanges their roles. So each chunk of a buffer costs one barrier.
+// Each rank has two outboxes, of a size that stays in cache. It writes one while its peers read the other;
+// swap_outboxes(), a barrier, exchanges their roles. So each chunk of a buffer costs one barrier.
 //
 // For an allreduce an outbox is cut into a slice for each rank. A rank puts its input for the others into their slices,
-// and after the trade reduces its own slice from all outboxes. The result goes into its own slice of its next outbox,
-// beside the next chunk's input, and the peers collect it one trade later.
+// and after the swap reduces its own slice from all outboxes. The result goes into its own slice of its next outbox,
+// beside the next chunk's input, and the peers collect it one swap later.
 //
 // With one peer, its slice takes the whole outbox. The result goes back where its input was, and the next input where
 // that result was. A cache line then changes cores half as often. With more peers that would take a copy for each.
@@ -28,7 +28,7 @@ class SharedMemoryStage : public Collectives {
   SharedMemoryStage(std::unique_ptr<Segment> segment, int rank, int size, bool oversubscribed, Backend& backend,
                     Interruption& interruption);
 
-  void meet(std::span<std::uint64_t> words) override;
+  void bitwise_and(std::span<std::uint64_t> words) override;
   void allreduce(Bytes data, Reduction reduction) override;
   void broadcast(Bytes data, int root) override;
   void allgather(Bytes data, Sizes blocks) override;
@@ -43,13 +43,13 @@ class SharedMemoryStage : public Collectives {
  private:
   struct Header;
 
-  Bytes outbox(int rank, unsigned turn) const;
+  Bytes outbox(int rank, unsigned swap) const;
   /// The one to write now, and those to read now.
-  Bytes own_outbox() const { return outbox(rank_, trades_); }
-  ConstBytes outbox_of(int rank) const { return outbox(rank, trades_ + 1); }
-  void trade();
+  Bytes own_outbox() const { return outbox(rank_, swaps_); }
+  ConstBytes outbox_of(int rank) const { return outbox(rank, swaps_ + 1); }
+  void swap_outboxes();
   void wait_for_peers();
-  bool peers_have_come() const;
+  bool peers_have_arrived() const;
 
   void reduce_whole(Bytes data, ReduceKernel kernel, std::size_t width);
   Bytes slice_of(Bytes chunk, int rank) const;
@@ -64,7 +64,7 @@ class SharedMemoryStage : public Collectives {
   Backend& backend_;
   Interruption& interruption_;
   std::size_t slice_bytes_;
-  unsigned trades_ = 0;
+  unsigned swaps_ = 0;
 };
 
 }  // namespace hvd::detail

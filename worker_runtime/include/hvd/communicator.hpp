@@ -1,29 +1,49 @@
 #pragma once
 
-#include <hvd/export.hpp>
+#include <hvd/call.hpp>
+#include <hvd/error.hpp>
 #include <hvd/gpu.hpp>
 #include <hvd/handle.hpp>
-#include <hvd/types.hpp>
-#include <memory>
-#include <span>
-#include <vector>
+#include <hvd/host_result.hpp>
 
 namespace hvd {
-
 namespace detail {
+
 class Group;
 struct SessionState;
+
+template <class Span>
+struct ResultFor;
+template <InputElement T, std::size_t Extent>
+struct ResultFor<std::span<T, Extent>> {
+  using Type = HostResult<std::remove_const_t<T>>;
+};
+template <InputElement T>
+struct ResultFor<GpuSpan<T>> {
+  using Type = GpuResult<std::remove_const_t<T>>;
+};
+
 }  // namespace detail
+
+/// A std::span or a GpuSpan, which is only read.
+template <class Span>
+concept InputSpan = requires {
+  typename detail::ResultFor<Span>::Type;
+};
+
+/// A std::vector for a std::span. For a GpuSpan, a GpuVector on the same stream.
+template <InputSpan Span>
+using VectorOf = typename detail::ResultFor<Span>::Type::Values;
+/// Likewise, Received or GpuReceived.
+template <InputSpan Span>
+using ReceivedOf = typename detail::ResultFor<Span>::Type::WithSplits;
 
 /// A group of ranks: the whole job, or a process set. Its session owns it.
 ///
-/// Every rank of the group takes part in each operation, and all get the same bits. If the ranks' calls differ, or one
-/// is invalid, all of them get a UsageError. Calls from several threads are safe; name their operations.
+/// Every rank of the group takes part in each collective, and all get the same bits. If the ranks' calls differ, or one
+/// is invalid, all of them get a UsageError. Calls from several threads are safe; name their collectives.
 class HVD_API Communicator {
-  template <class T>
-  using Plain = std::remove_const_t<T>;
-  template <class T>
-  using Vector = std::vector<Plain<T>>;
+  using Splits = std::vector<std::size_t>;
 
  public:
   Communicator(const Communicator&) = delete;
@@ -40,132 +60,171 @@ class HVD_API Communicator {
   int cross_rank() const;
   int cross_size() const;
 
+  /// Starts any operation.
+  Handle submit(Call call);
+
   /// Replaces `data` with the reduction over all ranks.
   void allreduce(Buffer data, const ReduceOptions& options = {}) {
-    start_allreduce({&data, 1}, options, Wait::now).wait();
+    run({.kind = CallKind::allreduce, .inputs = {std::move(data)}, .options = options});
   }
   Handle allreduce_async(Buffer data, const ReduceOptions& options = {}) {
-    return start_allreduce({&data, 1}, options, Wait::later);
+    return submit({.kind = CallKind::allreduce, .inputs = {std::move(data)}, .options = options});
   }
 
   /// Several allreduces that match, and finish, as one.
   void grouped_allreduce(const std::vector<Buffer>& group, const ReduceOptions& options = {}) {
-    start_allreduce(group, options, Wait::now).wait();
+    run({.kind = CallKind::allreduce, .inputs = group, .options = options});
   }
   Handle grouped_allreduce_async(const std::vector<Buffer>& group, const ReduceOptions& options = {}) {
-    return start_allreduce(group, options, Wait::later);
+    return submit({.kind = CallKind::allreduce, .inputs = group, .options = options});
   }
 
-  /// Replaces `data` with that of `root`, a rank of this communicator.
+  /// As allreduce, but only the `data` of `root`, a rank of this communicator, changes.
+  void reduce(Buffer data, int root, const ReduceOptions& options = {}) {
+    run({.kind = CallKind::reduce, .inputs = {std::move(data)}, .options = options, .rank = root});
+  }
+  Handle reduce_async(Buffer data, int root, const ReduceOptions& options = {}) {
+    return submit({.kind = CallKind::reduce, .inputs = {std::move(data)}, .options = options, .rank = root});
+  }
+
+  /// Replaces `data` with that of `root`.
   void broadcast(Buffer data, int root, const Options& options = {}) {
-    start_broadcast(data, root, options, Wait::now).wait();
+    run({.kind = CallKind::broadcast, .inputs = {std::move(data)}, .options = {options.name}, .rank = root});
   }
   Handle broadcast_async(Buffer data, int root, const Options& options = {}) {
-    return start_broadcast(data, root, options, Wait::later);
+    return submit({.kind = CallKind::broadcast, .inputs = {std::move(data)}, .options = {options.name}, .rank = root});
   }
 
   /// Every rank's values, in rank order. Their numbers may differ.
-  template <InputElement T, std::size_t Extent>
-  Vector<T> allgather(std::span<T, Extent> mine, const Options& options = {}) {
-    return with_result<Vector<T>>(&Communicator::start_allgather, mine, options, Wait::now).get();
+  template <InputSpan Span>
+  VectorOf<Span> allgather(Span mine, const Options& options = {}) {
+    return with_result(mine, {.kind = CallKind::allgather, .options = {options.name}, .blocking = true}).get();
   }
-  template <InputElement T, std::size_t Extent>
-  Future<Vector<T>> allgather_async(std::span<T, Extent> mine, const Options& options = {}) {
-    return with_result<Vector<T>>(&Communicator::start_allgather, mine, options, Wait::later);
+  template <InputSpan Span>
+  Future<VectorOf<Span>> allgather_async(Span mine, const Options& options = {}) {
+    return with_result(mine, {.kind = CallKind::allgather, .options = {options.name}});
+  }
+
+  /// As allgather, on `root`. The other ranks get no values.
+  template <InputSpan Span>
+  VectorOf<Span> gather(Span mine, int root, const Options& options = {}) {
+    return with_result(mine, {.kind = CallKind::gather, .options = {options.name}, .rank = root, .blocking = true})
+        .get();
+  }
+  template <InputSpan Span>
+  Future<VectorOf<Span>> gather_async(Span mine, int root, const Options& options = {}) {
+    return with_result(mine, {.kind = CallKind::gather, .options = {options.name}, .rank = root});
+  }
+
+  /// This rank's part of the values of `root`, which splits them as alltoall does. The other ranks' are not read.
+  template <InputSpan Span>
+  VectorOf<Span> scatter(Span values, int root, const Splits& splits = {}, const Options& options = {}) {
+    Call call{.kind = CallKind::scatter, .options = {options.name}, .rank = root, .splits = splits, .blocking = true};
+    return with_result(values, std::move(call)).get();
+  }
+  template <InputSpan Span>
+  Future<VectorOf<Span>> scatter_async(Span values, int root, const Splits& splits = {}, const Options& options = {}) {
+    return with_result(values, {.kind = CallKind::scatter, .options = {options.name}, .rank = root, .splits = splits});
   }
 
   /// Sends the first splits[0] values to rank 0, the next splits[1] to rank 1, and so on. Without splits, equal parts.
-  template <InputElement T, std::size_t Extent>
-  Received<Plain<T>> alltoall(std::span<T, Extent> values, const std::vector<std::size_t>& splits = {},
-                              const Options& options = {}) {
-    return with_result<Received<Plain<T>>>(&Communicator::start_alltoall, values, splits, options, Wait::now).get();
+  template <InputSpan Span>
+  ReceivedOf<Span> alltoall(Span values, const Splits& splits = {}, const Options& options = {}) {
+    Call call{.kind = CallKind::alltoall, .options = {options.name}, .splits = splits, .blocking = true};
+    return with_result<Span, ReceivedOf<Span>>(values, std::move(call)).get();
   }
-  template <InputElement T, std::size_t Extent>
-  Future<Received<Plain<T>>> alltoall_async(std::span<T, Extent> values, const std::vector<std::size_t>& splits = {},
-                                            const Options& options = {}) {
-    return with_result<Received<Plain<T>>>(&Communicator::start_alltoall, values, splits, options, Wait::later);
+  template <InputSpan Span>
+  Future<ReceivedOf<Span>> alltoall_async(Span values, const Splits& splits = {}, const Options& options = {}) {
+    Call call{.kind = CallKind::alltoall, .options = {options.name}, .splits = splits};
+    return with_result<Span, ReceivedOf<Span>>(values, std::move(call));
   }
 
   /// This rank's part of the reduction. Of n values each rank gets n / size(), and the first n % size() one more.
-  template <InputElement T, std::size_t Extent>
-  Vector<T> reducescatter(std::span<T, Extent> values, const ReduceOptions& options = {}) {
-    return with_result<Vector<T>>(&Communicator::start_reducescatter, values, options, Wait::now).get();
+  template <InputSpan Span>
+  VectorOf<Span> reducescatter(Span values, const ReduceOptions& options = {}) {
+    return with_result(values, {.kind = CallKind::reducescatter, .options = options, .blocking = true}).get();
   }
-  template <InputElement T, std::size_t Extent>
-  Future<Vector<T>> reducescatter_async(std::span<T, Extent> values, const ReduceOptions& options = {}) {
-    return with_result<Vector<T>>(&Communicator::start_reducescatter, values, options, Wait::later);
-  }
-
-  /// The same three on the GPU. The result is on the input's stream.
-  template <InputElement T>
-  GpuVector<Plain<T>> allgather(GpuSpan<T> mine, const Options& options = {}) {
-    return with_result<GpuVector<Plain<T>>>(&Communicator::start_allgather, mine, options, Wait::now).get();
-  }
-  template <InputElement T>
-  Future<GpuVector<Plain<T>>> allgather_async(GpuSpan<T> mine, const Options& options = {}) {
-    return with_result<GpuVector<Plain<T>>>(&Communicator::start_allgather, mine, options, Wait::later);
-  }
-  template <InputElement T>
-  GpuReceived<Plain<T>> alltoall(GpuSpan<T> values, const std::vector<std::size_t>& splits = {},
-                                 const Options& options = {}) {
-    return with_result<GpuReceived<Plain<T>>>(&Communicator::start_alltoall, values, splits, options, Wait::now).get();
-  }
-  template <InputElement T>
-  Future<GpuReceived<Plain<T>>> alltoall_async(GpuSpan<T> values, const std::vector<std::size_t>& splits = {},
-                                               const Options& options = {}) {
-    return with_result<GpuReceived<Plain<T>>>(&Communicator::start_alltoall, values, splits, options, Wait::later);
-  }
-  template <InputElement T>
-  GpuVector<Plain<T>> reducescatter(GpuSpan<T> values, const ReduceOptions& options = {}) {
-    return with_result<GpuVector<Plain<T>>>(&Communicator::start_reducescatter, values, options, Wait::now).get();
-  }
-  template <InputElement T>
-  Future<GpuVector<Plain<T>>> reducescatter_async(GpuSpan<T> values, const ReduceOptions& options = {}) {
-    return with_result<GpuVector<Plain<T>>>(&Communicator::start_reducescatter, values, options, Wait::later);
+  template <InputSpan Span>
+  Future<VectorOf<Span>> reducescatter_async(Span values, const ReduceOptions& options = {}) {
+    return with_result(values, {.kind = CallKind::reducescatter, .options = options});
   }
 
-  void barrier(const Options& options = {}) { start_barrier(options, Wait::now).wait(); }
-  Handle barrier_async(const Options& options = {}) { return start_barrier(options, Wait::later); }
+  void barrier(const Options& options = {}) { run({.kind = CallKind::barrier, .options = {options.name}}); }
+  Handle barrier_async(const Options& options = {}) {
+    return submit({.kind = CallKind::barrier, .options = {options.name}});
+  }
+
+  /// To one other rank. It is done once that rank has called recv with the same tag, and the values have left.
+  /// Messages with one tag keep their order. If the two calls differ in dtype or size, both get a UsageError.
+  template <InputSpan Span>
+  void send(Span values, int to, int tag = 0) {
+    run({.kind = CallKind::send, .inputs = {read_only(values)}, .rank = to, .tag = tag});
+  }
+  template <InputSpan Span>
+  Handle send_async(Span values, int to, int tag = 0) {
+    return submit({.kind = CallKind::send, .inputs = {read_only(values)}, .rank = to, .tag = tag});
+  }
+
+  /// `from` can be kAnyRank. Returns the sender, as Handle::rank() does.
+  int recv(Buffer data, int from, int tag = 0) {
+    return run({.kind = CallKind::recv, .outputs = {std::move(data)}, .rank = from, .tag = tag});
+  }
+  Handle recv_async(Buffer data, int from, int tag = 0) {
+    return submit({.kind = CallKind::recv, .outputs = {std::move(data)}, .rank = from, .tag = tag});
+  }
 
   /// For a rank that has run out of data. Until all ranks have joined, it adds nothing to their allreduces, though an
-  /// average counts it, and passes their barriers; their other operations fail. The result is the rank that joined
+  /// average counts it, and passes their barriers; their other collectives fail. The result is the rank that joined
   /// last.
-  int join() { return start_join(Wait::now).get(); }
-  Future<int> join_async() { return start_join(Wait::later); }
+  int join() { return run({.kind = CallKind::join}); }
+  Future<int> join_async() { return {submit({.kind = CallKind::join}), &Handle::rank}; }
 
  private:
   friend class Session;
   friend struct detail::SessionState;
-  using Sink = std::shared_ptr<detail::ResultSink>;
-  /// An operation that is waited for at once need not wake the background thread.
-  enum class Wait : std::uint8_t { now, later };
 
   explicit Communicator(detail::Group& group) : group_(&group) {}
 
-  template <class Result, class Start, class T, std::size_t Extent, class... Rest>
-  Future<Result> with_result(Start start, std::span<T, Extent> input, const Rest&... rest) {
-    auto sink = std::make_shared<detail::VectorSink<Plain<T>>>();
-    // These operations only read their input.
-    const Buffer buffer(std::span(const_cast<Plain<T>*>(input.data()), input.size()));
-    return {(this->*start)(buffer, sink, rest...), sink};
+  /// Returns Handle::rank().
+  int run(Call call) {
+    call.blocking = true;
+    Handle handle = submit(std::move(call));
+    handle.wait();
+    return handle.rank();
   }
 
-  template <class Result, class Start, class T, class... Rest>
-  Future<Result> with_result(Start start, GpuSpan<T> input, const Rest&... rest) {
-    auto sink = std::make_shared<detail::GpuSink>(input.stream().handle());
-    const Buffer buffer(GpuSpan(const_cast<Plain<T>*>(input.data()), input.size(), input.stream()));
-    return {(this->*start)(buffer, sink, rest...), sink};
+  template <class T, std::size_t Extent>
+  static Buffer read_only(std::span<T, Extent> values) {
+    return std::span(const_cast<std::remove_const_t<T>*>(values.data()), values.size());
+  }
+  template <class T>
+  static Buffer read_only(GpuSpan<T> values) {
+    return GpuSpan(const_cast<std::remove_const_t<T>*>(values.data()), values.size(), values.stream());
   }
 
-  Handle start_allreduce(std::span<const Buffer> buffers, const ReduceOptions& options, Wait wait);
-  Handle start_broadcast(Buffer data, int root, const Options& options, Wait wait);
-  Handle start_allgather(Buffer input, Sink sink, const Options& options, Wait wait);
-  Handle start_alltoall(Buffer input, Sink sink, const std::vector<std::size_t>& splits, const Options& options,
-                        Wait wait);
-  Handle start_reducescatter(Buffer input, Sink sink, const ReduceOptions& options, Wait wait);
-  Handle start_barrier(const Options& options, Wait wait);
-  Future<int> start_join(Wait wait);
-  Handle submit(std::shared_ptr<detail::Operation> operation, Wait wait, std::span<const Buffer> buffers = {});
+  template <class Span, class Result = VectorOf<Span>>
+  Future<Result> with_result(Span input, Call call) {
+    using Storage = typename detail::ResultFor<Span>::Type;
+    std::shared_ptr<Storage> storage;
+    if constexpr (std::is_default_constructible_v<Storage>) {
+      storage = std::make_shared<Storage>();
+    } else {
+      storage = std::make_shared<Storage>(rank_gpu(), input.stream());
+    }
+    call.inputs = {read_only(input)};
+    call.allocate = [storage](std::span<const std::size_t> shape) { return storage->allocate(shape.front()); };
+    const auto take = [storage]([[maybe_unused]] const Handle& handle) -> Result {
+      if constexpr (std::is_same_v<Result, VectorOf<Span>>) {
+        return storage->take();
+      } else {
+        return {storage->take(), handle.splits()};
+      }
+    };
+    return {submit(std::move(call)), take};
+  }
+
+  /// Null on a rank that is not included.
+  detail::RankGpu* rank_gpu() const;
 
   detail::Group* group_;
 };

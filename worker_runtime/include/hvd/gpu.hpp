@@ -1,71 +1,42 @@
-// Buffers in the memory of an NVIDIA GPU.
+// Values that libhvd keeps in the memory of an NVIDIA GPU.
 #pragma once
 
-#include <cstddef>
-#include <hvd/export.hpp>
-#include <hvd/handle.hpp>
-#include <hvd/types.hpp>
+#include <hvd/buffer.hpp>
+#include <hvd/host_result.hpp>
+
 #include <memory>
-#include <span>
-#include <vector>
 
 namespace hvd {
 
 class Session;
 
-/// A cudaStream_t or a CUstream; by default, the legacy default stream.
-class GpuStream {
- public:
-  GpuStream(std::nullptr_t /*legacy*/ = nullptr) {}
-  template <class Opaque, class = std::enable_if_t<std::is_class_v<Opaque> || std::is_void_v<Opaque>>>
-  GpuStream(Opaque* stream) : handle_(stream) {}
-
-  void* handle() const { return handle_; }
-
- private:
-  void* handle_ = nullptr;
-};
-
-/// Values on this rank's GPU. An operation reads them once all that was in `stream` at the call has been done, and has
-/// written its result when wait() returns. Later work in the stream does not wait for it.
-template <InputElement T>
-class GpuSpan {
- public:
-  GpuSpan(T* data, std::size_t size, GpuStream stream) : data_(data), size_(size), stream_(stream) {}
-  operator GpuSpan<const T>() const { return {data_, size_, stream_}; }
-
-  T* data() const { return data_; }
-  std::size_t size() const { return size_; }
-  GpuStream stream() const { return stream_; }
-
- private:
-  T* data_;
-  std::size_t size_;
-  GpuStream stream_;
-};
-
 namespace detail {
 
 class Gpu;
 class GpuBlock;
-class GpuSink;
+class RankGpu;
 
 class HVD_API GpuStorage {
  public:
   GpuStorage();
   GpuStorage(Session& session, std::span<const std::byte> values, void* stream);
-  explicit GpuStorage(std::unique_ptr<GpuBlock> block);
+  GpuStorage(RankGpu& gpu, std::size_t bytes);
   GpuStorage(GpuStorage&& other) noexcept;
   GpuStorage& operator=(GpuStorage&& other) noexcept;
   ~GpuStorage();
 
   std::span<std::byte> bytes() const;
   void* stream() const;
-  void copy_to(std::span<std::byte> host) const;
+  /// It is then freed after that stream's work.
+  void set_stream(void* stream);
+  void copy_to(void* host) const;
 
  private:
   std::unique_ptr<GpuBlock> block_;
 };
+
+template <class T>
+class GpuResult;
 
 }  // namespace detail
 
@@ -86,15 +57,14 @@ class GpuVector {
 
   /// Waits for its stream.
   std::vector<T> to_host() const {
-    detail::VectorSink<T> host;
-    storage_.copy_to(host.allocate(storage_.bytes().size()));
-    std::vector<T> values;
-    host.move_to(values);
-    return values;
+    detail::HostResult<T> host;
+    storage_.copy_to(host.allocate(size()));
+    return host.take();
   }
 
  private:
-  friend class detail::GpuSink;
+  friend class detail::GpuResult<T>;
+
   detail::GpuStorage storage_;
 };
 
@@ -107,30 +77,30 @@ struct GpuReceived {
 
 namespace detail {
 
-class HVD_API GpuSink : public ResultSink {
+/// As HostResult, on the GPU.
+template <class T>
+class GpuResult {
  public:
-  explicit GpuSink(void* stream);
-  ~GpuSink() override;
+  using Values = GpuVector<T>;
+  using WithSplits = GpuReceived<T>;
 
-  std::span<std::byte> allocate(std::size_t bytes) override;
+  GpuResult(RankGpu* gpu, GpuStream stream) : gpu_(gpu), stream_(stream) {}
 
-  template <class T>
-  void move_to(GpuVector<T>& result) {
-    result.storage_ = take();
-  }
-  template <class T>
-  void move_to(GpuReceived<T>& result) {
-    move_to(result.values);
-    result.splits = std::move(splits);
+  void* allocate(std::size_t count) {
+    values_.storage_ = GpuStorage(*gpu_, count * sizeof(T));
+    return values_.data();
   }
 
-  std::shared_ptr<Gpu> gpu;
+  /// Only now does it go to the caller's stream: a result that nobody takes may outlive that.
+  Values take() {
+    values_.storage_.set_stream(stream_.handle());
+    return std::move(values_);
+  }
 
  private:
-  GpuStorage take();
-
-  void* stream_;
-  std::unique_ptr<GpuBlock> block_;
+  RankGpu* gpu_;
+  GpuStream stream_;
+  Values values_;
 };
 
 }  // namespace detail

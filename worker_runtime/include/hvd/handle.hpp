@@ -1,58 +1,23 @@
 #pragma once
 
 #include <hvd/export.hpp>
-#include <hvd/types.hpp>
+
+#include <chrono>
+#include <exception>
+#include <functional>
 #include <memory>
 #include <utility>
+#include <vector>
 
 namespace hvd {
-
 namespace detail {
 struct Operation;
+}
 
-/// Where an operation puts a result whose size it learns only on the way.
-class HVD_API ResultSink {
- public:
-  virtual ~ResultSink() = default;
-  virtual std::span<std::byte> allocate(std::size_t bytes) = 0;
-
-  std::vector<std::size_t> splits;
-};
-
-template <class T>
-class VectorSink : public ResultSink {
- public:
-  std::span<std::byte> allocate(std::size_t bytes) override {
-    values_.resize(bytes / sizeof(T));
-    return std::as_writable_bytes(std::span(values_));
-  }
-
-  void move_to(std::vector<T>& result) {
-    if constexpr (std::is_same_v<T, bool>) {
-      result.assign(values_.begin(), values_.end());
-    } else {
-      result = std::move(values_);
-    }
-  }
-  void move_to(Received<T>& result) {
-    move_to(result.values);
-    result.splits = std::move(splits);
-  }
-  void move_to(T& result) const { result = values_.front(); }
-
- private:
-  // A vector<bool> has no array to write to.
-  std::vector<std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>> values_;
-};
-
-}  // namespace detail
-
-/// An operation under way. Its buffers belong to it until it is done, or the handle is gone.
+/// An operation under way. Its buffers belong to it until it is done, or detached.
 ///
 /// Destroying or assigning to a pending handle waits for the operation. The communicator's next call then throws its
-/// error; if none does, the process cannot exit with status 0. While an exception unwinds, the handle waits only for a
-/// transfer that has begun. Otherwise the operation goes on with a copy of its input, and its result or error is
-/// dropped.
+/// error; if none does, the process cannot exit with status 0. While an exception unwinds, it detaches instead.
 class [[nodiscard]] HVD_API Handle {
  public:
   /// Stands for nothing, and counts as done.
@@ -63,11 +28,31 @@ class [[nodiscard]] HVD_API Handle {
 
   /// Blocks until the operation is done, and throws its error if it has one. Can be called again.
   void wait();
+  /// As wait(), but returns false if the operation is still pending after `timeout`. It then goes on.
+  bool wait_for(std::chrono::duration<double> timeout);
   /// Whether wait() would return at once.
   bool ready() const;
 
+  /// `callback` is called once, with the operation's error or null: now if it is done, and else on a thread of the
+  /// communicator's, in the order of completion. It may call libhvd, but must not shut down or destroy the session.
+  /// What it throws there counts as the error of a dropped handle.
+  void on_done(std::function<void(std::exception_ptr error)> callback);
+
+  /// Takes the buffers back, and leaves the handle standing for nothing. It waits only for a transfer that has begun.
+  /// Otherwise the operation goes on with a copy of its input, and its result is dropped.
+  void detach();
+
+  /// After wait(): the rows that came from each rank, in an allgather, a gather, a scatter or an alltoall.
+  std::vector<std::size_t> splits() const;
+  /// After wait(): the source of a recv, or the last rank to join. Otherwise -1.
+  int rank() const;
+
+ protected:
+  bool has_operation() const { return operation_ != nullptr; }
+
  private:
   friend class Communicator;
+
   explicit Handle(std::shared_ptr<detail::Operation> operation);
   void release() noexcept;
 
@@ -77,15 +62,13 @@ class [[nodiscard]] HVD_API Handle {
 
 /// A Handle with a result.
 template <class Result>
-class [[nodiscard]] Future {
+class [[nodiscard]] Future : public Handle {
  public:
-  void wait() { handle_.wait(); }
-  bool ready() const { return handle_.ready(); }
-
-  /// Waits. The result lives as long as the future, and can be moved from.
+  /// Waits. The result lives as long as the future, and can be moved from. After detach() it is empty.
   Result& get() & {
     wait();
-    if (sink_) take_(*std::exchange(sink_, nullptr), result_);
+    if (take_ && has_operation()) result_ = take_(*this);
+    take_ = nullptr;
     return result_;
   }
   Result get() && { return std::move(get()); }
@@ -93,15 +76,10 @@ class [[nodiscard]] Future {
  private:
   friend class Communicator;
 
-  template <class Sink>
-  Future(Handle handle, std::shared_ptr<Sink> sink)
-      : handle_(std::move(handle)),
-        sink_(std::move(sink)),
-        take_([](detail::ResultSink& from, Result& to) { static_cast<Sink&>(from).move_to(to); }) {}
+  Future(Handle handle, std::function<Result(const Handle&)> take)
+      : Handle(std::move(handle)), take_(std::move(take)) {}
 
-  Handle handle_;
-  std::shared_ptr<detail::ResultSink> sink_;
-  void (*take_)(detail::ResultSink&, Result&);
+  std::function<Result(const Handle&)> take_;
   Result result_{};
 };
 

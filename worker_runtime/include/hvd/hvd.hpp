@@ -2,6 +2,9 @@
 #pragma once
 
 #include <hvd/balancer.hpp>
+#include <hvd/buffer.hpp>
+#include <hvd/call.hpp>
+#include <hvd/commits.hpp>
 #include <hvd/communicator.hpp>
 #include <hvd/elastic.hpp>
 #include <hvd/error.hpp>
@@ -10,4 +13,5 @@
 #include <hvd/section.hpp>
 #include <hvd/session.hpp>
 #include <hvd/step.hpp>
+#include <hvd/store.hpp>
 #include <hvd/types.hpp>

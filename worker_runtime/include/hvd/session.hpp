@@ -2,18 +2,28 @@
 
 #include <hvd/communicator.hpp>
 #include <hvd/export.hpp>
+#include <hvd/store.hpp>
 #include <memory>
 #include <vector>
 
 namespace hvd {
 
-/// This process's membership of a job. A program that no launcher started is a job of one.
-/// A process has one session at a time. If a session started MPI, it ends it too, and there can be no later one.
+/// This process's membership of a job.
 class HVD_API Session {
  public:
-  /// Waits for the other ranks.
+  /// How long a session without hvdrun or mpirun waits for the other ranks to start.
+  static constexpr std::chrono::minutes kStartTimeout{30};
+
+  /// Joins the job of the launcher that started this process: hvdrun, mpirun, torchrun or srun. Without one, it is a
+  /// job of one rank. Waits for the other ranks.
+  ///
+  /// A process has one such session at a time. If a session started MPI, it ends it too, and there can be no later one.
   Session();
-  /// Ranks that wait for this one get a PeerLostError. Waits for them to leave too, unless an exception is unwinding.
+  /// Joins the `size` ranks that share this store, over Gloo. A process can have any number of these sessions. Those on
+  /// one store must have one size, and be opened in the same order by all ranks.
+  Session(int rank, int size, std::shared_ptr<Store> store,
+          std::chrono::duration<double> start_timeout = kStartTimeout);
+  /// Leaves as shutdown() does. While an exception unwinds, it leaves as abort() does.
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -29,6 +39,13 @@ class HVD_API Session {
   Communicator& add_process_set(std::vector<int> ranks);
   /// Called in the same way. The set's pending and later operations fail.
   void remove_process_set(Communicator& set);
+
+  /// Leaves the job, and waits for the other ranks to leave too. Those that wait for this one get a PeerLostError, and
+  /// this rank's pending and later operations a UsageError. Throws the error of a dropped handle, if one is left.
+  void shutdown();
+  /// Leaves the job without waiting, from any thread. This rank's pending and later operations fail with an Error that
+  /// has the reason, and its peers' with a PeerLostError. Only a transfer that MPI has begun is not interrupted.
+  void abort(const std::string& reason);
 
  private:
   friend struct detail::SessionState;

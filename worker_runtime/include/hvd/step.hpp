@@ -19,10 +19,13 @@ class HVD_API Step {
 
   /// Adds to the samples that this rank has worked on in the step, for --profile.
   void count_samples(std::size_t samples) { samples_ += samples; }
+  /// The step then does not count as done, as when an exception ends it.
+  void discard() { is_discarded_ = true; }
 
  private:
   Session& session_;
   std::size_t samples_ = 0;
+  bool is_discarded_ = false;
   int exceptions_at_start_ = std::uncaught_exceptions();
 };
 

@@ -31,8 +31,8 @@ struct HVD_API BFloat16 {
 
 enum class Op : std::uint8_t { average, sum, min, max, product, adasum };
 
-/// Floats and doubles travel, and are reduced, in this type, and again in their own if that overflows. Other types are
-/// not affected.
+/// Floats and doubles are sent and reduced in this dtype, scaled into its range. A tensor whose values are too far
+/// apart for that is sent uncompressed. Other dtypes are not affected.
 enum class Compression : std::uint8_t { none, fp16, bf16 };
 
 /// Operations with a name match by that name, in any order. Those without one match in the order of the calls.
@@ -57,36 +57,16 @@ struct Received {
   std::vector<std::size_t> splits;
 };
 
-namespace detail {
-
 // clang-format off
-enum class DataType : std::uint8_t {
+enum class DType : std::uint8_t {
   int8, uint8, int16, uint16, int32, uint32, int64, uint64, boolean, float16, bfloat16, float32, float64
 };
 // clang-format on
 
+namespace detail {
+
 template <class T, class... Candidates>
 inline constexpr bool kIsOneOf = (std::is_same_v<T, Candidates> || ...);
-
-template <class T>
-constexpr DataType data_type() {
-  if constexpr (std::is_same_v<T, bool>) {
-    return DataType::boolean;
-  } else if constexpr (kIsOneOf<T, Float16, BFloat16>) {
-    return std::is_same_v<T, Float16> ? DataType::float16 : DataType::bfloat16;
-  } else if constexpr (std::is_floating_point_v<T>) {
-    return std::is_same_v<T, float> ? DataType::float32 : DataType::float64;
-  } else {
-    return static_cast<DataType>(2 * std::countr_zero(sizeof(T)) + (std::is_signed_v<T> ? 0 : 1));
-  }
-}
-
-struct RawBuffer {
-  std::span<std::byte> bytes;
-  DataType type;
-  bool on_gpu = false;
-  void* stream = nullptr;
-};
 
 }  // namespace detail
 
@@ -99,24 +79,17 @@ concept Element = (std::is_integral_v<T> && sizeof(T) <= 8 && std::is_same_v<T, 
 template <class T>
 concept InputElement = Element<std::remove_const_t<T>>;
 
-template <InputElement T>
-class GpuSpan;
-
-/// A span or GpuSpan of any Element, so that one group can hold several types.
-class Buffer {
- public:
-  template <Element T, std::size_t Extent>
-  Buffer(std::span<T, Extent> values) : raw_{std::as_writable_bytes(values), detail::data_type<T>()} {}
-  template <Element T>
-  Buffer(GpuSpan<T> values)
-      : raw_{{reinterpret_cast<std::byte*>(values.data()), values.size() * sizeof(T)},
-             detail::data_type<T>(),
-             true,
-             values.stream().handle()} {}
-
- private:
-  friend class Communicator;
-  detail::RawBuffer raw_;
-};
+template <Element T>
+constexpr DType dtype_of() {
+  if constexpr (std::is_same_v<T, bool>) {
+    return DType::boolean;
+  } else if constexpr (detail::kIsOneOf<T, Float16, BFloat16>) {
+    return std::is_same_v<T, Float16> ? DType::float16 : DType::bfloat16;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return std::is_same_v<T, float> ? DType::float32 : DType::float64;
+  } else {
+    return static_cast<DType>(2 * std::countr_zero(sizeof(T)) + (std::is_signed_v<T> ? 0 : 1));
+  }
+}
 
 }  // namespace hvd

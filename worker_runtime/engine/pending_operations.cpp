@@ -1,0 +1,70 @@
+#include "worker_runtime/engine/pending_operations.hpp"
+
+#include <fmt/core.h>
+#include <hvd/error.hpp>
+
+#include "worker_runtime/engine/operation_records.hpp"
+
+namespace hvd::detail {
+
+PendingOperations::PendingOperations(GroupProgressWriter& progress_writer, int rank, std::vector<int> job_ranks)
+    : progress_writer_(progress_writer),
+      recorder_(progress_writer.rank_writer().recorder()),
+      rank_(rank),
+      job_ranks_(std::move(job_ranks)) {}
+
+void PendingOperations::add(const OperationPtr& operation) {
+  const Kind kind = operation->signature.kind;
+  const auto refuse = [&](std::string_view why) { throw UsageError(fmt::format("{}: {}", describe(*operation), why)); };
+  if (is_leaving_) refuse("this communicator is being closed");
+  if (is_joining_ && kind != Kind::leave) refuse("this rank has called join(), which must finish first");
+  if (!operation->name.empty()) {
+    operation->holds_name = names_.insert(operation->name).second;
+    if (!operation->holds_name)
+      refuse("an operation with this name is still pending; call wait() on its handle first, or use another name");
+  }
+  is_joining_ |= kind == Kind::join;
+  is_leaving_ |= kind == Kind::leave;
+  if (!is_point_to_point(kind)) {
+    collectives_.insert(operation);
+    queued_.push_back(operation);
+  }
+  operation->progress_entry = publish(*operation);
+  if (recorder_ != nullptr) record_submission(*recorder_, *operation);
+}
+
+GroupProgressWriter::Entry PendingOperations::publish(const Operation& operation) {
+  const Signature& signature = operation.signature;
+  if (!is_point_to_point(signature.kind)) return progress_writer_.add(operation);
+  const bool sends = signature.kind == Kind::send;
+  const std::string key =
+      fmt::format("{} {} {}", sends ? rank_ : signature.root, sends ? signature.root : rank_, signature.tag);
+  const auto peer = signature.root == kAnyRank ? std::nullopt : std::optional(job_rank(signature.root));
+  return progress_writer_.add_point_to_point(describe(operation), key, peer);
+}
+
+std::vector<OperationPtr> PendingOperations::take_queued() { return std::exchange(queued_, {}); }
+
+void PendingOperations::mark_begun(Operation& operation) {
+  operation.in_transfer = true;
+  progress_writer_.mark_begun(operation.progress_entry);
+  if (recorder_ != nullptr) operation.span.agreed = protocol::precise_instant();
+}
+
+void PendingOperations::remove(const OperationPtr& operation, bool failed) {
+  progress_writer_.remove(operation->progress_entry);
+  if (!operation->failed_by_close) progress_writer_.note_finished(*operation);
+  if (recorder_ != nullptr) record_end(*recorder_, *operation, protocol::precise_instant(), failed);
+  if (operation->signature.kind == Kind::join) {
+    is_joining_ = false;
+    progress_writer_.rank_writer().restart_step_clock();
+  }
+  collectives_.erase(operation);
+}
+
+void PendingOperations::free_name(Operation& operation) {
+  if (operation.holds_name) names_.erase(operation.name);
+  operation.holds_name = false;
+}
+
+}  // namespace hvd::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "worker_runtime/engine/operation.hpp"
+
+#include <string_view>
+#include <unordered_set>
+
+namespace hvd::detail {
+
+/// A group's operations from submission to completion: the rules for what may be pending together, and their entries on
+/// the progress page and in the timeline. The engine's mutex guards it.
+class PendingOperations : common::NonMovable {
+ public:
+  /// `job_ranks` is by rank in the group.
+  PendingOperations(GroupProgressWriter& progress_writer, int rank, std::vector<int> job_ranks);
+
+  /// Throws UsageError if it cannot even be negotiated.
+  void add(const OperationPtr& operation);
+  /// The collectives that have been added since the last call.
+  std::vector<OperationPtr> take_queued();
+  void mark_begun(Operation& operation);
+  void remove(const OperationPtr& operation, bool failed);
+  /// Apart from remove(), so that whether a name can be used again does not depend on timing, which differs between
+  /// ranks.
+  void free_name(Operation& operation);
+
+  const std::unordered_set<OperationPtr>& collectives() const { return collectives_; }
+  bool has_queued() const { return !queued_.empty(); }
+  bool are_all_queued() const { return queued_.size() == collectives_.size(); }
+  bool is_leaving() const { return is_leaving_; }
+  int job_rank(int rank) const { return job_ranks_[rank]; }
+
+ private:
+  GroupProgressWriter::Entry publish(const Operation& operation);
+
+  GroupProgressWriter& progress_writer_;
+  Recorder* recorder_;
+  int rank_;
+  std::vector<int> job_ranks_;
+  std::unordered_set<OperationPtr> collectives_;
+  std::vector<OperationPtr> queued_;
+  std::unordered_set<std::string_view> names_;
+  bool is_joining_ = false;
+  bool is_leaving_ = false;
+};
+
+}  // namespace hvd::detail

@@ -1,0 +1,182 @@
+#include "worker_runtime/engine/round_runner.hpp"
+
+#include <fmt/core.h>
+
+#include "worker_runtime/engine/operation_records.hpp"
+#include "worker_runtime/kernels/compression.hpp"
+
+#include <array>
+#include <numeric>
+
+namespace hvd::detail {
+namespace {
+
+constexpr int kCoordinator = 0;
+
+template <class Container>
+Bytes bytes_of(Container& container) {
+  return std::as_writable_bytes(std::span(container));
+}
+
+/// By rank, on the coordinator; nothing elsewhere.
+std::vector<std::vector<Request>> gather_requests(const std::vector<Request>& own, Collectives& collectives, int rank,
+                                                  int size) {
+  std::string message = own.empty() ? "" : encode(own);
+  std::vector<std::size_t> received(size);
+  received[rank] = message.size();
+  collectives.allgather(bytes_of(received), std::vector(size, sizeof(std::size_t)));
+  if (rank != kCoordinator) received.assign(size, 0);
+  std::vector<std::size_t> sent(size);
+  sent[kCoordinator] = message.size();
+  std::string all(std::reduce(received.begin(), received.end()), '\0');
+  collectives.alltoall(bytes_of(message), sent, bytes_of(all), received);
+
+  std::vector<std::vector<Request>> requests(rank == kCoordinator ? size : 0);
+  std::size_t offset = 0;
+  for (std::size_t peer = 0; peer < requests.size(); ++peer) {
+    if (received[peer] > 0) requests[peer] = decode_requests(std::string_view(all).substr(offset, received[peer]));
+    offset += received[peer];
+  }
+  return requests;
+}
+
+Response consult_coordinator(Negotiation& negotiation, Collectives& collectives, int rank, int size) {
+  std::vector<std::vector<Request>> requests = gather_requests(negotiation.requests(), collectives, rank, size);
+  std::string response = rank == kCoordinator ? encode(negotiation.decide(std::move(requests))) : "";
+  std::array length = {response.size()};
+  collectives.broadcast(bytes_of(length), kCoordinator);
+  response.resize(length[0]);
+  collectives.broadcast(bytes_of(response), kCoordinator);
+  return decode_response(response);
+}
+
+/// Those that ask for compression, and have a dtype that it applies to.
+std::vector<Part> compressible_tensors(const std::vector<Agreed>& agreed) {
+  std::vector<Part> parts;
+  for (std::size_t operation = 0; operation < agreed.size(); ++operation) {
+    const Decision& decision = *agreed[operation].decision;
+    if (decision.signature.compression == Compression::none || !decision.error.empty()) continue;
+    for (std::size_t tensor = 0; tensor < decision.signature.tensors.size(); ++tensor) {
+      if (decision.signature.tensors[tensor].type >= DType::float32) parts.push_back({operation, tensor});
+    }
+  }
+  return parts;
+}
+
+}  // namespace
+
+RoundRunner::RoundRunner(HierarchicalCollectives& collectives, GpuExecutor& gpu_executor,
+                         const SharedTunables& tunables, std::unique_ptr<TuningRun> tuning, const std::string& host,
+                         Recorder* recorder, Log log)
+    : collectives_(collectives),
+      gpu_executor_(gpu_executor),
+      tunables_(tunables),
+      tuning_(std::move(tuning)),
+      recorder_(recorder),
+      log_(log),
+      negotiation_(collectives.topology().rank, collectives.topology().size, tunables.cache_capacity, host),
+      executor_(collectives, log, recorder) {}
+
+Round RoundRunner::negotiate(std::vector<OperationPtr> submitted) {
+  for (OperationPtr& operation : submitted) negotiation_.submit(std::move(operation));
+  if (recorder_ != nullptr) recorder_->mark_cycle();
+  collectives_.bitwise_and(negotiation_.ready_bits());
+  const Negotiation::Flags flags = negotiation_.match_ready_bits();
+  Round round{.had_submissions = flags.had_submissions};
+  ++rounds_;
+  if (flags.needs_coordinator) {
+    ++coordinator_rounds_;
+    const Topology& topology = collectives_.topology();
+    Response response = consult_coordinator(negotiation_, collectives_, topology.rank, topology.size);
+    round.leavers = response.leavers;
+    negotiation_.apply(std::move(response));
+  }
+  round.agreed = negotiation_.take_agreed();
+  retune(flags.has_announcement, round);
+  return round;
+}
+
+/// Rank 0 decides in one round and announces it in the next, so all ranks plan and move each round's batches alike.
+void RoundRunner::retune(bool has_announcement, Round& round) {
+  if (has_announcement) {
+    collectives_.broadcast(std::as_writable_bytes(std::span(&announcement_, 1)), 0);
+    collectives_.change_algorithms(announcement_);
+    negotiation_.set_cache_capacity(announcement_.cache ? tunables_.cache_capacity : 0);
+    tunables_.fusion_bytes = announcement_.fusion_bytes;
+    round.cycle_ms = announcement_.cycle_ms;
+  }
+  if (const auto next = tuning_ ? tuning_->observe(round.agreed) : std::nullopt) {
+    announcement_ = *next;
+    negotiation_.announce();
+  }
+}
+
+void RoundRunner::execute(std::vector<Agreed>& agreed, const OnDone& on_done) {
+  if (recorder_ != nullptr) last_completion_ = protocol::precise_instant();
+  choose_compression(agreed);
+  std::vector<Batch> batches = plan_batches(agreed, executor_.fusion_limits(tunables_.fusion_bytes));
+  for (const Batch& batch : batches) {
+    for (const Part& part : batch) {
+      if (Operation* operation = operation_of(agreed[part.operation])) ++operation->parts_left;
+    }
+  }
+  std::vector<Batch> on_gpu;
+  for (Batch& batch : batches) {
+    const Decision& decision = *agreed[batch.front().operation].decision;
+    if (decision.signature.on_gpu && decision.error.empty()) {
+      on_gpu.push_back(std::move(batch));
+      continue;
+    }
+    executor_.run(agreed, batch);
+    complete(agreed, batch, on_done);
+  }
+  if (!on_gpu.empty()) gpu_executor_.run(agreed, on_gpu, [&](const Batch& batch) { complete(agreed, batch, on_done); });
+}
+
+/// One small allreduce finds the range of each tensor's values over all ranks.
+void RoundRunner::choose_compression(std::vector<Agreed>& agreed) {
+  const std::vector<Part> parts = compressible_tensors(agreed);
+  if (parts.empty()) return;
+  std::vector<BatchTensor> tensors;
+  list_tensors(agreed, parts, tensors);
+  std::vector<MagnitudeRange> ranges(tensors.size());
+  bool has_gpu_tensors = false;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    has_gpu_tensors |= tensors[i].signature().on_gpu;
+    if (!tensors[i].signature().on_gpu) ranges[i] = magnitude_range(tensors[i].input, tensors[i].shape.type);
+  }
+  if (has_gpu_tensors) gpu_executor_.measure(tensors, ranges);
+
+  for (MagnitudeRange& range : ranges) range.largest = -range.largest;
+  collectives_.allreduce(bytes_of(ranges), {DType::float64, Op::min});
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const Signature& signature = tensors[i].signature();
+    std::vector<std::optional<int>>& exponents = agreed[parts[i].operation].exponents;
+    exponents.resize(signature.tensors.size());
+    exponents[parts[i].tensor] = choose_exponent({ranges[i].smallest, -ranges[i].largest},
+                                                 {signature.compression, signature.op, collectives_.topology().size,
+                                                  tensors[i].count, signature.prescale, signature.postscale});
+  }
+}
+
+void RoundRunner::complete(const std::vector<Agreed>& agreed, const Batch& batch, const OnDone& on_done) {
+  if (recorder_ != nullptr) {
+    const protocol::Instant now = protocol::precise_instant();
+    record_transfer(*recorder_, agreed, batch, now - last_completion_);
+    last_completion_ = now;
+  }
+  for (const Part& part : batch) {
+    Operation* operation = operation_of(agreed[part.operation]);
+    if (operation == nullptr) continue;
+    --operation->parts_left;
+    if (operation->parts_left == 0) on_done(agreed[part.operation]);
+  }
+}
+
+void RoundRunner::log_summary() const {
+  log_.write(LogLevel::debug, fmt::format("closed a communicator after {} rounds, {} of them through the coordinator",
+                                          rounds_, coordinator_rounds_));
+  if (tuning_) tuning_->warn_if_unfinished();
+}
+
+}  // namespace hvd::detail

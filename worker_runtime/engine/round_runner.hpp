@@ -1,0 +1,52 @@
+#pragma once
+
+#include "worker_runtime/cpu/executor.hpp"
+#include "worker_runtime/engine/tuning_run.hpp"
+#include "worker_runtime/gpu/gpu_executor.hpp"
+
+namespace hvd::detail {
+
+struct Round {
+  std::vector<Agreed> agreed;
+  std::vector<int> leavers;        ///< If there are any, this is the last round.
+  bool had_submissions = false;    ///< On any rank, since the round before.
+  std::optional<double> cycle_ms;  ///< A new cycle time, from the autotuner.
+};
+
+/// Negotiates a group's rounds, and carries out what they agree. One thread at a time calls it, and all ranks make the
+/// same calls. After an exception, it cannot be used.
+class RoundRunner : common::NonMovable {
+ public:
+  using OnDone = std::function<void(const Agreed&)>;
+
+  /// `tuning` is null, except on rank 0 of the world with --autotune.
+  RoundRunner(HierarchicalCollectives& collectives, GpuExecutor& gpu_executor, const SharedTunables& tunables,
+              std::unique_ptr<TuningRun> tuning, const std::string& host, Recorder* recorder, Log log);
+
+  /// Blocks until every rank has come to the round.
+  Round negotiate(std::vector<OperationPtr> submitted);
+  /// Calls `on_done` for each of this rank's operations, once all of its tensors are through.
+  void execute(std::vector<Agreed>& agreed, const OnDone& on_done);
+  /// After the last round.
+  void log_summary() const;
+
+ private:
+  void retune(bool has_announcement, Round& round);
+  void choose_compression(std::vector<Agreed>& agreed);
+  void complete(const std::vector<Agreed>& agreed, const Batch& batch, const OnDone& on_done);
+
+  HierarchicalCollectives& collectives_;
+  GpuExecutor& gpu_executor_;
+  SharedTunables tunables_;
+  std::unique_ptr<TuningRun> tuning_;
+  Recorder* recorder_;
+  Log log_;
+  Negotiation negotiation_;
+  Executor executor_;
+  TunedSettings announcement_;
+  protocol::Instant last_completion_ = 0;  ///< Only with a recorder.
+  std::size_t rounds_ = 0;
+  std::size_t coordinator_rounds_ = 0;
+};
+
+}  // namespace hvd::detail

@@ -1,0 +1,78 @@
+// Elastic training on plain bytes, step by step, for a program that keeps its state and its loop itself. elastic::State
+// and elastic::run are built on it, and are easier to use from C++.
+//
+//   commits.begin(session, state);
+//   for (bool must_rejoin = false; true; must_rejoin = true) {
+//     try {
+//       if (must_rejoin) commits.rejoin();
+//       commits.resume(load);
+//       if (!train_until_done_or_change()) continue;  // It calls commit(), and stops when that returns true.
+//       commits.finish();
+//       break;
+//     } catch (const hvd::PeerLostError&) {
+//       if (!commits.can_recover()) throw;
+//     }
+//   }
+#pragma once
+
+#include <hvd/session.hpp>
+
+#include <algorithm>
+
+namespace hvd::elastic {
+
+/// A rank's last commit, and its part in the job's changes of ranks. One thread at a time may use it.
+class HVD_API Commits {
+ public:
+  /// The program's state: bytes, or a function that writes that many straight into the commit.
+  struct Snapshot {
+    Snapshot(std::size_t bytes, std::function<void(std::span<std::byte>)> writer)
+        : size(bytes), write(std::move(writer)) {}
+    template <class Byte, std::size_t Extent>
+    requires std::is_same_v<const Byte, const std::byte> Snapshot(std::span<Byte, Extent> bytes)
+        : Snapshot(bytes.size(), [bytes](std::span<std::byte> to) { std::ranges::copy(bytes, to.begin()); }) {}
+
+    std::size_t size;
+    std::function<void(std::span<std::byte>)> write;
+  };
+  /// Takes a state over. The bytes last only for the call. If it throws, the last commit stays as it was.
+  using Load = std::function<void(std::span<const std::byte>)>;
+
+  Commits();
+  /// Calls end().
+  ~Commits();
+  Commits(const Commits&) = delete;
+  Commits& operator=(const Commits&) = delete;
+
+  /// Begins a run, with `initial` as the first commit, unless an earlier process of this rank has left one. A session
+  /// can have several runs, one after the other, all with one Commits. It must outlive each.
+  void begin(Session& session, const Snapshot& initial);
+  /// On every rank, after begin() or rejoin(): loads the job's newest commit, which at the start is rank 0's. Returns
+  /// whether the ranks have changed since the last call, or since the job began.
+  bool resume(const Load& load);
+
+  /// Within a run, on every rank. When it returns, the commit cannot be lost while one rank's host lives. If it returns
+  /// true, the ranks are to change now: call rejoin(). Outside a run it only saves.
+  [[nodiscard]] bool commit(const Snapshot& state);
+  /// Loads this rank's last commit. Throws UsageError if there is none.
+  void restore(const Load& load);
+  /// Within a run, on every rank: loads rank 0's `state`, and commits that. Returns as commit() does.
+  [[nodiscard]] bool sync(const Snapshot& state, const Load& load);
+
+  /// Whether rejoin() can follow a PeerLostError.
+  bool can_recover() const;
+  /// Leaves the present ranks, and waits for the next. No other thread may use the session meanwhile. After a
+  /// PeerLostError, it can be called again.
+  void rejoin();
+
+  /// Waits until every rank has finished, and ends the run. After a PeerLostError, the run goes on.
+  void finish();
+  /// Ends the run, if there is one, without waiting.
+  void end() noexcept;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace hvd::elastic

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "worker_runtime/session/group.hpp"
+
+namespace hvd::detail {
+
+/// The process sets of one generation. Adding and removing one are operations of the world. Safe from any thread.
+class ProcessSets : common::NonMovable {
+ public:
+  ProcessSets(Group& world, const GroupContext& context) : world_(world), context_(context) {}
+
+  Group& add(std::vector<int> ranks);
+  /// Afterwards, it throws the error of a dropped handle of that set.
+  void remove(Group& set);
+
+  bool has_had_any();
+  /// The world, and then every set. `visit` must not wait.
+  void for_each_group(const std::function<void(Group&)>& visit);
+  /// Of the groups that include this rank, the world's first.
+  std::vector<Engine*> engines();
+  /// Stops every engine, and closes the sets.
+  void close_all();
+
+ private:
+  void run_on_world(Signature signature, std::string call_error, std::function<void()> action);
+
+  Group& world_;
+  const GroupContext& context_;
+  std::mutex mutex_;
+  std::list<Group> sets_;  ///< Removed ones stay, since their communicators can still be called.
+  std::set<const Group*> removed_;
+};
+
+}  // namespace hvd::detail
