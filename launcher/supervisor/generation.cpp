@@ -48,7 +48,7 @@ void Generation::on(int host, const wire::FenceEnter& entry) {
   // A superseded generation must not complete elastic::run's fences. Other fences go on, since a rank may
   // leave through MPI_Finalize in its grace period.
   const bool is_elastic =
-      entry.name.ends_with(protocol::kSyncedMeeting) || entry.name.ends_with(protocol::kFinishedMeeting);
+      entry.name.ends_with(protocol::kSyncedBarrier) || entry.name.ends_with(protocol::kFinishedBarrier);
   if (!is_elastic || context_.stage != Stage::superseded) send(fences_.enter(host, entry));
 }
 

@@ -107,11 +107,11 @@ void JobRanks::advance() {
 }
 
 void JobRanks::note_fence(const wire::FenceDone& done) {
-  if (done.name.ends_with(protocol::kSyncedMeeting)) {
+  if (done.name.ends_with(protocol::kSyncedBarrier)) {
     worker_table_.synced();
     unrecovered_failure_ = {};
     has_finished_run_ = false;
-  } else if (done.name.ends_with(protocol::kFinishedMeeting)) {
+  } else if (done.name.ends_with(protocol::kFinishedBarrier)) {
     worker_table_.run_finished();
     has_finished_run_ = true;
   }

@@ -35,7 +35,7 @@
 
 namespace hvdrun::wire {
 
-inline constexpr int kProtocolVersion = 4;
+inline constexpr int kProtocolVersion = 5;
 
 enum class Stream : std::uint8_t { out, err, last = err };
 /// `automatic` is MPI if every host has it, and otherwise Gloo.

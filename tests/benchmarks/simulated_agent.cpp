@@ -127,7 +127,7 @@ class SimulatedAgent {
   }
 
   void on(const wire::FenceDone& done) {
-    if (done.name.empty()) return send(wire::FenceEnter{.name = std::string(protocol::kSyncedMeeting)});
+    if (done.name.empty()) return send(wire::FenceEnter{.name = std::string(protocol::kSyncedBarrier)});
     if (generation_ == 0) end(last_rank_, SIGKILL, false);
     while (generation_ > 0 && !ranks_.empty()) end(*ranks_.begin(), 0, false);
   }

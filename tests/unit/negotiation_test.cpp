@@ -121,7 +121,7 @@ TEST_CASE("negotiation: a joined rank takes part until all have joined") {
   CHECK(ranks.agreed[1][0].decision->last_to_join == 0);
   ranks.submit(1, {.signature = {.kind = Kind::leave}});
   ranks.round();
-  CHECK(ranks.response.leavers == std::vector{1});
+  CHECK(ranks.response.leaving_ranks == std::vector{1});
 }
 
 /// Six names from each of three ranks, shuffled. Now and then a size changes, on all ranks or on one.

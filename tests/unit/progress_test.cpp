@@ -17,7 +17,7 @@ TEST_CASE("progress: pending and finished operations") {
   world.set_awaited(world.add(allreduce_named(std::string(200, 'x') + ".bias")), true);
   world.add(allreduce_named(""));
   protocol::GroupProgress group = protocol::read_progress(writer.page()).groups.at(0);
-  CHECK((group.keys.size() == 3 && !group.stands_by && group.oldest.at(0).awaited));
+  CHECK((group.keys.size() == 3 && !group.in_untimed_wait && group.oldest.at(0).awaited));
   CHECK((group.oldest[0].label.starts_with("allreduce '...xx") && group.oldest[0].label.ends_with("x.bias'")));
   CHECK((group.oldest.at(1).label == "allreduce 'a'" && group.oldest.at(2).label == "an unnamed allreduce"));
 
@@ -25,7 +25,7 @@ TEST_CASE("progress: pending and finished operations") {
   for (const char* name : {"a", "b", "c", "d", "e"}) world.note_finished(allreduce_named(name));
   world.add({.signature = {.kind = Kind::join}});
   const protocol::Progress progress = protocol::read_progress(writer.page());
-  CHECK((progress.groups.at(0).keys.size() == 2 && progress.groups[0].stands_by));
+  CHECK((progress.groups.at(0).keys.size() == 2 && progress.groups[0].in_untimed_wait));
   CHECK((progress.finished.front() == "allreduce 'b'" && progress.finished.back() == "allreduce 'e'"));
 }
 

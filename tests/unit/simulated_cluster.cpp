@@ -259,7 +259,7 @@ void SimulatedCluster::launch(int host, const wire::Launch& launch) {
     if (worker.is_in_run) reply(host, wire::WorkerInRun{number, {can_rejoin, can_rejoin}});
   }
   if (program_ == Program::plain) return train(machine.generation);
-  // The meeting comes after the collectives of the sync, which need every rank.
+  // The barrier comes after the collectives of the sync, which need every rank.
   if (!is_whole(machine.generation)) return;
   for (const std::vector<int>& host_workers : workers_by_host_)
     reply(workers_.at(host_workers.front()).host, wire::FenceEnter{.name = "0/synced"});

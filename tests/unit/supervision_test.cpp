@@ -131,7 +131,7 @@ const Limits kWithDeadlock{.stall_warning = Seconds(60), .deadlock = Seconds(600
 
 TEST_CASE("deadlock: ends the job, counted from when the last rank began to wait") {
   WatchedJob job(kWithDeadlock, [](RankView& view, double time) {
-    if (view.rank == 0) view.progress.groups.push_back({.stands_by = true});
+    if (view.rank == 0) view.progress.groups.push_back({.in_untimed_wait = true});
     if (view.rank == 1 && time > 1000) await_in(view, "other", time - 1000);
     if (view.rank > 1) await_in(view, "fc1", time);
   });
@@ -206,7 +206,7 @@ TEST_CASE("stall: the blame goes to those who wait for nobody") {
          if (view.rank == 2) view.progress.groups.push_back({.id = 1});
          if (view.rank == 1) await_in(view, "in set", time, 1);
          if (view.rank == 0) await_in(view, "fc1", time + 1);
-         if (view.rank == 3) view.progress.groups.push_back({.stands_by = true});
+         if (view.rank == 3) view.progress.groups.push_back({.in_untimed_wait = true});
        },
        {2},
        "for rank 2 on b"},

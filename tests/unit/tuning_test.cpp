@@ -67,7 +67,7 @@ std::vector<Counts> balance(std::size_t ranks, int steps, unsigned seed,
   for (int step = 0; step < steps; ++step) {
     std::vector<Cost> costs(ranks);
     std::ranges::transform(estimates, costs.begin(), &CostEstimate::cost);
-    const Counts& counts = history.emplace_back(share_out(256, costs));
+    const Counts& counts = history.emplace_back(split_batch(256, costs));
     for (std::size_t rank = 0; rank < ranks; ++rank) {
       const double noise = std::lognormal_distribution(0.0, 0.15)(random) * (random() % 50 == 0 ? 10 : 1);
       estimates[rank].add(cost(rank, step) * (static_cast<double>(counts[rank]) + overhead) * noise, counts[rank]);
@@ -147,18 +147,18 @@ TEST_CASE("autotuning: with nothing to turn, or scores that are all equal, it en
 }
 
 TEST_CASE("balancer: shares add up, none is zero, and no move would shorten the step") {
-  CHECK(share_out(64, std::vector<Cost>(3)) == Counts{22, 21, 21});
-  CHECK(share_out(100, std::vector<Cost>{{1}, {3}}) == Counts{75, 25});
-  CHECK(share_out(100, std::vector<Cost>{{1, 20}, {1}}) == Counts{40, 60});
-  CHECK(share_out(2, std::vector<Cost>{{9}, {1}, {5}}) == Counts{0, 1, 1});
-  CHECK(share_out(30, std::vector<Cost>{{2}, {}, {2}}) == Counts{10, 10, 10});
+  CHECK(split_batch(64, std::vector<Cost>(3)) == Counts{22, 21, 21});
+  CHECK(split_batch(100, std::vector<Cost>{{1}, {3}}) == Counts{75, 25});
+  CHECK(split_batch(100, std::vector<Cost>{{1, 20}, {1}}) == Counts{40, 60});
+  CHECK(split_batch(2, std::vector<Cost>{{9}, {1}, {5}}) == Counts{0, 1, 1});
+  CHECK(split_batch(30, std::vector<Cost>{{2}, {}, {2}}) == Counts{10, 10, 10});
   std::mt19937 random(1);
   for (int run = 0; run < 3000; ++run) {
     std::vector<Cost> costs(1 + random() % 20);
     for (Cost& cost : costs)
       cost = {std::lognormal_distribution(0.0, run % 5 + 0.1)(random), static_cast<double>(random() % 3 * 50)};
     const std::size_t total = costs.size() + random() % (run % 2 == 0 ? 10 : 100'000);
-    const Counts counts = share_out(total, costs);
+    const Counts counts = split_batch(total, costs);
     REQUIRE(std::reduce(counts.begin(), counts.end()) == total);
     REQUIRE(std::ranges::min(counts) > 0);
     double longest = 0;

@@ -62,7 +62,7 @@ BatchBalancer::Share BatchBalancer::next(std::size_t batch_size) {
   ++state.steps;
 
   if (std::reduce(state.counts.begin(), state.counts.end()) != batch_size)
-    state.counts = detail::share_out(batch_size, state.costs);
+    state.counts = detail::split_batch(batch_size, state.costs);
   const auto own = state.counts.begin() + state.session.world.rank();
   state.own_count = *own;
   state.reported.reset();

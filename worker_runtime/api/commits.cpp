@@ -35,7 +35,7 @@ class Commits::Impl {
   bool resume(const Load& load) {
     detail::SessionState& session = session_for("resume");
     load_newest(session, load);
-    session.membership->launcher_barrier(protocol::kSyncedMeeting);
+    session.membership->launcher_barrier(protocol::kSyncedBarrier);
     const int generation = session.membership->generation();
     const bool has_changed = session.runs.resumed_generation != generation;
     session.runs.resumed_generation = generation;
@@ -91,7 +91,7 @@ class Commits::Impl {
   void finish() {
     detail::Membership& membership = *session_for("finish").membership;
     membership.throw_dropped_errors();
-    membership.launcher_barrier(protocol::kFinishedMeeting);
+    membership.launcher_barrier(protocol::kFinishedBarrier);
     end();
   }
 

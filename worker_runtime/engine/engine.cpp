@@ -255,12 +255,12 @@ void Engine::run_round(Lock& lock) {
   });
   lock.lock();
 
-  if (!round.leavers.empty()) {
+  if (!round.leaving_ranks.empty()) {
     runner_->log_summary();
     if (pending_.is_leaving()) return close({CloseReason::Cause::ended, "the session or process set has ended"});
-    for (int& rank : round.leavers) rank = pending_.job_rank(rank);
-    progress_writer_.rank_writer().note_gone(round.leavers.front());
-    return close({CloseReason::Cause::peer_lost, describe_ranks(round.leavers) + " left without taking part"});
+    for (int& rank : round.leaving_ranks) rank = pending_.job_rank(rank);
+    progress_writer_.rank_writer().note_gone(round.leaving_ranks.front());
+    return close({CloseReason::Cause::peer_lost, describe_ranks(round.leaving_ranks) + " left without taking part"});
   }
   idle_rounds_ = round.had_submissions ? 0 : idle_rounds_ + 1;
   if (idle_rounds_ == 0) return;

@@ -88,7 +88,7 @@ Round RoundRunner::negotiate(std::vector<OperationPtr> submitted) {
     ++coordinator_rounds_;
     const Topology& topology = collectives_.topology();
     Response response = consult_coordinator(negotiation_, collectives_, topology.rank, topology.size);
-    round.leavers = response.leavers;
+    round.leaving_ranks = response.leaving_ranks;
     negotiation_.apply(std::move(response));
   }
   round.agreed = negotiation_.take_agreed();

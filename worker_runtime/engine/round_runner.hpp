@@ -8,7 +8,7 @@ namespace hvd::detail {
 
 struct Round {
   std::vector<Agreed> agreed;
-  std::vector<int> leavers;        ///< If there are any, this is the last round.
+  std::vector<int> leaving_ranks;  ///< If there are any, this is the last round.
   bool had_submissions = false;    ///< On any rank, since the round before.
   std::optional<double> cycle_ms;  ///< A new cycle time, from the autotuner.
 };

@@ -136,7 +136,7 @@ void GpuExecutor::abort() {
   for (GpuQueue& queue : queues_) {
     for (std::unique_ptr<GpuCommunicator>& ranks : queue.collectives().release()) {
       aborts.push_back(start_runtime_thread(
-          "hvd-nccl-abort", [doomed = std::shared_ptr(std::move(ranks))]() mutable { doomed.reset(); }));
+          "hvd-nccl-abort", [aborted = std::shared_ptr(std::move(ranks))]() mutable { aborted.reset(); }));
     }
   }
   for (std::thread& thread : aborts) thread.join();

@@ -35,7 +35,7 @@ Response Coordinator::decide(std::vector<std::vector<Request>> requests,
 
 void Coordinator::collect(int rank, Request request, Response& response) {
   if (request.signature.kind == Kind::leave) {
-    response.leavers.push_back(rank);
+    response.leaving_ranks.push_back(rank);
   } else if (request.signature.kind == Kind::join) {
     joined_.push_back(rank);
   } else if (request.name.empty()) {

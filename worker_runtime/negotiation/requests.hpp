@@ -91,8 +91,8 @@ struct Decision {
 struct Response {
   std::vector<Decision> decisions;
   std::vector<std::string> evictions;
-  bool cache_suspended = false;  ///< A rank has joined. It sets no bits for cached operations, so none may be.
-  std::vector<int> leavers;      ///< If there are any, this was the last round.
+  bool cache_suspended = false;    ///< A rank has joined. It sets no bits for cached operations, so none may be.
+  std::vector<int> leaving_ranks;  ///< If there are any, this was the last round.
 };
 
 std::string_view name_of(Kind kind);

@@ -9,8 +9,8 @@ namespace {
 using protocol::Instant;
 
 /// The second step replaces the first, which is not typical.
-void blend(protocol::Published<std::int64_t>& mean, std::int64_t sample, bool afresh) {
-  mean.set(afresh ? sample : mean.get() + (sample - mean.get()) / 4);
+void update_mean(protocol::Published<std::int64_t>& mean, std::int64_t sample, bool restarts) {
+  mean.set(restarts ? sample : mean.get() + (sample - mean.get()) / 4);
 }
 
 }  // namespace
@@ -42,9 +42,11 @@ void ProgressWriter::end_step(bool completed, std::size_t samples) {
   page_.step_began.set(0);
   if (recorder_ && began != 0) recorder_->end_step(began, now, completed, samples);
   if (!completed || began == 0) return;
-  const bool afresh = page_.first_step_ended.get() == 0 || page_.first_step_ended.get() == page_.last_step_ended.get();
-  blend(page_.mean_step_ns, now - began, afresh);
-  blend(page_.mean_busy_ns, std::max<std::int64_t>(now - began - (waited_ns_ - waited_before_step_ns_), 0), afresh);
+  const bool restarts =
+      page_.first_step_ended.get() == 0 || page_.first_step_ended.get() == page_.last_step_ended.get();
+  update_mean(page_.mean_step_ns, now - began, restarts);
+  update_mean(page_.mean_busy_ns, std::max<std::int64_t>(now - began - (waited_ns_ - waited_before_step_ns_), 0),
+              restarts);
   if (page_.first_step_ended.get() == 0) page_.first_step_ended.set(now);
   page_.last_step_ended.set(now);
   page_.steps_done.set(page_.steps_done.get() + 1);
@@ -110,7 +112,7 @@ GroupProgressWriter::Entry GroupProgressWriter::add(const Request& request) {
   return occupy({.kind = on_gpu.empty() ? name_of(kind) : on_gpu,
                  .name = request.name,
                  .shows_name = can_have_name(kind),
-                 .stands_by = is_join_or_leave(kind)});
+                 .in_untimed_wait = is_join_or_leave(kind)});
 }
 
 // No operation's name holds a NUL by accident, so the next two match only their own kind.
@@ -120,11 +122,11 @@ GroupProgressWriter::Entry GroupProgressWriter::add_point_to_point(std::string_v
   return occupy({.kind = label, .name = std::string(1, '\0').append(key), .peer = peer});
 }
 
-GroupProgressWriter::Entry GroupProgressWriter::add_wait(std::string_view label, bool stands_by,
+GroupProgressWriter::Entry GroupProgressWriter::add_wait(std::string_view label, bool in_untimed_wait,
                                                          std::int64_t allowance_ns) {
   const Entry entry = occupy({.kind = label,
                               .name = std::string(1, '\0').append(label),
-                              .stands_by = stands_by,
+                              .in_untimed_wait = in_untimed_wait,
                               .allowance_ns = allowance_ns});
   set_awaited(entry, true);
   return entry;
@@ -150,8 +152,8 @@ GroupProgressWriter::Entry GroupProgressWriter::occupy(const NewEntry& contents)
   slot.peer_plus_one.set(contents.peer.value_or(-1) + 1);
   slot.awaited.set(false);
   slot.begun.set(false);
-  slot.stands_by.set(contents.stands_by);
-  slot.since.set(protocol::rough_instant() + contents.allowance_ns);
+  slot.in_untimed_wait.set(contents.in_untimed_wait);
+  slot.since.set(protocol::coarse_instant() + contents.allowance_ns);
   return entry;
 }
 

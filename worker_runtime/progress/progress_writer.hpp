@@ -77,7 +77,7 @@ class GroupProgressWriter : common::NonMovable {
   /// `key` is the same for a send and its recv. `peer` is a rank of the job; nothing stands for any.
   Entry add_point_to_point(std::string_view label, std::string_view key, std::optional<int> peer);
   /// A wait of the runtime's own, whose time only starts to count after `allowance_ns`.
-  Entry add_wait(std::string_view label, bool stands_by, std::int64_t allowance_ns = 0);
+  Entry add_wait(std::string_view label, bool in_untimed_wait, std::int64_t allowance_ns = 0);
   void set_awaited(Entry entry, bool awaited);
   void mark_begun(Entry entry);
   void remove(Entry entry);
@@ -92,7 +92,7 @@ class GroupProgressWriter : common::NonMovable {
     std::string_view kind;
     std::string_view name;  ///< Entries with one name match.
     bool shows_name = false;
-    bool stands_by = false;
+    bool in_untimed_wait = false;
     std::optional<int> peer;
     std::int64_t allowance_ns = 0;
   };
@@ -108,9 +108,9 @@ class GroupProgressWriter : common::NonMovable {
 /// Shows a wait of the runtime's own for as long as it lives.
 class PublishedWait : common::NonMovable {
  public:
-  PublishedWait(GroupProgressWriter& progress_writer, std::string_view label, bool stands_by,
+  PublishedWait(GroupProgressWriter& progress_writer, std::string_view label, bool in_untimed_wait,
                 std::int64_t allowance_ns = 0)
-      : progress_writer_(progress_writer), entry_(progress_writer.add_wait(label, stands_by, allowance_ns)) {}
+      : progress_writer_(progress_writer), entry_(progress_writer.add_wait(label, in_untimed_wait, allowance_ns)) {}
   ~PublishedWait() { progress_writer_.remove(entry_); }
 
  private:

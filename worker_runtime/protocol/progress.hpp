@@ -28,8 +28,8 @@ enum class GpuWait : std::uint8_t { none, own_stream, nccl, last = nccl };
 
 struct GroupProgress {
   int id = kWorldGroup;  ///< Process sets count from 1, in the order of their making.
-  /// It has called join() or is leaving, so nobody waits for it to submit anything, and it may wait for ever.
-  bool stands_by = false;
+  /// The rank has called join(), or is leaving. Nobody waits for it to submit anything, and its wait has no time limit.
+  bool in_untimed_wait = false;
   std::vector<PendingOperation> oldest;  ///< A few, awaited ones first.
   std::vector<std::uint32_t> keys;       ///< Of all pending operations, ascending.
   bool has_unlisted = false;             ///< More are pending than the page holds.
@@ -65,7 +65,7 @@ struct Progress {
   /// The operation that has been pending for longest; null if there is none.
   const PendingOperation* longest_wait() const;
   /// In any group.
-  bool stands_by() const { return std::ranges::any_of(groups, &GroupProgress::stands_by); }
+  bool in_untimed_wait() const { return std::ranges::any_of(groups, &GroupProgress::in_untimed_wait); }
 };
 
 }  // namespace hvd::protocol

@@ -50,8 +50,8 @@ GroupProgress read_group(const GroupPage& page, Instant now) {
   for (const PendingSlot& slot : touched_part(page.pending, page.slots_touched.get())) {
     const Instant since = slot.since.get();
     if (since <= 0) continue;
-    if (slot.stands_by.get()) {
-      group.stands_by = true;
+    if (slot.in_untimed_wait.get()) {
+      group.in_untimed_wait = true;
     } else {
       group.keys.push_back(slot.key.get());
       waits.emplace_back(!slot.awaited.get(), since, &slot);
@@ -70,7 +70,7 @@ GroupProgress read_group(const GroupPage& page, Instant now) {
 }  // namespace
 
 Instant precise_instant() { return read_clock(CLOCK_MONOTONIC); }
-Instant rough_instant() { return read_clock(CLOCK_MONOTONIC_COARSE); }
+Instant coarse_instant() { return read_clock(CLOCK_MONOTONIC_COARSE); }
 
 void OperationLabel::set(std::string_view kind, std::string_view name, bool can_have_name) {
   std::array<char, kWords * sizeof(std::uint64_t)> bytes{};

@@ -31,7 +31,7 @@ class Published {
 using Instant = std::int64_t;
 Instant precise_instant();
 /// Up to a few milliseconds behind, and several times cheaper.
-Instant rough_instant();
+Instant coarse_instant();
 
 /// An operation's kind and name. A long name keeps its end, which is what tells a model's layers apart.
 class OperationLabel {
@@ -54,7 +54,7 @@ struct PendingSlot {
   Published<bool> awaited;
   Published<bool> by_main_thread;
   Published<bool> begun;
-  Published<bool> stands_by;
+  Published<bool> in_untimed_wait;
   OperationLabel label;
 };
 

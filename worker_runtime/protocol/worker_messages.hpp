@@ -16,10 +16,10 @@ inline constexpr const char* kAgentSocketVariable = "HVD_AGENT_SOCKET";
 inline constexpr const char* kWorkerVariable = "HVD_WORKER";
 inline constexpr const char* kGpuVariable = "HVD_GPU";
 
-/// The meetings of elastic::run. They pass through the driver, which so learns, before any rank goes on, that all hold
+/// The barriers of elastic::run. They pass through the driver, which so learns, before any rank goes on, that all hold
 /// the state, and that all have finished.
-inline constexpr std::string_view kSyncedMeeting = "synced";
-inline constexpr std::string_view kFinishedMeeting = "finished";
+inline constexpr std::string_view kSyncedBarrier = "synced";
+inline constexpr std::string_view kFinishedBarrier = "finished";
 
 struct Hello {
   int version = 0;
@@ -62,7 +62,7 @@ struct StoreQuery {
 };
 
 /// Echoed once every rank of the job has sent it.
-struct Meeting {
+struct Barrier {
   std::string name;
 };
 
@@ -89,8 +89,8 @@ struct GenerationOver {
   std::string reason;
 };
 
-using FromWorker = std::variant<Hello, StoreEntry, StoreQuery, Meeting, Goodbye, Rejoin, InRun>;
-using ToWorker = std::variant<Refusal, Welcome, StoreEntry, Meeting, PeerGone, ChangeDue, GenerationOver>;
+using FromWorker = std::variant<Hello, StoreEntry, StoreQuery, Barrier, Goodbye, Rejoin, InRun>;
+using ToWorker = std::variant<Refusal, Welcome, StoreEntry, Barrier, PeerGone, ChangeDue, GenerationOver>;
 
 /// These four throw ProtocolError.
 std::string frame_from_worker(const FromWorker& message);

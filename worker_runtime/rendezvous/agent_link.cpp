@@ -65,7 +65,7 @@ std::optional<std::string> AgentLink::get(const std::string& key, milliseconds l
 
 void AgentLink::barrier(const std::string& name, Interruption& interruption,
                         const std::function<void()>& make_progress) {
-  send(protocol::Meeting{in_session(name)});
+  send(protocol::Barrier{in_session(name)});
   for (milliseconds pause(1); !await(in_session(name), make_progress ? pause : std::chrono::hours(1), interruption);) {
     if (make_progress) make_progress();
     pause = std::min(pause + milliseconds(1), milliseconds(50));
@@ -113,7 +113,7 @@ void AgentLink::receive_messages() {
     answered_.notify_all();
   };
   const common::Overloaded take{[&](const protocol::StoreEntry& entry) { answer(entry.key, entry.value); },
-                                [&](const protocol::Meeting& meeting) { answer(meeting.name, ""); },
+                                [&](const protocol::Barrier& barrier) { answer(barrier.name, ""); },
                                 [&](const protocol::PeerGone& gone) { departures.add(gone.rank); },
                                 [&](const protocol::ChangeDue&) { change_is_due_ = true; },
                                 [&](const protocol::GenerationOver& over) { listener_.generation_over(over.reason); },

@@ -16,7 +16,7 @@ bool started_by_agent(const common::Environment& variables);
 /// Throws UsageError.
 int gpu_index(const common::Environment& variables, int local_rank);
 
-/// A job whose ranks meet at a TCPStore.
+/// A job whose ranks find each other through a TCPStore.
 struct TcpStoreJob {
   int rank = 0;
   int size = 0;

@@ -47,7 +47,7 @@ RankRecord Rendezvous::own_record(BackendKind preferred) const {
   return {std::string(common::version()), own_host(variables_), job_.address, why_unavailable(preferred, variables_)};
 }
 
-BackendKind Rendezvous::meet_peers(Interruption& interruption) {
+BackendKind Rendezvous::wait_for_peers(Interruption& interruption) {
   if (agent_) {
     const std::optional<BackendKind> requested = requested_backend(variables_);
     const PlanRules rules{.preferred = requested.value_or(kLauncherBackend), .is_required = requested.has_value()};

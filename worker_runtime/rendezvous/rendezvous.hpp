@@ -32,8 +32,8 @@ class Rendezvous : common::NonMovable {
   KeyValueStore* store() const { return agent_ ? agent_.get() : polled_store_.get(); }
 
   /// Waits for the other ranks, if there is a store, and returns the backend that all will use.
-  BackendKind meet_peers(Interruption& interruption);
-  /// After meet_peers(). The result has its hosts. `settings` needs only what the user can tune.
+  BackendKind wait_for_peers(Interruption& interruption);
+  /// After wait_for_peers(). The result has its hosts. `settings` needs only what the user can tune.
   BackendWorld connect(BackendSettings settings, Interruption& interruption);
 
  private:

@@ -54,7 +54,7 @@ Membership::Membership(const std::optional<StoreJob>& job, std::shared_ptr<Progr
 void Membership::join(const Environment& variables) {
   start_progress();
   std::optional<PublishedWait> waiting(std::in_place, world_.progress_writer(), kArrivalLabel, false);
-  const BackendKind backend = rendezvous_->meet_peers(world_.interruption());
+  const BackendKind backend = rendezvous_->wait_for_peers(world_.interruption());
   waiting.emplace(world_.progress_writer(), "the set-up of the connections", false, kConnectingAllowanceNs);
   context_.resources.backend_name = common::upper_case(name_of(backend));
   open_world(rendezvous_->connect({.timeout_seconds = context_.tunables.gloo_timeout_seconds,

@@ -13,7 +13,7 @@ using protocol::TracePage;
 /// For the runtime's own labels, and the names that stand for all others.
 constexpr std::size_t kSpareNames = 128;
 /// Steps and sections give a timeline its shape, so a flood of collectives cannot take all of the ring.
-constexpr std::size_t kSpansForRareOnes = TracePage::kSpans / 8;
+constexpr std::size_t kReservedSpans = TracePage::kSpans / 8;
 
 template <class T>
 void add(protocol::Published<T>& sum, std::type_identity_t<T> more) {
@@ -58,10 +58,10 @@ Recorder::Name Recorder::find_or_add(Role role, std::string_view kind, std::stri
   return name;
 }
 
-void Recorder::write(protocol::Span span, bool is_rare) {
+void Recorder::write(protocol::Span span, bool may_use_reserve) {
   if (!wants_spans_) return;
   const std::uint64_t written = page_.spans_written.get();
-  if (written - page_.spans_read.get() >= TracePage::kSpans - (is_rare ? 0 : kSpansForRareOnes)) {
+  if (written - page_.spans_read.get() >= TracePage::kSpans - (may_use_reserve ? 0 : kReservedSpans)) {
     return add(page_.dropped, 1);
   }
   span.rank = page_.rank.get();
@@ -69,7 +69,7 @@ void Recorder::write(protocol::Span span, bool is_rare) {
   page_.spans_written.set(written + 1);
 }
 
-void Recorder::cover(Instant begin, Instant end) {
+void Recorder::extend_recorded_time(Instant begin, Instant end) {
   if (page_.first.get() == 0 || begin < page_.first.get()) page_.first.set(begin);
   if (end > page_.last.get()) page_.last.set(end);
 }
@@ -79,21 +79,21 @@ void Recorder::count(Name name, std::int64_t time) {
   add(page_.tallies[name].time, time);
 }
 
-Recorder::Instant Recorder::settle() {
+Recorder::Instant Recorder::account_elapsed() {
   const Instant now = protocol::precise_instant();
   if (const Instant since = page_.waiting_since.get()) add(page_.waiting, now - since);
   if (const Instant since = page_.reading_since.get()) add(page_.reading, now - since);
-  cover(now, now);
+  extend_recorded_time(now, now);
   return now;
 }
 
-void Recorder::show_occupation(Instant now) {
+void Recorder::publish_activity(Instant now) {
   page_.waiting_since.set(waiters_ > 0 ? now : 0);
   page_.reading_since.set(waiters_ == 0 && readers_.contains(stepping_thread_) ? now : 0);
 }
 
-Recorder::Instant Recorder::show_begun(Name name, Instant now) {
-  show_occupation(now);
+Recorder::Instant Recorder::publish_begun(Name name, Instant now) {
+  publish_activity(now);
   auto* slot = std::ranges::find_if(page_.open, [](const protocol::OpenSlot& one) { return one.began.get() == 0; });
   if (slot == page_.open.end()) return now;
   slot->name.set(name);
@@ -101,8 +101,8 @@ Recorder::Instant Recorder::show_begun(Name name, Instant now) {
   return now;
 }
 
-void Recorder::show_ended(Name name, Instant began, Instant now) {
-  show_occupation(now);
+void Recorder::publish_ended(Name name, Instant began, Instant now) {
+  publish_activity(now);
   auto* slot = std::ranges::find_if(
       page_.open, [&](const protocol::OpenSlot& one) { return one.began.get() == began && one.name.get() == name; });
   if (slot != page_.open.end()) slot->began.set(0);
@@ -123,7 +123,7 @@ void Recorder::add_activity(std::string_view label, Instant begin, Instant end, 
 void Recorder::add_collective(const protocol::Span& span) {
   const Lock lock(mutex_);
   count(span.name, 0);
-  cover(span.begin, span.end);
+  extend_recorded_time(span.begin, span.end);
   write(span, span.failed != 0);
 }
 
@@ -134,16 +134,16 @@ void Recorder::add_transfer(Name collective, std::int64_t time) {
 
 Recorder::Instant Recorder::begin_wait(Name name) {
   const Lock lock(mutex_);
-  const Instant now = settle();
+  const Instant now = account_elapsed();
   ++waiters_;
-  return show_begun(name, now);
+  return publish_begun(name, now);
 }
 
 void Recorder::end_wait(Name name, Instant began, bool is_collective) {
   const Lock lock(mutex_);
-  const Instant now = settle();
+  const Instant now = account_elapsed();
   --waiters_;
-  show_ended(name, began, now);
+  publish_ended(name, began, now);
   if (is_collective) return add(page_.tallies[name].time, now - began);
   count(name, now - began);
   write({.begin = began, .end = now, .amount = thread_number(), .name = name}, true);
@@ -151,14 +151,14 @@ void Recorder::end_wait(Name name, Instant began, bool is_collective) {
 
 void Recorder::begin_step() {
   const Lock lock(mutex_);
-  const Instant now = settle();
+  const Instant now = account_elapsed();
   stepping_thread_ = std::this_thread::get_id();
-  show_occupation(now);
+  publish_activity(now);
 }
 
 void Recorder::end_step(Instant began, Instant ended, bool completed, std::size_t samples) {
   const Lock lock(mutex_);
-  cover(began, ended);
+  extend_recorded_time(began, ended);
   write({.begin = began,
          .end = ended,
          .amount = page_.steps.get() + 1,
@@ -172,17 +172,17 @@ void Recorder::end_step(Instant began, Instant ended, bool completed, std::size_
 
 Recorder::Instant Recorder::begin_section(Name name, bool reads) {
   const Lock lock(mutex_);
-  const Instant now = settle();
+  const Instant now = account_elapsed();
   if (reads) ++readers_[std::this_thread::get_id()];
-  return show_begun(name, now);
+  return publish_begun(name, now);
 }
 
 void Recorder::end_section(Name name, Instant began, bool reads) {
   const Lock lock(mutex_);
-  const Instant now = settle();
+  const Instant now = account_elapsed();
   const auto reader = reads ? readers_.find(std::this_thread::get_id()) : readers_.end();
   if (reader != readers_.end() && --reader->second == 0) readers_.erase(reader);
-  show_ended(name, began, now);
+  publish_ended(name, began, now);
   count(name, now - began);
   write({.begin = began, .end = now, .amount = thread_number(), .name = name}, true);
 }

@@ -47,15 +47,15 @@ class Recorder : common::NonMovable {
   using Lock = std::lock_guard<std::mutex>;
 
   Name find_or_add(Role role, std::string_view kind, std::string_view text);
-  void write(protocol::Span span, bool is_rare);
-  void cover(Instant begin, Instant end);
+  void write(protocol::Span span, bool may_use_reserve);
+  void extend_recorded_time(Instant begin, Instant end);
   void count(Name name, std::int64_t time);
-  /// Books the time since the last change to what the rank was doing.
-  Instant settle();
-  /// These two follow settle() and the change.
-  Instant show_begun(Name name, Instant now);
-  void show_ended(Name name, Instant began, Instant now);
-  void show_occupation(Instant now);
+  /// Adds the time since the last change to what the rank was doing.
+  Instant account_elapsed();
+  /// These two follow account_elapsed() and the change.
+  Instant publish_begun(Name name, Instant now);
+  void publish_ended(Name name, Instant began, Instant now);
+  void publish_activity(Instant now);
 
   common::Mapping mapping_;
   protocol::TracePage& page_;

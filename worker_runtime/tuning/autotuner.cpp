@@ -10,7 +10,7 @@ namespace hvd::detail {
 namespace {
 
 constexpr std::size_t kWindowsPerSample = 5;
-constexpr std::size_t kSamplesOfTheWinner = 3;
+constexpr std::size_t kSamplesOfTheBest = 3;
 
 // Whole MiB, which --fusion-threshold-mb can repeat. Both act by their order of magnitude.
 constexpr std::array<double, 13> kFusionMib = {0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64};
@@ -87,7 +87,7 @@ void Autotuner::choose_next() {
   }
   const Trial& leader = *std::ranges::max_element(trials_, {}, &Trial::score);
   settings_ = leader.settings;
-  is_finished_ = trials_.size() == 1 || leader.samples.size() >= kSamplesOfTheWinner;
+  is_finished_ = trials_.size() == 1 || leader.samples.size() >= kSamplesOfTheBest;
 }
 
 Point Autotuner::point_of(const TunedSettings& settings) const {

@@ -1,4 +1,5 @@
-// Rank 0's side of autotuning. It only decides: the caller reports the traffic and the time, and spreads the settings.
+// Rank 0's side of autotuning. It only decides: the caller reports the traffic and the time, and broadcasts the
+// settings.
 //
 // A sample is the median throughput of five windows of steps. After the warm-up, one sample is taken of the initial
 // settings and of each that the search proposes. The winner of so many noisy samples is likely to have been lucky, so
@@ -30,7 +31,7 @@ struct AutotuneRules {
 
 class Autotuner {
  public:
-  /// It turns only these parameters.
+  /// It changes only these parameters.
   Autotuner(TunedSettings initial, std::vector<TunedParameter> parameters, AutotuneRules rules, std::uint64_t seed = 1);
 
   void add_bytes(std::uint64_t bytes) { bytes_ += bytes; }

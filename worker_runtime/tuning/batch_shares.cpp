@@ -13,11 +13,11 @@ namespace {
 // A short window follows a sudden change, and a long one finds a small difference.
 constexpr std::ptrdiff_t kShortWindow = 7;
 constexpr std::size_t kLongWindow = 64;
-/// Of each of two shares. Fewer than it takes to see a jump, as which a wrong overhead would pass.
+/// The steps needed with each of two shares. Fewer than the short window, or a wrong overhead would look like a jump.
 constexpr std::ptrdiff_t kStepsForOverhead = 5;
 /// In shares. A step that does not depend on the share at all must still have a slope.
 constexpr double kMaxOverhead = 20;
-/// A rank with less is given the benefit of the doubt, or rounding would keep its share from ever changing again.
+/// A rank with a smaller share gets an optimistic cost, or rounding would keep its share from ever changing again.
 constexpr double kTinyShare = 16;
 // As logarithms.
 constexpr double kMinJump = 0.2;
@@ -37,7 +37,7 @@ double tolerance(double scatter, double count) {
   return std::max(3.5 * kErrorOfAMedian * scatter / std::sqrt(count), kMinChange);
 }
 
-std::vector<Cost> with_guesses(std::span<const Cost> costs, std::size_t share) {
+std::vector<Cost> with_median_for_unknown(std::span<const Cost> costs, std::size_t share) {
   const auto is_unknown = [](const Cost& cost) { return !std::isnormal(cost.seconds); };
   std::vector<Cost> known(costs.begin(), costs.end());
   std::erase_if(known, is_unknown);
@@ -113,7 +113,7 @@ bool CostEstimate::refit_overhead(double scatter) {
   const double ratio = median(latter) / median(former);
   const double expected = (after + cost_.overhead) / (before + cost_.overhead);
   const double margin = tolerance(scatter, kStepsForOverhead / 2.0);
-  // A change too small to be measured explains no surprise: that is one of speed.
+  // If the share has hardly changed, an unexpected step time comes from the speed, not from the overhead.
   if (std::abs(std::log(ratio / expected)) <= margin || std::abs(std::log(after / before)) <= margin) return false;
   const double most = kMaxOverhead * std::max(before, after);
   const bool has_slope = (ratio - 1) * (after - before) > 0;
@@ -132,8 +132,8 @@ bool CostEstimate::has_jumped(double margin) const {
          holds_for_nearly_all([&](double level) { return level < present - margin; });
 }
 
-std::vector<std::size_t> share_out(std::size_t total, std::span<const Cost> costs) {
-  const std::vector<Cost> cost = with_guesses(costs, total / costs.size() + 1);
+std::vector<std::size_t> split_batch(std::size_t total, std::span<const Cost> costs) {
+  const std::vector<Cost> cost = with_median_for_unknown(costs, total / costs.size() + 1);
   const bool is_one_for_each = total >= cost.size();
   std::vector<std::size_t> counts =
       is_one_for_each ? counts_within(total, cost) : std::vector<std::size_t>(cost.size());

@@ -16,7 +16,7 @@ struct Cost {
   double of(std::size_t samples) const { return seconds * (static_cast<double>(samples) + overhead); }
 };
 
-/// One rank's cost. It stands still until the measurements differ from it by more than their own scatter explains.
+/// One rank's cost. It does not change until the measurements differ from it by more than their own scatter explains.
 class CostEstimate {
  public:
   void add(double seconds, std::size_t samples);
@@ -42,6 +42,6 @@ class CostEstimate {
 
 /// Counts that add up to `total`, so that the slowest rank is done soonest. None is 0, unless there are fewer samples
 /// than ranks. An unknown cost is taken to be the median.
-std::vector<std::size_t> share_out(std::size_t total, std::span<const Cost> costs);
+std::vector<std::size_t> split_batch(std::size_t total, std::span<const Cost> costs);
 
 }  // namespace hvd::detail

@@ -25,18 +25,18 @@ std::vector<double> standardised(std::vector<double> values) {
   return values;
 }
 
-double expected_improvement(GaussianProcess::Belief belief, double best) {
-  const double gain = belief.mean - best - kImprovementMargin;
-  if (belief.deviation <= 0) return std::max(gain, 0.0);
-  const double z = gain / belief.deviation;
+double expected_improvement(GaussianProcess::Prediction prediction, double best) {
+  const double gain = prediction.mean - best - kImprovementMargin;
+  if (prediction.deviation <= 0) return std::max(gain, 0.0);
+  const double z = gain / prediction.deviation;
   const double density = std::exp(-0.5 * z * z) * std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-  return gain * 0.5 * std::erfc(-z / std::numbers::sqrt2) + belief.deviation * density;
+  return gain * 0.5 * std::erfc(-z / std::numbers::sqrt2) + prediction.deviation * density;
 }
 
-template <class Merit>
-Point with_greatest(const std::vector<Point>& candidates, Merit merit) {
+template <class Score>
+Point with_greatest(const std::vector<Point>& candidates, Score score_of) {
   std::vector<double> merits(candidates.size());
-  std::transform(candidates.begin(), candidates.end(), merits.begin(), merit);
+  std::transform(candidates.begin(), candidates.end(), merits.begin(), score_of);
   return candidates[std::max_element(merits.begin(), merits.end()) - merits.begin()];
 }
 
@@ -56,7 +56,7 @@ void BayesianSearch::add(Point point, double score) {
 
 Point BayesianSearch::propose() {
   const std::vector<Point> candidates = new_candidates();
-  return points_.size() < kSpreadPoints ? farthest(candidates) : most_promising(candidates);
+  return points_.size() < kSpreadPoints ? farthest(candidates) : with_best_expected_improvement(candidates);
 }
 
 std::vector<Point> BayesianSearch::new_candidates() {
@@ -87,7 +87,7 @@ Point BayesianSearch::farthest(const std::vector<Point>& candidates) const {
   });
 }
 
-Point BayesianSearch::most_promising(const std::vector<Point>& candidates) const {
+Point BayesianSearch::with_best_expected_improvement(const std::vector<Point>& candidates) const {
   const GaussianProcess process(points_, standardised(scores_), noise_);
   // The best score itself is partly luck.
   double best = -std::numeric_limits<double>::infinity();

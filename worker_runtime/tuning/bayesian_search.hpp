@@ -22,7 +22,7 @@ class BayesianSearch {
  private:
   std::vector<Point> new_candidates();
   Point farthest(const std::vector<Point>& candidates) const;
-  Point most_promising(const std::vector<Point>& candidates) const;
+  Point with_best_expected_improvement(const std::vector<Point>& candidates) const;
 
   std::vector<int> levels_;
   double noise_;

@@ -10,7 +10,7 @@ namespace {
 
 /// The last makes an axis all but irrelevant.
 constexpr std::array kKernelLengths = {0.12, 0.25, 0.5, 1.0, 3.0};
-constexpr double kUsualLength = 0.4;
+constexpr double kPriorLength = 0.4;
 /// Keeps the covariance positive definite when points repeat and no noise is assumed.
 constexpr double kMinVariance = 1e-6;
 
@@ -40,7 +40,7 @@ struct GaussianProcess::Fit {
     weights = factor.solve(values);
     double likelihood = -0.5 * values.dot(weights);
     for (Eigen::Index i = 0; i < points.cols(); ++i) likelihood -= std::log(factor.matrixLLT()(i, i));
-    for (const double length : lengths) likelihood -= 0.25 * std::pow(std::log(length / kUsualLength), 2);
+    for (const double length : lengths) likelihood -= 0.25 * std::pow(std::log(length / kPriorLength), 2);
     return likelihood;
   }
 
@@ -59,7 +59,7 @@ GaussianProcess::GaussianProcess(std::span<const Point> points, std::span<const 
   for (Eigen::Index i = 0; i < fit.points.cols(); ++i) fit.points.col(i) = as_vector(points[i]);
   fit.values = as_vector(values);
   fit.variance = std::max(noise * noise, kMinVariance);
-  fit.lengths.setConstant(fit.points.rows(), kUsualLength);
+  fit.lengths.setConstant(fit.points.rows(), kPriorLength);
   double best = fit.solve();
   for (double& length : fit.lengths) {
     double chosen = length;
@@ -77,7 +77,7 @@ GaussianProcess::GaussianProcess(std::span<const Point> points, std::span<const 
 
 GaussianProcess::~GaussianProcess() = default;
 
-GaussianProcess::Belief GaussianProcess::at(const Point& point) const {
+GaussianProcess::Prediction GaussianProcess::at(const Point& point) const {
   const Eigen::VectorXd covariances = fit_->covariances(as_vector(point));
   const double variance = 1 - covariances.dot(fit_->factor.solve(covariances));
   return {covariances.dot(fit_->weights), std::sqrt(std::max(variance, 0.0))};

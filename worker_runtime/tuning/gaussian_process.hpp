@@ -12,7 +12,7 @@ using Point = std::vector<double>;
 /// Regression with a squared-exponential kernel, whose length on each axis is the one that makes the data most likely.
 class GaussianProcess {
  public:
-  struct Belief {
+  struct Prediction {
     double mean;
     double deviation;
   };
@@ -23,7 +23,7 @@ class GaussianProcess {
   GaussianProcess(const GaussianProcess&) = delete;
   GaussianProcess& operator=(const GaussianProcess&) = delete;
 
-  Belief at(const Point& point) const;
+  Prediction at(const Point& point) const;
 
  private:
   struct Fit;

@@ -111,7 +111,7 @@ void RankMonitor::choose_steps(double now, wire::RankView& view) {
     if (!limits_cover_heartbeats_) return;
   }
   view.clocks.since_first_step = steps.is_first && steps.current ? 0 : steps.since_first;
-  if (view.progress.stands_by()) return;
+  if (view.progress.in_untimed_wait()) return;
   (steps.is_first ? view.clocks.first_step : view.clocks.later_step) = steps.current.value_or(0);
 }
 

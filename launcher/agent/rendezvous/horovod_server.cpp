@@ -146,7 +146,7 @@ void HorovodServer::note_if_synced() {
   };
   if (!std::ranges::all_of(current_.workers, is_in_run) || current_.is_synced) return;
   current_.is_synced = true;
-  agent_.send(wire::FenceEnter{.name = fmt::format("{}{}", kPrefix, protocol::kSyncedMeeting)});
+  agent_.send(wire::FenceEnter{.name = fmt::format("{}{}", kPrefix, protocol::kSyncedBarrier)});
 }
 
 /// Tells rank 0 that the hosts have changed. It repeats, because Horovod drops a notice that comes too early.

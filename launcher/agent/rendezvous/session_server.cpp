@@ -40,7 +40,7 @@ struct SessionServer::Connection {
   bool is_in_run = false;
   bool said_goodbye = false;
   bool closed = false;
-  std::set<std::string> awaited;  ///< Keys and meetings.
+  std::set<std::string> awaited;  ///< Keys and barriers.
 };
 
 SessionServer::SessionServer(const AgentContext& agent, LocalWorkers& local_workers, CommitStores& commits,
@@ -192,14 +192,14 @@ void SessionServer::on(Connection& connection, const protocol::StoreQuery& query
   current_.keys_asked.insert(query.key);
 }
 
-void SessionServer::on(Connection& connection, const protocol::Meeting& meeting) {
-  if (meeting.name.empty()) throw protocol::ProtocolError("a meeting has no name");
-  connection.awaited.insert(meeting.name);
-  std::set<int>& present = current_.meetings[meeting.name];
+void SessionServer::on(Connection& connection, const protocol::Barrier& barrier) {
+  if (barrier.name.empty()) throw protocol::ProtocolError("a barrier has no name");
+  connection.awaited.insert(barrier.name);
+  std::set<int>& present = current_.barriers[barrier.name];
   present.insert(connection.worker);
   if (present.size() < current_.sessions_opened.size()) return;
-  current_.meetings.erase(meeting.name);
-  agent_.send(wire::FenceEnter{.name = meeting.name});
+  current_.barriers.erase(barrier.name);
+  agent_.send(wire::FenceEnter{.name = barrier.name});
 }
 
 void SessionServer::on(Connection& connection, const protocol::InRun& run) {
@@ -223,12 +223,12 @@ void SessionServer::handle(const protocol::StoreEntry& entry) {
 }
 
 void SessionServer::handle(const wire::FenceDone& done) {
-  if (done.name.ends_with(protocol::kSyncedMeeting)) commits_.drop_spare();
+  if (done.name.ends_with(protocol::kSyncedBarrier)) commits_.drop_spare();
   for (Connection& connection : connections_) {
     if (!is_current(connection) || !connection.awaited.contains(done.name)) continue;
     connection.awaited.erase(done.name);
-    if (done.name.ends_with(protocol::kFinishedMeeting)) connection.is_in_run = false;
-    connection.send(protocol::Meeting{done.name});
+    if (done.name.ends_with(protocol::kFinishedBarrier)) connection.is_in_run = false;
+    connection.send(protocol::Barrier{done.name});
   }
 }
 

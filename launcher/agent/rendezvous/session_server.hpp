@@ -41,7 +41,7 @@ class SessionServer : NonMovable {
     protocol::Welcome welcome;
     std::map<int, int> sessions_opened;  ///< By worker.
     int sessions_announced = 0;
-    std::map<std::string, std::set<int>> meetings;  ///< By name, the workers that have arrived.
+    std::map<std::string, std::set<int>> barriers;  ///< By name, the workers that have arrived.
     std::set<std::string> keys_asked;
     std::vector<wire::Departure> departures;
     std::optional<protocol::GenerationOver> over;
@@ -55,7 +55,7 @@ class SessionServer : NonMovable {
   void on(Connection& connection, const protocol::Rejoin& rejoin);
   void on(Connection& connection, const protocol::StoreEntry& entry);
   void on(Connection& connection, const protocol::StoreQuery& query);
-  void on(Connection& connection, const protocol::Meeting& meeting);
+  void on(Connection& connection, const protocol::Barrier& barrier);
   void on(Connection& connection, const protocol::InRun& run);
   static void on(Connection& connection, const protocol::Goodbye& goodbye);
   /// A second session would take over the first one's progress page and commits. Throws ProtocolError.

@@ -31,7 +31,7 @@ Json rank_status(int rank, const std::string& host, const std::optional<wire::Ra
           {"cpu_percent", null_unless(is_alive, std::round(100 * view.cores))},
           {"memory_bytes", null_unless(is_alive, view.resident_bytes)},
           {"waits_in",
-           wait != nullptr ? Json(wait->label) : null_unless(progress.stands_by(), "join, or the end of the session")},
+           wait != nullptr ? Json(wait->label) : null_unless(progress.in_untimed_wait(), "join, or the end of the session")},
           {"waited_seconds", wait != nullptr ? Json(wait->seconds) : Json()},
           {"holds_limits", view.clocks.since_hold == 0},
           {"straggler", is_straggler}};

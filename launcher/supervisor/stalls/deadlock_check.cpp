@@ -23,7 +23,7 @@ bool is_main_thread_waiting(const wire::RankView& view) {
       if (operation.awaited && operation.by_main_thread) return true;
     }
   }
-  return view.main_thread_waits_for_lock || view.progress.stands_by();
+  return view.main_thread_waits_for_lock || view.progress.in_untimed_wait();
 }
 
 /// Nothing unless every rank that lives waits for others. All must have answered.
@@ -34,7 +34,7 @@ std::optional<CommonWait> common_wait(const RankViews& views) {
     if (view.state == wire::ProcessState::exited) continue;
     if (view.state == wire::ProcessState::stopped || waits_for_own_stream(view.progress)) return std::nullopt;
     const protocol::PendingOperation* operation = awaited_operation(view.progress);
-    if (operation == nullptr && !view.progress.stands_by()) return std::nullopt;
+    if (operation == nullptr && !view.progress.in_untimed_wait()) return std::nullopt;
     if (!is_main_thread_waiting(view)) return std::nullopt;
     wait.io_bytes += view.io_bytes;
     if (operation == nullptr) continue;

@@ -59,8 +59,10 @@ WaitMembers members_of(const RankViews& views, const Wait& wait) {
     const bool listed = group != groups.end();
     if (!listed && wait.group != protocol::kWorldGroup) continue;
     const bool has_it = listed && (group->has_unlisted || std::ranges::binary_search(group->keys, wait.operation->key));
+    const std::optional<int> peer = wait.operation->peer;
+    if (peer && view->rank != *peer && !has_it) continue;
     // Once the operation has begun, a rank that lacks it has finished its part.
-    const bool is_excused = wait.operation->begun || (listed && group->stands_by);
+    const bool is_excused = wait.operation->begun || (!peer && listed && group->in_untimed_wait);
     const protocol::GpuWait gpu_wait = listed ? group->gpu_wait : protocol::GpuWait::none;
     members.is_in_nccl |= gpu_wait == protocol::GpuWait::nccl;
     if (view->state == ProcessState::stopped || view->state == ProcessState::exited ||

@@ -39,9 +39,9 @@ class CudaContext : common::NonMovable {
   }
   ~CudaContext() { cuda.cuDevicePrimaryCtxRelease(device); }
 
-  void check(CUresult result, std::string_view deed) const {
+  void check(CUresult result, std::string_view action) const {
     if (result != CUDA_SUCCESS)
-      throw Error(fmt::format("GPU {} on {} cannot {}: {}", index, host, deed, cuda.describe(result)));
+      throw Error(fmt::format("GPU {} on {} cannot {}: {}", index, host, action, cuda.describe(result)));
   }
 
   const CudaLibrary& cuda;

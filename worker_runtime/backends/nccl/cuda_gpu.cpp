@@ -169,7 +169,7 @@ class CudaGpu : public Gpu {
  private:
   using Current = CudaContext::Current;
 
-  void check(CUresult result, std::string_view deed) const { context_->check(result, deed); }
+  void check(CUresult result, std::string_view action) const { context_->check(result, action); }
 
   /// The default pool may make an allocation wait for a free that stands behind a kernel of NCCL's, and that for a dead
   /// peer.
