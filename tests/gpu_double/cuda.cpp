@@ -51,6 +51,8 @@ CUresult destroy(const char* kind, Object* object) {
   return CUDA_SUCCESS;
 }
 
+using hvd::detail::size_of;
+
 /// The host's address of `count` values on the device, each of `parts` numbers.
 void* reach_values(const void* address, std::size_t count, hvd::DType type, std::size_t parts) {
   require(reinterpret_cast<CUdeviceptr>(address) % size_of(type) == 0, "a misaligned address");

@@ -1,37 +1,14 @@
 // For LD_PRELOAD: an MPI whose allreduces raise SIGPIPE, as a write to a lost peer does, and whose large ones are wrong
-// in one value. It tells the timer slack that its calls get. With FAILING_SEND=N, its Nth long send fails.
+// in one value. With FAILING_SEND=N, its Nth long send fails.
 // With EXITING_RANK=R, that rank exits 0 in place of its first broadcast of many bytes.
 #include <mpi.h>
-#include <sys/prctl.h>
 
 #include <atomic>
 #include <csignal>
-#include <cstdio>
 #include <cstdlib>
 #include <string>
 
-namespace {
-
-void tell_slack(const char* call) { std::fprintf(stderr, "slack in %s: %d\n", call, ::prctl(PR_GET_TIMERSLACK)); }
-
-}  // namespace
-
 // NOLINTBEGIN(readability-*)
-extern "C" [[gnu::visibility("default")]] int MPI_Init_thread(int* argc, char*** argv, int wanted, int* level) {
-  tell_slack("MPI_Init_thread");
-  return PMPI_Init_thread(argc, argv, wanted, level);
-}
-
-extern "C" [[gnu::visibility("default")]] int MPI_Comm_dup(MPI_Comm comm, MPI_Comm* copy) {
-  tell_slack("MPI_Comm_dup");
-  return PMPI_Comm_dup(comm, copy);
-}
-
-extern "C" [[gnu::visibility("default")]] int MPI_Finalize() {
-  tell_slack("MPI_Finalize");
-  return PMPI_Finalize();
-}
-
 extern "C" [[gnu::visibility("default")]] int MPI_Allreduce(const void* input, void* output, int count,
                                                             MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
   std::raise(SIGPIPE);

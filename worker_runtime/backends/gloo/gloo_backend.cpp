@@ -9,6 +9,7 @@
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/tcp/pair.h>
+#include <gloo/transport/tcp/unbound_buffer.h>
 #include <gloo/types.h>
 
 #include <algorithm>
@@ -179,7 +180,8 @@ class GlooBackend : public Backend {
 
   /// Gloo has no query for this, but a pair throws its error at any call. This one sends nothing.
   bool has_lost(int peer) override try {
-    static_cast<gloo::transport::tcp::Pair&>(*context_->getPair(peer)).tryRecv(nullptr, slot_of(kUnusedChannel), 0, 0);
+    gloo::transport::tcp::UnboundBuffer unused(nullptr, nullptr, 0);
+    static_cast<gloo::transport::tcp::Pair&>(*context_->getPair(peer)).tryRecv(&unused, slot_of(kUnusedChannel), 0, 0);
     return false;
   } catch (const gloo::IoException&) {
     return true;
