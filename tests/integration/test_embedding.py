@@ -10,6 +10,7 @@ import pytest
 MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"]
 # Debian's torchrun fails on its own defaults for the last two, so they name a rank that does not exist.
 TORCHRUN = ["/usr/bin/python3", "-m", "torch.distributed.run", "--no_python", "--redirects=9:1", "--tee=9:1"]
+TORCHRUN.append("--log_dir=logs")
 
 
 @pytest.fixture

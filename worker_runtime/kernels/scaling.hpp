@@ -52,6 +52,9 @@ template <class T>
 constexpr T multiplied(T value, double factor, int divisor) {
   if constexpr (std::is_integral_v<T>) {
     return multiplied_integer<T>(value, factor, divisor);
+  } else if constexpr (std::is_same_v<T, double>) {
+    // So a factor that is a power of two, as compression's, adds no rounding.
+    return value / divisor * factor;
   } else {
     return static_cast<T>(value * (factor / divisor));
   }
