@@ -4,8 +4,8 @@
 # shellcheck disable=SC2034
 {
   build_packages=(g++ cmake ninja-build pkg-config ccache libboost1.81-dev libssh-dev libcxxopts-dev nlohmann-json3-dev
-    libyaml-cpp-dev libfmt-dev libspdlog-dev libopenmpi-dev openmpi-bin libpmix-dev libeigen3-dev
-    libgloo-dev libhwy-dev libssl-dev zlib1g-dev catch2 python3 dataset-fashion-mnist)
+    libyaml-cpp-dev libopenmpi-dev openmpi-bin libpmix-dev libeigen3-dev
+    libssl-dev zlib1g-dev catch2 python3 dataset-fashion-mnist)
   debian_packages=(dpkg-dev file)
   test_packages=(make python3-pytest elfutils gdb mpich libmpich-dev python3-mpi4py python3-torch python3-torchvision
     "${debian_packages[@]}" bash-completion zsh man-db)

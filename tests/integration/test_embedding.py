@@ -110,7 +110,7 @@ def test_without_hvdrun_waits_end(local, prefix, ranks, name, lines):
 def other_version(local, library):
     """A directory with a libhvd that differs only in its version."""
     version = local("--version").exits().stdout.split()[-1]
-    directory = local.folder / "other"
+    directory = local.directory / "other"
     shutil.copytree(library.parent, directory, symlinks=True)
     for file in (directory / library.name, directory / "hvd/libhvd_mpi.so"):
         file.write_bytes(file.read_bytes().replace(version + b"\0", b"9" + version[1:] + b"\0"))
@@ -131,6 +131,6 @@ def test_ranks_of_different_versions_refuse_each_other(local, program, other_ver
 
 def test_commits_on_plain_bytes(local, program):
     assert output(local.start(program, "commits")) == ["1" * 20]
-    (local.folder / "die").touch()
+    (local.directory / "die").touch()
     lines = local("--gloo", "--max-restarts", 1, "-np", 2, program, "commits").exits().lines
     assert lines == ["resumed at 10", "2" * 20] * 2

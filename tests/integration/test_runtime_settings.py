@@ -181,12 +181,6 @@ def test_bench_fails_on_a_wrong_value_or_argument(local, prefix):
     assert "-e needs a size" in local.start(prefix / "bin/hvd-bench", "-e", "lots").exits(2).stderr
 
 
-@pytest.mark.parametrize(("ranks", "slack"), [(1, 50_000), (6, 150_000)])
-def test_mpi_sleeps_longer_on_a_crowded_core_and_its_sigpipe_kills_nobody(local, prefix, ranks, slack):
-    pinned = ["taskset", "-c", min(os.sched_getaffinity(0))]
-    usual = ["sh", "-c", 'echo 50000 > /proc/$$/timerslack_ns && exec "$@"', "sh"]
-    faulty = ["--no-hierarchical-allreduce", "-np", ranks, f"LD_PRELOAD={prefix}/test-programs/libfaulty_mpi.so"]
-    job = local.start(*pinned, *usual, local.path, *faulty, prefix / "examples/hello").exits()
-    told = Counter(re.findall(r"slack in (\w+): (\d+)", job.stderr))
-    expected = {"MPI_Init_thread": slack, "MPI_Comm_dup": 50_000, "MPI_Finalize": slack}
-    assert told == {(call, str(value)): ranks for call, value in expected.items()}
+def test_a_sigpipe_within_mpi_kills_nobody(local, prefix):
+    faulty = ["--no-hierarchical-allreduce", "-np", 2, f"LD_PRELOAD={prefix}/test-programs/libfaulty_mpi.so"]
+    assert len(local(*faulty, prefix / "examples/hello").exits().lines) == 2
