@@ -101,7 +101,7 @@ def test_without_hvdrun_a_rank_that_leaves_is_named(local, prefix, how):
     assert output(*jobs) and output(jobs[2])[0].startswith("allreduce 'late': rank 1 ")
 
 
-@pytest.mark.parametrize(("ranks", "name", "lines"), [(3, "explicit_abort", 4), (3, "messages_to_one_that_has_left", 3)])
+@pytest.mark.parametrize(("ranks", "name", "lines"), [(3, "explicit_abort", 4), (3, "messages_to_one_that_has_left", 3), (2, "exit_before_a_child", 1)])
 def test_without_hvdrun_waits_end(local, prefix, ranks, name, lines):
     assert len(output(*start_ranks(local, ranks, prefix / "test-programs/scenarios", name))) == lines
 

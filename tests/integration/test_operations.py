@@ -24,8 +24,8 @@ def test_invalid_calls(scenario):
     assert scenario(2, "invalid_calls").exits().lines == on_both + on_both + on_rank_1
 
 
-@pytest.mark.parametrize("name", ["timed_waits", "detaching"])
-def test_waits_that_return(scenario, name):
+@pytest.mark.parametrize("name", ["timed_waits", "detaching", "message_order"])
+def test_scenarios_that_check_themselves(scenario, name):
     assert scenario(2, name).exits().stderr == ""
 
 
@@ -65,6 +65,12 @@ def test_messages_to_a_rank_that_has_left(scenario):
         "recv from rank 0: that rank left without taking part",
         "recv from any rank: all other ranks left without taking part",
     ]
+
+
+def test_messages_that_were_given_up(scenario):
+    job = scenario(2, "messages_that_were_given_up", "--no-hierarchical-allreduce").exits()
+    calls = ["recv from rank 1, tag 3", "recv from rank 1, tag 1", "send to rank 1, tag 2", "send to rank 1"]
+    assert job.lines == [f"{call}: that rank left without taking part" for call in calls]
 
 
 def test_a_message_from_a_rank_that_has_exited(scenario):

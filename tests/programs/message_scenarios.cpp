@@ -1,4 +1,8 @@
 // Sends and receives that go wrong.
+#include <unistd.h>
+
+#include <array>
+#include <filesystem>
 #include <thread>
 
 #include "scenarios.hpp"
@@ -40,6 +44,56 @@ void messages_to_one_that_has_left() {
   print_error<hvd::PeerLostError>([&] { world.recv(one, hvd::kAnyRank); });
 }
 
+/// Rank 1 leaves with a send and a recv pending, which rank 0 comes to only afterwards.
+void messages_that_were_given_up() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  std::vector<int> values(1 << 20);
+  if (world.rank() == 1) {
+    world.send_async(std::span(values), 0, 1).detach();
+    world.recv_async(std::span(values), 0, 2).detach();
+    return;
+  }
+  print_error<hvd::PeerLostError>([&] { world.recv(std::span(values), 1, 3); });
+  print_error<hvd::PeerLostError>([&] { world.recv(std::span(values), 1, 1); });
+  print_error<hvd::PeerLostError>([&] { world.send(std::span(values), 1, 2); });
+  // An error that has been caught excuses no later one.
+  { const hvd::Handle dropped = world.send_async(std::span(values), 1); }
+  print_error<hvd::PeerLostError>([&] { session.shutdown(); });
+}
+
+/// Receives match in their order, whether or not they name the source.
+void message_order() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  for (int round = 0; round < 50; ++round) {
+    std::array<int, 3> values = {1, 2, 3};
+    if (world.rank() == 1) values = {};
+    std::vector<hvd::Handle> handles;
+    for (int i = 0; i < 3; ++i) {
+      const std::span one(&values.at(i), 1);
+      const int source = (round + i) % 2 == 0 ? hvd::kAnyRank : 0;
+      handles.push_back(world.rank() == 0 ? world.send_async(one, 1) : world.recv_async(one, source));
+    }
+    for (hvd::Handle& handle : handles) handle.wait();
+    expect(values == std::array{1, 2, 3}, "the order of messages");
+  }
+}
+
+/// The child lives until the file "seen" is there.
+void exit_before_a_child() {
+  hvd::Session session;
+  session.world().barrier();
+  if (session.world().rank() == 1) {
+    print_error<hvd::PeerLostError>([&] { session.world().barrier(); });
+    std::fclose(std::fopen("seen", "w"));
+    return;
+  }
+  const bool is_child = ::fork() == 0;
+  while (is_child && !std::filesystem::exists("seen")) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  std::_Exit(0);
+}
+
 void message_from_one_that_has_exited() {
   hvd::Session session;
   session.world().barrier();
@@ -66,6 +120,9 @@ Scenarios message_scenarios() {
   return {{"message_mismatches", message_mismatches},
           {"messages_to_one_that_has_left", messages_to_one_that_has_left},
           {"message_from_one_that_has_exited", message_from_one_that_has_exited},
+          {"messages_that_were_given_up", messages_that_were_given_up},
+          {"message_order", message_order},
+          {"exit_before_a_child", exit_before_a_child},
           {"message_stall", message_stall},
           {"message_deadlock", message_deadlock}};
 }

@@ -52,8 +52,13 @@ void print_place(hvd::Session& session) {
 
 void ranks_as_threads() {
   const auto store = std::make_shared<MemoryStore>();
+  try {
+    const hvd::Session alone(0, 3, store, std::chrono::seconds(0));
+  } catch (const hvd::PeerLostError&) {
+    // It leaves its keys behind.
+  }
   std::array<std::future<void>, 3> ranks;
-  for (int rank = 0; rank < 3; ++rank) {
+  for (int rank = 2; rank >= 0; --rank) {
     ranks.at(rank) = std::async(std::launch::async, [store, rank] {
       hvd::Session first(rank, 3, store);
       hvd::Session second(rank, 3, store);

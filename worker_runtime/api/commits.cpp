@@ -14,21 +14,22 @@ class Commits::Impl {
 
   void begin(detail::SessionState& session, const Snapshot& initial) {
     claim();
-    if (session.runs.is_active || session_ != nullptr) throw UsageError("elastic::run cannot be nested");
-    if (session.runs.commits && session.runs.commits != identity_) {
+    if (session.runs->is_active || session_ != nullptr) throw UsageError("elastic::run cannot be nested");
+    if (session.runs->commits && session.runs->commits != identity_) {
       throw UsageError(
           "elastic::run was called with another State before. A job resumes from one commit, so track everything in "
           "one State");
     }
     session.membership->throw_dropped_errors();
-    const bool is_first_run = !session.runs.commits;
-    session.runs.commits = identity_;
+    const bool is_first_run = !session.runs->commits;
+    session.runs->commits = identity_;
     store_ = session.membership->commit_store();
     is_as_resumed_ = false;
     // After a restart, the store holds what an earlier process committed.
     if (!is_first_run || !store().stamp().value_or(Stamp{}).is_agreed()) save(initial);
     session.membership->announce_run();
-    session.runs.is_active = true;
+    session.runs->is_active = true;
+    runs_ = session.runs;
     session_ = &session;
   }
 
@@ -37,8 +38,8 @@ class Commits::Impl {
     load_newest(session, load);
     session.membership->launcher_barrier(protocol::kSyncedBarrier);
     const int generation = session.membership->generation();
-    const bool has_changed = session.runs.resumed_generation != generation;
-    session.runs.resumed_generation = generation;
+    const bool has_changed = session.runs->resumed_generation != generation;
+    session.runs->resumed_generation = generation;
     return has_changed;
   }
 
@@ -91,12 +92,16 @@ class Commits::Impl {
   void finish() {
     detail::Membership& membership = *session_for("finish").membership;
     membership.throw_dropped_errors();
-    membership.launcher_barrier(protocol::kFinishedBarrier);
+    if (membership.has_agent()) {
+      membership.launcher_barrier(protocol::kFinishedBarrier);
+    } else {
+      session_->world.barrier({.name = "hvd.elastic.finish"});
+    }
     end();
   }
 
   void end() noexcept {
-    if (session_ != nullptr) session_->runs.is_active = false;
+    if (session_ != nullptr) runs_->is_active = false;
     session_ = nullptr;
   }
 
@@ -159,8 +164,9 @@ class Commits::Impl {
   std::optional<detail::OwningProcess> process_;
   std::shared_ptr<const int> identity_ = std::make_shared<int>();  ///< An address could be another object's later.
   std::shared_ptr<protocol::CommitStore> store_;
-  detail::SessionState* session_ = nullptr;  ///< Within a run.
-  bool is_as_resumed_ = false;               ///< No commit has changed anything since the ranks last agreed.
+  detail::SessionState* session_ = nullptr;           ///< Within a run.
+  std::shared_ptr<detail::SessionState::Runs> runs_;  ///< end() needs no session, which may have gone first.
+  bool is_as_resumed_ = false;                        ///< No commit has changed anything since the ranks last agreed.
   bool is_change_planned_ = false;
 };
 

@@ -1,3 +1,4 @@
+#include <hvd/error.hpp>
 #include <hvd/handle.hpp>
 
 #include "worker_runtime/engine/engine.hpp"

@@ -61,7 +61,8 @@ struct SessionState {
     bool is_active = false;
     std::shared_ptr<const int> commits;  ///< The identity of the one Commits that they may use.
     int resumed_generation = 0;
-  } runs;
+  };
+  std::shared_ptr<Runs> runs = std::make_shared<Runs>();
 };
 
 }  // namespace hvd::detail

@@ -70,7 +70,8 @@ class Backend : public Collectives {
   // The rest is safe from any thread, and beside a collective.
 
   /// Sends `words` to one rank, and replaces them with as many from another, which it returns. Either can be kNoRank.
-  /// It waits as bitwise_and() does. `cancellation` is null, or ends this wait alone.
+  /// It waits as bitwise_and() does. `cancellation` is null, or ends this wait alone; what was to be sent may then
+  /// still arrive, and what was to be received may be lost.
   virtual int exchange(std::vector<std::uint64_t>& words, int to, int from, int channel,
                        Interruption* cancellation) = 0;
   /// The peer is known to be on its way to the other of these two, with as many bytes.

@@ -19,6 +19,14 @@ class KeyValueStore : common::NonMovable {
   /// Waits for the key to be set. Nothing after `limit`; throws when interrupted.
   virtual std::optional<std::string> get(const std::string& key, std::chrono::milliseconds limit,
                                          Interruption& interruption) = 0;
+
+  /// The first call of a rank other than 0: leaves a value for rank 0, and waits for its answer as get() does.
+  virtual std::optional<std::string> ask_rank_0(const std::string& key, const std::string& value,
+                                                const std::string& answer_key, std::chrono::milliseconds limit,
+                                                Interruption& interruption) {
+    put(key, value);
+    return get(answer_key, limit, interruption);
+  }
 };
 
 }  // namespace hvd::detail

@@ -13,7 +13,7 @@ namespace {
 struct ForkState {
   unsigned forks = 0;  ///< Between the first process and this one.
   std::mutex mutex;    ///< For the descriptors. It is held across a fork.
-  std::vector<int> descriptors;
+  std::vector<const int*> descriptors;
 };
 
 ForkState& fork_state();
@@ -24,7 +24,7 @@ void after_fork_in_parent() { fork_state().mutex.unlock(); }
 void after_fork_in_child() {
   ForkState& state = fork_state();
   ++state.forks;
-  for (const int descriptor : state.descriptors) ::close(descriptor);
+  for (const int* descriptor : state.descriptors) ::close(*descriptor);
   state.descriptors.clear();
   state.mutex.unlock();
 }
@@ -52,7 +52,7 @@ void OwningProcess::require(std::string_view what) const {
       fmt::format("a forked child cannot use its parent's {}; make this call in the rank's own process", what));
 }
 
-ClosedInChildren::ClosedInChildren(int descriptor) : descriptor_(descriptor) {
+ClosedInChildren::ClosedInChildren(const int& descriptor) : descriptor_(&descriptor) {
   const std::lock_guard lock(fork_state().mutex);
   fork_state().descriptors.push_back(descriptor_);
 }

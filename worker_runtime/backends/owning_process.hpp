@@ -32,11 +32,12 @@ void leak(Pointer& pointer) {
 /// While it lives, a forked child does not keep the descriptor open, which would hide its parent's end from the peer.
 class ClosedInChildren : common::NonMovable {
  public:
-  explicit ClosedInChildren(int descriptor);
+  /// The variable is read at each fork, so it must outlive this. A negative value stands for none.
+  explicit ClosedInChildren(const int& descriptor);
   ~ClosedInChildren();
 
  private:
-  int descriptor_;
+  const int* descriptor_;
 };
 
 }  // namespace hvd::detail

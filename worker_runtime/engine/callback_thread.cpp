@@ -17,7 +17,7 @@ void CallbackThread::finish() {
     is_finishing_ = true;
     changed_.notify_one();
   }
-  if (thread_.joinable()) thread_.join();
+  if (thread_.joinable() && thread_.get_id() != std::this_thread::get_id()) thread_.join();
 }
 
 void CallbackThread::run() {

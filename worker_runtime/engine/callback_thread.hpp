@@ -18,7 +18,7 @@ class CallbackThread : common::NonMovable {
 
   /// It must not throw.
   void post(std::function<void()> callback);
-  /// Waits for all that have been posted. None may be posted afterwards.
+  /// Waits for all that have been posted. None may be posted afterwards. Called from a callback, it does not wait.
   void finish();
 
  private:

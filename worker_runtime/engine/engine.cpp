@@ -60,7 +60,7 @@ Engine::Engine(HierarchicalCollectives& collectives, std::unique_ptr<RoundRunner
       runner_(std::move(runner)),
       pending_(progress_writer, collectives.topology().rank, std::move(settings.job_ranks)),
       cycle_(settings.cycle),
-      point_to_point_(collectives.backend(), std::move(settings.has_left),
+      point_to_point_(collectives.backend(), interruption, settings.background_thread, std::move(settings.has_left),
                       {.begun =
                            [this](Operation& operation) {
                              const Lock lock(mutex_);
@@ -170,6 +170,11 @@ void Engine::detach(Operation& operation) {
   errors_.on_detached(operation);
 }
 
+void Engine::stop_point_to_point() {
+  is_ending_ = true;
+  point_to_point_.stop();
+}
+
 OperationPtr Engine::leave() {
   auto operation = std::make_shared<Operation>();
   operation->signature.kind = Kind::leave;
@@ -179,7 +184,6 @@ OperationPtr Engine::leave() {
 
 void Engine::stop() {
   Lock lock(mutex_);
-  if (stopped_) return;
   if (!close_reason_) {
     is_synchronized_ = false;
     interruption_.raise("the session has ended", Interruption::Cause::ended);
@@ -188,7 +192,7 @@ void Engine::stop() {
   for_callers_.wait(lock, [this] { return !driving_; });
   close({CloseReason::Cause::ended, "the session has ended"});
   lock.unlock();
-  point_to_point_.stop();
+  stop_point_to_point();
   lock.lock();
   stopped_ = true;
   lock.unlock();
@@ -307,9 +311,11 @@ void Engine::set_close_error(Operation& operation) {
 void Engine::complete_point_to_point(const OperationPtr& operation, std::exception_ptr error,
                                      std::optional<int> left_rank) {
   const Lock lock(mutex_);
-  operation->error = std::move(error);
+  const bool has_failed = error != nullptr;
+  operation->error = has_failed ? std::move(error) : operation->result_error;
+  operation->failed_by_close = has_failed && !left_rank && (interruption_.raised() || is_ending_);
   if (left_rank) progress_writer_.rank_writer().note_gone(pending_.job_rank(*left_rank));
-  if (left_rank || (operation->failed_by_close && interruption_.raised() && !interruption_.is_own()))
+  if (left_rank || (has_failed && interruption_.raised() && !interruption_.is_own()))
     progress_writer_.note_peer_lost(*operation);
   complete(operation);
 }

@@ -49,7 +49,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   void detach(Operation& operation);
 
   /// Ends this rank's sends and receives that have not been matched, and waits for the others.
-  void stop_point_to_point() { point_to_point_.stop(); }
+  void stop_point_to_point();
   /// Tells the other ranks that this one is going. Wait for the result.
   OperationPtr leave();
   /// Fails whatever is pending, and ends the threads. Does not wait for a peer to submit.
@@ -90,6 +90,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   OwningProcess process_;
   UnreportedErrors errors_;
   std::atomic<bool> has_been_used_ = false;
+  std::atomic<bool> is_ending_ = false;
 
   // These belong to the thread that drives.
   std::unique_ptr<RoundRunner> runner_;

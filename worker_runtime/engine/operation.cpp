@@ -25,7 +25,7 @@ Bytes Operation::allocate_result(std::size_t rows) {
       throw UsageError(fmt::format("{}: the output has {} values, and the result {}", describe(*this),
                                    place->size() / size_of(tensor.type), bytes / size_of(tensor.type)));
     }
-  } catch (const std::exception&) {
+  } catch (...) {
     result_error = std::current_exception();
     place.reset();
   }

@@ -1,176 +1,171 @@
 #include "worker_runtime/engine/point_to_point.hpp"
 
-#include <fmt/core.h>
-#include <hvd/error.hpp>
-
 #include <algorithm>
+#include <hvd/error.hpp>
+#include <set>
 
 namespace hvd::detail {
 namespace {
 
-using namespace std::chrono_literals;
+constexpr std::chrono::milliseconds kLeaveCheckInterval(100);
+constexpr const char* kEnded = "the session has ended";
 
-constexpr auto kLeaveCheckInterval = 100ms;
-/// In the header of a receiver that allocates its result.
-constexpr std::uint64_t kAnyRows = ~std::uint64_t{0};
-
-enum Step { kHeader, kAnswer, kConfirmation, kValues, kSteps };
-enum HeaderWord { kDType, kRows, kRowSize };
-
-using Words = std::vector<std::uint64_t>;
-
-int channel_of(const Operation& operation, Step step) {
-  return Backend::kFirstFreeChannel + operation.signature.tag * kSteps + step;
+bool fits(const Operation& receive, const MessageHeader& header) {
+  const Signature& wanted = receive.signature;
+  return wanted.tag == header.tag && (wanted.root == kAnyRank || wanted.root == header.source);
 }
 
-Words header_of(const TensorShape& shape, bool takes_any_rows) {
-  return {static_cast<std::uint64_t>(shape.type), takes_any_rows ? kAnyRows : shape.rows, shape.row_size()};
-}
-
-std::string describe_header(const Words& header) {
-  const std::string_view dtype = name_of(static_cast<DType>(header[kDType]));
-  const std::string rows = header[kRows] == kAnyRows ? "any number of" : std::to_string(header[kRows]);
-  if (header[kRowSize] == 1) return fmt::format("{} {}", rows, dtype);
-  return fmt::format("{} rows of {} {}", rows, header[kRowSize], dtype);
-}
-
-/// Empty if they match.
-std::string mismatch_of(const Words& sent, const Words& expected) {
-  const bool sizes_match = expected[kRows] == kAnyRows
-                               ? sent[kRowSize] == expected[kRowSize]
-                               : sent[kRows] * sent[kRowSize] == expected[kRows] * expected[kRowSize];
-  if (sent[kDType] == expected[kDType] && sizes_match) return "";
-  return fmt::format("the sender has {}, and the receiver expects {}", describe_header(sent),
-                     describe_header(expected));
-}
-
-void wait_for_gpu_input(const Operation& operation, Interruption& cancellation) {
-  if (!operation.signature.on_gpu) return;
-  for (const GpuHandle& event : operation.gpu_input->events) {
-    while (!operation.gpu_input->gpu->is_complete(event)) {
-      cancellation.check();
-      std::this_thread::sleep_for(50us);
-    }
-  }
+/// An error of the same kind, which names the operation.
+std::exception_ptr in_context(const Operation& operation, const std::exception_ptr& cause) try {
+  std::rethrow_exception(cause);
+} catch (const PeerLostError& error) {
+  return std::make_exception_ptr(PeerLostError(describe(operation) + ": " + error.what()));
+} catch (const UsageError& error) {
+  return std::make_exception_ptr(UsageError(describe(operation) + ": " + error.what()));
+} catch (const std::exception& error) {
+  return std::make_exception_ptr(Error(describe(operation) + ": " + error.what()));
 }
 
 }  // namespace
 
-void PointToPoint::start(const OperationPtr& operation, bool on_this_thread) {
-  const Key key(operation->signature.kind, operation->signature.root, operation->signature.tag);
-  std::unique_lock lock(mutex_);
+PointToPoint::PointToPoint(Backend& backend, Interruption& interruption, bool may_use_threads, HasLeft has_left,
+                           Listener listener)
+    : backend_(backend),
+      may_use_threads_(may_use_threads),
+      has_left_(std::move(has_left)),
+      listener_(std::move(listener)),
+      transfer_(backend, interruption, listener_.begun) {}
+
+void PointToPoint::start(const OperationPtr& operation, bool blocking) {
+  Lock lock(mutex_);
   if (is_stopped_) {
     lock.unlock();
-    operation->failed_by_close = true;
-    return listener_.done(operation,
-                          std::make_exception_ptr(UsageError(describe(*operation) + ": the session has ended")), {});
+    return finish(operation, std::make_exception_ptr(UsageError(kEnded)));
   }
   if (has_left_ && !leave_check_)
     leave_check_.emplace("hvd-peer-check", kLeaveCheckInterval, [this] { cancel_where_peers_have_left(); });
-  std::shared_ptr<Queue>& entry = queues_[key];
-  if (entry) return entry->operations.push_back(operation);
-  entry = std::make_shared<Queue>();
-  entry->operations.push_back(operation);
-  const std::shared_ptr<Queue> queue = entry;
-  ++busy_threads_;
-  lock.unlock();
-  if (!on_this_thread || run_first(key, *queue)) return run_on_new_thread(key, queue);
-  lock.lock();
-  --busy_threads_;
-  changed_.notify_all();
+  if (operation->signature.kind == Kind::send) return enqueue(lock, operation->signature.root, {operation}, blocking);
+
+  const auto found = std::find_if(unmatched_headers_.begin(), unmatched_headers_.end(),
+                                  [&](const MessageHeader& header) { return fits(*operation, header); });
+  if (found != unmatched_headers_.end()) {
+    const MessageHeader header = *found;
+    unmatched_headers_.erase(found);
+    return enqueue(lock, header.source, {operation, header}, blocking);
+  }
+  unmatched_receives_.push_back(operation);
+  if (reader_cancellation_) return;
+  reader_cancellation_ = std::make_shared<Interruption>();
+  // Gloo cannot take a posted receive back, so the reader must be able to outlast this call.
+  run(lock, !may_use_threads_, [this] { read_headers(); });
 }
 
-void PointToPoint::run_on_new_thread(const Key& key, const std::shared_ptr<Queue>& queue) {
-  const auto work_off = [this, key, queue] {
-    while (run_first(key, *queue)) continue;
-    const std::lock_guard lock(mutex_);
+void PointToPoint::read_headers() {
+  Lock lock(mutex_);
+  while (!unmatched_receives_.empty()) {
+    const std::shared_ptr<Interruption> cancellation = reader_cancellation_;
+    lock.unlock();
+    std::optional<MessageHeader> header;
+    std::exception_ptr failure;
+    try {
+      header = transfer_.receive_header(*cancellation);
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    lock.lock();
+    if (!header) {
+      const auto all = [](int /*source*/) { return true; };
+      fail_unmatched(lock, all, failure);
+      continue;
+    }
+    const auto found = std::find_if(unmatched_receives_.begin(), unmatched_receives_.end(),
+                                    [&](const OperationPtr& receive) { return fits(*receive, *header); });
+    if (found == unmatched_receives_.end()) {
+      unmatched_headers_.push_back(*header);
+      continue;
+    }
+    Message message{*found, *header};
+    unmatched_receives_.erase(found);
+    enqueue(lock, header->source, std::move(message), !may_use_threads_);
+  }
+  reader_cancellation_.reset();
+}
+
+void PointToPoint::enqueue(Lock& lock, int peer, Message message, bool on_this_thread) {
+  const Key key(message.operation->signature.kind, peer, message.operation->signature.tag);
+  std::shared_ptr<Queue>& entry = queues_[key];
+  const bool is_new = entry == nullptr;
+  if (is_new) entry = std::make_shared<Queue>();
+  entry->messages.push_back(std::move(message));
+  if (is_new)
+    run(lock, on_this_thread, [this, key, queue = entry, on_this_thread] { work_off(key, queue, on_this_thread); });
+}
+
+/// A caller does only its own operation, which is the first.
+void PointToPoint::work_off(const Key& key, const std::shared_ptr<Queue>& queue, bool is_callers_thread) {
+  for (bool has_more = true; has_more;) {
+    Lock lock(mutex_);
+    const Message message = queue->messages.front();
+    lock.unlock();
+    std::exception_ptr failure;
+    try {
+      if (std::get<Kind>(key) == Kind::send) {
+        transfer_.send(*message.operation, queue->cancellation);
+      } else {
+        transfer_.receive(*message.operation, message.header);
+      }
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    lock.lock();
+    queue->messages.pop_front();
+    has_more = !queue->messages.empty();
+    if (!has_more) queues_.erase(key);
+    const std::optional<int> left_rank = failure ? queue->left_rank : std::nullopt;
+    lock.unlock();
+    finish(message.operation, failure, left_rank);
+    if (has_more && is_callers_thread && may_use_threads_) {
+      lock.lock();
+      return run(lock, false, [this, key, queue] { work_off(key, queue, false); });
+    }
+  }
+}
+
+/// `work` runs without the lock. Where no thread can be had, it runs on this one.
+void PointToPoint::run(Lock& lock, bool on_this_thread, const std::function<void()>& work) {
+  ++busy_threads_;
+  const auto counted = [this, work] {
+    work();
+    const Lock again(mutex_);
     --busy_threads_;
-    changed_.notify_all();
+    idle_.notify_all();
   };
   try {
-    start_runtime_thread("hvd-send-recv", work_off).detach();
-  } catch (const std::system_error& error) {
-    queue->cancellation.raise(fmt::format("no thread can be started: {}", error.what()), Interruption::Cause::aborted);
-    work_off();
+    if (!on_this_thread) return start_runtime_thread("hvd-send-recv", counted).detach();
+  } catch (const std::system_error&) {
+    // The call then blocks.
   }
-}
-
-bool PointToPoint::run_first(const Key& key, Queue& queue) {
-  std::unique_lock lock(mutex_);
-  const OperationPtr operation = queue.operations.front();
-  queue.has_waited_long = false;
   lock.unlock();
-  const auto in_context = [&](const std::exception& error) { return describe(*operation) + ": " + error.what(); };
-  std::exception_ptr error;
-  try {
-    queue.cancellation.check();
-    wait_for_gpu_input(*operation, queue.cancellation);
-    if (operation->signature.kind == Kind::send) {
-      send(*operation, queue.cancellation);
-    } else {
-      receive(*operation, queue.cancellation);
-    }
-  } catch (const PeerLostError& lost) {
-    error = std::make_exception_ptr(PeerLostError(in_context(lost)));
-  } catch (const UsageError& ended) {
-    error = std::make_exception_ptr(UsageError(in_context(ended)));
-  } catch (const std::exception& failure) {
-    error = std::make_exception_ptr(Error(in_context(failure)));
-  }
+  counted();
   lock.lock();
-  queue.operations.pop_front();
-  const bool has_more = !queue.operations.empty();
-  const std::optional<int> left_rank = error ? queue.left_rank : std::nullopt;
-  if (!has_more) queues_.erase(key);
+}
+
+void PointToPoint::fail_unmatched(Lock& lock, const std::function<bool(int)>& applies, const std::exception_ptr& cause,
+                                  std::optional<int> left_rank) {
+  std::vector<OperationPtr> failed;
+  unmatched_receives_.remove_if([&](const OperationPtr& receive) {
+    const bool fails = applies(receive->signature.root);
+    if (fails) failed.push_back(receive);
+    return fails;
+  });
   lock.unlock();
-  operation->failed_by_close = error != nullptr;
-  listener_.done(operation, error ? error : operation->result_error, left_rank);
-  return has_more;
+  for (const OperationPtr& receive : failed) finish(receive, cause, left_rank);
+  lock.lock();
 }
 
-void PointToPoint::send(Operation& operation, Interruption& cancellation) {
-  const int peer = operation.signature.root;
-  const Words header = header_of(operation.signature.tensors.front(), false);
-  Words words = header;
-  backend_.exchange(words, peer, Backend::kNoRank, channel_of(operation, kHeader), &cancellation);
-  backend_.exchange(words, Backend::kNoRank, peer, channel_of(operation, kAnswer), &cancellation);
-  if (const std::string mismatch = mismatch_of(header, words); !mismatch.empty()) {
-    operation.result_error = std::make_exception_ptr(UsageError(describe(operation) + ": " + mismatch));
-    return;
-  }
-  listener_.begun(operation);
-  ConstBytes values = operation.memory.front().input;
-  std::vector<std::byte> staged(operation.signature.on_gpu ? values.size() : 0);
-  if (operation.signature.on_gpu) {
-    const Gpu& gpu = *operation.gpu_input->gpu;
-    gpu.copy(gpu.idle_stream(), staged, values);
-    values = staged;
-  }
-  backend_.exchange(words, peer, Backend::kNoRank, channel_of(operation, kConfirmation), &cancellation);
-  backend_.send(values, peer, channel_of(operation, kValues));
-}
-
-void PointToPoint::receive(Operation& operation, Interruption& cancellation) {
-  const TensorShape& shape = operation.signature.tensors.front();
-  const Words expected = header_of(shape, operation.takes_any_rows);
-  Words header = expected;
-  const int peer = backend_.exchange(header, Backend::kNoRank, operation.signature.root, channel_of(operation, kHeader),
-                                     &cancellation);
-  Words words = expected;
-  backend_.exchange(words, peer, Backend::kNoRank, channel_of(operation, kAnswer), &cancellation);
-  if (const std::string mismatch = mismatch_of(header, expected); !mismatch.empty()) {
-    operation.result_error = std::make_exception_ptr(UsageError(describe(operation) + ": " + mismatch));
-    return;
-  }
-  backend_.exchange(words, Backend::kNoRank, peer, channel_of(operation, kConfirmation), &cancellation);
-  listener_.begun(operation);
-  operation.result_rank = peer;
-  const Bytes result = operation.allocate_result(operation.takes_any_rows ? header[kRows] : shape.rows);
-  if (!operation.signature.on_gpu) return backend_.receive(result, peer, channel_of(operation, kValues));
-  std::vector<std::byte> staged(result.size());
-  backend_.receive(staged, peer, channel_of(operation, kValues));
-  const Gpu& gpu = *operation.gpu_input->gpu;
-  gpu.copy(gpu.idle_stream(), result, staged);
+void PointToPoint::finish(const OperationPtr& operation, const std::exception_ptr& cause,
+                          std::optional<int> left_rank) {
+  listener_.done(operation, cause ? in_context(*operation, cause) : nullptr, left_rank);
 }
 
 /// The peer, if it has left. For any rank, the last one, if all others have.
@@ -185,30 +180,35 @@ std::optional<int> PointToPoint::left_peer(int peer) const {
   return last;
 }
 
+/// A rank says that it has left only when its own messages are through, so none of these can still be matched.
 void PointToPoint::cancel_where_peers_have_left() {
-  std::vector<std::pair<int, std::shared_ptr<Queue>>> slow;
-  std::unique_lock lock(mutex_);
-  for (const auto& [key, queue] : queues_) {
-    if (queue->has_waited_long) slow.emplace_back(std::get<1>(key), queue);
-    queue->has_waited_long = true;
-  }
-  lock.unlock();
-  for (const auto& [peer, queue] : slow) {
+  std::set<int> peers;
+  Lock lock(mutex_);
+  for (const auto& entry : queues_) peers.insert(std::get<1>(entry.first));
+  for (const OperationPtr& receive : unmatched_receives_) peers.insert(receive->signature.root);
+  for (const int peer : peers) {
+    lock.unlock();
     const std::optional<int> left = left_peer(peer);
+    lock.lock();
     if (!left) continue;
-    const std::lock_guard again(mutex_);
-    queue->left_rank = left;
-    queue->cancellation.raise(peer == kAnyRank ? "all other ranks left without taking part"
-                                               : "that rank left without taking part");
+    const std::string reason = peer == kAnyRank ? "all other ranks left without taking part" : kPeerHasLeft;
+    for (const auto& [key, queue] : queues_) {
+      if (std::get<1>(key) != peer) continue;
+      queue->left_rank = left;
+      queue->cancellation.raise(reason);
+    }
+    const auto is_peer = [peer](int source) { return source == peer; };
+    fail_unmatched(lock, is_peer, std::make_exception_ptr(PeerLostError(reason)), left);
+    if (!may_use_threads_ && reader_cancellation_ && unmatched_receives_.empty()) reader_cancellation_->raise(reason);
   }
 }
 
 void PointToPoint::stop() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   is_stopped_ = true;
-  for (const auto& entry : queues_)
-    entry.second->cancellation.raise("the session has ended", Interruption::Cause::ended);
-  changed_.wait(lock, [this] { return busy_threads_ == 0; });
+  for (const auto& entry : queues_) entry.second->cancellation.raise(kEnded, Interruption::Cause::ended);
+  if (reader_cancellation_) reader_cancellation_->raise(kEnded, Interruption::Cause::ended);
+  idle_.wait(lock, [this] { return busy_threads_ == 0; });
   lock.unlock();
   leave_check_.reset();
 }

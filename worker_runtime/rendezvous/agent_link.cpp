@@ -21,7 +21,6 @@ AgentLink::AgentLink(const std::string& socket_path, const protocol::FromWorker&
   if (!socket_) {
     throw Error(fmt::format("cannot reach hvdrun's agent at {}: {}", socket_path, common::error_text(errno)));
   }
-  closed_in_children_.emplace(socket_.get());
   send(opening);
   const auto answer = receive(std::nullopt);
   if (!answer || !std::holds_alternative<protocol::Welcome>(*answer)) {

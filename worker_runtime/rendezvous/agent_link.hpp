@@ -62,7 +62,8 @@ class AgentLink : public KeyValueStore {
   std::string in_session(const std::string& key) const;
 
   common::UniqueFd socket_;
-  std::optional<ClosedInChildren> closed_in_children_;
+  const int descriptor_ = socket_.get();
+  ClosedInChildren closed_in_children_{descriptor_};
   protocol::FrameReader frames_;
   std::vector<common::UniqueFd> descriptors_;
   protocol::Welcome welcome_;

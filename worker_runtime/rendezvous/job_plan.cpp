@@ -95,14 +95,14 @@ std::string version_mismatch(const std::vector<RankRecord>& records) {
 
 JobPlan agree_on_plan(KeyValueStore& store, int rank, int size, const RankRecord& own, const PlanRules& rules,
                       Interruption& interruption) {
-  store.put(record_key(rank), to_text(own));
   std::optional<std::string> text;
   if (rank == 0) {
+    store.put(record_key(rank), to_text(own));
     text = make_plan(store, size, rules, interruption);
     store.put("plan", *text);
   } else {
     // Rank 0 knows who is missing, so its time should run out first, even if it has started late.
-    text = store.get("plan", 2 * rules.timeout, interruption);
+    text = store.ask_rank_0(record_key(rank), to_text(own), "plan", 2 * rules.timeout, interruption);
   }
   if (!text || text->empty())
     throw PeerLostError(fmt::format("rank 0 did not open a session within {} s", seconds_in(rules.timeout)));

@@ -53,8 +53,7 @@ TcpStoreJob env_job(const Environment& variables) {
   job.port = required_number(variables, "MASTER_PORT", 1, 65535);
   job.is_served = lookup(variables, "TORCHELASTIC_USE_AGENT_STORE") == "True";
   job.is_on_one_host = number_in(variables, "LOCAL_WORLD_SIZE", 0) == job.size;
-  job.id = fmt::format("{}.{}", lookup(variables, "TORCHELASTIC_RUN_ID").value_or(""),
-                       number_in(variables, "TORCHELASTIC_RESTART_COUNT", 0));
+  job.id = lookup(variables, "TORCHELASTIC_RUN_ID").value_or("");
   return job;
 }
 

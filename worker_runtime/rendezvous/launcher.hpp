@@ -24,7 +24,7 @@ struct TcpStoreJob {
   int port = 0;
   bool is_served = false;  ///< By the launcher. Otherwise rank 0 serves it.
   bool is_on_one_host = false;
-  std::string id;  ///< Tells this start of this job from others that may have used the store.
+  std::string id;  ///< Tells this job from others that use the port.
 };
 
 /// That of torchrun, which may itself run under srun or mpirun. These two throw UsageError.

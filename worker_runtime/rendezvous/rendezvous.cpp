@@ -18,6 +18,12 @@ namespace {
 std::optional<StoreJob> connect_to_launcher_store(const common::Environment& variables) {
   std::optional<TcpStoreJob> job = find_torchrun_job(variables);
   if (!job && !is_launcher_backend_set_up(variables)) job = find_other_job(variables);
+  // Many sites have srun serve PMIx by default, also to programs that do not want it, or cannot use it.
+  const bool is_under_srun = variables.contains("SLURM_STEP_NUM_TASKS") && !variables.contains("OMPI_COMM_WORLD_SIZE");
+  if (!job && is_under_srun &&
+      (requested_backend(variables) == kPortableBackend || !why_unavailable(kLauncherBackend, variables).empty())) {
+    job = find_other_job(variables);
+  }
   if (!job) return std::nullopt;
   const auto client = std::make_shared<TcpStoreClient>(*job, Session::kStartTimeout);
   return StoreJob{job->rank, job->size, client, Session::kStartTimeout, client->address()};

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstring>
 #include <hvd/error.hpp>
+#include <span>
 #include <vector>
 
 #include "worker_runtime/backends/runtime_thread.hpp"

@@ -32,6 +32,7 @@ class Membership : common::NonMovable {
   void close();
 
   // For elastic runs.
+  bool has_agent() const { return agent() != nullptr; }
   int generation() const { return welcome_.generation; }
   bool can_recover() const { return welcome_.can_recover; }
   bool change_is_due() const { return agent() != nullptr && agent()->change_is_due(); }

@@ -1,5 +1,6 @@
 #include "worker_runtime/backends/gloo/gloo_backend.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <gloo/allgatherv.h>
 #include <gloo/allreduce.h>
@@ -9,14 +10,17 @@
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/tcp/pair.h>
-#include <gloo/transport/tcp/unbound_buffer.h>
 #include <gloo/types.h>
 
 #include <algorithm>
 #include <hvd/error.hpp>
+#include <list>
+#include <mutex>
 #include <numeric>
+#include <optional>
 
 #include "worker_runtime/backends/gloo/interruptible_device.hpp"
+#include "worker_runtime/backends/owning_process.hpp"
 #include "worker_runtime/backends/sigpipe_shield.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
@@ -60,6 +64,20 @@ class StoreAdapter : public gloo::rendezvous::Store {
   Interruption& interruption_;
 };
 
+/// What Gloo has no query for.
+struct PairAccess : gloo::transport::tcp::Pair {
+  /// It turns negative when Gloo closes the connection.
+  static const int& socket(gloo::transport::Pair& pair) {
+    return static_cast<gloo::transport::tcp::Pair&>(pair).*&PairAccess::fd_;
+  }
+
+  static bool is_closed(gloo::transport::Pair& pair) {
+    auto& tcp = static_cast<gloo::transport::tcp::Pair&>(pair);
+    const std::lock_guard lock(tcp.*&PairAccess::m_);
+    return tcp.*&PairAccess::state_ == CLOSED;
+  }
+};
+
 /// Gloo refuses a null pointer even for no bytes, and never writes to an input.
 std::uint8_t* address_of(ConstBytes bytes) {
   static std::uint8_t nothing;
@@ -79,6 +97,12 @@ class GlooBackend : public Backend {
       context->connectFullMesh(store, device);
       context_ = std::move(context);
     });
+    // A child that kept a connection open would hide this process's end from the peer.
+    for (const int peer : peers()) {
+      const int& socket = PairAccess::socket(*context_->getPair(peer));
+      ::fcntl(socket, F_SETFD, FD_CLOEXEC);
+      sockets_.emplace_back(socket);
+    }
   }
 
   void allreduce(Bytes data, Reduction reduction) override {
@@ -135,26 +159,34 @@ class GlooBackend : public Backend {
   }
 
   int exchange(std::vector<std::uint64_t>& words, int to, int from, int channel, Interruption* cancellation) override {
-    std::vector<std::uint64_t> incoming(words.size());
+    std::list<Exchange> own(1);
+    Exchange& buffers = own.front();
+    buffers.outgoing = words;
+    buffers.incoming.resize(words.size());
     int source = from;
+    bool is_done = false;
     translate_errors([&] {
-      const auto in = buffer_for(std::as_bytes(std::span(incoming)));
-      const auto out = buffer_for(std::as_bytes(std::span(words)));
+      buffers.in = buffer_for(std::as_bytes(std::span(buffers.incoming)));
+      buffers.out = buffer_for(std::as_bytes(std::span(buffers.outgoing)));
       std::optional<Interruption::Waker> waker;
       if (cancellation != nullptr) {
         waker.emplace(*cancellation, [&] {
-          in->abortWaitRecv();
-          out->abortWaitSend();
+          buffers.in->abortWaitRecv();
+          buffers.out->abortWaitSend();
         });
       }
-      if (from == kAnyRank) in->recv(peers(), slot_of(channel));
-      if (from >= 0) in->recv(from, slot_of(channel));
-      if (to >= 0) out->send(to, slot_of(channel));
-      const bool is_done =
-          (from == kNoRank || in->waitRecv(&source, kNoTimeout)) && (to < 0 || out->waitSend(kNoTimeout));
-      if (!is_done && cancellation != nullptr) cancellation->check();
+      if (from == kAnyRank) buffers.in->recv(peers(), slot_of(channel));
+      if (from >= 0) buffers.in->recv(from, slot_of(channel));
+      if (to >= 0) buffers.out->send(to, slot_of(channel));
+      is_done = (from == kNoRank || buffers.in->waitRecv(&source, kNoTimeout)) &&
+                (to < 0 || buffers.out->waitSend(kNoTimeout));
     });
-    if (from != kNoRank) words.swap(incoming);
+    if (!is_done) {
+      const std::lock_guard lock(cancelled_mutex_);
+      cancelled_.splice(cancelled_.end(), own);
+      cancellation->check();
+    }
+    if (from != kNoRank) words.swap(buffers.incoming);
     return source;
   }
 
@@ -178,19 +210,17 @@ class GlooBackend : public Backend {
     });
   }
 
-  /// Gloo has no query for this, but a pair throws its error at any call. This one sends nothing.
-  bool has_lost(int peer) override try {
-    gloo::transport::tcp::UnboundBuffer unused(nullptr, nullptr, 0);
-    static_cast<gloo::transport::tcp::Pair&>(*context_->getPair(peer)).tryRecv(&unused, slot_of(kUnusedChannel), 0, 0);
-    return false;
-  } catch (const gloo::IoException&) {
-    return true;
-  }
+  bool has_lost(int peer) override { return PairAccess::is_closed(*context_->getPair(peer)); }
 
   void disconnect() override { context_->closeConnections(); }
 
  private:
-  static constexpr int kUnusedChannel = 1;
+  struct Exchange {
+    std::vector<std::uint64_t> outgoing;
+    std::vector<std::uint64_t> incoming;
+    std::unique_ptr<gloo::transport::UnboundBuffer> out;
+    std::unique_ptr<gloo::transport::UnboundBuffer> in;
+  };
 
   static std::uint64_t slot_of(int channel) { return gloo::Slot::build(kExchangeSlotPrefix, channel); }
 
@@ -237,6 +267,10 @@ class GlooBackend : public Backend {
   std::string name_;
   Interruption& interruption_;
   std::shared_ptr<gloo::Context> context_;
+  std::list<ClosedInChildren> sockets_;
+  std::mutex cancelled_mutex_;
+  /// Gloo cannot take a posted buffer back, and a connection that meets a destroyed one is stuck for good.
+  std::list<Exchange> cancelled_;
   int subgroups_ = 0;
 };
 

@@ -156,10 +156,8 @@ class MpiBackend : public Backend {
     }
     try {
       if (!poll(requests, statuses, cancellation)) {
-        const auto lock = library_->lock_for_call();
-        if (receiving != MPI_REQUEST_NULL) MPI_Cancel(&receiving);
         interruption_.check();
-        cancellation->check();
+        if (cancel_receive(receiving, statuses.front()) || to != kNoRank) cancellation->check();
       }
     } catch (const Error&) {
       leave_to_mpi(std::move(words));
@@ -197,6 +195,17 @@ class MpiBackend : public Backend {
       std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, 2ms));
     }
     return true;
+  }
+
+  /// Returns false if the message has come after all.
+  bool cancel_receive(MPI_Request& request, MPI_Status& status) {
+    if (request == MPI_REQUEST_NULL) return true;
+    const auto lock = library_->lock_for_call();
+    int is_cancelled = 0;
+    check_mpi(MPI_Cancel(&request));
+    check_mpi(MPI_Wait(&request, &status));
+    check_mpi(MPI_Test_cancelled(&status, &is_cancelled));
+    return is_cancelled != 0;
   }
 
   template <class Start, class Byte>

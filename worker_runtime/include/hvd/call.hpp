@@ -19,7 +19,8 @@ inline constexpr int kAnyRank = -1;
 inline constexpr int kMaxTag = (1 << 20) - 1;
 
 /// Returns memory for a result of this shape, in the input's dtype, and on the GPU if the input is. It is called once,
-/// on any thread, and must not call libhvd. What it throws becomes the operation's error on this rank.
+/// on any thread, and must not call libhvd. What it throws becomes the operation's error on this rank, which then
+/// receives into memory of libhvd's own, so that the other ranks get their results.
 using Allocator = std::function<void*(std::span<const std::size_t> shape)>;
 
 struct Call {

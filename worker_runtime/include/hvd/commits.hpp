@@ -45,7 +45,8 @@ class HVD_API Commits {
   Commits& operator=(const Commits&) = delete;
 
   /// Begins a run, with `initial` as the first commit, unless an earlier process of this rank has left one. A session
-  /// can have several runs, one after the other, all with one Commits. It must outlive each.
+  /// can have several runs, one after the other, all with one Commits. Once it is gone, only end() and the destructor
+  /// may follow.
   void begin(Session& session, const Snapshot& initial);
   /// On every rank, after begin() or rejoin(): loads the job's newest commit, which at the start is rank 0's. Returns
   /// whether the ranks have changed since the last call, or since the job began.

@@ -35,7 +35,8 @@ class [[nodiscard]] HVD_API Handle {
 
   /// `callback` is called once, with the operation's error or null: now if it is done, and else on a thread of the
   /// communicator's, in the order of completion. It may call libhvd, but must not shut down or destroy the session.
-  /// What it throws there counts as the error of a dropped handle.
+  /// What it throws there counts as the error of a dropped handle. After detach() it gets an Error, for the lost
+  /// result.
   void on_done(std::function<void(std::exception_ptr error)> callback);
 
   /// Takes the buffers back, and leaves the handle standing for nothing. It waits only for a transfer that has begun.

@@ -14,6 +14,7 @@ class HVD_API Store {
  public:
   virtual ~Store() = default;
 
+  /// It replaces an earlier value.
   virtual void set(const std::string& key, const std::string& value) = 0;
   /// The whole value, or nothing if the key has none yet. It must not wait for one.
   virtual std::optional<std::string> get(const std::string& key) = 0;
