@@ -111,7 +111,7 @@ void RankService::on(const protocol::GenerationOver& over) {
   horovod_.handle(over);
 }
 
-void RankService::on(const protocol::ChangeDue& due) {
+void RankService::on(const protocol::HostsUpdated& due) {
   sessions_.handle(due);
   horovod_.handle(due);
 }

@@ -30,7 +30,7 @@ class RankService : NonMovable {
   /// These throw ProtocolError.
   void launch(wire::JobMap map, wire::Launch launch);
   void on(const wire::Retire& retire);
-  void on(const protocol::ChangeDue& due);
+  void on(const protocol::HostsUpdated& due);
   void on(const protocol::GenerationOver& over);
   void on(const wire::OutputCredit& credit) { workers_.output_windows().of(credit.stream).credit(credit.bytes); }
   void on(const wire::ClockCheck& check) { traces_.handle(check); }

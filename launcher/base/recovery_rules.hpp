@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "launcher/base/limits.hpp"
+#include "launcher/base/timeouts.hpp"
 
 namespace hvdrun {
 
@@ -14,7 +14,7 @@ struct RecoveryRules {
   int initial_ranks = 0;  ///< The first launch waits for this many slots.
   int min_ranks = 0;
   int max_ranks = 0;
-  Seconds timeout{};  ///< Of the wait for enough slots.
+  Seconds slot_wait_timeout{};
   std::optional<int> reset_limit;
   Seconds min_cooldown{};
   Seconds max_cooldown{};

@@ -18,8 +18,8 @@ Seconds limit_or_never(const OptionValues& values, std::string_view name) {
 
 }  // namespace
 
-Limits read_limits(OptionValues values, const Environment& inherited, const Environment& assigned,
-                   std::vector<std::string>& warnings) {
+Timeouts read_limits(OptionValues values, const Environment& inherited, const Environment& assigned,
+                     std::vector<std::string>& warnings) {
   const auto variable_of = [&](std::string_view flag) {
     const std::string_view name = option_named(flag).variable;
     return lookup(assigned.contains(name) ? assigned : inherited, name);
@@ -27,13 +27,13 @@ Limits read_limits(OptionValues values, const Environment& inherited, const Envi
   for (const std::string_view flag : {kWarningFlag, kShutdownFlag}) {
     if (const auto text = variable_of(flag)) values.set_from_variable(flag, option_named(flag).variable, *text);
   }
-  Limits limits{.stall_warning = std::max(Seconds(values.number(kWarningFlag).value()), kShortestStall),
-                .stall_shutdown = limit_or_never(values, kShutdownFlag),
-                .first_step = limit_or_never(values, "--first-iter-timeout"),
-                .later_step = limit_or_never(values, "--timeout"),
-                .cover_heartbeats = values.given("--first-iter-timeout") || values.given("--timeout"),
-                .job = limit_or_never(values, "--job-timeout"),
-                .host = limit_or_never(values, "--host-timeout")};
+  Timeouts limits{.stall_warning = std::max(Seconds(values.number(kWarningFlag).value()), kShortestStall),
+                  .stall_shutdown = limit_or_never(values, kShutdownFlag),
+                  .first_step = limit_or_never(values, "--first-iter-timeout"),
+                  .later_step = limit_or_never(values, "--timeout"),
+                  .step_timeouts_without_libhvd = values.given("--first-iter-timeout") || values.given("--timeout"),
+                  .job = limit_or_never(values, "--job-timeout"),
+                  .host = limit_or_never(values, "--host-timeout")};
 
   if (!values.given("--first-iter-timeout")) limits.first_step = std::max(limits.first_step, limits.later_step);
   const bool is_off = variable_of("--stall-check").value_or("0") != "0";

@@ -34,7 +34,7 @@ RecoveryRules read_recovery_rules(OptionValues values, const Environment& inheri
   if (const auto text = lookup(inherited, timeout.variable); text && !values.given(timeout.name())) {
     values.set_from_variable(timeout.name(), timeout.variable, *text);
   }
-  rules.timeout = Seconds(values.number(timeout.name()).value());
+  rules.slot_wait_timeout = Seconds(values.number(timeout.name()).value());
   rules.min_ranks = values.integer("--min-np").value_or(0);
   rules.max_ranks = values.integer("--max-np").value_or(kMaxRanks);
   rules.reset_limit = values.integer("--reset-limit");

@@ -48,7 +48,7 @@ struct Settings {
   LoginOptions login;
   double start_timeout = 0;
   double grace_period = 0;
-  Limits limits;
+  Timeouts limits;
   RecoveryRules recovery;
   std::vector<std::string> interfaces;
   bool use_cache = true;

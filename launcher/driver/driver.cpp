@@ -122,7 +122,7 @@ class Driver : NonMovable {
 
   void warn(const std::string& text) { perform(action::Log{action::Severity::notice, "warning: " + text}); }
 
-  void perform(const action::Record& record) { records_.add(record); }
+  void perform(const action::LogEvent& record) { records_.add(record); }
 
   void perform(const action::ShowStatus& status) {
     status_server_.value().answer(

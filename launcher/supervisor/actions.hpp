@@ -7,8 +7,8 @@
 #include <variant>
 #include <vector>
 
-#include "launcher/base/limits.hpp"
 #include "launcher/base/link_failure.hpp"
+#include "launcher/base/timeouts.hpp"
 #include "launcher/hosts/host.hpp"
 #include "launcher/hosts/network_choice.hpp"
 #include "launcher/supervisor/job_outcome.hpp"
@@ -17,7 +17,7 @@
 namespace hvdrun {
 
 /// By rank; nothing where the host did not answer.
-using RankViews = std::vector<std::optional<wire::RankView>>;
+using RankStatuses = std::vector<std::optional<wire::RankStatus>>;
 
 /// An earlier choice of addresses, which holds while the hosts' addresses have the same fingerprint.
 struct KnownNetwork {
@@ -57,7 +57,7 @@ struct Log {
   std::string text;
 };
 /// A line of the job's history, for --events.
-struct Record {
+struct LogEvent {
   using Value = std::variant<bool, int, std::int64_t, double, std::string, std::vector<int>, std::vector<std::string>>;
   std::string event;
   std::vector<std::pair<const char*, Value>> fields;
@@ -65,7 +65,7 @@ struct Record {
 struct ShowStatus {
   std::string phase;
   std::vector<Host> hosts;  ///< The ranks fill their slots in order.
-  RankViews ranks;
+  RankStatuses ranks;
   std::string shortage;  ///< Why the job waits for slots, if it does.
 };
 struct RememberNetwork {
@@ -87,7 +87,7 @@ struct Finish {
 }  // namespace action
 
 using Action =
-    std::variant<action::Connect, action::Disconnect, action::Send, action::Log, action::Record, action::ShowStatus,
+    std::variant<action::Connect, action::Disconnect, action::Send, action::Log, action::LogEvent, action::ShowStatus,
                  action::RememberNetwork, action::Launched, action::ShowChecks, action::Finish>;
 using Actions = std::vector<Action>;
 

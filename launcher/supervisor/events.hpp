@@ -5,8 +5,8 @@
 #include <variant>
 #include <vector>
 
-#include "launcher/base/limits.hpp"
 #include "launcher/base/link_failure.hpp"
+#include "launcher/base/timeouts.hpp"
 #include "launcher/hosts/host.hpp"
 #include "launcher/supervisor/job_outcome.hpp"
 #include "launcher/wire/messages.hpp"

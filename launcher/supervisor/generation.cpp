@@ -16,7 +16,7 @@ void Generation::on(int host, const wire::RankStarted& started) {
   context_.expect_own_rank(host, started.rank);
   context_.log(action::Severity::detail,
                fmt::format("{} has pid {}", context_.placement.rank_label(started.rank), started.pid));
-  context_.actions.emplace_back(action::Record{
+  context_.actions.emplace_back(action::LogEvent{
       "rank_start", {{"rank", started.rank}, {"host", context_.placement.hosts()[host].name}, {"pid", started.pid}}});
 }
 
@@ -75,7 +75,7 @@ void Generation::host_lost(int host, const LinkFailure& failure, bool is_cause) 
   std::vector<int> ranks = context_.ranks.host_lost(host);
   stalls_.host_lost(host);
   if (!context_.is_running()) return;
-  context_.actions.emplace_back(action::Record{
+  context_.actions.emplace_back(action::LogEvent{
       "host_lost", {{"host", context_.placement.hosts()[host].name}, {"culprits", ranks}, {"message", failure.cause}}});
   if (ranks.empty() && !is_cause) {
     return context_.log(action::Severity::notice, fmt::format("lost {} after its ranks had finished: {}",
@@ -152,12 +152,12 @@ void Generation::mark_unconfirmed(int host) {
 std::vector<int> Generation::record_failure(const JobOutcome& outcome) {
   std::vector<int> follow_on = context_.failures.failed_ranks();
   std::erase_if(follow_on, [&](int rank) { return std::ranges::binary_search(outcome.culprits, rank); });
-  context_.actions.emplace_back(action::Record{"failure",
-                                               {{"culprits", outcome.culprits},
-                                                {"follow_on", follow_on},
-                                                {"stopped", stopped_ranks_},
-                                                {"status", outcome.status},
-                                                {"message", last_line(outcome.report)}}});
+  context_.actions.emplace_back(action::LogEvent{"failure",
+                                                 {{"culprits", outcome.culprits},
+                                                  {"follow_on", follow_on},
+                                                  {"stopped", stopped_ranks_},
+                                                  {"status", outcome.status},
+                                                  {"message", last_line(outcome.report)}}});
   return follow_on;
 }
 

@@ -15,7 +15,7 @@ namespace hvdrun {
 class Generation : NonMovable {
  public:
   /// The limits must outlive it.
-  Generation(Placement placement, const Limits& limits, Seconds now) : context_(std::move(placement), limits, now) {}
+  Generation(Placement placement, const Timeouts& limits, Seconds now) : context_(std::move(placement), limits, now) {}
 
   const Placement& placement() const { return context_.placement; }
 

@@ -19,7 +19,7 @@ struct GenerationContext : NonMovable {
     superseded,  ///< Another generation is to follow.
   };
 
-  GenerationContext(Placement own_placement, const Limits& job_limits, Seconds start)
+  GenerationContext(Placement own_placement, const Timeouts& job_limits, Seconds start)
       : placement(std::move(own_placement)), limits(job_limits), now(start) {}
 
   bool is_running() const { return stage == Stage::running; }
@@ -42,7 +42,7 @@ struct GenerationContext : NonMovable {
   }
 
   const Placement placement;
-  const Limits& limits;
+  const Timeouts& limits;
   Seconds now;
   Stage stage = Stage::running;
   RankStates ranks{placement};

@@ -2,7 +2,7 @@
 
 namespace hvdrun {
 
-HostLinks::HostLinks(int hosts, const Limits& limits) : links_(hosts), clock_(limits.keepalive()) {}
+HostLinks::HostLinks(int hosts, const Timeouts& limits) : links_(hosts), clock_(limits.keepalive()) {}
 
 void HostLinks::set(int host, LinkState state) {
   Link& link = links_[host];

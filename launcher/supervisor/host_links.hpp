@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "launcher/base/limits.hpp"
+#include "launcher/base/timeouts.hpp"
 #include "launcher/wire/listening_clock.hpp"
 
 namespace hvdrun {
@@ -13,7 +13,7 @@ enum class LinkState : std::uint8_t { closed, opening, open, leaving };
 /// The state of the link to each host's agent, and when each last sent something.
 class HostLinks {
  public:
-  HostLinks(int hosts, const Limits& limits);
+  HostLinks(int hosts, const Timeouts& limits);
 
   LinkState operator[](int host) const { return links_[host].state; }
   void resize(int hosts) { links_.resize(hosts); }

@@ -3,7 +3,7 @@
 #include <set>
 #include <vector>
 
-#include "launcher/base/limits.hpp"
+#include "launcher/base/timeouts.hpp"
 
 namespace hvdrun {
 

@@ -116,7 +116,7 @@ void Job::advance(bool may_change_hosts) {
 }
 
 void Job::keep_links_alive() {
-  const Limits& limits = job_.plan.limits;
+  const Timeouts& limits = job_.plan.limits;
   next_keepalive_ = job_.now + limits.keepalive();
   for (const int host : job_.links.silent_for(limits.host)) {
     if (auto* ending = in<EndingPhase>()) ending->host_timed_out(host);
@@ -129,7 +129,7 @@ void Job::keep_links_alive() {
 void Job::enforce_job_timeout() {
   const std::string report =
       fmt::format("the job has reached its limit of {} s (--job-timeout)", job_.plan.limits.job.count());
-  job_.add(action::Record{"job_timeout", {{"culprits", std::vector<int>()}, {"message", report}}});
+  job_.add(action::LogEvent{"job_timeout", {{"culprits", std::vector<int>()}, {"message", report}}});
   if (in<RunningPhase>() != nullptr) job_.log(Severity::notice, report + "; stopping it");
   enter(ToEnding{wire::Ending::stop, {exit_status::kTimeout, report}});
 }
@@ -211,7 +211,7 @@ void Job::on(const event::Listed& listed) {
 void Job::on(const event::StopSignal& signal) {
   const std::string name = signal_name(signal.number);
   const bool is_ctrl_c = signal.number == SIGINT;
-  job_.add(action::Record{"signal", {{"signal", name}}});
+  job_.add(action::LogEvent{"signal", {{"signal", name}}});
   if (auto* ending = in<EndingPhase>()) {
     // Not on a second SIGTERM: tools such as timeout(1) send one to the process and one to its group.
     if (is_ctrl_c) ending->kill_ranks();
@@ -227,19 +227,19 @@ void Job::on(const event::StopSignal& signal) {
 
 void Job::on(const event::UserSignal& signal) {
   const std::string name = signal_name(signal.number);
-  job_.add(action::Record{"signal", {{"signal", name}}});
+  job_.add(action::LogEvent{"signal", {{"signal", name}}});
   if (ranks_.generations() > 0) return job_.send_to_all(wire::ForwardSignal{signal.number});
   job_.log(Severity::notice, fmt::format("got {}, but no rank runs yet to pass it on to", name));
 }
 
 void Job::on(const event::Suspending& /*suspending*/) {
-  job_.add(action::Record{"suspend"});
+  job_.add(action::LogEvent{"suspend"});
   job_.send_to_all(wire::DriverKeepalive{.suspending = true});
   is_suspended_ = true;
 }
 
 void Job::on(const event::Resumed& resumed) {
-  job_.add(action::Record{"resume", {{"seconds", resumed.absence.count()}}});
+  job_.add(action::LogEvent{"resume", {{"seconds", resumed.absence.count()}}});
   is_suspended_ = false;
   job_.send_to_all(wire::DriverKeepalive{});
   // The ranks ran on in that time.

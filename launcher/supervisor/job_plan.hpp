@@ -22,7 +22,7 @@ struct JobPlan {
   std::optional<int> ssh_port;
   std::optional<int> stdin_rank;
   Seconds start_timeout{30};
-  Limits limits;
+  Timeouts limits;
   RecoveryRules recovery;
   bool check_only = false;
   std::vector<std::string> interfaces;

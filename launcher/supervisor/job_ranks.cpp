@@ -33,7 +33,7 @@ void JobRanks::launch(const HostShares& shares) {
   }
   HostList list;
   HostReports reports;
-  for (const HostShare& share : shares) {
+  for (const HostSlots& share : shares) {
     Host host = job_.hosts.entries[share.host];
     host.slots = share.count;
     list.hosts.push_back(std::move(host));
@@ -54,7 +54,7 @@ void JobRanks::launch(const HostShares& shares) {
 }
 
 std::string JobRanks::pmix_error_among(const HostShares& shares) const {
-  for (const HostShare& share : shares) {
+  for (const HostSlots& share : shares) {
     const std::string& error = job_.hosts.reports[share.host].value().mpi_error;
     if (!error.empty())
       return fmt::format("{} cannot load PMIx: {}", job_.hosts.label(share.host), printable(error, 400));
@@ -134,8 +134,8 @@ void JobRanks::ask_status() {
     return generation_->ask_status();
   }
   const Placement& placement = job_.plan.placement;
-  RankViews ranks;
-  for (int rank = 0; rank < placement.rank_count(); ++rank) ranks.emplace_back(wire::RankView{rank});
+  RankStatuses ranks;
+  for (int rank = 0; rank < placement.rank_count(); ++rank) ranks.emplace_back(wire::RankStatus{rank});
   job_.add(action::ShowStatus{"starting", placement.hosts(), std::move(ranks)});
 }
 
@@ -164,7 +164,7 @@ void JobRanks::on(int host, const wire::SessionOpened& opened) {
   if (const auto position = current_position(host)) generation().on(*position, opened);
 }
 
-void JobRanks::on(int host, const wire::WorkerInRun& run) {
+void JobRanks::on(int host, const wire::WorkerEnteredElasticRun& run) {
   if (worker_table_.has(run.worker, host)) worker_table_.entered_run(run.worker, run.abilities);
 }
 
@@ -198,7 +198,7 @@ std::optional<int> JobRanks::current_position(int host) const {
 
 std::vector<int> JobRanks::hosts() const {
   std::vector<int> hosts;
-  for (const HostShare& share : worker_table_.shares()) {
+  for (const HostSlots& share : worker_table_.shares()) {
     if (worker_table_.position_of(share.host)) hosts.push_back(share.host);
   }
   return hosts;

@@ -33,7 +33,7 @@ class JobRanks : NonMovable {
   void on(int host, const wire::AgentKeepalive& keepalive);
   void on(int host, const wire::LaunchConfirmed& entered);
   void on(int host, const wire::SessionOpened& opened);
-  void on(int host, const wire::WorkerInRun& run);
+  void on(int host, const wire::WorkerEnteredElasticRun& run);
   void on(int host, const wire::Retired& retired) { worker_table_.retired(host, retired.workers); }
   template <class Message>
   void on(int host, const Message& message) {

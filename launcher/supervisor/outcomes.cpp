@@ -63,7 +63,7 @@ std::string describe_exit(const wire::RankEnded& ended) {
                      status_of(ended), ended.core_dumped ? ", core dumped" : "", killer);
 }
 
-action::Record launch_record(const Placement& placement, int generation) {
+action::LogEvent launch_record(const Placement& placement, int generation) {
   std::vector<std::string> names;
   for (const Host& host : placement.hosts()) names.push_back(host.name);
   return {"launch",
@@ -73,8 +73,8 @@ action::Record launch_record(const Placement& placement, int generation) {
            {"slots", placement.ranks_per_host()}}};
 }
 
-action::Record exit_record(const std::string& host, const wire::RankEnded& ended) {
-  action::Record record{
+action::LogEvent exit_record(const std::string& host, const wire::RankEnded& ended) {
+  action::LogEvent record{
       "rank_exit", {{"rank", ended.rank}, {"host", host}, {"status", status_of(ended)}, {"stopped", ended.stopped}}};
   if (ended.signal != 0) record.fields.emplace_back("signal", signal_name(ended.signal));
   if (ended.memory != wire::OomReport::unknown) record.fields.emplace_back("out_of_memory", true);

@@ -12,8 +12,8 @@ namespace hvdrun {
 /// "exited with status 7", "was killed by SIGSEGV (signal 11)".
 std::string describe_exit(const wire::RankEnded& ended);
 
-action::Record launch_record(const Placement& placement, int generation);
-action::Record exit_record(const std::string& host, const wire::RankEnded& ended);
+action::LogEvent launch_record(const Placement& placement, int generation);
+action::LogEvent exit_record(const std::string& host, const wire::RankEnded& ended);
 
 /// The report of these two ends with a line that names the rank, its host and how it ended.
 JobOutcome rank_failed(const Placement& placement, const wire::RankEnded& ended);

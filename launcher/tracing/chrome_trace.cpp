@@ -54,7 +54,7 @@ std::string ChromeTrace::opening(std::int64_t origin_in_unix_microseconds) {
   return metadata("process_name", 0, 0, arguments).substr(2);
 }
 
-std::string ChromeTrace::event_of(const action::Record& record, std::int64_t instant) const {
+std::string ChromeTrace::event_of(const action::LogEvent& record, std::int64_t instant) const {
   Json arguments = Json::object();
   add_fields(arguments, record);
   const double time = static_cast<double>(instant - origin_) / 1e3;

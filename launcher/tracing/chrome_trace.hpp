@@ -24,7 +24,7 @@ class ChromeTrace {
   static std::string opening(std::int64_t origin_in_unix_microseconds);
   /// Valid until the next call.
   std::string_view events_of(const std::string& host, const wire::TraceChunk& chunk);
-  std::string event_of(const action::Record& record, std::int64_t instant) const;
+  std::string event_of(const action::LogEvent& record, std::int64_t instant) const;
 
  private:
   /// A thread's spans must nest, so those that merely overlap go to lanes of their own.

@@ -15,7 +15,7 @@ inline std::string dump(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-inline void add_fields(Json& object, const action::Record& record) {
+inline void add_fields(Json& object, const action::LogEvent& record) {
   for (const auto& field : record.fields) {
     std::visit([&](const auto& value) { object[field.first] = value; }, field.second);
   }

@@ -11,7 +11,7 @@ namespace hvdrun {
 
 struct ProfileReport {
   std::string text;
-  std::vector<action::Record> records;
+  std::vector<action::LogEvent> records;
 };
 
 /// Adds up what the ranks have recorded, for --profile.

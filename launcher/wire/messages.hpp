@@ -185,9 +185,9 @@ struct Retired {
   std::vector<int> workers;
 };
 
-struct WorkerInRun {
+struct WorkerEnteredElasticRun {
   int worker = 0;
-  protocol::InRun abilities;
+  protocol::EnteredElasticRun abilities;
 };
 
 /// A rank in elastic::run has left a generation that is not over.
@@ -327,13 +327,13 @@ struct ShutdownDone {};
 
 using ToAgent = std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest,
                              FetchReply, End, protocol::StoreEntry, Departure, DriverKeepalive, RankQuery, StackRequest,
-                             ForwardSignal, OpenProbes, CloseProbes, Retire, protocol::ChangeDue,
+                             ForwardSignal, OpenProbes, CloseProbes, Retire, protocol::HostsUpdated,
                              protocol::GenerationOver, ClockCheck, TraceCredit>;
 using ToDriver =
     std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit, FenceEnter,
                  FetchRequest, FetchReply, AgentFailed, ShutdownDone, protocol::StoreEntry, protocol::StoreQuery,
                  SessionOpened, Departure, AgentKeepalive, RankQueryReply, StackReply, MpiInitStarted, UnknownHeartbeat,
-                 ProbesOpen, LaunchConfirmed, Retired, WorkerInRun, Rejoining, ClockCheck, TraceChunk>;
+                 ProbesOpen, LaunchConfirmed, Retired, WorkerEnteredElasticRun, Rejoining, ClockCheck, TraceChunk>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

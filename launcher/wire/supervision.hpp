@@ -1,4 +1,5 @@
 // The messages with which the driver and the agents watch each other and the ranks. Times are seconds.
+// Any change here raises kProtocolVersion, in messages.hpp.
 #pragma once
 
 #include <algorithm>
@@ -13,31 +14,31 @@ namespace hvdrun::wire {
 
 /// The durations that the timeouts apply to, of one rank or the worst of several. The first three are 0 unless that
 /// stall or step is under way. A hold pauses the timeouts: a long phase, or output that the user does not read.
-struct Clocks {
+struct WaitTimes {
   double stalled = 0;  ///< An operation has been pending, or the process stopped, for this long.
   double first_step = 0;
   double later_step = 0;
-  double since_hold = protocol::kLongAgo;        ///< Since the last hold ended; 0 during one.
-  double since_first_step = protocol::kLongAgo;  ///< Since it ended; 0 during it.
+  double since_timeouts_paused = protocol::kLongAgo;  ///< Since the last hold ended; 0 during one.
+  double since_first_step = protocol::kLongAgo;       ///< Since it ended; 0 during it.
 
   // A hold does not pause these two.
   double frozen = 0;
   double blocked = protocol::kLongAgo;  ///< Waiting for peers to submit. Of several ranks, the shortest.
 
-  void merge(const Clocks& other) {
+  void merge(const WaitTimes& other) {
     frozen = std::max(frozen, other.frozen);
     blocked = std::min(blocked, other.blocked);
     stalled = std::max(stalled, other.stalled);
     first_step = std::max(first_step, other.first_step);
     later_step = std::max(later_step, other.later_step);
-    since_hold = std::min(since_hold, other.since_hold);
+    since_timeouts_paused = std::min(since_timeouts_paused, other.since_timeouts_paused);
     since_first_step = std::min(since_first_step, other.since_first_step);
   }
 };
 
 struct AgentKeepalive {
   double time = 0;  ///< On the agent's own clock.
-  Clocks clocks;
+  WaitTimes clocks;
   std::vector<int> frozen_ranks;
   std::uint64_t commits = 0;  ///< The most that a worker here has made or taken over.
 };
@@ -54,13 +55,13 @@ enum class ProcessState : std::uint8_t { starting, running, sleeping, in_kernel,
 enum class StepSource : std::uint8_t { none, runtime, heartbeat, last = heartbeat };
 
 /// The figures are of the rank's process together with its descendants.
-struct RankView {
+struct RankStatus {
   int rank = 0;
   int pid = 0;
   ProcessState state = ProcessState::starting;
-  double cores = 0;
+  double cpu_load = 0;  ///< In cores.
   std::uint64_t resident_bytes = 0;
-  Clocks clocks;
+  WaitTimes clocks;
   StepSource step_source = StepSource::none;
   protocol::Progress progress;
   bool main_thread_waits_for_lock = false;  ///< Also true if it joins another thread.
@@ -69,7 +70,7 @@ struct RankView {
 
 struct RankQueryReply {
   std::uint32_t id = 0;
-  std::vector<RankView> ranks;
+  std::vector<RankStatus> ranks;
 };
 
 struct StackRequest {

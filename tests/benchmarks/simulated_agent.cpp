@@ -110,7 +110,7 @@ class SimulatedAgent {
     for (const int worker : launch.workers) {
       if (!ranks_.insert(worker).second) continue;
       send(wire::RankStarted{worker, 1});
-      send(wire::WorkerInRun{worker, {.can_shrink = true, .can_grow = true}});
+      send(wire::WorkerEnteredElasticRun{worker, {.can_shrink = true, .can_grow = true}});
     }
     send(wire::SessionOpened{});
     send(wire::FenceEnter{.data = published_data()});

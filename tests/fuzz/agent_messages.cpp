@@ -34,7 +34,7 @@ JobPlan plan_of(unsigned kind) {
                    .initial_ranks = 5,
                    .min_ranks = (kind & kElastic) != 0 ? 1 : 5,
                    .max_ranks = 5,
-                   .timeout = Seconds(10),
+                   .slot_wait_timeout = Seconds(10),
                    .min_cooldown = Seconds(1),
                    .max_cooldown = Seconds(2),
                    .max_restarts = (kind & kRestarts) != 0 ? 2 : 0};

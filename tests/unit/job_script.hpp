@@ -63,7 +63,7 @@ class JobScript {
   /// Every rank that an event blames.
   std::set<int> culprits() const {
     std::set<int> ranks;
-    for (const action::Record& record : records) {
+    for (const action::LogEvent& record : records) {
       for (const auto& [name, value] : record.fields) {
         if (std::string_view(name) != "culprits") continue;
         ranks.insert(std::get<std::vector<int>>(value).begin(), std::get<std::vector<int>>(value).end());
@@ -77,7 +77,7 @@ class JobScript {
   Actions last;
   std::string logged;
   std::optional<JobOutcome> outcome;
-  std::vector<action::Record> records;
+  std::vector<action::LogEvent> records;
 
  private:
   static std::string spell(const wire::ToAgent& message) {
@@ -106,7 +106,7 @@ class JobScript {
                                    if (log.severity != action::Severity::detail) logged += log.text + "\n";
                                    return "";
                                  },
-                                 [this](const action::Record& record) -> std::string {
+                                 [this](const action::LogEvent& record) -> std::string {
                                    records.push_back(record);
                                    return "";
                                  },

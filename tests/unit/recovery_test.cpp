@@ -11,8 +11,11 @@ using Program = SimulatedCluster::Program;
 
 void make_fixed(SimulatedCluster& cluster, int restarts) {
   const int ranks = cluster.plan.placement.rank_count();
-  cluster.plan.recovery = {
-      .initial_ranks = ranks, .min_ranks = ranks, .max_ranks = ranks, .timeout = Seconds(30), .max_restarts = restarts};
+  cluster.plan.recovery = {.initial_ranks = ranks,
+                           .min_ranks = ranks,
+                           .max_ranks = ranks,
+                           .slot_wait_timeout = Seconds(30),
+                           .max_restarts = restarts};
 }
 
 TEST_CASE("elastic: a slot cools down for longer each time, and survivors keep their order") {
@@ -185,7 +188,7 @@ int live_random_history(unsigned seed) {
   rules.max_ranks = scale * (3 + static_cast<int>(random() % 7));
   rules.min_cooldown = Seconds(1);
   rules.max_cooldown = Seconds(4);
-  rules.timeout = Seconds(20);
+  rules.slot_wait_timeout = Seconds(20);
   rules.max_restarts = static_cast<int>(random() % 3);
   if (seed % 7 == 0) rules.reset_limit = random() % 5;
   if (seed % 11 == 0) make_fixed(cluster, 5);

@@ -27,7 +27,7 @@ SimulatedCluster::SimulatedCluster(std::vector<int> slots, int listed, Program p
                         .initial_ranks = 2,
                         .min_ranks = 2,
                         .max_ranks = kMaxRanks,
-                        .timeout = Seconds(60),
+                        .slot_wait_timeout = Seconds(60),
                         .min_cooldown = Seconds(5),
                         .max_cooldown = Seconds(300)},
            .trial_command = [](const Host&, const std::string&) { return ""; },
@@ -225,7 +225,7 @@ void SimulatedCluster::deliver(int host, const wire::ToAgent& message) {
       [&](const wire::Launch& order) { launch(host, order); },
       [&](const wire::Retire& order) { retire(host, order.workers); },
       [&](const wire::FenceDone& done) { fence_done(host, done.name); },
-      [&](const protocol::ChangeDue&) { change_is_due_ |= machine.generation == map_.generation; },
+      [&](const protocol::HostsUpdated&) { change_is_due_ |= machine.generation == map_.generation; },
       [&](const protocol::GenerationOver&) { machine.is_over = true; },
       [&](const wire::End&) {
         for (const auto& [number, worker] : workers_) {
@@ -256,7 +256,7 @@ void SimulatedCluster::launch(int host, const wire::Launch& launch) {
     if (exit_code_at_start != 0) end_worker(number, exit_code_at_start, 0, false);
     worker.is_in_run = program_ != Program::plain && worker.is_running;
     const bool can_rejoin = program_ == Program::elastic_gloo;
-    if (worker.is_in_run) reply(host, wire::WorkerInRun{number, {can_rejoin, can_rejoin}});
+    if (worker.is_in_run) reply(host, wire::WorkerEnteredElasticRun{number, {can_rejoin, can_rejoin}});
   }
   if (program_ == Program::plain) return train(machine.generation);
   // The barrier comes after the collectives of the sync, which need every rank.

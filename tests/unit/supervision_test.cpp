@@ -12,15 +12,15 @@ namespace hvdrun {
 namespace {
 
 using wire::ProcessState;
-using wire::RankView;
+using wire::RankStatus;
 
-void await_in(RankView& view, const std::string& name, double seconds, int group = 0, bool begun = false) {
+void await_in(RankStatus& view, const std::string& name, double seconds, int group = 0, bool begun = false) {
   const auto key = static_cast<std::uint32_t>(std::hash<std::string>()(name));
   view.progress.groups.push_back({.id = group, .oldest = {{name, key, seconds, true, begun, true}}, .keys = {key}});
   view.clocks.stalled = seconds;
 }
 
-void be_in_step(RankView& view, std::uint64_t number, double seconds) {
+void be_in_step(RankStatus& view, std::uint64_t number, double seconds) {
   view.step_source = wire::StepSource::runtime;
   view.progress.steps = {.done = number - 1, .current = seconds, .is_first = number == 1};
   (number == 1 ? view.clocks.first_step : view.clocks.later_step) = seconds;
@@ -31,7 +31,7 @@ void be_in_step(RankView& view, std::uint64_t number, double seconds) {
 /// time.
 class WatchedJob : public JobScript {
  public:
-  WatchedJob(Limits limits, std::function<void(RankView&, double)> behaviour, const std::string& hosts = "a:2,b:2")
+  WatchedJob(Timeouts limits, std::function<void(RankStatus&, double)> behaviour, const std::string& hosts = "a:2,b:2")
       : JobScript(hosts), behave(std::move(behaviour)) {
     plan.limits = limits;
     launch();
@@ -48,15 +48,15 @@ class WatchedJob : public JobScript {
     return stopped_at_;
   }
 
-  std::function<void(RankView&, double)> behave;
+  std::function<void(RankStatus&, double)> behave;
   std::set<int> silent_hosts;
   int queries = 0;
 
  private:
-  std::vector<RankView> views_on(int host) const {
-    std::vector<RankView> views;
+  std::vector<RankStatus> views_on(int host) const {
+    std::vector<RankStatus> views;
     for (int rank = plan.placement.first_rank(host); rank < plan.placement.first_rank(host + 1); ++rank) {
-      behave(views.emplace_back(RankView{.rank = rank, .pid = 100 + rank, .state = ProcessState::sleeping}),
+      behave(views.emplace_back(RankStatus{.rank = rank, .pid = 100 + rank, .state = ProcessState::sleeping}),
              now.count());
     }
     return views;
@@ -81,18 +81,18 @@ class WatchedJob : public JobScript {
     if (const auto* request = std::get_if<wire::StackRequest>(&message)) return wire::StackReply{request->id};
     if (!std::holds_alternative<wire::DriverKeepalive>(message)) return std::nullopt;
     wire::AgentKeepalive keepalive{now.count()};
-    for (const RankView& view : views_on(host)) keepalive.clocks.merge(view.clocks);
+    for (const RankStatus& view : views_on(host)) keepalive.clocks.merge(view.clocks);
     return keepalive;
   }
 
   double stopped_at_ = 0;
 };
 
-const Limits kDefaults{
+const Timeouts kDefaults{
     .stall_warning = Seconds(60), .first_step = Seconds(600), .later_step = Seconds(60), .host = Seconds(30)};
-const Limits kStallOnly{.stall_warning = Seconds(60), .stall_shutdown = Seconds(100)};
+const Timeouts kStallOnly{.stall_warning = Seconds(60), .stall_shutdown = Seconds(100)};
 
-void all_wait_for_3(RankView& view, double time) {
+void all_wait_for_3(RankStatus& view, double time) {
   if (view.rank != 3) await_in(view, "fc1", time);
 }
 
@@ -111,7 +111,7 @@ TEST_CASE("stall: is reported at the limit, backs off, and clears") {
   CHECK(job.run_until(500) == 0);
   CHECK(job.queries == 4);
   CHECK_MENTIONS(job.logged, "has waited 480 s");
-  job.behave = [](RankView& view, double time) { all_wait_for_3(view, time - 500); };
+  job.behave = [](RankStatus& view, double time) { all_wait_for_3(view, time - 500); };
   job.run_until(502);
   CHECK_MENTIONS(job.logged, "the stall has cleared, after 501 s");
   job.run_until(561);
@@ -127,10 +127,10 @@ TEST_CASE("stall: ends the job only at its shutdown time") {
         "stopped ranks 0-3\nstall: fc1 has waited 100 s for rank 3 on b (--stall-check-shutdown-time-seconds)");
 }
 
-const Limits kWithDeadlock{.stall_warning = Seconds(60), .deadlock = Seconds(600)};
+const Timeouts kWithDeadlock{.stall_warning = Seconds(60), .deadlock = Seconds(600)};
 
 TEST_CASE("deadlock: ends the job, counted from when the last rank began to wait") {
-  WatchedJob job(kWithDeadlock, [](RankView& view, double time) {
+  WatchedJob job(kWithDeadlock, [](RankStatus& view, double time) {
     if (view.rank == 0) view.progress.groups.push_back({.in_untimed_wait = true});
     if (view.rank == 1 && time > 1000) await_in(view, "other", time - 1000);
     if (view.rank > 1) await_in(view, "fc1", time);
@@ -140,7 +140,7 @@ TEST_CASE("deadlock: ends the job, counted from when the last rank began to wait
 }
 
 TEST_CASE("deadlock: a transfer is one only when no bytes move") {
-  WatchedJob job(kWithDeadlock, [](RankView& view, double time) {
+  WatchedJob job(kWithDeadlock, [](RankStatus& view, double time) {
     await_in(view, "fc1", time, 0, true);
     view.io_bytes = static_cast<std::uint64_t>(std::min(time, 3000.0) * 1e5);
   });
@@ -151,7 +151,7 @@ TEST_CASE("deadlock: a transfer is one only when no bytes move") {
 
 TEST_CASE("deadlock: a helper thread's wait counts only while the main thread waits for a lock") {
   for (const bool is_joining : {false, true}) {
-    WatchedJob job(kWithDeadlock, [is_joining](RankView& view, double time) {
+    WatchedJob job(kWithDeadlock, [is_joining](RankStatus& view, double time) {
       await_in(view, view.rank == 0 ? "other" : "fc1", time);
       view.progress.groups.back().oldest.back().by_main_thread = false;
       view.main_thread_waits_for_lock = is_joining;
@@ -162,7 +162,7 @@ TEST_CASE("deadlock: a helper thread's wait counts only while the main thread wa
 
 TEST_CASE("deadlock: a rank that computes or is stopped may yet go on") {
   CHECK(WatchedJob(kWithDeadlock, all_wait_for_3).run_until(5000) == 0);
-  const auto one_is_stopped = [](RankView& view, double time) {
+  const auto one_is_stopped = [](RankStatus& view, double time) {
     await_in(view, "fc1", time);
     if (view.rank == 3) view.state = ProcessState::stopped;
   };
@@ -171,37 +171,37 @@ TEST_CASE("deadlock: a rank that computes or is stopped may yet go on") {
 
 TEST_CASE("stall: the blame goes to those who wait for nobody") {
   struct Pattern {
-    std::function<void(RankView&, double)> behave;
+    std::function<void(RankStatus&, double)> behave;
     std::set<int> culprits;
     std::string words;
   };
-  const auto freeze = [](RankView& view, double time) {
+  const auto freeze = [](RankStatus& view, double time) {
     view.state = ProcessState::stopped;
     view.clocks.stalled = time;
   };
   const std::vector<Pattern> patterns = {
-      {[](RankView& view, double time) { view.rank < 2 ? await_in(view, "fc1", time) : void(view.cores = 1); },
+      {[](RankStatus& view, double time) { view.rank < 2 ? await_in(view, "fc1", time) : void(view.cpu_load = 1); },
        {2, 3},
        "ranks 2-3 on b\n  rank 2 on b (pid 102): sleeping, 100% CPU\n    it is still computing"},
-      {[](RankView& view, double time) {
+      {[](RankStatus& view, double time) {
          await_in(view, view.rank == 0 ? "other" : "fc1", time + 1 - view.rank / 4.0);
        },
        {0},
        "gone on to a different collective, other"},
-      {[&](RankView& view, double time) {
+      {[&](RankStatus& view, double time) {
          await_in(view, "fc1", time, 0, true);
          if (view.rank == 0) freeze(view, time);
        },
        {0},
        "has stopped it"},
-      {[&](RankView& view, double time) {
+      {[&](RankStatus& view, double time) {
          // Rank 3 has finished its part of the transfer, and waits in the next one.
          await_in(view, view.rank == 3 ? "fc2" : "fc1", time, 0, view.rank != 3);
        },
        {},
        "fc1 has not ended in 100 s, although no rank is missing"},
       {freeze, {0, 1, 2, 3}, "ranks 0-1 on a, ranks 2-3 on b have been stopped for 100 s"},
-      {[](RankView& view, double time) {
+      {[](RankStatus& view, double time) {
          // Rank 1 is missing from the world only because it waits for rank 2 in a set.
          if (view.rank == 2) view.progress.groups.push_back({.id = 1});
          if (view.rank == 1) await_in(view, "in set", time, 1);
@@ -220,14 +220,14 @@ TEST_CASE("stall: the blame goes to those who wait for nobody") {
 }
 
 TEST_CASE("stall: a host that does not answer is blamed, and delays the report little") {
-  WatchedJob job(kStallOnly, [](RankView& view, double time) { await_in(view, "fc1", time, 0, true); });
+  WatchedJob job(kStallOnly, [](RankStatus& view, double time) { await_in(view, "fc1", time, 0, true); });
   job.silent_hosts = {1};
   job.run_until(61);
   CHECK_MENTIONS(job.logged, "rank 2 on b: its host does not answer");
 }
 
 TEST_CASE("stall: ranks that wait in MPI_Init are seen without libhvd") {
-  WatchedJob job(kStallOnly, [](RankView&, double) {});
+  WatchedJob job(kStallOnly, [](RankStatus&, double) {});
   for (const int rank : {0, 1, 3}) job.hear(rank / 2, wire::MpiInitStarted{rank});
   job.run_until(61);
   CHECK_MENTIONS(job.logged, "MPI_Init has waited 60 s for rank 2 on b");
@@ -235,7 +235,7 @@ TEST_CASE("stall: ranks that wait in MPI_Init are seen without libhvd") {
 
 TEST_CASE("steps: the first has its own limit, and the late rank is blamed") {
   const std::uint64_t step = GENERATE(1, 2);
-  WatchedJob job(kDefaults, [&](RankView& view, double time) {
+  WatchedJob job(kDefaults, [&](RankStatus& view, double time) {
     be_in_step(view, step, time);
     all_wait_for_3(view, time);
   });
@@ -248,7 +248,7 @@ TEST_CASE("steps: the first has its own limit, and the late rank is blamed") {
 
 TEST_CASE("steps: a later step may wait for a peer's first, or for one that has not begun it") {
   const bool has_begun = GENERATE(true, false);
-  WatchedJob job(kDefaults, [&](RankView& view, double time) {
+  WatchedJob job(kDefaults, [&](RankStatus& view, double time) {
     if (view.rank != 3 || has_begun) be_in_step(view, view.rank == 3 ? 1 : 2, time);
     all_wait_for_3(view, time);
   });
@@ -256,10 +256,10 @@ TEST_CASE("steps: a later step may wait for a peer's first, or for one that has 
 }
 
 TEST_CASE("steps: a long phase holds every timer, which then count from its end") {
-  WatchedJob job(kDefaults, [](RankView& view, double time) {
+  WatchedJob job(kDefaults, [](RankStatus& view, double time) {
     be_in_step(view, 5, time);
     all_wait_for_3(view, time);
-    if (view.rank == 3) view.clocks.since_hold = std::max(time - 5000, 0.0);
+    if (view.rank == 3) view.clocks.since_timeouts_paused = std::max(time - 5000, 0.0);
   });
   job.run_until(5059);
   CHECK(job.logged.empty());
@@ -268,8 +268,8 @@ TEST_CASE("steps: a long phase holds every timer, which then count from its end"
 
 TEST_CASE("stall: a long phase covers neither a frozen rank nor a sure deadlock") {
   const bool is_frozen = GENERATE(true, false);
-  WatchedJob job(kStallOnly, [&](RankView& view, double time) {
-    view.clocks.since_hold = 0;
+  WatchedJob job(kStallOnly, [&](RankStatus& view, double time) {
+    view.clocks.since_timeouts_paused = 0;
     if (is_frozen && view.rank == 3) {
       view.state = ProcessState::stopped;
       view.clocks.stalled = view.clocks.frozen = time;
@@ -283,19 +283,19 @@ TEST_CASE("stall: a long phase covers neither a frozen rank nor a sure deadlock"
 }
 
 TEST_CASE("steps: a limit that has no step to act on is warned of") {
-  WatchedJob job({.later_step = Seconds(1), .cover_heartbeats = true}, [](RankView&, double) {});
+  WatchedJob job({.later_step = Seconds(1), .step_timeouts_without_libhvd = true}, [](RankStatus&, double) {});
   CHECK((job.run_until(100) == 0 && job.queries == 1));
   CHECK_MENTIONS(job.logged, "ranks 2-3 on b marked no step in 30 s");
 }
 
 TEST_CASE("steps: where waits cannot be seen, the rank with the fewest is late") {
-  WatchedJob job(kDefaults, [](RankView& view, double time) { be_in_step(view, view.rank == 1 ? 7 : 8, time); });
+  WatchedJob job(kDefaults, [](RankStatus& view, double time) { be_in_step(view, view.rank == 1 ? 7 : 8, time); });
   job.run_until(100);
   CHECK(job.culprits() == std::set{1});
 }
 
 TEST_CASE("steps: a healthy job is never queried") {
-  WatchedJob job(kDefaults, [](RankView& view, double time) {
+  WatchedJob job(kDefaults, [](RankStatus& view, double time) {
     be_in_step(view, 2 + static_cast<std::uint64_t>(time / 59), std::fmod(time, 59));
     await_in(view, "fc1", std::fmod(time, 59));
   });
@@ -303,14 +303,14 @@ TEST_CASE("steps: a healthy job is never queried") {
 }
 
 TEST_CASE("limits: the job's counts the time of a suspension") {
-  WatchedJob job({.job = Seconds(100)}, [](RankView&, double) {});
+  WatchedJob job({.job = Seconds(100)}, [](RankStatus&, double) {});
   job.tell(event::Suspending{});
   job.tell(event::Resumed{Seconds(30)});
   CHECK(job.run_until(1000) == 70);
 }
 
 TEST_CASE("hosts: one that is silent is lost at the limit") {
-  WatchedJob job(kDefaults, [](RankView&, double) {});
+  WatchedJob job(kDefaults, [](RankStatus&, double) {});
   job.run_until(100);
   job.silent_hosts = {1};
   CHECK(is_within_a_second(job.run_until(200), 130));
@@ -320,14 +320,14 @@ TEST_CASE("hosts: one that is silent is lost at the limit") {
 }
 
 TEST_CASE("hosts: the time in which the driver did not run is no silence") {
-  WatchedJob job(kDefaults, [](RankView&, double) {});
+  WatchedJob job(kDefaults, [](RankStatus&, double) {});
   job.run_until(10);
   job.now += Seconds(1000);
   CHECK(job.run_until(1100) == 0);
 }
 
 TEST_CASE("hosts: output counts as an answer") {
-  WatchedJob job(kDefaults, [](RankView&, double) {});
+  WatchedJob job(kDefaults, [](RankStatus&, double) {});
   job.silent_hosts = {1};
   for (int time = 20; time < 200; time += 20) {
     CHECK(job.run_until(time) == 0);
@@ -338,7 +338,7 @@ TEST_CASE("hosts: output counts as an answer") {
 TEST_CASE("stall: a report about thousands of ranks is short") {
   WatchedJob job(
       {.stall_warning = Seconds(2)},
-      [](RankView& view, double time) {
+      [](RankStatus& view, double time) {
         if (view.rank % 3 != 0) await_in(view, "fc1", time);
       },
       "h[1-512]:8");
@@ -358,10 +358,10 @@ TEST_CASE("stacks: equal ones are grouped, whatever lies inside a collective") {
 }
 
 TEST_CASE("status: a straggler is slow in its own work") {
-  RankViews views;
+  RankStatuses views;
   for (const double busy : {0.5, 0.52, 0.98, 0.7}) {
     views.emplace_back(
-        RankView{.rank = static_cast<int>(views.size()), .progress = {{.done = 9, .mean = 1, .mean_busy = busy}}});
+        RankStatus{.rank = static_cast<int>(views.size()), .progress = {{.done = 9, .mean = 1, .mean_busy = busy}}});
   }
   CHECK(stragglers(views) == std::vector{2});
   for (auto& view : views) view.value().progress.steps.mean = 100;

@@ -4,7 +4,7 @@
 
 #include "worker_runtime/api/session_state.hpp"
 #include "worker_runtime/elastic/tracked_variables.hpp"
-#include "worker_runtime/rendezvous/launcher.hpp"
+#include "worker_runtime/rendezvous/launcher_variables.hpp"
 
 namespace hvd {
 namespace detail {

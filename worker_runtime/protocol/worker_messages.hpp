@@ -46,8 +46,8 @@ struct Welcome {
   std::string interface;  ///< The one that the agent put into this worker's environment.
   std::string shared_memory_directory;
   bool oversubscribed = false;
-  bool can_recover = false;       ///< A failure may be followed by another generation.
-  bool is_later_program = false;  ///< An earlier session of this worker has been in elastic::run.
+  bool can_recover = false;      ///< A failure may be followed by another generation.
+  bool had_elastic_run = false;  ///< An earlier session of this worker has been in elastic::run.
 };
 
 /// Into the job's store, and back from it.
@@ -75,22 +75,22 @@ struct PeerGone {
 };
 
 /// The worker has entered elastic::run, and says which changes it can go through without being started anew.
-struct InRun {
+struct EnteredElasticRun {
   bool can_shrink = false;
   bool can_grow = false;
   bool holds_state_itself = false;  ///< As Horovod's do: its commits die with it, and cannot be seen.
 };
 
 /// The workers are to stop at their next commit, and rejoin.
-struct ChangeDue {};
+struct HostsUpdated {};
 
 /// Whatever the worker waits for will not come.
 struct GenerationOver {
   std::string reason;
 };
 
-using FromWorker = std::variant<Hello, StoreEntry, StoreQuery, Barrier, Goodbye, Rejoin, InRun>;
-using ToWorker = std::variant<Refusal, Welcome, StoreEntry, Barrier, PeerGone, ChangeDue, GenerationOver>;
+using FromWorker = std::variant<Hello, StoreEntry, StoreQuery, Barrier, Goodbye, Rejoin, EnteredElasticRun>;
+using ToWorker = std::variant<Refusal, Welcome, StoreEntry, Barrier, PeerGone, HostsUpdated, GenerationOver>;
 
 /// These four throw ProtocolError.
 std::string frame_from_worker(const FromWorker& message);

@@ -114,7 +114,7 @@ void AgentLink::receive_messages() {
   const common::Overloaded take{[&](const protocol::StoreEntry& entry) { answer(entry.key, entry.value); },
                                 [&](const protocol::Barrier& barrier) { answer(barrier.name, ""); },
                                 [&](const protocol::PeerGone& gone) { departures.add(gone.rank); },
-                                [&](const protocol::ChangeDue&) { change_is_due_ = true; },
+                                [&](const protocol::HostsUpdated&) { change_is_due_ = true; },
                                 [&](const protocol::GenerationOver& over) { listener_.generation_over(over.reason); },
                                 [](const auto&) {}};
   while (!ended_) {

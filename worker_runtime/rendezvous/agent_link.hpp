@@ -40,7 +40,7 @@ class AgentLink : public KeyValueStore {
   const common::UniqueFd& trace_file() const { return trace_file_; }
   protocol::StoreFiles take_store_files() { return std::move(store_files_); }
   bool change_is_due() const { return change_is_due_; }
-  void announce_run(const protocol::InRun& run) { send(run); }
+  void announce_run(const protocol::EnteredElasticRun& run) { send(run); }
 
   void prefetch(const std::string& key) override;
   void put(const std::string& key, const std::string& value) override;

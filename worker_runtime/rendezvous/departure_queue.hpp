@@ -7,12 +7,12 @@
 
 namespace hvd::detail {
 
-/// Reports each rank that has gone twice: at once, and as due a second later, when waits for it are to end. A rank may
-/// leave while its peers still finish its last operation, and a rank that fails should be on record before they fail
-/// too.
+/// Reports each rank that has gone twice: at once, and after a grace period of a second, when waits for it are to end.
+/// A rank may leave while its peers still finish its last operation, and a rank that fails should be on record before
+/// they fail too.
 class DepartureQueue {
  public:
-  using Listener = std::function<void(int rank, bool is_due)>;
+  using Listener = std::function<void(int rank, bool grace_expired)>;
 
   explicit DepartureQueue(Listener listener) : listener_(std::move(listener)) {}
 

@@ -7,7 +7,7 @@
 
 #include "common/text.hpp"
 #include "common/version.hpp"
-#include "worker_runtime/rendezvous/launcher.hpp"
+#include "worker_runtime/rendezvous/launcher_variables.hpp"
 #include "worker_runtime/rendezvous/polled_store.hpp"
 #include "worker_runtime/rendezvous/sockets.hpp"
 #include "worker_runtime/rendezvous/tcp_store_client.hpp"
@@ -17,12 +17,12 @@ namespace {
 
 std::optional<StoreJob> connect_to_launcher_store(const common::Environment& variables) {
   std::optional<TcpStoreJob> job = find_torchrun_job(variables);
-  if (!job && !is_launcher_backend_set_up(variables)) job = find_other_job(variables);
+  if (!job && !is_launcher_backend_set_up(variables)) job = find_srun_or_env_job(variables);
   // Many sites have srun serve PMIx by default, also to programs that do not want it, or cannot use it.
   const bool is_under_srun = variables.contains("SLURM_STEP_NUM_TASKS") && !variables.contains("OMPI_COMM_WORLD_SIZE");
   if (!job && is_under_srun &&
       (requested_backend(variables) == kPortableBackend || !why_unavailable(kLauncherBackend, variables).empty())) {
-    job = find_other_job(variables);
+    job = find_srun_or_env_job(variables);
   }
   if (!job) return std::nullopt;
   const auto client = std::make_shared<TcpStoreClient>(*job, Session::kStartTimeout);
@@ -39,8 +39,8 @@ Rendezvous::Rendezvous(std::optional<StoreJob> job, common::Environment variable
     agent_ = std::make_unique<AgentLink>(variables_.at(protocol::kAgentSocketVariable), opening);
     const protocol::Welcome& welcome = agent_->welcome();
     for (int host = 0; host < std::ssize(welcome.ranks_per_host); ++host)
-      plan_.hosts.insert(plan_.hosts.end(), welcome.ranks_per_host[host], host);
-    job_ = {.rank = welcome.rank, .size = static_cast<int>(plan_.hosts.size()), .timeout = kNoTimeout};
+      agreement_.hosts.insert(agreement_.hosts.end(), welcome.ranks_per_host[host], host);
+    job_ = {.rank = welcome.rank, .size = static_cast<int>(agreement_.hosts.size()), .timeout = kNoTimeout};
     return;
   }
   if (!job) job = connect_to_launcher_store(variables_);
@@ -56,21 +56,22 @@ RankRecord Rendezvous::own_record(BackendKind preferred) const {
 BackendKind Rendezvous::wait_for_peers(Interruption& interruption) {
   if (agent_) {
     const std::optional<BackendKind> requested = requested_backend(variables_);
-    const PlanRules rules{.preferred = requested.value_or(kLauncherBackend), .is_required = requested.has_value()};
-    plan_.backend =
-        agree_on_plan(*agent_, job_.rank, job_.size, own_record(rules.preferred), rules, interruption).backend;
+    const AgreementRules rules{.preferred = requested.value_or(kLauncherBackend), .is_required = requested.has_value()};
+    agreement_.backend =
+        agree_on_backend(*agent_, job_.rank, job_.size, own_record(rules.preferred), rules, interruption).backend;
   } else if (polled_store_) {
-    const PlanRules rules{.preferred = kPortableBackend, .needs_hosts = true, .timeout = job_.timeout};
-    plan_ = agree_on_plan(*polled_store_, job_.rank, job_.size, own_record(rules.preferred), rules, interruption);
+    const AgreementRules rules{.preferred = kPortableBackend, .needs_hosts = true, .timeout = job_.timeout};
+    agreement_ =
+        agree_on_backend(*polled_store_, job_.rank, job_.size, own_record(rules.preferred), rules, interruption);
   } else if (is_launcher_backend_set_up(variables_)) {
-    plan_.backend = kLauncherBackend;
-    const RankRecord own = own_record(plan_.backend);
+    agreement_.backend = kLauncherBackend;
+    const RankRecord own = own_record(agreement_.backend);
     if (!own.unavailable.empty()) {
-      throw Error(fmt::format("this launcher needs {}, but libhvd cannot use it on {}: {}", name_of(plan_.backend),
+      throw Error(fmt::format("this launcher needs {}, but libhvd cannot use it on {}: {}", name_of(agreement_.backend),
                               own.host, own.unavailable));
     }
   }
-  return plan_.backend;
+  return agreement_.backend;
 }
 
 BackendWorld Rendezvous::connect(BackendSettings settings, Interruption& interruption) {
@@ -78,8 +79,8 @@ BackendWorld Rendezvous::connect(BackendSettings settings, Interruption& interru
   settings.size = job_.size;
   settings.store = store();
   if (job_.size > 1) set_network(settings);
-  BackendWorld world = open_backend(plan_.backend, settings, interruption);
-  if (world.hosts.empty()) world.hosts = plan_.hosts;
+  BackendWorld world = open_backend(agreement_.backend, settings, interruption);
+  if (world.hosts.empty()) world.hosts = agreement_.hosts;
   if (store() == nullptr) check_versions(*world.backend);
   return world;
 }
@@ -94,13 +95,13 @@ void Rendezvous::set_network(BackendSettings& settings) const {
   if (!settings.interface.empty()) return;
   if (agent_) {
     settings.address = agent_->welcome().address;
-  } else if (plan_.host_addresses.size() == 1) {
+  } else if (agreement_.host_addresses.size() == 1) {
     settings.address = "127.0.0.1";
   } else if (!job_.address.empty() && !is_loopback(job_.address)) {
     settings.address = job_.address;
   } else {
     try {
-      settings.address = address_toward(plan_.host_addresses[plan_.hosts[job_.rank] == 0 ? 1 : 0]);
+      settings.address = address_toward(agreement_.host_addresses[agreement_.hosts[job_.rank] == 0 ? 1 : 0]);
     } catch (const Error& error) {
       throw Error(
           fmt::format("{}. Set GLOO_SOCKET_IFNAME to the interface that reaches the other hosts", error.what()));

@@ -9,7 +9,7 @@
 #include <hvd/store.hpp>
 
 #include "worker_runtime/rendezvous/agent_link.hpp"
-#include "worker_runtime/rendezvous/job_plan.hpp"
+#include "worker_runtime/rendezvous/backend_agreement.hpp"
 
 namespace hvd::detail {
 
@@ -45,7 +45,7 @@ class Rendezvous : common::NonMovable {
   std::unique_ptr<AgentLink> agent_;
   std::unique_ptr<KeyValueStore> polled_store_;
   StoreJob job_{.size = 1};
-  JobPlan plan_;
+  BackendAgreement agreement_;
 };
 
 }  // namespace hvd::detail

@@ -19,8 +19,8 @@ using tcp_store::field;
 using tcp_store::string_field;
 
 TcpStoreClient::TcpStoreClient(const TcpStoreJob& job, std::chrono::milliseconds timeout) : job_(job) {
-  if (job.is_on_one_host && !job.is_served) job_.host = "127.0.0.1";
-  if (job.rank == 0 && !job.is_served) server_ = TcpStoreServer::listen(job_);
+  if (job.is_on_one_host && !job.launcher_hosts_store) job_.host = "127.0.0.1";
+  if (job.rank == 0 && !job.launcher_hosts_store) server_ = TcpStoreServer::listen(job_);
   connect(timeout);
   try {
     write(tcp_store::greeting(job_.id));

@@ -4,7 +4,7 @@
 #include <hvd/store.hpp>
 #include <memory>
 
-#include "worker_runtime/rendezvous/launcher.hpp"
+#include "worker_runtime/rendezvous/launcher_variables.hpp"
 #include "worker_runtime/rendezvous/tcp_store_protocol.hpp"
 #include "worker_runtime/rendezvous/tcp_store_server.hpp"
 

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "common/files.hpp"
-#include "worker_runtime/rendezvous/launcher.hpp"
+#include "worker_runtime/rendezvous/launcher_variables.hpp"
 
 namespace hvd::detail {
 

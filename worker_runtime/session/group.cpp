@@ -44,12 +44,12 @@ void Group::open(std::unique_ptr<Backend> backend, const GroupContext& context) 
   is_open_ = true;
 }
 
-void Group::on_departure(int rank, bool is_due) {
+void Group::on_departure(int rank, bool grace_expired) {
   const bool is_member = id_ == protocol::kWorldGroup || std::binary_search(members_.begin(), members_.end(), rank);
   if (!is_member) return;
   // hvdrun ends a transfer that waits for this member, since MPI cannot.
   if (progress_writer_) progress_writer_->note_gone(rank);
-  if (!is_due) return interruption_.set_due();
+  if (!grace_expired) return interruption_.set_due();
   interruption_.raise(fmt::format("rank {} has exited, or left its session, without taking part", rank));
 }
 

@@ -44,7 +44,7 @@ class Group : common::NonMovable {
   Interruption& interruption() { return interruption_; }
   GroupProgressWriter& progress_writer() { return progress_writer_.value(); }
   /// Ends the waits for a rank of the job, if it is a member. Safe from any thread.
-  void on_departure(int rank, bool is_due);
+  void on_departure(int rank, bool grace_expired);
 
   bool included() const { return is_open_; }
 

@@ -8,7 +8,7 @@
 #include <numeric>
 
 #include "common/text.hpp"
-#include "worker_runtime/rendezvous/launcher.hpp"
+#include "worker_runtime/rendezvous/launcher_variables.hpp"
 
 namespace hvd::detail {
 namespace {
@@ -120,9 +120,9 @@ void Membership::watch_without_agent() {
     connection_monitor_.emplace(world_.backend(), std::bind_front(&Membership::on_departure, this));
 }
 
-void Membership::on_departure(int rank, bool is_due) {
+void Membership::on_departure(int rank, bool grace_expired) {
   progress_writer().note_gone(rank);
-  sets_.for_each_group([&](Group& group) { group.on_departure(rank, is_due); });
+  sets_.for_each_group([&](Group& group) { group.on_departure(rank, grace_expired); });
 }
 
 bool Membership::has_left(int rank) try {
@@ -222,8 +222,8 @@ void Membership::announce_run() {
   // A set that was made before the run would be gone after a change. A new rank would make the calls that came before
   // the run, and nobody would answer them.
   const bool can_shrink = !library_ && !sets_.has_had_any();
-  agent()->announce_run({can_shrink, can_shrink && !welcome_.is_later_program && !world_.engine().has_been_used()});
-  if (welcome_.is_later_program && can_recover() && welcome_.rank == 0) {
+  agent()->announce_run({can_shrink, can_shrink && !welcome_.had_elastic_run && !world_.engine().has_been_used()});
+  if (welcome_.had_elastic_run && can_recover() && welcome_.rank == 0) {
     log().write(LogLevel::warning,
                 "this is not the rank's first program with elastic::run, so its commits will be lost "
                 "if all ranks are started anew. Give each such program a job of its own");

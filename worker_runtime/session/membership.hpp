@@ -55,7 +55,7 @@ class Membership : common::NonMovable {
   void start_progress();
   void open_world(BackendWorld world, const common::Environment& variables);
   void watch_without_agent();
-  void on_departure(int rank, bool is_due);
+  void on_departure(int rank, bool grace_expired);
   bool has_left(int rank);
   void leave_groups();
   void agent_barrier(const std::string& name);

@@ -11,7 +11,7 @@ namespace hvd::detail {
 
 enum class Choice : std::uint8_t { automatic, on, off };
 
-/// These must be equal on all ranks, so rank 0's hold.
+/// These must be equal on all ranks, so rank 0's values are used.
 struct SharedTunables {
   std::uint64_t fusion_bytes = std::uint64_t{64} << 20;
   std::uint64_t cache_capacity = 1024;

@@ -15,10 +15,10 @@ constexpr std::chrono::milliseconds kCpuSampleTime{150};
 
 }  // namespace
 
-wire::RankView HostMonitor::view_of(LocalWorker& worker) const {
+wire::RankStatus HostMonitor::view_of(LocalWorker& worker) const {
   // A scheduler that suspends the agent suspends the ranks too, and that time must not count against them.
   const bool was_suspended = monotonic_seconds() - last_keepalive_ > std::max(4 * agent_.job.keepalive_seconds, 1.0);
-  wire::RankView view{.clocks = {.blocked = 0}};
+  wire::RankStatus view{.clocks = {.blocked = 0}};
   if (worker.monitor && worker.process) {
     view = worker.is_running ? worker.monitor->sample(was_suspended || worker.process->is_blocked())
                              : worker.monitor->sample_exited();
@@ -31,7 +31,7 @@ void HostMonitor::add_to(wire::AgentKeepalive& keepalive) {
   oom_.poll(Timer::Clock::now());
   for (auto& [number, worker] : workers_.all()) {
     if (!worker.is_active()) continue;
-    const wire::RankView view = view_of(worker);
+    const wire::RankStatus view = view_of(worker);
     keepalive.clocks.merge(view.clocks);
     if (view.state == wire::ProcessState::stopped) keepalive.frozen_ranks.push_back(worker.rank);
   }
@@ -42,7 +42,7 @@ void HostMonitor::add_to(wire::RankEnded& ended) {
   LocalWorker& worker = workers_.at(ended.worker);
   RankMonitor& monitor = workers_.monitor(ended.worker);
   // This also ends a hold on the timeouts that lasted until the exit.
-  const wire::RankView last_view = monitor.sample(false);
+  const wire::RankStatus last_view = monitor.sample(false);
   traces_.close(ended.worker, last_view.progress);
   ended.marked_steps = last_view.step_source == wire::StepSource::runtime || last_view.progress.steps.done > 0;
   ended.time = monotonic_seconds();

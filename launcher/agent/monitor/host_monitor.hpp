@@ -26,7 +26,7 @@ class HostMonitor : NonMovable {
   void cancel_stacks() { stacks_.reset(); }
 
  private:
-  wire::RankView view_of(LocalWorker& worker) const;
+  wire::RankStatus view_of(LocalWorker& worker) const;
 
   const AgentContext& agent_;
   LocalWorkers& workers_;

@@ -71,10 +71,10 @@ bool RankMonitor::is_stopped(double now) {
   return is_stopped(pid_) || (main_ != pid_ && is_stopped(main_));
 }
 
-wire::RankView RankMonitor::sample(bool is_excused) {
+wire::RankStatus RankMonitor::sample(bool pauses_timeouts) {
   const double now = monotonic_seconds();
   read_heartbeats(now);
-  wire::RankView view{.pid = pid_, .state = wire::ProcessState::running};
+  wire::RankStatus view{.pid = pid_, .state = wire::ProcessState::running};
   if (page_) view.progress = protocol::read_progress(page_->as<protocol::ProgressPage>());
   if (const protocol::PendingOperation* wait = view.progress.longest_wait()) view.clocks.stalled = wait->seconds;
   view.clocks.blocked = blocked_seconds(view.progress);
@@ -88,18 +88,21 @@ wire::RankView RankMonitor::sample(bool is_excused) {
   } else {
     stopped_since_.reset();
     // A frozen rank's long phase would never end.
-    const double since_hold = is_excused ? 0 : std::min(view.progress.since_long_phase, heartbeats_.since_pause(now));
-    last_hold_ = std::max(last_hold_, now - since_hold);
+    const double since_timeouts_paused =
+        pauses_timeouts ? 0 : std::min(view.progress.since_long_phase, heartbeats_.since_pause(now));
+    last_hold_ = std::max(last_hold_, now - since_timeouts_paused);
   }
-  view.clocks.since_hold = now - last_hold_;
+  view.clocks.since_timeouts_paused = now - last_hold_;
   return view;
 }
 
-wire::RankView RankMonitor::sample_exited() const {
-  return {.pid = pid_, .state = wire::ProcessState::exited, .clocks = {.since_hold = monotonic_seconds() - last_hold_}};
+wire::RankStatus RankMonitor::sample_exited() const {
+  return {.pid = pid_,
+          .state = wire::ProcessState::exited,
+          .clocks = {.since_timeouts_paused = monotonic_seconds() - last_hold_}};
 }
 
-void RankMonitor::choose_steps(double now, wire::RankView& view) {
+void RankMonitor::choose_steps(double now, wire::RankStatus& view) {
   protocol::StepProgress& steps = view.progress.steps;
   const protocol::StepProgress beats = heartbeats_.steps(now);
   if (steps.done > 0 || steps.current) {
@@ -116,13 +119,13 @@ void RankMonitor::choose_steps(double now, wire::RankView& view) {
 }
 
 void RankMonitor::add_usage(const std::vector<Process>& before, const std::vector<Process>& after, double seconds,
-                            wire::RankView& view) const {
+                            wire::RankStatus& view) const {
   const pid_t main = main_process(after);
   view.io_bytes = read_io_bytes(main);
   view.main_thread_waits_for_lock = waits_on_futex(main);
   for (const Process& process : session_tree(after, pid_)) {
     const Process* earlier = find_process(before, process.pid);
-    view.cores += (process.cpu_seconds - (earlier != nullptr ? earlier->cpu_seconds : 0)) / seconds;
+    view.cpu_load += (process.cpu_seconds - (earlier != nullptr ? earlier->cpu_seconds : 0)) / seconds;
     view.resident_bytes += process.resident_bytes;
     if (process.pid == main && view.state != wire::ProcessState::stopped) view.state = state_of(process);
   }

@@ -30,21 +30,21 @@ class RankMonitor : NonMovable {
   bool has_had_session() const { return page_.has_value(); }
   std::optional<protocol::PeerLoss> peer_loss() const;
 
-  /// Without the rank and the figures that add_usage() fills in. `is_excused` pauses the timeouts.
-  wire::RankView sample(bool is_excused);
+  /// Without the rank and the figures that add_usage() fills in. `pauses_timeouts` pauses the timeouts.
+  wire::RankStatus sample(bool pauses_timeouts);
   /// After the rank's exit, only the end of its last hold on the timeouts still matters.
-  wire::RankView sample_exited() const;
+  wire::RankStatus sample_exited() const;
 
   /// From two readings of the agent's descendants, `seconds` apart.
   void add_usage(const std::vector<Process>& before, const std::vector<Process>& after, double seconds,
-                 wire::RankView& view) const;
+                 wire::RankStatus& view) const;
   /// The process that does the work: a rank may be a script that starts the trainer.
   pid_t main_process(const std::vector<Process>& descendants) const;
 
  private:
   void read_heartbeats(double now);
   bool is_stopped(double now);
-  void choose_steps(double now, wire::RankView& view);
+  void choose_steps(double now, wire::RankStatus& view);
 
   bool limits_cover_heartbeats_;
   HeartbeatLog heartbeats_{monotonic_seconds()};

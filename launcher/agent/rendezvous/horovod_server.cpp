@@ -100,7 +100,8 @@ void HorovodServer::on_registration(int worker, const Request& request) {
   client.server.reply(request, registration ? 200 : 400);
   if (!registration || !is_elastic_) return;
   client.registration = registration;
-  agent_.send(wire::WorkerInRun{worker, {.can_shrink = true, .can_grow = true, .holds_state_itself = true}});
+  agent_.send(
+      wire::WorkerEnteredElasticRun{worker, {.can_shrink = true, .can_grow = true, .holds_state_itself = true}});
   note_if_synced();
 }
 
@@ -192,7 +193,7 @@ void HorovodServer::handle(const wire::FenceDone& done) {
   }
 }
 
-void HorovodServer::handle(const protocol::ChangeDue& /*due*/) {
+void HorovodServer::handle(const protocol::HostsUpdated& /*due*/) {
   current_.change_is_due = true;
   notify();
 }

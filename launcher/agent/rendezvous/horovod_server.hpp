@@ -33,7 +33,7 @@ class HorovodServer : NonMovable {
 
   void handle(const protocol::StoreEntry& entry);
   void handle(const wire::FenceDone& done);
-  void handle(const protocol::ChangeDue& due);
+  void handle(const protocol::HostsUpdated& due);
   void handle(const protocol::GenerationOver& over);
 
  private:

@@ -170,7 +170,7 @@ void SessionServer::admit(Connection& connection, const UniqueFd& page) {
   welcome.rank = connection.rank;
   welcome.session = connection.session;
   welcome.interface = local_workers_.at(connection.worker).first_interface;
-  welcome.is_later_program = commits_.is_later_program(connection.worker);
+  welcome.had_elastic_run = commits_.had_elastic_run(connection.worker);
   const protocol::StoreFiles& store = commits_.files_for(connection.worker);
   // The frame's first byte carries the descriptors. If the worker has gone, that shows as the end of the connection.
   const std::string frame = protocol::frame_to_worker(welcome);
@@ -202,12 +202,12 @@ void SessionServer::on(Connection& connection, const protocol::Barrier& barrier)
   agent_.send(wire::FenceEnter{.name = barrier.name});
 }
 
-void SessionServer::on(Connection& connection, const protocol::InRun& run) {
+void SessionServer::on(Connection& connection, const protocol::EnteredElasticRun& run) {
   connection.is_in_run = true;
   commits_.entered_run(connection.worker);
   // A program that makes MPI calls of its own needs all its peers started anew with it.
-  agent_.send(wire::WorkerInRun{connection.worker,
-                                local_workers_.at(connection.worker).is_inside_mpi ? protocol::InRun{} : run});
+  agent_.send(wire::WorkerEnteredElasticRun{
+      connection.worker, local_workers_.at(connection.worker).is_inside_mpi ? protocol::EnteredElasticRun{} : run});
   if (current_.over) connection.send(*current_.over);
 }
 
@@ -239,7 +239,7 @@ void SessionServer::handle(const wire::Departure& departure) {
   }
 }
 
-void SessionServer::handle(const protocol::ChangeDue& due) {
+void SessionServer::handle(const protocol::HostsUpdated& due) {
   for (Connection& connection : connections_) {
     if (is_current(connection)) connection.send(due);
   }

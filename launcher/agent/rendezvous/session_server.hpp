@@ -32,7 +32,7 @@ class SessionServer : NonMovable {
   void handle(const protocol::StoreEntry& entry);
   void handle(const wire::FenceDone& done);
   void handle(const wire::Departure& departure);
-  void handle(const protocol::ChangeDue& due);
+  void handle(const protocol::HostsUpdated& due);
   void handle(const protocol::GenerationOver& over);
 
  private:
@@ -56,7 +56,7 @@ class SessionServer : NonMovable {
   void on(Connection& connection, const protocol::StoreEntry& entry);
   void on(Connection& connection, const protocol::StoreQuery& query);
   void on(Connection& connection, const protocol::Barrier& barrier);
-  void on(Connection& connection, const protocol::InRun& run);
+  void on(Connection& connection, const protocol::EnteredElasticRun& run);
   static void on(Connection& connection, const protocol::Goodbye& goodbye);
   /// A second session would take over the first one's progress page and commits. Throws ProtocolError.
   void refuse_second_session(int worker);

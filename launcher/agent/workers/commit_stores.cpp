@@ -15,13 +15,13 @@ std::optional<protocol::Stamp> stamp_in(const std::optional<protocol::StoreFiles
 void CommitStores::begin_session(int worker) {
   Store& store = stores_[worker];
   if (!store.has_entered_run) return;
-  store.is_later_program = true;
+  store.had_elastic_run = true;
   store.files.reset();
 }
 
 const protocol::StoreFiles& CommitStores::files_for(int worker) {
   Store& store = stores_[worker];
-  if (!store.is_later_program && stamp_in(spare_) > stamp_in(store.files)) {
+  if (!store.had_elastic_run && stamp_in(spare_) > stamp_in(store.files)) {
     store.files = std::move(spare_);
     spare_.reset();
   }
@@ -42,7 +42,7 @@ std::uint64_t CommitStores::max_commits() const {
 void CommitStores::retire(int worker) {
   Store& store = stores_[worker];
   const protocol::Stamp stamp = stamp_in(store.files).value_or(protocol::Stamp{});
-  if (stamp.is_agreed() && !store.is_later_program && stamp > stamp_in(spare_)) spare_ = std::move(store.files);
+  if (stamp.is_agreed() && !store.had_elastic_run && stamp > stamp_in(spare_)) spare_ = std::move(store.files);
   stores_.erase(worker);
 }
 

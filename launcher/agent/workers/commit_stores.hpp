@@ -16,7 +16,7 @@ class CommitStores {
   /// gets commits nor leaves any, since a restart would begin with the first program.
   void begin_session(int worker);
   void entered_run(int worker) { stores_[worker].has_entered_run = true; }
-  bool is_later_program(int worker) { return stores_[worker].is_later_program; }
+  bool had_elastic_run(int worker) { return stores_[worker].had_elastic_run; }
 
   /// The worker's own files, unless a retired worker has left a newer commit.
   const protocol::StoreFiles& files_for(int worker);
@@ -31,7 +31,7 @@ class CommitStores {
   struct Store {
     std::optional<protocol::StoreFiles> files;
     bool has_entered_run = false;
-    bool is_later_program = false;
+    bool had_elastic_run = false;
   };
 
   std::map<int, Store> stores_;

@@ -140,7 +140,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
     recovery.initial_ranks = placement.rank_count();
     recovery.min_ranks = placement.rank_count();
     recovery.max_ranks = placement.rank_count();
-    recovery.timeout = Seconds(settings.start_timeout);
+    recovery.slot_wait_timeout = Seconds(settings.start_timeout);
   }
   JobPlan plan{.placement = std::move(placement),
                .listed = std::move(listed),
@@ -173,7 +173,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   setup.output_window = output_window(plan);
   setup.keepalive_seconds = plan.limits.keepalive().count();
   setup.driver_timeout = plan.limits.host.count();
-  setup.limits_cover_heartbeats = plan.limits.cover_heartbeats;
+  setup.limits_cover_heartbeats = plan.limits.step_timeouts_without_libhvd;
   describe_terminal(settings.output, plan.placement.rank_count(), setup);
   setup.can_recover = recovery.can_recover();
   setup.is_elastic = recovery.is_elastic;

@@ -42,7 +42,7 @@ EventLog::EventLog(EventLoop& loop, const std::string& path, std::function<void(
                                errno == ENXIO ? "start the program that reads it first" : error_text(errno)));
 }
 
-void EventLog::write(const action::Record& record) {
+void EventLog::write(const action::LogEvent& record) {
   if (!file_) return;
   Json line = {{"time", static_cast<double>(unix_microseconds()) / 1e6}, {"event", record.event}};
   add_fields(line, record);

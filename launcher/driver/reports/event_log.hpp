@@ -20,7 +20,7 @@ class EventLog : NonMovable {
   /// that fails.
   EventLog(EventLoop& loop, const std::string& path, std::function<void(std::string)> on_failure);
 
-  void write(const action::Record& record);
+  void write(const action::LogEvent& record);
   /// Calls back when all so far is written, or the reader has timed out. It may call twice.
   void flush(Callback flushed);
 

@@ -17,7 +17,7 @@ void JobRecords::start_job(const std::vector<std::string>& command) {
                      {"command", command}}});
 }
 
-void JobRecords::add(const action::Record& record) {
+void JobRecords::add(const action::LogEvent& record) {
   event_log_.write(record);
   timeline_.add(record);
 }
@@ -29,7 +29,7 @@ void JobRecords::add(const std::string& host, wire::TraceChunk chunk, Callback w
 
 std::string JobRecords::end_job(int ranks, int status) {
   const ProfileReport report = profile_ && ranks > 0 ? profile_->report(ranks) : ProfileReport{};
-  for (const action::Record& record : report.records) event_log_.write(record);
+  for (const action::LogEvent& record : report.records) event_log_.write(record);
   event_log_.write({"job_end", {{"status", status}}});
   return report.text;
 }

@@ -17,7 +17,7 @@ class JobRecords : NonMovable {
   JobRecords(EventLoop& loop, const Settings& settings, const std::function<void(std::string)>& warn);
 
   void start_job(const std::vector<std::string>& command);
-  void add(const action::Record& record);
+  void add(const action::LogEvent& record);
   /// Calls back once the chunk has been written, or given up.
   void add(const std::string& host, wire::TraceChunk chunk, Callback written);
 

@@ -16,8 +16,8 @@ Json null_unless(bool known, const T& value) {
   return known ? Json(value) : Json();
 }
 
-Json rank_status(int rank, const std::string& host, const std::optional<wire::RankView>& answer, bool is_straggler) {
-  const wire::RankView view = answer.value_or(wire::RankView{});
+Json rank_status(int rank, const std::string& host, const std::optional<wire::RankStatus>& answer, bool is_straggler) {
+  const wire::RankStatus view = answer.value_or(wire::RankStatus{});
   const protocol::Progress& progress = view.progress;
   const bool is_alive = view.state != wire::ProcessState::starting && view.state != wire::ProcessState::exited;
   const protocol::PendingOperation* wait = awaited_operation(progress);
@@ -28,12 +28,12 @@ Json rank_status(int rank, const std::string& host, const std::optional<wire::Ra
           {"step", null_unless(view.step_source != wire::StepSource::none, progress.steps.done)},
           {"step_seconds", null_unless(progress.steps.done > 0, progress.steps.mean)},
           {"busy_seconds", null_unless(progress.steps.done > 0, progress.steps.mean_busy)},
-          {"cpu_percent", null_unless(is_alive, std::round(100 * view.cores))},
+          {"cpu_percent", null_unless(is_alive, std::round(100 * view.cpu_load))},
           {"memory_bytes", null_unless(is_alive, view.resident_bytes)},
-          {"waits_in",
-           wait != nullptr ? Json(wait->label) : null_unless(progress.in_untimed_wait(), "join, or the end of the session")},
+          {"waits_in", wait != nullptr ? Json(wait->label)
+                                       : null_unless(progress.in_untimed_wait(), "join, or the end of the session")},
           {"waited_seconds", wait != nullptr ? Json(wait->seconds) : Json()},
-          {"holds_limits", view.clocks.since_hold == 0},
+          {"holds_limits", view.clocks.since_timeouts_paused == 0},
           {"straggler", is_straggler}};
 }
 

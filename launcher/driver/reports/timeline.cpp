@@ -66,7 +66,7 @@ Timeline::Timeline(EventLoop& loop, const std::string& path, std::function<void(
   enqueue([](Writer& writer) { writer.change_before = last_change(writer.path); }, [] {});
 }
 
-void Timeline::add(const action::Record& record) {
+void Timeline::add(const action::LogEvent& record) {
   if (!writer_) return;
   enqueue([record, now = protocol::precise_instant()](
               Writer& writer) { writer.write(writer.trace.event_of(record, now), false); },

@@ -17,7 +17,7 @@ class Timeline : NonMovable {
   /// Without a path it does nothing.
   Timeline(EventLoop& loop, const std::string& path, std::function<void(std::string)> warn);
 
-  void add(const action::Record& record);
+  void add(const action::LogEvent& record);
   /// Calls back once the chunk has been written, or given up.
   void add(std::string host, wire::TraceChunk chunk, Callback written);
   /// Calls back when all is written, or writing has timed out.

@@ -67,7 +67,7 @@ Seconds ReconfiguringPhase::next_deadline() const {
   const auto consider = [&](Seconds time) { next = std::min(next, time > job_.now ? time : kNever); };
   consider(change_.restart_at);
   consider(announce_at_);
-  if (shortage_) consider(shortage_->since + job_.plan.recovery.timeout);
+  if (shortage_) consider(shortage_->since + job_.plan.recovery.slot_wait_timeout);
   if (is_first_launch()) {
     consider(ConnectingPhase::kFirstProgressNotice);
     consider(job_.plan.start_timeout);
@@ -78,8 +78,9 @@ Seconds ReconfiguringPhase::next_deadline() const {
 Transition ReconfiguringPhase::worker_failed(int host, const wire::RankEnded& ended) {
   const JobOutcome outcome = rank_failed(ranks_.generation().placement(), ended);
   const std::string cause = last_line(outcome.report);
-  job_.add(action::Record{"failure", {{"culprits", outcome.culprits}, {"status", outcome.status}, {"message", cause}}});
-  if (recovery_.policy().is_final(outcome.status)) return ToEnding{wire::Ending::stop, outcome};
+  job_.add(
+      action::LogEvent{"failure", {{"culprits", outcome.culprits}, {"status", outcome.status}, {"message", cause}}});
+  if (recovery_.policy().is_no_restart_status(outcome.status)) return ToEnding{wire::Ending::stop, outcome};
   recovery_.pool().cool_down_slots({host});
   ranks_.workers().failed(ended.worker);
   job_.log(action::Severity::notice, cause);
@@ -105,9 +106,9 @@ Transition ReconfiguringPhase::wait_for_slots(const HostShares& usable_slots) {
   if (!shortage_) shortage_ = Shortage{job_.now};
   shortage_->text = fmt::format("{} can be used, and the job needs {}{}", counted(total_of(usable_slots), "slot"),
                                 wanted, unusable_reasons.empty() ? "" : " (" + unusable_reasons + ")");
-  const std::string limit =
-      fmt::format("{} s ({})", rules.timeout.count(), rules.is_elastic ? "--elastic-timeout" : "--start-timeout");
-  if (job_.now >= shortage_->since + rules.timeout) {
+  const std::string limit = fmt::format("{} s ({})", rules.slot_wait_timeout.count(),
+                                        rules.is_elastic ? "--elastic-timeout" : "--start-timeout");
+  if (job_.now >= shortage_->since + rules.slot_wait_timeout) {
     return ToEnding{wire::Ending::stop,
                     {exit_status::kLaunchFailure, fmt::format("giving up after {}: {}", limit, shortage_->text)}};
   }
@@ -121,8 +122,8 @@ Transition ReconfiguringPhase::wait_for_slots(const HostShares& usable_slots) {
   const std::string cause = is_planned ? changes_towards(usable_slots) : change_.failure;
   job_.log(action::Severity::notice,
            fmt::format("{}waiting up to {}: {}", cause.empty() ? "" : cause + "; ", limit, shortage_->text));
-  job_.add(
-      action::Record{"waiting", {{"slots", total_of(usable_slots)}, {"needed", wanted}, {"message", shortage_->text}}});
+  job_.add(action::LogEvent{"waiting",
+                            {{"slots", total_of(usable_slots)}, {"needed", wanted}, {"message", shortage_->text}}});
   return std::nullopt;
 }
 
@@ -166,12 +167,12 @@ void ReconfiguringPhase::announce_launch(const HostShares& shares) {
     change += ", all started anew";
   }
   job_.log(action::Severity::notice, fmt::format("{}: {}", change, reason));
-  job_.add(action::Record{is_restart ? "restart" : "resize",
-                          {{"generation", ranks_.generations()},
-                           {"ranks", after},
-                           {"previous_ranks", before},
-                           {"restarts", ranks_.next_restart_count()},
-                           {"message", reason}}});
+  job_.add(action::LogEvent{is_restart ? "restart" : "resize",
+                            {{"generation", ranks_.generations()},
+                             {"ranks", after},
+                             {"previous_ranks", before},
+                             {"restarts", ranks_.next_restart_count()},
+                             {"message", reason}}});
 }
 
 std::string ReconfiguringPhase::changes_towards(const HostShares& shares) const {

@@ -44,7 +44,7 @@ Transition RunningPhase::consider_resize() {
   if (!workers.is_any_in_run()) return begin_planned_resize();
   if (workers.is_synced()) {
     has_asked_for_commit_ = true;
-    job_.send(ranks_.hosts(), protocol::ChangeDue{});
+    job_.send(ranks_.hosts(), protocol::HostsUpdated{});
   }
   return std::nullopt;
 }
@@ -78,7 +78,7 @@ Transition RunningPhase::recover() {
   GenerationFailure summary = failed.failure_summary();
   summary.made_progress = made_progress;
   summary.is_fault_of_new_hosts = !suspect_hosts.empty() && recovery_->can_do_without(culprits);
-  const RecoveryPolicy::Decision decision = recovery_->policy().after(summary);
+  const RecoveryPolicy::Decision decision = recovery_->policy().decide_after_failure(summary);
   if (decision.kind == RecoveryPolicy::Decision::Kind::give_up) return give_up(decision);
 
   const JobOutcome outcome = failed.supersede();

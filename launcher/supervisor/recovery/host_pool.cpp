@@ -50,7 +50,7 @@ void HostPool::list(const std::vector<Host>& hosts) {
     slots.push_back(host.slots);
   }
   job_.links.resize(job_.hosts.size());
-  job_.add(action::Record{"hosts_listed", {{"hosts", names}, {"slots", slots}}});
+  job_.add(action::LogEvent{"hosts_listed", {{"hosts", names}, {"slots", slots}}});
 }
 
 void HostPool::answered(int host) {
@@ -81,7 +81,7 @@ void HostPool::failed(int host, const LinkFailure& failure, bool had_ranks) {
   // Only the first of several failures in a row is reported.
   ++state.failed_attempts;
   if (state.failed_attempts > 1 || !job_.plan.recovery.is_elastic) return;
-  job_.add(action::Record{
+  job_.add(action::LogEvent{
       "host_rests",
       {{"host", job_.hosts.entries[host].name}, {"seconds", cooldown.count()}, {"message", failure.cause}}});
   if (had_ranks) return;
@@ -108,8 +108,8 @@ void HostPool::cool_down_slots(const std::vector<int>& hosts) {
       continue;
     if (!cooldowns.contains(host)) cooldowns[host] = next_cooldown(states_[host]);
     states_[host].slot_cooldowns.push_back(job_.now + cooldowns[host]);
-    job_.add(
-        action::Record{"slot_rests", {{"host", job_.hosts.entries[host].name}, {"seconds", cooldowns[host].count()}}});
+    job_.add(action::LogEvent{"slot_rests",
+                              {{"host", job_.hosts.entries[host].name}, {"seconds", cooldowns[host].count()}}});
   }
 }
 

@@ -23,7 +23,7 @@ void Recovery::end_review() {
 
 void Recovery::note_progress() {
   failing_hosts_.clear();
-  for (const HostShare& share : ranks_.workers().shares()) proven_hosts_.insert(share.host);
+  for (const HostSlots& share : ranks_.workers().shares()) proven_hosts_.insert(share.host);
 }
 
 std::set<int> Recovery::note_failures(const std::vector<int>& ranks) {
@@ -40,7 +40,7 @@ std::set<int> Recovery::note_failures(const std::vector<int>& ranks) {
 
 bool Recovery::can_do_without(const std::vector<int>& ranks) const {
   HostShares proven = pool_.usable_slots();
-  std::erase_if(proven, [this](const HostShare& offer) { return !proven_hosts_.contains(offer.host); });
+  std::erase_if(proven, [this](const HostSlots& offer) { return !proven_hosts_.contains(offer.host); });
   const auto is_on_proven_host = [this](int rank) { return proven_hosts_.contains(ranks_.host_of_rank(rank)); };
   return total_of(proven) >= job_.plan.recovery.min_ranks && std::ranges::none_of(ranks, is_on_proven_host);
 }

@@ -14,8 +14,8 @@ constexpr Seconds kMaxRestartDelay{30};
 
 }  // namespace
 
-RecoveryPolicy::Decision RecoveryPolicy::after(const GenerationFailure& summary) {
-  if (is_final(summary.status))
+RecoveryPolicy::Decision RecoveryPolicy::decide_after_failure(const GenerationFailure& summary) {
+  if (is_no_restart_status(summary.status))
     return {.why = fmt::format("no restart after status {} (--no-restart-on)", summary.status)};
   if (summary.made_progress) {
     failures_in_a_row_ = 0;
@@ -46,7 +46,7 @@ RecoveryPolicy::Decision RecoveryPolicy::after(const GenerationFailure& summary)
   return {Decision::Kind::restart, rules_.restart_delay.value_or(std::min(back_off, kMaxRestartDelay))};
 }
 
-bool RecoveryPolicy::is_final(int status) const {
+bool RecoveryPolicy::is_no_restart_status(int status) const {
   return std::ranges::find(rules_.no_restart_statuses, status) != rules_.no_restart_statuses.end();
 }
 

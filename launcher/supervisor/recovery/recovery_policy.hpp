@@ -34,8 +34,8 @@ class RecoveryPolicy {
 
   explicit RecoveryPolicy(const RecoveryRules& rules) : rules_(rules) {}
 
-  Decision after(const GenerationFailure& summary);
-  bool is_final(int status) const;
+  Decision decide_after_failure(const GenerationFailure& summary);
+  bool is_no_restart_status(int status) const;
 
   bool may_resize() const { return !rules_.reset_limit || resets_ < *rules_.reset_limit; }
   /// For a change of the hosts. Gives up past the limit.

@@ -9,21 +9,21 @@ namespace {
 
 std::map<int, int> counts_by_host(const HostShares& shares) {
   std::map<int, int> counts;
-  for (const HostShare& share : shares) counts[share.host] = share.count;
+  for (const HostSlots& share : shares) counts[share.host] = share.count;
   return counts;
 }
 
 }  // namespace
 
 int total_of(const HostShares& shares) {
-  const auto add = [](int sum, const HostShare& share) { return std::min(sum + share.count, kMaxRanks); };
+  const auto add = [](int sum, const HostSlots& share) { return std::min(sum + share.count, kMaxRanks); };
   return std::accumulate(shares.begin(), shares.end(), 0, add);
 }
 
 std::vector<int> gains_between(const HostShares& before, const HostShares& after, int hosts) {
   std::vector<int> gains(hosts);
-  for (const HostShare& share : after) gains[share.host] += share.count;
-  for (const HostShare& share : before) gains[share.host] -= share.count;
+  for (const HostSlots& share : after) gains[share.host] += share.count;
+  for (const HostSlots& share : before) gains[share.host] -= share.count;
   return gains;
 }
 
@@ -110,25 +110,25 @@ HostShares WorkerTable::plan(const HostShares& usable_slots, int max_ranks) cons
   const auto kept = survivors();
   HostShares shares = shares_;
   std::stable_partition(shares.begin(), shares.end(),
-                        [&](const HostShare& share) { return kept.contains(share.host); });
+                        [&](const HostSlots& share) { return kept.contains(share.host); });
   const std::map<int, int> before = counts_by_host(shares_);
-  for (const HostShare& offer : usable_slots) {
+  for (const HostSlots& offer : usable_slots) {
     if (!before.contains(offer.host)) shares.push_back({offer.host, 0});
   }
   int room = max_ranks;
-  for (HostShare& share : shares) {
+  for (HostSlots& share : shares) {
     share.count = std::min({share.count, offered[share.host], room});
     room -= share.count;
   }
-  for (HostShare& share : shares) {
+  for (HostSlots& share : shares) {
     const int more = std::min(offered[share.host] - share.count, room);
     share.count += more;
     room -= more;
   }
-  const auto is_empty = [](const HostShare& share) { return share.count == 0; };
+  const auto is_empty = [](const HostSlots& share) { return share.count == 0; };
   std::erase_if(shares, is_empty);
 
-  const auto holds_state = [this](const HostShare& share) { return state_hosts_.contains(share.host); };
+  const auto holds_state = [this](const HostSlots& share) { return state_hosts_.contains(share.host); };
   if (state_hosts_.empty() || shares.empty() || std::ranges::any_of(shares, holds_state)) return shares;
   const auto running = std::ranges::find_if(state_hosts_, [&](int host) { return kept.contains(host); });
   if (room == 0) --shares.back().count;
@@ -203,7 +203,7 @@ bool WorkerTable::can_assign_ranks(const HostShares& shares, bool lost_may_run) 
   return (kept == std::ssize(workers_) && !lost_may_run) || (kept == total_of(shares) && keeps_state);
 }
 
-std::vector<int> WorkerTable::free_slots(const HostShare& share, int slots, const std::vector<int>& kept) const {
+std::vector<int> WorkerTable::free_slots(const HostSlots& share, int slots, const std::vector<int>& kept) const {
   std::vector<int> free(std::max(slots, share.count));
   std::iota(free.begin(), free.end(), 0);
   for (const int worker : kept) std::erase(free, slot_of(worker));
@@ -233,7 +233,7 @@ std::vector<std::vector<int>> WorkerTable::assign_ranks(const HostShares& shares
   first_new_worker_ = next_worker_;
   is_synced_ = false;
   std::vector<std::vector<int>> workers_by_host;
-  for (const HostShare& share : shares) {
+  for (const HostSlots& share : shares) {
     positions_[share.host] = static_cast<int>(workers_by_host.size());
     std::vector<int>& host_workers = workers_by_host.emplace_back(std::move(kept[share.host]));
     for (const int slot : free_slots(share, job_.hosts.entries[share.host].slots, host_workers)) {

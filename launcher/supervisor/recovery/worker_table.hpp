@@ -10,13 +10,13 @@
 namespace hvdrun {
 
 /// A number of slots or ranks on a host.
-struct HostShare {
+struct HostSlots {
   int host = 0;
   int count = 0;
 
-  auto operator<=>(const HostShare&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 errs.
+  auto operator<=>(const HostSlots&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 errs.
 };
-using HostShares = std::vector<HostShare>;
+using HostShares = std::vector<HostSlots>;
 
 int total_of(const HostShares& shares);
 /// For each of the job's `hosts`, the ranks that it gains; negative for a loss.
@@ -42,7 +42,7 @@ class WorkerTable {
   int slot_of(int worker) const { return workers_.at(worker).slot; }
   bool is_retiring(int worker) const { return workers_.at(worker).is_retiring; }
 
-  void entered_run(int worker, protocol::InRun abilities) { workers_.at(worker).in_run = abilities; }
+  void entered_run(int worker, protocol::EnteredElasticRun abilities) { workers_.at(worker).in_run = abilities; }
   void synced();
   void run_finished();
   void ended(int worker);
@@ -83,7 +83,7 @@ class WorkerTable {
     int host = 0;
     int slot = 0;
     std::optional<int> rank;
-    std::optional<protocol::InRun> in_run;
+    std::optional<protocol::EnteredElasticRun> in_run;
     bool has_state = false;
     bool is_retiring = false;
 
@@ -93,7 +93,7 @@ class WorkerTable {
   /// The workers that can be kept, by host, in the order of their ranks.
   std::map<int, std::vector<int>> survivors() const;
   /// For new workers, ascending. Those whose workers have failed are taken last, since the GPU may be to blame.
-  std::vector<int> free_slots(const HostShare& share, int slots, const std::vector<int>& kept) const;
+  std::vector<int> free_slots(const HostSlots& share, int slots, const std::vector<int>& kept) const;
   void update_state_hosts();
   void retire(const std::vector<int>& workers);
 

@@ -101,12 +101,12 @@ std::string MpiInitTracker::call_of(int rank) const {
   return child == children_.end() ? call_ : fmt::format("{} of rank {}'s {}", call_, rank, child_label(child->second));
 }
 
-wire::Clocks MpiInitTracker::clocks(Seconds now) const {
+wire::WaitTimes MpiInitTracker::clocks(Seconds now) const {
   return {.stalled = has_waiters() ? (now - waiting_since_).count() : 0};
 }
 
-void MpiInitTracker::show_wait(RankViews& views, Seconds now) const {
-  const wire::Clocks waited = clocks(now);
+void MpiInitTracker::show_wait(RankStatuses& views, Seconds now) const {
+  const wire::WaitTimes waited = clocks(now);
   for (auto& view : views) {
     if (!view || !has_waiters() || starts_[view->rank] < max_starts_ || !view->progress.groups.empty()) continue;
     view->clocks.merge(waited);

@@ -23,8 +23,8 @@ class MpiInitTracker {
   std::optional<JobOutcome> missing_rank() const;
 
   /// The wait for the last rank to begin.
-  wire::Clocks clocks(Seconds now) const;
-  void show_wait(RankViews& views, Seconds now) const;
+  wire::WaitTimes clocks(Seconds now) const;
+  void show_wait(RankStatuses& views, Seconds now) const;
 
   /// After a rank has gone without MPI_Finalize, the others may wait for it, or only have work of their own left.
   /// Their stacks tell; this is when to take them.

@@ -17,7 +17,7 @@ struct CommonWait {
 };
 
 /// While only a helper thread waits, the main thread may yet submit what the others wait for.
-bool is_main_thread_waiting(const wire::RankView& view) {
+bool is_main_thread_waiting(const wire::RankStatus& view) {
   for (const protocol::GroupProgress& group : view.progress.groups) {
     for (const protocol::PendingOperation& operation : group.oldest) {
       if (operation.awaited && operation.by_main_thread) return true;
@@ -27,10 +27,10 @@ bool is_main_thread_waiting(const wire::RankView& view) {
 }
 
 /// Nothing unless every rank that lives waits for others. All must have answered.
-std::optional<CommonWait> common_wait(const RankViews& views) {
+std::optional<CommonWait> common_wait(const RankStatuses& views) {
   CommonWait wait;
   for (const auto& answer : views) {
-    const wire::RankView& view = answer.value();
+    const wire::RankStatus& view = answer.value();
     if (view.state == wire::ProcessState::exited) continue;
     if (view.state == wire::ProcessState::stopped || waits_for_own_stream(view.progress)) return std::nullopt;
     const protocol::PendingOperation* operation = awaited_operation(view.progress);
@@ -46,7 +46,7 @@ std::optional<CommonWait> common_wait(const RankViews& views) {
 
 }  // namespace
 
-void DeadlockCheck::observe(const RankViews& views, Seconds now) {
+void DeadlockCheck::observe(const RankStatuses& views, Seconds now) {
   length_.reset();
   is_confirmed_ = false;
   if (!std::ranges::all_of(views, [](const auto& view) { return view.has_value(); })) {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "launcher/base/limits.hpp"
+#include "launcher/base/timeouts.hpp"
 #include "launcher/supervisor/actions.hpp"
 
 namespace hvdrun {
@@ -11,9 +11,9 @@ namespace hvdrun {
 /// takes two rank queries to tell: a slow one shows in the bytes that the ranks read and write in between.
 class DeadlockCheck {
  public:
-  explicit DeadlockCheck(const Limits& limits) : limits_(limits) {}
+  explicit DeadlockCheck(const Timeouts& limits) : limits_(limits) {}
 
-  void observe(const RankViews& views, Seconds now);
+  void observe(const RankStatuses& views, Seconds now);
 
   /// As of the last rank query. Nothing if some rank was not waiting.
   std::optional<Seconds> length() const { return length_; }
@@ -22,7 +22,7 @@ class DeadlockCheck {
   Seconds query_due(Seconds stall_began) const { return std::max(stall_began + limits_.deadlock, next_query_); }
 
  private:
-  const Limits& limits_;
+  const Timeouts& limits_;
   std::optional<Seconds> length_;
   bool is_confirmed_ = false;
   Seconds last_progress_ = -kNever;

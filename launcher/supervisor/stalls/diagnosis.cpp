@@ -50,7 +50,7 @@ struct WaitMembers {
   }
 };
 
-WaitMembers members_of(const RankViews& views, const Wait& wait) {
+WaitMembers members_of(const RankStatuses& views, const Wait& wait) {
   WaitMembers members{wait};
   for (const auto& view : views) {
     if (!view) continue;
@@ -77,7 +77,7 @@ WaitMembers members_of(const RankViews& views, const Wait& wait) {
   return members;
 }
 
-std::vector<WaitMembers> follow_waits(const RankViews& views, const Wait& start) {
+std::vector<WaitMembers> follow_waits(const RankStatuses& views, const Wait& start) {
   std::vector<WaitMembers> found = {members_of(views, start)};
   for (std::size_t i = 0; i < found.size(); ++i) {
     for (const int rank : std::vector(found[i].blocked)) {
@@ -91,7 +91,7 @@ std::vector<WaitMembers> follow_waits(const RankViews& views, const Wait& start)
   return found;
 }
 
-std::vector<int> unanswered_ranks(const RankViews& views) {
+std::vector<int> unanswered_ranks(const RankStatuses& views) {
   std::vector<int> ranks;
   for (int rank = 0; rank < std::ssize(views); ++rank) {
     if (!views[rank]) ranks.push_back(rank);
@@ -110,7 +110,7 @@ bool waits_for_own_stream(const protocol::Progress& progress) {
       progress.groups, [](const GroupProgress& group) { return group.gpu_wait == protocol::GpuWait::own_stream; });
 }
 
-std::vector<int> frozen_ranks(const RankViews& views) {
+std::vector<int> frozen_ranks(const RankStatuses& views) {
   std::vector<int> ranks;
   for (const auto& view : views) {
     if (view && view->state == ProcessState::stopped) ranks.push_back(view->rank);
@@ -118,7 +118,7 @@ std::vector<int> frozen_ranks(const RankViews& views) {
   return ranks;
 }
 
-Diagnosis diagnose_wait(const RankViews& views, const std::vector<int>& waiters) {
+Diagnosis diagnose_wait(const RankStatuses& views, const std::vector<int>& waiters) {
   Wait start;
   for (const int rank : waiters) {
     const Wait own = longest_of(views[rank].value().progress, false);
@@ -143,7 +143,8 @@ Diagnosis diagnose_wait(const RankViews& views, const std::vector<int>& waiters)
   return diagnosis;
 }
 
-Diagnosis diagnose_late_step(const RankViews& views, const std::vector<int>& overdue, const std::vector<int>& nearly) {
+Diagnosis diagnose_late_step(const RankStatuses& views, const std::vector<int>& overdue,
+                             const std::vector<int>& nearly) {
   Diagnosis diagnosis = diagnose_wait(views, overdue);
   if (!diagnosis.culprits.empty()) return diagnosis;
 

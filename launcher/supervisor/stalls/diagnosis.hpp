@@ -28,12 +28,13 @@ const protocol::PendingOperation* awaited_operation(const protocol::Progress& pr
 
 bool waits_for_own_stream(const protocol::Progress& progress);
 
-std::vector<int> frozen_ranks(const RankViews& views);
+std::vector<int> frozen_ranks(const RankStatuses& views);
 
 /// Starts from the longest pending operation of the `waiters`. Without one, the frozen ranks are the culprits.
-Diagnosis diagnose_wait(const RankViews& views, const std::vector<int>& waiters);
+Diagnosis diagnose_wait(const RankStatuses& views, const std::vector<int>& waiters);
 
 /// The ranks that are `overdue` in their step may only be waiting. `nearly` are about to be overdue too.
-Diagnosis diagnose_late_step(const RankViews& views, const std::vector<int>& overdue, const std::vector<int>& nearly);
+Diagnosis diagnose_late_step(const RankStatuses& views, const std::vector<int>& overdue,
+                             const std::vector<int>& nearly);
 
 }  // namespace hvdrun

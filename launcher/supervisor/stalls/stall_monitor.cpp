@@ -16,20 +16,20 @@ namespace hvdrun {
 namespace {
 
 /// A user who sets tight limits wants a quick end; a debugger needs seconds to load a large program.
-Seconds stack_time(const Limits& limits) {
+Seconds stack_time(const Timeouts& limits) {
   return std::clamp(std::min({limits.stall_shutdown, limits.deadlock, limits.first_step, limits.later_step}) / 4,
                     Seconds(2), Seconds(15));
 }
 
 /// When to look whether the step limits that the user has asked for have any step to act on.
-Seconds first_step_check(const Limits& limits) {
+Seconds first_step_check(const Timeouts& limits) {
   return std::min(limits.first_step + Seconds(1), std::max(10 * limits.later_step, Seconds(30)));
 }
 
 }  // namespace
 
 StallMonitor::StallMonitor(GenerationContext& generation) : generation_(generation) {
-  if (generation.limits.cover_heartbeats) step_check_at_ = began_ + first_step_check(generation.limits);
+  if (generation.limits.step_timeouts_without_libhvd) step_check_at_ = began_ + first_step_check(generation.limits);
 }
 
 void StallMonitor::on(int host, const wire::AgentKeepalive& keepalive) {
@@ -44,10 +44,10 @@ void StallMonitor::on(int host, const wire::RankQueryReply& reply) {
   rank_query_.remove(host);
   const int first = generation_.placement.first_rank(host);
   for (int rank = first; rank < first + generation_.placement.hosts()[host].slots; ++rank) {
-    if (generation_.ranks.is_running(rank)) views_[rank] = wire::RankView{rank};
+    if (generation_.ranks.is_running(rank)) views_[rank] = wire::RankStatus{rank};
   }
-  wire::Clocks clocks;
-  for (const wire::RankView& view : reply.ranks) {
+  wire::WaitTimes clocks;
+  for (const wire::RankStatus& view : reply.ranks) {
     generation_.expect_own_rank(host, view.rank);
     views_[view.rank] = view;
     clocks.merge(view.clocks);
@@ -117,7 +117,7 @@ void StallMonitor::begin_query() {
   views_.assign(generation_.placement.rank_count(), std::nullopt);
   for (int rank = 0; rank < generation_.placement.rank_count(); ++rank) {
     if (!generation_.ranks.is_running(rank))
-      views_[rank] = wire::RankView{.rank = rank, .state = wire::ProcessState::exited};
+      views_[rank] = wire::RankStatus{.rank = rank, .state = wire::ProcessState::exited};
   }
   std::vector<int> hosts = generation_.ranks.reachable_hosts();
   rank_query_.begin(hosts, generation_.now + kQueryTimeout);
@@ -126,7 +126,7 @@ void StallMonitor::begin_query() {
 
 void StallMonitor::conclude_query() {
   rank_query_.close();
-  RankViews views = std::exchange(views_, {});
+  RankStatuses views = std::exchange(views_, {});
   mpi_.show_wait(views, generation_.now);
   if (generation_.is_healthy())
     generation_.add_detected_failure(transfers_.check(generation_.placement, views, generation_.now));
@@ -154,7 +154,7 @@ void StallMonitor::record_exceeded_limit() {
   exceeded_.reset();
 }
 
-void StallMonitor::warn_of_ranks_without_steps(const RankViews& views) {
+void StallMonitor::warn_of_ranks_without_steps(const RankStatuses& views) {
   if (generation_.now < step_check_at_) return;
   step_check_at_ = kNever;
   std::vector<int> unmarked;
@@ -175,7 +175,7 @@ void StallMonitor::warn_of_ranks_without_steps(const RankViews& views) {
 }
 
 void StallMonitor::warn_if_no_steps() {
-  const bool has_step_limit = generation_.limits.cover_heartbeats &&
+  const bool has_step_limit = generation_.limits.step_timeouts_without_libhvd &&
                               std::min(generation_.limits.first_step, generation_.limits.later_step) != kNever;
   if (!has_step_limit || has_marked_steps_) return;
   generation_.log(

@@ -6,7 +6,7 @@
 #include "launcher/supervisor/generation_context.hpp"
 #include "launcher/supervisor/host_query.hpp"
 #include "launcher/supervisor/rendezvous/mpi_init_tracker.hpp"
-#include "launcher/supervisor/stalls/transfer_check.hpp"
+#include "launcher/supervisor/stalls/exited_peer_check.hpp"
 #include "launcher/supervisor/stalls/watchdog.hpp"
 
 namespace hvdrun {
@@ -50,7 +50,7 @@ class StallMonitor {
   Seconds query_due() const { return std::min({watchdog_.query_due(), transfers_.query_due(), step_check_at_}); }
   void begin_query();
   void conclude_query();
-  void warn_of_ranks_without_steps(const RankViews& views);
+  void warn_of_ranks_without_steps(const RankStatuses& views);
   /// `first_wanted` get up to half of kMaxStacks.
   void request_stacks(const std::vector<int>& first_wanted, bool all_native_frames, Seconds timeout);
   void check_stacks();
@@ -59,10 +59,10 @@ class StallMonitor {
   const Seconds began_ = generation_.now;
   MpiInitTracker mpi_{generation_.placement};
   Watchdog watchdog_{generation_.limits, generation_.placement, began_};
-  TransferCheck transfers_;
+  ExitedPeerCheck transfers_;
 
   HostQuery rank_query_;
-  RankViews views_;
+  RankStatuses views_;
   bool is_status_asked_ = false;
   HostQuery stack_query_;
   std::vector<wire::RankStack> stacks_;

@@ -18,7 +18,7 @@ constexpr std::size_t kStacksShown = 4;
 constexpr std::size_t kFramesShown = 12;
 constexpr double kBusyCores = 0.2;
 
-std::string step_text(const wire::RankView& view) {
+std::string step_text(const wire::RankStatus& view) {
   const protocol::StepProgress& steps = view.progress.steps;
   if (view.step_source == wire::StepSource::none || view.state == ProcessState::exited) return "";
   if (view.step_source == wire::StepSource::heartbeat && steps.done == 0)
@@ -27,7 +27,7 @@ std::string step_text(const wire::RankView& view) {
   return fmt::format(", in step {} for {}", steps.done + 1, duration_text(*steps.current));
 }
 
-std::string suggestion_for(const wire::RankView& view) {
+std::string suggestion_for(const wire::RankStatus& view) {
   if (view.state == ProcessState::starting) return "its process has not been started yet";
   if (view.state == ProcessState::exited) return "it has exited without taking part";
   if (view.state == ProcessState::stopped) {
@@ -39,16 +39,16 @@ std::string suggestion_for(const wire::RankView& view) {
     return fmt::format("it has gone on to a different collective, {}: the ranks' code paths differ", other->label);
   }
   if (view.state == ProcessState::in_kernel) return "it is stuck in the kernel, as on a disk, a file server or a GPU";
-  if (view.cores >= kBusyCores || (view.cores > 0 && view.state == ProcessState::running))
+  if (view.cpu_load >= kBusyCores || (view.cpu_load > 0 && view.state == ProcessState::running))
     return "it is still computing";
   return "it is not computing, so it waits for something else, such as data, a lock or a GPU";
 }
 
-std::string culprit_lines(const Placement& placement, int rank, const std::optional<wire::RankView>& view) {
+std::string culprit_lines(const Placement& placement, int rank, const std::optional<wire::RankStatus>& view) {
   if (!view) return fmt::format("\n  {}: its host does not answer", placement.rank_label(rank));
   const std::vector<std::string>& finished = view->progress.finished;
   return fmt::format("\n  {} (pid {}): {}, {:.0f}% CPU{}{}\n    {}", placement.rank_label(rank), view->pid,
-                     state_name(view->state), 100 * view->cores, step_text(*view),
+                     state_name(view->state), 100 * view->cpu_load, step_text(*view),
                      finished.empty() ? "" : "; last finished " + printable(join(finished, ", "), 500),
                      suggestion_for(*view));
 }
@@ -126,7 +126,7 @@ std::string stall_headline(const Placement& placement, const Diagnosis& diagnosi
                      placement.ranks_label(diagnosis.culprits));
 }
 
-std::string diagnosis_details(const Placement& placement, const RankViews& views, const Diagnosis& diagnosis) {
+std::string diagnosis_details(const Placement& placement, const RankStatuses& views, const Diagnosis& diagnosis) {
   std::string text;
   const std::vector<int>& culprits = diagnosis.culprits;
   for (std::size_t i = 0; i < std::min(culprits.size(), kCulpritsDescribed); ++i) {

@@ -19,7 +19,7 @@ std::string state_name(wire::ProcessState state);
 /// "allreduce 'fc1' has waited 60 s for rank 3 on host2".
 std::string stall_headline(const Placement& placement, const Diagnosis& diagnosis, double seconds);
 /// Indented lines, each with its newline in front: the culprits' states, what they suggest, and who waits.
-std::string diagnosis_details(const Placement& placement, const RankViews& views, const Diagnosis& diagnosis);
+std::string diagnosis_details(const Placement& placement, const RankStatuses& views, const Diagnosis& diagnosis);
 
 /// Equal stacks once, the rarest first.
 std::string stacks_report(const Placement& placement, const std::vector<wire::RankStack>& stacks);

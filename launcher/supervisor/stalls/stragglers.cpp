@@ -14,8 +14,8 @@ bool is_straggler(double busy, double median_busy, double step) {
   return busy > median_busy + std::max(median_busy / 2, step / 10);
 }
 
-std::vector<int> stragglers(const RankViews& views) {
-  const auto is_timed = [](const std::optional<wire::RankView>& view) {
+std::vector<int> stragglers(const RankStatuses& views) {
+  const auto is_timed = [](const std::optional<wire::RankStatus>& view) {
     return view && view->progress.steps.done > 1 && view->state != wire::ProcessState::exited;
   };
   std::vector<double> busy;

@@ -13,6 +13,6 @@ double lower_median(std::vector<double> values);
 /// of the step. Collectives make all steps equally long, so the waits in them are left out.
 bool is_straggler(double busy, double median_busy, double step);
 
-std::vector<int> stragglers(const RankViews& views);
+std::vector<int> stragglers(const RankStatuses& views);
 
 }  // namespace hvdrun

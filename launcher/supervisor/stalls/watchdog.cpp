@@ -20,7 +20,7 @@ ExceededLimit fatal(const char* event, std::string headline, const std::string& 
 
 }  // namespace
 
-action::Record ExceededLimit::record() const {
+action::LogEvent ExceededLimit::record() const {
   return {event,
           {{"culprits", diagnosis.culprits},
            {"waiting", diagnosis.waiting},
@@ -29,19 +29,22 @@ action::Record ExceededLimit::record() const {
            {"message", headline}}};
 }
 
-Watchdog::Watchdog(const Limits& limits, const Placement& placement, Seconds now)
+Watchdog::Watchdog(const Timeouts& limits, const Placement& placement, Seconds now)
     : limits_(limits),
       placement_(placement),
       began_(now),
       timestamps_(placement.host_count() + 1),
       next_warning_(limits.stall_warning) {}
 
-void Watchdog::update(int source, const wire::Clocks& clocks, Seconds now) {
+void Watchdog::update(int source, const wire::WaitTimes& clocks, Seconds now) {
   const auto beginning = [now](double age) { return age > 0 ? now - Seconds(age) : kNever; };
-  timestamps_[source] = {
-      beginning(clocks.stalled),        beginning(clocks.first_step),           beginning(clocks.later_step),
-      now - Seconds(clocks.since_hold), now - Seconds(clocks.since_first_step), beginning(clocks.frozen),
-      beginning(clocks.blocked)};
+  timestamps_[source] = {beginning(clocks.stalled),
+                         beginning(clocks.first_step),
+                         beginning(clocks.later_step),
+                         now - Seconds(clocks.since_timeouts_paused),
+                         now - Seconds(clocks.since_first_step),
+                         beginning(clocks.frozen),
+                         beginning(clocks.blocked)};
 }
 
 Watchdog::Timestamps Watchdog::worst_timestamps() const {
@@ -64,7 +67,7 @@ void Watchdog::review(Seconds now, Actions& actions) {
     const double seconds = (now - *reported_stall_).count();
     actions.emplace_back(
         action::Log{action::Severity::notice, fmt::format("the stall has cleared, after {}", duration_text(seconds))});
-    actions.emplace_back(action::Record{"stall_cleared", {{"seconds", seconds}}});
+    actions.emplace_back(action::LogEvent{"stall_cleared", {{"seconds", seconds}}});
     reported_stall_.reset();
     next_warning_ = limits_.stall_warning;
   }
@@ -76,7 +79,7 @@ void Watchdog::review(Seconds now, Actions& actions) {
   query_due_ = std::max(due, last_query_ + std::min(limits_.keepalive(), Seconds(0.25)));
 }
 
-std::optional<ExceededLimit> Watchdog::check(const RankViews& views, Seconds now, Actions& actions) {
+std::optional<ExceededLimit> Watchdog::check(const RankStatuses& views, Seconds now, Actions& actions) {
   last_query_ = now;
   deadlock_.observe(views, now);
   std::optional<ExceededLimit> exceeded = check_steps(views, true, now, actions);
@@ -87,7 +90,7 @@ std::optional<ExceededLimit> Watchdog::check(const RankViews& views, Seconds now
   return exceeded;
 }
 
-std::optional<ExceededLimit> Watchdog::check_steps(const RankViews& views, bool first, Seconds now,
+std::optional<ExceededLimit> Watchdog::check_steps(const RankStatuses& views, bool first, Seconds now,
                                                    Actions& actions) const {
   const Timestamps worst = worst_timestamps();
   const Seconds limit = first ? limits_.first_step : limits_.later_step;
@@ -126,7 +129,7 @@ std::optional<ExceededLimit> Watchdog::check_steps(const RankViews& views, bool 
   return fatal("step_limit", headline, diagnosis_details(placement_, views, diagnosis), diagnosis, longest, actions);
 }
 
-std::optional<ExceededLimit> Watchdog::check_deadlock(const RankViews& views, Actions& actions) const {
+std::optional<ExceededLimit> Watchdog::check_deadlock(const RankStatuses& views, Actions& actions) const {
   if (!deadlock_.has_reached_limit()) return std::nullopt;
   std::vector<int> ranks(views.size());
   std::iota(ranks.begin(), ranks.end(), 0);
@@ -147,7 +150,7 @@ std::string Watchdog::next_step() const {
   return "hvdrun keeps waiting; --stall-check-shutdown-time-seconds would set a limit";
 }
 
-std::optional<ExceededLimit> Watchdog::check_stall(const RankViews& views, Seconds now, Actions& actions) {
+std::optional<ExceededLimit> Watchdog::check_stall(const RankStatuses& views, Seconds now, Actions& actions) {
   const Seconds threshold = std::min(next_warning_, limits_.stall_shutdown);
   std::vector<int> stalled;
   double longest = 0;

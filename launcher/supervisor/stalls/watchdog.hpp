@@ -17,7 +17,7 @@ struct ExceededLimit {
   Diagnosis diagnosis;
   double seconds = 0;
 
-  action::Record record() const;
+  action::LogEvent record() const;
 };
 
 /// The stall check and the step limits. The hosts' keepalives tell when a limit may be reached; only a query of all
@@ -27,19 +27,19 @@ struct ExceededLimit {
 /// last first step, since it may have waited for that.
 class Watchdog {
  public:
-  Watchdog(const Limits& limits, const Placement& placement, Seconds now);
+  Watchdog(const Timeouts& limits, const Placement& placement, Seconds now);
 
   /// `source` is a host, or host_count() for waits that only the driver knows of.
-  void update(int source, const wire::Clocks& clocks, Seconds now);
+  void update(int source, const wire::WaitTimes& clocks, Seconds now);
   /// Sets the time of the next rank query, and logs that a stall has cleared. Call it once per keepalive.
   void review(Seconds now, Actions& actions);
   Seconds query_due() const { return query_due_; }
 
   /// Reports what has passed its limit, and returns it if it is fatal. Call update() with the replies first.
-  std::optional<ExceededLimit> check(const RankViews& views, Seconds now, Actions& actions);
+  std::optional<ExceededLimit> check(const RankStatuses& views, Seconds now, Actions& actions);
 
  private:
-  /// A wire::Clocks, as points in time.
+  /// A wire::WaitTimes, as points in time.
   struct Timestamps {
     Seconds stall_began = kNever;
     Seconds first_step_began = kNever;
@@ -58,12 +58,12 @@ class Watchdog {
   };
 
   Timestamps worst_timestamps() const;
-  std::optional<ExceededLimit> check_steps(const RankViews& views, bool first, Seconds now, Actions& actions) const;
-  std::optional<ExceededLimit> check_deadlock(const RankViews& views, Actions& actions) const;
+  std::optional<ExceededLimit> check_steps(const RankStatuses& views, bool first, Seconds now, Actions& actions) const;
+  std::optional<ExceededLimit> check_deadlock(const RankStatuses& views, Actions& actions) const;
   std::string next_step() const;
-  std::optional<ExceededLimit> check_stall(const RankViews& views, Seconds now, Actions& actions);
+  std::optional<ExceededLimit> check_stall(const RankStatuses& views, Seconds now, Actions& actions);
 
-  const Limits& limits_;
+  const Timeouts& limits_;
   const Placement& placement_;
   Seconds began_;
   std::vector<Timestamps> timestamps_;

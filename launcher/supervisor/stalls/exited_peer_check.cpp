@@ -1,4 +1,4 @@
-#include "launcher/supervisor/stalls/transfer_check.hpp"
+#include "launcher/supervisor/stalls/exited_peer_check.hpp"
 
 #include <fmt/core.h>
 
@@ -14,12 +14,12 @@ constexpr std::uint64_t kMinMovedBytes = 64 << 10;
 
 }  // namespace
 
-void TransferCheck::rank_departed(Seconds now) {
+void ExitedPeerCheck::rank_departed(Seconds now) {
   departed_at_ = now;
   query_due_ = std::min(query_due_, now + kTransferCheckInterval);
 }
 
-std::optional<JobOutcome> TransferCheck::check(const Placement& placement, const RankViews& views, Seconds now) {
+std::optional<JobOutcome> ExitedPeerCheck::check(const Placement& placement, const RankStatuses& views, Seconds now) {
   if (now < query_due_) return std::nullopt;
   const auto has_exited = [&](int rank) {
     return placement.has_rank(rank) && views[rank] && views[rank]->state == wire::ProcessState::exited;

@@ -19,14 +19,14 @@ RankRecord parse_record(std::string_view text);
 /// Names the versions and their hosts, if there are several. Otherwise empty.
 std::string version_mismatch(const std::vector<RankRecord>& records);
 
-struct JobPlan {
+struct BackendAgreement {
   BackendKind backend = BackendKind::solo;
   std::vector<int> hosts;  ///< By rank, an index into the next.
   /// An address that other hosts can use, or else a name.
   std::vector<std::string> host_addresses;
 };
 
-struct PlanRules {
+struct AgreementRules {
   BackendKind preferred;
   bool is_required = false;  ///< If not, a job in which a rank lacks it takes the portable backend.
   bool needs_hosts = false;
@@ -34,7 +34,7 @@ struct PlanRules {
 };
 
 /// Waits for all ranks. They all get the same plan, or the same error.
-JobPlan agree_on_plan(KeyValueStore& store, int rank, int size, const RankRecord& own, const PlanRules& rules,
-                      Interruption& interruption);
+BackendAgreement agree_on_backend(KeyValueStore& store, int rank, int size, const RankRecord& own,
+                                  const AgreementRules& rules, Interruption& interruption);
 
 }  // namespace hvd::detail

@@ -22,7 +22,7 @@ struct TcpStoreJob {
   int size = 0;
   std::string host;
   int port = 0;
-  bool is_served = false;  ///< By the launcher. Otherwise rank 0 serves it.
+  bool launcher_hosts_store = false;  ///< Otherwise rank 0 does.
   bool is_on_one_host = false;
   std::string id;  ///< Tells this job from others that use the port.
 };
@@ -32,6 +32,6 @@ std::optional<TcpStoreJob> find_torchrun_job(const common::Environment& variable
 /// That of srun, or of anything that sets RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. Nothing for a job of one. It
 /// throws if the variables tell of several ranks and no way to reach them: each would train alone, and silently give
 /// wrong results.
-std::optional<TcpStoreJob> find_other_job(const common::Environment& variables);
+std::optional<TcpStoreJob> find_srun_or_env_job(const common::Environment& variables);
 
 }  // namespace hvd::detail

@@ -11,13 +11,13 @@ using Seconds = std::chrono::duration<double>;
 inline constexpr Seconds kNever{std::numeric_limits<double>::infinity()};
 
 /// The job's timeouts. kNever turns one off.
-struct Limits {
+struct Timeouts {
   Seconds stall_warning = kNever;
   Seconds stall_shutdown = kNever;
   Seconds deadlock = kNever;  ///< For a stall in which every rank waits in a collective.
   Seconds first_step = kNever;
   Seconds later_step = kNever;
-  bool cover_heartbeats = false;  ///< The step timeouts also apply to programs without libhvd.
+  bool step_timeouts_without_libhvd = false;  ///< The step timeouts also apply to programs without libhvd.
   Seconds job = kNever;
   Seconds host = kNever;
   int host_count = 1;

@@ -1,4 +1,4 @@
-#include "worker_runtime/rendezvous/job_plan.hpp"
+#include "worker_runtime/rendezvous/backend_agreement.hpp"
 
 #include <fmt/core.h>
 
@@ -38,7 +38,7 @@ std::vector<RankRecord> read_records(KeyValueStore& store, int size, millisecond
 }
 
 /// Containers on several machines can have one name, so the address counts too.
-void find_hosts(const std::vector<RankRecord>& records, JobPlan& plan) {
+void find_hosts(const std::vector<RankRecord>& records, BackendAgreement& plan) {
   std::map<std::pair<std::string, std::string>, int> index_of;
   for (const RankRecord& record : records) {
     const auto [entry, is_new] = index_of.try_emplace({record.host, record.address}, static_cast<int>(index_of.size()));
@@ -48,15 +48,15 @@ void find_hosts(const std::vector<RankRecord>& records, JobPlan& plan) {
   }
 }
 
-std::string make_plan(KeyValueStore& store, int size, const PlanRules& rules, Interruption& interruption) {
+std::string make_plan(KeyValueStore& store, int size, const AgreementRules& rules, Interruption& interruption) {
   std::vector<int> missing;
-  const std::vector<RankRecord> records = read_records(store, size, rules.timeout, interruption, missing);
+  const std::vector<RankRecord> records = read_records(store, size, rules.slot_wait_timeout, interruption, missing);
   if (!missing.empty()) {
     return fmt::format("{}{} did not open a session within {} s", kPeerLost, describe_ranks(missing),
-                       seconds_in(rules.timeout));
+                       seconds_in(rules.slot_wait_timeout));
   }
   if (const std::string mismatch = version_mismatch(records); !mismatch.empty()) return kUsageError + mismatch;
-  JobPlan plan{.backend = rules.preferred};
+  BackendAgreement plan{.backend = rules.preferred};
   const auto lacks_it = [](const RankRecord& record) { return !record.unavailable.empty(); };
   if (const auto lacking = std::find_if(records.begin(), records.end(), lacks_it); lacking != records.end()) {
     if (rules.is_required) {
@@ -93,8 +93,8 @@ std::string version_mismatch(const std::vector<RankRecord>& records) {
   return fmt::format("the ranks have different versions of libhvd ({}). Install one version on all hosts", sides);
 }
 
-JobPlan agree_on_plan(KeyValueStore& store, int rank, int size, const RankRecord& own, const PlanRules& rules,
-                      Interruption& interruption) {
+BackendAgreement agree_on_backend(KeyValueStore& store, int rank, int size, const RankRecord& own,
+                                  const AgreementRules& rules, Interruption& interruption) {
   std::optional<std::string> text;
   if (rank == 0) {
     store.put(record_key(rank), to_text(own));
@@ -102,13 +102,13 @@ JobPlan agree_on_plan(KeyValueStore& store, int rank, int size, const RankRecord
     store.put("plan", *text);
   } else {
     // Rank 0 knows who is missing, so its time should run out first, even if it has started late.
-    text = store.ask_rank_0(record_key(rank), to_text(own), "plan", 2 * rules.timeout, interruption);
+    text = store.ask_rank_0(record_key(rank), to_text(own), "plan", 2 * rules.slot_wait_timeout, interruption);
   }
   if (!text || text->empty())
-    throw PeerLostError(fmt::format("rank 0 did not open a session within {} s", seconds_in(rules.timeout)));
+    throw PeerLostError(fmt::format("rank 0 did not open a session within {} s", seconds_in(rules.slot_wait_timeout)));
   if (text->front() == kPeerLost) throw PeerLostError(text->substr(1));
   if (text->front() != kPlan) throw UsageError(text->substr(1));
-  return protocol::decode<JobPlan>(text->substr(1));
+  return protocol::decode<BackendAgreement>(text->substr(1));
 }
 
 }  // namespace hvd::detail

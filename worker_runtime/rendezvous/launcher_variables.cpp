@@ -1,4 +1,4 @@
-#include "worker_runtime/rendezvous/launcher.hpp"
+#include "worker_runtime/rendezvous/launcher_variables.hpp"
 
 #include <fmt/core.h>
 
@@ -51,7 +51,7 @@ TcpStoreJob env_job(const Environment& variables) {
   job.host = lookup(variables, "MASTER_ADDR").value_or("");
   if (job.host.empty()) throw UsageError("the variable MASTER_ADDR needs the name or address of rank 0's host");
   job.port = required_number(variables, "MASTER_PORT", 1, 65535);
-  job.is_served = lookup(variables, "TORCHELASTIC_USE_AGENT_STORE") == "True";
+  job.launcher_hosts_store = lookup(variables, "TORCHELASTIC_USE_AGENT_STORE") == "True";
   job.is_on_one_host = number_in(variables, "LOCAL_WORLD_SIZE", 0) == job.size;
   job.id = lookup(variables, "TORCHELASTIC_RUN_ID").value_or("");
   return job;
@@ -104,7 +104,7 @@ std::optional<TcpStoreJob> find_torchrun_job(const Environment& variables) {
   return env_job(variables);
 }
 
-std::optional<TcpStoreJob> find_other_job(const Environment& variables) {
+std::optional<TcpStoreJob> find_srun_or_env_job(const Environment& variables) {
   const int slurm_tasks = number_in(variables, "SLURM_STEP_NUM_TASKS", 1);
   std::optional<TcpStoreJob> job;
   if (number_in(variables, "WORLD_SIZE", 1) > 1 && lookup(variables, "RANK")) {
