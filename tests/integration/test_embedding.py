@@ -71,7 +71,9 @@ def test_a_session_on_a_store_names_the_ranks_that_are_missing(local, program):
 
 def test_a_store_across_hosts(hvdrun, bed, program):
     bed.add_nodes(2)
-    job = hvdrun("-H", "node1:2,node2:1", "sh", "-c", f"env -u GLOO_SOCKET_IFNAME -u HOROVOD_GLOO_IFACE {program} files $RANK 3")
+    job = hvdrun(
+        "-H", "node1:2,node2:1", "sh", "-c", f"env -u GLOO_SOCKET_IFNAME -u HOROVOD_GLOO_IFACE {program} files $RANK 3"
+    )
     assert job.exits().lines == ["0/3 0/2", "1/3 1/2", "2/3 0/1"]
 
 
@@ -101,7 +103,10 @@ def test_without_hvdrun_a_rank_that_leaves_is_named(local, prefix, how):
     assert output(*jobs) and output(jobs[2])[0].startswith("allreduce 'late': rank 1 ")
 
 
-@pytest.mark.parametrize(("ranks", "name", "lines"), [(3, "explicit_abort", 4), (3, "messages_to_one_that_has_left", 3), (2, "exit_before_a_child", 1)])
+@pytest.mark.parametrize(
+    ("ranks", "name", "lines"),
+    [(3, "explicit_abort", 4), (3, "messages_to_one_that_has_left", 3), (2, "exit_before_a_child", 1)],
+)
 def test_without_hvdrun_waits_end(local, prefix, ranks, name, lines):
     assert len(output(*start_ranks(local, ranks, prefix / "test-programs/scenarios", name))) == lines
 
@@ -124,7 +129,9 @@ def test_ranks_of_different_versions_refuse_each_other(local, program, other_ver
     if launcher == "variables":
         jobs = start_ranks(local, 3, *command)
     else:
-        jobs = [local.start(*MPIRUN, "-np", 3, *command) if launcher == "mpirun" else local(launcher, "-np", 3, *command)]
+        jobs = [
+            local.start(*MPIRUN, "-np", 3, *command) if launcher == "mpirun" else local(launcher, "-np", 3, *command)
+        ]
     errors = "".join(job.exits().stderr for job in jobs)
     assert len(re.findall(r"versions of libhvd \([\d.]+ on ranks 0-1 of \S+; 9[\d.]+ on rank 2 of \S+\)", errors)) == 3
 

@@ -74,7 +74,12 @@ def test_messages_that_were_given_up(scenario):
 
 
 def test_a_message_from_a_rank_that_has_exited(scenario):
-    assert scenario(2, "message_from_one_that_has_exited").exits().lines[0].startswith("recv from rank 0: rank 0 has exited")
+    assert (
+        scenario(2, "message_from_one_that_has_exited")
+        .exits()
+        .lines[0]
+        .startswith("recv from rank 0: rank 0 has exited")
+    )
 
 
 def test_a_stall_blames_only_the_rank_that_a_message_waits_for(scenario, tmp_path):
