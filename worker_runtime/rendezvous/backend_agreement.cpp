@@ -50,10 +50,10 @@ void find_hosts(const std::vector<RankRecord>& records, BackendAgreement& plan) 
 
 std::string make_plan(KeyValueStore& store, int size, const AgreementRules& rules, Interruption& interruption) {
   std::vector<int> missing;
-  const std::vector<RankRecord> records = read_records(store, size, rules.slot_wait_timeout, interruption, missing);
+  const std::vector<RankRecord> records = read_records(store, size, rules.timeout, interruption, missing);
   if (!missing.empty()) {
     return fmt::format("{}{} did not open a session within {} s", kPeerLost, describe_ranks(missing),
-                       seconds_in(rules.slot_wait_timeout));
+                       seconds_in(rules.timeout));
   }
   if (const std::string mismatch = version_mismatch(records); !mismatch.empty()) return kUsageError + mismatch;
   BackendAgreement plan{.backend = rules.preferred};
@@ -102,10 +102,10 @@ BackendAgreement agree_on_backend(KeyValueStore& store, int rank, int size, cons
     store.put("plan", *text);
   } else {
     // Rank 0 knows who is missing, so its time should run out first, even if it has started late.
-    text = store.ask_rank_0(record_key(rank), to_text(own), "plan", 2 * rules.slot_wait_timeout, interruption);
+    text = store.ask_rank_0(record_key(rank), to_text(own), "plan", 2 * rules.timeout, interruption);
   }
   if (!text || text->empty())
-    throw PeerLostError(fmt::format("rank 0 did not open a session within {} s", seconds_in(rules.slot_wait_timeout)));
+    throw PeerLostError(fmt::format("rank 0 did not open a session within {} s", seconds_in(rules.timeout)));
   if (text->front() == kPeerLost) throw PeerLostError(text->substr(1));
   if (text->front() != kPlan) throw UsageError(text->substr(1));
   return protocol::decode<BackendAgreement>(text->substr(1));
