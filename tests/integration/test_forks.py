@@ -30,7 +30,7 @@ def test_the_calls_of_a_child_are_refused(local, scenarios, backend):
 
 def test_a_child_cannot_finish_an_elastic_run(local, scenarios):
     job = local("--min-np", 2, "-np", 2, scenarios, "child_leaves_the_elastic_body").exits()
-    assert job.lines == ["child 1, counted 2"] * 2 and "cannot use its parent's elastic::run" in job.stderr
+    assert job.lines == ["child 1, counted 2"] * 2 and "cannot use its parent's elastic state" in job.stderr
 
 
 def test_a_child_cannot_end_mpi(local, scenarios):
