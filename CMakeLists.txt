@@ -3,7 +3,7 @@ project(hvdrun VERSION 0.2.0 DESCRIPTION "A multi-host job launcher and worker r
 
 option(HVD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(HVD_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
-option(HVD_WITH_NCCL "Build the GPU backend, if the CUDA toolkit and nccl.h are found" ON)
+set(HVD_WITH_NCCL ON CACHE STRING "Build the GPU backend: OFF, ON if the CUDA toolkit and nccl.h are found, or REQUIRED")
 option(HVD_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 include(GNUInstallDirs)
@@ -24,6 +24,8 @@ if(HVD_BUILD_TESTS)
 endif()
 
 include(cmake/Install.cmake)
-if(PROJECT_IS_TOP_LEVEL)
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+elseif(PROJECT_IS_TOP_LEVEL)
   include(cmake/Package.cmake)
 endif()

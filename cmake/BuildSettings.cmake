@@ -28,6 +28,10 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 # Designated initialisers leave members out on purpose. GCC 12 reports overlaps in std::string that cannot occur.
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers
                     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${HVD_WARNINGS_AS_ERRORS}>:-Werror>)
+# A unity build includes the sources, which GCC then takes for headers.
+if(SKBUILD)
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endif()
 add_link_options(LINKER:--as-needed)
 
 # hvd_component(NAME SOURCES files... [PUBLIC targets...] [PRIVATE targets...])

@@ -15,12 +15,11 @@ find_package(ZLIB REQUIRED)
 if(NOT TARGET yaml-cpp::yaml-cpp)
   add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
 endif()
-pkg_check_modules(LIBSSH REQUIRED IMPORTED_TARGET libssh>=0.10)
-pkg_check_modules(PMIX REQUIRED IMPORTED_TARGET pmix>=4.2)
+find_package(libssh 0.10 CONFIG REQUIRED)
 
-# Where Debian has several MPIs installed, plain `mpicc` may be another one than Open MPI.
-find_program(MPI_C_COMPILER NAMES mpicc.openmpi mpicc)
-find_package(MPI REQUIRED COMPONENTS C)
+# The plug-ins take only the headers of these two; see common/mpi_libraries.hpp.
+pkg_check_modules(PMIX REQUIRED IMPORTED_TARGET pmix>=4.2)
+pkg_check_modules(OPEN_MPI REQUIRED ompi-c>=3)
 
 # Only headers and nvcc: the libraries are loaded at run time.
 set(HVD_HAS_NCCL OFF)
@@ -31,6 +30,9 @@ if(HVD_WITH_NCCL)
     set(HVD_HAS_NCCL ON)
     add_library(hvd_gpu_headers INTERFACE)
     target_include_directories(hvd_gpu_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS} "${NCCL_INCLUDE_DIR}")
+  elseif(HVD_WITH_NCCL STREQUAL "REQUIRED")
+    message(FATAL_ERROR "The GPU backend needs the CUDA toolkit (12 or newer) and nccl.h. To do without it, pass "
+                        "-DHVD_WITH_NCCL=OFF.")
   else()
     message(NOTICE "Building without GPU support, which needs the CUDA toolkit (12 or newer) and nccl.h.")
   endif()

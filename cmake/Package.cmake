@@ -18,9 +18,6 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
-# CPack has no setting that keeps a file from dpkg-shlibdeps, so it is given a wrapper that leaves out the plug-ins.
-set(CPACK_PROJECT_CONFIG_FILE "${PROJECT_BINARY_DIR}/CPackShlibdeps.cmake")
-file(WRITE "${CPACK_PROJECT_CONFIG_FILE}" "set(SHLIBDEPS_EXECUTABLE [[${PROJECT_SOURCE_DIR}/packaging/shlibdeps]])\n")
 # libssh's symbols alone would admit an older one than hvdrun is written for.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "libssh-4 (>= 0.10)")
 # openmpi-bin brings the plug-ins' libraries, Open MPI's settings and messages, and the mpirun that --mpi-args can need.

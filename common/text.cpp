@@ -135,8 +135,11 @@ std::string number_ranges(std::span<const int> numbers) {
 }
 
 std::string signal_name(int number) {
-  const char* name = ::sigabbrev_np(number);
-  return name != nullptr ? fmt::format("SIG{}", name) : "a real-time signal";
+  // In Linux's order. glibc has sigabbrev_np() only from 2.32 on.
+  const std::vector<std::string_view> names = split_words(
+      "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP TTIN TTOU URG "
+      "XCPU XFSZ VTALRM PROF WINCH POLL PWR SYS");
+  return number >= 1 && number <= std::ssize(names) ? fmt::format("SIG{}", names[number - 1]) : "a real-time signal";
 }
 
 std::string table(const std::vector<std::vector<std::string>>& rows) {

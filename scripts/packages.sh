@@ -6,6 +6,7 @@
   build_packages=(g++ cmake ninja-build pkg-config ccache libboost1.81-dev libssh-dev libcxxopts-dev nlohmann-json3-dev
     libyaml-cpp-dev libopenmpi-dev openmpi-bin libpmix-dev libeigen3-dev
     libssl-dev zlib1g-dev catch2 python3 dataset-fashion-mnist)
+  wheel_packages=(cmake ninja-build pkg-config ccache libopenmpi-dev libpmix-dev python3-venv)
   debian_packages=(dpkg-dev file)
   test_packages=(make python3-pytest elfutils gdb mpich libmpich-dev python3-mpi4py python3-torch python3-torchvision
     "${debian_packages[@]}" bash-completion zsh man-db)

@@ -1,3 +1,7 @@
+# Where Debian has several MPIs installed, plain `mpicc` may be another one than Open MPI.
+find_program(MPI_C_COMPILER NAMES mpicc.openmpi mpicc)
+find_package(MPI REQUIRED COMPONENTS C)
+
 if(HVD_HAS_NCCL)
   add_subdirectory(gpu_double)
 endif()

@@ -4,6 +4,7 @@ add_subdirectory(pmix)
 find_library(HVD_STATIC_LIBCRYPTO NAMES libcrypto.a crypto REQUIRED)
 hvd_component(hvdrun_agent
   SOURCES agent.cpp driver_link.cpp guardian.cpp host_inspection.cpp probes.cpp rank_service.cpp shutdown.cpp
+          software_check.cpp sync/copy_layout.cpp sync/sync_receiver.cpp
           monitor/clock_map.cpp monitor/heartbeat.cpp monitor/host_monitor.cpp monitor/oom_watch.cpp
           monitor/rank_monitor.cpp monitor/stack_dumper.cpp monitor/trace_relay.cpp monitor/warning_relay.cpp
           output/line_cutter.cpp output/output_pump.cpp
@@ -13,7 +14,7 @@ hvd_component(hvdrun_agent
           workers/commit_stores.cpp workers/cpu_binding.cpp workers/ctrl_c.cpp workers/error_file.cpp
           workers/local_workers.cpp workers/process_table.cpp workers/process_tree.cpp workers/address_filter.cpp
           workers/tree_stopper.cpp workers/worker.cpp workers/worker_environment.cpp workers/worker_launcher.cpp
-  PUBLIC hvdrun_hosts hvdrun_os hvdrun_wire
+  PUBLIC hvdrun_hosts hvdrun_os hvdrun_sync hvdrun_wire
   PRIVATE Boost::headers nlohmann_json::nlohmann_json ${HVD_STATIC_LIBCRYPTO} ${CMAKE_DL_LIBS})
 target_include_directories(hvdrun_agent SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIR})
 target_compile_definitions(hvdrun_agent PRIVATE OPENSSL_SUPPRESS_DEPRECATED)
@@ -32,4 +33,4 @@ set_source_files_properties(workers/address_filter.cpp PROPERTIES OBJECT_DEPENDS
 add_executable(hvd-agent main.cpp rendezvous/pmix_gate.cpp)
 target_link_libraries(hvd-agent PRIVATE hvdrun_agent)
 target_link_options(hvd-agent PRIVATE LINKER:--export-dynamic-symbol=accept)
-add_dependencies(hvd-agent hvd_pmix)
+add_dependencies(hvd-agent hvd_mpi hvd_pmix)

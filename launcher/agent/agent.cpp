@@ -13,7 +13,10 @@
 #include "launcher/agent/probes.hpp"
 #include "launcher/agent/rank_service.hpp"
 #include "launcher/agent/shutdown.hpp"
+#include "launcher/agent/software_check.hpp"
+#include "launcher/agent/sync/sync_receiver.hpp"
 #include "launcher/agent/workers/process_tree.hpp"
+#include "launcher/os/expiry.hpp"
 #include "launcher/os/port_reservation.hpp"
 #include "launcher/os/resource_limits.hpp"
 #include "launcher/os/system.hpp"
@@ -27,6 +30,19 @@ template <class T>
 T& required(std::optional<T>& part) {
   if (!part) throw ProtocolError("a message came out of turn");
   return *part;
+}
+
+/// If this agent is a copy that hvdrun has sent, keeps it from expiring, and removes the copies that have.
+std::unique_ptr<Lease> lease_cached_copy(EventLoop& loop) {
+  const std::filesystem::path copy = std::filesystem::path(program_directory()).parent_path();
+  if (::access((copy / "sent-by-hvdrun").c_str(), F_OK) != 0) return nullptr;
+  return std::make_unique<Lease>(loop, copy, [copy] {
+    remove_expired(copy.parent_path(), kCacheLifetime, [](const std::string& name) {
+      // The user may have moved this copy among other files.
+      return !name.starts_with("new.") &&
+             (name.size() != 32 || name.find_first_not_of("0123456789abcdef") != std::string::npos);
+    });
+  });
 }
 
 class Agent : NonMovable {
@@ -78,25 +94,57 @@ class Agent : NonMovable {
     const wire::JobSetup& job = required(job_);
     context_.emplace(AgentContext{loop_, reaper_, directories_, job, host, sender(),
                                   [this](std::function<Callback()> work) { shutdown_.offload(std::move(work)); }});
-    const Environment environment = base_environment(read_environment(), current_account().name, job, host);
+    const Account account = current_account();
+    const Environment environment = base_environment(read_environment(), account.name, job, host);
     if (job.serves_mpi) ::setenv("HWLOC_COMPONENTS", hwloc_components("/"), 0);
     // These load X11 and ICU, which takes a fifth of the agent's start. hwloc has an XML writer of its own.
     ::setenv("HWLOC_PLUGINS_BLACKLIST", "hwloc_gl,hwloc_xml_libxml", 0);
     ranks_.emplace(*context_, environment);
     if (!job.probe_secret.empty()) open_probes();
     if (host.host == 0 || job.can_recover) master_port_ = std::make_unique<PortReservation>();
-    mailbox_.offload([this, &job, host, environment]() -> Callback {
-      return [this, report = inspect_host(job, host, environment)] { on_inspected(report); };
+    cached_copy_ = lease_cached_copy(loop_);
+    JobCommand command{job.command, environment,
+                       host.directory.starts_with('~') ? account.home + host.directory.substr(1) : host.directory};
+    if (!snapshot_) return inspect(std::move(command), "");
+    sync_.emplace(*context_, *std::exchange(snapshot_, {}), std::move(command),
+                  [this](JobCommand relocated, const std::string& error) { inspect(std::move(relocated), error); });
+    shutdown_.before_confirming([this](Callback done) { sync_.value().close(std::move(done)); });
+  }
+
+  void on(wire::Snapshot snapshot) { snapshot_ = std::move(snapshot); }
+  void on(wire::FileData data) { required(sync_).on(std::move(data)); }
+
+  void inspect(JobCommand command, const std::string& sync_error) {
+    mailbox_.offload([this, &context = required(context_), command = std::move(command), sync_error]() -> Callback {
+      Inspection inspection = inspect_host(context.job, context.host, command);
+      if (!sync_error.empty()) {
+        inspection.report.host_error = wire::HostError::other;
+        inspection.report.host_error_text = sync_error;
+      }
+      return [this, inspection] { on_inspected(inspection); };
     });
   }
 
-  void on_inspected(wire::HostReport report) {
+  void on_inspected(const Inspection& inspection) {
     if (shutdown_.has_begun()) return;
+    if (required(job_).check_only) {
+      software_check_.emplace(required(context_), inspection.command, inspection.python,
+                              [this, report = inspection.report](wire::SoftwareVersions versions) mutable {
+                                report.software = std::move(versions);
+                                send_report(report);
+                              });
+      return;
+    }
+    send_report(inspection.report);
+    // This overlaps with the driver's wait for the other hosts.
+    if (inspection.report.host_error == wire::HostError::none)
+      required(ranks_).prepare(inspection.report, inspection.command);
+  }
+
+  void send_report(wire::HostReport report) {
     report.probe_port = probes_ ? probes_->port() : 0;
     report.master_port = master_port_ ? master_port_->port() : 0;
     send(report);
-    // This overlaps with the driver's wait for the other hosts.
-    if (report.host_error == wire::HostError::none && !required(job_).check_only) required(ranks_).prepare(report);
   }
 
   Probes& open_probes() {
@@ -176,6 +224,10 @@ class Agent : NonMovable {
   std::optional<Probes> probes_;
   std::unique_ptr<PortReservation> master_port_;
   std::optional<RankService> ranks_;
+  std::unique_ptr<Lease> cached_copy_;
+  std::optional<wire::Snapshot> snapshot_;  ///< Until the host's set-up.
+  std::optional<SyncReceiver> sync_;
+  std::optional<SoftwareCheck> software_check_;
 };
 
 }  // namespace

@@ -1,14 +1,17 @@
 #pragma once
 
+#include "launcher/agent/job_command.hpp"
 #include "launcher/wire/messages.hpp"
 
 namespace hvdrun {
 
-/// Describes this host, and whether the job's directory and program are usable. Leaves the ports unset.
-/// `environment` is the workers'. Blocks on the file system.
-wire::HostReport inspect_host(const wire::JobSetup& job, const wire::HostSetup& host, const Environment& environment);
+struct Inspection {
+  wire::HostReport report;  ///< Without the ports and the software.
+  JobCommand command;       ///< With an interpreter before a Python script.
+  std::string python;       ///< The one that the command uses, or would use.
+};
 
-/// How many cores a cgroup's limit amounts to: "max 100000" or "250000 100000". Nothing for no limit.
-std::optional<int> cores_of_quota(std::string_view quota_and_period);
+/// Describes this host, and whether the command's directory and program are usable. Blocks on the file system.
+Inspection inspect_host(const wire::JobSetup& job, const wire::HostSetup& host, JobCommand command);
 
 }  // namespace hvdrun

@@ -8,20 +8,16 @@
 #include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
-namespace {
 
-Environment with_agent_socket(Environment environment, const std::string& path) {
-  environment[protocol::kAgentSocketVariable] = path;
-  return environment;
-}
-
-}  // namespace
-
-RankService::RankService(const AgentContext& agent, Environment environment)
+RankService::RankService(const AgentContext& agent, const Environment& environment)
     : agent_(agent),
       mpi_(agent.job.serves_mpi ? std::make_unique<MpiService>(agent, workers_, environment) : nullptr),
-      launcher_(agent, workers_, horovod_, mpi_.get(),
-                with_agent_socket(std::move(environment), sessions_.socket_path())) {}
+      launcher_(agent, workers_, horovod_, mpi_.get()) {}
+
+void RankService::prepare(const wire::HostReport& report, JobCommand command) {
+  command.environment[protocol::kAgentSocketVariable] = sessions_.socket_path();
+  launcher_.prepare(report, std::move(command));
+}
 
 void RankService::add_to(wire::AgentKeepalive& keepalive) {
   monitor_.add_to(keepalive);

@@ -14,10 +14,10 @@ namespace hvdrun {
 class RankService : NonMovable {
  public:
   /// Call before any thread runs. `environment` is the base of the workers'.
-  RankService(const AgentContext& agent, Environment environment);
+  RankService(const AgentContext& agent, const Environment& environment);
 
   LocalWorkers& workers() { return workers_; }
-  void prepare(const wire::HostReport& report) { launcher_.prepare(report); }
+  void prepare(const wire::HostReport& report, JobCommand command);
   void add_to(wire::AgentKeepalive& keepalive);
 
   /// No worker is started any more. Returns the workers' session ids.

@@ -39,6 +39,13 @@ void Shutdown::offload(std::function<Callback()> work) {
 
 void Shutdown::finish_when_idle() {
   if (!are_processes_gone_ || offloaded_ > 0 || is_finished_) return;
+  if (last_work_ && *are_processes_gone_) {
+    ++offloaded_;
+    return std::exchange(last_work_, {})([this] {
+      --offloaded_;
+      finish_when_idle();
+    });
+  }
   if (ranks_ != nullptr) ranks_->flush();
   directories_.remove();
   if (*are_processes_gone_) driver_.send(wire::ShutdownDone{});

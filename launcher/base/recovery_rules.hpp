@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -22,6 +23,13 @@ struct RecoveryRules {
   int max_restarts = 0;
   std::optional<Seconds> restart_delay;
   std::vector<int> no_restart_statuses;
+
+  /// Fills in the sizes that the flags have left at 0, for hosts with this many slots in all.
+  void size_for(int slots) {
+    if (initial_ranks == 0) initial_ranks = is_elastic ? std::max({std::min(slots, max_ranks), min_ranks, 1}) : slots;
+    if (min_ranks == 0) min_ranks = initial_ranks;
+    if (!is_elastic) max_ranks = initial_ranks;
+  }
 
   bool can_recover() const { return is_elastic || max_restarts > 0; }
 };

@@ -8,6 +8,7 @@
 
 #include "common/text.hpp"
 #include "launcher/base/usage_error.hpp"
+#include "launcher/cli/torchrun_flags.hpp"
 #include "launcher/os/spawn.hpp"
 
 namespace hvdrun {
@@ -41,7 +42,14 @@ bool looks_like_flag(std::string_view word) {
          word.find(' ') == std::string_view::npos;
 }
 
+std::string with_dashes(std::string_view flag) {
+  std::string text(flag);
+  std::replace(text.begin(), text.end(), '_', '-');
+  return text;
+}
+
 [[noreturn]] void refuse_unknown_flag(std::string_view name) {
+  refuse_torchrun_flag(with_dashes(name));
   constexpr std::array kOfMpirun = {"-mca", "-gmca", "-oversubscribe", "-allow-run-as-root", "-map-by", "-rank-by"};
   if (std::ranges::find(kOfMpirun, name.substr(name.starts_with("--") ? 1 : 0)) != kOfMpirun.end()) {
     throw UsageError(fmt::format("unknown flag {0}. It is mpirun's: write --mpi-args='{0} ...'.", name));
@@ -77,25 +85,34 @@ void refuse_host_as_program(const CommandLine& line) {
                   quote(word), printable(hosts), hosts.ends_with(',') ? "" : ",", printable(word)));
 }
 
-Flag identify_flag(std::string_view word) {
+/// The flags that a word may stand for. `can_be_shortened` tells those of which a prefix will do.
+std::vector<Flag> matching_flags(std::string_view word, bool Option::*can_be_shortened) {
   const std::size_t equals = word.find('=');
-  const std::string_view name = word.substr(0, equals);
+  const std::string name = with_dashes(word.substr(0, equals));
   std::optional<std::string> attached;
   if (equals != std::string_view::npos) attached = word.substr(equals + 1);
 
   std::vector<Flag> matches;
   for (const Spelling& spelling : all_spellings()) {
-    if (spelling.text == name) return {spelling, attached};
+    const std::string text = with_dashes(spelling.text);
+    if (text == name) return {{spelling, attached}};
     const auto same_meaning = [&](const Flag& match) {
       return match.spelling.option == spelling.option && match.spelling.negated == spelling.negated;
     };
     if (std::any_of(matches.begin(), matches.end(), same_meaning)) continue;
-    if (spelling.text.size() == 2 && word.starts_with(spelling.text)) {
+    if (text.size() == 2 && word.starts_with(text)) {
       matches.push_back({spelling, std::string(word.substr(2))});
-    } else if (spelling.option->horovod && name != "-" && name != "--" && spelling.text.starts_with(name)) {
+    } else if (spelling.option->*can_be_shortened && name != "-" && name != "--" && text.starts_with(name)) {
       matches.push_back({spelling, attached});
     }
   }
+  return matches;
+}
+
+Flag identify_flag(std::string_view word) {
+  const std::string_view name = word.substr(0, word.find('='));
+  std::vector<Flag> matches = matching_flags(word, &Option::horovod);
+  if (matches.empty()) matches = matching_flags(word, &Option::torchrun);
   if (matches.size() > 1) {
     std::vector<std::string> names;
     names.reserve(matches.size());

@@ -15,7 +15,8 @@ struct CommandLine {
 };
 
 /// Reads the arguments by the rules of Python's argparse, as horovodrun does: --flag=value, -np=2, -p22, and unique
-/// prefixes of Horovod's flags. The first other word begins the command. Throws UsageError.
+/// prefixes of Horovod's and torchrun's flags. A _ stands for a -. The first other word begins the command. Throws
+/// UsageError.
 CommandLine parse_command_line(std::span<const std::string> arguments);
 
 }  // namespace hvdrun

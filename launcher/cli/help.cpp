@@ -47,10 +47,11 @@ std::string option_description(const Option& option) {
 
 std::string help_text() {
   std::string text =
-      "Usage: hvdrun [FLAGS] [--] [NAME=VALUE...] PROGRAM [ARGUMENTS...]\n\n"
+      "Usage: hvdrun [FLAGS] [--] [NAME=VALUE...] PROGRAM|SCRIPT.py|-m MODULE [ARGUMENTS...]\n\n"
       "Runs a program as several ranks, on one or more hosts, and supervises them.\n\n"
       "  hvdrun -np 4 ./train\n"
       "  hvdrun -np 8 -H host1:4,host2:4 ./train\n"
+      "  hvdrun --hostfile hosts --nproc-per-node gpu --sync train.py\n"
       "  hvdrun --hostfile hosts --check-hosts\n\n"
       "Defaults are in brackets.\n";
   for (const OptionGroup& group : option_groups()) {
@@ -63,7 +64,7 @@ std::string help_text() {
 }
 
 std::string check_build_text() {
-  const std::string mpi_error = check_mpi_plugins();
+  const std::string mpi_error = check_mpi_plugins(read_environment());
   const std::string mpi = mpi_error.empty() ? "[X] MPI" : fmt::format("[ ] MPI ({})", mpi_error);
   return fmt::format(
       "hvdrun v{}:\n\n"

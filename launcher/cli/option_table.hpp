@@ -38,6 +38,7 @@ struct Option {
   std::string_view config_keys;  ///< "section.key". A leading '!' inverts a switch.
   std::string_view excludes;     ///< Options with the same word here exclude each other.
   bool horovod = true;           ///< horovodrun has it, so it can be abbreviated.
+  bool torchrun = false;         ///< The same for torchrun, where none of horovodrun's flags matches.
   std::string_view help;
 
   /// "--num-proc".

@@ -15,6 +15,7 @@
 #include "launcher/cli/launcher_settings.hpp"
 #include "launcher/cli/limit_settings.hpp"
 #include "launcher/cli/recovery_settings.hpp"
+#include "launcher/cli/torchrun_flags.hpp"
 
 namespace hvdrun {
 namespace {
@@ -262,6 +263,8 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   settings.events_file = values.text("--events");
   export_variables(values, inherited, settings);
   read_environment_flags(line, inherited, settings);
+  read_torchrun_flags(values, settings);
+  if (values.on("--sync")) settings.sync_limit = std::uint64_t{1 << 20} * values.integer("--sync-limit-mb").value();
   check_master_variables(inherited, settings);
   settings.limits = read_limits(values, inherited, settings.assigned, settings.warnings);
   Environment variables = inherited;

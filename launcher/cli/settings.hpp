@@ -9,6 +9,7 @@
 #include "common/environment.hpp"
 #include "launcher/base/login_options.hpp"
 #include "launcher/base/recovery_rules.hpp"
+#include "launcher/base/slot_count.hpp"
 #include "launcher/cli/command_line.hpp"
 #include "launcher/cli/mpi_arguments.hpp"
 #include "launcher/cli/tracing_settings.hpp"
@@ -31,6 +32,12 @@ struct OutputSettings {
   bool shows(int rank) const;
 };
 
+/// How many hosts one of torchrun's flags says that the job has.
+struct HostCount {
+  int count = 0;
+  std::string flag;
+};
+
 /// What the user asked for: flags override the config file, which overrides environment variables.
 struct Settings {
   Mode mode = Mode::run;
@@ -44,6 +51,9 @@ struct Settings {
   std::string discovery_script;
   int slots_per_host = 1;
   bool is_slots_per_host_given = false;
+  bool has_processes_per_node = false;  ///< --nproc-per-node has set `slots_per_host` or `slot_count`.
+  SlotCount slot_count = SlotCount::listed;
+  std::optional<HostCount> host_count;
 
   LoginOptions login;
   double start_timeout = 0;
@@ -61,7 +71,9 @@ struct Settings {
   MpiArguments mpi;
   std::vector<std::string> supervision_flags;  ///< Those given that another launcher cannot carry out.
 
-  std::vector<std::string> command;
+  std::vector<std::string> command;  ///< Begins with "-m" for a module.
+  bool may_add_python = true;
+  std::optional<std::uint64_t> sync_limit;  ///< In bytes, under --sync.
   std::vector<int> gpus;
   std::string wdir;
   Environment assigned;                     ///< By flags, the config file, -x NAME=VALUE and leading NAME=VALUE words.

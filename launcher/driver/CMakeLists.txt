@@ -6,9 +6,10 @@ hvd_component(hvdrun_driver
           plan/discovery.cpp plan/job_hosts.cpp plan/job_plan.cpp plan/network_cache.cpp
           reports/check_report.cpp reports/dry_run_report.cpp reports/event_log.cpp reports/job_records.cpp
           reports/status_client.cpp reports/status_document.cpp reports/status_socket.cpp reports/timeline.cpp
-  PUBLIC hvdrun_cli hvdrun_supervisor hvdrun_tracing hvdrun_transport
+          sync/job_snapshot.cpp sync/sync_sender.cpp
+  PUBLIC hvdrun_cli hvdrun_supervisor hvdrun_sync hvdrun_tracing hvdrun_transport
   PRIVATE nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
 
 add_executable(hvdrun main.cpp)
 target_link_libraries(hvdrun PRIVATE hvdrun_driver)
-add_dependencies(hvdrun hvd-agent)
+add_dependencies(hvdrun hvd hvd-agent)

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <deque>
 
+#include "common/files.hpp"
 #include "launcher/base/exit_status.hpp"
 #include "launcher/driver/agent_links.hpp"
 #include "launcher/driver/input/stdin_reader.hpp"
@@ -16,6 +17,8 @@
 #include "launcher/driver/reports/status_document.hpp"
 #include "launcher/driver/reports/status_socket.hpp"
 #include "launcher/driver/suspension.hpp"
+#include "launcher/driver/sync/job_snapshot.hpp"
+#include "launcher/driver/sync/sync_sender.hpp"
 #include "launcher/os/resource_limits.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/supervisor/events.hpp"
@@ -35,12 +38,14 @@ class Driver : NonMovable {
         plan_(plan),
         cache_(std::move(cache)),
         job_(plan),
-        console_(loop_, plan.check_only ? OutputSettings{} : settings.output, plan.placement.rank_count(),
+        console_(loop_, plan.check_only ? OutputSettings{} : settings.output,
+                 plan.unsized_recovery ? 0 : plan.placement.rank_count(),
                  [this](JobOutcome outcome) { on_output_failure(std::move(outcome)); }),
         records_(loop_, settings, [this](const std::string& problem) { warn(problem); }),
         links_(loop_, reaper_, std::move(login), plan.setup.output_window) {}
 
-  int run() {
+  int run(std::optional<StoredSnapshot> snapshot) {
+    if (snapshot) offer(std::move(*snapshot));
     // Only now are signals handled, so that a job_end follows every job_start.
     records_.start_job(settings_.command);
     try {
@@ -64,6 +69,17 @@ class Driver : NonMovable {
     discovery_.emplace(loop_, reaper_, settings_, plan_.listed, std::move(listener));
   }
 
+  void offer(StoredSnapshot snapshot) {
+    SyncSender::Listener listener{[this](const std::string& text) {
+                                    perform(action::Log{action::Severity::notice, text});
+                                  },
+                                  [this](const action::LogEvent& record) { records_.add(record); },
+                                  [this](int host, const std::string& why) {
+                                    dispatch(event::Closed{host, {why}});
+                                  }};
+    sync_.emplace(loop_, links_, std::move(snapshot), std::move(listener));
+  }
+
   /// Events that arise while actions are carried out are queued.
   void dispatch(Event event) {
     events_.push_back(std::move(event));
@@ -85,6 +101,7 @@ class Driver : NonMovable {
                               dispatch(event::Awaiting{host, std::move(cause)});
                             },
                             [this, host](bool local) {
+                              if (sync_ && !local) sync_->offer(host);
                               dispatch(event::Greeted{host, local});
                             },
                             [this, host](wire::ToDriver message) { receive(host, std::move(message)); },
@@ -96,7 +113,10 @@ class Driver : NonMovable {
     links_.connect(host, job_.host(host), std::move(listener));
   }
 
-  void perform(const action::Disconnect& disconnect) { links_.disconnect(disconnect.host); }
+  void perform(const action::Disconnect& disconnect) {
+    links_.disconnect(disconnect.host);
+    if (sync_) sync_->forget(disconnect.host);
+  }
 
   void perform(const action::Send& message) {
     try {
@@ -126,7 +146,7 @@ class Driver : NonMovable {
 
   void perform(const action::ShowStatus& status) {
     status_server_.value().answer(
-        status_document(status, plan_.setup.command, Timer::Clock::now() - start_time_ + suspended_time_));
+        status_document(status, settings_.command, Timer::Clock::now() - start_time_ + suspended_time_));
   }
 
   void perform(const action::RememberNetwork& remember) {
@@ -189,6 +209,9 @@ class Driver : NonMovable {
       Callback return_credit = links_.credit_for(host, *chunk);
       records_.add(job_.host(host).name, std::move(*chunk), std::move(return_credit));
       dispatch(event::Heard{host});
+    } else if (const auto* report = std::get_if<wire::SyncReport>(&message); report != nullptr && sync_) {
+      dispatch(event::Copying{host});
+      sync_->on(host, job_.host(host).name, *report);
     } else if (const auto* check = std::get_if<wire::ClockCheck>(&message)) {
       links_.send(host, wire::ClockCheck{check->agent_time, protocol::precise_instant()});
     } else {
@@ -235,6 +258,7 @@ class Driver : NonMovable {
   void write_summary() {
     if (summary_written_) return loop_.stop();
     summary_written_ = true;
+    if (sync_ && max_ranks_ > 0) console_.log(sync_->summary());
     console_.log(records_.end_job(max_ranks_, outcome_.value().status));
     console_.log(outcome_.value().report, [this] { records_.flush_events([this] { loop_.stop(); }); });
     watch_for_stuck_reader();
@@ -265,6 +289,7 @@ class Driver : NonMovable {
   int input_host_ = 0;
   std::optional<Discovery> discovery_;
   AgentLinks links_;
+  std::optional<SyncSender> sync_;
 
   SignalWatch signals_{loop_, stop_signals(), [this](int number) { on_signal(number); }};
   SignalWatch job_control_signals_{loop_, unless_ignored({SIGTSTP, SIGCONT}), [this](int number) {
@@ -292,7 +317,10 @@ int drive(const Settings& settings, JobPlan plan, const Environment& inherited) 
     cache.emplace(inherited, plan.placement.hosts(), plan.interfaces);
     plan.known_network = cache->load(std::chrono::system_clock::now());
   }
-  return Driver(settings, plan, job_login(settings, plan.setup, inherited), std::move(cache)).run();
+  std::optional<StoredSnapshot> snapshot = job_snapshot(settings, plan, inherited, [&](const std::string& text) {
+    if (settings.verbosity != Verbosity::errors) write_all(STDERR_FILENO, log_lines(text));
+  });
+  return Driver(settings, plan, job_login(settings, plan.setup, inherited), std::move(cache)).run(std::move(snapshot));
 }
 
 }  // namespace hvdrun

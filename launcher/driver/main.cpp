@@ -18,6 +18,7 @@
 #include "launcher/driver/plan/job_plan.hpp"
 #include "launcher/driver/reports/dry_run_report.hpp"
 #include "launcher/driver/reports/status_client.hpp"
+#include "launcher/os/python.hpp"
 #include "launcher/os/resource_limits.hpp"
 #include "launcher/os/spawn.hpp"
 #include "launcher/os/system.hpp"
@@ -64,7 +65,7 @@ int run(const std::vector<std::string>& arguments) {
   }
 
   const Environment inherited = read_environment();
-  const Settings settings = resolve_settings(std::move(line), inherited);
+  Settings settings = resolve_settings(std::move(line), inherited);
   const auto warn = [&](const std::vector<std::string>& warnings) {
     for (const std::string& warning : warnings) {
       if (settings.verbosity != Verbosity::errors) print_to_stderr("warning: " + warning);
@@ -75,6 +76,10 @@ int run(const std::vector<std::string>& arguments) {
   HostList hosts = find_job_hosts(settings, inherited);
   warn(hosts.warnings);
   JobPlan plan = make_job_plan(settings, std::move(hosts), inherited);
+  // Each agent decides this for its own host. Reports and other launchers get this machine's answer.
+  if (!plan.setup.python.empty() && needs_python(settings.command, inherited, plan.directory)) {
+    settings.command.insert(settings.command.begin(), plan.setup.python);
+  }
   std::optional<HandOver> hand_over;
   if (settings.launcher == Launcher::mpirun) hand_over = mpirun_hand_over(settings, plan, inherited);
   if (settings.launcher == Launcher::jsrun) hand_over = jsrun_hand_over(settings, plan, inherited);

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/base/namespace.hpp"
+#include "launcher/base/slot_count.hpp"
 
 namespace hvdrun {
 
@@ -26,6 +26,7 @@ struct Host {
   std::vector<int> gpus;
   std::string address;
   std::string wdir;
+  SlotCount slot_count = SlotCount::listed;  ///< Otherwise `slots` is 1 until the host has counted them.
 
   bool operator==(const Host&) const = default;
 };

@@ -90,6 +90,11 @@ void HostListBuilder::warn(std::string warning) {
 
 HostList HostListBuilder::finish() && {
   const bool had_hosts = !list_.hosts.empty();
+  for (std::size_t index = 0; index < list_.hosts.size() && rules_.slot_count != SlotCount::listed; ++index) {
+    if (counted_[index]) continue;
+    list_.hosts[index].slots = 1;
+    list_.hosts[index].slot_count = rules_.slot_count;
+  }
   std::erase_if(list_.hosts, [](const Host& host) { return host.slots == 0; });
   if (list_.hosts.empty() && !rules_.may_be_empty) {
     throw UsageError(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -15,6 +16,7 @@ struct HostListRules {
   std::optional<int> default_port;  ///< Only decides which entries are the same host.
   bool repeats_add_up = true;       ///< Otherwise a host's last entry counts, as in discovery output.
   bool may_be_empty = false;
+  SlotCount slot_count = SlotCount::listed;  ///< For hosts that have no count in any of their entries.
 };
 
 struct HostList {
@@ -22,6 +24,10 @@ struct HostList {
   std::vector<Host> hosts;
   bool has_bare_names = false;
   std::vector<std::string> warnings;
+
+  bool has_uncounted_slots() const {
+    return std::ranges::any_of(hosts, [](const Host& host) { return host.slot_count != SlotCount::listed; });
+  }
 };
 
 /// Merges entries into hosts, in the order of first appearance. Everything throws UsageError.

@@ -1,6 +1,5 @@
 #include "launcher/os/bare_thread.hpp"
 
-#include <linux/close_range.h>
 #include <sys/syscall.h>
 
 #include <array>
@@ -15,13 +14,17 @@
 namespace hvdrun {
 namespace {
 
+// The headers of Linux 4.18 lack these. The number is the same on x86-64, Arm and POWER.
+constexpr long kCloseRangeCall = 436;
+constexpr unsigned kCloseRangeUnshare = 2;
+
 struct BareThread {
   BareThread() {
     // For the thread's whole life: a handler would write to a descriptor that it lacks.
     const BlockedSignals blocked;
     thread.enqueue([kept = ends[1].get()] {
-      if (::syscall(SYS_close_range, kept + 1, ~0U, CLOSE_RANGE_UNSHARE) == 0) {
-        ::syscall(SYS_close_range, STDERR_FILENO + 1, kept - 1, 0);
+      if (::syscall(kCloseRangeCall, kept + 1, ~0U, kCloseRangeUnshare) == 0) {
+        ::syscall(kCloseRangeCall, STDERR_FILENO + 1, kept - 1, 0);
       }
     });
   }

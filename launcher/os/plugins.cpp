@@ -9,21 +9,25 @@
 
 namespace hvdrun {
 
-void* load_plugin(const char* name) {
+std::filesystem::path library_directory() {
   const std::filesystem::path bin = program_directory();
-  const std::filesystem::path in_build_tree = bin / "../lib/hvd" / name;
-  const std::filesystem::path installed = bin / HVD_BIN_TO_LIB / "hvd" / name;
+  // The build tree and a copy in a host's cache have lib, whatever an install has.
   std::error_code ignored;
-  const std::filesystem::path& path = std::filesystem::exists(in_build_tree, ignored) ? in_build_tree : installed;
-  // Global, because PMIx and Open MPI load components that expect their libraries' symbols.
-  void* handle = ::dlopen(path.lexically_normal().c_str(), RTLD_LAZY | RTLD_GLOBAL);
-  if (handle == nullptr) throw std::runtime_error(::dlerror());  // NOLINT(concurrency-mt-unsafe): it is in glibc.
+  return (bin / (std::filesystem::exists(bin / "../lib/hvd", ignored) ? "../lib" : HVD_BIN_TO_LIB)).lexically_normal();
+}
+
+void* load_plugin(const Plugin& plugin, const Environment& environment) {
+  const std::filesystem::path directory = library_directory();
+  const std::string error = load_mpi_library(plugin.library, environment, directory);
+  if (!error.empty()) throw std::runtime_error(error);
+  void* handle = ::dlopen((directory / "hvd" / plugin.file).c_str(), RTLD_NOW);
+  if (handle == nullptr) throw std::runtime_error(::dlerror());
   return handle;
 }
 
-std::string check_mpi_plugins() try {
-  load_plugin(kPmixPlugin);
-  load_plugin(kMpiPlugin);
+std::string check_mpi_plugins(const Environment& environment) try {
+  load_plugin(kPmixPlugin, environment);
+  load_plugin(kMpiPlugin, environment);
   return "";
 } catch (const std::runtime_error& error) {
   return error.what();

@@ -3,8 +3,7 @@
 #include <csignal>
 #include <system_error>
 
-#include "common/files.hpp"
-#include "launcher/os/fd_streams.hpp"
+#include "launcher/os/command_output.hpp"
 #include "launcher/os/system.hpp"
 
 namespace hvdrun {
@@ -13,23 +12,13 @@ std::optional<std::string> output_of(const std::vector<std::string>& command, co
                                      double limit_seconds) try {
   EventLoop loop;
   ChildReaper reaper(loop);
-  Pipe pipe;
-  std::string output;
-  bool has_succeeded = false;
-  FdReader reader(
-      loop, std::move(pipe.read), [&](std::string_view bytes) { output += bytes; }, [] {});
-  const ChildProcess child(
-      reaper,
-      {.command = command, .environment = environment, .output = pipe.write.get(), .parent_death_signal = SIGKILL},
-      [&](ExitStatus status) {
-        has_succeeded = status.code == 0 && status.signal == 0;
-        reader.drain();
-        loop.stop();
-      });
-  Timer limit(loop);
-  limit.after(to_clock_duration(limit_seconds), [&] { loop.stop(); });
+  std::optional<std::string> result;
+  const CommandOutput run(loop, reaper, {command, environment}, limit_seconds, [&](std::optional<std::string> output) {
+    result = std::move(output);
+    loop.stop();
+  });
   loop.run();
-  return has_succeeded ? std::optional(output) : std::nullopt;
+  return result;
 } catch (const std::system_error&) {
   return std::nullopt;
 }

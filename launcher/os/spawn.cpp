@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -40,7 +41,7 @@ bool close_other_descriptors_on_exec() {
   if (directory < 0) return false;
   alignas(dirent64) std::array<char, 4096> entries;
   while (true) {
-    const ssize_t size = ::getdents64(directory, entries.data(), entries.size());
+    const ssize_t size = ::syscall(SYS_getdents64, directory, entries.data(), entries.size());
     if (size <= 0) return size == 0;
     for (ssize_t offset = 0; offset < size;) {
       const auto* entry = reinterpret_cast<const dirent64*>(entries.data() + offset);

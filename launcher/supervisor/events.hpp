@@ -33,6 +33,11 @@ struct Received {
 struct Heard {
   int host = 0;
 };
+/// A host has made progress with its copy of the job's files.
+struct Copying {
+  int host = 0;
+};
+
 struct Closed {
   int host = 0;
   LinkFailure failure;
@@ -61,8 +66,8 @@ struct DriverFailed {
 
 }  // namespace event
 
-using Event = std::variant<event::Tick, event::Awaiting, event::Greeted, event::Received, event::Heard, event::Closed,
-                           event::Listed, event::StopSignal, event::UserSignal, event::Suspending, event::Resumed,
-                           event::StatusAsked, event::DriverFailed>;
+using Event = std::variant<event::Tick, event::Awaiting, event::Greeted, event::Received, event::Heard, event::Copying,
+                           event::Closed, event::Listed, event::StopSignal, event::UserSignal, event::Suspending,
+                           event::Resumed, event::StatusAsked, event::DriverFailed>;
 
 }  // namespace hvdrun

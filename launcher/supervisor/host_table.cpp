@@ -25,6 +25,11 @@ int HostTable::add(Host host) {
   return size() - 1;
 }
 
+void HostTable::apply_counted_slots(int host) {
+  if (entries[host].slot_count == SlotCount::listed || !reports[host]) return;
+  entries[host].slots = std::clamp(reports[host].value().slots, 1, kMaxSlotsPerHost);
+}
+
 std::string HostTable::labels(const std::vector<int>& hosts) const { return host_labels(entries, hosts); }
 
 }  // namespace hvdrun

@@ -14,6 +14,8 @@ struct HostTable {
   explicit HostTable(const std::vector<Host>& hosts);
 
   int add(Host host);
+  /// Gives a host the slots that it has counted, if it was to.
+  void apply_counted_slots(int host);
   int size() const { return static_cast<int>(entries.size()); }
   std::string label(int host) const { return host_label(entries[host]); }
   /// "host1, host2 and 9 more".

@@ -20,7 +20,8 @@ using action::Severity;
 /// Frequent events that cannot change the usable slots, and so need no review of the hosts.
 bool is_routine(const Event& event) {
   const auto* received = std::get_if<event::Received>(&event);
-  if (received == nullptr) return std::holds_alternative<event::Heard>(event);
+  if (received == nullptr)
+    return std::holds_alternative<event::Heard>(event) || std::holds_alternative<event::Copying>(event);
   return std::holds_alternative<wire::AgentKeepalive>(received->message) ||
          std::holds_alternative<wire::RankStarted>(received->message) ||
          std::holds_alternative<protocol::StoreEntry>(received->message) ||
@@ -126,6 +127,18 @@ void Job::keep_links_alive() {
   ranks_.review();
 }
 
+void Job::take_counted_slots(int host) {
+  job_.hosts.apply_counted_slots(host);
+  if (!job_.plan.unsized_recovery || ranks_.generations() > 0) return;
+  int slots = 0;
+  for (int other = 0; other < job_.hosts.size(); ++other) {
+    if (recovery_ && !recovery_->pool().is_listed(other)) continue;
+    slots = std::min(slots + job_.hosts.entries[other].slots, kMaxRanks);
+  }
+  job_.recovery = *job_.plan.unsized_recovery;
+  job_.recovery.size_for(slots);
+}
+
 void Job::enforce_job_timeout() {
   const std::string report =
       fmt::format("the job has reached its limit of {} s (--job-timeout)", job_.plan.limits.job.count());
@@ -173,8 +186,9 @@ void Job::on(const event::Greeted& greeted) {
   const Host& entry = job_.hosts.entries[host];
   job_.send({host}, job_.plan.setup);
   if (is_suspended_) job_.send({host}, wire::DriverKeepalive{.suspending = true});
-  job_.send({host}, wire::HostSetup{host, entry.name, job_.hosts.node_names[host],
-                                    entry.wdir.empty() ? job_.plan.directory : entry.wdir, greeted.local});
+  job_.send({host},
+            wire::HostSetup{host, entry.name, job_.hosts.node_names[host],
+                            entry.wdir.empty() ? job_.plan.directory : entry.wdir, greeted.local, entry.slot_count});
 }
 
 void Job::on(const event::Received& received) {
@@ -194,6 +208,15 @@ void Job::on(const event::Received& received) {
 void Job::on(const event::Heard& heard) {
   job_.links.heard(heard.host);
   if (auto* ending = in<EndingPhase>()) ending->note_progress();
+}
+
+void Job::on(const event::Copying& copying) {
+  on(event::Heard{copying.host});
+  if (job_.hosts.reports[copying.host]) return;
+  on(event::Awaiting{copying.host, "it is still copying the job's files"});
+  job_.start_deadline = job_.now + job_.plan.start_timeout;
+  if (auto* connecting = in<ConnectingPhase>()) connecting->copying();
+  if (recovery_) recovery_->pool().copying(copying.host);
 }
 
 void Job::on(const event::Closed& closed) {
@@ -263,6 +286,12 @@ void Job::on(int host, const wire::HostReport& report) {
   if (!given.empty() && std::ranges::count(report.addresses, given, &InterfaceAddress::address) == 0) {
     job_.log(Severity::notice, fmt::format("warning: no interface of {} has its address={}", label, given));
   }
+  if (report.lacks_python && !has_warned_of_python_) {
+    has_warned_of_python_ = true;
+    job_.log(Severity::notice, fmt::format("warning: {} has no {}, so it uses its python3, as does any such host",
+                                           label, printable(job_.plan.setup.python)));
+  }
+  take_counted_slots(host);
   if (connecting != nullptr) return connecting->answered(host, report);
   if (report.host_error == wire::HostError::none) return recovery_->pool().answered(host);
   on(event::Closed{host, {report.host_error_text}});

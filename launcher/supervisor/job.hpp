@@ -62,6 +62,7 @@ class Job : NonMovable {
   void on(const event::Greeted& greeted);
   void on(const event::Received& received);
   void on(const event::Heard& heard);
+  void on(const event::Copying& copying);
   void on(const event::Closed& closed);
   void on(const event::Listed& listed);
   void on(const event::StopSignal& signal);
@@ -78,10 +79,11 @@ class Job : NonMovable {
   void on(int host, const wire::Rejoining& rejoining);
   void on(int host, const wire::AgentFailed& failed);
   void on(int host, const wire::ShutdownDone& done);
-  // The driver deals with these three itself.
+  // The driver deals with these four itself.
   void on(int /*host*/, const wire::InputCredit& /*credit*/) {}
   void on(int /*host*/, const wire::ClockCheck& /*check*/) {}
   void on(int /*host*/, const wire::TraceChunk& /*chunk*/) {}
+  void on(int /*host*/, const wire::SyncReport& /*report*/) {}
   template <class Message>
   void on(int host, const Message& message) {
     ranks_.on(host, message);
@@ -90,6 +92,7 @@ class Job : NonMovable {
   /// Takes every step that the last event or the time has made due.
   void advance(bool may_change_hosts);
   void keep_links_alive();
+  void take_counted_slots(int host);
   void enforce_job_timeout();
   void review_hosts(bool may_have_changed);
   void host_failed(int host, const LinkFailure& failure);
@@ -112,6 +115,7 @@ class Job : NonMovable {
   Seconds next_keepalive_;
   Seconds job_deadline_;
   bool is_suspended_ = false;
+  bool has_warned_of_python_ = false;
 };
 
 }  // namespace hvdrun

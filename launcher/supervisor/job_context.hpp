@@ -30,6 +30,8 @@ class JobContext : NonMovable {
   Actions take_actions() { return std::exchange(actions_, {}); }
 
   const JobPlan& plan;
+  RecoveryRules recovery = plan.recovery;       ///< Sized anew as hosts count their slots, until the first launch.
+  Seconds start_deadline = plan.start_timeout;  ///< Later while --sync makes progress.
   Seconds now{};
   HostTable hosts;
   HostLinks links;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <functional>
 #include <optional>
 #include <string>
@@ -24,6 +26,9 @@ struct JobPlan {
   Seconds start_timeout{30};
   Timeouts limits;
   RecoveryRules recovery;
+  /// If hosts count their slots: `recovery` before size_for(). The placement then has one slot for each such host.
+  std::optional<RecoveryRules> unsized_recovery;
+  std::vector<std::pair<std::string, int>> named_ranks;  ///< Flags, and ranks that they name.
   bool check_only = false;
   std::vector<std::string> interfaces;
   std::optional<KnownNetwork> known_network;
@@ -32,6 +37,13 @@ struct JobPlan {
   std::size_t max_logins = kMaxLogins;  ///< Concurrent ones.
   unsigned seed = 1;                    ///< Of the jitter between retries.
 
+  /// Empty if every rank that a flag names is among this many.
+  std::string missing_rank(int ranks) const {
+    for (const auto& [flag, rank] : named_ranks) {
+      if (rank >= ranks) return fmt::format("{} names rank {}, but the job's ranks are 0 to {}", flag, rank, ranks - 1);
+    }
+    return "";
+  }
   bool chooses_gpus(const Host& host) const { return !gpus.empty() || !host.gpus.empty(); }
   int gpu_of(const Host& host, int slot) const {
     const std::vector<int>& list = host.gpus.empty() ? gpus : host.gpus;

@@ -113,7 +113,6 @@ JobOutcome start_outcome(const JobContext& job, const std::function<std::optiona
                          bool timed_out) {
   const std::vector<Host>& hosts = job.hosts.entries;
   const HostReports& reports = job.hosts.reports;
-  const std::string program = job.plan.setup.command.empty() ? "" : job.plan.setup.command.front();
   JobOutcome outcome;
   int failing = 0;
   for (int host = 0; host < std::ssize(hosts); ++host) {
@@ -128,6 +127,7 @@ JobOutcome start_outcome(const JobContext& job, const std::function<std::optiona
     std::string remote = "true";
     if (host_error == wire::HostError::directory) remote = "ls -ld " + shell_word(reports[host].value().directory);
     if (status != exit_status::kLaunchFailure) {
+      const std::string& program = reports[host].value().program;
       remote = fmt::format("cd {} && {} {}", shell_word(reports[host].value().directory),
                            program.find('/') == std::string::npos ? "which" : "ls -l", shell_word(program));
     }
@@ -141,6 +141,11 @@ JobOutcome start_outcome(const JobContext& job, const std::function<std::optiona
       timed_out ? fmt::format(" or did not answer within {} s (--start-timeout)", job.plan.start_timeout.count()) : "",
       outcome.report);
   return outcome;
+}
+
+JobOutcome too_few_slots(int ranks, int slots) {
+  return {exit_status::kUsage, fmt::format("the job needs {} ranks, but --nproc-per-node counts only {} on its hosts",
+                                           ranks, counted(slots, "slot"))};
 }
 
 std::string why_no_candidate(const wire::HostReport& report, const std::vector<std::string>& wanted) {

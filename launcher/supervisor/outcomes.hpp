@@ -25,6 +25,9 @@ JobOutcome host_lost(const Placement& placement, int host, const LinkFailure& fa
 JobOutcome start_outcome(const JobContext& job, const std::function<std::optional<LinkFailure>(int host)>& failure_of,
                          bool timed_out);
 
+/// Once the hosts have counted them.
+JobOutcome too_few_slots(int ranks, int slots);
+
 std::string why_no_candidate(const wire::HostReport& report, const std::vector<std::string>& wanted);
 std::string describe_path(const std::vector<Host>& hosts, const NetworkChoice::Path& path);
 JobOutcome network_failed(const JobContext& job, const NetworkChoice::Outcome& outcome);

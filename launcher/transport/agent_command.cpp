@@ -8,6 +8,7 @@
 #include "launcher/os/system.hpp"
 #include "launcher/transport/srun_command.hpp"
 #include "launcher/transport/ssh/ssh_client.hpp"
+#include "launcher/wire/greeting.hpp"
 
 namespace hvdrun {
 namespace {
@@ -33,18 +34,27 @@ std::string remote_agent_path(const LoginOptions& options) {
   return options.agent_path.empty() ? local_agent_path() : options.agent_path;
 }
 
-AgentCommand agent_command(const std::string& path) {
-  if (is_plain_word(path) && !path.starts_with('-')) return {path, ""};
+AgentCommand agent_command(const LoginOptions& options, bool has_login_shell) {
+  const std::string path = remote_agent_path(options);
+  const bool is_plain = is_plain_word(path) && !path.starts_with('-');
   const std::string word = path.starts_with("~/") ? "\"$HOME\"" + shell_word(path.substr(1))
                                                   : shell_word(path.starts_with('-') ? "./" + path : path);
-  return {"/bin/sh", fmt::format("exec {}\n", word)};
+  if (!options.agent_path.empty()) {
+    return is_plain ? AgentCommand{path, ""} : AgentCommand{kPosixShell, fmt::format("exec {}\n", word)};
+  }
+  // This line means the same to sh, csh and fish, and spares an installed agent the start of a second shell.
+  if (is_plain && has_login_shell) {
+    return {fmt::format("test -x {0} && exec {0}; echo {1} missing; exec {2}", path, wire::kSetupMarker, kPosixShell)};
+  }
+  return {kPosixShell,
+          fmt::format("test -x {0} && echo {1} found && exec {0}; echo {1} missing\n", word, wire::kSetupMarker)};
 }
 
 SpawnRequest rsh_request(const LoginOptions& options, const Host& host) {
   SpawnRequest request{.command = login_command(options.rsh, options, host),
                        .environment = read_environment(),
                        .parent_death_signal = SIGTERM};
-  request.command.push_back(agent_command(remote_agent_path(options)).word);
+  request.command.push_back(agent_command(options, false).line);
   request.environment["SSH_ASKPASS_REQUIRE"] = "never";
   if (host.port) request.environment["HVD_RSH_PORT"] = std::to_string(*host.port);
   if (!options.identity_file.empty()) request.environment["HVD_RSH_IDENTITY_FILE"] = options.identity_file;

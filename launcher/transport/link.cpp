@@ -7,6 +7,7 @@
 #include "common/text.hpp"
 #include "common/version.hpp"
 #include "launcher/base/exit_status.hpp"
+#include "launcher/transport/agent_bundle.hpp"
 #include "launcher/transport/agent_command.hpp"
 #include "launcher/transport/command_channel.hpp"
 #include "launcher/transport/srun_command.hpp"
@@ -43,6 +44,10 @@ Link::Link(EventLoop& loop, ChildReaper& reaper, std::shared_ptr<const RoutePlan
       listener_(std::move(listener)),
       mailbox_(loop),
       runner_(std::make_shared<CommandRunner>()) {
+  log_in();
+}
+
+void Link::log_in() {
   if (is_for_srun(planner_->options(), host_)) {
     mailbox_.post([this] { open(Transport::srun, {}); });
   } else {
@@ -85,7 +90,10 @@ Channel::Listener Link::channel_listener() {
           .output = [this](std::string_view bytes) { on_output(bytes); },
           .errors = [this](std::string_view bytes) { on_errors(bytes); },
           .exited = [this](ExitStatus status) { on_exit(status); },
-          .broke = [this](LinkFailure failure) { close(std::move(failure)); }};
+          .broke =
+              [this](LinkFailure failure) {
+                if (!is_channel_abandoned_) close(std::move(failure));
+              }};
 }
 
 void Link::open(Transport transport, Route route) try {
@@ -93,14 +101,24 @@ void Link::open(Transport transport, Route route) try {
   const LoginOptions& options = planner_->options();
   transport_ = transport;
   agent_path_ = transport == Transport::local ? local_agent_path() : remote_agent_path(options);
+  channel_.reset();
+  is_channel_abandoned_ = false;
+  scanner_ = {};
+  errors_.clear();
+  const AgentCommand command =
+      distrusts_host_agent_
+          ? AgentCommand{kPosixShell, AgentBundle::get().install_script(true)}
+          : agent_command(options, transport == Transport::libssh || transport == Transport::ssh_client);
+  if (route.command) route.command->command.back() = command.line;
   switch (transport) {
     case Transport::local:
       return open_command({{agent_path_}, read_environment()}, "the agent has not started");
     case Transport::srun:
-      return open_command(srun_request(options, host_, agent_path_),
-                          "srun has not started the agent; do other steps hold the node's memory?");
+      open_command(srun_request(options, host_, command.line),
+                   "srun has not started the agent; do other steps hold the node's memory?");
+      break;
     case Transport::libssh:
-      open_libssh(std::move(route));
+      open_libssh(std::move(route), command.line);
       break;
     case Transport::ssh_client:
       client_settings_ = route.ssh;
@@ -110,20 +128,19 @@ void Link::open(Transport transport, Route route) try {
       open_command(route.command.value(), options.rsh.front() + " has not started the agent");
       break;
   }
-  channel_->write(share(agent_command(agent_path_).script));
+  channel_->write(share(command.script));
 } catch (const std::system_error& error) {
   close({fmt::format("cannot run {}", error.what())});
 }
 
-void Link::open_libssh(Route route) {
+void Link::open_libssh(Route route, const std::string& command) {
   // Kept only until the greeting: a thousand hosts need not each hold a copy of the environment.
   fallback_ = Route{.ssh = route.ssh, .addresses = route.addresses, .command = std::move(route.command)};
   const auto login_failed = [this](LinkFailure failure) {
     if (!fallback_.command) return close(std::move(failure));
     mailbox_.post([this] { open(Transport::ssh_client, std::move(fallback_)); });
   };
-  channel_ =
-      open_ssh_channel(loop_, std::move(route), agent_command(agent_path_).word, channel_listener(), login_failed);
+  channel_ = open_ssh_channel(loop_, std::move(route), command, channel_listener(), login_failed);
 }
 
 void Link::open_command(const SpawnRequest& request, const std::string& awaited) {
@@ -139,20 +156,24 @@ void Link::on_errors(std::string_view bytes) {
 }
 
 void Link::on_exit(ExitStatus status) {
+  const bool is_of_remote_command = has_reached_shell_ || transport_ == Transport::libssh ||
+                                    (transport_ == Transport::ssh_client && status.code != kSshFailed);
+  if (is_channel_abandoned_ || (is_of_remote_command && try_own_agent())) return;
+  if (!refusal_.empty()) return close({refusal_});
   if (closed_ || greeted_ || transport_ != Transport::srun) return close(explain_exit(status));
   const auto lines = split(trim(errors_), '\n');
   listener_.warn(fmt::format("srun {} before the agent on {} started{}; trying without it", status.describe(),
                              host_.name, lines.empty() ? "" : fmt::format(" ({})", printable(lines.front()))));
-  errors_.clear();
   plan_route();
 }
 
 void Link::on_output(std::string_view bytes) {
-  if (closed_) return;
+  if (closed_ || is_channel_abandoned_) return;
   if (!greeted_) {
     const auto greeting = scanner_.feed(bytes);
-    if (!greeting) return;
-    on_greeting(*greeting);
+    for (const std::string& line : scanner_.take_setup_lines()) on_setup_line(line);
+    if (greeting && !closed_) on_greeting(*greeting);
+    if (!greeted_) return;
   }
   try {
     frames_.feed(bytes);
@@ -167,11 +188,37 @@ void Link::on_output(std::string_view bytes) {
   }
 }
 
+void Link::on_setup_line(std::string_view line) try {
+  has_reached_shell_ = true;
+  const std::string_view word = line.substr(0, line.find(' '));
+  const std::string_view rest = trim(line.substr(word.size()));
+  if (word == "missing") {
+    channel_->write(share(AgentBundle::get().install_script(false)));
+  } else if (word == "send") {
+    listener_.awaiting("the agent is still being copied to it; is the network slow?");
+    channel_->write(AgentBundle::get().files().at(parse_number<std::size_t>(rest).value_or(SIZE_MAX)));
+  } else if (word == "refused") {
+    refusal_ = fmt::format("it has no agent of this version, and {}", printable(rest, 1000));
+  }
+} catch (const std::exception& error) {
+  close({fmt::format("it has no agent of this version, and hvdrun cannot send its own: {}", error.what())});
+}
+
+bool Link::try_own_agent() {
+  const bool is_ours_to_choose = transport_ != Transport::local && planner_->options().agent_path.empty();
+  if (closed_ || greeted_ || !is_ours_to_choose || distrusts_host_agent_ || !refusal_.empty()) return false;
+  distrusts_host_agent_ = true;
+  is_channel_abandoned_ = true;
+  log_in();
+  return true;
+}
+
 void Link::on_greeting(const wire::Greeting& greeting) {
   if (greeting.protocol != wire::kProtocolVersion || greeting.version != version()) {
+    if (try_own_agent()) return;
     return close(
         {fmt::format("the agent {} is version {} (protocol {}), but hvdrun is version {} (protocol {}). "
-                     "Install the same version on every host, or name it with --agent-path",
+                     "Install the same version there, or leave --agent-path out",
                      agent_path_, printable(greeting.version), greeting.protocol, version(), wire::kProtocolVersion)});
   }
   greeted_ = true;
@@ -195,8 +242,8 @@ LinkFailure Link::explain_exit(ExitStatus status) const {
   // csh exits 1 for a command that it cannot find.
   if (status.code == exit_status::kNotFound || status.code == exit_status::kNotExecutable ||
       contains_any(errors_, {agent_path_ + ": Command not found"})) {
-    return {fmt::format("the agent {} is {}. Install hvdrun there under the same path, or use --agent-path",
-                        agent_path_, status.code == exit_status::kNotExecutable ? "not executable" : "missing")};
+    return {fmt::format("the agent {} is {}. Without --agent-path, hvdrun sends its own through /bin/sh", agent_path_,
+                        status.code == exit_status::kNotExecutable ? "not executable" : "missing")};
   }
   if (transport_ == Transport::rsh) {
     return {fmt::format("{} {} before the agent started", rsh.front(), status.describe()), !is_refusal(errors_)};

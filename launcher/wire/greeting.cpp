@@ -22,7 +22,13 @@ std::optional<Greeting> GreetingScanner::feed(std::string_view& bytes) {
     append_keeping_last(noise_, bytes.substr(0, length), kNoiseKept);
     bytes.remove_prefix(length);
 
-    const std::size_t marker = noise_.ends_with('\n') ? noise_.rfind(kMarker) : std::string::npos;
+    if (!noise_.ends_with('\n')) continue;
+    if (const std::size_t setup = noise_.rfind(kSetupMarker); setup != std::string::npos) {
+      setup_lines_.emplace_back(trim(std::string_view(noise_).substr(setup + kSetupMarker.size())));
+      noise_.resize(setup);
+      continue;
+    }
+    const std::size_t marker = noise_.rfind(kMarker);
     if (marker == std::string::npos) continue;
     const auto words = split_words(std::string_view(noise_).substr(marker + kMarker.size()));
     const auto protocol = words.size() >= 2 ? parse_number<int>(words[0]) : std::nullopt;

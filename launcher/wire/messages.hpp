@@ -28,14 +28,16 @@
 #include "common/environment.hpp"
 #include "launcher/base/interface_address.hpp"
 #include "launcher/base/process_limits.hpp"
+#include "launcher/base/slot_count.hpp"
 #include "launcher/wire/deflated.hpp"
 #include "launcher/wire/supervision.hpp"
+#include "launcher/wire/sync.hpp"
 #include "launcher/wire/tracing.hpp"
 #include "worker_runtime/protocol/worker_messages.hpp"
 
 namespace hvdrun::wire {
 
-inline constexpr int kProtocolVersion = 5;
+inline constexpr int kProtocolVersion = 6;
 
 enum class Stream : std::uint8_t { out, err, last = err };
 /// `automatic` is MPI if every host has it, and otherwise Gloo.
@@ -70,6 +72,7 @@ struct JobSetup {
   std::string probe_secret;  ///< Empty when nothing will be probed.
   Tracing tracing;
   bool check_only = false;  ///< --check-hosts.
+  std::string python;       ///< For a command that needs one; empty if none is to be added.
 };
 
 struct HostSetup {
@@ -78,14 +81,16 @@ struct HostSetup {
   std::string node_name;  ///< Unique in the job, for PMIx.
   std::string directory;
   bool local = false;  ///< The agent is the driver's child, with the driver's environment.
+  SlotCount slot_count = SlotCount::listed;
 };
 
-enum class HostError : std::uint8_t {
-  none,
-  directory,
-  program_missing,
-  program_not_executable,
-  last = program_not_executable
+enum class HostError : std::uint8_t { none, directory, program_missing, program_not_executable, other, last = other };
+
+/// Under --check-hosts. Each is empty where the host has none.
+struct SoftwareVersions {
+  std::string python;
+  std::string torch;
+  std::string gpu_driver;
 };
 
 struct HostReport {
@@ -105,6 +110,10 @@ struct HostReport {
   std::uint16_t master_port = 0;  ///< Kept free until the launch.
   /// Why the PMIx plug-in does not load, if the job serves MPI. Under --check-hosts, why either plug-in does not.
   std::string mpi_error;
+  int slots = 0;              ///< If it was to count them.
+  std::string program;        ///< The file that the host error is about.
+  bool lacks_python = false;  ///< The job's, so that it uses the default.
+  SoftwareVersions software;
 };
 
 struct ProbeTarget {
@@ -328,12 +337,12 @@ struct ShutdownDone {};
 using ToAgent = std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest,
                              FetchReply, End, protocol::StoreEntry, Departure, DriverKeepalive, RankQuery, StackRequest,
                              ForwardSignal, OpenProbes, CloseProbes, Retire, protocol::HostsUpdated,
-                             protocol::GenerationOver, ClockCheck, TraceCredit>;
-using ToDriver =
-    std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit, FenceEnter,
-                 FetchRequest, FetchReply, AgentFailed, ShutdownDone, protocol::StoreEntry, protocol::StoreQuery,
-                 SessionOpened, Departure, AgentKeepalive, RankQueryReply, StackReply, MpiInitStarted, UnknownHeartbeat,
-                 ProbesOpen, LaunchConfirmed, Retired, WorkerEnteredElasticRun, Rejoining, ClockCheck, TraceChunk>;
+                             protocol::GenerationOver, ClockCheck, TraceCredit, Snapshot, FileData>;
+using ToDriver = std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit,
+                              FenceEnter, FetchRequest, FetchReply, AgentFailed, ShutdownDone, protocol::StoreEntry,
+                              protocol::StoreQuery, SessionOpened, Departure, AgentKeepalive, RankQueryReply,
+                              StackReply, MpiInitStarted, UnknownHeartbeat, ProbesOpen, LaunchConfirmed, Retired,
+                              WorkerEnteredElasticRun, Rejoining, ClockCheck, TraceChunk, SyncReport>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

@@ -1,11 +1,11 @@
 #include <filesystem>
 #include <fstream>
 
-#include "launcher/agent/host_inspection.hpp"
 #include "launcher/agent/rendezvous/mpi_environment.hpp"
 #include "launcher/agent/rendezvous/store_packing.hpp"
 #include "launcher/agent/workers/cpu_binding.hpp"
 #include "launcher/agent/workers/worker_environment.hpp"
+#include "launcher/os/host_resources.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch_directory.hpp"
 #include "worker_runtime/protocol/error.hpp"

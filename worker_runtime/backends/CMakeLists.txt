@@ -6,8 +6,9 @@ hvd_component(hvd_backend_shared_memory SOURCES shared_memory/segment.cpp shared
   PUBLIC hvd_backend)
 
 add_library(hvd_mpi MODULE mpi/mpi_backend.cpp mpi/mpi_library.cpp mpi/ring_allreduce.cpp)
-target_link_libraries(hvd_mpi PRIVATE hvd_backend MPI::MPI_C)
-target_compile_definitions(hvd_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+target_link_libraries(hvd_mpi PRIVATE hvd_backend)
+target_include_directories(hvd_mpi SYSTEM PRIVATE ${OPEN_MPI_INCLUDE_DIRS})
+target_compile_definitions(hvd_mpi PRIVATE OMPI_SKIP_MPICXX)
 target_link_options(hvd_mpi PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
 set_target_properties(hvd_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/hvd" INSTALL_RPATH "")
 install(TARGETS hvd_mpi DESTINATION "${CMAKE_INSTALL_LIBDIR}/hvd")

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <hvd/error.hpp>
 
+#include "common/mpi_libraries.hpp"
 #include "common/text.hpp"
 #include "common/version.hpp"
 #include "worker_runtime/backends/gloo/gloo_backend.hpp"
@@ -27,6 +28,9 @@ const std::filesystem::path kLibraryDirectory = [] {
 }();
 
 LoadedMpi load_mpi() {
+  const std::string error =
+      common::load_mpi_library(common::kOpenMpiLibrary, common::read_environment(), kLibraryDirectory);
+  if (!error.empty()) return {.error = error};
   const std::filesystem::path path = kLibraryDirectory / "hvd/libhvd_mpi.so";
   void* library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   const auto* plugin = static_cast<const MpiPlugin*>(library != nullptr ? ::dlsym(library, kMpiPluginSymbol) : nullptr);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <hvd/error.hpp>
+#include "common/thread_id.hpp"
 
 namespace hvd::detail {
 namespace {
@@ -158,7 +159,7 @@ GroupProgressWriter::Entry GroupProgressWriter::occupy(const NewEntry& contents)
 }
 
 void GroupProgressWriter::set_awaited(Entry entry, bool awaited) {
-  static thread_local const bool is_main_thread = ::gettid() == ::getpid();
+  static thread_local const bool is_main_thread = common::thread_id() == ::getpid();
   if (entry == kUnlisted) return;
   page_->pending[entry].by_main_thread.set(is_main_thread);
   page_->pending[entry].awaited.set(awaited);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <utility>
+#include "common/thread_id.hpp"
 
 namespace hvd::detail {
 namespace {
@@ -21,7 +22,7 @@ void add(protocol::Published<T>& sum, std::type_identity_t<T> more) {
 }
 
 std::uint64_t thread_number() {
-  thread_local const pid_t number = ::gettid();
+  thread_local const pid_t number = common::thread_id();
   return number;
 }
 

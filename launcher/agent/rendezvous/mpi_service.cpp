@@ -19,11 +19,12 @@ namespace {
 std::atomic<PmixServer*> global_pmix_server = nullptr;
 
 /// Throws std::runtime_error.
-const PmixPlugin& load_pmix_plugin() {
-  const auto entry = reinterpret_cast<const PmixPlugin* (*)()>(::dlsym(load_plugin(kPmixPlugin), "hvd_pmix_plugin"));
+const PmixPlugin& load_pmix_plugin(const Environment& environment) {
+  void* library = load_plugin(kPmixPlugin, environment);
+  const auto entry = reinterpret_cast<const PmixPlugin* (*)()>(::dlsym(library, "hvd_pmix_plugin"));
   const PmixPlugin* plugin = entry != nullptr ? entry() : nullptr;
   if (plugin == nullptr || plugin->interface_version != PmixPlugin::kInterfaceVersion || plugin->release != version()) {
-    throw std::runtime_error(fmt::format("{} is not of the agent's version, {}", kPmixPlugin, version()));
+    throw std::runtime_error(fmt::format("{} is not of the agent's version, {}", kPmixPlugin.file, version()));
   }
   return *plugin;
 }
@@ -36,8 +37,8 @@ PmixServer& required_pmix_server() {
 
 }  // namespace
 
-std::string check_pmix_plugin() try {
-  load_pmix_plugin();
+std::string check_pmix_plugin(const Environment& environment) try {
+  load_pmix_plugin(environment);
   return "";
 } catch (const std::runtime_error& error) {
   return error.what();
@@ -55,9 +56,9 @@ MpiService::MpiService(const AgentContext& agent, LocalWorkers& workers, const E
   ::setenv("PMIX_MCA_gds", "hash", 0);
 }
 
-void MpiService::create_pmix_server() {
-  global_pmix_server =
-      &load_pmix_plugin().create_server(processes_, agent_.job.job_id, agent_.host, agent_.directories.temporary());
+void MpiService::create_pmix_server(const Environment& environment) {
+  global_pmix_server = &load_pmix_plugin(environment)
+                            .create_server(processes_, agent_.job.job_id, agent_.host, agent_.directories.temporary());
 }
 
 PmixServer* MpiService::pmix_server() { return global_pmix_server; }

@@ -8,7 +8,7 @@
 namespace hvdrun {
 
 /// Why this host cannot load the PMIx plug-in; empty if it can. Blocks on the file system.
-std::string check_pmix_plugin();
+std::string check_pmix_plugin(const Environment& environment);
 
 /// Starts MPI programs, as mpirun's daemons would: PMI-1 for MPICH, and PMIx for Open MPI if the plug-in loads.
 class MpiService : NonMovable {
@@ -16,8 +16,8 @@ class MpiService : NonMovable {
   /// Call before any thread runs, since it sets environment variables for PMIx. `environment` is the workers'.
   MpiService(const AgentContext& agent, LocalWorkers& workers, const Environment& environment);
 
-  /// Call once, if check_pmix_plugin() has passed. The caller starts the server.
-  void create_pmix_server();
+  /// Call once, if check_pmix_plugin(const Environment& environment) has passed. The caller starts the server.
+  void create_pmix_server(const Environment& environment);
   /// The process's only one, or null. For any thread.
   static PmixServer* pmix_server();
 

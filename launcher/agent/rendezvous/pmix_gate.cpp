@@ -8,6 +8,7 @@
 
 #include <cerrno>
 
+#include "common/thread_id.hpp"
 #include "launcher/agent/rendezvous/mpi_service.hpp"
 #include "launcher/os/loopback.hpp"
 
@@ -15,7 +16,7 @@
 extern "C" [[gnu::visibility("default")]] int accept(int listener, sockaddr* address, socklen_t* size) {
   hvdrun::UniqueFd connection(::accept4(listener, address, size, SOCK_CLOEXEC));
   hvdrun::PmixServer* server = hvdrun::MpiService::pmix_server();
-  const bool is_event_loop = ::gettid() == ::getpid();
+  const bool is_event_loop = hvd::common::thread_id() == ::getpid();
   if (!connection || is_event_loop || server == nullptr) return connection.release();
 
   const hvdrun::Peer peer = hvdrun::identify_peer(connection.get());

@@ -185,11 +185,11 @@ void add_rank_variables(Environment& environment, const wire::JobSetup& job, con
          {"SLURM_NTASKS", size},
          {"SLURM_NPROCS", size}});
   }
-  environment["TORCHELASTIC_RUN_ID"] = job.job_id;
   environment["TORCHELASTIC_USE_AGENT_STORE"] = "False";
   environment["HOROVOD_HOSTNAME"] = host.name;
-  environment["ROLE_NAME"] = "default";
   // An inherited value is likely another job's, but one from -x is intended.
+  if (!job.assigned.contains("TORCHELASTIC_RUN_ID")) environment["TORCHELASTIC_RUN_ID"] = job.job_id;
+  if (!job.assigned.contains("ROLE_NAME")) environment["ROLE_NAME"] = "default";
   if (!job.assigned.contains("MASTER_ADDR")) environment["MASTER_ADDR"] = map.master_address;
   if (lookup(job.assigned, "MASTER_PORT").value_or("0") == "0")
     environment["MASTER_PORT"] = std::to_string(map.master_port);

@@ -12,12 +12,13 @@
 
 namespace hvdrun {
 
-void WorkerLauncher::prepare(const wire::HostReport& report) {
-  environment_["PWD"] = report.directory;
-  if (mpi_ != nullptr && report.mpi_error.empty()) mpi_->create_pmix_server();
+void WorkerLauncher::prepare(const wire::HostReport& report, JobCommand command) {
+  command_ = std::move(command);
+  command_.environment["PWD"] = command_.directory;
+  if (mpi_ != nullptr && report.mpi_error.empty()) mpi_->create_pmix_server(environment());
   agent_.offload([this, report]() -> Callback {
     HostTraits traits{agent_.directories.temporary(), agent_.directories.shared_memory(), report.usable_cores};
-    read_host_traits(environment_, traits);
+    read_host_traits(environment(), traits);
     traits.binding_domains = binding_domains(agent_.job.binding, report.cpus);
     if (PmixServer* pmix = MpiService::pmix_server()) pmix->start();
     return [this, traits] {
@@ -58,7 +59,7 @@ void WorkerLauncher::start_workers(const std::vector<Environment>& pmix_variable
   const int size = static_cast<int>(places.size());
   const bool lacks_pmix = !map_.pmix_error.empty();
 
-  Environment environment = environment_;
+  Environment environment = command_.environment;
   add_host_defaults(environment, job, launch_, traits);
   add_controller_variables(environment, job.controller, lacks_pmix);
   if (offers_mpi()) add_mpi_defaults(environment, job, launch_, static_cast<int>(map_.nodes.size()), traits);
@@ -69,7 +70,7 @@ void WorkerLauncher::start_workers(const std::vector<Environment>& pmix_variable
     if (!workers_.is_active(worker)) continue;
     const int rank = workers_.rank_of(worker);
     const RankPlace& place = places[rank];
-    SpawnRequest request{.command = job.command, .environment = environment, .directory = environment.at("PWD")};
+    SpawnRequest request{.command = command_.words, .environment = environment, .directory = command_.directory};
     if (!pmix_variables.empty()) overlay(request.environment, pmix_variables.at(place.local_rank));
     if (offers_mpi()) mpi_->add_pmi_variables(request.environment, worker);
     horovod_.add_variables(request.environment, worker);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "launcher/agent/job_command.hpp"
 #include "launcher/agent/rendezvous/horovod_server.hpp"
 #include "launcher/agent/rendezvous/mpi_service.hpp"
 #include "launcher/agent/workers/address_filter.hpp"
@@ -15,15 +16,14 @@ namespace hvdrun {
 /// Starts each generation's new workers, with their environment variables and CPU binding, once the host is prepared.
 class WorkerLauncher : NonMovable {
  public:
-  /// `mpi` is null if the job serves none. `environment` is the base of the workers'.
-  WorkerLauncher(const AgentContext& agent, LocalWorkers& workers, HorovodServer& horovod, MpiService* mpi,
-                 Environment environment)
-      : agent_(agent), workers_(workers), horovod_(horovod), mpi_(mpi), environment_(std::move(environment)) {}
+  /// `mpi` is null if the job serves none.
+  WorkerLauncher(const AgentContext& agent, LocalWorkers& workers, HorovodServer& horovod, MpiService* mpi)
+      : agent_(agent), workers_(workers), horovod_(horovod), mpi_(mpi) {}
 
-  const Environment& environment() const { return environment_; }
+  const Environment& environment() const { return command_.environment; }
 
   /// Does the slow part of a launch ahead of it, on another thread.
-  void prepare(const wire::HostReport& report);
+  void prepare(const wire::HostReport& report, JobCommand command);
   /// The launch's workers must have their ranks.
   void launch(wire::JobMap map, wire::Launch launch);
   /// Input, signals and requests from other hosts can arrive before this host's workers exist.
@@ -44,7 +44,7 @@ class WorkerLauncher : NonMovable {
   LocalWorkers& workers_;
   HorovodServer& horovod_;
   MpiService* mpi_;
-  Environment environment_;
+  JobCommand command_;
   std::optional<HostTraits> traits_;  ///< Once the host is prepared.
   std::optional<AddressFilter> address_filter_;
   std::optional<int> stdin_worker_;

@@ -85,6 +85,7 @@ std::string Console::open(File& file) {
 
 void Console::begin_ranks(int ranks) {
   if (settings_.directory.empty()) return;
+  if (files_.empty()) rank_digits_ = std::to_string(ranks - 1).size();
   for (auto rank = static_cast<int>(files_.size() / 2); rank < ranks; ++rank) add_files(rank);
   std::vector<std::shared_ptr<File>> files;
   const bool is_first = files_begun_ == 0;

@@ -22,7 +22,8 @@ HostListRules discovery_rules(const Settings& settings) {
   return {.default_slots = settings.slots_per_host,
           .default_port = settings.login.port,
           .repeats_add_up = false,
-          .may_be_empty = true};
+          .may_be_empty = true,
+          .slot_count = settings.slot_count};
 }
 
 HostList parse_discovery(const std::string& output, const HostListRules& rules) {

@@ -13,6 +13,7 @@
 #include "launcher/base/usage_error.hpp"
 #include "launcher/driver/output/credits.hpp"
 #include "launcher/hosts/allocation.hpp"
+#include "launcher/os/python.hpp"
 #include "launcher/os/resource_limits.hpp"
 #include "launcher/os/system.hpp"
 #include "launcher/transport/agent_command.hpp"
@@ -60,13 +61,11 @@ std::string absolute_directory(const std::string& directory) {
   return directory.empty() ? here : here / directory;
 }
 
-void check_named_ranks(const Settings& settings, int max_ranks) {
-  const auto check = [&](std::string_view flag, int rank) {
-    if (rank < max_ranks) return;
-    throw UsageError(fmt::format("{} names rank {}, but the job's ranks are 0 to {}", flag, rank, max_ranks - 1));
-  };
-  if (settings.stdin_rank) check("--stdin", *settings.stdin_rank);
-  for (const auto& range : settings.output.shown_ranks) check("--output-ranks", range.first);
+std::vector<std::pair<std::string, int>> named_ranks(const Settings& settings) {
+  std::vector<std::pair<std::string, int>> ranks;
+  if (settings.stdin_rank) ranks.emplace_back("--stdin", *settings.stdin_rank);
+  for (const auto& range : settings.output.shown_ranks) ranks.emplace_back("--output-ranks", range.first);
+  return ranks;
 }
 
 void describe_terminal(const OutputSettings& output, int ranks, wire::JobSetup& setup) {
@@ -82,17 +81,20 @@ void describe_terminal(const OutputSettings& output, int ranks, wire::JobSetup& 
   setup.terminal_columns = static_cast<std::uint16_t>(std::max(size.ws_col - prefix, 0));
 }
 
-/// Fills in what the flags have left open, and returns the ranks that the listed hosts would run.
-int resolve_elastic_sizes(const HostList& hosts, RecoveryRules& rules) {
+/// The ranks that the placement has; nothing for all slots. Throws UsageError if the hosts will never be enough.
+std::optional<int> ranks_to_place(const Settings& settings, const HostList& hosts, const RecoveryRules& rules) {
   std::int64_t slots = 0;
   for (const Host& host : hosts.hosts) slots += host.slots;
+  const bool may_get_more = rules.has_discovery || hosts.has_uncounted_slots();
+  // A check covers every host, but still refuses more ranks than there are slots.
+  if (!may_get_more) std::ignore = Placement(hosts, settings.ranks);
+  if (settings.mode == Mode::check_hosts || (!rules.is_elastic && !settings.ranks)) return std::nullopt;
+  if (!rules.is_elastic) return static_cast<int>(std::min<std::int64_t>(slots, *settings.ranks));
   const auto usable = static_cast<int>(std::min<std::int64_t>(slots, rules.max_ranks));
-  if (!rules.has_discovery && usable < rules.min_ranks) {
+  if (!may_get_more && usable < rules.min_ranks) {
     throw UsageError(fmt::format("--min-np asks for {} ranks, but {} has only {}. Lower it, or add hosts or slots",
                                  rules.min_ranks, hosts.origin, counted(usable, "slot")));
   }
-  if (rules.initial_ranks == 0) rules.initial_ranks = std::max({usable, rules.min_ranks, 1});
-  if (rules.min_ranks == 0) rules.min_ranks = rules.initial_ranks;
   return usable;
 }
 
@@ -127,21 +129,18 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   const bool check_only = settings.mode == Mode::check_hosts;
   if (check_only && hosts.hosts.empty()) throw UsageError(hosts.origin + " lists no host to check");
   make_directories_absolute(hosts.hosts);
-  if (settings.mpi.oversubscribes && settings.ranks) oversubscribe(hosts, *settings.ranks);
+  if (settings.mpi.oversubscribes && settings.ranks && !hosts.has_uncounted_slots())
+    oversubscribe(hosts, *settings.ranks);
   RecoveryRules recovery = check_only || settings.launcher != Launcher::hvdrun ? RecoveryRules{} : settings.recovery;
-  // A check covers every host, but still refuses more ranks than there are slots. Only discovery can bring more.
-  if (!recovery.has_discovery) std::ignore = Placement(hosts, settings.ranks);
-  std::optional<int> ranks = check_only ? std::nullopt : settings.ranks;
-  if (recovery.is_elastic) ranks = resolve_elastic_sizes(hosts, recovery);
+  const std::optional<int> ranks = ranks_to_place(settings, hosts, recovery);
+  const bool counts_slots =
+      hosts.has_uncounted_slots() || (recovery.has_discovery && settings.slot_count != SlotCount::listed);
   const bool needs_whole_list = recovery.is_elastic || settings.launcher == Launcher::mpirun;
   std::vector<Host> listed = needs_whole_list ? hosts.hosts : std::vector<Host>();
   Placement placement(std::move(hosts), ranks);
-  if (!recovery.is_elastic) {
-    recovery.initial_ranks = placement.rank_count();
-    recovery.min_ranks = placement.rank_count();
-    recovery.max_ranks = placement.rank_count();
-    recovery.slot_wait_timeout = Seconds(settings.start_timeout);
-  }
+  if (!recovery.is_elastic) recovery.slot_wait_timeout = Seconds(settings.start_timeout);
+  const std::optional<RecoveryRules> unsized_recovery = counts_slots ? std::optional(recovery) : std::nullopt;
+  recovery.size_for(placement.rank_count());
   JobPlan plan{.placement = std::move(placement),
                .listed = std::move(listed),
                .directory = absolute_directory(settings.wdir),
@@ -151,16 +150,22 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
                .start_timeout = Seconds(settings.start_timeout),
                .limits = settings.limits,
                .recovery = recovery,
+               .unsized_recovery = unsized_recovery,
+               .named_ranks = named_ranks(settings),
                .check_only = check_only,
                .interfaces = settings.interfaces,
                .seed = std::random_device{}()};
   plan.max_logins = std::min<std::size_t>(plan.max_logins, settings.mpi.max_concurrent_logins.value_or(kMaxRanks));
   plan.limits.host_count = plan.placement.host_count();
-  check_named_ranks(settings, recovery.max_ranks);
+  const bool is_size_known = !counts_slots || recovery.is_elastic || settings.ranks;
+  const std::string missing_rank = plan.missing_rank(is_size_known ? recovery.max_ranks : kMaxRanks);
+  if (!missing_rank.empty()) throw UsageError(missing_rank);
 
   wire::JobSetup& setup = plan.setup;
   setup.job_id = random_token(12);
   setup.command = settings.command;
+  if (settings.may_add_python && (check_only || names_python_code(settings.command)))
+    setup.python = preferred_python(inherited);
   select_environment(settings, inherited, setup);
   setup.driver_user = current_account().name;
   setup.process_limits = read_process_limits();

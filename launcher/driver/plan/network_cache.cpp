@@ -1,12 +1,11 @@
 #include "launcher/driver/plan/network_cache.hpp"
 
-#include <fcntl.h>
-
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "common/files.hpp"
 #include "common/fingerprint.hpp"
+#include "launcher/os/expiry.hpp"
 #include "launcher/os/system.hpp"
 
 namespace hvdrun {
@@ -17,16 +16,6 @@ namespace fs = std::filesystem;
 constexpr std::string_view kCacheFilePrefix = "network-";
 
 double epoch_seconds(NetworkCache::Time time) { return Seconds(time.time_since_epoch()).count(); }
-
-void remove_old_files(const std::string& directory) {
-  std::error_code ignored;
-  const auto oldest = fs::file_time_type::clock::now() - NetworkCache::kLifetime;
-  for (fs::directory_iterator entry(directory, ignored); entry != fs::directory_iterator(); entry.increment(ignored)) {
-    if (entry->path().filename().string().starts_with(kCacheFilePrefix) && entry->last_write_time(ignored) < oldest) {
-      fs::remove(entry->path(), ignored);
-    }
-  }
-}
 
 }  // namespace
 
@@ -62,12 +51,9 @@ void NetworkCache::store(const KnownNetwork& network, Time now) const {
                                  {"addresses", network.addresses}};
   std::error_code ignored;
   if (fs::create_directories(directory_, ignored)) fs::permissions(directory_, fs::perms::owner_all, ignored);
-  remove_old_files(directory_);
-  std::string temporary = path_ + ".XXXXXX";
-  const UniqueFd file(::mkostemp(temporary.data(), O_CLOEXEC));
-  if (!file) return;
-  const std::string text = stored.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
-  if (write_all(file.get(), text) != 0 || ::rename(temporary.c_str(), path_.c_str()) != 0) ::unlink(temporary.c_str());
+  remove_expired(directory_, std::chrono::ceil<std::chrono::hours>(kLifetime),
+                 [](const std::string& name) { return !name.starts_with(kCacheFilePrefix); });
+  replace_file(path_, stored.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n");
 }
 
 void NetworkCache::remove() const { ::unlink(path_.c_str()); }

@@ -27,6 +27,7 @@ std::string host_members(const Host& host) {
   if (host.port) members["port"] = *host.port;
   if (!host.address.empty()) members["address"] = host.address;
   if (!host.wdir.empty()) members["wdir"] = host.wdir;
+  if (host.slot_count != SlotCount::listed) members["slots_from"] = name_of(host.slot_count);
   const std::string text = dump(members);
   return text.substr(1, text.size() - 2);
 }
@@ -57,6 +58,7 @@ std::string dry_run_json(const Settings& settings, const JobPlan& plan, const st
                {"wdir", plan.directory},
                {"controller", controller_name(settings)},
                {"start_timeout", settings.start_timeout}};
+  if (settings.sync_limit) rest["sync"] = true;
   if (may_fall_back(settings)) rest["fallback_controller"] = "gloo";
   if (hand_over) rest["handed_to"] = hand_over->command;
   fmt::format_to(out, "\n],{}\n", dump(rest).substr(1));
@@ -72,6 +74,8 @@ std::string host_settings(const JobPlan& plan, const Host& host) {
     for (int slot = 0; slot < host.slots; ++slot) gpus[slot] = plan.gpu_of(host, slot);
     words.push_back(fmt::format("gpus={}", fmt::join(gpus, ",")));
   }
+  if (host.slot_count != SlotCount::listed)
+    words.push_back(fmt::format("(the host counts its slots: {})", name_of(host.slot_count)));
   if (!host.address.empty()) words.push_back("address=" + host.address);
   if (!host.wdir.empty()) words.push_back("wdir=" + printable(shell_word(host.wdir)));
   return join(words, " ");
@@ -85,6 +89,7 @@ std::string dry_run_table(const Settings& settings, const JobPlan& plan, const s
                                                 {"GPU", "the local rank, where no gpus= is shown"},
                                                 {"directory", printable(plan.directory, 4096)},
                                                 {"start timeout", fmt::format("{} s", settings.start_timeout)}};
+  if (settings.sync_limit) rows.push_back({"sync", "the current directory, to each host that does not see it"});
   if (!settings.command.empty()) rows.push_back({"command", printable(shell_line(settings.command), 4096)});
   for (const auto& [name, value] : settings.assigned) {
     rows.push_back({"variable", printable(fmt::format("{}={}", name, shell_word(value)))});
@@ -104,8 +109,8 @@ std::string placement_table(const JobPlan& plan) {
     rows.push_back({host.name, std::to_string(host.slots), placement.rank_range(index)});
     if (std::string extra = host_settings(plan, host); !extra.empty()) rows.back().push_back(std::move(extra));
   }
-  return fmt::format("{} on {}\n\n{}", counted(placement.rank_count(), "rank"), counted(placement.host_count(), "host"),
-                     table(rows));
+  return fmt::format("{}{} on {}\n\n{}", plan.unsized_recovery ? "at least " : "",
+                     counted(placement.rank_count(), "rank"), counted(placement.host_count(), "host"), table(rows));
 }
 
 std::string dry_run_report(const Settings& settings, const JobPlan& plan, const std::optional<HandOver>& hand_over) {

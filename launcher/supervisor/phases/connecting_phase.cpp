@@ -32,7 +32,7 @@ Transition ConnectingPhase::advance() {
 }
 
 Seconds ConnectingPhase::next_deadline() const {
-  const Seconds next = std::min({job_.plan.start_timeout, next_notice_, first_failure_ + kAfterFailure});
+  const Seconds next = std::min({job_.start_deadline, next_notice_, first_failure_ + kAfterFailure});
   if (due_.empty()) return next;
   const bool has_room = running_.size() < job_.plan.max_logins;
   return std::min(next, has_room ? due_.begin()->first : running_.begin()->first + kSlowAttempt);
@@ -97,8 +97,8 @@ void ConnectingPhase::log_awaited_hosts() {
   if (awaited.empty()) return;
   const std::string why = failure_of(awaited.front()).value_or(LinkFailure{}).cause;
   job_.log(action::Severity::notice,
-           fmt::format("still waiting for {} after {:.0f} of {} s ({}{})", job_.hosts.labels(awaited), job_.now.count(),
-                       job_.plan.start_timeout.count(),
+           fmt::format("still waiting for {} after {:.0f} of {:.0f} s ({}{})", job_.hosts.labels(awaited),
+                       job_.now.count(), job_.start_deadline.count(),
                        awaited.size() > 1 ? job_.hosts.label(awaited.front()) + ": " : "", why));
 }
 

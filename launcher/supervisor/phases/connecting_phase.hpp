@@ -28,6 +28,8 @@ class ConnectingPhase {
   Seconds next_deadline() const;
 
   void awaiting(int host, std::string cause) { logins_[host].awaited = std::move(cause); }
+  /// The driver reports that progress itself.
+  void copying() { next_notice_ = std::max(next_notice_, job_.now + kFirstProgressNotice); }
   void answered(int host, const wire::HostReport& report);
   void host_failed(int host, const LinkFailure& failure);
 
@@ -44,7 +46,7 @@ class ConnectingPhase {
   void attempt_failed(int host, const LinkFailure& failure);
   /// Every host has answered, or there is no point in waiting longer.
   bool is_over() const;
-  bool timed_out() const { return job_.now >= job_.plan.start_timeout; }
+  bool timed_out() const { return job_.now >= job_.start_deadline; }
   /// Nothing for a host that has answered.
   std::optional<LinkFailure> failure_of(int host) const;
   void log_awaited_hosts();

@@ -25,7 +25,16 @@ Transition ProbingPhase::conclude(const NetworkChoice::Outcome& outcome) {
   job_.hosts.addresses = outcome.chosen;
   job_.send(placement.all_hosts(), wire::CloseProbes{});
   ToRunning next;
-  for (const int host : placement.all_hosts()) next.shares.push_back({host, job_.hosts.entries[host].slots});
+  const int ranks = job_.plan.unsized_recovery ? job_.recovery.initial_ranks : placement.rank_count();
+  int placed = 0;
+  for (int host = 0; host < placement.host_count() && placed < ranks; ++host) {
+    next.shares.push_back({host, std::min(job_.hosts.entries[host].slots, ranks - placed)});
+    placed += next.shares.back().count;
+  }
+  if (placed < ranks) return ToEnding{wire::Ending::finished, too_few_slots(ranks, placed)};
+  if (const std::string problem = job_.plan.missing_rank(ranks); !problem.empty()) {
+    return ToEnding{wire::Ending::finished, {exit_status::kUsage, problem}};
+  }
   return next;
 }
 

@@ -41,7 +41,7 @@ Transition ReconfiguringPhase::advance() {
                                  "Starting again would begin at step 0, so the job ends",
                                  change_.failure)}};
   }
-  const int max_ranks = job_.plan.recovery.max_ranks;
+  const int max_ranks = job_.recovery.max_ranks;
   const HostShares usable_slots = recovery_.pool().usable_slots();
   const bool is_enough = has_enough(total_of(usable_slots));
   const HostShares shares = is_enough ? workers.plan(usable_slots, max_ranks) : usable_slots;
@@ -67,10 +67,10 @@ Seconds ReconfiguringPhase::next_deadline() const {
   const auto consider = [&](Seconds time) { next = std::min(next, time > job_.now ? time : kNever); };
   consider(change_.restart_at);
   consider(announce_at_);
-  if (shortage_) consider(shortage_->since + job_.plan.recovery.slot_wait_timeout);
+  if (shortage_) consider(shortage_->since + job_.recovery.slot_wait_timeout);
   if (is_first_launch()) {
     consider(ConnectingPhase::kFirstProgressNotice);
-    consider(job_.plan.start_timeout);
+    consider(job_.start_deadline);
   }
   return next;
 }
@@ -88,18 +88,18 @@ Transition ReconfiguringPhase::worker_failed(int host, const wire::RankEnded& en
 }
 
 bool ReconfiguringPhase::has_enough(int usable_slots) const {
-  const RecoveryRules& rules = job_.plan.recovery;
+  const RecoveryRules& rules = job_.recovery;
   if (usable_slots < rules.min_ranks) return false;
   if (!is_first_launch() || usable_slots >= rules.initial_ranks) return true;
   // Enough were listed, but some cannot be reached.
   const HostPool& pool = recovery_.pool();
   return pool.listed_slots() >= rules.initial_ranks &&
-         (job_.now >= job_.plan.start_timeout || pool.listed_slots(true) < rules.initial_ranks);
+         (job_.now >= job_.start_deadline || pool.listed_slots(true) < rules.initial_ranks);
 }
 
 Transition ReconfiguringPhase::wait_for_slots(const HostShares& usable_slots) {
   if (Transition ending = give_up_on_first_launch()) return ending;
-  const RecoveryRules& rules = job_.plan.recovery;
+  const RecoveryRules& rules = job_.recovery;
   const HostPool& pool = recovery_.pool();
   const int wanted = is_first_launch() ? rules.initial_ranks : rules.min_ranks;
   const std::string unusable_reasons = pool.unusable_reasons();
@@ -128,15 +128,18 @@ Transition ReconfiguringPhase::wait_for_slots(const HostShares& usable_slots) {
 }
 
 Transition ReconfiguringPhase::give_up_on_first_launch() const {
-  const JobPlan& plan = job_.plan;
+  const RecoveryRules& rules = job_.recovery;
   const HostPool& pool = recovery_.pool();
   if (!is_first_launch() || pool.listed_slots() == 0) return std::nullopt;
   // Discovery may yet list better hosts, unless the fault is with all of them.
-  const bool is_permanent = pool.listed_slots(true) < (plan.recovery.has_discovery ? 1 : plan.recovery.min_ranks);
-  const bool timed_out = !plan.recovery.has_discovery && job_.now >= plan.start_timeout;
+  const bool is_permanent = pool.listed_slots(true) < (rules.has_discovery ? 1 : rules.min_ranks);
+  const bool timed_out = !rules.has_discovery && job_.now >= job_.start_deadline;
   if (!timed_out && (!is_permanent || pool.is_settling())) return std::nullopt;
   const auto failure_of = [&](int host) { return pool.failure_of(host); };
   const JobOutcome outcome = start_outcome(job_, failure_of, timed_out);
+  if (outcome.status == exit_status::kSuccess) {
+    return ToEnding{wire::Ending::finished, too_few_slots(rules.min_ranks, pool.listed_slots())};
+  }
   return ToEnding{wire::Ending::finished, {outcome.status, "nothing was started, because " + outcome.report}};
 }
 
@@ -161,7 +164,7 @@ void ReconfiguringPhase::announce_launch(const HostShares& shares) {
   std::string change = before == after ? "going on with " + counted(after, "rank")
                                        : fmt::format("resized from {} to {}", before, counted(after, "rank"));
   if (is_restart) {
-    change = fmt::format("restart {} of {}, with {}", recovery_.policy().restarts(), job_.plan.recovery.max_restarts,
+    change = fmt::format("restart {} of {}, with {}", recovery_.policy().restarts(), job_.recovery.max_restarts,
                          counted(after, "rank"));
   } else if (!ranks_.workers().has_survivors()) {
     change += ", all started anew";

@@ -27,12 +27,12 @@ Transition RunningPhase::advance() {
 Transition RunningPhase::consider_resize() {
   const Generation& generation = ranks_.generation();
   const bool is_over = ranks_.has_finished_run() || generation.has_failure() || generation.has_finished_rank();
-  if (!job_.plan.recovery.is_elastic || has_asked_for_commit_ || is_over) return std::nullopt;
+  if (!job_.recovery.is_elastic || has_asked_for_commit_ || is_over) return std::nullopt;
   const WorkerTable& workers = ranks_.workers();
   const HostShares usable_slots = recovery_->pool().usable_slots();
   // A shortcut for the usual case, since plan() visits every rank.
   if (usable_slots == workers.shares()) return std::nullopt;
-  const HostShares shares = workers.plan(usable_slots, job_.plan.recovery.max_ranks);
+  const HostShares shares = workers.plan(usable_slots, job_.recovery.max_ranks);
   const auto [min_gain, max_gain] = std::ranges::minmax(gains_between(workers.shares(), shares, job_.hosts.size()));
   if (min_gain >= 0) {
     if (max_gain == 0 || recovery_->pool().is_settling()) return std::nullopt;
@@ -69,7 +69,7 @@ Transition RunningPhase::begin_planned_resize() {
 
 Transition RunningPhase::recover() {
   const bool made_progress = ranks_.has_made_progress();
-  if (job_.plan.recovery.is_elastic && !investigate_failure(made_progress)) return std::nullopt;
+  if (job_.recovery.is_elastic && !investigate_failure(made_progress)) return std::nullopt;
 
   Generation& failed = ranks_.generation();
   WorkerTable& workers = ranks_.workers();

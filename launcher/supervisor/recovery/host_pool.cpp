@@ -45,6 +45,7 @@ void HostPool::list(const std::vector<Host>& hosts) {
       states_.emplace_back();
     }
     job_.hosts.entries[known->second] = host;
+    job_.hosts.apply_counted_slots(known->second);
     states_[known->second].is_listed = true;
     names.push_back(host.name);
     slots.push_back(host.slots);
@@ -122,7 +123,7 @@ void HostPool::advance(bool may_admit) {
   for (int host = 0; host < job_.hosts.size(); ++host) {
     HostState& state = states_[host];
     std::erase_if(state.slot_cooldowns, [this](Seconds end) { return end <= job_.now; });
-    if (state.stage == Stage::connecting && job_.now >= state.attempt_began + job_.plan.start_timeout) {
+    if (state.stage == Stage::connecting && job_.now >= state.last_progress + job_.plan.start_timeout) {
       failed(host, {state.awaited.empty() ? "no answer" : state.awaited, true}, false);
       drop(host);
     }
@@ -147,7 +148,7 @@ void HostPool::find_next_deadline() {
     };
     for (const Seconds end : state.slot_cooldowns) consider(end);
     if (state.stage == Stage::absent && state.is_listed) consider(state.next_attempt);
-    if (state.stage == Stage::connecting) consider(state.attempt_began + job_.plan.start_timeout);
+    if (state.stage == Stage::connecting) consider(state.last_progress + job_.plan.start_timeout);
     if (state.stage == Stage::connecting || state.stage == Stage::answered) {
       consider(state.attempt_began + kSettlingTime);
     }
@@ -165,6 +166,7 @@ void HostPool::connect_due_hosts() {
     ++fresh;
     state.stage = Stage::connecting;
     state.attempt_began = job_.now;
+    state.last_progress = job_.now;
     state.probing = {};
     state.awaited.clear();
     job_.hosts.reports[host].reset();
@@ -258,7 +260,10 @@ int HostPool::listed_slots(bool only_retryable) const {
   for (int host = 0; host < job_.hosts.size(); ++host) {
     const HostState& state = states_[host];
     const bool is_permanent = state.failure && !state.failure->is_transient;
-    if (state.is_listed && !(only_retryable && is_permanent)) shares.push_back({host, job_.hosts.entries[host].slots});
+    const Host& entry = job_.hosts.entries[host];
+    const bool is_uncounted = entry.slot_count != SlotCount::listed && !job_.hosts.reports[host];
+    if (state.is_listed && !(only_retryable && is_permanent))
+      shares.push_back({host, is_uncounted ? kMaxSlotsPerHost : entry.slots});
   }
   return total_of(shares);
 }

@@ -28,6 +28,8 @@ class HostPool : NonMovable {
   void list(const std::vector<Host>& hosts);
 
   void awaiting(int host, std::string cause) { states_[host].awaited = std::move(cause); }
+  /// --start-timeout begins anew for it.
+  void copying(int host) { states_[host].last_progress = job_.now; }
   void answered(int host);
   void probes_open(int host, std::uint16_t port);
   void record(int from, const wire::ProbeResult& result);
@@ -45,7 +47,8 @@ class HostPool : NonMovable {
 
   /// The slots that can be used now.
   HostShares usable_slots() const;
-  /// The listed hosts' slots. `only_retryable` leaves out hosts that have failed for good.
+  /// The listed hosts' slots. `only_retryable` leaves out hosts that have failed for good. A host that has yet to
+  /// count its slots is taken to have enough.
   int listed_slots(bool only_retryable = false) const;
   bool is_listed(int host) const { return states_[host].is_listed; }
   /// Some hosts are about to become ready.
@@ -69,6 +72,7 @@ class HostPool : NonMovable {
     ProbeHistory probing;
     Seconds next_attempt{};
     Seconds attempt_began{};
+    Seconds last_progress{};
     int failed_attempts = 0;
     int cooldowns = 0;  ///< Recent ones. Each doubles the next.
     Seconds last_cooldown{};

@@ -42,7 +42,7 @@ bool Recovery::can_do_without(const std::vector<int>& ranks) const {
   HostShares proven = pool_.usable_slots();
   std::erase_if(proven, [this](const HostSlots& offer) { return !proven_hosts_.contains(offer.host); });
   const auto is_on_proven_host = [this](int rank) { return proven_hosts_.contains(ranks_.host_of_rank(rank)); };
-  return total_of(proven) >= job_.plan.recovery.min_ranks && std::ranges::none_of(ranks, is_on_proven_host);
+  return total_of(proven) >= job_.recovery.min_ranks && std::ranges::none_of(ranks, is_on_proven_host);
 }
 
 void Recovery::refuse_growth() {

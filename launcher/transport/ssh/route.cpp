@@ -37,7 +37,7 @@ RoutePlanner::RoutePlanner(LoginOptions options) : options_(std::move(options)),
 const SshClient& RoutePlanner::client() const {
   std::call_once(client_made_, [this] {
     if (options_.rsh.empty()) crypto_loaded_ = std::async(std::launch::async, preload_crypto);
-    client_.emplace(options_, account_.home, agent_command(remote_agent_path(options_)).word);
+    client_.emplace(options_, account_.home, agent_command(options_, true).line);
   });
   return client_.value();
 }

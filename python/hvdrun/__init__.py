@@ -1,0 +1,19 @@
+"""hvdrun, a multi-host job launcher and worker runtime. This package finds the native files that came with it."""
+
+from pathlib import Path
+
+__all__ = ["cmake_prefix_path"]
+
+
+def _prefix() -> Path:
+    """The directory with bin/ and lib/. Every install scheme puts the Python packages somewhere below it."""
+    package = Path(__file__).absolute().parent
+    for directory in package.parents:
+        if (directory / "lib/cmake/hvd/hvdConfig.cmake").exists():
+            return directory
+    raise FileNotFoundError(f"hvdrun's native files are in no directory above {package}; install hvdrun again")
+
+
+def cmake_prefix_path() -> str:
+    """The value of CMAKE_PREFIX_PATH with which `find_package(hvd)` finds libhvd."""
+    return str(_prefix())
