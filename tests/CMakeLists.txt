@@ -15,6 +15,8 @@ file(GLOB integration_tests CONFIGURE_DEPENDS integration/test_*.py)
 if(NOT HVD_HAS_NCCL)
   list(FILTER integration_tests EXCLUDE REGEX "test_nccl.py$")
 endif()
+# scripts/test-wheel runs this one.
+list(FILTER integration_tests EXCLUDE REGEX "test_wheel.py$")
 if(NOT HVD_PEERS)
   list(FILTER integration_tests EXCLUDE REGEX "test_peers.py$")
 endif()

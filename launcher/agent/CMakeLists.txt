@@ -15,7 +15,7 @@ hvd_component(hvdrun_agent
           workers/local_workers.cpp workers/process_table.cpp workers/process_tree.cpp workers/address_filter.cpp
           workers/tree_stopper.cpp workers/worker.cpp workers/worker_environment.cpp workers/worker_launcher.cpp
   PUBLIC hvdrun_hosts hvdrun_os hvdrun_sync hvdrun_wire
-  PRIVATE Boost::headers nlohmann_json::nlohmann_json ${HVD_STATIC_LIBCRYPTO} ${CMAKE_DL_LIBS})
+  PRIVATE Boost::headers nlohmann_json::nlohmann_json hvdrun_content_hash ${HVD_STATIC_LIBCRYPTO} ${CMAKE_DL_LIBS} rt)
 target_include_directories(hvdrun_agent SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIR})
 target_compile_definitions(hvdrun_agent PRIVATE OPENSSL_SUPPRESS_DEPRECATED)
 

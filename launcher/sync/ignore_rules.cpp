@@ -47,6 +47,8 @@ void IgnoreRules::add(std::string_view text, std::size_t depth) {
     if (rule.is_negated) line.remove_prefix(1);
     if (rule.is_for_directories) line.remove_suffix(1);
     rule.is_anchored = line.find('/') != std::string_view::npos;
+    // Git matches nothing with "./data", but whoever writes that means "/data".
+    if (line.starts_with("./")) line.remove_prefix(1);
     if (line.starts_with('/')) line.remove_prefix(1);
     for (const std::string_view glob : split(line, '/')) rule.globs.emplace_back(glob);
     if (rule.globs.empty()) continue;

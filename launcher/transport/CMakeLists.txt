@@ -3,7 +3,7 @@ hvd_component(hvdrun_transport
           ssh/host_keys.cpp ssh/libssh_plan.cpp ssh/route.cpp ssh/ssh_channel.cpp ssh/ssh_client.cpp ssh/ssh_config.cpp
           ssh/ssh_failure.cpp ssh/ssh_login.cpp ssh/ssh_reader.cpp ssh/ssh_settings.cpp ssh/tcp_connect.cpp
   PUBLIC hvdrun_hosts hvdrun_os hvdrun_wire
-  PRIVATE OpenSSL::Crypto ssh)
+  PRIVATE hvdrun_content_hash OpenSSL::Crypto ssh)
 
 file(READ install_agent.sh script)
 file(CONFIGURE OUTPUT install_agent.inc CONTENT "R\"script(@script@)script\"" @ONLY)

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import copying
 import faults
 import peers
 import scale
@@ -19,6 +20,7 @@ TABLE_PARTS = {"launch": peers.run_launches, "allreduce": peers.run_allreduces, 
 PARTS = {
     **TABLE_PARTS,
     "examples": peers.run_examples,
+    "copying": copying.run_copying,
     "faults": faults.run_faults,
     "recording": tuning.run_recording,
     "autotuning": tuning.run_autotuning,

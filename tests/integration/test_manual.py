@@ -17,6 +17,16 @@ extern std::size_t size, samples, epochs, count;
 extern struct Loader { void drop_prefetched(); } loader;
 extern struct CUstream_st* stream;
 extern float* on_device;
+extern int rank;
+extern std::size_t rows;
+extern void* pointer;
+extern std::string address;
+struct MyRedisStore : hvd::Store {
+  explicit MyRedisStore(std::string);
+  void set(const std::string&, const std::string&) override;
+  std::optional<std::string> get(const std::string&) override;
+};
+void* new_tensor(std::span<const std::size_t>);
 int cudaSetDevice(int);
 void load(Batch), train_on(Batch), evaluate(), mean_gradient(Batch, std::vector<float>&);
 void train_on(hvd::Communicator&, const std::vector<std::size_t>&);
@@ -58,7 +68,10 @@ def test_every_link_leads_somewhere_in_an_install(prefix):
 
 def test_every_message_in_the_troubleshooting_page_exists(source):
     code = "".join(
-        path.read_text() for part in ("common", "launcher", "worker_runtime") for path in (source / part).rglob("*.cpp")
+        path.read_text()
+        for part in ("common", "launcher", "worker_runtime")
+        for path in (source / part).rglob("*")
+        if path.suffix in (".cpp", ".hpp", ".sh")
     )
     rows = re.findall(r"^\| (`.*?) \|", (source / "docs/troubleshooting.md").read_text(), re.MULTILINE)
     pieces = [piece.strip() for row in rows for quoted in re.findall("`(.*?)`", row) for piece in quoted.split("…")]

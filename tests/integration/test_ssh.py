@@ -39,13 +39,14 @@ def test_each_failing_host_gets_its_own_cause_and_nothing_starts(hvdrun, bed, pr
         )
     )
     bare.sh(f"mount -t tmpfs none {prefix}")
+    bare.sh(f"mount --bind {write_script(bed.directory / 'uname', 'echo Linux riscv64')} /usr/bin/uname")
     locked.start_sshd(options="-o AuthorizedKeysFile=none")
     report = hvdrun("-H", "node[1-6],nowhere", "/bin/touch", "ran", env=env).exits(125).stderr
     assert "6 of 7 hosts failed" in report and "  node1:" not in report
     for host, words in {
         "node2": "10.213.1.2 port 22",
         "node3": f"host key has changed: it is not the one at {known}:3",
-        "node4": f"the agent {prefix}/bin/hvd-agent is missing",
+        "node4": "it is Linux riscv64",
         "node5": "connection refused",
         "node6": "authentication failed for user root",
         "nowhere": "unknown host name",

@@ -13,16 +13,10 @@ SHOW = ["sh", "-c", 'echo "${HOROVOD_CONTROLLER-unset} ${PMIX_RANK+pmix} ${PMI_P
 NO_PMIX = r"node2 cannot load PMIx: .*libpmix"
 
 
-def hide(machine, *names):
-    """Makes the system's libraries whose names begin so unloadable on one machine."""
-    files = {file.resolve() for name in names for file in Path("/usr/lib").glob(f"*-linux-gnu/{name}*.so*")}
-    machine.sh("; ".join(f"mount --bind /dev/null {file}" for file in files))
-
-
 @pytest.fixture
 def mixed(bed):
     """node1 has everything, and node2 lacks PMIx and hwloc."""
-    hide(bed.add_nodes(2)[1], "libpmix", "libhwloc")
+    bed.add_nodes(2)[1].hide_libraries("libpmix", "libhwloc")
 
 
 def test_the_agent_needs_only_the_c_and_cpp_runtimes(prefix):
@@ -43,7 +37,7 @@ def test_one_host_without_pmix_makes_it_a_gloo_job(hvdrun):
 
 @pytest.mark.parametrize("missing", [["libpmix"], ["libmpi"], ["libpmix", "libmpi"]], ids="+".join)
 def test_libhvd_runs_where_one_host_lacks_a_library(hvdrun, bed, prefix, missing):
-    hide(bed.add_nodes(2)[1], *missing)
+    bed.add_nodes(2)[1].hide_libraries(*missing)
     assert hvdrun(*HOSTS, prefix / "examples/hello").exits().lines[2] == "hello from rank 2 of 3; the ranks sum to 3"
 
 
@@ -56,13 +50,13 @@ def test_binding_needs_no_hwloc(hvdrun):
 
 @pytest.mark.parametrize("flags", [[], ["--mpi"]], ids=["default", "mpi"])
 def test_open_mpi_fails_and_says_why(hvdrun, bed, prefix, flags):
-    hide(bed.add_nodes(2)[1], "libpmix")
+    bed.add_nodes(2)[1].hide_libraries("libpmix")
     job = hvdrun(*flags, *HOSTS, prefix / "test-programs/plain_mpi").exits(1)
     assert not job.lines and re.search(NO_PMIX, job.stderr.splitlines()[-1])
 
 
 def test_mpich_needs_no_pmix(hvdrun, bed, source):
-    hide(bed.add_nodes(2)[1], "libpmix")
+    bed.add_nodes(2)[1].hide_libraries("libpmix")
     program = bed.directory / "plain_mpich"
     subprocess.run(["mpicxx.mpich", "-o", program, source / "tests/programs/plain_mpi.cpp"], check=True)
     lines = hvdrun(*HOSTS, program).exits().lines
@@ -87,15 +81,15 @@ def test_an_agent_without_its_plug_in_or_with_a_foreign_one(hvdrun, bed, prefix)
 
 def test_the_checks_say_which_hosts_lack_mpi(hvdrun, bed):
     _, second, third = bed.add_nodes(3)
-    hide(second, "libpmix")
-    hide(third, "libmpi")
+    second.hide_libraries("libpmix")
+    third.hide_libraries("libmpi")
     flags = ["--check-hosts", "-H", "node1,node2,node3"]
     hosts = json.loads(hvdrun(*flags, "--json").exits().stdout)["hosts"]
     assert [(host["ok"], host["mpi"]) for host in hosts] == [(True, True), (True, False), (True, False)]
     assert re.search(rb"default to Gloo:\n  node2: .*libpmix.*\n  node3: .*libmpi", hvdrun(*flags).exits().stdout)
 
     assert hvdrun("--check-build").exits().stdout.count(b"[X] MPI") == 2
-    hide(bed.login, "libpmix")
+    bed.login.hide_libraries("libpmix")
     assert re.search(rb"\[ \] MPI .*libpmix", hvdrun("--check-build").exits().stdout)
 
 

@@ -62,3 +62,5 @@ if(HVD_HAS_NCCL)
     INSTALL_RPATH_USE_LINK_PATH OFF)
   add_dependencies(gpu_scenarios nccl_double)
 endif()
+
+add_executable(restricted_kernel restricted_kernel.cpp)

@@ -107,11 +107,13 @@ class Machine:
     def sh(self, script: str, env: Mapping[str, str] | None = None) -> str:
         return subprocess.check_output(self.command(["sh", "-ec", script], env), stdin=subprocess.DEVNULL, text=True)
 
-    def start_sshd(self, port: int = 22, options: str = "", env: Mapping[str, str] | None = None) -> None:
+    def start_sshd(
+        self, port: int = 22, options: str = "", env: Mapping[str, str] | None = None, wrapper: object = ""
+    ) -> None:
         # It detaches first, and writes the file once it listens.
         file = f"/run/sshd.{port}"
         self.sh(
-            f"rm -f {file}; /usr/sbin/sshd -f etc/sshd_config -p {port} -o PidFile={file} {options} >/dev/null;"
+            f"rm -f {file}; {wrapper} /usr/sbin/sshd -f etc/sshd_config -p {port} -o PidFile={file} {options} >/dev/null;"
             f"timeout 120 sh -c 'until [ -s {file} ]; do sleep 0.002; done'",
             env,
         )
@@ -157,6 +159,16 @@ class Machine:
         root = Path(f"/proc/{self.init}/root")
         files = [str(path) for directory in ("tmp", "dev/shm") for path in (root / directory).iterdir()]
         return [f"{self.name}: {item}" for item in [*self.processes().values(), *files]]
+
+    def make_var_tmp_read_only(self) -> None:
+        """For this machine, which otherwise shares it with the real one. The testbed's directory stays writable."""
+        self.sh(f"mount --bind {self.directory} {self.directory}; mount --rbind /var/tmp /var/tmp")
+        self.sh("mount -o remount,bind,ro /var/tmp")
+
+    def hide_libraries(self, *names: str) -> None:
+        """Makes the system's libraries whose names begin so unloadable."""
+        files = {file.resolve() for name in names for file in Path("/usr/lib").glob(f"*-linux-gnu/{name}*.so*")}
+        self.sh("; ".join(f"mount --bind /dev/null {file}" for file in files))
 
     def heal(self) -> None:
         self.sh("nft delete table inet faults")
