@@ -120,10 +120,10 @@ Flag identify_flag(std::string_view word) {
     throw UsageError(fmt::format("the flag {} is ambiguous: it could be {}", printable(name), join(names, ", ")));
   }
   // "-verbose" is a misspelt flag, not -v with a value.
-  if (matches.empty() ||
-      (matches[0].spelling.text.size() == 2 && matches[0].spelling.option->kind == ValueKind::none)) {
-    refuse_unknown_flag(name);
-  }
+  const auto is_switch_with_more = [&](const Spelling& spelling) {
+    return spelling.text.size() == 2 && spelling.text != name && spelling.option->kind == ValueKind::none;
+  };
+  if (matches.empty() || is_switch_with_more(matches[0].spelling)) refuse_unknown_flag(name);
   return matches.front();
 }
 
