@@ -11,6 +11,8 @@ foreach(kind EXE MODULE SHARED)
   set(CMAKE_${kind}_LINKER_FLAGS_INIT "-L\"${tools}/link\" -pthread -Wl,--exclude-libs,libstdc++.a")
 endforeach()
 
-set(CMAKE_INSTALL_REMOVE_ENVIRONMENT_RPATH ON)
+cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH checkout)
+set(CMAKE_CXX_FLAGS_INIT "\"-ffile-prefix-map=${checkout}/=\"")
+
 set(HVD_BUNDLE_FROM "${tools}/libraries/lib")
 set(HVD_BUNDLE_LICENSES "${tools}/licenses")

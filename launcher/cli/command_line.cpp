@@ -112,7 +112,8 @@ std::vector<Flag> matching_flags(std::string_view word, bool Option::*can_be_sho
 Flag identify_flag(std::string_view word) {
   const std::string_view name = word.substr(0, word.find('='));
   std::vector<Flag> matches = matching_flags(word, &Option::horovod);
-  if (matches.empty()) matches = matching_flags(word, &Option::torchrun);
+  // "--np" is a misspelt -np, whatever torchrun makes of it.
+  if (matches.empty() && name != "--np") matches = matching_flags(word, &Option::torchrun);
   if (matches.size() > 1) {
     std::vector<std::string> names;
     names.reserve(matches.size());

@@ -11,7 +11,10 @@ def _prefix() -> Path:
     for directory in package.parents:
         if (directory / "lib/cmake/hvd/hvdConfig.cmake").exists():
             return directory
-    raise FileNotFoundError(f"hvdrun's native files are in no directory above {package}; install hvdrun again")
+    raise FileNotFoundError(
+        f"hvdrun's native files are in no directory above {package}. pip leaves them out under --target; "
+        "use a virtual environment, --user or --prefix"
+    )
 
 
 def cmake_prefix_path() -> str:

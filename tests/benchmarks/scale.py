@@ -143,7 +143,7 @@ class Scenario(NamedTuple):
 def simulate(bed: Testbed, scenario: Scenario, count: int) -> tuple[float, float, float]:
     """The driver's CPU seconds, the wall time, and the driver's peak memory."""
     agent = f"test-programs/simulated_agent {scenario.bytes_per_rank} {scenario.random_bytes} {8 * count - 1}"
-    flags = ["--rsh", agent, "-H", f"h[1-{count}]:8", "-np", 8 * count, "--disable-cache"]
+    flags = ["--rsh", agent, "--agent-path=simulated", "-H", f"h[1-{count}]:8", "-np", 8 * count, "--disable-cache"]
     wrapper = [] if scenario.is_privileged else ["setpriv", "--bounding-set", "-all", "--inh-caps", "-all"]
     began = time.monotonic()
     job = start(bed, *wrapper, HVDRUN, *flags, *(["--min-np", 8] if scenario.is_elastic else []), "true")

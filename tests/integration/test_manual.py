@@ -9,7 +9,7 @@ SNIPPET_CONTEXT = """
 using Batch = std::span<const float>;
 extern hvd::Session session;
 extern hvd::Communicator& world;
-extern std::vector<float> weights, gradient, values;
+extern std::vector<float> weights, gradient, values, activations;
 extern std::vector<int> mine;
 extern std::vector<Batch> batches;
 extern Batch batch;

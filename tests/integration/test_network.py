@@ -158,10 +158,10 @@ def test_check_hosts(hvdrun, bed):
         .stdout.decode()
         .splitlines()
     )
-    assert table[0].split() == ["HOST", "LOGIN", "AGENT", "DIRECTORY", "SLOTS", "CORES", "GPUS", "ADDRESS", "STATE"]
+    assert table[0].split() == "HOST LOGIN AGENT DIRECTORY SLOTS CORES GPUS PYTHON TORCH DRIVER ADDRESS STATE".split()
     assert table[4].startswith("node4")
     row = table[1].split()
-    assert row[:5] == ["node1", "ann", version, str(bed.directory), "2"] and row[7:] == ["10.213.1.1", "eth0", "ok"]
+    assert row[:5] == ["node1", "ann", version, str(bed.directory), "2"] and row[10:] == ["10.213.1.1", "eth0", "ok"]
     assert int(row[5]) >= 1 and not (bed.directory / "ran").exists()
 
     # Not neighbours in the ring, so only a check of every pair finds it.

@@ -12,6 +12,7 @@ def start(hvdrun, prefix):
     flags = [
         "--rsh",
         f"{prefix}/test-programs/simulated_agent 200 100 2399",
+        "--agent-path=simulated",
         "-H",
         "h[1-300]:8",
         "-np",

@@ -29,7 +29,7 @@ def prefix():
         yield directory
 
 
-def test_what_it_holds():
+def test_what_it_holds(source):
     assert WHEEL.name.endswith("-py3-none-manylinux_2_28_x86_64.whl") and WHEEL.stat().st_size < 25e6
     with zipfile.ZipFile(WHEEL) as wheel:
         files = {name.partition(".data/data/")[2]: wheel.read(name) for name in wheel.namelist()}
@@ -38,11 +38,9 @@ def test_what_it_holds():
     assert b"ncclAllReduce" in files["lib/libhvd.so.1"]
     licensed = {name.split("/")[4] for name in files if name.startswith("share/doc/hvdrun/licenses/")}
     assert licensed >= {"eigen", "fmt", "gloo", "highway", "keyutils", "krb5", "libssh", "libstdc++", "openssl", "zlib"}
-    # A library that looked there would load whatever another user put there.
+    # A library that looked in the checkout would load whatever another user put at that path.
     assert [
-        name
-        for name, content in files.items()
-        if name.startswith(("bin", "lib")) and b"build-wheel/tools/lib" in content
+        name for name, content in files.items() if name.startswith(("bin", "lib")) and bytes(source) in content
     ] == []
 
 
@@ -59,14 +57,12 @@ def test_scripts_run_in_the_environment_without_activation(local, prefix):
     assert local.start(prefix / "bin/python", "-m", "hvdrun", "-np", 1, "-m", "train").exits().lines == [str(prefix)]
 
 
-@pytest.mark.parametrize("scheme", ["--user", "--target=packages"])
-def test_other_install_schemes(local, prefix, scheme):
+def test_an_install_for_one_user(local, prefix):
     pip = {"PYTHONPATH": next(prefix.glob("lib/python*/site-packages")), "PIP_BREAK_SYSTEM_PACKAGES": "1"}
-    local.start("python3", "-m", "pip", "install", "--no-index", "--ignore-installed", scheme, WHEEL, env=pip).exits()
+    local.start("python3", "-m", "pip", "install", "--no-index", "--ignore-installed", "--user", WHEEL, env=pip).exits()
     (local.directory / "train.py").write_text("import sys, hvdrun; print(sys.executable, hvdrun.cmake_prefix_path())")
-    root = local.directory / (".local" if scheme == "--user" else "packages")
-    job = local.start("python3", "-m", "hvdrun", "-np", 1, "train.py", env={"PYTHONPATH": root})
-    assert job.exits().lines == [f"/usr/bin/python3 {root}"]
+    job = local.start(".local/bin/hvdrun", "-np", 1, "train.py")
+    assert job.exits().lines == [f"/usr/bin/python3 {local.directory}/.local"]
 
 
 @pytest.mark.parametrize("backend", ["--mpi", "--gloo"])
@@ -84,7 +80,7 @@ def test_a_program_links_against_it_and_its_exceptions_work(local, prefix, sourc
           hvd::Session session;
           std::vector<float> values(1 + session.world().rank());
           try {
-            session.world().allreduce(values);
+            session.world().allreduce(std::span(values));
           } catch (const hvd::Error&) {
             std::printf("caught, with %d in flight\\n", std::uncaught_exceptions());
           }
@@ -163,7 +159,7 @@ def test_two_hosts_with_glibc_2_28_an_old_kernel_and_no_privileges(bed, old_root
     launcher = Launcher(Path("/home/venv"), bed.login, wrapped=True)
 
     def as_ann(script):
-        become = [RESTRICTED, "chroot", "--userspec=ann:users", "/mnt", "/opt/conda/bin/env", "-i", "-C", "/home"]
+        become = [RESTRICTED, "chroot", "--userspec=2001:100", "/mnt", "/opt/conda/bin/env", "-i", "-C", "/home"]
         return launcher.start(*become, "HOME=/home", f"PATH=/home/venv/bin:{path}", "/bin/sh", "-ec", script).exits()
 
     as_ann(f"python -m venv venv; venv/bin/pip install --no-index /{WHEEL.name}; mkdir work")

@@ -215,9 +215,7 @@ void SshConnection::quick_ack() const {
 }
 
 void preload_crypto() {
-  ssh_key key = nullptr;
-  ::ssh_pki_generate(SSH_KEYTYPE_ED25519, 0, &key);
-  ::ssh_key_free(key);
+  ::EVP_PKEY_free(::EVP_PKEY_Q_keygen(nullptr, nullptr, "ED25519"));
   ::EVP_CIPHER_free(::EVP_CIPHER_fetch(nullptr, "AES-128-GCM", nullptr));
 }
 
