@@ -8,6 +8,7 @@ hvd_component(hvdrun_agent
           monitor/clock_map.cpp monitor/heartbeat.cpp monitor/host_monitor.cpp monitor/oom_watch.cpp
           monitor/rank_monitor.cpp monitor/stack_dumper.cpp monitor/trace_relay.cpp monitor/warning_relay.cpp
           output/line_cutter.cpp output/output_pump.cpp
+          python/hook_files.cpp python/hook_server.cpp python/python_stack.cpp python/python_worker.cpp
           rendezvous/horovod_notices.cpp rendezvous/horovod_server.cpp rendezvous/http_server.cpp
           rendezvous/mpi_environment.cpp rendezvous/mpi_processes.cpp rendezvous/mpi_service.cpp
           rendezvous/pmi_server.cpp rendezvous/session_server.cpp rendezvous/store_packing.cpp
@@ -29,6 +30,17 @@ target_link_libraries(hvd_address_filter PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(hvdrun_agent hvd_address_filter)
 set_source_files_properties(workers/address_filter.cpp PROPERTIES OBJECT_DEPENDS "${preload_image}"
   COMPILE_DEFINITIONS HVD_PRELOAD_IMAGE="${preload_image}")
+
+# It carries the Python hook likewise. The fixed date keeps the agent's content hash the same from build to build.
+set(hook_archive "${CMAKE_CURRENT_BINARY_DIR}/hvdrun-hook.zip")
+file(GLOB_RECURSE hook_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/python/hook/*.py")
+add_custom_command(OUTPUT "${hook_archive}"
+  COMMAND "${CMAKE_COMMAND}" -E tar cf "${hook_archive}" --format=zip --mtime=2000-01-01 -- ${hook_sources}
+  WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/python/hook" DEPENDS ${hook_sources} VERBATIM)
+add_custom_target(hvd_python_hook DEPENDS "${hook_archive}")
+add_dependencies(hvdrun_agent hvd_python_hook)
+set_source_files_properties(python/hook_files.cpp PROPERTIES OBJECT_DEPENDS "${hook_archive}"
+  COMPILE_DEFINITIONS HVD_HOOK_ARCHIVE="${hook_archive}")
 
 add_executable(hvd-agent main.cpp rendezvous/pmix_gate.cpp)
 target_link_libraries(hvd-agent PRIVATE hvdrun_agent)

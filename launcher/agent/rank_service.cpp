@@ -12,10 +12,12 @@ namespace hvdrun {
 RankService::RankService(const AgentContext& agent, const Environment& environment)
     : agent_(agent),
       mpi_(agent.job.serves_mpi ? std::make_unique<MpiService>(agent, workers_, environment) : nullptr),
+      hooks_(agent.job.python_hook ? std::make_unique<HookServer>(agent, workers_, traces_) : nullptr),
       launcher_(agent, workers_, horovod_, mpi_.get()) {}
 
 void RankService::prepare(const wire::HostReport& report, JobCommand command) {
   command.environment[protocol::kAgentSocketVariable] = sessions_.socket_path();
+  if (hooks_) hooks_->prepare(command);
   launcher_.prepare(report, std::move(command));
 }
 
@@ -37,6 +39,7 @@ void RankService::launch(wire::JobMap map, wire::Launch launch) {
     ++rank;
   }
   if (mpi_) mpi_->begin_generation(map.generation, launch, counts);
+  if (hooks_) hooks_->begin_generation(std::reduce(counts.begin(), counts.end()));
   horovod_.begin_generation(map.generation, rank_places(counts), launch.workers);
   sessions_.begin_generation({.generation = map.generation,
                               .ranks_per_host = counts,
@@ -49,6 +52,7 @@ void RankService::launch(wire::JobMap map, wire::Launch launch) {
 }
 
 void RankService::on_exit(wire::RankEnded ended) {
+  if (hooks_) hooks_->drain(ended.worker);
   monitor_.add_to(ended);
   launcher_.explain_failure(ended);
   ended.commits = commits_.commits(ended.worker);
@@ -125,6 +129,10 @@ void RankService::on(const wire::FenceDone& done) {
 
 void RankService::on(const wire::FetchRequest& request) {
   launcher_.once_started([request] { MpiService::handle(request); });
+}
+
+void RankService::on(const wire::TracebackAnswer& answer) {
+  if (hooks_) hooks_->handle(answer);
 }
 
 void RankService::on(const wire::ForwardSignal& forward) {

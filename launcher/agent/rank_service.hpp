@@ -4,6 +4,7 @@
 #include <set>
 
 #include "launcher/agent/monitor/host_monitor.hpp"
+#include "launcher/agent/python/hook_server.hpp"
 #include "launcher/agent/rendezvous/session_server.hpp"
 #include "launcher/agent/workers/worker_launcher.hpp"
 
@@ -44,6 +45,7 @@ class RankService : NonMovable {
   void on(const wire::RankQuery& query) { monitor_.answer(query); }
   void on(const wire::StackRequest& request) { monitor_.dump_stacks(request, launcher_.environment()); }
   void on(const wire::ForwardSignal& forward);
+  void on(const wire::TracebackAnswer& answer);
 
  private:
   void on_exit(wire::RankEnded ended);
@@ -57,6 +59,7 @@ class RankService : NonMovable {
   SessionServer sessions_{agent_, workers_, commits_, traces_};
   HorovodServer horovod_{agent_, workers_};  ///< Also under MPI, for a Horovod that was built without it.
   std::unique_ptr<MpiService> mpi_;          ///< Null under --gloo.
+  std::unique_ptr<HookServer> hooks_;        ///< Null under --no-python-hook.
   WorkerLauncher launcher_;
   bool is_ending_ = false;
 };

@@ -18,6 +18,7 @@ struct Timeouts {
   Seconds first_step = kNever;
   Seconds later_step = kNever;
   bool step_timeouts_without_libhvd = false;  ///< The step timeouts also apply to programs without libhvd.
+  bool is_later_step_given = false;
   Seconds job = kNever;
   Seconds host = kNever;
   int host_count = 1;

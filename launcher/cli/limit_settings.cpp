@@ -32,6 +32,7 @@ Timeouts read_limits(OptionValues values, const Environment& inherited, const En
                   .first_step = limit_or_never(values, "--first-iter-timeout"),
                   .later_step = limit_or_never(values, "--timeout"),
                   .step_timeouts_without_libhvd = values.given("--first-iter-timeout") || values.given("--timeout"),
+                  .is_later_step_given = values.given("--timeout"),
                   .job = limit_or_never(values, "--job-timeout"),
                   .host = limit_or_never(values, "--host-timeout")};
 

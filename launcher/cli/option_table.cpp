@@ -119,6 +119,8 @@ const std::vector<OptionGroup>& option_groups() {
         .help = "The command is a Python module, as with python -m."},
        {.spellings = "--no-python", .excludes = "python", .horovod = false, .torchrun = true,
         .help = "Put no interpreter before a command that ends in .py."},
+       {.spellings = "--no-python-hook", .horovod = false,
+        .help = "Leave Python workers wholly alone. PyTorch's stalls, steps and profile are then not seen."},
        {.spellings = "--standalone", .horovod = false, .torchrun = true,
         .help = "Run on one host: this machine, even in a scheduler's allocation."},
        {.spellings = "--nnodes", .kind = Kind::text, .value_name = "N", .horovod = false, .torchrun = true,
@@ -286,6 +288,9 @@ const std::vector<OptionGroup>& option_groups() {
        {.spellings = "--profile-skip", .kind = Kind::text, .value_name = "LIST", .repeats_add_up = true,
         .needs = "--profile", .horovod = false,
         .help = "Leave names that contain one of these words out of the profile."},
+       {.spellings = "--profile-operators", .kind = Kind::integer, .value_name = "STEPS", .min = 1, .max = 1000,
+        .needs = "--profile", .horovod = false,
+        .help = "Also sample this many steps with PyTorch's profiler, for the time by operator."},
     }},
   };
   // clang-format on

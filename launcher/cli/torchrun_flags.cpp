@@ -100,6 +100,7 @@ void read_torchrun_flags(const OptionValues& values, Settings& settings) {
   if (values.on("--standalone")) require_hosts(1, "--standalone", settings);
   if (values.given("--rdzv-endpoint")) read_endpoint(values.text("--rdzv-endpoint"), settings);
   settings.may_add_python = !values.on("--no-python");
+  settings.python_hook = !values.on("--no-python-hook");
   if (values.on("--module") && !settings.command.empty()) settings.command.insert(settings.command.begin(), "-m");
 }
 

@@ -13,6 +13,7 @@ TracingSettings read_tracing(const OptionValues& values, const Environment& vari
   tracing.wanted.timeline = !tracing.timeline_file.empty();
   tracing.wanted.cycles = tracing.wanted.timeline && parse_number<int>(marks) > 0;
   tracing.wanted.profile = values.on("--profile");
+  tracing.wanted.operator_steps = values.integer("--profile-operators").value_or(0);
   for (const std::string& list : values.all("--profile-skip")) {
     for (const std::string_view word : split(list, ',')) {
       if (!trim(word).empty()) tracing.skipped_words.emplace_back(trim(word));

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "launcher/supervisor/python_messages.hpp"
 #include "launcher/supervisor/recovery/recovery_policy.hpp"
 #include "launcher/supervisor/rendezvous/fences.hpp"
 #include "launcher/supervisor/rendezvous/job_store.hpp"
@@ -39,6 +40,8 @@ class Generation : NonMovable {
   void on(int host, const wire::StackReply& reply) { stalls_.on(host, reply); }
   void on(int host, const wire::MpiInitStarted& begun) { stalls_.on(host, begun); }
   void on(int host, const wire::UnknownHeartbeat& unknown) { stalls_.on(host, unknown); }
+  void on(int host, const wire::PythonNotice& notice) { python_.on(host, notice); }
+  void on(int host, const wire::TracebackQuery& query) { python_.on(host, query); }
 
   /// With `is_cause`, the lost host is blamed for the failures so far.
   void host_lost(int host, const LinkFailure& failure, bool is_cause = false);
@@ -91,6 +94,7 @@ class Generation : NonMovable {
   Fences fences_{context_.placement};
   JobStore store_;
   StallMonitor stalls_{context_};
+  PythonMessages python_{context_};
   bool some_host_is_silent_ = false;
   bool failed_before_stop_ = false;
   std::vector<int> stopped_ranks_;

@@ -76,6 +76,7 @@ action::LogEvent launch_record(const Placement& placement, int generation) {
 action::LogEvent exit_record(const std::string& host, const wire::RankEnded& ended) {
   action::LogEvent record{
       "rank_exit", {{"rank", ended.rank}, {"host", host}, {"status", status_of(ended)}, {"stopped", ended.stopped}}};
+  if (ended.steps) record.fields.emplace_back("steps", static_cast<std::int64_t>(*ended.steps));
   if (ended.signal != 0) record.fields.emplace_back("signal", signal_name(ended.signal));
   if (ended.memory != wire::OomReport::unknown) record.fields.emplace_back("out_of_memory", true);
   return record;

@@ -14,6 +14,7 @@ namespace {
 using protocol::SpanRole;
 
 constexpr std::size_t kMaxRowsShown = 200;
+constexpr std::size_t kMaxOperatorsShown = 20;
 
 double seconds_of(std::int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
 
@@ -44,6 +45,10 @@ void Profile::RankSums::add(const protocol::Totals& totals) {
   waiting += seconds_of(totals.waiting);
   steps += static_cast<double>(totals.steps);
   samples += static_cast<double>(totals.samples);
+  forward += seconds_of(totals.forward);
+  backward += seconds_of(totals.backward);
+  optimizer += seconds_of(totals.optimizer);
+  operator_steps += static_cast<double>(totals.operator_steps);
 }
 
 void Profile::add(const std::string& host, const wire::TraceChunk& chunk) {
@@ -74,7 +79,7 @@ ProfileReport Profile::report(int size) const {
     first = std::min(first, source.totals.first);
     last = std::max(last, source.totals.last);
   }
-  if (ranks.empty()) return {"there is no profile, since no rank recorded anything through libhvd"};
+  if (ranks.empty()) return {"there is no profile, since no rank recorded anything through libhvd or the Python hook"};
 
   const double seconds = seconds_of(last) - seconds_of(first);
   double max_steps = 0;
@@ -94,28 +99,35 @@ ProfileReport Profile::report(int size) const {
                              {"computing", ratio(all.computing(), all.recorded)},
                              {"waiting", ratio(all.waiting, all.recorded)}}});
   add_rows(all, report);
+  add_operators(all, report);
+  if (all.phases() > 0) add_phases(ranks, report);
   report.text += fmt::format("reading {}, computing {}, waiting for peers {}", percent_text(all.reading, all.recorded),
                              percent_text(all.computing(), all.recorded), percent_text(all.waiting, all.recorded));
   add_ranks(ranks, report);
   return report;
 }
 
-void Profile::add_rows(const RankSums& all, ProfileReport& report) const {
+Profile::Entries Profile::entries(bool of_operators) const {
   std::map<NameKey, protocol::Tally> sums = names_;
   for (const auto& [key, source] : sources_) {
     for (std::size_t name = 0; name < source.tallies.size(); ++name)
       add_up(sums.at(*source.names[name]), source.tallies[name]);
   }
-  std::vector<std::pair<NameKey, protocol::Tally>> entries(sums.begin(), sums.end());
-  std::erase_if(entries, [this](const auto& entry) {
+  Entries found(sums.begin(), sums.end());
+  std::erase_if(found, [&](const auto& entry) {
     const auto is_in_name = [&](const std::string& word) {
       return std::get<2>(entry.first).find(word) != std::string::npos;
     };
-    return entry.second.calls == 0 || std::ranges::any_of(skipped_words_, is_in_name);
+    const bool is_operator = std::get<0>(entry.first) == SpanRole::torch_operator;
+    return entry.second.calls == 0 || is_operator != of_operators || std::ranges::any_of(skipped_words_, is_in_name);
   });
-  std::ranges::stable_sort(entries, std::greater(),
+  std::ranges::stable_sort(found, std::greater(),
                            [](const auto& entry) { return std::max(entry.second.time, entry.second.transfer); });
+  return found;
+}
 
+void Profile::add_rows(const RankSums& all, ProfileReport& report) const {
+  const Entries entries = this->entries(false);
   std::vector<std::vector<std::string>> rows = {
       {"NAME", "KIND", "CALLS", "TOTAL", "PER STEP", "PER SAMPLE", "SHARE", "TRANSFER"}};
   for (const auto& [key, tally] : entries) {
@@ -143,6 +155,42 @@ void Profile::add_rows(const RankSums& all, ProfileReport& report) const {
   if (rows.size() > 1) report.text += table(rows);
   if (entries.size() > kMaxRowsShown)
     report.text += fmt::format("and {} shorter ones, which --events lists\n", entries.size() - kMaxRowsShown);
+}
+
+void Profile::add_operators(const RankSums& all, ProfileReport& report) const {
+  const Entries operators = entries(true);
+  double sum = 0;
+  for (const auto& [key, tally] : operators) sum += seconds_of(tally.time);
+  std::vector<std::vector<std::string>> rows = {{"OPERATOR", "CALLS", "TOTAL", "PER STEP", "SHARE"}};
+  for (const auto& [key, tally] : operators) {
+    const double total = seconds_of(tally.time);
+    report.records.push_back({"profile_operator",
+                              {{"name", std::get<2>(key)},
+                               {"calls", static_cast<std::int64_t>(tally.calls)},
+                               {"seconds", total},
+                               {"seconds_per_step", ratio(total, all.operator_steps)},
+                               {"share", ratio(total, sum)}}});
+    if (rows.size() > kMaxOperatorsShown) continue;
+    rows.push_back({printable(std::get<2>(key), 70), std::to_string(tally.calls), time_text(total),
+                    mean_text(total, all.operator_steps), percent_text(total, sum)});
+  }
+  if (rows.size() > 1) report.text += table(rows);
+}
+
+void Profile::add_phases(const Ranks& ranks, ProfileReport& report) {
+  std::vector<std::vector<std::string>> rows = {
+      {"RANK", "HOST", "STEPS", "READING", "FORWARD", "BACKWARD", "OPTIMIZER", "WAITING", "OTHER", "SAMPLES/S"}};
+  for (const auto& [place, sums] : ranks) {
+    if (rows.size() > kMaxRowsShown) break;
+    rows.push_back({std::to_string(place.first), place.second, fmt::format("{:.0f}", sums.steps),
+                    time_text(sums.reading), time_text(sums.forward), time_text(sums.backward),
+                    time_text(sums.optimizer), time_text(sums.waiting),
+                    time_text(std::max(sums.computing() - sums.phases(), 0.0)),
+                    sums.samples > 0 ? fmt::format("{:.1f}", ratio(sums.samples, sums.recorded)) : "-"});
+  }
+  report.text += table(rows);
+  if (ranks.size() > kMaxRowsShown)
+    report.text += fmt::format("and {} further ranks, which --events lists\n", ranks.size() - kMaxRowsShown);
 }
 
 /// A straggler holds the others up. The slowest rank need not, if it has been given fewer samples.
@@ -173,6 +221,10 @@ void Profile::add_ranks(const Ranks& ranks, ProfileReport& report) {
                                {"reading_seconds", sums.reading},
                                {"computing_seconds", sums.computing()},
                                {"waiting_seconds", sums.waiting},
+                               {"forward_seconds", sums.forward},
+                               {"backward_seconds", sums.backward},
+                               {"optimizer_seconds", sums.optimizer},
+                               {"samples_per_second", ratio(sums.samples, sums.recorded)},
                                {"slowest", place == slowest->first},
                                {"straggler", straggles}}});
     if (!straggles) continue;

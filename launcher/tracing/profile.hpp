@@ -39,14 +39,25 @@ class Profile {
     double waiting = 0;
     double steps = 0;
     double samples = 0;
+    double forward = 0;
+    double backward = 0;
+    double optimizer = 0;
+    double operator_steps = 0;
 
     double busy() const { return std::max(recorded - waiting, 0.0); }
     double computing() const { return std::max(busy() - reading, 0.0); }
+    double phases() const { return forward + backward + optimizer; }
     void add(const protocol::Totals& totals);
   };
   using Ranks = std::map<std::pair<int, std::string>, RankSums>;
 
+  using Entries = std::vector<std::pair<NameKey, protocol::Tally>>;
+
+  /// PyTorch's operators, or all the others. The most time comes first.
+  Entries entries(bool of_operators) const;
   void add_rows(const RankSums& all, ProfileReport& report) const;
+  void add_operators(const RankSums& all, ProfileReport& report) const;
+  static void add_phases(const Ranks& ranks, ProfileReport& report);
   static void add_ranks(const Ranks& ranks, ProfileReport& report);
 
   std::vector<std::string> skipped_words_;

@@ -37,7 +37,7 @@
 
 namespace hvdrun::wire {
 
-inline constexpr int kProtocolVersion = 6;
+inline constexpr int kProtocolVersion = 7;
 
 enum class Stream : std::uint8_t { out, err, last = err };
 /// `automatic` is MPI if every host has it, and otherwise Gloo.
@@ -65,7 +65,8 @@ struct JobSetup {
   std::uint16_t terminal_columns = 0;
   double keepalive_seconds = 0;
   double driver_timeout = 0;
-  bool limits_cover_heartbeats = false;
+  StepTimeoutScope step_timeouts;
+  bool python_hook = true;
   bool can_recover = false;  ///< There may be more than one generation.
   bool is_elastic = false;
   int max_restarts = 0;
@@ -213,7 +214,7 @@ struct RankStarted {
 /// Whether the OOM killer ended a rank: it is certain to have run in the job's cgroup, or only on the host.
 enum class OomReport : std::uint8_t { unknown, likely, killed, last = killed };
 
-/// An exception that the program has written to TORCHELASTIC_ERROR_FILE.
+/// The exception that ended a Python program, from the hook or from TORCHELASTIC_ERROR_FILE.
 struct RecordedError {
   std::string message;
   std::string traceback;
@@ -235,6 +236,8 @@ struct RankEnded {
   std::uint64_t commits = 0;
   RecordedError error;
   bool marked_steps = false;
+  std::optional<std::uint64_t> steps;                   ///< If they can be seen.
+  std::vector<protocol::GroupProgress> process_groups;  ///< torch.distributed's, as the rank left them.
 
   bool failed() const { return code != 0 || signal != 0; }
 };
@@ -337,12 +340,13 @@ struct ShutdownDone {};
 using ToAgent = std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest,
                              FetchReply, End, protocol::StoreEntry, Departure, DriverKeepalive, RankQuery, StackRequest,
                              ForwardSignal, OpenProbes, CloseProbes, Retire, protocol::HostsUpdated,
-                             protocol::GenerationOver, ClockCheck, TraceCredit, Snapshot, FileData>;
-using ToDriver = std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit,
-                              FenceEnter, FetchRequest, FetchReply, AgentFailed, ShutdownDone, protocol::StoreEntry,
-                              protocol::StoreQuery, SessionOpened, Departure, AgentKeepalive, RankQueryReply,
-                              StackReply, MpiInitStarted, UnknownHeartbeat, ProbesOpen, LaunchConfirmed, Retired,
-                              WorkerEnteredElasticRun, Rejoining, ClockCheck, TraceChunk, SyncReport>;
+                             protocol::GenerationOver, ClockCheck, TraceCredit, Snapshot, FileData, TracebackAnswer>;
+using ToDriver =
+    std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit, FenceEnter,
+                 FetchRequest, FetchReply, AgentFailed, ShutdownDone, protocol::StoreEntry, protocol::StoreQuery,
+                 SessionOpened, Departure, AgentKeepalive, RankQueryReply, StackReply, MpiInitStarted, UnknownHeartbeat,
+                 ProbesOpen, LaunchConfirmed, Retired, WorkerEnteredElasticRun, Rejoining, ClockCheck, TraceChunk,
+                 SyncReport, PythonNotice, TracebackQuery>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

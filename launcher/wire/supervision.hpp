@@ -36,6 +36,12 @@ struct WaitTimes {
   }
 };
 
+/// Which steps that libhvd has not marked the step timeouts apply to. The user has to ask for that.
+struct StepTimeoutScope {
+  bool heartbeats = false;  ///< And a Python worker's first step.
+  bool later_python_steps = false;
+};
+
 struct AgentKeepalive {
   double time = 0;  ///< On the agent's own clock.
   WaitTimes clocks;
@@ -52,7 +58,15 @@ struct RankQuery {
 };
 
 enum class ProcessState : std::uint8_t { starting, running, sleeping, in_kernel, stopped, exited, last = exited };
-enum class StepSource : std::uint8_t { none, runtime, heartbeat, last = heartbeat };
+enum class StepSource : std::uint8_t { none, runtime, heartbeat, python, last = python };
+
+/// Where a Python worker's main thread is.
+struct PythonPosition {
+  std::string activity;  ///< "waiting for its DataLoader", if the stack shows something of the kind.
+  std::string location;  ///< In the user's code: "train.py:88 in main".
+  bool holds_gil = false;
+  bool is_outdated = false;  ///< The process cannot answer, so this is from its last sample.
+};
 
 /// The figures are of the rank's process together with its descendants.
 struct RankStatus {
@@ -66,6 +80,7 @@ struct RankStatus {
   protocol::Progress progress;
   bool main_thread_waits_for_lock = false;  ///< Also true if it joins another thread.
   std::uint64_t io_bytes = 0;               ///< Read and written so far, sockets included.
+  std::optional<PythonPosition> python;     ///< If the Python hook runs in it.
 };
 
 struct RankQueryReply {
@@ -73,11 +88,18 @@ struct RankQueryReply {
   std::vector<RankStatus> ranks;
 };
 
+enum class StackKind : std::uint8_t {
+  main_thread,
+  from_hook,   ///< The same, but only where the Python hook has it, so that no process is held up.
+  all_native,  ///< Of every thread, one after the other, also of a Python program.
+  last = all_native
+};
+
 struct StackRequest {
   std::uint32_t id = 0;
   std::vector<int> ranks;  ///< The most wanted first.
   double seconds = 0;
-  bool all_native_frames = false;  ///< Of every thread, one after the other, also of a Python program.
+  StackKind kind = StackKind::main_thread;
 };
 
 struct RankStack {
@@ -109,6 +131,28 @@ struct MpiInitStarted {
 struct UnknownHeartbeat {
   int rank = 0;
   std::string word;
+};
+
+struct PythonNotice {
+  enum class Kind : std::uint8_t {
+    trains_alone,  ///< It takes optimizer steps, but has joined no process group.
+    hook_is_off,
+    last = hook_is_off
+  };
+  int rank = 0;
+  Kind kind = Kind::trains_alone;
+  std::string reason;
+};
+
+/// A Python worker is about to print a traceback, unless another rank has printed an equal one.
+struct TracebackQuery {
+  int rank = 0;
+  std::uint64_t digest = 0;
+};
+
+struct TracebackAnswer {
+  int rank = 0;
+  int first_rank = 0;  ///< The first that asked about this digest.
 };
 
 /// A signal for the ranks.

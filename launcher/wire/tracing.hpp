@@ -13,6 +13,7 @@ struct Tracing {
   bool timeline = false;
   bool cycles = false;
   bool profile = false;
+  int operator_steps = 0;  ///< For PyTorch's profiler to sample.
 
   bool is_on() const { return timeline || profile; }
 };

@@ -1,8 +1,10 @@
-"""hvdrun, a multi-host job launcher and worker runtime. This package finds the native files that came with it."""
+"""hvdrun, a multi-host job launcher and worker runtime."""
 
 from pathlib import Path
 
-__all__ = ["cmake_prefix_path"]
+from ._marks import long_phase, section, step
+
+__all__ = ["cmake_prefix_path", "long_phase", "section", "step"]
 
 
 def _prefix() -> Path:

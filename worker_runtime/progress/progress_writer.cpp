@@ -95,6 +95,7 @@ GroupProgressWriter::GroupProgressWriter(ProgressWriter& progress_writer, int id
   if (free == groups.end()) return;
   page_ = free;
   page_->id.set(id);
+  page_->spans_job.set(id == protocol::kWorldGroup);
   page_->slots_touched.set(0);
   page_->unlisted.set(0);
   page_->gone_member_plus_one.set(0);

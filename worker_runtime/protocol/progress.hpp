@@ -21,13 +21,17 @@ struct PendingOperation {
   bool begun = false;           ///< Every rank has submitted it.
   bool by_main_thread = false;  ///< That caller is the process's first thread.
   std::optional<int> peer;      ///< The only rank that a send or a recv waits for.
+  /// Its number in the group, where operations match by their order, as torch.distributed's do. Otherwise 0.
+  std::uint64_t sequence = 0;
+  std::string arguments;  ///< Of such a one, those that must be equal on all ranks: "1024 float32, root 0".
 };
 
 /// What keeps a GPU operation that has begun from ending.
 enum class GpuWait : std::uint8_t { none, own_stream, nccl, last = nccl };
 
 struct GroupProgress {
-  int id = kWorldGroup;  ///< Process sets count from 1, in the order of their making.
+  /// Process sets count from 1, in the order of their making. torch.distributed's groups are negative.
+  int id = kWorldGroup;
   /// The rank has called join(), or is leaving. Nobody waits for it to submit anything, and its wait has no time limit.
   bool in_untimed_wait = false;
   std::vector<PendingOperation> oldest;  ///< A few, awaited ones first.
@@ -35,6 +39,12 @@ struct GroupProgress {
   bool has_unlisted = false;             ///< More are pending than the page holds.
   GpuWait gpu_wait = GpuWait::none;
   std::optional<int> gone_member;  ///< The first that is known to have left the session without a goodbye.
+  bool spans_job = true;           ///< Every rank is a member, even one whose page does not list the group.
+  std::uint64_t submitted = 0;     ///< The highest sequence number so far.
+  /// The first that has failed, unless a later one has succeeded. Its time is how long it was pending.
+  std::optional<PendingOperation> failed;
+
+  bool is_pytorch() const { return id < 0; }
 };
 
 struct StepProgress {

@@ -41,16 +41,33 @@ StepProgress read_steps(const ProgressPage& page, Instant now) {
   return steps;
 }
 
-GroupProgress read_group(const GroupPage& page, Instant now) {
+PendingOperation read_operation(const PendingSlot& slot, double seconds) {
+  const int peer = slot.peer_plus_one.get();
+  return {.label = slot.label.get(),
+          .key = slot.key.get(),
+          .seconds = seconds,
+          .awaited = slot.awaited.get(),
+          .begun = slot.begun.get(),
+          .by_main_thread = slot.by_main_thread.get(),
+          .peer = peer > 0 ? std::optional(peer - 1) : std::nullopt,
+          .sequence = slot.sequence.get(),
+          .arguments = slot.label.arguments()};
+}
+
+GroupProgress read_group(const GroupPage& page, Instant now, bool is_polled) {
   GroupProgress group{.id = page.id.get(),
                       .has_unlisted = page.unlisted.get() > 0,
-                      .gpu_wait = std::min(page.gpu_wait.get(), GpuWait::last)};
+                      .gpu_wait = std::min(page.gpu_wait.get(), GpuWait::last),
+                      .spans_job = page.spans_job.get(),
+                      .submitted = page.submitted.get()};
   if (const int gone = page.gone_member_plus_one.get(); gone > 0) group.gone_member = gone - 1;
   std::vector<std::tuple<bool, Instant, const PendingSlot*>> waits;
   for (const PendingSlot& slot : touched_part(page.pending, page.slots_touched.get())) {
     const Instant since = slot.since.get();
-    if (since <= 0) continue;
-    if (slot.in_untimed_wait.get()) {
+    if (since <= 0 || (slot.polled.get() && !is_polled)) continue;
+    if (const std::int64_t failed_after = slot.failed_after_ns.get(); failed_after > 0) {
+      group.failed = read_operation(slot, static_cast<double>(failed_after) / 1e9);
+    } else if (slot.in_untimed_wait.get()) {
       group.in_untimed_wait = true;
     } else {
       group.keys.push_back(slot.key.get());
@@ -60,9 +77,7 @@ GroupProgress read_group(const GroupPage& page, Instant now) {
   std::sort(group.keys.begin(), group.keys.end());
   std::sort(waits.begin(), waits.end());
   for (const auto& [unawaited, since, slot] : touched_part(waits, kOperationsShown)) {
-    group.oldest.push_back({slot->label.get(), slot->key.get(), seconds_between(since, now), !unawaited,
-                            slot->begun.get(), slot->by_main_thread.get()});
-    if (const int peer = slot->peer_plus_one.get(); peer > 0) group.oldest.back().peer = peer - 1;
+    group.oldest.push_back(read_operation(*slot, seconds_between(since, now)));
   }
   return group;
 }
@@ -89,16 +104,32 @@ void OperationLabel::set(std::string_view kind, std::string_view name, bool can_
   }
 }
 
-std::string OperationLabel::get() const {
+OperationLabel::Parts OperationLabel::parts() const {
   std::array<std::uint64_t, kWords> words{};
   std::transform(words_.begin(), words_.end(), words.begin(), [](const auto& word) { return word.get(); });
   const std::string_view bytes(reinterpret_cast<const char*>(words.data()), sizeof words);
   const std::size_t kind_size = std::min<std::size_t>(static_cast<std::uint8_t>(bytes[1]), kMaxKindBytes);
-  std::string kind = common::printable(bytes.substr(kLabelHeadBytes, kind_size));
-  const std::string name(bytes.substr(kLabelHeadBytes + kind_size, static_cast<std::uint8_t>(bytes[2])));
-  if (bytes[0] == kBare) return kind;
-  if (bytes[0] == kUnnamed) return "an unnamed " + kind;
-  return kind + " " + common::quote(bytes[0] == kCut ? "..." + name : name);
+  return {static_cast<std::uint8_t>(bytes[0]), common::printable(bytes.substr(kLabelHeadBytes, kind_size)),
+          std::string(bytes.substr(kLabelHeadBytes + kind_size, static_cast<std::uint8_t>(bytes[2])))};
+}
+
+std::string OperationLabel::get() const {
+  const auto [form, kind, name] = parts();
+  if (form == kBare || form == kWithArguments) return kind;
+  if (form == kUnnamed) return "an unnamed " + kind;
+  return kind + " " + common::quote(form == kCut ? "..." + name : name);
+}
+
+std::string OperationLabel::arguments() const {
+  const Parts own = parts();
+  return own.form == kWithArguments ? common::printable(own.name) : "";
+}
+
+bool PythonSample::is_stale() const { return seconds_between(taken_at.get(), precise_instant()) > kStaleSeconds; }
+
+std::string PythonSample::stack() const {
+  const auto& text = stacks[count.get() % stacks.size()];
+  return {text.begin(), std::ranges::find(text, '\0')};
 }
 
 const PendingOperation* Progress::longest_wait() const {
@@ -111,7 +142,7 @@ const PendingOperation* Progress::longest_wait() const {
   return longest;
 }
 
-Progress read_progress(const ProgressPage& page) {
+Progress read_progress(const ProgressPage& page, bool has_ended) {
   const Instant now = precise_instant();
   Progress progress{.steps = read_steps(page, now)};
   progress.has_unreported_error = page.unreported_errors.get() > 0;
@@ -119,7 +150,7 @@ Progress read_progress(const ProgressPage& page) {
   std::map<std::uint64_t, const OperationLabel*> finished;
   for (const GroupPage& group : touched_part(page.groups, page.groups_touched.get())) {
     if (!group.in_use.get()) continue;
-    progress.groups.push_back(read_group(group, now));
+    progress.groups.push_back(read_group(group, now, has_ended || !page.python.is_stale()));
     for (const FinishedSlot& slot : group.finished) {
       if (slot.order.get() > 0) finished.emplace(slot.order.get(), &slot.label);
       if (finished.size() > kOperationsShown) finished.erase(finished.begin());

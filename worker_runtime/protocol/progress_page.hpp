@@ -1,8 +1,8 @@
 // The memory in which a worker shows how far it has come, and which its agent reads, also while the worker is frozen.
 //
 // Nothing is locked. An entry that changes while it is read can come out garbled, but then it is too young to matter.
-// The reader trusts no count and no text. The layout is part of the worker protocol. All zeros is an empty page, and
-// only the parts in use take memory.
+// The reader trusts no count and no text. The layout is part of the worker protocol, and the Python hook's pages.py has
+// it too. All zeros is an empty page, and only the parts in use take memory.
 #pragma once
 
 #include <array>
@@ -38,11 +38,20 @@ class OperationLabel {
  public:
   void set(std::string_view kind, std::string_view name, bool can_have_name);
   std::string get() const;
+  /// See PendingOperation.
+  std::string arguments() const;
 
  private:
-  enum Form : std::uint8_t { kBare, kUnnamed, kNamed, kCut };
-  static constexpr std::size_t kMaxKindBytes = 40;
+  enum Form : std::uint8_t { kBare, kUnnamed, kNamed, kCut, kWithArguments };
+  struct Parts {
+    std::uint8_t form;
+    std::string kind;
+    std::string name;
+  };
+  static constexpr std::size_t kMaxKindBytes = 60;
   static constexpr std::size_t kWords = 14;
+  Parts parts() const;
+
   /// A byte each for the form and the two lengths, then the two texts.
   std::array<Published<std::uint64_t>, kWords> words_;
 };
@@ -55,6 +64,9 @@ struct PendingSlot {
   Published<bool> by_main_thread;
   Published<bool> begun;
   Published<bool> in_untimed_wait;
+  Published<bool> polled;  ///< Its end shows only in the next sample, so it counts only while samples are taken.
+  Published<std::uint64_t> sequence;
+  Published<std::int64_t> failed_after_ns;  ///< Above 0 once it has failed.
   OperationLabel label;
 };
 
@@ -65,13 +77,28 @@ struct FinishedSlot {
 
 struct GroupPage {
   Published<bool> in_use;
+  Published<bool> spans_job;
   Published<int> id;
   Published<std::uint32_t> slots_touched;
   Published<std::uint32_t> unlisted;
   Published<GpuWait> gpu_wait;
   Published<int> gone_member_plus_one;
+  Published<std::uint64_t> submitted;
   std::array<FinishedSlot, 4> finished;
   std::array<PendingSlot, 1024> pending;
+};
+
+/// What a thread of the Python hook writes a few times a second, while it can get the GIL.
+struct PythonSample {
+  static constexpr double kStaleSeconds = 2;
+
+  Published<Instant> taken_at;
+  Published<std::uint32_t> count;  ///< The newest stack is at this index, modulo 2.
+  /// The main thread's, as Python's faulthandler prints one, and then a NUL.
+  std::array<std::array<char, 16384>, 2> stacks;
+
+  bool is_stale() const;
+  std::string stack() const;
 };
 
 struct ProgressPage {
@@ -89,10 +116,13 @@ struct ProgressPage {
   Published<Instant> peer_lost_at;
   OperationLabel lost_in;
 
+  PythonSample python;
+
   Published<std::uint32_t> groups_touched;
   std::array<GroupPage, 256> groups;
 };
 
-Progress read_progress(const ProgressPage& page);
+/// With `has_ended`, the writer has gone, and its last sample stands however old it is.
+Progress read_progress(const ProgressPage& page, bool has_ended = false);
 
 }  // namespace hvd::protocol

@@ -15,7 +15,8 @@ enum class SpanRole : std::uint8_t {
   wait,     ///< One of the runtime's own, for peers.
   step,
   cycle,
-  last = cycle
+  torch_operator,  ///< Only a tally, of the time that PyTorch's profiler gives it without its children.
+  last = torch_operator
 };
 
 struct SpanName {
@@ -53,6 +54,11 @@ struct Totals {
   std::uint64_t steps = 0;
   std::uint64_t samples = 0;
   std::uint64_t dropped = 0;  ///< Spans for which there was no room.
+  // Of a PyTorch script. Each moment counts for one of these, or as reading or waiting.
+  std::int64_t forward = 0;
+  std::int64_t backward = 0;
+  std::int64_t optimizer = 0;
+  std::uint64_t operator_steps = 0;  ///< Those that PyTorch's profiler has sampled.
 };
 
 }  // namespace hvd::protocol

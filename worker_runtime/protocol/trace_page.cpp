@@ -59,8 +59,9 @@ std::vector<Tally> TraceReader::tallies() const {
 }
 
 Totals TraceReader::totals() const {
-  return {page_.rank.get(),    page_.first.get(), page_.last.get(),    page_.reading.get(),
-          page_.waiting.get(), page_.steps.get(), page_.samples.get(), page_.dropped.get()};
+  return {page_.rank.get(),    page_.first.get(),    page_.last.get(),      page_.reading.get(),
+          page_.waiting.get(), page_.steps.get(),    page_.samples.get(),   page_.dropped.get(),
+          page_.forward.get(), page_.backward.get(), page_.optimizer.get(), page_.operator_steps.get()};
 }
 
 }  // namespace hvd::protocol

@@ -1,7 +1,7 @@
 // The memory through which a worker hands its records to its agent, which holds it, so that they outlive a crash.
 //
-// One writer and one reader, which trusts no count and no text. The layout is part of the worker protocol. All zeros is
-// an empty page, and only the parts in use take memory.
+// One writer and one reader, which trusts no count and no text. The layout is part of the worker protocol, and the
+// Python hook's pages.py has it too. All zeros is an empty page, and only the parts in use take memory.
 #pragma once
 
 #include "worker_runtime/protocol/progress_page.hpp"
@@ -49,6 +49,10 @@ struct TracePage {
   Published<std::uint64_t> steps;
   Published<std::uint64_t> samples;
   Published<std::uint64_t> dropped;
+  Published<std::int64_t> forward;
+  Published<std::int64_t> backward;
+  Published<std::int64_t> optimizer;
+  Published<std::uint64_t> operator_steps;
 
   Published<Instant> waiting_since;  ///< Not yet in the sum; 0 while the rank does something else.
   Published<Instant> reading_since;

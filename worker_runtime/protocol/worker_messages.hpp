@@ -10,7 +10,7 @@
 
 namespace hvd::protocol {
 
-inline constexpr int kWorkerProtocolVersion = 4;
+inline constexpr int kWorkerProtocolVersion = 5;
 inline constexpr const char* kAgentSocketVariable = "HVD_AGENT_SOCKET";
 /// A process keeps its worker number when its rank changes.
 inline constexpr const char* kWorkerVariable = "HVD_WORKER";

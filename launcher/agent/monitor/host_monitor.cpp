@@ -45,6 +45,11 @@ void HostMonitor::add_to(wire::RankEnded& ended) {
   const wire::RankStatus last_view = monitor.sample(false);
   traces_.close(ended.worker, last_view.progress);
   ended.marked_steps = last_view.step_source == wire::StepSource::runtime || last_view.progress.steps.done > 0;
+  if (last_view.step_source != wire::StepSource::none) ended.steps = last_view.progress.steps.done;
+  if (const PythonWorker* python = monitor.python()) {
+    ended.process_groups = python->progress(true).groups;
+    if (ended.failed() && ended.error.message.empty()) ended.error = python->error(last_view.pid);
+  }
   ended.time = monotonic_seconds();
   // libhvd gives the peers an error itself, and skips MPI_Finalize on purpose after a failure.
   ended.skipped_mpi_finalize = worker.is_inside_mpi && !monitor.has_had_session();
@@ -59,6 +64,10 @@ void HostMonitor::add_to(wire::RankEnded& ended) {
 }
 
 void HostMonitor::answer(const wire::RankQuery& query) {
+  for (auto& [number, worker] : workers_.all()) {
+    const PythonWorker* python = worker.monitor ? worker.monitor->running_python() : nullptr;
+    if (python != nullptr) python->refresh_stack();
+  }
   mailbox_.offload([this, id = query.id]() -> Callback {
     const double began = monotonic_seconds();
     const std::vector<Process> before = read_descendants();
@@ -79,12 +88,20 @@ void HostMonitor::answer(const wire::RankQuery& query) {
 void HostMonitor::dump_stacks(const wire::StackRequest& request, const Environment& environment) {
   const std::vector<Process> descendants = read_descendants();
   std::vector<StackDumper::Target> targets;
+  std::vector<wire::RankStack> from_hooks;
   for (const int rank : request.ranks) {
     const LocalWorker* worker = workers_.running_rank(rank);
-    if (worker != nullptr) targets.push_back({rank, worker->monitor.value().main_process(descendants)});
+    if (worker == nullptr) continue;
+    const PythonWorker* python = worker->monitor.value().running_python();
+    if (python != nullptr && request.kind != wire::StackKind::all_native) {
+      from_hooks.push_back({rank, python->stack().frames, "it runs no Python code"});
+    } else if (request.kind != wire::StackKind::from_hook) {
+      targets.push_back({rank, worker->monitor.value().main_process(descendants)});
+    }
   }
   stacks_.emplace(agent_.loop, agent_.reaper, environment, targets, request,
-                  [this, id = request.id](std::vector<wire::RankStack> stacks) {
+                  [this, id = request.id, from_hooks](std::vector<wire::RankStack> stacks) {
+                    stacks.insert(stacks.end(), from_hooks.begin(), from_hooks.end());
                     agent_.send(wire::StackReply{id, std::move(stacks)});
                   });
 }

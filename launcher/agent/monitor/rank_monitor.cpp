@@ -25,6 +25,23 @@ double blocked_seconds(const protocol::Progress& progress) {
   return longest;
 }
 
+/// Without their operations.
+std::vector<protocol::GroupProgress> memberships(const std::vector<protocol::GroupProgress>& groups) {
+  std::vector<protocol::GroupProgress> kept;
+  kept.reserve(groups.size());
+  for (const protocol::GroupProgress& group : groups) {
+    kept.push_back(
+        {.id = group.id, .spans_job = group.spans_job, .submitted = group.submitted, .failed = group.failed});
+  }
+  return kept;
+}
+
+/// All but the steps.
+void add_progress(const protocol::Progress& more, protocol::Progress& progress) {
+  progress.groups.insert(progress.groups.end(), more.groups.begin(), more.groups.end());
+  progress.since_long_phase = std::min(progress.since_long_phase, more.since_long_phase);
+}
+
 const Process* find_process(const std::vector<Process>& processes, pid_t pid) {
   const auto found = std::ranges::find_if(processes, [pid](const Process& one) { return one.pid == pid; });
   return found != processes.end() ? &*found : nullptr;
@@ -34,11 +51,9 @@ const Process* find_process(const std::vector<Process>& processes, pid_t pid) {
 
 double monotonic_seconds() { return static_cast<double>(protocol::precise_instant()) / 1e9; }
 
-RankMonitor::RankMonitor(std::string heartbeat_path, bool limits_cover_heartbeats,
+RankMonitor::RankMonitor(std::string heartbeat_path, wire::StepTimeoutScope step_timeouts,
                          std::function<void(const std::string&)> on_unknown_word)
-    : limits_cover_heartbeats_(limits_cover_heartbeats),
-      pipe_(std::move(heartbeat_path)),
-      on_unknown_word_(std::move(on_unknown_word)) {}
+    : step_timeouts_(step_timeouts), pipe_(std::move(heartbeat_path)), on_unknown_word_(std::move(on_unknown_word)) {}
 
 void RankMonitor::read_heartbeats(double now) {
   const double since_last_sample = now - last_sample_;
@@ -56,6 +71,10 @@ void RankMonitor::open_page(pid_t owner) {
   page_.emplace(page_file_.get(), sizeof(protocol::ProgressPage));
   session_owner_ = owner;
   main_ = owner;
+}
+
+void RankMonitor::offer(std::shared_ptr<PythonWorker> python) {
+  if (running_python() == nullptr || (python->has_joined() && !python_->has_joined())) python_ = std::move(python);
 }
 
 std::optional<protocol::PeerLoss> RankMonitor::peer_loss() const {
@@ -76,9 +95,16 @@ wire::RankStatus RankMonitor::sample(bool pauses_timeouts) {
   read_heartbeats(now);
   wire::RankStatus view{.pid = pid_, .state = wire::ProcessState::running};
   if (page_) view.progress = protocol::read_progress(page_->as<protocol::ProgressPage>());
+  protocol::Progress python = python_ ? python_->progress() : protocol::Progress{};
+  if (running_python() == nullptr) {
+    // The rank's script may go on to other work.
+    python = {.steps = python.steps, .groups = memberships(python.groups)};
+    python.steps.current.reset();
+  }
+  add_progress(python, view.progress);
   if (const protocol::PendingOperation* wait = view.progress.longest_wait()) view.clocks.stalled = wait->seconds;
   view.clocks.blocked = blocked_seconds(view.progress);
-  choose_steps(now, view);
+  choose_steps(now, python.steps, view);
 
   if (is_stopped(now)) {
     view.state = wire::ProcessState::stopped;
@@ -99,19 +125,26 @@ wire::RankStatus RankMonitor::sample(bool pauses_timeouts) {
 wire::RankStatus RankMonitor::sample_exited() const {
   return {.pid = pid_,
           .state = wire::ProcessState::exited,
-          .clocks = {.since_timeouts_paused = monotonic_seconds() - last_hold_}};
+          .clocks = {.since_timeouts_paused = monotonic_seconds() - last_hold_},
+          .progress = {.groups =
+                           python_ ? memberships(python_->progress().groups) : std::vector<protocol::GroupProgress>()}};
 }
 
-void RankMonitor::choose_steps(double now, wire::RankStatus& view) {
+void RankMonitor::choose_steps(double now, const protocol::StepProgress& python_steps, wire::RankStatus& view) {
   protocol::StepProgress& steps = view.progress.steps;
   const protocol::StepProgress beats = heartbeats_.steps(now);
   if (steps.done > 0 || steps.current) {
     view.step_source = wire::StepSource::runtime;
     heartbeats_.end_pause_if_before(now - steps.since_last);
-  } else if (beats.done > 0 || (limits_cover_heartbeats_ && !page_)) {
+  } else if (beats.done == 0 && python_ && (!page_ || python_steps.done > 0)) {
+    view.step_source = wire::StepSource::python;
+    // As with heartbeats, the first step begins when the rank starts.
+    steps = python_steps.done > 0 ? python_steps : beats;
+    if (!(steps.is_first ? step_timeouts_.heartbeats : step_timeouts_.later_python_steps)) return;
+  } else if (beats.done > 0 || (step_timeouts_.heartbeats && !page_)) {
     view.step_source = wire::StepSource::heartbeat;
     steps = beats;
-    if (!limits_cover_heartbeats_) return;
+    if (!step_timeouts_.heartbeats) return;
   }
   view.clocks.since_first_step = steps.is_first && steps.current ? 0 : steps.since_first;
   if (view.progress.in_untimed_wait()) return;
@@ -123,6 +156,7 @@ void RankMonitor::add_usage(const std::vector<Process>& before, const std::vecto
   const pid_t main = main_process(after);
   view.io_bytes = read_io_bytes(main);
   view.main_thread_waits_for_lock = waits_on_futex(main);
+  if (running_python() != nullptr) view.python = python_->position();
   for (const Process& process : session_tree(after, pid_)) {
     const Process* earlier = find_process(before, process.pid);
     view.cpu_load += (process.cpu_seconds - (earlier != nullptr ? earlier->cpu_seconds : 0)) / seconds;
@@ -134,6 +168,7 @@ void RankMonitor::add_usage(const std::vector<Process>& before, const std::vecto
 pid_t RankMonitor::main_process(const std::vector<Process>& descendants) const {
   const std::vector<Process> family = session_tree(descendants, pid_);
   if (find_process(family, session_owner_) != nullptr) return session_owner_;
+  if (python_ && python_->has_joined() && find_process(family, python_->pid()) != nullptr) return python_->pid();
   // A data loader is about as large as the trainer that forked it, so a child must be much larger to count.
   const Process* main = nullptr;
   for (const Process& process : family) {

@@ -80,7 +80,7 @@ StackDumper::StackDumper(EventLoop& loop, ChildReaper& reaper, Environment envir
     : loop_(loop),
       reaper_(reaper),
       environment_(std::move(environment)),
-      all_native_frames_(request.all_native_frames),
+      all_native_frames_(request.kind == wire::StackKind::all_native),
       done_(std::move(done)) {
   // The tools would fetch symbols over the network, and a preloaded library is meant for the workers.
   for (const char* name : {"DEBUGINFOD_URLS", "LD_PRELOAD", "PYTHONHOME"}) environment_.erase(name);

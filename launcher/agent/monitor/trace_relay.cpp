@@ -54,18 +54,30 @@ void TraceRelay::handle(const wire::TraceCredit& credit) {
 }
 
 void TraceRelay::open(int worker) {
-  if (!tracing_.is_on()) return;
   close(worker);
-  sources_.try_emplace(worker, sessions_);
+  open_page({worker, kNoHook});
+}
+
+void TraceRelay::open_for_hook(int worker, pid_t pid) {
+  if (file_of(worker) < 0) open_page({worker, pid});
+}
+
+void TraceRelay::open_page(Writer writer) {
+  if (!tracing_.is_on()) return;
+  close_page(writer, {});
+  sources_.try_emplace(writer, sessions_);
   ++sessions_;
-  auto& page = sources_.at(worker).mapping.as<TracePage>();
+  auto& page = sources_.at(writer).mapping.as<TracePage>();
   page.wants_spans.set(tracing_.timeline);
   page.wants_cycles.set(tracing_.cycles);
   interval_ = kMinRelayInterval;
   next_relay_.after(interval_, [this] { relay(); });
 }
 
-int TraceRelay::file_of(int worker) const { return sources_.contains(worker) ? sources_.at(worker).file.get() : -1; }
+int TraceRelay::file_of(int worker, pid_t hook) const {
+  const auto found = sources_.find({worker, hook});
+  return found != sources_.end() ? found->second.file.get() : -1;
+}
 
 wire::TraceChunk TraceRelay::take(int worker, Source& source, std::size_t max_spans) {
   wire::TraceChunk chunk{.worker = worker, .session = source.session, .spans = source.reader.take_spans(max_spans)};
@@ -84,8 +96,8 @@ void TraceRelay::relay() {
   const protocol::Instant now = protocol::precise_instant();
   const std::int64_t share = credit_ > 0 ? credit_ / std::ssize(sources_) + 1 : 0;
   bool is_busy = false;
-  for (auto& [worker, source] : sources_) {
-    wire::TraceChunk chunk = take(worker, source, share);
+  for (auto& [writer, source] : sources_) {
+    wire::TraceChunk chunk = take(writer.first, source, share);
     is_busy |= chunk.spans.size() >= std::min<std::size_t>(share, kManySpans);
     if (tracing_.profile && now >= source.next_tallies) {
       chunk.tallies = source.reader.tallies();
@@ -98,11 +110,23 @@ void TraceRelay::relay() {
 }
 
 void TraceRelay::close(int worker, const protocol::Progress& last) {
-  const auto found = sources_.find(worker);
+  for (auto next = sources_.lower_bound({worker, kNoHook}); next != sources_.end() && next->first.first == worker;) {
+    const Writer writer = next->first;
+    ++next;
+    close_page(writer, last);
+  }
+}
+
+void TraceRelay::close_for_hook(int worker, pid_t pid, const protocol::Progress& last) {
+  close_page({worker, pid}, last);
+}
+
+void TraceRelay::close_page(Writer writer, const protocol::Progress& last) {
+  const auto found = sources_.find(writer);
   if (found == sources_.end()) return;
   const protocol::Instant now = protocol::precise_instant();
   auto open_sections = found->second.reader.settle(now, last.steps.current.has_value());
-  wire::TraceChunk chunk = take(worker, found->second, TracePage::kSpans);
+  wire::TraceChunk chunk = take(writer.first, found->second, TracePage::kSpans);
   chunk.tallies = found->second.reader.tallies();
   chunk.is_last = true;
   for (auto& [name, began] : open_sections) chunk.unfinished.push_back({std::move(name), clock_(began), clock_(now)});
@@ -118,7 +142,7 @@ void TraceRelay::close(int worker, const protocol::Progress& last) {
 }
 
 void TraceRelay::close_all() {
-  while (!sources_.empty()) close(sources_.begin()->first);
+  while (!sources_.empty()) close_page(sources_.begin()->first, {});
 }
 
 }  // namespace hvdrun

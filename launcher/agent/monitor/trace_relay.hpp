@@ -17,16 +17,24 @@ class TraceRelay : NonMovable {
 
   /// A new page, for a new session. Throws std::system_error.
   void open(int worker);
-  /// The descriptor of the worker's trace page, or -1.
-  int file_of(int worker) const;
+  /// The same for the hook in a Python process. Where a worker has a session too, only that records, so that no time
+  /// counts twice.
+  void open_for_hook(int worker, pid_t pid);
+  /// The descriptor of the trace page, or -1.
+  int file_of(int worker, pid_t hook = kNoHook) const;
   /// Sends the worker's remaining records, and the operations that `last` shows as unfinished.
   void close(int worker, const protocol::Progress& last = {});
+  void close_for_hook(int worker, pid_t pid, const protocol::Progress& last);
   void close_all();
 
   void handle(const wire::ClockCheck& check);
   void handle(const wire::TraceCredit& credit);
 
  private:
+  static constexpr pid_t kNoHook = -1;
+  /// The worker, and the process whose hook writes the page.
+  using Writer = std::pair<int, pid_t>;
+
   struct Source {
     explicit Source(int number);
 
@@ -37,6 +45,8 @@ class TraceRelay : NonMovable {
     protocol::Instant next_tallies = 0;
   };
 
+  void open_page(Writer writer);
+  void close_page(Writer writer, const protocol::Progress& last);
   void check_clock();
   void relay();
   wire::TraceChunk take(int worker, Source& source, std::size_t max_spans);
@@ -50,7 +60,7 @@ class TraceRelay : NonMovable {
   int checks_ = 0;
   int sessions_ = 0;
   std::int64_t credit_;
-  std::map<int, Source> sources_;
+  std::map<Writer, Source> sources_;
 };
 
 }  // namespace hvdrun

@@ -6,13 +6,9 @@
 #include <algorithm>
 
 #include "common/files.hpp"
+#include "launcher/agent/embedded_file.hpp"
 
-asm(".pushsection .rodata\n.globl hvd_preload_begin, hvd_preload_end\n.hidden hvd_preload_begin, hvd_preload_end\n"
-    "hvd_preload_begin:\n.incbin \"" HVD_PRELOAD_IMAGE "\"\nhvd_preload_end:\n.popsection");
-// NOLINTBEGIN(modernize-avoid-c-arrays): their size is only known to the linker.
-extern "C" [[gnu::visibility("hidden")]] const char hvd_preload_begin[];
-extern "C" [[gnu::visibility("hidden")]] const char hvd_preload_end[];
-// NOLINTEND(modernize-avoid-c-arrays)
+HVD_EMBED_FILE(preload_image, HVD_PRELOAD_IMAGE)
 
 namespace hvdrun {
 
@@ -36,7 +32,7 @@ bool has_other_address(const InterfaceAddress& chosen, const std::vector<Interfa
 
 AddressFilter::AddressFilter(InterfaceAddress address)
     : address_(std::move(address)), library_(::memfd_create("hvd-address-filter", MFD_CLOEXEC)) {
-  if (!library_ || write_all(library_.get(), {hvd_preload_begin, hvd_preload_end}) != 0) {
+  if (!library_ || write_all(library_.get(), preload_image()) != 0) {
     throw_errno("cannot prepare the workers for the address " + address_.address);
   }
 }

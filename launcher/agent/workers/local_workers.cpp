@@ -41,7 +41,7 @@ void LocalWorkers::start(int worker, SpawnRequest request, bool reads_stdin) {
     if (entry.is_active()) agent_.send(wire::UnknownHeartbeat{entry.rank, word});
   };
   entry.monitor.emplace(fmt::format("{}/heartbeat.{}", agent_.directories.temporary(), worker),
-                        agent_.job.limits_cover_heartbeats, on_unknown_word);
+                        agent_.job.step_timeouts, on_unknown_word);
   request.environment["HVD_HEARTBEAT"] = entry.monitor->heartbeat_path();
   request.environment[protocol::kWorkerVariable] = std::to_string(worker);
   request.environment["TORCHELASTIC_ERROR_FILE"] = error_file_of(worker);

@@ -67,6 +67,14 @@ std::uint64_t read_io_bytes(pid_t pid) {
   return bytes;
 }
 
+bool catches_signal(pid_t pid, int signal) {
+  constexpr std::string_view kField = "\nSigCgt:\t";
+  const std::string status = try_read_file(fmt::format("/proc/{}/status", pid)).value_or("");
+  const std::size_t field = status.find(kField);
+  if (field == std::string::npos || signal < 1 || signal > 64) return false;
+  return ((std::strtoull(&status[field + kField.size()], nullptr, 16) >> (signal - 1)) & 1) != 0;
+}
+
 bool waits_on_futex(pid_t pid) {
   return contains_any(try_read_file(fmt::format("/proc/{}/wchan", pid)).value_or(""), {"futex"});
 }

@@ -37,6 +37,9 @@ std::optional<Process> parse_process(std::string_view stat);
 std::optional<Process> read_process(pid_t pid);
 /// What it has read and written so far, sockets included; 0 if that cannot be seen.
 std::uint64_t read_io_bytes(pid_t pid);
+/// Whether it has a handler for the signal, which can be a real-time one.
+bool catches_signal(pid_t pid, int signal);
+
 /// Whether its main thread waits for a lock, a condition or another thread.
 bool waits_on_futex(pid_t pid);
 

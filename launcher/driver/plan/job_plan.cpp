@@ -178,7 +178,8 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   setup.output_window = output_window(plan);
   setup.keepalive_seconds = plan.limits.keepalive().count();
   setup.driver_timeout = plan.limits.host.count();
-  setup.limits_cover_heartbeats = plan.limits.step_timeouts_without_libhvd;
+  setup.step_timeouts = {plan.limits.step_timeouts_without_libhvd, plan.limits.is_later_step_given};
+  setup.python_hook = settings.python_hook;
   describe_terminal(settings.output, plan.placement.rank_count(), setup);
   setup.can_recover = recovery.can_recover();
   setup.is_elastic = recovery.is_elastic;

@@ -8,6 +8,7 @@
 #include "common/text.hpp"
 #include "launcher/base/exit_status.hpp"
 #include "launcher/supervisor/outcomes.hpp"
+#include "launcher/supervisor/stalls/failed_collectives.hpp"
 
 namespace hvdrun {
 namespace {
@@ -42,7 +43,8 @@ void Failures::rank_ended(const wire::RankEnded& ended, Seconds at) {
     return;
   }
   const bool is_sudden = ended.signal == SIGKILL || ended.memory != wire::OomReport::unknown;
-  const bool follows_on = !is_sudden && (lost_peer || mentions_lost_peer(ended.last_errors));
+  const bool follows_on =
+      !is_sudden && (lost_peer || has_failed_in_collective(ended) || mentions_lost_peer(ended.last_errors));
   add(rank_failed(placement_, ended), is_sudden ? at - kHeadStart : at,
       is_sudden    ? Kind::killed
       : follows_on ? Kind::follow_on
@@ -106,7 +108,10 @@ JobOutcome Failures::outcome(const std::vector<int>& frozen) const {
   JobOutcome outcome = first().outcome;
   if (!first().follows_on()) return outcome;
   const int waiter = outcome.culprits.front();
-  if (const auto origin = origin_of_loss(waiter)) {
+  if (cause_) {
+    outcome.report += "\n" + cause_->report;
+    outcome.culprits = cause_->culprits;
+  } else if (const auto origin = origin_of_loss(waiter)) {
     outcome.report += "\n" + describe_early_exit(*origin, waiter);
     outcome.culprits = {*origin};
   } else if (!frozen.empty()) {

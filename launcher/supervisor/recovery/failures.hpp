@@ -12,8 +12,8 @@ namespace hvdrun {
 
 /// Tells the real first failure from those that follow from it, whatever the order in which they are reported.
 ///
-/// A rank whose libhvd lost a peer, or whose stderr ends in a connection error, is a follow-on failure. Of the others,
-/// the earliest counts, by the hosts' own clocks.
+/// A rank that lost a peer in libhvd, failed in a PyTorch collective, or whose stderr ends in a connection error, is a
+/// follow-on failure. Of the others, the earliest counts, by the hosts' own clocks.
 class Failures {
  public:
   /// How long to wait for the root cause while there are only follow-on failures. That rank may be printing a
@@ -46,6 +46,8 @@ class Failures {
 
   void revise_first(JobOutcome outcome) { incidents_.at(first_).outcome = std::move(outcome); }
 
+  /// What led to the follow-on failures, if no rank's own failure did.
+  void set_cause(std::optional<JobOutcome> cause) { cause_ = std::move(cause); }
   /// Makes the latest failure the cause of all the others.
   void blame_latest() {
     first_ = incidents_.size() - 1;
@@ -90,6 +92,7 @@ class Failures {
   std::set<int> given_up_;
   bool has_any_exited_zero_ = false;
   std::optional<int> first_departed_;
+  std::optional<JobOutcome> cause_;
 };
 
 }  // namespace hvdrun

@@ -39,7 +39,8 @@ std::optional<CommonWait> common_wait(const RankStatuses& views) {
     wait.io_bytes += view.io_bytes;
     if (operation == nullptr) continue;
     wait.length = std::min(wait.length, Seconds(operation->seconds));
-    wait.has_transfer |= operation->begun;
+    // torch.distributed does not show whether a collective has begun.
+    wait.has_transfer |= operation->begun || operation->sequence > 0;
   }
   return wait.length != kNever ? std::optional(wait) : std::nullopt;
 }

@@ -15,6 +15,7 @@ constexpr std::size_t kMaxOperationsFollowed = 64;
 struct Wait {
   int group = protocol::kWorldGroup;
   const PendingOperation* operation = nullptr;
+  bool spans_job = false;
 
   bool is_same(const Wait& other) const { return group == other.group && operation->key == other.operation->key; }
 };
@@ -25,7 +26,7 @@ Wait longest_of(const protocol::Progress& progress, bool only_awaited) {
     for (const PendingOperation& operation : group.oldest) {
       if (only_awaited && !operation.awaited) continue;
       if (longest.operation == nullptr || operation.seconds > longest.operation->seconds)
-        longest = {group.id, &operation};
+        longest = {group.id, &operation, group.spans_job};
     }
   }
   return longest;
@@ -46,9 +47,18 @@ struct WaitMembers {
             .seconds = wait.operation->seconds,
             .waiting = present,
             .culprits = std::move(culprits),
-            .is_in_nccl = is_in_nccl};
+            .is_in_nccl = is_in_nccl,
+            .sequence = wait.operation->sequence,
+            .arguments = wait.operation->arguments};
   }
 };
+
+/// Where operations match by their order, one rank can finish its part, as a broadcast's root does, while others wait.
+bool has_finished(const GroupProgress& group, const PendingOperation& operation) {
+  const auto is_in_its_place = [&](const PendingOperation& own) { return own.sequence == operation.sequence; };
+  return operation.sequence > 0 && group.submitted >= operation.sequence &&
+         std::ranges::none_of(group.oldest, is_in_its_place);
+}
 
 WaitMembers members_of(const RankStatuses& views, const Wait& wait) {
   WaitMembers members{wait};
@@ -57,8 +67,9 @@ WaitMembers members_of(const RankStatuses& views, const Wait& wait) {
     const auto& groups = view->progress.groups;
     const auto group = std::ranges::find_if(groups, [&](const auto& own) { return own.id == wait.group; });
     const bool listed = group != groups.end();
-    if (!listed && wait.group != protocol::kWorldGroup) continue;
+    if (!listed && !wait.spans_job) continue;
     const bool has_it = listed && (group->has_unlisted || std::ranges::binary_search(group->keys, wait.operation->key));
+    if (listed && !has_it && has_finished(*group, *wait.operation)) continue;
     const std::optional<int> peer = wait.operation->peer;
     if (peer && view->rank != *peer && !has_it) continue;
     // Once the operation has begun, a rank that lacks it has finished its part.
@@ -89,6 +100,14 @@ std::vector<WaitMembers> follow_waits(const RankStatuses& views, const Wait& sta
     }
   }
   return found;
+}
+
+Diagnosis blame_smallest_party(const std::vector<WaitMembers>& found) {
+  const auto fewest = std::ranges::min_element(
+      found, [](const WaitMembers& a, const WaitMembers& b) { return a.blocked.size() < b.blocked.size(); });
+  Diagnosis diagnosis = fewest->blame(fewest->blocked);
+  diagnosis.is_tie = fewest->blocked.size() == fewest->present.size();
+  return diagnosis;
 }
 
 std::vector<int> unanswered_ranks(const RankStatuses& views) {
@@ -136,11 +155,12 @@ Diagnosis diagnose_wait(const RankStatuses& views, const std::vector<int>& waite
   }
   if (std::vector<int> unanswered = unanswered_ranks(views); !unanswered.empty())
     return found.front().blame(std::move(unanswered));
-  const auto fewest = std::ranges::min_element(
-      found, [](const WaitMembers& a, const WaitMembers& b) { return a.blocked.size() < b.blocked.size(); });
-  Diagnosis diagnosis = fewest->blame(fewest->blocked);
-  diagnosis.is_tie = fewest->blocked.size() == fewest->present.size();
-  return diagnosis;
+  return blame_smallest_party(found);
+}
+
+Diagnosis diagnose_mismatch(const RankStatuses& views, int waiter) {
+  const Wait start = longest_of(views[waiter].value().progress, false);
+  return start.operation != nullptr ? blame_smallest_party(follow_waits(views, start)) : Diagnosis{};
 }
 
 Diagnosis diagnose_late_step(const RankStatuses& views, const std::vector<int>& overdue,

@@ -21,6 +21,8 @@ struct Diagnosis {
   bool is_tie = false;           ///< The ranks have gone different ways, in equal parties.
   bool is_inconclusive = false;  ///< The culprits are all ranks, since it cannot be seen which of them only wait.
   bool is_in_nccl = false;
+  std::uint64_t sequence = 0;  ///< These two are the operation's.
+  std::string arguments;
 };
 
 /// The operation in which a caller has been blocked for longest; null if there is none.
@@ -32,6 +34,9 @@ std::vector<int> frozen_ranks(const RankStatuses& views);
 
 /// Starts from the longest pending operation of the `waiters`. Without one, the frozen ranks are the culprits.
 Diagnosis diagnose_wait(const RankStatuses& views, const std::vector<int>& waiters);
+
+/// The same for one waiter, but blames only ranks that wait in another operation.
+Diagnosis diagnose_mismatch(const RankStatuses& views, int waiter);
 
 /// The ranks that are `overdue` in their step may only be waiting. `nearly` are about to be overdue too.
 Diagnosis diagnose_late_step(const RankStatuses& views, const std::vector<int>& overdue,

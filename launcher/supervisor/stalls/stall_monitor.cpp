@@ -80,6 +80,10 @@ void StallMonitor::on(int host, const wire::UnknownHeartbeat& unknown) {
 void StallMonitor::rank_ended(const wire::RankEnded& ended) {
   has_marked_steps_ |= ended.marked_steps;
   mpi_.rank_ended(ended, generation_.now);
+  if (!generation_.is_running()) return;
+  failed_collectives_.rank_ended(ended);
+  // A rank that was only missing may have exited since.
+  if (!ended.failed() || !generation_.ranks.any_running()) generation_.failures.set_cause(failed_collectives_.cause());
 }
 
 void StallMonitor::host_lost(int host) {
@@ -101,10 +105,11 @@ void StallMonitor::advance() {
     generation_.add_detected_failure(mpi_.missing_rank());
   if (generation_.is_healthy() && generation_.now >= mpi_.next_stack_check()) {
     mpi_.begin_stack_check();
-    request_stacks({}, true, Seconds(3));
+    request_stacks({}, wire::StackKind::all_native, Seconds(3));
   }
-  if (!rank_query_.is_open() && (is_status_asked_ || (generation_.is_healthy() && generation_.now >= query_due())))
-    begin_query();
+  const bool is_query_due = generation_.is_healthy() ? generation_.now >= query_due()
+                                                     : generation_.is_running() && failed_collectives_.needs_query();
+  if (!rank_query_.is_open() && (is_status_asked_ || is_query_due)) begin_query();
 }
 
 Seconds StallMonitor::next_deadline() const {
@@ -114,6 +119,7 @@ Seconds StallMonitor::next_deadline() const {
 }
 
 void StallMonitor::begin_query() {
+  is_query_after_failure_ = failed_collectives_.needs_query();
   views_.assign(generation_.placement.rank_count(), std::nullopt);
   for (int rank = 0; rank < generation_.placement.rank_count(); ++rank) {
     if (!generation_.ranks.is_running(rank))
@@ -128,6 +134,10 @@ void StallMonitor::conclude_query() {
   rank_query_.close();
   RankStatuses views = std::exchange(views_, {});
   mpi_.show_wait(views, generation_.now);
+  if (is_query_after_failure_ && generation_.is_running()) {
+    failed_collectives_.observe(views);
+    generation_.failures.set_cause(failed_collectives_.cause());
+  }
   if (generation_.is_healthy())
     generation_.add_detected_failure(transfers_.check(generation_.placement, views, generation_.now));
   if (generation_.is_healthy()) {
@@ -135,11 +145,15 @@ void StallMonitor::conclude_query() {
     exceeded_ = watchdog_.check(views, generation_.now, generation_.actions);
     if (exceeded_) {
       has_timed_out_ = true;
-      request_stacks(exceeded_->diagnosis.culprits, false, stack_time(generation_.limits));
+      request_stacks(exceeded_->diagnosis.culprits, wire::StackKind::main_thread, stack_time(generation_.limits));
       generation_.failures.add({exit_status::kTimeout, exceeded_->headline, exceeded_->diagnosis.culprits}, -kNever,
                                Failures::Kind::detected);
       if (!exceeded_->diagnosis.is_inconclusive) record_exceeded_limit();
     }
+    const auto new_culprits = watchdog_.take_new_stall();
+    const bool has_python = std::ranges::any_of(views, [](const auto& view) { return view && view->python; });
+    if (new_culprits && has_python && !stack_query_.is_open())
+      request_stacks(*new_culprits, wire::StackKind::from_hook, kQueryTimeout);
   }
   if (!is_status_asked_) return;
   is_status_asked_ = false;
@@ -162,7 +176,7 @@ void StallMonitor::warn_of_ranks_without_steps(const RankStatuses& views) {
     if (view && view->progress.steps.done == 0 && view->state != wire::ProcessState::exited &&
         awaited_operation(view->progress) == nullptr &&
         (view->step_source == wire::StepSource::none ||
-         (view->step_source == wire::StepSource::heartbeat && generation_.limits.first_step == kNever))) {
+         (view->step_source != wire::StepSource::runtime && generation_.limits.first_step == kNever))) {
       unmarked.push_back(view->rank);
     }
   }
@@ -184,7 +198,7 @@ void StallMonitor::warn_if_no_steps() {
       "step; --job-timeout limits the whole job");
 }
 
-void StallMonitor::request_stacks(const std::vector<int>& first_wanted, bool all_native_frames, Seconds timeout) {
+void StallMonitor::request_stacks(const std::vector<int>& first_wanted, wire::StackKind kind, Seconds timeout) {
   std::map<int, std::vector<int>> ranks_by_host;
   std::set<int> chosen;
   const auto choose = [&](int rank, std::size_t max_stacks) {
@@ -199,15 +213,19 @@ void StallMonitor::request_stacks(const std::vector<int>& first_wanted, bool all
   hosts.reserve(ranks_by_host.size());
   for (const auto& entry : ranks_by_host) hosts.push_back(entry.first);
   stacks_.clear();
+  stack_kind_ = kind;
   stack_query_.begin(hosts, generation_.now + timeout + Seconds(0.25));
   for (auto& [host, ranks] : ranks_by_host) {
-    generation_.send({host},
-                     wire::StackRequest{stack_query_.id(), std::move(ranks), timeout.count(), all_native_frames});
+    generation_.send({host}, wire::StackRequest{stack_query_.id(), std::move(ranks), timeout.count(), kind});
   }
 }
 
 void StallMonitor::check_stacks() {
   stack_query_.close();
+  if (stack_kind_ == wire::StackKind::from_hook) {
+    if (!stacks_.empty()) generation_.log(action::Severity::notice, stacks_report(generation_.placement, stacks_));
+    return;
+  }
   if (!has_timed_out_) {
     if (generation_.is_healthy() && generation_.ranks.any_running())
       generation_.add_detected_failure(mpi_.check(stacks_, generation_.now, generation_.actions));

@@ -7,6 +7,7 @@
 #include "launcher/supervisor/host_query.hpp"
 #include "launcher/supervisor/rendezvous/mpi_init_tracker.hpp"
 #include "launcher/supervisor/stalls/exited_peer_check.hpp"
+#include "launcher/supervisor/stalls/failed_collectives.hpp"
 #include "launcher/supervisor/stalls/watchdog.hpp"
 
 namespace hvdrun {
@@ -52,7 +53,7 @@ class StallMonitor {
   void conclude_query();
   void warn_of_ranks_without_steps(const RankStatuses& views);
   /// `first_wanted` get up to half of kMaxStacks.
-  void request_stacks(const std::vector<int>& first_wanted, bool all_native_frames, Seconds timeout);
+  void request_stacks(const std::vector<int>& first_wanted, wire::StackKind kind, Seconds timeout);
   void check_stacks();
 
   GenerationContext& generation_;
@@ -60,11 +61,14 @@ class StallMonitor {
   MpiInitTracker mpi_{generation_.placement};
   Watchdog watchdog_{generation_.limits, generation_.placement, began_};
   ExitedPeerCheck transfers_;
+  FailedCollectives failed_collectives_{generation_.placement};
 
   HostQuery rank_query_;
   RankStatuses views_;
   bool is_status_asked_ = false;
+  bool is_query_after_failure_ = false;
   HostQuery stack_query_;
+  wire::StackKind stack_kind_ = wire::StackKind::main_thread;
   std::vector<wire::RankStack> stacks_;
 
   bool has_timed_out_ = false;

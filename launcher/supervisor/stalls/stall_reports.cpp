@@ -27,12 +27,54 @@ std::string step_text(const wire::RankStatus& view) {
   return fmt::format(", in step {} for {}", steps.done + 1, duration_text(*steps.current));
 }
 
-std::string suggestion_for(const wire::RankStatus& view) {
+/// "sleeping in step 206, waiting for its DataLoader, at train.py:88 in main".
+std::string python_state(const wire::RankStatus& view, const wire::PythonPosition& position) {
+  const std::uint64_t done = view.progress.steps.done;
+  std::string text =
+      state_name(view.state) + (done > 0 ? fmt::format(" in step {}", done + 1) : " before its first step");
+  if (position.holds_gil) text += ", holding the GIL";
+  if (!position.activity.empty() && !position.is_outdated) text += ", " + printable(position.activity);
+  if (!position.location.empty())
+    text += (position.is_outdated ? ", last seen at " : ", at ") + printable(position.location, 1000);
+  return text;
+}
+
+/// What a rank has done in place of one of torch.distributed's collectives; empty if it has only not come to it.
+std::string deviation_of(const wire::RankStatus& view, const RankStatuses& views, const Diagnosis& diagnosis) {
+  const protocol::PendingOperation* other = awaited_operation(view.progress);
+  const std::uint64_t steps = view.progress.steps.done;
+  const auto is_behind = [&](int rank) {
+    const wire::RankStatus& waiter = views[rank].value();
+    return waiter.step_source == view.step_source && waiter.progress.steps.done < steps;
+  };
+  if (other != nullptr && other->label == diagnosis.operation && other->arguments != diagnosis.arguments) {
+    const auto size_in = [](const std::string& arguments) { return arguments.substr(0, arguments.find(',')); };
+    return fmt::format("it gave {} another {}: {}, where the others gave {}", other->label,
+                       size_in(other->arguments) == size_in(diagnosis.arguments) ? "root" : "size",
+                       printable(other->arguments), printable(diagnosis.arguments));
+  }
+  if (!diagnosis.waiting.empty() && std::ranges::all_of(diagnosis.waiting, is_behind)) {
+    return fmt::format("it has skipped {}: it has finished step {}, which the others are still in{}",
+                       diagnosis.operation, views[diagnosis.waiting.front()].value().progress.steps.done + 1,
+                       other != nullptr ? ", and waits in " + other->label : "");
+  }
+  if (other == nullptr) return "";
+  return fmt::format("it has called a different collective, {}: it skipped this one, or the ranks' code paths differ",
+                     other->label);
+}
+
+std::string suggestion_for(const wire::RankStatus& view, const RankStatuses& views, const Diagnosis& diagnosis) {
   if (view.state == ProcessState::starting) return "its process has not been started yet";
   if (view.state == ProcessState::exited) return "it has exited without taking part";
   if (view.state == ProcessState::stopped) {
     return "a signal or a debugger has stopped it; SIGCONT would let it go on";
   }
+  if (diagnosis.operation == "init_process_group") {
+    return view.python ? "it has not reached init_process_group"
+                       : "it has not reached init_process_group, or not yet imported torch";
+  }
+  if (std::string deviation = diagnosis.sequence > 0 ? deviation_of(view, views, diagnosis) : ""; !deviation.empty())
+    return deviation;
   if (waits_for_own_stream(view.progress))
     return "its GPU is still at the work that came before in the buffer's stream";
   if (const protocol::PendingOperation* other = awaited_operation(view.progress)) {
@@ -44,13 +86,27 @@ std::string suggestion_for(const wire::RankStatus& view) {
   return "it is not computing, so it waits for something else, such as data, a lock or a GPU";
 }
 
-std::string culprit_lines(const Placement& placement, int rank, const std::optional<wire::RankStatus>& view) {
-  if (!view) return fmt::format("\n  {}: its host does not answer", placement.rank_label(rank));
+std::string culprit_lines(const Placement& placement, int rank, const RankStatuses& views, const Diagnosis& diagnosis) {
+  const std::string who = placement.rank_label(rank);
+  const std::optional<wire::RankStatus>& view = views[rank];
+  if (!view) return fmt::format("\n  {}: its host does not answer", who);
+  const std::string suggestion = suggestion_for(*view, views, diagnosis);
+  if (view->python) return fmt::format("\n  {}: {}\n    {}", who, python_state(*view, *view->python), suggestion);
+  if (view->pid == 0) return fmt::format("\n  {}: {}", who, suggestion);
   const std::vector<std::string>& finished = view->progress.finished;
-  return fmt::format("\n  {} (pid {}): {}, {:.0f}% CPU{}{}\n    {}", placement.rank_label(rank), view->pid,
-                     state_name(view->state), 100 * view->cpu_load, step_text(*view),
-                     finished.empty() ? "" : "; last finished " + printable(join(finished, ", "), 500),
-                     suggestion_for(*view));
+  return fmt::format("\n  {} (pid {}): {}, {:.0f}% CPU{}{}\n    {}", who, view->pid, state_name(view->state),
+                     100 * view->cpu_load, step_text(*view),
+                     finished.empty() ? "" : "; last finished " + printable(join(finished, ", "), 500), suggestion);
+}
+
+/// ", at train.py:93 in main", if that is where all the ranks that wait are.
+std::string common_location(const RankStatuses& views, const std::vector<int>& ranks) {
+  const auto location_of = [&](int rank) {
+    return views[rank].value().python.value_or(wire::PythonPosition{}).location;
+  };
+  const std::string first = location_of(ranks.front());
+  const bool is_common = std::ranges::all_of(ranks, [&](int rank) { return location_of(rank) == first; });
+  return is_common && !first.empty() ? ", at " + printable(first, 1000) : "";
 }
 
 bool is_mpi_call(std::string_view frame) {
@@ -130,13 +186,14 @@ std::string diagnosis_details(const Placement& placement, const RankStatuses& vi
   std::string text;
   const std::vector<int>& culprits = diagnosis.culprits;
   for (std::size_t i = 0; i < std::min(culprits.size(), kCulpritsDescribed); ++i) {
-    text += culprit_lines(placement, culprits[i], views[culprits[i]]);
+    text += culprit_lines(placement, culprits[i], views, diagnosis);
   }
   if (culprits.size() > kCulpritsDescribed) {
     text += fmt::format("\n  and {} more, which hvdrun --status shows", culprits.size() - kCulpritsDescribed);
   }
   if (!diagnosis.waiting.empty()) {
-    text += fmt::format("\n  waiting in {}: {}", diagnosis.operation, printable(ranks_text(diagnosis.waiting)));
+    text += fmt::format("\n  waiting in {}: {}{}", diagnosis.operation, printable(ranks_text(diagnosis.waiting)),
+                        common_location(views, diagnosis.waiting));
   }
   if (diagnosis.is_tie) text += "\n  as many ranks are on each side, so either may be the one that went astray";
   if (culprits.empty() && diagnosis.is_in_nccl) {

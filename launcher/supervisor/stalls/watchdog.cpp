@@ -173,7 +173,10 @@ std::optional<ExceededLimit> Watchdog::check_stall(const RankStatuses& views, Se
   actions.emplace_back(
       action::Log{action::Severity::notice, fmt::format("{}{}\n  {}", headline, details, next_step())});
   actions.emplace_back(ExceededLimit{"stall", headline, diagnosis, longest}.record());
-  if (!reported_stall_) reported_stall_ = now - Seconds(longest);
+  if (!reported_stall_) {
+    reported_stall_ = now - Seconds(longest);
+    new_stall_ = diagnosis.culprits;
+  }
   next_warning_ = length + std::min(length, kMaxWarningInterval);
   return std::nullopt;
 }

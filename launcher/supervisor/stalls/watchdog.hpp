@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "launcher/hosts/placement.hpp"
@@ -38,6 +39,9 @@ class Watchdog {
   /// Reports what has passed its limit, and returns it if it is fatal. Call update() with the replies first.
   std::optional<ExceededLimit> check(const RankStatuses& views, Seconds now, Actions& actions);
 
+  /// The culprits of a stall that check() has just reported for the first time.
+  std::optional<std::vector<int>> take_new_stall() { return std::exchange(new_stall_, std::nullopt); }
+
  private:
   /// A wire::WaitTimes, as points in time.
   struct Timestamps {
@@ -72,6 +76,7 @@ class Watchdog {
   Seconds last_query_ = -kNever;
   Seconds next_warning_;                   ///< The length at which a stall is reported, or reported again.
   std::optional<Seconds> reported_stall_;  ///< When it began.
+  std::optional<std::vector<int>> new_stall_;
 };
 
 }  // namespace hvdrun

@@ -1,0 +1,121 @@
+"""Publishes the process groups that this rank is in, and their pending operations."""
+
+from __future__ import annotations
+
+import threading
+import zlib
+from time import monotonic_ns
+from typing import Any
+
+from .pages import GroupPage, ProgressPage, set_label
+
+MAIN_THREAD = threading.main_thread().ident or 0
+
+
+class Operation:
+    """One with a sequence number is a collective."""
+
+    __slots__ = ("group", "index", "kind", "sequence", "since", "slot", "thread", "work")
+
+    def __init__(self, group: Group, kind: str, sequence: int) -> None:
+        self.group, self.kind, self.sequence = group, kind, sequence
+        self.since = monotonic_ns()
+        self.thread = threading.get_ident()
+        self.index = -1
+        self.slot: Any = None  # If the page has room.
+        self.work: Any = None
+
+    def set_awaited(self, is_awaited: bool) -> None:
+        if self.slot:
+            self.slot.by_main_thread = self.thread == MAIN_THREAD
+            self.slot.awaited = is_awaited
+
+
+class Group:
+    """Its user holds the table's lock."""
+
+    def __init__(self, page: GroupPage, ranks: list[int], suffix: str) -> None:
+        self.page = page
+        self.ranks = ranks  # In the job, by rank in the group.
+        self.suffix = suffix  # Of its operations' labels.
+        self._free: list[int] = []
+        self._failed: Operation | None = None
+
+    def add_collective(self, kind: str, sequence: int, arguments: str = "") -> Operation:
+        label = f"{kind} #{sequence}{self.suffix}"
+        return self.add(Operation(self, kind, sequence), label, f"{label} {arguments}", arguments)
+
+    def add_message(self, kind: str, source: int | None, destination: int) -> Operation:
+        """`kind` is send or recv. The ranks are the job's, and a source of None is any."""
+        peer = destination if kind == "send" else source
+        label = f"{kind} {'to' if kind == 'send' else 'from'} {'any rank' if peer is None else f'rank {peer}'}"
+        return self.add(Operation(self, kind, 0), label + self.suffix, f"{source} {destination}", peer=peer)
+
+    def add(
+        self,
+        operation: Operation,
+        label: str,
+        identity: str,
+        arguments: str = "",
+        peer: int | None = None,
+        polled: bool = True,
+    ) -> Operation:
+        """`identity` is equal on the ranks whose operations match."""
+        page = self.page
+        if not self._free and page.slots_touched < len(page.pending):
+            self._free.append(page.slots_touched)
+            page.slots_touched += 1
+        if self._free:
+            operation.index = self._free.pop()
+            slot = operation.slot = page.pending[operation.index]
+            set_label(slot.label, label, arguments)
+            slot.key = zlib.crc32(identity.encode())
+            slot.peer_plus_one = 0 if peer is None else peer + 1
+            slot.awaited, slot.polled, slot.sequence, slot.failed_after_ns = False, polled, operation.sequence, 0
+            slot.since = operation.since
+        else:
+            page.unlisted += 1
+        page.submitted = max(page.submitted, operation.sequence)
+        return operation
+
+    def remove(self, operation: Operation, has_failed: bool = False) -> None:
+        """The first of a run of failures stays on the page, for the report."""
+        operation.work = None
+        if has_failed and operation.slot and not self._failed:
+            operation.slot.failed_after_ns = max(monotonic_ns() - operation.since, 1)
+            operation.slot.polled = False
+            self._failed = operation
+            return
+        self._release(operation)
+        if not has_failed and self._failed and self._failed.since < operation.since:
+            self._release(self._failed)
+            self._failed = None
+
+    def _release(self, operation: Operation) -> None:
+        if operation.slot:
+            operation.slot.since = 0
+            operation.slot = None
+            self._free.append(operation.index)
+        else:
+            self.page.unlisted -= 1
+
+
+class GroupTable:
+    """A group stays listed after its end, since a rank that has left it too early is still a member."""
+
+    def __init__(self, page: ProgressPage, job_size: int) -> None:
+        self.lock = threading.RLock()
+        self._page = page
+        self._job_size = job_size
+        self._indexes: dict[int, int] = {}
+
+    def open(self, name: str, ranks: list[int], suffix: str = "") -> Group:
+        """`name` is the same on all members. It replaces an earlier group of that name and those ranks."""
+        group_id = -1 - (zlib.crc32(f"{name} {ranks}".encode()) >> 1)
+        if group_id not in self._indexes and len(self._indexes) == len(self._page.groups):
+            return Group(GroupPage(), ranks, suffix)
+        page = self._page.groups[self._indexes.setdefault(group_id, len(self._indexes))]
+        page.slots_touched = page.unlisted = page.submitted = 0
+        page.id, page.spans_job, page.in_use = group_id, len(ranks) == self._job_size, True
+        self._page.groups_touched = len(self._indexes)
+        return Group(page, ranks, suffix)

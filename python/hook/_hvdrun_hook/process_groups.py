@@ -1,0 +1,119 @@
+"""Follows the making and the end of torch.distributed's process groups."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from . import link
+from .groups import Group, GroupTable, Operation
+from .safety import contained
+from .wrapping import Function, Wrappers
+
+
+class WatchedGroup(NamedTuple):
+    """The two kinds of backend each count their own collectives."""
+
+    dispatched: Group  # For what the dispatcher shows.
+    recorded: Group | None  # For what the flight recorder shows.
+    recorder_name: str
+
+
+def flight_recorded_backend(torch: Any, process_group: Any) -> str:
+    """NCCL's name for itself, if it is the group's backend for GPUs.
+
+    Whether its collectives have ended cannot be asked without keeping their tensors in GPU memory, or disturbing the
+    capture of a CUDA graph.
+    """
+    if "nccl" not in str(torch.distributed.get_backend(process_group)):
+        return ""
+    return str(process_group._get_backend(torch.device("cuda")).name())
+
+
+class ProcessGroups:
+    """Holds no ProcessGroup, since that would put off its destruction."""
+
+    def __init__(self, torch: Any, agent: link.Link, table: GroupTable, wrappers: Wrappers) -> None:
+        self._torch, self._agent, self._table = torch, agent, table
+        c10d = torch.distributed.distributed_c10d
+        self._world = c10d._world
+        self._setup: Group | None = None
+        self._ids: dict[str, int] = {}
+        self.by_name: dict[str, WatchedGroup] = {}
+        self.has_joined = False
+        self.on_dispatched_backend: Callable[[], None] = lambda: None
+        aliases = torch.distributed, torch.distributed.device_mesh
+        wrappers.around(c10d, "init_process_group", self._set_up, *aliases)
+        wrappers.around(c10d, "new_group", self._set_up, *aliases)
+
+    def _set_up(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        operation = self._begin_setup(original, args, kwargs)
+        has_timed_out = False
+        try:
+            return original(*args, **kwargs)
+        except Exception as error:
+            has_timed_out = any(words in str(error).lower() for words in ("timeout", "timed out"))
+            raise
+        finally:
+            self._end_setup(operation, has_timed_out)
+
+    @contained
+    def _begin_setup(self, original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Operation | None:
+        """The call is a collective of all ranks, if the groups are the job's."""
+        named = {**dict(zip(inspect.signature(original).parameters, args)), **kwargs}
+        size, kind = self._agent.size, original.__name__
+        with self._table.lock:
+            self.update()
+            if kind == "init_process_group":
+                self._agent.send(link.JOINING)
+                is_collective = not self._world.default_pg and named.get("world_size", -1) in (-1, None, size)
+            else:
+                is_collective = bool(self.by_name) and not named.get("use_local_synchronization")
+            if not is_collective:
+                return None
+            self._setup = self._setup or self._table.open("setup", list(range(size)))
+            sequence = self._setup.page.submitted + 1
+            # Some versions of PyTorch hold the GIL while they wait here.
+            operation = self._setup.add(
+                Operation(self._setup, kind, sequence), kind, f"{kind} {sequence}", polled=False
+            )
+            operation.set_awaited(True)
+            return operation
+
+    @contained
+    def _end_setup(self, operation: Operation | None, has_timed_out: bool) -> None:
+        with self._table.lock:
+            self.update()
+            if operation:
+                operation.group.remove(operation, has_timed_out)
+            backends = [str(backend) for backend, _ in self._world.pg_map.values()]
+            if self.by_name and any("nccl" not in part for backend in backends for part in backend.split(",")):
+                self.on_dispatched_backend()
+
+    def update(self) -> None:
+        """Needs the table's lock."""
+        members = dict(self._world.pg_group_ranks)
+        names = {name: group for group, name in dict(self._world.pg_names).items() if group in members}
+        for name in [name for name in self.by_name if id(names.get(name)) != self._ids[name]]:
+            del self.by_name[name]
+        size = len(members.get(self._world.default_pg, ()))
+        self.has_joined |= size > 1
+        # A program that makes a smaller world of its own has other ranks than the job's.
+        if size != self._agent.size:
+            return
+        for name in names.keys() - self.by_name.keys():
+            group = names[name]
+            ranks = sorted(members[group], key=members[group].get)
+            suffix = "" if group is self._world.default_pg else f" of group {name[:8]}"
+            backend = flight_recorded_backend(self._torch, group)
+            recorded = self._table.open(f"{name} {backend}", ranks, suffix) if backend else None
+            self._ids[name] = id(group)
+            self.by_name[name] = WatchedGroup(self._table.open(name, ranks, suffix), recorded, backend)
+
+    def find(self, process_group: Any) -> WatchedGroup | None:
+        """Needs the table's lock. None for a group that was made without torch.distributed's functions."""
+        name = self._world.pg_names.get(process_group)
+        if name is not None and self._ids.get(name) != id(process_group):
+            self.update()
+        return self.by_name.get(name)

@@ -1,0 +1,78 @@
+"""What every Python worker runs at its start: waits for `import torch`, and runs the user's own sitecustomize.
+
+Any Python that a rank starts reads this file, so its syntax is that of Python 2.7, with the types in comments.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence  # noqa: F401
+    from importlib.machinery import ModuleSpec  # noqa: F401
+    from types import ModuleType  # noqa: F401
+
+
+class ImportWatcher:
+    """Finds the hook's package, and calls back once a module has been imported."""
+
+    def __init__(self, archive):
+        # type: (str) -> None
+        self.archive = archive
+        self.callbacks = {"torch": self.watch_pytorch}  # type: dict[str, Callable[[], None]]
+        self.pid = os.getpid()
+
+    def watch_pytorch(self):
+        # type: () -> None
+        try:
+            hook = __import__("_hvdrun_hook")
+        except (ImportError, OSError):
+            # A process can outlive its job's files, and a Python can lack ctypes.
+            return
+        hook.start(self)
+
+    def find_spec(self, name, path=None, target=None):
+        # type: (str, Sequence[str] | None, ModuleType | None) -> ModuleSpec | None
+        if os.getpid() != self.pid:
+            return None
+        if name == "_hvdrun_hook":
+            from importlib.machinery import PathFinder
+
+            return PathFinder.find_spec(name, [self.archive])
+        callback = self.callbacks.pop(name, None)
+        if callback is None:
+            return None
+        # A program may only be asking whether the module is there, so the callback stays.
+        try:
+            from importlib.util import find_spec
+
+            spec = None if name in sys.modules else find_spec(name)
+        finally:
+            self.callbacks[name] = callback
+        if spec is None or getattr(spec.loader, "name", None) != name:
+            return spec
+        loader = vars(spec.loader)
+        execute = spec.loader.exec_module  # type: ignore[union-attr]
+
+        def exec_module(module):
+            # type: (ModuleType) -> None
+            del loader["exec_module"]
+            execute(module)
+            self.callbacks.pop(name, lambda: None)()
+
+        loader["exec_module"] = exec_module
+        return spec
+
+
+def main():
+    # type: () -> None
+    archive = os.path.dirname(__file__)
+    sys.path[:] = [entry for entry in sys.path if entry != archive]
+    if sys.version_info >= (3, 9) and "--multiprocessing-fork" not in sys.argv:
+        sys.meta_path.insert(0, ImportWatcher(archive))
+    # If there is no other, the site module ignores the ImportError. Python 2 clears a module that nothing refers to.
+    _this = sys.modules.pop("sitecustomize")
+    __import__("sitecustomize")
+
+
+main()
