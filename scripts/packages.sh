@@ -8,7 +8,7 @@
     libssl-dev zlib1g-dev catch2 python3 dataset-fashion-mnist)
   wheel_packages=(cmake ninja-build pkg-config ccache libopenmpi-dev libpmix-dev python3-venv)
   debian_packages=(dpkg-dev file)
-  test_packages=(git make python3-pytest elfutils gdb mpich libmpich-dev python3-mpi4py python3-torch python3-torchvision
+  test_packages=(git make python3-pytest elfutils gdb mpich libmpich-dev python3-mpi4py python3-torch
     "${debian_packages[@]}" bash-completion zsh man-db)
   test_host_packages=(openssh-server openssh-client iproute2 nftables tcsh fish slurmctld slurmd slurm-client
     krb5-kdc krb5-admin-server krb5-user)

@@ -1,23 +1,23 @@
 #!/usr/bin/env python3
-"""Trains on Fashion-MNIST with DistributedDataParallel, as a script for torchrun would.
+"""Trains on Fashion-MNIST with DistributedDataParallel, as a script for torchrun would. It needs PyTorch 2.6 or newer.
 
-    hvdrun -np 4 --max-restarts 3 --timeout 60 python3 train.py [-m resnet]
+    hvdrun -np 4 --max-restarts 3 --profile train.py [-m resnet]
 
-Only mark() is particular to hvdrun. After a restart it goes on from its checkpoint, with any number of ranks.
+It imports nothing of hvdrun. After a restart it goes on from its checkpoint, with any number of ranks.
 """
 
 from __future__ import annotations
 
 import argparse
 import gzip
-import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.elastic.multiprocessing.errors import record
+from torch.utils.data import DataLoader, TensorDataset
 
 CLASSES = 10
 TORCHVISION_MODELS = {
@@ -26,7 +26,6 @@ TORCHVISION_MODELS = {
     "googlenet": "googlenet",
     "regnet": "regnet_y_400mf",
 }
-Samples = tuple[torch.Tensor, torch.Tensor]
 
 
 def parse_options() -> argparse.Namespace:
@@ -48,20 +47,13 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def mark(word: str) -> None:
-    """'step' ends a step, and 'pause' pauses the step timeouts until the next one ends."""
-    if path := os.environ.get("HVD_HEARTBEAT"):
-        with open(path, "a") as heartbeat:
-            print(word, file=heartbeat)
-
-
-def read_samples(options: argparse.Namespace, part: str) -> Samples:
+def read_samples(options: argparse.Namespace, part: str) -> TensorDataset:
     def read(name: str, header: int) -> torch.Tensor:
         content = gzip.decompress((options.data / f"{part}-{name}-ubyte.gz").read_bytes())
         return torch.frombuffer(bytearray(content), dtype=torch.uint8, offset=header)
 
     images, labels = read("images-idx3", 16).view(-1, 1, 28, 28), read("labels-idx1", 8).long()
-    return images[: options.samples], labels[: options.samples]
+    return TensorDataset(images[: options.samples], labels[: options.samples])
 
 
 def make_model(name: str) -> nn.Module:
@@ -79,7 +71,16 @@ def predict(model: nn.Module, images: torch.Tensor) -> torch.Tensor:
     return model(images.to(next(model.parameters()).device).float() / 255 - 0.3)
 
 
-def train(model: nn.Module, samples: Samples, options: argparse.Namespace, checkpoint: Path) -> None:
+def own_batches(sample_count: int, batch_size: int, steps: range) -> Iterator[torch.Tensor]:
+    """This rank's part of each step's batch. The batches are the same for any number of ranks."""
+    for step in steps:
+        epoch, position = divmod(step, sample_count // batch_size)
+        if position == 0 or step == steps.start:
+            order = torch.randperm(sample_count, generator=torch.Generator().manual_seed(epoch))
+        yield order[position * batch_size : (position + 1) * batch_size][dist.get_rank() :: dist.get_world_size()]
+
+
+def train(model: nn.Module, samples: TensorDataset, options: argparse.Namespace, checkpoint: Path) -> None:
     rank, size = dist.get_rank(), dist.get_world_size()
     optimizer = torch.optim.SGD(model.parameters(), lr=options.learning_rate, momentum=0.9)
     first_step = 0
@@ -96,63 +97,50 @@ def train(model: nn.Module, samples: Samples, options: argparse.Namespace, check
         print(f"{'resuming at' if first_step else 'starting at'} step {first_step} with {size} ranks")
 
     parallel = nn.parallel.DistributedDataParallel(model)
-    images, labels = samples
-    steps_per_epoch = len(labels) // options.batch_size
-    if steps_per_epoch == 0 or options.batch_size < size:
+    if not size <= options.batch_size <= len(samples):
         raise ValueError("a batch needs a sample for each rank, and cannot be larger than the data")
-    last_step = options.epochs * steps_per_epoch
-    for step in range(first_step, last_step):
-        epoch, position = divmod(step, steps_per_epoch)
-        if position == 0 or step == first_step:
-            order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(epoch))
-        own = order[position * options.batch_size : (position + 1) * options.batch_size][rank::size]
-        outputs = predict(parallel, images[own])
+    last_step = options.epochs * (len(samples) // options.batch_size)
+    batches = own_batches(len(samples), options.batch_size, range(first_step, last_step))
+    for step, (images, labels) in enumerate(DataLoader(samples, sampler=batches, batch_size=None), first_step):
+        outputs = predict(parallel, images)
+        total = nn.functional.cross_entropy(outputs, labels.to(outputs.device), reduction="sum")
         # Shares can differ in size, and the ranks' gradients are averaged.
-        loss = (
-            nn.functional.cross_entropy(outputs, labels[own].to(outputs.device), reduction="sum")
-            * size
-            / options.batch_size
-        )
+        loss = total * size / options.batch_size
         optimizer.param_groups[0]["lr"] = options.learning_rate * (1 - step / last_step)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        mark("step")
-        if (step + 1) % options.checkpoint_steps != 0:
-            continue
-        # On every rank, so that their counts of steps stay equal.
-        mark("pause")
-        if rank == 0:
+        if rank == 0 and (step + 1) % options.checkpoint_steps == 0:
             draft = checkpoint.with_name(checkpoint.name + ".part")
             torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step + 1}, draft)
             draft.replace(checkpoint)
-        mark("step")
-        if rank == 0:
             print(f"step {step + 1} loss {loss.item():.4f}")
 
 
-def accuracy(model: nn.Module, samples: Samples, batch_size: int) -> float:
-    images, labels = (values[dist.get_rank() :: dist.get_world_size()] for values in samples)
+def accuracy(model: nn.Module, samples: TensorDataset, batch_size: int) -> float:
+    own = range(dist.get_rank(), len(samples), dist.get_world_size())
     correct = torch.zeros(1, device=next(model.parameters()).device)
+    model.eval()
     with torch.no_grad():
-        for part in range(math.ceil(len(labels) / batch_size)):
-            batch = slice(part * batch_size, (part + 1) * batch_size)
-            correct += (predict(model.eval(), images[batch]).argmax(1).cpu() == labels[batch]).sum().item()
+        for images, labels in DataLoader(samples, batch_size, sampler=own):
+            correct += (predict(model, images).argmax(1) == labels.to(correct.device)).sum()
     dist.all_reduce(correct)
-    return float(correct) / len(samples[1])
+    return float(correct) / len(samples)
 
 
 def main() -> None:
     options = parse_options()
     torch.manual_seed(0)
     model = make_model(options.model)
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ.get("HVD_GPU", os.environ["LOCAL_RANK"])))
-        model.cuda()
-    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+    device = torch.device("cpu")
+    if torch.accelerator.is_available():
+        # HVD_GPU follows hvdrun's --gpus.
+        torch.accelerator.set_device_index(int(os.environ.get("HVD_GPU", os.environ["LOCAL_RANK"])))
+        device = torch.accelerator.current_accelerator()
+    model.to(device)
+    dist.init_process_group(dist.get_default_backend_for_device(device))
     checkpoint = options.checkpoint or Path(f"{options.model}.pt")
     train(model, read_samples(options, "train"), options, checkpoint)
-    mark("pause")
     result = accuracy(model, read_samples(options, "t10k"), options.batch_size)
     if dist.get_rank() == 0:
         print(f"test accuracy {result:.3f}")
@@ -162,4 +150,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    record(main)()
+    main()

@@ -26,7 +26,7 @@ JobPlan plan_of(unsigned kind) {
   JobPlan plan{.placement = Placement(list, std::nullopt),
                .listed = list.hosts,
                .setup = {.command = {"train"}, .grace_seconds = 10},
-               .limits = {Seconds(2), Seconds(8), Seconds(7), Seconds(6), Seconds(4), true, kNever, Seconds(30)},
+               .limits = {Seconds(2), Seconds(8), Seconds(7), Seconds(6), Seconds(4), true, true, kNever, Seconds(30)},
                .check_only = (kind & kOnlyChecks) != 0,
                .trial_command = [](const Host& host, const std::string&) { return host.name; }};
   if (plan.check_only) return plan;

@@ -115,3 +115,21 @@ def bed(request):
 def hvdrun(prefix, bed):
     """hvdrun on the testbed's login machine."""
     return Launcher(prefix, bed.login, wrapped=True)
+
+
+@pytest.fixture(scope="session")
+def python():
+    """One with PyTorch, from scripts/test-pytorch."""
+    return os.environ["HVD_PYTORCH"]
+
+
+@pytest.fixture(scope="session")
+def pytorch_version(python):
+    code = "from importlib.metadata import version; print(version('torch'))"
+    return tuple(map(int, subprocess.check_output([python, "-c", code], text=True).split(".")[:2]))
+
+
+@pytest.fixture
+def script():
+    """Copies a file of the checkout to where a launcher's jobs run, and returns its name there."""
+    return lambda launcher, path: shutil.copy(SOURCE / path, launcher.directory).rpartition("/")[2]

@@ -1,6 +1,5 @@
 """Programs written for other launchers, unchanged: MPICH, mpi4py and PyTorch."""
 
-import signal
 import subprocess
 
 import pytest
@@ -21,12 +20,6 @@ def mpich(prefix, source):
 def start(hvdrun, bed):
     bed.add_nodes(2)
     return lambda *arguments, **options: hvdrun(*HOSTS, *arguments, **options)
-
-
-@pytest.fixture
-def example(bed, source):
-    (bed.directory / "train.py").write_text((source / "examples/pytorch/train.py").read_text())
-    return ["python3", "train.py"]
 
 
 def places(job):
@@ -83,25 +76,3 @@ record(main)()"""
         "rank 2 on node2 exited with status 1: ValueError: no such batch\n"
     )
     assert culprits(bed.directory / "events") == {2}
-
-
-def test_the_example_resumes_after_a_missed_step(start, bed, example):
-    script, line = bed.directory / "train.py", "        optimizer.step()\n"
-    is_due = '(rank, step, os.environ["HVD_RESTART_COUNT"]) == (2, 25, "0")'
-    freeze = f"        if {is_due}: os.kill(os.getpid(), {signal.SIGSTOP:d})\n"
-    script.write_text(script.read_text().replace(line, line + freeze))
-    job = start("--max-restarts", 1, "--timeout", 8, *example, "-e", 1, "--samples", 16384, "--checkpoint-steps", 20)
-    job.says("restart 1 of 1").prints("resuming at step").exits()
-    assert "rank 2 on node2 is late" in job.stderr and float(job.lines[-1].removeprefix("test accuracy ")) > 0.78
-
-
-@pytest.mark.parametrize("model", ["resnet", "densenet", "googlenet", "regnet"])
-def test_the_example_s_larger_models(hvdrun, example, model):
-    job = hvdrun(
-        "-np", 2, *example, "-m", model, "-b", 2, "-e", 1, "--samples", 4, "--checkpoint-steps", 2, "-lr", 0.001
-    ).exits()
-    assert (
-        job.lines[1].startswith("step 2 loss")
-        and "nan" not in job.lines[1]
-        and job.lines[2].startswith("test accuracy")
-    )

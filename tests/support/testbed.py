@@ -113,7 +113,8 @@ class Machine:
         # It detaches first, and writes the file once it listens.
         file = f"/run/sshd.{port}"
         self.sh(
-            f"rm -f {file}; {wrapper} /usr/sbin/sshd -f etc/sshd_config -p {port} -o PidFile={file} {options} >/dev/null;"
+            f"rm -f {file};"
+            f"{wrapper} /usr/sbin/sshd -f etc/sshd_config -p {port} -o PidFile={file} {options} >/dev/null;"
             f"timeout 120 sh -c 'until [ -s {file} ]; do sleep 0.002; done'",
             env,
         )

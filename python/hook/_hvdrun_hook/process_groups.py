@@ -26,9 +26,14 @@ def flight_recorded_backend(torch: Any, process_group: Any) -> str:
     Whether its collectives have ended cannot be asked without keeping their tensors in GPU memory, or disturbing the
     capture of a CUDA graph.
     """
-    if "nccl" not in str(torch.distributed.get_backend(process_group)):
+    if "nccl" not in torch.distributed.get_backend_config(process_group):
         return ""
     return str(process_group._get_backend(torch.device("cuda")).name())
+
+
+def needs_dispatcher(backends: str) -> bool:
+    """Of a text such as "cpu:gloo,cuda:nccl"."""
+    return any("nccl" not in backend for backend in backends.split(","))
 
 
 class ProcessGroups:
@@ -87,8 +92,7 @@ class ProcessGroups:
             self.update()
             if operation:
                 operation.group.remove(operation, has_timed_out)
-            backends = [str(backend) for backend, _ in self._world.pg_map.values()]
-            if self.by_name and any("nccl" not in part for backend in backends for part in backend.split(",")):
+            if self.by_name and any(map(needs_dispatcher, self._world.pg_backend_config.values())):
                 self.on_dispatched_backend()
 
     def update(self) -> None:
