@@ -11,6 +11,7 @@ from pathlib import Path
 import copying
 import faults
 import peers
+import python_hook
 import scale
 import tuning
 from side_by_side import HEADER
@@ -21,6 +22,8 @@ PARTS = {
     **TABLE_PARTS,
     "examples": peers.run_examples,
     "copying": copying.run_copying,
+    "pytorch": python_hook.run_hook,
+    "blame": python_hook.run_false_blame,
     "faults": faults.run_faults,
     "recording": tuning.run_recording,
     "autotuning": tuning.run_autotuning,
@@ -41,6 +44,8 @@ def main() -> None:
             shutil.copytree(build / part, Path(directory, part))
         for script in ("benchmarks/horovod_speed.py", "programs/horovod_counter.py"):
             shutil.copy(tests / script, directory)
+        for script in ("ddp_steps.py", "ddp_uneven.py"):
+            shutil.copy(tests / "benchmarks" / script, directory)
         bed = Testbed(Path(directory))
         try:
             # OpenSSH's first choice is slower than libssh's, which is not the launchers' doing.

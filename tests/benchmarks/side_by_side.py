@@ -15,7 +15,8 @@ Result = TypeVar("Result")
 HVDRUN = "bin/hvdrun"
 BINDING_MPIRUN = "mpirun.openmpi --allow-run-as-root --oversubscribe"
 MPIRUN = f"{BINDING_MPIRUN} --bind-to none"
-HOROVOD = Path(os.environ.get("HVD_PEERS", "/var/tmp/hvdrun-peers"), "horovod/bin")
+PEERS = Path(os.environ.get("HVD_PEERS", "/var/tmp/hvdrun-peers"))
+HOROVOD, PYTORCH = PEERS / "horovod/bin", PEERS / "pytorch/bin"
 HEADER = "\n| Work | Ours | Peer | Peer's | Ratio | Target |\n|---|---|---|---|---|---|"
 
 

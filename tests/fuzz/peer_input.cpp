@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "launcher/agent/monitor/heartbeat.hpp"
+#include "launcher/agent/python/python_stack.hpp"
 #include "launcher/agent/rendezvous/horovod_notices.hpp"
 #include "launcher/agent/rendezvous/pmi_server.hpp"
 #include "launcher/agent/rendezvous/store_packing.hpp"
@@ -83,6 +84,7 @@ void worker_text(std::string_view bytes) {
   log.feed(bytes, 1);
   require(log.steps(2).done <= static_cast<std::size_t>(std::ranges::count(bytes, '\n')), "a step has no line");
   parse_error_file(bytes);
+  parse_python_stack(bytes, "/work");
   require(unpacked(packed({"key", std::string(bytes)})).value == bytes, "a value changes in the store");
 }
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from jobs import Job, ThisMachine, eventually
+from jobs import Job, ThisMachine, eventually, write_script
 from testbed import Testbed, unavailable_reason
 
 SOURCE = Path(__file__).resolve().parents[2]
@@ -119,8 +119,10 @@ def hvdrun(prefix, bed):
 
 @pytest.fixture(scope="session")
 def python():
-    """One with PyTorch, from scripts/test-pytorch."""
-    return os.environ["HVD_PYTORCH"]
+    """One with PyTorch, from scripts/test-pytorch. Its cache must not count as something that a job has left."""
+    with shared_directory() as directory:
+        command = f'TORCHINDUCTOR_CACHE_DIR={directory}/cache exec {os.environ["HVD_PYTORCH"]} "$@"'
+        yield write_script(directory / "python", command)
 
 
 @pytest.fixture(scope="session")

@@ -69,6 +69,9 @@ if is_last:
     dist.send(torch.ones(1), 0)
 elif rank == 0:
     dist.recv(torch.ones(1), size - 1)
+    dist.send(torch.ones(1), 1)
+elif rank == 1:
+    dist.recv(torch.ones(1), 0)
 
 sleep()  # before the functional collective
 print(functional.all_reduce(torch.ones(1), "sum", dist.group.WORLD).item(), file=sys.stdout)

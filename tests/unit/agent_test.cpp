@@ -1,6 +1,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "launcher/agent/python/python_stack.hpp"
 #include "launcher/agent/rendezvous/mpi_environment.hpp"
 #include "launcher/agent/rendezvous/store_packing.hpp"
 #include "launcher/agent/workers/cpu_binding.hpp"
@@ -87,6 +88,35 @@ TEST_CASE("agent: the PCI devices are read only where there is an RDMA adapter o
     CHECK(reads_pci_with(device));
   }
   for (const char* other : {"/sys/class/infiniband", "/dev/null"}) CHECK_FALSE(reads_pci_with(other));
+}
+
+TEST_CASE("python stacks: the main thread's, by the user's own frames") {
+  const PythonStack stack = parse_python_stack(R"(Thread 0x1 (most recent call first):
+  File "/work/logger.py", line 3 in flush
+
+Thread 0x2 (most recent call first):
+  File "/usr/lib/python3.11/selectors.py", line 415 in select
+  File "/usr/lib/python3.11/queue.py", line 9 in get
+  File "/env/lib/python3.11/site-packages/torch/utils/data/dataloader.py", line 724 in __next__
+  File "/tmp/job/hvdrun-hook.zip/_hvdrun_hook/training.py", line 1 in _read
+  File "/work/it is in "train".py", line 88 in main
+  File "/workshop/run.py", line 2 in <module>
+)",
+                                               "/work");
+  CHECK(stack.location == "it is in \"train\".py:88 in main");
+  CHECK(stack.activity == "waiting for its DataLoader");
+  CHECK(stack.frames == std::vector<std::string>{"select (selectors.py:415)", "...",
+                                                 "__next__ (torch/utils/data/dataloader.py:724)",
+                                                 "main (it is in \"train\".py:88)", "<module> (/workshop/run.py:2)"});
+}
+
+TEST_CASE("python stacks: an installed program is the user's code") {
+  CHECK(parse_python_stack(R"(  File "/env/site-packages/torch/_tensor.py", line 6 in backward
+  File "/env/site-packages/mine/train.py", line 7 in main
+  File "<frozen runpy>", line 8 in _run_code)",
+                           "/work")
+            .location == "mine/train.py:7 in main");
+  CHECK(parse_python_stack("  File \", line  in ", "/work").frames.empty());
 }
 
 }  // namespace

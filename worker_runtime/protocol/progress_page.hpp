@@ -90,7 +90,7 @@ struct GroupPage {
 
 /// What a thread of the Python hook writes a few times a second, while it can get the GIL.
 struct PythonSample {
-  static constexpr double kStaleSeconds = 2;
+  static constexpr double kStaleSeconds = 1;
 
   Published<Instant> taken_at;
   Published<std::uint32_t> count;  ///< The newest stack is at this index, modulo 2.

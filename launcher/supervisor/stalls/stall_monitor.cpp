@@ -183,7 +183,7 @@ void StallMonitor::warn_of_ranks_without_steps(const RankStatuses& views) {
   if (unmarked.empty()) return;
   generation_.log(
       action::Severity::notice,
-      fmt::format("warning: {} marked no step in {}, with hvd::Step or HVD_HEARTBEAT, and --timeout "
+      fmt::format("warning: {} marked no step in {}, with an optimizer, hvd::Step or HVD_HEARTBEAT, and --timeout "
                   "cannot act before that. --job-timeout limits the whole job",
                   generation_.placement.ranks_label(unmarked), duration_text((generation_.now - began_).count())));
 }
@@ -192,10 +192,10 @@ void StallMonitor::warn_if_no_steps() {
   const bool has_step_limit = generation_.limits.step_timeouts_without_libhvd &&
                               std::min(generation_.limits.first_step, generation_.limits.later_step) != kNever;
   if (!has_step_limit || has_marked_steps_) return;
-  generation_.log(
-      action::Severity::notice,
-      "warning: no rank marked a step, with hvd::Step or HVD_HEARTBEAT. --timeout and --first-iter-timeout limit one "
-      "step; --job-timeout limits the whole job");
+  generation_.log(action::Severity::notice,
+                  "warning: no rank marked a step, with an optimizer, hvd::Step or HVD_HEARTBEAT. --timeout and "
+                  "--first-iter-timeout limit one "
+                  "step; --job-timeout limits the whole job");
 }
 
 void StallMonitor::request_stacks(const std::vector<int>& first_wanted, wire::StackKind kind, Seconds timeout) {

@@ -42,8 +42,7 @@ def publish(group: Group, entry: Entry) -> Operation:
             arguments = f"{sum(map(math.prod, entry['input_sizes']))} {entry['input_dtypes'][0]}"
         return group.add_collective(kind.strip("_"), entry["collective_seq_id"], arguments)
     if ends := re.fullmatch(r"(send|recv) (\d+)(?:->|<-)(\d+)", kind):
-        own, peer = group.ranks[int(ends[2])], group.ranks[int(ends[3])]
-        return group.add_message("send", own, peer) if ends[1] == "send" else group.add_message("recv", peer, own)
+        return group.add_message(ends[1], group.ranks[int(ends[2])], group.ranks[int(ends[3])])
     return group.add(Operation(group, kind, 0), kind + group.suffix, "message")
 
 

@@ -15,7 +15,7 @@ MAIN_THREAD = threading.main_thread().ident or 0
 class Operation:
     """One with a sequence number is a collective."""
 
-    __slots__ = ("group", "index", "kind", "sequence", "since", "slot", "thread", "work")
+    __slots__ = ("group", "index", "kind", "sequence", "since", "slot", "thread")
 
     def __init__(self, group: Group, kind: str, sequence: int) -> None:
         self.group, self.kind, self.sequence = group, kind, sequence
@@ -23,7 +23,6 @@ class Operation:
         self.thread = threading.get_ident()
         self.index = -1
         self.slot: Any = None  # If the page has room.
-        self.work: Any = None
 
     def set_awaited(self, is_awaited: bool) -> None:
         if self.slot:
@@ -45,11 +44,11 @@ class Group:
         label = f"{kind} #{sequence}{self.suffix}"
         return self.add(Operation(self, kind, sequence), label, f"{label} {arguments}", arguments)
 
-    def add_message(self, kind: str, source: int | None, destination: int) -> Operation:
-        """`kind` is send or recv. The ranks are the job's, and a source of None is any."""
-        peer = destination if kind == "send" else source
-        label = f"{kind} {'to' if kind == 'send' else 'from'} {'any rank' if peer is None else f'rank {peer}'}"
-        return self.add(Operation(self, kind, 0), label + self.suffix, f"{source} {destination}", peer=peer)
+    def add_message(self, kind: str, own: int, peer: int | None) -> Operation:
+        """`kind` is send or recv. The ranks are the job's, and a peer of None is any."""
+        other = "any rank" if peer is None else f"rank {peer}"
+        label, ends = (f"send to {other}", (own, peer)) if kind == "send" else (f"recv from {other}", (peer, own))
+        return self.add(Operation(self, kind, 0), label + self.suffix, str(ends), peer=peer)
 
     def add(
         self,
@@ -80,7 +79,6 @@ class Group:
 
     def remove(self, operation: Operation, has_failed: bool = False) -> None:
         """The first of a run of failures stays on the page, for the report."""
-        operation.work = None
         if has_failed and operation.slot and not self._failed:
             operation.slot.failed_after_ns = max(monotonic_ns() - operation.since, 1)
             operation.slot.polled = False

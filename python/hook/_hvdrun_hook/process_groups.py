@@ -116,8 +116,9 @@ class ProcessGroups:
             self.by_name[name] = WatchedGroup(self._table.open(name, ranks, suffix), recorded, backend)
 
     def find(self, process_group: Any) -> WatchedGroup | None:
-        """Needs the table's lock. None for a group that was made without torch.distributed's functions."""
+        """None for a group that was made without torch.distributed's functions."""
         name = self._world.pg_names.get(process_group)
         if name is not None and self._ids.get(name) != id(process_group):
-            self.update()
+            with self._table.lock:
+                self.update()
         return self.by_name.get(name)

@@ -38,10 +38,12 @@ def current_frames() -> dict[int, FrameType]:
 
 
 def frames_from(frame: FrameType | None) -> list[FrameType]:
+    """Innermost first. A deep stack loses its middle."""
     frames: list[FrameType] = []
-    while frame and len(frames) < MAX_FRAMES:
+    while frame:
         frames.append(frame)
         frame = frame.f_back
+    del frames[MAX_FRAMES // 2 : -MAX_FRAMES // 2]
     return frames
 
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from .dispatched import DispatchedOperations
+from .calls import Calls
 from .pages import ROLE_READING, ROLE_SECTION
 from .recorder import OpenSpan, Recorder
 from .safety import contained
@@ -95,10 +95,8 @@ class Phases:
 class Training:
     """An optimizer's step is a step."""
 
-    def __init__(
-        self, torch: Any, steps: Steps, operations: DispatchedOperations, phases: Phases | None, wrappers: Wrappers
-    ) -> None:
-        self._torch, self._steps, self._operations, self._phases = torch, steps, operations, phases
+    def __init__(self, torch: Any, steps: Steps, calls: Calls, phases: Phases | None, wrappers: Wrappers) -> None:
+        self._torch, self._steps, self._calls, self._phases = torch, steps, calls, phases
         self._queue_callback = torch.autograd.Variable._execution_engine.queue_callback
         self._in_step = False
         self._in_backward = False
@@ -149,7 +147,7 @@ class Training:
                 handle.remove()
             for wait in waits:
                 self._steps.end_wait(wait)
-            self._operations.settle()
+            self._calls.settle()
             if self._phases:
                 self._phases.end(span)
 
@@ -161,7 +159,7 @@ class Training:
             return None
 
         def has_computed() -> None:
-            kind = self._operations.settle()
+            kind = self._calls.settle()
             if (self._phases and self._phases.synchronize()) or kind:
                 waits.append(self._steps.begin_wait(kind or "gradients", from_any_thread=True))
 

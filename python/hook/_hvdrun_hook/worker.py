@@ -13,7 +13,8 @@ from types import FrameType
 from typing import Any
 
 from . import link, tracebacks
-from .dispatched import DispatchedOperations
+from .calls import Calls
+from .dispatched import Dispatched
 from .flight_recorder import FlightRecorder
 from .groups import GroupTable
 from .operators import OperatorProfile
@@ -75,10 +76,11 @@ class Worker:
         wrappers = Wrappers(torch)
         table = GroupTable(self._page, self._agent.size)
         groups = ProcessGroups(torch, self._agent, table, wrappers)
-        operations = DispatchedOperations(torch, groups, table, self.steps, wrappers)
+        calls = Calls(table)
+        Dispatched(torch, groups, calls, self.steps, wrappers)
         flight_recorder = FlightRecorder(torch, (major, minor), groups)
         phases = Phases(torch, self.steps, self.recorder, wrappers) if self.recorder else None
-        Training(torch, self.steps, operations, phases, wrappers)
+        Training(torch, self.steps, calls, phases, wrappers)
         wrappers.install()
         after_import["torch._dynamo"] = contained(hide_from_compiler)
         if "torch._dynamo" in sys.modules:
@@ -88,7 +90,7 @@ class Worker:
         def sample(frames: dict[int, FrameType]) -> None:
             with table.lock:
                 groups.update()
-                operations.sample(frames)
+                calls.sample(frames)
                 flight_recorder.sample((time.monotonic_ns() - self._page.last_step_ended) / 1e9)
 
         def check_company(steps: int) -> None:
@@ -98,7 +100,7 @@ class Worker:
 
         self._sampler.listeners.append(sample)
         self.steps.listeners.append(lambda steps: check_company(steps) if steps == STEPS_ALONE else None)
-        self._at_exit += [lambda: sample({}), lambda: check_company(self._page.steps_done)]
+        self._at_exit += [calls.settle, lambda: check_company(self._page.steps_done)]
         if self.recorder and self._agent.operator_steps:
             operators = OperatorProfile(torch, self.recorder, self._agent.operator_steps)
             self.steps.listeners.append(operators.step_ended)

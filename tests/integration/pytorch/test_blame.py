@@ -1,5 +1,6 @@
 """Who is blamed when an unchanged PyTorch script hangs or fails."""
 
+import json
 import os
 import re
 import signal
@@ -24,11 +25,12 @@ def start(hvdrun, bed, python, script):
     return start
 
 
-def shows(job, pattern):
-    """A slow start can be reported as a stall too, so this waits for the report that is wanted."""
-    eventually(lambda: re.search(pattern, job.stderr) or job.process.poll() is not None, job.transcript)
-    assert re.search(pattern, job.stderr), job.transcript()
-    return job
+def shows(job, pattern, since=0):
+    """A slow start can be reported as a stall too, so this waits for the report that is wanted. Returns its end."""
+    wanted = re.compile(pattern)
+    eventually(lambda: wanted.search(job.stderr, since) or job.process.poll() is not None, job.transcript)
+    assert (found := wanted.search(job.stderr, since)), job.transcript()
+    return found.end()
 
 
 def report(operation, state, suggestion, waiting=r"ranks 0-1"):
@@ -38,7 +40,7 @@ def report(operation, state, suggestion, waiting=r"ranks 0-1"):
     )
 
 
-def test_each_kind_of_hang_is_told_apart(start, bed, source):
+def test_each_kind_of_hang_is_told_apart(start, hvdrun, bed, source):
     lines = (source / "tests/programs/torch_stalls.py").read_text().splitlines()
 
     def at(code):
@@ -49,29 +51,25 @@ def test_each_kind_of_hang_is_told_apart(start, bed, source):
         job = start("torch_stalls", flags=WARN)
         asleep, idle = rf"at {at('os.read(release')} in sleep", "it is not computing"
         in_backward = rf"ranks 0-1, at {at('loss.backward()')} in <module>"
+        after, seen = f"sleeping in step 7, {asleep}", 0
         for pattern in [
             report("init_process_group", f"sleeping before its first step, {asleep}", "it has not reached init_"),
-            report("new_group", f"sleeping before its first step, {asleep}", idle),
+            report("new_group", f"sleeping before its first step, {asleep}", idle, "rank 1"),
             report(r"all_reduce #\d+", r"running in step 2, at \S+ in compute", "it is still computing", in_backward),
             report(r"all_reduce #\d+", rf"sleeping in step 3, holding the GIL, at {at('PyDLL')} in hold_the_gil", idle),
-        ]:
-            shows(job, pattern)
-            release.write(b"\n")
-
-        shows(job, report(r"all_reduce #\d+", r"stopped in step 4, last seen at .*", "a signal or a debugger"))
-        starts = [event for event in read_events(bed.directory / "events") if event["event"] == "rank_start"]
-        bed.with_nodes(2)[1].sh(f"kill -CONT {next(event['pid'] for event in starts if event['rank'] == 2)}")
-
-        after = f"sleeping in step 7, {asleep}"
-        for pattern in [
-            report(r"broadcast #\d+", r"sleeping in step 6, waiting for its DataLoader, at \S+ in <module>", idle),
+            report(r"all_reduce #\d+", r"stopped in step 4, last seen at .*", "a signal or a debugger"),
+            report(r"broadcast #\d+", r"sleeping in step 6, waiting for its DataLoader, at \S+ in <module>", idle, "r"),
             # Rank 1 waits in the subgroup, and is not blamed for holding rank 0 up.
             report(r"(all_reduce #1 of group 1|barrier #\d+)", after, idle, "rank [01]"),
-            report(r"(recv from rank 2|all_reduce #\d+)", after, idle, "rank [01]"),
+            report("recv from rank 2", after, idle, "rank 0"),
             report(r"all_reduce #\d+", after, idle),
         ]:
-            shows(job, pattern)
-            release.write(b"\n")
+            seen = shows(job, pattern, seen)
+            if "stopped" in pattern:
+                ranks = json.loads(hvdrun("--status", "--json").exits().stdout)["ranks"]
+                bed.nodes[1].sh(f"kill -CONT {ranks[2]['pid']}")
+            else:
+                release.write(b"\n")
         assert job.exits().lines == ["3.0"] * 3
 
     assert re.search(
@@ -94,7 +92,8 @@ def test_each_kind_of_hang_is_told_apart(start, bed, source):
 def test_a_mistake_is_named(start, pytorch_version, mistake, operation, suggestion):
     if mistake.startswith("recorded") and pytorch_version < (2, 16):
         pytest.skip("this PyTorch has no flight recorder for a backend of one's choice")
-    job = shows(start("torch_mistakes", mistake, flags=WARN), report(operation, ".*", suggestion))
+    job = start("torch_mistakes", mistake, flags=WARN)
+    shows(job, report(operation, ".*", suggestion))
     job.signal(signal.SIGTERM).exits(143)
 
 
@@ -126,6 +125,22 @@ def test_the_rank_that_fails_first_does_not_take_the_blame(start, bed, mistake, 
     eventually(lambda: job.process.poll() is not None, job.transcript)
     assert re.search(ending, job.stderr, re.DOTALL), job.transcript()
     assert job.process.returncode != 0 and culprits(bed.directory / "events") == {2}
+
+
+def test_what_has_ended_is_neither_a_stall_nor_kept(local, python, script):
+    job = local("-np", 2, "--verbose", *WARN, python, script(local, "tests/programs/torch_collectives.py"))
+    before = len(job.prints("all are freed", 2).stderr)
+    sleep_past(2.5)
+    assert "stall:" not in job.stderr[before:] and "hook is off" not in job.stderr
+    job.signal(signal.SIGTERM).exits(143)
+
+
+def test_a_backend_that_is_written_in_python(start, pytorch_version):
+    if pytorch_version < (2, 16):
+        pytest.skip("this PyTorch cannot have one")
+    job = start("torch_backend", flags=WARN)
+    shows(job, report("all_reduce #2", "sleeping .*", "it is not computing"))
+    job.signal(signal.SIGTERM).exits(143)
 
 
 def test_a_rank_at_a_debugger_s_prompt_is_no_stall(local, python):

@@ -1,0 +1,151 @@
+"""Keeps the page true to the calls that have passed the dispatcher: publishes each until it is seen to have ended.
+
+A call's future tells that. Gloo's messages and its reduce_scatter have none, and their Work never counts as completed,
+so they are published only while someone waits for them.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from types import FrameType
+from typing import Any
+
+from .groups import MAIN_THREAD, Group, GroupTable, Operation
+from .safety import contained
+from .sampler import frames_from
+
+# A thread that stands in one of these files, with a collective pending, waits for it in PyTorch's C++.
+WAITING_FILES = ("/torch/distributed/", "/torch/nn/parallel/", "/torch/autograd/", "/torch/_ops.py", "/_hvdrun_hook/")
+# A call keeps its tensors alive, so only so many are remembered that have no future and are not waited for.
+MAX_UNPUBLISHED = 32
+
+
+class Call:
+    __slots__ = ("future", "is_on_cpu", "kind", "operation", "publish", "storages", "work")
+
+    def __init__(self, kind: str, publish: Callable[[], Operation], is_on_cpu: bool = True) -> None:
+        self.kind, self.publish, self.is_on_cpu = kind, publish, is_on_cpu
+        self.operation: Operation | None = None
+        self.work: Any = None
+        self.future: Any = None
+        self.storages: tuple[int, ...] = ()  # Of its outputs.
+
+    def has_ended(self) -> bool:
+        # On an accelerator, a future is done as soon as its work is in a stream.
+        return self.future is not None and self.future.done() and (self.is_on_cpu or self.work.is_completed())
+
+    def has_failed(self) -> bool:
+        try:
+            self.future.value()
+        except RuntimeError:
+            return True
+        return False
+
+
+class Calls:
+    def __init__(self, table: GroupTable) -> None:
+        self._lock = table.lock
+        self._published: list[Call] = []
+        self._unpublished: list[Call] = []
+        self._messages: weakref.WeakKeyDictionary[Any, Call] = weakref.WeakKeyDictionary()
+
+    def begin(self, group: Group, kind: str, arguments: str, is_on_cpu: bool) -> Call:
+        with self._lock:
+            self.settle()
+            call = Call(
+                kind, functools.partial(group.add_collective, kind, group.page.submitted + 1, arguments), is_on_cpu
+            )
+            self._publish(call)
+            return call
+
+    def follow(self, call: Call, work: Any) -> None:
+        """The backend has taken the call. Without a Work, it has ended."""
+        try:
+            future = work and work.get_future()
+        except RuntimeError:
+            future = None
+        with self._lock:
+            call.work, call.future = work, future
+            if future is None:
+                self._remove(call)
+                if work:
+                    self._unpublished = [*self._unpublished[1 - MAX_UNPUBLISHED :], call]
+
+    @contained
+    def withdraw(self, call: Call) -> None:
+        """The backend has refused the call, so the peers have not seen it."""
+        with self._lock:
+            if call.operation:
+                call.operation.group.page.submitted -= 1
+            self._remove(call)
+
+    def add_message(self, work: Any, group: Group, kind: str, own: int, peer: int | None) -> None:
+        self._messages[work] = Call(kind, functools.partial(group.add_message, kind, own, peer))
+
+    @contained
+    def begin_wait_for_work(self, work: Any) -> Call | None:
+        with self._lock:
+            return self._begin_wait(self._messages.pop(work, None) or self._find(lambda call: call.work is work))
+
+    @contained
+    def begin_wait_for_storage(self, storage: int | None) -> Call | None:
+        with self._lock:
+            return self._begin_wait(self._find(lambda call: storage in call.storages))
+
+    @contained
+    def end_wait(self, call: Call, has_failed: bool) -> None:
+        with self._lock:
+            if has_failed or call.future is None or call.has_ended():
+                self._remove(call, has_failed)
+
+    @contained
+    def settle(self) -> str:
+        """Lets go of the calls that have ended. Returns the kind of the oldest other one, if there is one."""
+        with self._lock:
+            # Calls end in their order, nearly always, so a long queue of them costs nothing here.
+            while self._published and (call := self._published[0]).has_ended():
+                self._remove(call, call.has_failed())
+            return self._published[0].kind if self._published else ""
+
+    def sample(self, frames: Mapping[int, FrameType]) -> None:
+        """`frames` are the threads' innermost. Needs the table's lock."""
+        for call in list(self._published):
+            if call.has_ended():
+                self._remove(call, call.has_failed())
+            elif call.operation:
+                frame = frames.get(call.operation.thread) or frames.get(MAIN_THREAD)
+                files = [one.f_code.co_filename for one in frames_from(frame)]
+                if call.future is not None:
+                    call.operation.set_awaited(any(part in file for file in files[:1] for part in WAITING_FILES))
+                elif any("/_hvdrun_hook/dispatched.py" in file for file in files):
+                    call.operation.set_awaited(True)
+                else:
+                    # A signal handler's exception has come between the call's beginning and its end.
+                    self._remove(call)
+
+    def _find(self, matches: Callable[[Call], bool]) -> Call | None:
+        return next((call for call in [*reversed(self._unpublished), *self._published] if matches(call)), None)
+
+    def _begin_wait(self, call: Call | None) -> Call | None:
+        if call:
+            if call in self._unpublished:
+                self._unpublished.remove(call)
+            operation = call.operation or self._publish(call)
+            operation.thread = threading.get_ident()
+            operation.set_awaited(True)
+        return call
+
+    def _publish(self, call: Call) -> Operation:
+        call.operation = call.publish()
+        self._published.append(call)
+        return call.operation
+
+    def _remove(self, call: Call, has_failed: bool = False) -> None:
+        operation, call.operation = call.operation, None
+        if operation:
+            if call in self._published:
+                self._published.remove(call)
+            operation.group.remove(operation, has_failed)

@@ -1,0 +1,64 @@
+"""Times what the Python hook adds, a PyTorch script's start beside torchrun, and counts false blame."""
+
+from __future__ import annotations
+
+import os
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from jobs import culprits, read_events
+from peers import race
+from side_by_side import HEADER, HVDRUN, PYTORCH, duration, interleaved, row
+from testbed import Testbed
+
+PYTHON = PYTORCH / "python"
+FLAGS = ["", "--no-python-hook"]
+STARTS = 200
+TRIVIAL = """import torch, torch.distributed as dist
+dist.init_process_group("gloo"); dist.all_reduce(torch.ones(1)); dist.destroy_process_group()
+"""
+
+
+def show_added(work: str, hooked: list[float], plain: list[float], target: str) -> None:
+    more = statistics.median(own - other for own, other in zip(hooked, plain, strict=True))
+    print(f"| {work} | {duration(statistics.median(plain))} | {1000 * more:+.2f} ms | {target} |", flush=True)
+
+
+def run_hook(bed: Testbed) -> None:
+    def start(flag: str) -> float:
+        loop = f"s=$(date +%s%N); for i in $(seq {STARTS}); do {PYTHON} -c pass; done; echo $(($(date +%s%N) - s))"
+        return int(bed.login.sh(f"{HVDRUN} -np 1 --no-prefix {flag} sh -c '{loop}'")) / 1e9 / STARTS
+
+    def steps(flag: str) -> list[float]:
+        return list(map(float, bed.login.sh(f"{HVDRUN} -np 2 --no-prefix {flag} {PYTHON} ddp_steps.py").split()))
+
+    print("\n| Work | Without the hook | The hook adds | Target |\n|---|---|---|---|")
+    hooked_starts, plain_starts = interleaved(start, FLAGS, 3)
+    show_added("Python's start", hooked_starts, plain_starts, "5 ms")
+    hooked, plain = interleaved(steps, FLAGS, 9)
+    show_added("A DDP step with one weight matrix of 4 x 4", [own[0] for own in hooked], [own[0] for own in plain], "")
+
+    print(HEADER)
+    row("A DDP step", [own[1] for own in hooked], "without the hook", [own[1] for own in plain], 1.01)
+    (bed.directory / "trivial.py").write_text(TRIVIAL)
+    for ranks in (1, 2):
+        ours, theirs = f"{HVDRUN} -np {ranks} {PYTHON}", f"{PYTORCH}/torchrun --standalone --nproc-per-node {ranks}"
+        work = f"A trivial script, start to exit, `-np {ranks}`"
+        race(bed.login, work, f"{ours} trivial.py", "torchrun", f"{theirs} trivial.py", 0.6)
+
+
+def run_false_blame(bed: Testbed) -> None:
+    """Several jobs run at once, so that the ranks also compete for the cores."""
+    bed.with_nodes(2)
+
+    def run(seed: int) -> tuple[bool, bool]:
+        events = Path(bed.directory, f"events.{seed}")
+        flags = f"-H node1,node2 --stall-check-warning-time-seconds 5 --events {events}"
+        bed.login.sh(f"{HVDRUN} {flags} {PYTHON} ddp_uneven.py {seed}")
+        return bool(culprits(events)), any(event["event"] == "stall" for event in read_events(events))
+
+    runs = int(os.environ.get("HVD_BLAME_RUNS", "200"))
+    with ThreadPoolExecutor(6) as pool:
+        blamed, stalled = map(sum, zip(*pool.map(run, range(runs)), strict=True))
+    print(f"\nOf {runs} healthy jobs, {blamed} had a rank blamed, and {stalled} a stall reported. The target is 0.")
