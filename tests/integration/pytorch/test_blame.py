@@ -29,7 +29,8 @@ def shows(job, pattern, since=0):
     """A slow start can be reported as a stall too, so this waits for the report that is wanted. Returns its end."""
     wanted = re.compile(pattern)
     eventually(lambda: wanted.search(job.stderr, since) or job.process.poll() is not None, job.transcript)
-    assert (found := wanted.search(job.stderr, since)), job.transcript()
+    found = wanted.search(job.stderr, since)
+    assert found, job.transcript()
     return found.end()
 
 
