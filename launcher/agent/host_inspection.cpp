@@ -20,7 +20,7 @@
 namespace hvdrun {
 namespace {
 
-void check_directory(const wire::HostSetup& host, wire::HostReport& report) {
+void check_directory(bool could_sync, wire::HostReport& report) {
   struct stat status {};
   int error = ::stat(report.directory.c_str(), &status) != 0 ? errno : 0;
   if (error == 0 && !S_ISDIR(status.st_mode)) error = ENOTDIR;
@@ -29,7 +29,7 @@ void check_directory(const wire::HostSetup& host, wire::HostReport& report) {
   report.host_error = wire::HostError::directory;
   report.host_error_text =
       fmt::format("cannot use the working directory {}: {}. Create it there, or use --wdir{}", quote(report.directory),
-                  error_text(error), host.local ? "" : ", or have --sync copy the current directory");
+                  error_text(error), could_sync ? ", or have --sync copy the current directory" : "");
 }
 
 void check_script(const std::string& script, wire::HostReport& report) {
@@ -77,7 +77,9 @@ void check_command(const wire::JobSetup& job, Inspection& inspection) {
   if (is_word_of(job.command[0], "_.-@") && job.command.size() > 1 && job.command[1].starts_with("./")) {
     report.host_error_text += ". If it is a host, put a comma before it, and no space";
   } else if (!report.local && report.program.find('/') != std::string::npos) {
-    report.host_error_text += ". --sync copies it to the hosts";
+    report.host_error_text += job.syncs
+                                  ? ". --sync copies neither Python nor what a link leads to outside the directory"
+                                  : ". --sync copies it to the hosts";
   }
 }
 
@@ -105,7 +107,7 @@ Inspection inspect_host(const wire::JobSetup& job, const wire::HostSetup& host, 
   // A job leaves libmpi to its ranks, since loading it is slow.
   if (job.check_only && report.mpi_error.empty()) report.mpi_error = check_mpi_plugins(environment);
   if (!job.python.empty()) inspection.python = available_python(job.python, environment, directory);
-  check_directory(host, report);
+  check_directory(!host.local && !job.syncs, report);
   if (report.host_error == wire::HostError::none && !words.empty()) check_command(job, inspection);
   if (!words.empty() && is_python(words.front())) inspection.python = words.front();
   if (host.slot_count != SlotCount::listed)

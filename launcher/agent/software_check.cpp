@@ -1,5 +1,7 @@
 #include "launcher/agent/software_check.hpp"
 
+#include <filesystem>
+
 #include "common/text.hpp"
 
 namespace hvdrun {
@@ -18,6 +20,11 @@ except Exception:
 print(platform.python_version(), torch)
 )";
 
+std::string existing(const std::string& directory) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(directory, ignored) ? directory : "/";
+}
+
 std::string word_of_last_line(const std::optional<std::string>& output, std::size_t index) {
   const std::string line = last_line(trim(output.value_or("")));
   const std::vector<std::string_view> words = split_words(line);
@@ -29,8 +36,8 @@ std::string word_of_last_line(const std::optional<std::string>& output, std::siz
 SoftwareCheck::SoftwareCheck(const AgentContext& agent, const JobCommand& command, const std::string& python,
                              std::function<void(wire::SoftwareVersions)> done)
     : done_(std::move(done)),
-      python_(agent.loop, agent.reaper, {{python, "-B", "-c", kVersionScript}, command.environment, command.directory},
-              kLimitSeconds,
+      python_(agent.loop, agent.reaper,
+              {{python, "-B", "-c", kVersionScript}, command.environment, existing(command.directory)}, kLimitSeconds,
               [this](const std::optional<std::string>& output) {
                 versions_.python = word_of_last_line(output, 0);
                 versions_.torch = word_of_last_line(output, 1);

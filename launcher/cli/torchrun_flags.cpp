@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "common/environment.hpp"
 #include "common/text.hpp"
 #include "launcher/base/usage_error.hpp"
 #include "launcher/hosts/host.hpp"
@@ -21,7 +22,7 @@ struct Replacement {
   std::string_view advice;
 };
 
-constexpr std::array<Replacement, 11> kReplacements = {{
+constexpr std::array<Replacement, 13> kReplacements = {{
     {"--log-dir --logs-specs", "write --output-filename DIR"},
     {"-r --redirects", "write --output-filename DIR for files, and --output-ranks to show fewer ranks"},
     {"-t --tee", "leave it out, since lines have their rank as a prefix; --output-filename DIR also writes files"},
@@ -32,6 +33,8 @@ constexpr std::array<Replacement, 11> kReplacements = {{
     {"--start-method --run-path", "leave it out, since each rank is a new process that runs the script"},
     {"--local-addr", "write address=IP in the host's entry, or use --network-interface"},
     {"--numa-binding", "write --bind-to numa, socket or core"},
+    {"--signals-to-handle", "leave it out, since hvdrun passes on SIGTERM, SIGINT, SIGUSR1 and SIGUSR2"},
+    {"--virtual-local-rank", "leave it out, and have the script use the GPU in LOCAL_RANK"},
     {"--event-log-handler", "write --events FILE"},
 }};
 
@@ -76,7 +79,7 @@ void read_node_count(const std::string& text, Settings& settings) {
 void read_endpoint(const std::string& endpoint, Settings& settings) {
   const std::size_t colon = endpoint.ends_with(']') ? std::string::npos : endpoint.rfind(':');
   const std::string host = lower_case(endpoint.substr(0, colon));
-  if (host != "localhost" && host != "127.0.0.1" && host != "[::1]") {
+  if (host != "localhost" && host != "127.0.0.1" && host != "[::1]" && host != lower_case(host_name())) {
     throw UsageError(fmt::format("--rdzv-endpoint {} is not needed. {}", printable(endpoint), kRunItOnce));
   }
   require_hosts(1, "--rdzv-endpoint " + printable(endpoint), settings);

@@ -29,6 +29,7 @@ std::vector<FileEntry> list_directory(const std::string& root, const std::string
   const std::string prefix = directory == "." ? "" : directory + "/";
   const std::string path = root + "/" + prefix;
   const CHandle<DIR, ::closedir> stream(::opendir(path.c_str()));
+  if (!stream && errno == ENOENT) return {};
   if (!stream) throw_errno(path);
   std::vector<FileEntry> entries;
   while (true) {
@@ -53,6 +54,12 @@ std::optional<std::string> path_within(const std::string& directory, const std::
   if (relative.ends_with('/')) relative.pop_back();
   if (relative.empty() || relative == ".." || relative.starts_with("../")) return std::nullopt;
   return relative;
+}
+
+std::optional<std::string> path_within(const std::string& directory, const std::string& alias,
+                                       const std::string& path) {
+  const auto relative = alias.empty() ? std::nullopt : path_within(alias, path);
+  return relative ? relative : path_within(directory, path);
 }
 
 void save_index(const std::string& file, const std::vector<FileEntry>& entries) {

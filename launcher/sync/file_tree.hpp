@@ -23,12 +23,14 @@ inline bool is_link(const FileStamp& stamp) { return S_ISLNK(stamp.mode); }
 /// Does not follow a link.
 std::optional<FileStamp> stamp_of(const std::string& path);
 /// The entries of `root`/`directory`, by name, with paths from `root` and no content. `directory` is "." for the root.
-/// Throws std::system_error.
+/// One that has gone is empty. Throws std::system_error.
 std::vector<FileEntry> list_directory(const std::string& root, const std::string& directory);
 /// The last component.
 std::string_view name_in(std::string_view path);
 /// `path` as it is written from `directory`, if it lies in it. Only compares the text.
 std::optional<std::string> path_within(const std::string& directory, const std::string& path);
+/// The same for a directory that may have a second path.
+std::optional<std::string> path_within(const std::string& directory, const std::string& alias, const std::string& path);
 
 /// An index only saves work, so one that cannot be written is left out, and one that cannot be read is empty.
 void save_index(const std::string& file, const std::vector<FileEntry>& entries);

@@ -62,13 +62,19 @@ void IgnoreRules::drop_from(std::size_t depth) {
   while (!rules_.empty() && rules_.back().depth >= depth) rules_.pop_back();
 }
 
-bool IgnoreRules::ignores(Path path, bool is_directory) const {
-  const auto last = std::find_if(rules_.rbegin(), rules_.rend(), [&](const Rule& rule) {
-    if (rule.is_for_directories && !is_directory) return false;
-    return rule.is_anchored ? matches_globs(rule.globs, path.subspan(rule.depth))
-                            : matches_glob(rule.globs.front(), path.back());
-  });
-  return last != rules_.rend() && !last->is_negated;
+void IgnoreRules::drop_ignoring(Path directory) {
+  std::erase_if(rules_, [&](const Rule& rule) { return !rule.is_negated && rule.matches(directory, true); });
+}
+
+bool IgnoreRules::Rule::matches(Path path, bool is_directory) const {
+  if (is_for_directories && !is_directory) return false;
+  return is_anchored ? matches_globs(globs, path.subspan(depth)) : matches_glob(globs.front(), path.back());
+}
+
+std::optional<bool> IgnoreRules::ignores(Path path, bool is_directory) const {
+  const auto last =
+      std::find_if(rules_.rbegin(), rules_.rend(), [&](const Rule& rule) { return rule.matches(path, is_directory); });
+  return last != rules_.rend() ? std::optional(!last->is_negated) : std::nullopt;
 }
 
 }  // namespace hvdrun

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,8 +21,11 @@ class IgnoreRules {
   /// Drops the rules of directories with `depth` or more components, once those are left.
   void drop_from(std::size_t depth);
 
-  /// Only looks at the path itself, and not at whether a directory above it is ignored.
-  bool ignores(Path path, bool is_directory) const;
+  /// Drops the rules that ignore this directory.
+  void drop_ignoring(Path directory);
+
+  /// Nothing if no rule matches. Only looks at the path itself, and not at whether a directory above it is ignored.
+  std::optional<bool> ignores(Path path, bool is_directory) const;
 
  private:
   struct Rule {
@@ -30,6 +34,8 @@ class IgnoreRules {
     bool is_anchored = false;        ///< If not, its one glob is for the last component.
     bool is_negated = false;
     bool is_for_directories = false;
+
+    bool matches(Path path, bool is_directory) const;
   };
 
   std::vector<Rule> rules_;

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 #include <array>
 #include <cstdio>
@@ -18,6 +20,11 @@ constexpr std::size_t kWrittenPathsShown = 3;
 
 bool is_python_cache(const FileEntry& entry) {
   return is_directory(entry.stamp) && name_in(entry.path) == "__pycache__";
+}
+
+bool is_on_tmpfs(const std::string& path) {
+  struct statfs system {};
+  return ::statfs(path.c_str(), &system) == 0 && system.f_type == TMPFS_MAGIC;
 }
 
 /// The owner can always change a directory, since it has to be filled and moved.
@@ -155,9 +162,16 @@ wire::CopyClosed JobCopy::close() {
   pin_.reset();
   wire::CopyClosed written;
   std::vector<std::string> unchanged;
-  const bool is_unchanged = sort_out(".", unchanged, written);
-  leave_spare(is_unchanged ? std::vector<std::string>{""} : unchanged);
+  is_in_memory_ = is_on_tmpfs(directory_);
+  const bool is_whole = sort_out(".", unchanged, written);
+  leave_spare(is_whole ? std::vector<std::string>{""} : unchanged);
   return written;
+}
+
+bool JobCopy::is_unchanged(const FileEntry& made, const FileStamp& now) const {
+  if (made.stamp != now) return false;
+  // There, a write through a mapping can leave the stamp as it is.
+  return !is_in_memory_ || !is_file(now) || hash_of_file(full_path(made.path), on_progress_) == made.content;
 }
 
 bool JobCopy::sort_out(const std::string& directory, std::vector<std::string>& unchanged, wire::CopyClosed& written) {
@@ -169,7 +183,7 @@ bool JobCopy::sort_out(const std::string& directory, std::vector<std::string>& u
     const bool is_ours = made != present_.end();
     if (is_ours && is_directory(made->second.stamp) && is_directory(entry.stamp)) {
       if (sort_out(entry.path, unchanged, written)) own.push_back(std::move(entry.path));
-    } else if (is_ours ? made->second.stamp == entry.stamp : is_python_cache(entry)) {
+    } else if (is_ours ? is_unchanged(made->second, entry.stamp) : is_python_cache(entry)) {
       own.push_back(std::move(entry.path));
     } else {
       ++written.count;

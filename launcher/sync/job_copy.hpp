@@ -37,6 +37,7 @@ class JobCopy : NonMovable {
   /// Keeps the entries of a spare that are as wanted, and removes the others.
   void keep_wanted(const std::string& directory, const FileIndex& wanted, const FileIndex& known);
   void create(const FileEntry& entry);
+  bool is_unchanged(const FileEntry& made, const FileStamp& now) const;
   /// Returns whether all in the directory is unchanged. If not, adds the topmost unchanged paths to `unchanged`.
   bool sort_out(const std::string& directory, std::vector<std::string>& unchanged, wire::CopyClosed& written);
   void leave_spare(const std::vector<std::string>& unchanged);
@@ -48,6 +49,7 @@ class JobCopy : NonMovable {
   std::vector<FileEntry> wanted_;
   std::function<void()> on_progress_;
   std::unique_ptr<ObjectPin> pin_;
+  bool is_in_memory_ = false;
   FileIndex present_;  ///< With this host's stamps.
 };
 

@@ -99,4 +99,13 @@ ObjectPin::~ObjectPin() {
   if (has_changed) remove_unpinned(store_);
 }
 
+std::string hash_of_file(const std::string& path, const std::function<void()>& on_progress) {
+  ContentHash hash;
+  read_blocks(path, [&](std::string_view bytes) {
+    hash.add(bytes);
+    on_progress();
+  });
+  return hash.finish();
+}
+
 }  // namespace hvdrun

@@ -55,4 +55,7 @@ class ObjectPin : NonMovable {
   std::string hashes_;
 };
 
+/// `on_progress` is called for each block.
+std::string hash_of_file(const std::string& path, const std::function<void()>& on_progress);
+
 }  // namespace hvdrun

@@ -36,29 +36,49 @@ class Scanner {
   }
 
  private:
-  void read_rules(const std::filesystem::path& directory) {
-    for (const char* name : {".gitignore", ".hvdignore"}) {
-      std::error_code ignored;
-      if (!std::filesystem::is_regular_file(directory / name, ignored)) continue;
-      ignore_.add(read_text_file(directory / name, "ignore file", kMaxIgnoreFileBytes), components_.size());
+  void read_rules(const std::filesystem::path& file, IgnoreRules& rules) const {
+    std::error_code ignored;
+    if (!std::filesystem::is_regular_file(file, ignored)) return;
+    const std::string text = read_text_file(file, "ignore file", kMaxIgnoreFileBytes);
+    if (text.find('\0') != std::string::npos) {
+      throw UsageError(fmt::format("{} mixes UTF-16 with another encoding, as after >> in PowerShell. Save it as UTF-8",
+                                   quote(file.string())));
     }
+    rules.add(text, components_.size());
   }
 
-  /// Those of the repository that the directory is in. They do not count if they ignore the directory itself.
+  void read_rules_in(const std::filesystem::path& directory) {
+    read_rules(directory / ".git/info/exclude", git_);
+    read_rules(directory / ".gitignore", git_);
+    read_rules(directory / ".hvdignore", own_);
+  }
+
+  /// Those of the repository that the directory is in, but for the ones that ignore the directory itself.
   void read_rules_above() {
-    ignore_.add(kIgnoredByDefault, 0);
+    own_.add(kIgnoredByDefault, 0);
+    read_rules(rules_.user_ignore_file, git_);
     std::filesystem::path top = root_;
     while (top.has_relative_path() && !stamp_of(top / ".git")) top = top.parent_path();
     if (top == root_ || !top.has_relative_path()) return;
     for (const std::filesystem::path& component : std::filesystem::path(root_).lexically_relative(top)) {
-      read_rules(top);
+      read_rules_in(top);
       top /= component;
       components_.push_back(component);
-      if (!ignore_.ignores(components_, true)) continue;
-      ignore_ = {};
-      ignore_.add(kIgnoredByDefault, 0);
-      return;
+      for (IgnoreRules* rules : {&git_, &own_}) rules->drop_ignoring(components_);
     }
+  }
+
+  bool is_ignored(const FileEntry& entry) const {
+    const std::optional<bool> own = own_.ignores(components_, is_directory(entry.stamp));
+    return own ? *own : git_.ignores(components_, is_directory(entry.stamp)).value_or(false);
+  }
+
+  std::string link_target(const std::string& link, std::error_code& error) const {
+    const std::filesystem::path target = std::filesystem::read_symlink(root_ + "/" + link, error);
+    const auto inside = target.is_absolute() ? path_within(root_, rules_.alias, target) : std::nullopt;
+    if (!inside) return target;
+    const std::filesystem::path top = "/";
+    return (top / *inside).lexically_relative((top / link).parent_path());
   }
 
   bool is_required(const std::string& path) const {
@@ -68,27 +88,28 @@ class Scanner {
   }
 
   /// An ignored directory is only entered for a required path.
-  void visit(const std::string& directory, bool is_ignored) {
-    read_rules(root_ + "/" + directory);
+  void visit(const std::string& directory, bool is_in_ignored) {
+    read_rules_in(root_ + "/" + directory);
     for (FileEntry& entry : list_directory(root_, directory)) {
       components_.emplace_back(name_in(entry.path));
-      const bool is_left_out = is_ignored || ignore_.ignores(components_, is_directory(entry.stamp));
+      const bool is_left_out = is_in_ignored || is_ignored(entry);
       if (!is_left_out || is_required(entry.path)) take(std::move(entry), is_left_out);
-      ignore_.drop_from(components_.size());
+      for (IgnoreRules* rules : {&git_, &own_}) rules->drop_from(components_.size());
       components_.pop_back();
     }
   }
 
-  void take(FileEntry entry, bool is_ignored) {
-    const std::string path = root_ + "/" + entry.path;
+  void take(FileEntry entry, bool is_left_out) {
     const bool is_special = !is_file(entry.stamp) && !is_directory(entry.stamp) && !is_link(entry.stamp);
-    if (is_special || path == rules_.excluded) return;
-    if (is_link(entry.stamp)) entry.content = std::filesystem::read_symlink(path);
+    if (is_special || root_ + "/" + entry.path == rules_.excluded) return;
+    std::error_code has_gone;
+    if (is_link(entry.stamp)) entry.content = link_target(entry.path, has_gone);
+    if (has_gone) return;
     entries_.push_back(entry);
     if (entries_.size() > rules_.max_entries) {
       refuse(fmt::format("more than the limit of {} files and directories", rules_.max_entries), false);
     }
-    if (is_directory(entry.stamp)) visit(entry.path, is_ignored);
+    if (is_directory(entry.stamp)) visit(entry.path, is_left_out);
   }
 
   [[noreturn]] void refuse(const std::string& excess, bool by_size) const {
@@ -127,8 +148,9 @@ class Scanner {
 
   std::string root_;
   const ScanRules& rules_;
-  IgnoreRules ignore_;
-  std::vector<std::string> components_;  ///< Of the entry at hand, for `ignore_`.
+  IgnoreRules git_;
+  IgnoreRules own_;                      ///< The defaults and .hvdignore's. They overrule git's.
+  std::vector<std::string> components_;  ///< Of the entry at hand, for the rules.
   std::vector<FileEntry> entries_;
 };
 

@@ -42,19 +42,47 @@ fs::path named_file(const SnapshotRequest& request, const std::string& word) {
   return fs::is_regular_file(path, ignored) ? path.lexically_normal() : fs::path();
 }
 
-/// The program and a script that follows it, with the targets of links to them.
+/// What `python -m MODULE` runs.
+std::vector<std::string> module_files(std::string_view module) {
+  std::vector<std::string> files;
+  std::string path = ".";
+  for (const std::string_view name : split(module, '.')) {
+    path.append("/").append(name);
+    files.push_back(path + "/__init__.py");
+  }
+  files.insert(files.end(), {path + ".py", path + "/__main__.py"});
+  return files;
+}
+
+/// The working directory, the program, and the first script or module after it, with the targets of links to them.
 std::set<std::string> required_paths(const SnapshotRequest& request) {
+  const std::vector<std::string>& command = request.command;
+  std::vector<std::string> code;
+  if (!command.empty() && !is_python(command.front())) code.push_back(command.front());
+  const auto script = std::ranges::find_if(
+      command, [](const std::string& word) { return word.ends_with(".py") || word.ends_with(".sh") || word == "-m"; });
+  if (script != command.end() && *script != "-m") {
+    code.push_back(*script);
+  } else if (script != command.end() && script + 1 != command.end()) {
+    for (std::string& file : module_files(script[1])) code.push_back(std::move(file));
+  }
   std::set<std::string> paths;
-  for (std::size_t index = 0; index < std::min<std::size_t>(request.command.size(), 2); ++index) {
-    const std::string& word = request.command[index];
-    const bool is_code = index == 0 ? !is_python(word) : word.ends_with(".py") || word.ends_with(".sh");
-    const fs::path file = is_code ? named_file(request, word) : fs::path();
+  const auto add = [&](const fs::path& path) {
+    if (const auto relative = path_within(request.directory, request.alias, path)) paths.insert(*relative);
+  };
+  add(request.working_directory);
+  for (const std::string& word : code) {
+    const fs::path file = named_file(request, word);
     if (file.empty()) continue;
-    for (const fs::path& path : {file, fs::canonical(file)}) {
-      if (const auto relative = path_within(request.directory, path)) paths.insert(*relative);
-    }
+    add(file);
+    add(fs::canonical(file));
   }
   return paths;
+}
+
+std::string user_ignore_file(const Environment& environment) {
+  return lookup(environment, "XDG_CONFIG_HOME").value_or(lookup(environment, "HOME").value_or("") + "/.config") +
+         "/git/ignore";
 }
 
 /// A program that lies outside the directory, and is no tool of the system's. An interpreter is of no use alone.
@@ -65,7 +93,7 @@ fs::path outside_program(const SnapshotRequest& request) {
   const bool is_from_path = word.find('/') == std::string::npos && !word.ends_with(".py");
   if (file.empty() || is_python(word) || (is_from_path && !runs_own_program(request))) return {};
   fs::path target = fs::canonical(file);
-  const bool is_inside = path_within(request.directory, file) && path_within(request.directory, target);
+  const bool is_inside = path_within(request.directory, request.alias, file) && path_within(request.directory, target);
   return is_inside ? fs::path() : target;
 }
 
@@ -76,11 +104,12 @@ class ContentReader {
                 std::function<void(std::uint64_t)> on_read)
       : store_(store), index_file_(store.indexes() + "/" + project), now_(now), on_read_(std::move(on_read)) {}
 
-  void read(const std::string& source, FileEntry& file) {
+  /// False if the file has gone since the scan, as an editor's swap file does.
+  bool read(const std::string& source, FileEntry& file) try {
     const auto known = known_.find(source);
     const bool is_known = known != known_.end() && known->second.stamp == file.stamp;
     // Reading a file twice is quicker than storing one that the store has.
-    file.content = is_known ? known->second.content : hash_of(source);
+    file.content = is_known ? known->second.content : hash_of_file(source, [this] { on_read_(0); });
     if (!has_object(store_, file)) {
       ObjectWriter writer(store_);
       read_blocks(source, [&](std::string_view bytes) { writer.append(bytes); });
@@ -89,20 +118,15 @@ class ContentReader {
     }
     on_read_(file.stamp.size);
     if (file.stamp.changed < now_ - kUnsettledTime) settled_.push_back({source, file.stamp, file.content});
+    return true;
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::no_such_file_or_directory) throw;
+    return false;
   }
 
   void save() const { save_index(index_file_, settled_); }
 
  private:
-  std::string hash_of(const std::string& source) const {
-    ContentHash hash;
-    read_blocks(source, [&](std::string_view bytes) {
-      hash.add(bytes);
-      on_read_(0);
-    });
-    return hash.finish();
-  }
-
   const SyncStore& store_;
   std::string index_file_;
   FileIndex known_ = load_index(index_file_);
@@ -121,9 +145,13 @@ bool runs_own_program(const SnapshotRequest& request) {
 
 StoredSnapshot take_snapshot(const SnapshotRequest& request,
                              const std::function<void(std::uint64_t, std::uint64_t)>& progress) try {
-  wire::Snapshot snapshot{.directory = request.directory, .taken_at = file_time_now()};
+  wire::Snapshot snapshot{.directory = request.directory, .alias = request.alias, .taken_at = file_time_now()};
   if (!request.directory.empty()) {
-    const ScanRules rules{required_paths(request), SyncStore::open(0, false).root(), request.max_bytes};
+    const ScanRules rules{.required = required_paths(request),
+                          .excluded = SyncStore::open(0, false).root(),
+                          .max_bytes = request.max_bytes,
+                          .alias = request.alias,
+                          .user_ignore_file = user_ignore_file(request.environment)};
     snapshot.entries = scan_directory(request.directory, rules);
   }
   std::vector<std::string> sources;
@@ -150,13 +178,15 @@ StoredSnapshot take_snapshot(const SnapshotRequest& request,
     done += bytes;
     progress(done, total);
   });
+  const std::size_t first_extra = snapshot.entries.size();
+  snapshot.entries.clear();
+  snapshot.extras.clear();
   for (std::size_t index = 0; index < all.size(); ++index) {
-    if (is_file(all[index].stamp)) reader.read(sources[index], all[index]);
+    if (!is_file(all[index].stamp) || reader.read(sources[index], all[index]))
+      (index < first_extra ? snapshot.entries : snapshot.extras).push_back(all[index]);
   }
   reader.save();
-  const auto first_extra = all.begin() + std::ssize(snapshot.entries);
-  snapshot.entries.assign(all.begin(), first_extra);
-  snapshot.extras.assign(first_extra, all.end());
+  std::erase_if(all, [](const FileEntry& entry) { return is_file(entry.stamp) && entry.content.empty(); });
   return {std::move(snapshot), store, std::make_unique<ObjectPin>(store, project, all)};
 } catch (const std::system_error& error) {
   if (error.code() != std::errc::permission_denied) throw;
@@ -165,8 +195,11 @@ StoredSnapshot take_snapshot(const SnapshotRequest& request,
 }
 
 /// Equal stamps mean the same files, or an exact clone. What has changed since the snapshot may differ, such as the
-/// file that hvdrun's output goes to.
+/// file that hvdrun's output goes to. That alone proves nothing: a volume that has just been mounted is newer too.
 bool sees_directory(const wire::Snapshot& snapshot) {
+  const auto is_same = [&](const FileEntry& entry) {
+    return stamp_of(snapshot.directory + "/" + entry.path) == entry.stamp;
+  };
   const auto is_as_expected = [&](const FileEntry& entry) {
     fs::path path = fs::path(snapshot.directory) / entry.path;
     auto stamp = stamp_of(path);
@@ -180,7 +213,7 @@ bool sees_directory(const wire::Snapshot& snapshot) {
   };
   const auto root = stamp_of(snapshot.directory + "/.");
   return root && root->inode == snapshot.entries.at(0).stamp.inode &&
-         std::ranges::all_of(snapshot.entries, is_as_expected);
+         std::ranges::all_of(snapshot.entries, is_as_expected) && std::ranges::any_of(snapshot.entries, is_same);
 }
 
 }  // namespace hvdrun

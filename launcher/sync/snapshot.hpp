@@ -13,9 +13,10 @@ namespace hvdrun {
 
 struct SnapshotRequest {
   std::string directory;  ///< Absolute. Empty to take only the program and libhvd.
+  std::string alias;      ///< Its path in the user's shell, where links lead to it.
   std::string working_directory;
   std::vector<std::string> command;
-  Environment environment;  ///< For its PATH.
+  Environment environment;  ///< For its PATH and HOME.
   std::uint64_t max_bytes = 0;
 };
 

@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2317
 # Starts the host's cached copy of the agent, and first asks hvdrun for one if there is none. It needs a POSIX shell and
 # coreutils. The shell reads it from stdin, where the files follow, so nothing may come after its last line.
 #

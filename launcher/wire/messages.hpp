@@ -67,6 +67,7 @@ struct JobSetup {
   double driver_timeout = 0;
   StepTimeoutScope step_timeouts;
   bool python_hook = true;
+  bool syncs = false;
   bool can_recover = false;  ///< There may be more than one generation.
   bool is_elastic = false;
   int max_restarts = 0;

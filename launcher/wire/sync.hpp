@@ -38,6 +38,7 @@ struct FileEntry {
 
 struct Snapshot {
   std::string directory;  ///< Empty if only the extras are offered.
+  std::string alias;      ///< Another path to it on the driver's machine, if there is one.
   std::int64_t taken_at = 0;
   std::vector<FileEntry> entries;  ///< With paths from the directory, which is the first, as ".".
   /// From outside the directory: libhvd in lib/, and perhaps the program in bin/.

@@ -91,6 +91,9 @@ def test_ignored_files_stay_but_the_program_comes(project):
     assert project("build/run").exits().lines == ["./build/real", "./build/run", "./keep.log"]
     assert project(f"{PROJECT}/build/real").exits().lines == ["./build/real", "./keep.log"]
     assert project("train.py").exits().lines == project("python3", "train.py").exits().lines == ["1"]
+    project.write({"build/tool.py": "print(2)"})
+    assert project("-m", "build.tool").exits().lines == project("python3", "-u", "build/tool.py").exits().lines == ["2"]
+    assert project("--wdir", "build", "ls").exits().lines == []
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -171,6 +174,28 @@ def test_a_host_that_sees_the_directory_runs_in_it(hvdrun, bed):
     lines = hvdrun.start("sh", "-c", command).exits().lines
     assert lines[:3] == ["new", str(shared), "new"] and "/hvdrun/sync/jobs/" in lines[3]
     assert second.sh(f"cat {shared}/data") == "old\n"
+
+
+def test_a_volume_that_is_mounted_after_the_snapshot_is_not_the_directory(project, bed):
+    bed.login.sh(f"mount -t tmpfs none '{PROJECT}'; echo new > '{PROJECT}/data'")
+    mount = f"mkdir '{PROJECT}'; mount -t tmpfs none '{PROJECT}'; echo old > '{PROJECT}/data'"
+    rsh = write_script(bed.directory / "rsh", f'ssh -n $1 "{mount}"; exec ssh "$@"')
+    assert project("--rsh", rsh, "cat", "data").exits().lines == ["new"]
+
+
+def test_no_path_leads_to_the_host_s_own_old_directory(project, bed):
+    project.write({"sub/data": "new\n"})
+    bed.login.sh(f"ln -s '{PROJECT}' /run/alias; ln -s '{PROJECT}/sub/data' '{PROJECT}/sub/link'")
+    bed.nodes[0].sh(f"mkdir -p '{PROJECT}/sub'; echo old > '{PROJECT}/sub/data'; ln -s '{PROJECT}' /run/alias")
+    paths = [f"{PROJECT}/sub/data", "/run/alias/sub/data", "link"]
+    script = ["sh", "-c", 'cat "${0#*=}" "$@"', "--data=/run/alias/sub/data", *paths]
+    assert project("--wdir", "/run/alias/sub", *script, env={"PWD": "/run/alias"}).exits().lines == ["new"] * 4
+
+
+def test_a_write_through_a_mapping_is_a_result_too(project):
+    project.write({"data": "aaaa"})
+    code = "import mmap; f = open('data', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[:]; m[:] = b'JOB!'"
+    assert "(data)" in project("python3", "-c", code).exits().stderr and project.sh("cat data").lines == ["aaaa"]
 
 
 def test_hosts_that_share_a_home(hvdrun, bed):

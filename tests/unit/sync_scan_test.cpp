@@ -26,13 +26,33 @@ TEST_CASE("sync: an ignore file as editors save it", "[sync]") {
   CHECK(scanned(directory.path()) == ". c ");
 }
 
-TEST_CASE("sync: a repository's rules count in its subdirectories, unless they ignore those", "[sync]") {
+TEST_CASE("sync: a repository's rules count in its subdirectories, but for those that ignore them", "[sync]") {
   const ScratchDirectory directory;
   directory.write(".git/HEAD", "");
   directory.write(".gitignore", "*.o\n/src/data\nbuild\n");
-  for (const char* name : {"src/a.o", "src/a.c", "src/data/x", "build/sub/a.o"}) directory.write(name, "");
+  for (const char* name : {"src/a.o", "src/a.c", "src/data/x", "build/sub/a.o", "build/sub/a.c"})
+    directory.write(name, "");
   CHECK(scanned(directory.path() + "/src") == ". a.c ");
-  CHECK(scanned(directory.path() + "/build/sub") == ". a.o ");
+  CHECK(scanned(directory.path() + "/build/sub") == ". a.c ");
+  directory.write(".gitignore", "*\n*.o\n");
+  CHECK(scanned(directory.path() + "/build/sub") == ". a.c ");
+}
+
+TEST_CASE("sync: git's rules bring back nothing that hvdrun's ignore, and its other files count", "[sync]") {
+  const ScratchDirectory directory;
+  for (const char* name : {".ssh/id", "sub/a.yaml", "data/x", "data/.env", "mine", "excluded"})
+    directory.write(name, "");
+  directory.write(".gitignore", "!.*\n");
+  directory.write(".git/info/exclude", "excluded\n");
+  directory.write(".git/user", "mine\n");
+  directory.write(".hvdignore", "*.yaml\n!data/**\n.env\n.*ignore\n");
+  directory.write("sub/.gitignore", "!*.yaml\n");
+  directory.write("data/.gitignore", "*\n");
+  CHECK(scanned(directory.path(), {.user_ignore_file = directory.path() + "/.git/user"}) == ". data data/x sub ");
+
+  using namespace std::string_literals;
+  directory.write(".gitignore", "__pycache__/\nbuild/\n*.log\nwandb/\noutputs/\n.\0e\0n\0v\0\r\0\n\0"s);
+  CHECK_MENTIONS(message_of<UsageError>([&] { scanned(directory.path()); }), "mixes UTF-16");
 }
 
 TEST_CASE("sync: too many entries are refused, and the store is left out", "[sync]") {

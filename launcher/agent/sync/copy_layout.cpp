@@ -25,7 +25,7 @@ bool has_program(const JobCommand& command) {
 
 std::optional<CopyLayout> CopyLayout::choose(const wire::Snapshot& snapshot, const JobCommand& command) {
   if (!snapshot.directory.empty() && !sees_directory(snapshot)) {
-    if (path_within(snapshot.directory, command.directory)) return CopyLayout(snapshot, true);
+    if (path_within(snapshot.directory, snapshot.alias, command.directory)) return CopyLayout(snapshot, true);
     throw std::runtime_error(
         fmt::format("its working directory {} is not in {}", quote(command.directory), quote(snapshot.directory)));
   }
@@ -58,15 +58,17 @@ std::vector<FileEntry> CopyLayout::entries() const {
 JobCommand CopyLayout::relocate(JobCommand command, const std::string& copy) const {
   // What was left out of the copy may still be on the host, at its own path.
   const auto in_copy = [&](const std::string& path) {
-    const auto relative =
-        has_directory_ && path.starts_with('/') ? path_within(snapshot_->directory, path) : std::nullopt;
+    const auto relative = has_directory_ && path.starts_with('/')
+                              ? path_within(snapshot_->directory, snapshot_->alias, path)
+                              : std::nullopt;
     if (!relative) return path;
     const std::string moved = job_directory(copy) + (*relative == "." ? "" : "/" + *relative);
-    return stamp_of(moved) ? moved : path;
+    return stamp_of(moved) ? moved + (path.ends_with('/') ? "/" : "") : path;
   };
   command.directory = in_copy(command.directory);
-  for (std::size_t index = 0; index < std::min<std::size_t>(command.words.size(), 2); ++index) {
-    if (index == 0 || command.words[index].ends_with(".py")) command.words[index] = in_copy(command.words[index]);
+  for (std::string& word : command.words) {
+    const std::size_t value = word.starts_with('/') ? 0 : word.find('=') + 1;
+    word = word.substr(0, value) + in_copy(word.substr(value));
   }
   for (auto& [name, value] : command.environment) {
     if (!name.ends_with("PATH")) continue;

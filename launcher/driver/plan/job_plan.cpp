@@ -179,6 +179,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   setup.keepalive_seconds = plan.limits.keepalive().count();
   setup.driver_timeout = plan.limits.host.count();
   setup.step_timeouts = {plan.limits.step_timeouts_without_libhvd, plan.limits.is_later_step_given};
+  setup.syncs = settings.sync_limit.has_value();
   setup.python_hook = settings.python_hook;
   describe_terminal(settings.output, plan.placement.rank_count(), setup);
   setup.can_recover = recovery.can_recover();

@@ -22,8 +22,12 @@ std::optional<StoredSnapshot> job_snapshot(const Settings& settings, const JobPl
   overlay(request.environment, settings.assigned);
   if (settings.sync_limit) {
     request.directory = std::filesystem::current_path();
+    const std::filesystem::path shell_path = lookup(inherited, "PWD").value_or("");
+    std::error_code ignored;
+    if (shell_path.is_absolute() && std::filesystem::equivalent(shell_path, request.directory, ignored))
+      request.alias = shell_path;
     request.max_bytes = *settings.sync_limit;
-    if (!path_within(request.directory, plan.directory)) {
+    if (!path_within(request.directory, request.alias, plan.directory)) {
       throw UsageError(
           fmt::format("--sync copies the current directory, and --wdir {} is not in it", quote(settings.wdir)));
     }
