@@ -70,9 +70,12 @@ def main():
     sys.path[:] = [entry for entry in sys.path if entry != archive]
     if sys.version_info >= (3, 9) and "--multiprocessing-fork" not in sys.argv:
         sys.meta_path.insert(0, ImportWatcher(archive))
-    # If there is no other, the site module ignores the ImportError. Python 2 clears a module that nothing refers to.
-    _this = sys.modules.pop("sitecustomize")
-    __import__("sitecustomize")
+    this = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    finally:
+        # If there is no other, the site module ignores the ImportError, but the import system expects an entry.
+        sys.modules.setdefault("sitecustomize", this)
 
 
 main()

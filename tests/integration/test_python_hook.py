@@ -17,7 +17,8 @@ def events(launcher, name):
 
 
 def test_python_starts_as_without_it(local):
-    code = "import sys; print(sys.path, getattr(sys.modules.get('sitecustomize'), 'MINE', 0), sorted(sys.modules))"
+    code = """import sys
+print(sys.path, getattr(sys.modules.get('sitecustomize'), 'MINE', 0), sorted({*sys.modules, 'sitecustomize'}))"""
     (local.directory / "mine").mkdir()
     (local.directory / "mine/sitecustomize.py").write_text("MINE = 7")
     for env in ({}, {"PYTHONPATH": "mine"}, {"PYTHONPATH": ":mine"}):

@@ -68,12 +68,16 @@ std::optional<JobOutcome> FailedCollectives::cause() const {
   const auto is_idle = [&](int rank) { return awaited_operation(views[rank].value().progress) == nullptr; };
   const auto has_exited = [&](int rank) { return views[rank].value().state == ProcessState::exited; };
   std::vector<int>& culprits = diagnosis.culprits;
+  // A rank can also abort for a reason of its own, while a collective that it does not wait for is pending.
+  const protocol::Progress& last = ended_.at(*first_failed_).progress;
+  const auto has_failure = [](const protocol::GroupProgress& group) { return group.failed.has_value(); };
+  const bool has_waited = awaited_operation(last) != nullptr || std::ranges::any_of(last.groups, has_failure);
   std::string headline;
-  if (std::ranges::any_of(culprits, has_exited)) {
+  if (has_waited && std::ranges::any_of(culprits, has_exited)) {
     std::erase_if(culprits, std::not_fn(has_exited));
     headline =
         fmt::format("{} exited while others waited in {}", placement_.ranks_label(culprits), diagnosis.operation);
-  } else if (std::ranges::any_of(culprits, is_idle) && diagnosis.seconds >= kShortestTimeout) {
+  } else if (has_waited && std::ranges::any_of(culprits, is_idle) && diagnosis.seconds >= kShortestTimeout) {
     headline = fmt::format("{} timed out after waiting {} for {}", diagnosis.operation,
                            duration_text(diagnosis.seconds), placement_.ranks_label(culprits));
   } else {

@@ -45,7 +45,7 @@ std::string deviation_of(const wire::RankStatus& view, const RankStatuses& views
   const std::uint64_t steps = view.progress.steps.done;
   const auto is_behind = [&](int rank) {
     const wire::RankStatus& waiter = views[rank].value();
-    return waiter.step_source == view.step_source && waiter.progress.steps.done < steps;
+    return waiter.step_source == view.step_source && waiter.progress.steps.done + 1 == steps;
   };
   if (other != nullptr && other->label == diagnosis.operation && other->arguments != diagnosis.arguments) {
     const auto size_in = [](const std::string& arguments) { return arguments.substr(0, arguments.find(',')); };
@@ -54,9 +54,9 @@ std::string deviation_of(const wire::RankStatus& view, const RankStatuses& views
                        printable(other->arguments), printable(diagnosis.arguments));
   }
   if (!diagnosis.waiting.empty() && std::ranges::all_of(diagnosis.waiting, is_behind)) {
-    return fmt::format("it has skipped {}: it has finished step {}, which the others are still in{}",
-                       diagnosis.operation, views[diagnosis.waiting.front()].value().progress.steps.done + 1,
-                       other != nullptr ? ", and waits in " + other->label : "");
+    return fmt::format(
+        "it has skipped {}, to judge by its steps: it has finished step {}, which the others are still in{}",
+        diagnosis.operation, steps, other != nullptr ? ", and waits in " + other->label : "");
   }
   if (other == nullptr) return "";
   return fmt::format("it has called a different collective, {}: it skipped this one, or the ranks' code paths differ",

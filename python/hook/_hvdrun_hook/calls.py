@@ -9,7 +9,9 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Mapping
+from time import monotonic
 from types import FrameType
 from typing import Any
 
@@ -21,13 +23,15 @@ from .sampler import frames_from
 WAITING_FILES = ("/torch/distributed/", "/torch/nn/parallel/", "/torch/autograd/", "/torch/_ops.py", "/_hvdrun_hook/")
 # A call keeps its tensors alive, so only so many are remembered that have no future and are not waited for.
 MAX_UNPUBLISHED = 32
+MAX_RETIRED, RETIRED_SECONDS = 8, 0.5
 
 
 class Call:
-    __slots__ = ("future", "is_on_cpu", "kind", "operation", "publish", "storages", "work")
+    __slots__ = ("device", "future", "kind", "operation", "publish", "storages", "work")
 
-    def __init__(self, kind: str, publish: Callable[[], Operation], is_on_cpu: bool = True) -> None:
-        self.kind, self.publish, self.is_on_cpu = kind, publish, is_on_cpu
+    def __init__(self, kind: str, publish: Callable[[], Operation], device: str | None) -> None:
+        """Without a kind of device, it is only published for as long as the call itself blocks."""
+        self.kind, self.publish, self.device = kind, publish, device
         self.operation: Operation | None = None
         self.work: Any = None
         self.future: Any = None
@@ -35,7 +39,7 @@ class Call:
 
     def has_ended(self) -> bool:
         # On an accelerator, a future is done as soon as its work is in a stream.
-        return self.future is not None and self.future.done() and (self.is_on_cpu or self.work.is_completed())
+        return self.future is not None and self.future.done() and (self.device == "cpu" or self.work.is_completed())
 
     def has_failed(self) -> bool:
         try:
@@ -50,13 +54,16 @@ class Calls:
         self._lock = table.lock
         self._published: list[Call] = []
         self._unpublished: list[Call] = []
+        # The tensors of a call from C++ get Python objects by passing the hook, and then take the GIL to free. If
+        # Gloo's thread let go of them last, it could deadlock with a group's destructor, which joins it with the GIL.
+        self._retired: deque[tuple[float, Call]] = deque(maxlen=MAX_RETIRED)
         self._messages: weakref.WeakKeyDictionary[Any, Call] = weakref.WeakKeyDictionary()
 
-    def begin(self, group: Group, kind: str, arguments: str, is_on_cpu: bool) -> Call:
+    def begin(self, group: Group, kind: str, arguments: str, device: str | None) -> Call:
         with self._lock:
             self.settle()
             call = Call(
-                kind, functools.partial(group.add_collective, kind, group.page.submitted + 1, arguments), is_on_cpu
+                kind, functools.partial(group.add_collective, kind, group.page.submitted + 1, arguments), device
             )
             self._publish(call)
             return call
@@ -82,8 +89,14 @@ class Calls:
                 call.operation.group.page.submitted -= 1
             self._remove(call)
 
-    def add_message(self, work: Any, group: Group, kind: str, own: int, peer: int | None) -> None:
-        self._messages[work] = Call(kind, functools.partial(group.add_message, kind, own, peer))
+    @contained
+    def add_message(self, work: Any, call: Call) -> None:
+        self._messages[work] = call
+
+    @contained
+    def begin_wait(self, call: Call) -> Call | None:
+        with self._lock:
+            return self._begin_wait(call)
 
     @contained
     def begin_wait_for_work(self, work: Any) -> Call | None:
@@ -107,14 +120,16 @@ class Calls:
         with self._lock:
             # Calls end in their order, nearly always, so a long queue of them costs nothing here.
             while self._published and (call := self._published[0]).has_ended():
-                self._remove(call, call.has_failed())
+                self._retire(call)
             return self._published[0].kind if self._published else ""
 
     def sample(self, frames: Mapping[int, FrameType]) -> None:
         """`frames` are the threads' innermost. Needs the table's lock."""
+        while self._retired and self._retired[0][0] < monotonic() - RETIRED_SECONDS:
+            self._retired.popleft()
         for call in list(self._published):
             if call.has_ended():
-                self._remove(call, call.has_failed())
+                self._retire(call)
             elif call.operation:
                 frame = frames.get(call.operation.thread) or frames.get(MAIN_THREAD)
                 files = [one.f_code.co_filename for one in frames_from(frame)]
@@ -125,6 +140,10 @@ class Calls:
                 else:
                     # A signal handler's exception has come between the call's beginning and its end.
                     self._remove(call)
+
+    def _retire(self, call: Call) -> None:
+        self._remove(call, call.has_failed())
+        self._retired.append((monotonic(), call))
 
     def _find(self, matches: Callable[[Call], bool]) -> Call | None:
         return next((call for call in [*reversed(self._unpublished), *self._published] if matches(call)), None)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 from .calls import Call, Calls
-from .process_groups import ProcessGroups
+from .process_groups import ProcessGroups, WatchedGroup
 from .safety import contained
 from .steps import Steps
 from .wrapping import Function, Wrappers
@@ -42,6 +43,11 @@ def tensors_in(argument: Any) -> Iterator[Any]:
         yield argument
 
 
+def is_recorded(group: WatchedGroup, tensor: Any) -> bool:
+    """Whether the flight recorder shows the call. NCCL blocks before that, in the first one, until it is connected."""
+    return group.recorded is not None and tensor.is_cuda
+
+
 def storage_of(tensor: Any) -> int:
     return 0 if tensor.is_sparse else int(tensor.untyped_storage().data_ptr())
 
@@ -53,12 +59,12 @@ class Dispatched:
         self._unbox_group, self._unbox_work = distributed.ProcessGroup.unbox, distributed.Work.unbox
         self._later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
         self._libraries: list[Any] = []
-        groups.on_dispatched_backend = self._register_kernels
+        groups.on_first_group = self._register_kernels
 
         wrappers.around(distributed, "_broadcast_coalesced", self._broadcast_buffers)
         for name in ("send", "recv", "recv_anysource"):
-            wrappers.around(distributed.ProcessGroup, name, self._send_or_recv)
-        wrappers.replace(distributed.Work, "wait", self._wrap_wait(distributed.Work.wait))
+            wrappers.around_virtual(distributed.ProcessGroup, name, self._send_or_recv)
+        wrappers.around_virtual(distributed.Work, "wait", self._wait)
 
     def _register_kernels(self) -> None:
         """Every call passes BackendSelect last, where these operators have no kernel."""
@@ -81,18 +87,21 @@ class Dispatched:
         def begin(args: tuple[Any, ...]) -> Call | None:
             tensors = list(tensors_in(args[sized or 0]))
             watched = self._groups.find(self._unbox_group(args[group_at]))
-            if not watched or not tensors or tensors[0].is_meta or (watched.recorded and tensors[0].is_cuda):
+            if not watched or not tensors or tensors[0].is_meta:
                 return None
+            if is_recorded(watched, tensors[0]):
+                is_first, watched.is_connected = not watched.is_connected, True
+                return self._calls.begin(watched.dispatched, kind, "", None) if is_first else None
             group, arguments = watched.dispatched, ""
             if sized is not None:
                 arguments = f"{sum(tensor.numel() for tensor in tensors)} {str(tensors[0].dtype)[6:]}"
             if root_at is not None and 0 <= args[root_at] < len(group.ranks):
                 arguments += f", root {group.ranks[args[root_at]]}"
-            return self._calls.begin(group, kind, arguments, tensors[0].is_cpu)
+            return self._calls.begin(group, kind, arguments, tensors[0].device.type)
 
         @contained
         def follow(call: Call, outputs: Any, result: Any) -> None:
-            boxed = result[-1] if isinstance(result, tuple) else result
+            boxed = None if call.device is None else result[-1] if isinstance(result, tuple) else result
             call.storages = tuple(map(storage_of, tensors_in(outputs)))
             self._calls.follow(call, None if boxed is None else self._unbox_work(boxed))
 
@@ -123,14 +132,8 @@ class Dispatched:
             self._steps.end_wait(wait)
             self._calls.end_wait(call, has_failed)
 
-    def _wrap_wait(self, original: Function) -> Function:
-        calls, waiting = self._calls, self._waiting
-
-        # By these two names, pybind11 knows that this is no override in a subclass of Work, which it would call again.
-        def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
-            return original(self, *args, **kwargs)
-
-        return lambda work, *args, **kwargs: waiting(calls.begin_wait_for_work(work), wait, work, *args, **kwargs)
+    def _wait(self, original: Function, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._waiting(self._calls.begin_wait_for_work(work), original, work, *args, **kwargs)
 
     def _wait_tensor(self, keys: Any, tensor: Any) -> Any:
         call = self._calls.begin_wait_for_storage(contained(storage_of)(tensor))
@@ -146,15 +149,22 @@ class Dispatched:
             self._calls.settle()
 
     def _send_or_recv(self, original: Function, process_group: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call = self._message(original.__name__, process_group, args)
+        if call and call.device is None:
+            return self._waiting(self._calls.begin_wait(call), original, process_group, *args, **kwargs)
         work = original(process_group, *args, **kwargs)
-        self._note_message(original.__name__, process_group, args, work)
+        if call and work is not None:
+            self._calls.add_message(work, call)
         return work
 
     @contained
-    def _note_message(self, method: str, process_group: Any, args: tuple[Any, ...], work: Any) -> None:
+    def _message(self, method: str, process_group: Any, args: tuple[Any, ...]) -> Call | None:
         watched = self._groups.find(process_group)
-        if not watched or work is None or len(args) < 2 or (watched.recorded and args[0][0].is_cuda):
-            return
-        group = watched.dispatched
-        peer = None if method == "recv_anysource" else group.ranks[args[1]]
-        self._calls.add_message(work, group, method[:4], group.ranks[process_group.rank()], peer)
+        if not watched or len(args) < 2 or not args[0]:
+            return None
+        group, tensor, is_from_any = watched.dispatched, args[0][0], method == "recv_anysource"
+        if not is_from_any and args[1] not in range(len(group.ranks)):
+            return None
+        own, peer = group.ranks[process_group.rank()], None if is_from_any else group.ranks[args[1]]
+        publish = functools.partial(group.add_message, method[:4], own, peer)
+        return Call(method[:4], publish, None if is_recorded(watched, tensor) else tensor.device.type)

@@ -17,6 +17,7 @@ Entry = dict[str, Any]
 # A dump takes the GIL for some milliseconds, so none is taken while steps end, and few otherwise.
 QUIET_SECONDS = 1.0
 SHARE_OF_TIME = 0.01
+SIZE_VARIABLES = ("TORCH_NCCL_TRACE_BUFFER_SIZE", "TORCH_FR_BUFFER_SIZE")
 # Their inputs have one size on all ranks.
 SIZED_KINDS = ("all_reduce", "broadcast", "reduce")
 
@@ -51,9 +52,9 @@ class FlightRecorder:
         self._c10d, self._groups = torch._C._distributed_c10d, groups
         self._published: dict[tuple[str, int], Operation] = {}
         self._next_dump = 0.0
-        # Later versions have it on, and warn about this name.
-        if version < (2, 8) and torch.distributed.is_nccl_available():
-            os.environ.setdefault("TORCH_NCCL_TRACE_BUFFER_SIZE", "2000")
+        # Not every version has it on by default, and the newer ones warn about the older name.
+        if torch.distributed.is_nccl_available() and not any(name in os.environ for name in SIZE_VARIABLES):
+            os.environ[SIZE_VARIABLES[version >= (2, 8)]] = "2000"
 
     def _dump(self, backend: str) -> list[Entry]:
         """With collectives, without stacks, and with those that have finished."""
@@ -80,7 +81,8 @@ class FlightRecorder:
         for name, watched in self._groups.by_name.items():
             if not (group := watched.recorded) or name not in entries:
                 continue
-            for entry in unfinished(entries[name]):
+            own = [entry for entry in entries[name] if entry["time_created_ns"] >= watched.made_at]
+            for entry in unfinished(own):
                 key = name, entry["record_id"]
                 pending.add(key)
                 if key not in self._published:
@@ -88,9 +90,7 @@ class FlightRecorder:
                     # The GPU waits for it, wherever the program stands.
                     operation.thread = MAIN_THREAD
                     operation.set_awaited(True)
-            group.page.submitted = max(
-                (one["collective_seq_id"] for one in entries[name] if not one["is_p2p"]), default=0
-            )
+            group.page.submitted = max((one["collective_seq_id"] for one in own if not one["is_p2p"]), default=0)
         self._keep_only(pending)
         self._next_dump = began + max(QUIET_SECONDS, (time.monotonic() - began) / SHARE_OF_TIME)
 

@@ -33,12 +33,12 @@ class Operation:
 class Group:
     """Its user holds the table's lock."""
 
-    def __init__(self, page: GroupPage, ranks: list[int], suffix: str) -> None:
+    def __init__(self, table: GroupTable, page: GroupPage, ranks: list[int], suffix: str) -> None:
         self.page = page
         self.ranks = ranks  # In the job, by rank in the group.
         self.suffix = suffix  # Of its operations' labels.
         self._free: list[int] = []
-        self._failed: Operation | None = None
+        self._table = table
 
     def add_collective(self, kind: str, sequence: int, arguments: str = "") -> Operation:
         label = f"{kind} #{sequence}{self.suffix}"
@@ -78,16 +78,17 @@ class Group:
         return operation
 
     def remove(self, operation: Operation, has_failed: bool = False) -> None:
-        """The first of a run of failures stays on the page, for the report."""
-        if has_failed and operation.slot and not self._failed:
+        """The first of a run of failures, in any group, stays on the page for the report."""
+        failed = self._table.failed
+        if has_failed and operation.slot and not failed:
             operation.slot.failed_after_ns = max(monotonic_ns() - operation.since, 1)
             operation.slot.polled = False
-            self._failed = operation
+            self._table.failed = operation
             return
         self._release(operation)
-        if not has_failed and self._failed and self._failed.since < operation.since:
-            self._release(self._failed)
-            self._failed = None
+        if not has_failed and failed and failed.since < operation.since:
+            failed.group._release(failed)
+            self._table.failed = None
 
     def _release(self, operation: Operation) -> None:
         if operation.slot:
@@ -106,14 +107,26 @@ class GroupTable:
         self._page = page
         self._job_size = job_size
         self._indexes: dict[int, int] = {}
+        self._ended: list[int] = []
+        self.failed: Operation | None = None
 
     def open(self, name: str, ranks: list[int], suffix: str = "") -> Group:
         """`name` is the same on all members. It replaces an earlier group of that name and those ranks."""
         group_id = -1 - (zlib.crc32(f"{name} {ranks}".encode()) >> 1)
+        if group_id in self._ended:
+            self._ended.remove(group_id)
         if group_id not in self._indexes and len(self._indexes) == len(self._page.groups):
-            return Group(GroupPage(), ranks, suffix)
+            if not self._ended:
+                return Group(self, GroupPage(), ranks, suffix)
+            self._indexes[group_id] = self._indexes.pop(self._ended.pop(0))
         page = self._page.groups[self._indexes.setdefault(group_id, len(self._indexes))]
+        if self.failed and self.failed.group.page.id == page.id:
+            self.failed = None
         page.slots_touched = page.unlisted = page.submitted = 0
         page.id, page.spans_job, page.in_use = group_id, len(ranks) == self._job_size, True
         self._page.groups_touched = len(self._indexes)
-        return Group(page, ranks, suffix)
+        return Group(self, page, ranks, suffix)
+
+    def close(self, *groups: Group | None) -> None:
+        """Their places go to other groups once the page is full."""
+        self._ended += [group.page.id for group in groups if group and group.page.in_use]

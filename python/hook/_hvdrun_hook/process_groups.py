@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from . import link
 from .groups import Group, GroupTable, Operation
@@ -12,12 +14,15 @@ from .safety import contained
 from .wrapping import Function, Wrappers
 
 
-class WatchedGroup(NamedTuple):
+@dataclass
+class WatchedGroup:
     """The two kinds of backend each count their own collectives."""
 
     dispatched: Group  # For what the dispatcher shows.
     recorded: Group | None  # For what the flight recorder shows.
     recorder_name: str
+    made_at: int  # On the flight recorder's clock. A later group can have the name of an earlier one.
+    is_connected: bool = False
 
 
 def flight_recorded_backend(torch: Any, process_group: Any) -> str:
@@ -31,11 +36,6 @@ def flight_recorded_backend(torch: Any, process_group: Any) -> str:
     return str(process_group._get_backend(torch.device("cuda")).name())
 
 
-def needs_dispatcher(backends: str) -> bool:
-    """Of a text such as "cpu:gloo,cuda:nccl"."""
-    return any("nccl" not in backend for backend in backends.split(","))
-
-
 class ProcessGroups:
     """Holds no ProcessGroup, since that would put off its destruction."""
 
@@ -47,7 +47,7 @@ class ProcessGroups:
         self._ids: dict[str, int] = {}
         self.by_name: dict[str, WatchedGroup] = {}
         self.has_joined = False
-        self.on_dispatched_backend: Callable[[], None] = lambda: None
+        self.on_first_group: Callable[[], None] = lambda: None
         aliases = torch.distributed, torch.distributed.device_mesh
         wrappers.around(c10d, "init_process_group", self._set_up, *aliases)
         wrappers.around(c10d, "new_group", self._set_up, *aliases)
@@ -92,15 +92,16 @@ class ProcessGroups:
             self.update()
             if operation:
                 operation.group.remove(operation, has_timed_out)
-            if self.by_name and any(map(needs_dispatcher, self._world.pg_backend_config.values())):
-                self.on_dispatched_backend()
+            if self.by_name:
+                self.on_first_group()
 
     def update(self) -> None:
         """Needs the table's lock."""
         members = dict(self._world.pg_group_ranks)
         names = {name: group for group, name in dict(self._world.pg_names).items() if group in members}
         for name in [name for name in self.by_name if id(names.get(name)) != self._ids[name]]:
-            del self.by_name[name]
+            ended = self.by_name.pop(name)
+            self._table.close(ended.dispatched, ended.recorded)
         size = len(members.get(self._world.default_pg, ()))
         self.has_joined |= size > 1
         # A program that makes a smaller world of its own has other ranks than the job's.
@@ -113,7 +114,7 @@ class ProcessGroups:
             backend = flight_recorded_backend(self._torch, group)
             recorded = self._table.open(f"{name} {backend}", ranks, suffix) if backend else None
             self._ids[name] = id(group)
-            self.by_name[name] = WatchedGroup(self._table.open(name, ranks, suffix), recorded, backend)
+            self.by_name[name] = WatchedGroup(self._table.open(name, ranks, suffix), recorded, backend, time.time_ns())
 
     def find(self, process_group: Any) -> WatchedGroup | None:
         """None for a group that was made without torch.distributed's functions."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -100,7 +101,8 @@ class Training:
         self._queue_callback = torch.autograd.Variable._execution_engine.queue_callback
         self._in_step = False
         self._in_backward = False
-        wrappers.around(torch.autograd, "backward", self._backward)
+        self._has_stepped_within = False
+        wrappers.around(torch.autograd, "_engine_run_backward", self._backward)
         # Each class of optimizers has its step() wrapped by this, when its first instance is made.
         optimizers = torch.optim.Optimizer
         add_profiling = optimizers.profile_hook_step
@@ -111,6 +113,7 @@ class Training:
     def _step(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         # An optimizer can be made of others, or run for each parameter within the backward pass.
         if self._in_step or self._in_backward:
+            self._has_stepped_within = not self._in_step
             return original(*args, **kwargs)
         span = self._phases.begin("optimizer") if self._phases else None
         self._in_step = True
@@ -129,11 +132,11 @@ class Training:
             self._steps.end()
 
     def _backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if self._in_backward or threading.get_ident() != self._steps.thread:
+        if self._in_backward or not kwargs.get("accumulate_grad") or threading.get_ident() != self._steps.thread:
             return original(*args, **kwargs)
         waits: list[Wait | None] = []
         span = self._phases.begin("backward") if self._phases else None
-        handle = self._watch_end(args[0] if args else kwargs.get("tensors"), waits)
+        handle = self._watch_end(args, waits)
         self._in_backward = True
         try:
             result = original(*args, **kwargs)
@@ -150,12 +153,17 @@ class Training:
             self._calls.settle()
             if self._phases:
                 self._phases.end(span)
+            if self._has_stepped_within:
+                self._has_stepped_within = False
+                self._end_step()
 
     @contained
-    def _watch_end(self, roots: Any, waits: list[Wait | None]) -> Any:
+    def _watch_end(self, args: tuple[Any, ...], waits: list[Wait | None]) -> Any:
         """DDP waits for its gradients in a callback at the pass's end. One that is queued earlier runs before it."""
-        root = roots[0] if isinstance(roots, (list, tuple)) and roots else roots
-        if not self._torch.distributed.is_initialized() or (node := getattr(root, "grad_fn", None)) is None:
+        node = getattr(args[0][0], "grad_fn", None) if args and args[0] else None
+        # Compiled autograd would take the hook into its graph.
+        is_compiled = getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False)
+        if node is None or is_compiled or not self._torch.distributed.is_initialized():
             return None
 
         def has_computed() -> None:

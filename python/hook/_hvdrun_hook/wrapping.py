@@ -13,6 +13,29 @@ from .safety import switch
 Function = Callable[..., Any]
 
 
+class Handler:
+    """True while the hook is on. cloudpickle copies a wrapper with its class, and the copy then has False for this."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+
+    def __bool__(self) -> bool:
+        return switch.is_on
+
+    def __reduce__(self) -> tuple[type[bool], tuple[()]]:
+        return bool, ()
+
+
+def as_base_method(original: Function) -> Function:
+    """pybind11 calls what it takes for a subclass's override, unless the caller has the method's name and its self."""
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(self, *args, **kwargs)
+
+    method.__code__ = method.__code__.replace(co_name=original.__name__)
+    return functools.wraps(original)(method)
+
+
 class Wrappers:
     """Collects the replacements, so that none is made unless PyTorch has all that the hook needs."""
 
@@ -20,17 +43,21 @@ class Wrappers:
         self._is_compiling = torch.compiler.is_dynamo_compiling
         self._planned: list[tuple[Any, str, Function]] = []
 
-    def wrap(self, original: Function, handler: Function) -> Function:
-        """`handler` gets the original and the arguments."""
-        is_compiling = self._is_compiling
+    def wrap(self, original: Function, function: Function) -> Function:
+        """`function` gets the original and the arguments."""
+        is_compiling, handler = self._is_compiling, Handler(function)
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or not switch.is_on:
+            if is_compiling() or not handler:
                 return original(*args, **kwargs)
-            return handler(original, *args, **kwargs)
+            return handler.function(original, *args, **kwargs)
 
         return wrapper
+
+    def around_virtual(self, owner: type, name: str, function: Function) -> None:
+        """For a method of a C++ class that can have subclasses in Python."""
+        self.replace(owner, name, self.wrap(as_base_method(getattr(owner, name)), function))
 
     def around(self, owner: Any, name: str, handler: Function, *aliases: Any) -> Function:
         """`aliases` are modules that may have imported the name."""

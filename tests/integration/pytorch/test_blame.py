@@ -85,7 +85,7 @@ def test_each_kind_of_hang_is_told_apart(start, hvdrun, bed, source):
 @pytest.mark.parametrize(
     ("mistake", "operation", "suggestion"),
     [
-        ("skip", r"all_reduce #3", "it has skipped all_reduce #3: it has finished step 1"),
+        ("skip", r"all_reduce #3", "it has skipped all_reduce #3, to judge by its steps: it has finished step 1"),
         ("recorded-sleep", "all_reduce #1 of group 1", "it is not computing"),
         ("recorded-other", "all_reduce #1 of group 1", "it has called a different collective, broadcast #1 of group 1"),
     ],
@@ -126,6 +126,11 @@ def test_the_rank_that_fails_first_does_not_take_the_blame(start, bed, mistake, 
     eventually(lambda: job.process.poll() is not None, job.transcript)
     assert re.search(ending, job.stderr, re.DOTALL), job.transcript()
     assert job.process.returncode != 0 and culprits(bed.directory / "events") == {2}
+
+
+def test_a_timeout_that_was_handled_explains_no_later_failure(start, bed):
+    assert start("torch_mistakes", "caught", 1).exits(1).stderr.endswith("a fault of its own\n")
+    assert culprits(bed.directory / "events") == {0}
 
 
 def test_what_has_ended_is_neither_a_stall_nor_kept(local, python, script):

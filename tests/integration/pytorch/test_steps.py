@@ -64,6 +64,16 @@ def test_no_result_changes_under_torch_compile_either(local, training):
     assert [event["steps"] for event in events(local, "rank_exit")] == [5, 5]
 
 
+def test_pytorch_s_features_work_as_without_it(local, python, script):
+    program = script(local, "tests/programs/torch_features.py")
+    plain, hooked = (
+        local("-np", 1, flag, "--events", "events", python, program).exits()
+        for flag in ("--no-python-hook", "--verbose")
+    )
+    assert hooked.lines == plain.lines and "hook is off" not in hooked.stderr and "sitecustomize" not in hooked.stderr
+    assert events(local, "rank_exit")[0]["steps"] == 3
+
+
 def test_step_limits_apply_only_when_asked_for(local, python):
     code = STEPPER + "optimizer.step(); optimizer.step(); print('stepped'); signal.pause()"
     job = local("-np", 1, "--timeout", 1, python, "-c", code).exits(124)
