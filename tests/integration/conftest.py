@@ -119,9 +119,9 @@ def hvdrun(prefix, bed):
 
 @pytest.fixture(scope="session")
 def python():
-    """One with PyTorch, from scripts/test-pytorch. Its cache must not count as something that a job has left."""
+    """One with PyTorch, from scripts/test-pytorch. Its files must not count as something that a job has left."""
     with shared_directory() as directory:
-        command = f'TORCHINDUCTOR_CACHE_DIR={directory}/cache exec {os.environ["HVD_PYTORCH"]} "$@"'
+        command = f'TEMP={directory} TORCHINDUCTOR_CACHE_DIR={directory}/cache exec {os.environ["HVD_PYTORCH"]} "$@"'
         yield write_script(directory / "python", command)
 
 

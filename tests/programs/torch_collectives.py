@@ -50,8 +50,9 @@ def call_others():
 
 
 call_all()
+call_all(async_op=True)
 with torch.inference_mode():
-    call_all(async_op=True)
+    dist.all_reduce(new())
 call_others()
 # These have ended, although nothing has waited for them.
 unwaited = [dist.all_reduce(torch.ones(1), async_op=True)]

@@ -30,9 +30,8 @@ if mistake.startswith("recorded"):
 if is_last and mistake == "absent":
     signal.pause()
 dist.init_process_group("gloo", timeout=timeout if mistake == "absent" else None)
-group = dist.new_group(timeout=datetime.timedelta(minutes=5))
 dist.barrier()
-dist.distributed_c10d._set_pg_timeout(timeout, group)
+group = dist.new_group(timeout=timeout)
 
 values = torch.ones(1000)
 if mistake == "skip":

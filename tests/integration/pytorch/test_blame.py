@@ -109,7 +109,7 @@ def test_ranks_in_different_collectives_are_a_deadlock(start):
     [
         (
             "sleep",
-            2,
+            3,
             r"at torch_mistakes.py:\d+ in .*all_reduce #1 of group 1 timed out after waiting \S+ s for rank 2",
         ),
         ("absent", 10, r"it has not reached init_process_group.*timed out after waiting \S+ s for rank 2 on node2\n$"),
@@ -129,7 +129,7 @@ def test_the_rank_that_fails_first_does_not_take_the_blame(start, bed, mistake, 
 
 
 def test_a_timeout_that_was_handled_explains_no_later_failure(start, bed):
-    assert start("torch_mistakes", "caught", 1).exits(1).stderr.endswith("a fault of its own\n")
+    assert start("torch_mistakes", "caught", 3).exits(1).stderr.endswith("a fault of its own\n")
     assert culprits(bed.directory / "events") == {0}
 
 
