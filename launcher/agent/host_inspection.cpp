@@ -89,8 +89,8 @@ Inspection inspect_host(const wire::JobSetup& job, const wire::HostSetup& host, 
   Inspection inspection{.report = {.version = std::string(version()),
                                    .user = current_account().name,
                                    .directory = command.directory,
-                                   .local = host.local},
-                        .command = std::move(command)};
+                                   .local = host.local}};
+  inspection.command = std::move(command);
   wire::HostReport& report = inspection.report;
   const auto& [words, environment, directory] = inspection.command;
   report.boot_id = trim(try_read_file("/proc/sys/kernel/random/boot_id").value_or(host_name()));

@@ -13,7 +13,8 @@ std::filesystem::path library_directory() {
   const std::filesystem::path bin = program_directory();
   // The build tree and a copy in a host's cache have lib, whatever an install has.
   std::error_code ignored;
-  return (bin / (std::filesystem::exists(bin / "../lib/hvd", ignored) ? "../lib" : HVD_BIN_TO_LIB)).lexically_normal();
+  if (std::filesystem::exists(bin / "../lib/hvd", ignored)) return (bin / "../lib").lexically_normal();
+  return (bin / HVD_BIN_TO_LIB).lexically_normal();
 }
 
 void* load_plugin(const Plugin& plugin, const Environment& environment) {

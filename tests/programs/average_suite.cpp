@@ -190,6 +190,7 @@ void check_compression_keeps_small_values(hvd::Communicator& world, Compression 
   std::vector<SuiteBuffer<T>> buffers;
   std::vector<hvd::Buffer> group;
   buffers.reserve(tensors.size());
+  group.reserve(tensors.size());
   for (const std::vector<T>& values : tensors) group.emplace_back(buffers.emplace_back(values).all());
   world.grouped_allreduce(group, {.compression = compression});
   const auto is_close = [&](T result, T input) { return std::abs(result - input) <= std::abs(input) / 32; };

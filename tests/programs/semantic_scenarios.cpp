@@ -61,7 +61,7 @@ void invalid_calls() {
         hvd::Call{.kind = CallKind::allgather, .inputs = {shaped({6})}, .allocate = allocate}}) {
     first ? world.submit(call).wait() : run(call);
   }
-  expect(output.back() == (first ? 1 : 0) && count_ranks(world) == 2, "the session goes on");
+  expect(output.back() == (first ? 1.0F : 0.0F) && count_ranks(world) == 2, "the session goes on");
 }
 
 void name_in_use() {

@@ -16,7 +16,8 @@ using wire::RankStatus;
 
 void await_in(RankStatus& view, const std::string& name, double seconds, int group = 0, bool begun = false) {
   const auto key = static_cast<std::uint32_t>(std::hash<std::string>()(name));
-  view.progress.groups.push_back({.id = group, .oldest = {{name, key, seconds, true, begun, true}}, .keys = {key}});
+  view.progress.groups.push_back(
+      {.id = group, .oldest = {{name, key, seconds, true, begun, true}}, .keys = {key}, .spans_job = group == 0});
   view.clocks.stalled = seconds;
 }
 
@@ -203,7 +204,7 @@ TEST_CASE("stall: the blame goes to those who wait for nobody") {
       {freeze, {0, 1, 2, 3}, "ranks 0-1 on a, ranks 2-3 on b have been stopped for 100 s"},
       {[](RankStatus& view, double time) {
          // Rank 1 is missing from the world only because it waits for rank 2 in a set.
-         if (view.rank == 2) view.progress.groups.push_back({.id = 1});
+         if (view.rank == 2) view.progress.groups.push_back({.id = 1, .spans_job = false});
          if (view.rank == 1) await_in(view, "in set", time, 1);
          if (view.rank == 0) await_in(view, "fc1", time + 1);
          if (view.rank == 3) view.progress.groups.push_back({.in_untimed_wait = true});

@@ -295,7 +295,7 @@ void Engine::close(CloseReason reason) {
 }
 
 void Engine::set_close_error(Operation& operation) {
-  const CloseReason& reason = close_reason_.value();
+  const CloseReason& reason = *close_reason_;
   const std::string text = fmt::format("{}: {}", describe(operation), reason.text);
   operation.failed_by_close = true;
   if (reason.cause == CloseReason::Cause::peer_lost) {

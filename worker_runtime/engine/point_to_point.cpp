@@ -164,7 +164,7 @@ void PointToPoint::fail_unmatched(Lock& lock, const std::function<bool(int)>& ap
 }
 
 void PointToPoint::finish(const OperationPtr& operation, const std::exception_ptr& cause,
-                          std::optional<int> left_rank) {
+                          std::optional<int> left_rank) const {
   listener_.done(operation, cause ? in_context(*operation, cause) : nullptr, left_rank);
 }
 

@@ -61,7 +61,7 @@ class PointToPoint : common::NonMovable {
   void run(Lock& lock, bool on_this_thread, const std::function<void()>& work);
   void fail_unmatched(Lock& lock, const std::function<bool(int source)>& applies, const std::exception_ptr& cause,
                       std::optional<int> left_rank = {});
-  void finish(const OperationPtr& operation, const std::exception_ptr& cause, std::optional<int> left_rank = {});
+  void finish(const OperationPtr& operation, const std::exception_ptr& cause, std::optional<int> left_rank = {}) const;
   void cancel_where_peers_have_left();
   std::optional<int> left_peer(int peer) const;
 

@@ -35,7 +35,7 @@ TuningRun::TuningRun(const Tunables& tunables, const HierarchicalCollectives& co
                      const ProgressWriter& progress_writer, Log log)
     : tuner_(make_tuner(tunables, collectives)),
       progress_writer_(progress_writer),
-      log_(std::move(log)),
+      log_(log),
       log_file_(tunables.autotune_log) {}
 
 void TuningRun::warn_if_unfinished() const {

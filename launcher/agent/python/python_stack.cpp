@@ -26,7 +26,9 @@ struct Frame {
 
 /// `  File "train.py", line 88 in main`
 std::optional<Frame> parse_frame(std::string_view text) {
-  constexpr std::string_view kBeforeFile = "  File \"", kBeforeLine = "\", line ", kBeforeFunction = " in ";
+  constexpr std::string_view kBeforeFile = "  File \"";
+  constexpr std::string_view kBeforeLine = "\", line ";
+  constexpr std::string_view kBeforeFunction = " in ";
   const std::size_t file_end = text.rfind(kBeforeLine);
   const std::size_t line_end = text.find(kBeforeFunction, file_end);
   if (!text.starts_with(kBeforeFile) || line_end == std::string_view::npos || file_end < kBeforeFile.size())
@@ -37,7 +39,8 @@ std::optional<Frame> parse_frame(std::string_view text) {
 }
 
 void shorten_path(Frame& frame, std::string_view directory) {
-  constexpr std::string_view kPackages = "-packages/", kStandardLibrary = "/python3.";
+  constexpr std::string_view kPackages = "-packages/";
+  constexpr std::string_view kStandardLibrary = "/python3.";
   std::string_view& file = frame.file;
   if (const std::size_t at = file.rfind(kPackages); at != std::string_view::npos) {
     file.remove_prefix(at + kPackages.size());

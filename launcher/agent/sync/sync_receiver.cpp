@@ -78,7 +78,7 @@ class SyncReceiver::Transfer {
     wire::CopyClosed written = copy_->close();
     const std::string job_directory = layout_.value().job_directory(copy_->directory());
     for (std::string& path : written.first_paths) {
-      path = std::filesystem::path(copy_->directory() + "/" + path).lexically_relative(job_directory);
+      path = (std::filesystem::path(copy_->directory()) / path).lexically_relative(job_directory);
     }
     report({std::move(written)});
   } catch (const std::exception&) {

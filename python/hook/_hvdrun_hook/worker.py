@@ -31,7 +31,15 @@ ARCHIVE = os.path.dirname(os.path.dirname(__file__))
 OLDEST_PYTORCH, NEXT_MAJOR_PYTORCH = (2, 4), (3, 0)
 # A script may take a few steps to warm up before it joins a process group.
 STEPS_ALONE = 20
+MAX_SOCKET_DIRECTORY_BYTES = 85
 OTHER_WAYS_TO_COMMUNICATE = ("horovod", "mpi4py.MPI", "torch_xla")
+
+
+def keep_sockets_in_job_directory() -> None:
+    """A DataLoader worker that is stopped leaves its socket behind. The agent removes this directory."""
+    directory = os.path.dirname(ARCHIVE)
+    if len(os.fsencode(directory)) <= MAX_SOCKET_DIRECTORY_BYTES:
+        sys.modules["multiprocessing"].current_process()._config.setdefault("tempdir", directory)
 
 
 class Worker:
@@ -86,6 +94,7 @@ class Worker:
         if "torch._dynamo" in sys.modules:
             hide_from_compiler()
         tracebacks.show_equal_ones_once(self._agent)
+        keep_sockets_in_job_directory()
 
         def sample(frames: dict[int, FrameType]) -> None:
             with table.lock:

@@ -75,7 +75,12 @@ def test_pytorch_s_features_work_as_without_it(local, python, script):
 
 
 def test_step_limits_apply_only_when_asked_for(local, python):
-    code = STEPPER + "optimizer.step(); optimizer.step(); print('stepped'); signal.pause()"
+    # The DataLoader's worker has a socket, which the stopped job must not leave behind.
+    code = (
+        STEPPER
+        + """batches = iter(torch.utils.data.DataLoader(range(9), num_workers=1)); next(batches)
+optimizer.step(); optimizer.step(); signal.pause()"""
+    )
     job = local("-np", 1, "--timeout", 1, python, "-c", code).exits(124)
     assert "step 3 has passed its limit of 1 s (--timeout): rank 0 on localhost is late" in job.stderr
 
