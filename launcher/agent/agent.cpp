@@ -233,7 +233,7 @@ class Agent : NonMovable {
 }  // namespace
 
 void run_agent(const JobDirectories& directories, UniqueFd guardian_pipe) {
-  become_subreaper();
+  become_subreaper(directories.temporary());
   raise_descriptor_limit();
   Agent agent(directories, std::move(guardian_pipe));
   agent.run();

@@ -74,8 +74,8 @@ int run_under_guardian(char* own_name, const GuardedMain& agent) {
       return exit_like(wait_and_forward_signals(guardian, signals));
     }
   }
-  become_subreaper();
   const JobDirectories directories;
+  become_subreaper(directories.temporary());
   Pipe guardian_pipe;
 
   const pid_t child = ::fork();

@@ -101,3 +101,13 @@ def test_a_dry_run_names_the_fallback(local):
     assert controllers() == ("mpi", "gloo")
     assert controllers("--mpi") == ("mpi", None)
     assert controllers("--gloo") == ("gloo", None)
+
+
+def test_a_sandbox_without_subreapers_in_which_pmix_does_not_start(hvdrun, prefix):
+    """As in gVisor. The fixture checks that the daemon does not stay."""
+    env = {"NO_SUBREAPER": "1", "HWLOC_COMPONENTS": "stop"}
+    script = f"setsid sleep 900 >/dev/null 2>&1 & exec {prefix}/examples/hello"
+    job = hvdrun.start(prefix / "test-programs/restricted_kernel", hvdrun.path, "-np", 2, "sh", "-c", script, env=env)
+    assert job.exits().lines[1] == "hello from rank 1 of 2; the ranks sum to 1"
+    report = hvdrun("-np", 2, prefix / "test-programs/plain_mpi", env=env).exits(1).stderr
+    assert "on localhost, PMIx cannot start its server" in report

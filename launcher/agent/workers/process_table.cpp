@@ -79,12 +79,22 @@ bool waits_on_futex(pid_t pid) {
   return contains_any(try_read_file(fmt::format("/proc/{}/wchan", pid)).value_or(""), {"futex"});
 }
 
+std::string& orphan_mark() {
+  static std::string mark;
+  return mark;
+}
+
 std::vector<Process> read_descendants() {
+  const auto is_own_orphan = [](const Process& process) {
+    return !orphan_mark().empty() && process.parent == 1 &&
+           contains_any(try_read_file(fmt::format("/proc/{}/environ", process.pid)).value_or(""), {orphan_mark()});
+  };
   std::multimap<pid_t, Process> children;
   std::error_code ignored;
   for (std::filesystem::directory_iterator entry("/proc", ignored), end; entry != end; entry.increment(ignored)) {
     const auto pid = parse_number<pid_t>(entry->path().filename().string());
-    if (const auto process = pid ? read_process(*pid) : std::nullopt) children.emplace(process->parent, *process);
+    if (const auto process = pid ? read_process(*pid) : std::nullopt)
+      children.emplace(is_own_orphan(*process) ? ::getpid() : process->parent, *process);
   }
   std::vector<Process> found = {{.pid = ::getpid()}};
   for (std::size_t i = 0; i < found.size(); ++i) {

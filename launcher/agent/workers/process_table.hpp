@@ -43,6 +43,9 @@ bool catches_signal(pid_t pid, int signal);
 /// Whether its main thread waits for a lock, a condition or another thread.
 bool waits_on_futex(pid_t pid);
 
+/// Unless it is empty, a child of init that has this text in its environment counts as this process's child.
+std::string& orphan_mark();
+
 /// This process's descendants at one moment, parents before their children.
 std::vector<Process> read_descendants();
 /// `root` and its descendants, without reading all of /proc, and so without orphans. Parents come before their

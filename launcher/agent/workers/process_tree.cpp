@@ -30,13 +30,14 @@ void signal_each(const std::set<pid_t>& targets, int signal) {
   }
 }
 
-void become_subreaper() {
-  if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw_errno("cannot become a subreaper");
+void become_subreaper(const std::string& job_directory) {
+  if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) orphan_mark() = "=" + job_directory + "/";
 }
 
 bool has_children() {
   siginfo_t unused{};
-  return ::waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
+  return ::waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT) == 0 ||
+         (!orphan_mark().empty() && !read_descendants().empty());
 }
 
 bool has_descendants_in(const std::set<pid_t>& sessions) {

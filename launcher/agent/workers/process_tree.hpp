@@ -5,12 +5,15 @@
 #include <sys/types.h>
 
 #include <set>
+#include <string>
 
 #include "launcher/agent/workers/process_table.hpp"
 
 namespace hvdrun {
 
-void become_subreaper();
+/// Orphans stay this process's descendants. Where the system cannot see to that, as in gVisor before 2023, they are
+/// known by `job_directory` in their environment.
+void become_subreaper(const std::string& job_directory);
 
 /// Zombies count until they are reaped.
 bool has_children();

@@ -11,6 +11,17 @@
 #include "launcher/os/interfaces.hpp"
 
 namespace hvdrun {
+namespace {
+
+/// Returns why it has not started, as in gVisor. Only Open MPI's programs need it, so the job goes on.
+std::string start_pmix_server() try {
+  if (PmixServer* pmix = MpiService::pmix_server()) pmix->start();
+  return "";
+} catch (const std::runtime_error& error) {
+  return error.what();
+}
+
+}  // namespace
 
 void WorkerLauncher::prepare(const wire::HostReport& report, JobCommand command) {
   command_ = std::move(command);
@@ -20,9 +31,9 @@ void WorkerLauncher::prepare(const wire::HostReport& report, JobCommand command)
     HostTraits traits{agent_.directories.temporary(), agent_.directories.shared_memory(), report.usable_cores};
     read_host_traits(environment(), traits);
     traits.binding_domains = binding_domains(agent_.job.binding, report.cpus);
-    if (PmixServer* pmix = MpiService::pmix_server()) pmix->start();
-    return [this, traits] {
+    return [this, traits, error = start_pmix_server()] {
       traits_ = traits;
+      pmix_start_error_ = error;
       start_when_prepared();
     };
   });
@@ -42,6 +53,8 @@ void WorkerLauncher::launch(wire::JobMap map, wire::Launch launch) {
 
 void WorkerLauncher::start_when_prepared() {
   if (unstarted_.empty() || !traits_) return;
+  if (map_.pmix_error.empty() && !pmix_start_error_.empty())
+    map_.pmix_error = "on " + agent_.host.name + ", " + pmix_start_error_;
   PmixServer* pmix = MpiService::pmix_server();
   const bool is_any_active = std::ranges::any_of(unstarted_, [this](int worker) { return workers_.is_active(worker); });
   if (!offers_mpi() || pmix == nullptr || !map_.pmix_error.empty() || !is_any_active) return start_workers({});

@@ -46,6 +46,7 @@ class WorkerLauncher : NonMovable {
   MpiService* mpi_;
   JobCommand command_;
   std::optional<HostTraits> traits_;  ///< Once the host is prepared.
+  std::string pmix_start_error_;
   std::optional<AddressFilter> address_filter_;
   std::optional<int> stdin_worker_;
   wire::JobMap map_;
