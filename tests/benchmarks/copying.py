@@ -29,7 +29,7 @@ def run_copying(bed: Testbed) -> None:
         node.sh(
             f"for d in .cache .local; do mkdir -p root/$d {node.name}/$d; mount --bind {node.name}/$d root/$d; done"
         )
-    job = f"-H node[1-{HOSTS}] true"
+    job = f"-H 'node[1-{HOSTS}]' true"
 
     def start(kind: str) -> float:
         if kind == "first":
@@ -53,7 +53,7 @@ def run_copying(bed: Testbed) -> None:
     time.sleep(2)
     os.sync()
     for count in (2, HOSTS):
-        plain = f"env -C project ../{HVDRUN} -H node[1-{count}]"
+        plain = f"env -C project ../{HVDRUN} -H 'node[1-{count}]'"
         commands = [f"{plain} true", f"{plain} --sync true"]
         once = seconds(bed.login, commands[1])
         base, unchanged = interleaved(lambda command: seconds(bed.login, command), commands, 9)

@@ -1,29 +1,53 @@
-"""Prints the median seconds of a DDP step that only just does something, and of one that takes about 20 ms."""
+"""Prints a DDP step's seconds in blocks with the hook, then in those without, and its thread's share of a core.
 
+Two jobs differ by far more than a percent, so the hook is taken out and put back within one, in a seeded order.
+"""
+
+import gc
+import random
 import statistics
+import sys
+import threading
 import time
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
+BLOCKS, STEPS = 250, 4
 
-def median_step(width: int, layers: int, samples: int, steps: int) -> float:
-    model = torch.nn.parallel.DistributedDataParallel(
-        torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(layers)))
-    )
-    optimizer = torch.optim.SGD(model.parameters(), lr=0)
-    batch, times = torch.ones(samples, width), []
-    for _ in range(steps):
-        began = time.perf_counter()
-        optimizer.zero_grad()
-        model(batch).sum().backward()
-        optimizer.step()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
+
+def thread_seconds() -> float:
+    """Of the hook's thread, the only other one that runs Python."""
+    (thread,) = sys._current_frames().keys() - {threading.get_ident()}
+    return time.clock_gettime(time.pthread_getcpuclockid(thread))
 
 
 dist.init_process_group("gloo")
-medians = median_step(4, 1, 1, 1000), median_step(256, 8, 640, 150)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(8))))
+optimizer, batch = torch.optim.SGD(model.parameters(), lr=0), torch.ones(384, 256)
+
+dispatched: Any = next(one for one in gc.get_objects() if type(one).__name__ == "Dispatched")
+wrapping: Any = sys.modules["_hvdrun_hook.wrapping"]
+wrapping.switch = type(wrapping.switch)()
+times: dict[bool, list[float]] = {True: [], False: []}
+order = random.Random(0)
+began, thread_began = time.perf_counter(), thread_seconds()
+for _ in range(BLOCKS):
+    for is_on in order.sample([True, False], 2):
+        wrapping.switch.is_on = is_on
+        while dispatched._libraries:
+            dispatched._libraries.pop()._destroy()
+        if is_on:
+            dispatched._register_kernels()
+        block = []
+        for _ in range(STEPS):
+            step_began = time.perf_counter()
+            optimizer.zero_grad()
+            model(batch).sum().backward()
+            optimizer.step()
+            block.append(time.perf_counter() - step_began)
+        times[is_on].append(statistics.median(block[1:]))
 if dist.get_rank() == 0:
-    print(*medians)
+    print(*times[True], *times[False], (thread_seconds() - thread_began) / (time.perf_counter() - began))
 dist.destroy_process_group()

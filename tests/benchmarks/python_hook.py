@@ -9,12 +9,12 @@ from pathlib import Path
 
 from jobs import culprits, read_events
 from peers import race
-from side_by_side import HEADER, HVDRUN, PYTORCH, duration, interleaved, row
+from side_by_side import HEADER, HVDRUN, PYTORCH, duration, interleaved
 from testbed import Testbed
 
 PYTHON = PYTORCH / "python"
 FLAGS = ["", "--no-python-hook"]
-STARTS = 200
+STARTS = 100
 TRIVIAL = """import torch, torch.distributed as dist
 dist.init_process_group("gloo"); dist.all_reduce(torch.ones(1)); dist.destroy_process_group()
 """
@@ -30,17 +30,14 @@ def run_hook(bed: Testbed) -> None:
         loop = f"s=$(date +%s%N); for i in $(seq {STARTS}); do {PYTHON} -c pass; done; echo $(($(date +%s%N) - s))"
         return int(bed.login.sh(f"{HVDRUN} -np 1 --no-prefix {flag} sh -c '{loop}'")) / 1e9 / STARTS
 
-    def steps(flag: str) -> list[float]:
-        return list(map(float, bed.login.sh(f"{HVDRUN} -np 2 --no-prefix {flag} {PYTHON} ddp_steps.py").split()))
-
     print("\n| Work | Without the hook | The hook adds | Target |\n|---|---|---|---|")
-    hooked_starts, plain_starts = interleaved(start, FLAGS, 3)
+    hooked_starts, plain_starts = interleaved(start, FLAGS, 5)
     show_added("Python's start", hooked_starts, plain_starts, "5 ms")
-    hooked, plain = interleaved(steps, FLAGS, 9)
-    show_added("A DDP step with one weight matrix of 4 x 4", [own[0] for own in hooked], [own[0] for own in plain], "")
+    *steps, thread_share = map(float, bed.login.sh(f"{HVDRUN} -np 2 --no-prefix {PYTHON} ddp_steps.py").split())
+    show_added("A DDP step on 2 ranks", steps[: len(steps) // 2], steps[len(steps) // 2 :], "1%")
+    print(f"\nThe hook's thread takes {thread_share:.2%} of a core.")
 
     print(HEADER)
-    row("A DDP step", [own[1] for own in hooked], "without the hook", [own[1] for own in plain], 1.01)
     (bed.directory / "trivial.py").write_text(TRIVIAL)
     for ranks in (1, 2):
         ours, theirs = f"{HVDRUN} -np {ranks} {PYTHON}", f"{PYTORCH}/torchrun --standalone --nproc-per-node {ranks}"

@@ -27,7 +27,7 @@ MAX_RETIRED, RETIRED_SECONDS = 8, 0.5
 
 
 class Call:
-    __slots__ = ("device", "future", "kind", "operation", "publish", "storages", "work")
+    __slots__ = ("device", "future", "kind", "operation", "outputs", "publish", "work")
 
     def __init__(self, kind: str, publish: Callable[[], Operation], device: str | None) -> None:
         """Without a kind of device, it is only published for as long as the call itself blocks."""
@@ -35,7 +35,7 @@ class Call:
         self.operation: Operation | None = None
         self.work: Any = None
         self.future: Any = None
-        self.storages: tuple[int, ...] = ()  # Of its outputs.
+        self.outputs: Any = []
 
     def has_ended(self) -> bool:
         # On an accelerator, a future is done as soon as its work is in a stream.
@@ -54,6 +54,7 @@ class Calls:
         self._lock = table.lock
         self._published: list[Call] = []
         self._unpublished: list[Call] = []
+        self.unwaited_since = 0  # When the latest call was made, unless Python has waited for one since.
         # The tensors of a call from C++ get Python objects by passing the hook, and then take the GIL to free. If
         # Gloo's thread let go of them last, it could deadlock with a group's destructor, which joins it with the GIL.
         self._retired: deque[tuple[float, Call]] = deque(maxlen=MAX_RETIRED)
@@ -61,11 +62,12 @@ class Calls:
 
     def begin(self, group: Group, kind: str, arguments: str, device: str | None) -> Call:
         with self._lock:
-            self.settle()
+            if self._published:
+                self.settle()
             call = Call(
                 kind, functools.partial(group.add_collective, kind, group.page.submitted + 1, arguments), device
             )
-            self._publish(call)
+            self.unwaited_since = self._publish(call).since
             return call
 
     def follow(self, call: Call, work: Any) -> None:
@@ -104,9 +106,9 @@ class Calls:
             return self._begin_wait(self._messages.pop(work, None) or self._find(lambda call: call.work is work))
 
     @contained
-    def begin_wait_for_storage(self, storage: int | None) -> Call | None:
+    def begin_wait_for(self, matches: Callable[[Call], bool]) -> Call | None:
         with self._lock:
-            return self._begin_wait(self._find(lambda call: storage in call.storages))
+            return self._begin_wait(self._find(matches))
 
     @contained
     def end_wait(self, call: Call, has_failed: bool) -> None:
@@ -115,12 +117,12 @@ class Calls:
                 self._remove(call, has_failed)
 
     @contained
-    def settle(self) -> str:
+    def settle(self, could_have_failed: bool = True) -> str:
         """Lets go of the calls that have ended. Returns the kind of the oldest other one, if there is one."""
         with self._lock:
             # Calls end in their order, nearly always, so a long queue of them costs nothing here.
             while self._published and (call := self._published[0]).has_ended():
-                self._retire(call)
+                self._retire(call, could_have_failed and call.has_failed())
             return self._published[0].kind if self._published else ""
 
     def sample(self, frames: Mapping[int, FrameType]) -> None:
@@ -129,7 +131,7 @@ class Calls:
             self._retired.popleft()
         for call in list(self._published):
             if call.has_ended():
-                self._retire(call)
+                self._retire(call, call.has_failed())
             elif call.operation:
                 frame = frames.get(call.operation.thread) or frames.get(MAIN_THREAD)
                 files = [one.f_code.co_filename for one in frames_from(frame)]
@@ -141,8 +143,8 @@ class Calls:
                     # A signal handler's exception has come between the call's beginning and its end.
                     self._remove(call)
 
-    def _retire(self, call: Call) -> None:
-        self._remove(call, call.has_failed())
+    def _retire(self, call: Call, has_failed: bool) -> None:
+        self._remove(call, has_failed)
         self._retired.append((monotonic(), call))
 
     def _find(self, matches: Callable[[Call], bool]) -> Call | None:
@@ -150,6 +152,7 @@ class Calls:
 
     def _begin_wait(self, call: Call | None) -> Call | None:
         if call:
+            self.unwaited_since = 0
             if call in self._unpublished:
                 self._unpublished.remove(call)
             operation = call.operation or self._publish(call)

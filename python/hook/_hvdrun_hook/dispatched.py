@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 from .calls import Call, Calls
@@ -35,12 +34,15 @@ COLLECTIVES = {
 }
 
 
-def tensors_in(argument: Any) -> Iterator[Any]:
-    if isinstance(argument, list):
-        for item in argument:
-            yield from tensors_in(item)
-    else:
-        yield argument
+def tensors_in(argument: Any) -> list[Any]:
+    if not isinstance(argument, list):
+        return [argument]
+    return [tensor for part in argument for tensor in part] if argument and isinstance(argument[0], list) else argument
+
+
+@functools.lru_cache(1024)
+def size_text(elements: int, dtype: Any) -> str:
+    return f"{elements} {str(dtype).removeprefix('torch.')}"
 
 
 def is_recorded(group: WatchedGroup, tensor: Any) -> bool:
@@ -85,24 +87,24 @@ class Dispatched:
 
         @contained
         def begin(args: tuple[Any, ...]) -> Call | None:
-            tensors = list(tensors_in(args[sized or 0]))
+            tensors = tensors_in(args[sized or 0])
             watched = self._groups.find(self._unbox_group(args[group_at]))
-            if not watched or not tensors or tensors[0].is_meta:
+            if not watched or not tensors or (not (is_cpu := tensors[0].is_cpu) and tensors[0].is_meta):
                 return None
             if is_recorded(watched, tensors[0]):
                 is_first, watched.is_connected = not watched.is_connected, True
                 return self._calls.begin(watched.dispatched, kind, "", None) if is_first else None
             group, arguments = watched.dispatched, ""
             if sized is not None:
-                arguments = f"{sum(tensor.numel() for tensor in tensors)} {str(tensors[0].dtype)[6:]}"
+                arguments = size_text(sum([tensor.numel() for tensor in tensors]), tensors[0].dtype)
             if root_at is not None and 0 <= args[root_at] < len(group.ranks):
                 arguments += f", root {group.ranks[args[root_at]]}"
-            return self._calls.begin(group, kind, arguments, tensors[0].device.type)
+            return self._calls.begin(group, kind, arguments, "cpu" if is_cpu else "other")
 
         @contained
         def follow(call: Call, outputs: Any, result: Any) -> None:
             boxed = None if call.device is None else result[-1] if isinstance(result, tuple) else result
-            call.storages = tuple(map(storage_of, tensors_in(outputs)))
+            call.outputs = outputs
             self._calls.follow(call, None if boxed is None else self._unbox_work(boxed))
 
         def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -136,17 +138,18 @@ class Dispatched:
         return self._waiting(self._calls.begin_wait_for_work(work), original, work, *args, **kwargs)
 
     def _wait_tensor(self, keys: Any, tensor: Any) -> Any:
-        call = self._calls.begin_wait_for_storage(contained(storage_of)(tensor))
+        call = self._calls.begin_wait_for(lambda one: storage_of(tensor) in map(storage_of, tensors_in(one.outputs)))
         operator = self._torch.ops._c10d_functional.wait_tensor.default
         return self._waiting(call, operator.redispatch, keys & self._later_keys, tensor)
 
     def _broadcast_buffers(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         wait = self._steps.begin_wait("broadcast")
         try:
-            return original(*args, **kwargs)
+            result = original(*args, **kwargs)
         finally:
             self._steps.end_wait(wait)
-            self._calls.settle()
+        self._calls.settle(could_have_failed=False)
+        return result
 
     def _send_or_recv(self, original: Function, process_group: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = self._message(original.__name__, process_group, args)

@@ -7,7 +7,7 @@ import zlib
 from time import monotonic_ns
 from typing import Any
 
-from .pages import GroupPage, ProgressPage, set_label
+from .pages import GroupPage, PendingSlot, ProgressPage, fill_slot
 
 MAIN_THREAD = threading.main_thread().ident or 0
 
@@ -15,13 +15,12 @@ MAIN_THREAD = threading.main_thread().ident or 0
 class Operation:
     """One with a sequence number is a collective."""
 
-    __slots__ = ("group", "index", "kind", "sequence", "since", "slot", "thread")
+    __slots__ = ("group", "kind", "sequence", "since", "slot", "thread")
 
     def __init__(self, group: Group, kind: str, sequence: int) -> None:
         self.group, self.kind, self.sequence = group, kind, sequence
         self.since = monotonic_ns()
         self.thread = threading.get_ident()
-        self.index = -1
         self.slot: Any = None  # If the page has room.
 
     def set_awaited(self, is_awaited: bool) -> None:
@@ -37,7 +36,7 @@ class Group:
         self.page = page
         self.ranks = ranks  # In the job, by rank in the group.
         self.suffix = suffix  # Of its operations' labels.
-        self._free: list[int] = []
+        self._free: list[PendingSlot] = []
         self._table = table
 
     def add_collective(self, kind: str, sequence: int, arguments: str = "") -> Operation:
@@ -62,15 +61,11 @@ class Group:
         """`identity` is equal on the ranks whose operations match."""
         page = self.page
         if not self._free and page.slots_touched < len(page.pending):
-            self._free.append(page.slots_touched)
+            self._free.append(page.pending[page.slots_touched])
             page.slots_touched += 1
         if self._free:
-            operation.index = self._free.pop()
-            slot = operation.slot = page.pending[operation.index]
-            set_label(slot.label, label, arguments)
-            slot.key = zlib.crc32(identity.encode())
-            slot.peer_plus_one = 0 if peer is None else peer + 1
-            slot.awaited, slot.polled, slot.sequence, slot.failed_after_ns = False, polled, operation.sequence, 0
+            slot = operation.slot = self._free.pop()
+            fill_slot(slot, zlib.crc32(identity.encode()), peer, polled, operation.sequence, label, arguments)
             slot.since = operation.since
         else:
             page.unlisted += 1
@@ -93,8 +88,8 @@ class Group:
     def _release(self, operation: Operation) -> None:
         if operation.slot:
             operation.slot.since = 0
+            self._free.append(operation.slot)
             operation.slot = None
-            self._free.append(operation.index)
         else:
             self.page.unlisted -= 1
 

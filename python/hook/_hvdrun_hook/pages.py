@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import struct
 from ctypes import Structure, c_bool, c_char, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import Any, TypeVar
 
@@ -35,6 +36,9 @@ class PendingSlot(Structure):
         ("failed_after_ns", c_int64),
         ("label", Label),
     )
+
+
+SLOT_AFTER_SINCE = struct.Struct(f"=Ii4x?3xQ8xBBB{LABEL_BYTES - 3}s")
 
 
 class FinishedSlot(Structure):
@@ -125,8 +129,9 @@ def map_page(layout: type[Page], descriptor: int) -> Page:
         os.close(descriptor)
 
 
-def set_label(label: Any, kind: str, arguments: str) -> None:
+def fill_slot(slot: Any, key: int, peer: int | None, polled: bool, sequence: int, kind: str, arguments: str) -> None:
+    """All but `since`, in one call, which costs a fraction of setting each field."""
     head = kind.encode()[:MAX_KIND_BYTES]
     tail = arguments.encode()[: LABEL_BYTES - 3 - len(head)]
-    text = bytes((LABEL_WITH_ARGUMENTS, len(head), len(tail))) + head + tail
-    memoryview(label).cast("B")[: len(text)] = text
+    numbers = key, 0 if peer is None else peer + 1, polled, sequence, LABEL_WITH_ARGUMENTS, len(head), len(tail)
+    SLOT_AFTER_SINCE.pack_into(slot, PendingSlot.key.offset, *numbers, head + tail)

@@ -82,6 +82,11 @@ class Steps:
         if self._recorder and span:
             self._recorder.end(span)
 
+    def add_wait_since(self, began: int) -> None:
+        """0 is none."""
+        if began:
+            self._waited += monotonic_ns() - began
+
     def begin_long_phase(self) -> None:
         with self._lock:
             self._page.long_phases += 1

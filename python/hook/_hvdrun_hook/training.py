@@ -134,31 +134,40 @@ class Training:
     def _backward(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         if self._in_backward or not kwargs.get("accumulate_grad") or threading.get_ident() != self._steps.thread:
             return original(*args, **kwargs)
-        waits: list[Wait | None] = []
-        span = self._phases.begin("backward") if self._phases else None
-        handle = self._watch_end(args, waits)
-        self._in_backward = True
+        self._in_backward, self._calls.unwaited_since = True, 0
         try:
-            result = original(*args, **kwargs)
             if self._phases:
-                self._phases.counts_inputs = True
-                self._phases.synchronize()
-            return result
+                result = self._timed_backward(self._phases, original, args, kwargs)
+            else:
+                result = original(*args, **kwargs)
+                # DDP has little to do after its last all_reduce but to wait. Finding out how little costs too much.
+                self._steps.add_wait_since(self._calls.unwaited_since)
         finally:
             self._in_backward = False
+        self._calls.settle(could_have_failed=False)
+        if self._has_stepped_within:
+            self._has_stepped_within = False
+            self._end_step()
+        return result
+
+    def _timed_backward(self, phases: Phases, original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        waits: list[Wait | None] = []
+        span = phases.begin("backward")
+        handle = self._watch_end(phases, args, waits)
+        try:
+            result = original(*args, **kwargs)
+            phases.counts_inputs = True
+            phases.synchronize()
+            return result
+        finally:
             if handle:
                 handle.remove()
             for wait in waits:
                 self._steps.end_wait(wait)
-            self._calls.settle()
-            if self._phases:
-                self._phases.end(span)
-            if self._has_stepped_within:
-                self._has_stepped_within = False
-                self._end_step()
+            phases.end(span)
 
     @contained
-    def _watch_end(self, args: tuple[Any, ...], waits: list[Wait | None]) -> Any:
+    def _watch_end(self, phases: Phases, args: tuple[Any, ...], waits: list[Wait | None]) -> Any:
         """DDP waits for its gradients in a callback at the pass's end. One that is queued earlier runs before it."""
         node = getattr(args[0][0], "grad_fn", None) if args and args[0] else None
         # Compiled autograd would take the hook into its graph.
@@ -168,7 +177,7 @@ class Training:
 
         def has_computed() -> None:
             kind = self._calls.settle()
-            if (self._phases and self._phases.synchronize()) or kind:
+            if phases.synchronize() or kind:
                 waits.append(self._steps.begin_wait(kind or "gradients", from_any_thread=True))
 
         return node.register_prehook(lambda gradients: self._queue_callback(has_computed))
