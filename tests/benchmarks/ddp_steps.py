@@ -1,4 +1,5 @@
-"""Prints a DDP step's seconds in blocks with the hook, then in those without, and its thread's share of a core.
+"""usage: ddp_steps.py computing|idle. Prints a DDP step's seconds in blocks with the hook, then in those without, and
+the share of a core that the hook's thread takes.
 
 Two jobs differ by far more than a percent, so the hook is taken out and put back within one, in a seeded order.
 """
@@ -14,7 +15,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-BLOCKS, STEPS = 250, 4
+BLOCKS, STEPS = 150, 4
 
 
 def thread_seconds() -> float:
@@ -24,8 +25,11 @@ def thread_seconds() -> float:
 
 
 dist.init_process_group("gloo")
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(8))))
-optimizer, batch = torch.optim.SGD(model.parameters(), lr=0), torch.ones(384, 256)
+is_idle = sys.argv[1] == "idle"
+width = 16 if is_idle else 256
+layers = [torch.nn.Linear(width, width) for _ in range(8)]
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+optimizer, batch = torch.optim.SGD(model.parameters(), lr=0), torch.ones(384, width)
 
 dispatched: Any = next(one for one in gc.get_objects() if type(one).__name__ == "Dispatched")
 wrapping: Any = sys.modules["_hvdrun_hook.wrapping"]
@@ -43,6 +47,8 @@ for _ in range(BLOCKS):
         block = []
         for _ in range(STEPS):
             step_began = time.perf_counter()
+            if is_idle:
+                time.sleep(0.019)
             optimizer.zero_grad()
             model(batch).sum().backward()
             optimizer.step()

@@ -33,8 +33,11 @@ def run_hook(bed: Testbed) -> None:
     print("\n| Work | Without the hook | The hook adds | Target |\n|---|---|---|---|")
     hooked_starts, plain_starts = interleaved(start, FLAGS, 5)
     show_added("Python's start", hooked_starts, plain_starts, "5 ms")
-    *steps, thread_share = map(float, bed.login.sh(f"{HVDRUN} -np 2 --no-prefix {PYTHON} ddp_steps.py").split())
-    show_added("A DDP step on 2 ranks", steps[: len(steps) // 2], steps[len(steps) // 2 :], "1%")
+    # One rank on one thread leaves a core free. Without that, the noise is ten times the difference.
+    for kind, work in (("idle", "sleeps for 19 ms, with one bucket"), ("computing", "computes, with two buckets")):
+        command = f"{HVDRUN} -np 1 -x OMP_NUM_THREADS=1 --no-prefix {PYTHON} ddp_steps.py {kind}"
+        *steps, thread_share = map(float, bed.login.sh(command).split())
+        show_added(f"A DDP step that {work}", steps[: len(steps) // 2], steps[len(steps) // 2 :], "1%")
     print(f"\nThe hook's thread takes {thread_share:.2%} of a core.")
 
     print(HEADER)
