@@ -161,8 +161,8 @@ class Agent : NonMovable {
   /// Only stored: the old generation stays current until the Launch, which may come in another read.
   void on(wire::JobMap map) { map_ = std::move(map); }
   void on(wire::Launch launch) {
-    // The next port is reserved while the last is still held, so that they differ.
-    master_port_ = required(job_).can_recover ? std::make_unique<PortReservation>() : nullptr;
+    launched_port_ =
+        std::exchange(master_port_, required(job_).can_recover ? std::make_unique<PortReservation>() : nullptr);
     // So that the driver knows which commits came before this generation.
     if (required(map_).generation > 0) keepalive();
     send(wire::LaunchConfirmed{required(map_).generation, master_port_ ? master_port_->port() : std::uint16_t{0}});
@@ -222,7 +222,8 @@ class Agent : NonMovable {
   std::optional<AgentContext> context_;
   std::optional<wire::JobMap> map_;
   std::optional<Probes> probes_;
-  std::unique_ptr<PortReservation> master_port_;
+  std::unique_ptr<PortReservation> master_port_;  ///< For the next generation.
+  std::unique_ptr<PortReservation> launched_port_;
   std::optional<RankService> ranks_;
   std::unique_ptr<Lease> cached_copy_;
   std::optional<wire::Snapshot> snapshot_;  ///< Until the host's set-up.

@@ -7,14 +7,15 @@
 
 namespace hvdrun {
 
-/// Holds a free TCP port, without listening, so that nothing else takes it.
+/// A free TCP port for a worker that binds it seconds later. A socket that held it would be in that worker's way. So it
+/// lies below the kernel's ephemeral ports, if there is room, and other reservations avoid it while this one lives.
 class PortReservation {
  public:
   PortReservation();
   std::uint16_t port() const { return port_; }
 
  private:
-  UniqueFd socket_;
+  UniqueFd lock_;
   std::uint16_t port_ = 0;
 };
 

@@ -149,6 +149,15 @@ def test_two_jobs_share_hosts(hvdrun, bed, prefix):
         job.signal(15).exits(143)
 
 
+@pytest.mark.parametrize("first_ephemeral", [32768, 9000])
+def test_the_kernel_cannot_give_master_port_to_another_socket(hvdrun, bed, first_ephemeral):
+    (node,) = bed.add_nodes(1)
+    node.sh(f"echo {first_ephemeral} 60999 >/proc/sys/net/ipv4/ip_local_port_range")
+    bind = "import os, socket; port = int(os.environ['MASTER_PORT']); socket.socket().bind(('', port)); print(port)"
+    (port,) = hvdrun("-H", "node1", "python3", "-c", bind).exits().lines
+    assert 1024 <= int(port) < first_ephemeral
+
+
 def test_check_hosts(hvdrun, bed):
     bed.add_nodes(4)
     version = hvdrun("--version").exits().stdout.decode().strip()

@@ -1,5 +1,6 @@
 #include <filesystem>
 #include <fstream>
+#include <set>
 
 #include "launcher/agent/python/python_stack.hpp"
 #include "launcher/agent/rendezvous/mpi_environment.hpp"
@@ -7,6 +8,7 @@
 #include "launcher/agent/workers/cpu_binding.hpp"
 #include "launcher/agent/workers/worker_environment.hpp"
 #include "launcher/os/host_resources.hpp"
+#include "launcher/os/port_reservation.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/scratch_directory.hpp"
 #include "worker_runtime/protocol/error.hpp"
@@ -18,6 +20,14 @@ TEST_CASE("agent: cgroup quotas") {
   CHECK(cores_of_quota("250000 100000\n") == 2);
   CHECK(cores_of_quota("50000\n100000\n") == 1);
   for (const char* unlimited : {"max 100000", "-1 100000", ""}) CHECK_FALSE(cores_of_quota(unlimited));
+}
+
+TEST_CASE("agent: no port is reserved twice") {
+  // So many that random choices alone would collide.
+  const std::vector<PortReservation> reservations(600);
+  std::set<int> ports;
+  for (const PortReservation& reservation : reservations) ports.insert(reservation.port());
+  CHECK(ports.size() == reservations.size());
 }
 
 TEST_CASE("agent: a stored value may have 4 MiB") {
