@@ -24,30 +24,31 @@ struct DescriptorMessage {
   msghdr header{};
 };
 
-/// A new socket, on which `call` has succeeded. Otherwise it is empty, with errno set.
-UniqueFd socket_after(int (*call)(int, const sockaddr*, socklen_t), const std::string& path, int flags) {
+int call_with_path(int (*call)(int, const sockaddr*, socklen_t), const UniqueFd& socket, const std::string& path) {
   sockaddr_un address{.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof address.sun_path - 1);
+  return call(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address);
+}
+
+}  // namespace
+
+UniqueFd listen_at(const std::string& path) {
+  UniqueFd listener(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!listener || call_with_path(::bind, listener, path) != 0 || ::listen(listener.get(), SOMAXCONN) != 0) {
+    throw_errno("cannot listen on " + path);
+  }
+  return listener;
+}
+
+UniqueFd connect_to(const std::string& path, int flags) {
   UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0));
-  if (socket && call(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+  if (socket && call_with_path(::connect, socket, path) != 0) {
     const int error = errno;
     socket.reset();
     errno = error;
   }
   return socket;
 }
-
-}  // namespace
-
-UniqueFd listen_at(const std::string& path) {
-  UniqueFd listener = socket_after(::bind, path, SOCK_NONBLOCK);
-  if (!listener || ::listen(listener.get(), SOMAXCONN) != 0) throw_errno("cannot listen on " + path);
-  return listener;
-}
-
-UniqueFd connect_to(const std::string& path, int flags) { return socket_after(::connect, path, flags); }
-
-UniqueFd claim_abstract_name(const std::string& name) { return socket_after(::bind, '\0' + name, 0); }
 
 std::optional<ucred> peer_of(int socket) {
   ucred peer{};

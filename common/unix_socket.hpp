@@ -17,9 +17,6 @@ namespace hvd::common {
 UniqueFd listen_at(const std::string& path);
 /// Empty on failure, with errno set. `flags` are further ones for socket(2).
 UniqueFd connect_to(const std::string& path, int flags = 0);
-/// A lock that all users of this network namespace share, and that ends with the descriptor. Nobody can connect to it.
-/// Empty if it is taken, with errno set.
-UniqueFd claim_abstract_name(const std::string& name);
 std::optional<ucred> peer_of(int socket);
 
 /// For a few bytes on a socket that has nothing else to send. Returns whether all were sent.

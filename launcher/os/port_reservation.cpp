@@ -1,6 +1,5 @@
 #include "launcher/os/port_reservation.hpp"
 
-#include <fmt/core.h>
 #include <netinet/in.h>
 
 #include <algorithm>
@@ -8,7 +7,6 @@
 
 #include "common/files.hpp"
 #include "common/text.hpp"
-#include "common/unix_socket.hpp"
 
 namespace hvdrun {
 namespace {
@@ -24,21 +22,26 @@ int end_of_candidates() {
   return first_ephemeral / 2 < kFirstUnprivilegedPort ? kEndOfCandidates : std::min(first_ephemeral, kEndOfCandidates);
 }
 
-bool can_bind(std::uint16_t port) {
-  const UniqueFd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port)};
-  return socket && ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+/// Empty if the port is taken. It does not listen.
+UniqueFd socket_bound_to(int port) {
+  UniqueFd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!socket) throw_errno("cannot find a free TCP port");
+  const sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(static_cast<std::uint16_t>(port))};
+  if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) socket.reset();
+  return socket;
 }
 
 }  // namespace
 
+/// Ports go in pairs. The odd one is given out, and the even one before it is held, as a lock among all users' jobs.
 PortReservation::PortReservation() {
-  const int count = end_of_candidates() / 2;
-  const int start = static_cast<int>(std::random_device()() % static_cast<unsigned>(count));
-  for (int tried = 0; tried < count; ++tried) {
-    port_ = static_cast<std::uint16_t>(count + (start + tried) % count);
-    lock_ = claim_abstract_name(fmt::format("hvdrun/port/{}", port_));
-    if (lock_ && can_bind(port_)) return;
+  const int pairs = end_of_candidates() / 4;
+  const int start = static_cast<int>(std::random_device()() % static_cast<unsigned>(pairs));
+  for (int tried = 0; tried < pairs; ++tried) {
+    const int even = 2 * (pairs + (start + tried) % pairs);
+    lock_ = socket_bound_to(even);
+    port_ = static_cast<std::uint16_t>(even + 1);
+    if (lock_ && socket_bound_to(port_)) return;
   }
   throw_errno("cannot find a free TCP port");
 }
