@@ -2,9 +2,9 @@
 
 import ctypes
 import os
-import select
 import signal
 import sys
+import threading
 
 import torch
 import torch.distributed as dist
@@ -21,9 +21,11 @@ def sleep():
 
 
 def compute():
-    while is_last and not select.select([release], [], [], 0)[0]:
-        sum(range(100_000))
-    sleep()
+    # Polling would let go of the GIL so briefly and so often that no other thread might get it.
+    reader = threading.Thread(target=sleep)
+    reader.start()
+    while reader.is_alive():
+        sum(range(1_000_000))
 
 
 def hold_the_gil():
