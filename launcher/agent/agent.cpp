@@ -222,8 +222,8 @@ class Agent : NonMovable {
   std::optional<AgentContext> context_;
   std::optional<wire::JobMap> map_;
   std::optional<Probes> probes_;
-  std::unique_ptr<PortReservation> master_port_;  ///< For the next generation.
-  std::unique_ptr<PortReservation> launched_port_;
+  std::unique_ptr<PortReservation> master_port_;    ///< For the next generation.
+  std::unique_ptr<PortReservation> launched_port_;  ///< Held, so that no other job takes it while rank 0 starts.
   std::optional<RankService> ranks_;
   std::unique_ptr<Lease> cached_copy_;
   std::optional<wire::Snapshot> snapshot_;  ///< Until the host's set-up.

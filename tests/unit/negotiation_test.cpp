@@ -51,10 +51,10 @@ class Ranks {
 
   Negotiation::Flags flags;
   Response response;
-  std::vector<std::vector<Agreed>> agreed;
+  std::vector<AgreedList> agreed;
 
  private:
-  static std::string spell(const std::vector<Agreed>& list) {
+  static std::string spell(const AgreedList& list) {
     std::string text;
     for (const Agreed& entry : list) {
       const Decision& decision = *entry.decision;
@@ -177,8 +177,7 @@ TEST_CASE("fusion: merges like with like up to the threshold") {
   add(10, Op::average);
   add(10, Op::sum, Compression::fp16);
   add(10, Op::sum);
-  CHECK(plan_batches(agreed, {100, 60}) ==
-        std::vector<Batch>{{{0, 0}, {3, 0}}, {{1, 0}}, {{2, 0}}, {{4, 0}}, {{5, 0}}});
+  CHECK(plan_batches(agreed, {100, 60}) == BatchList{{{0, 0}, {3, 0}}, {{1, 0}}, {{2, 0}}, {{4, 0}}, {{5, 0}}});
   CHECK(plan_batches(agreed, {0, 60}).size() == 6);
 }
 

@@ -8,12 +8,9 @@ namespace hvd::detail {
 
 /// An allreduce of floats or doubles, with the signature's scale factors.
 ///
-/// The sum overwrites the input, and a copy would cost time. But only huge values can make a sum overflow, and all
-/// others are then lost in its rounding. So a rank copies its input only if it has a huge value, and otherwise gives
-/// zeros to the second attempt.
+/// Between hosts, the sum overwrites the input, and a copy would cost time. But only huge values can make a sum
+/// overflow, and all others are then lost in its rounding. So a rank copies its input only if it has a huge value, and
+/// otherwise gives zeros to the second attempt.
 void average_in_place(HierarchicalCollectives& collectives, Bytes data, DType type, const Signature& signature);
-
-/// The average of `rows`, value by value, times `factor`.
-void average_rows(Bytes result, DType type, std::span<const ConstBytes> rows, DType row_type, double factor);
 
 }  // namespace hvd::detail

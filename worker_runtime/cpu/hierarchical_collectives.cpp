@@ -12,7 +12,6 @@ namespace {
 
 /// Below this, more slices only mean more messages.
 constexpr std::size_t kMinTorusBytes = std::size_t{1} << 20;
-constexpr std::size_t kCachedBytes = std::size_t{256} << 10;
 
 }  // namespace
 
@@ -122,11 +121,6 @@ void HierarchicalCollectives::bitwise_and(std::span<std::uint64_t> words) {
   if (topology_.host_count() == 1) return;
   if (topology_.local_rank == 0) cross_->bitwise_and(words);
   local_->bitwise_and(words);
-}
-
-std::size_t HierarchicalCollectives::cache_sized_pieces(std::size_t bytes) const {
-  if (!is_all_shared_memory() || shared_memory_ == nullptr) return 1;
-  return std::max<std::size_t>(bytes / std::max(kCachedBytes, shared_memory_->chunk_bytes()), 1);
 }
 
 int HierarchicalCollectives::slices_for(std::size_t bytes) const {

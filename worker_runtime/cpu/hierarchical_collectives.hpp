@@ -35,9 +35,8 @@ class HierarchicalCollectives : public Collectives {
   const Topology& topology() const { return topology_; }
   /// Whether messages are so cheap that only tiny tensors gain from fusion.
   bool is_all_shared_memory() const { return flat_ != backend_.get(); }
-  /// Into how many allreduces of a size that stays in the cache one can be cut. 1 where more messages would cost more
-  /// than the cache saves. The same on all ranks.
-  std::size_t cache_sized_pieces(std::size_t bytes) const;
+  /// Null unless it carries an allreduce alone.
+  SharedMemoryStage* only_stage() const { return is_all_shared_memory() ? shared_memory_ : nullptr; }
 
   void bitwise_and(std::span<std::uint64_t> words) override;
   void allreduce(Bytes data, Reduction reduction) override;

@@ -92,10 +92,10 @@ void Engine::submit(const OperationPtr& operation, bool blocking) {
   const bool is_first_queued = !pending_.has_queued();
   pending_.add(operation);
   if (is_collective) {
-    if (is_first_queued) due_ = Clock::now() + std::chrono::round<Clock::duration>(cycle_);
-    if (pending_.is_leaving()) due_ = Clock::now();
     for_driver_.notify_one();
     if (blocking) return wait(lock, *operation);
+    if (is_first_queued) due_ = Clock::now() + std::chrono::round<Clock::duration>(cycle_);
+    if (pending_.is_leaving()) due_ = Clock::now();
     if (background_sleeps_ || pending_.is_leaving()) for_background_.notify_one();
     return;
   }
@@ -108,6 +108,7 @@ void Engine::submit(const OperationPtr& operation, bool blocking) {
 }
 
 void Engine::wait(Operation& operation) {
+  if (operation.was_awaited.load(std::memory_order_acquire)) return;
   Lock lock(mutex_);
   wait(lock, operation);
 }
@@ -126,6 +127,7 @@ void Engine::wait(Lock& lock, Operation& operation) {
     waiting_drivers_ -= is_collective ? 1 : 0;
   }
   pending_.free_name(operation);
+  operation.was_awaited.store(true, std::memory_order_release);
   if (!pending_.collectives().empty() && background_sleeps_) for_background_.notify_one();
 }
 
@@ -239,11 +241,11 @@ void Engine::drive(Lock& lock) {
 }
 
 void Engine::run_round(Lock& lock) {
-  std::vector<OperationPtr> submitted = pending_.take_queued();
+  pending_.take_queued(submitted_);
   lock.unlock();
   // A rank that has gone may have left its ready bits behind, which would lead into a transfer that cannot end.
   interruption_.check_when_due();
-  Round round = runner_->negotiate(std::move(submitted));
+  Round round = runner_->negotiate(submitted_);
   lock.lock();
   if (round.cycle_ms) cycle_ = Milliseconds(*round.cycle_ms);
   for (const Agreed& agreed : round.agreed) {
@@ -283,9 +285,10 @@ void Engine::close_after_failure(CloseReason reason) {
 void Engine::close(CloseReason reason) {
   if (close_reason_) return;
   close_reason_ = std::move(reason);
-  pending_.take_queued();
+  pending_.take_queued(submitted_);
+  submitted_.clear();
   while (!pending_.collectives().empty()) {
-    const OperationPtr operation = *pending_.collectives().begin();
+    const OperationPtr operation = pending_.collectives().front();
     set_close_error(*operation);
     complete(operation);
   }

@@ -94,6 +94,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
 
   // These belong to the thread that drives.
   std::unique_ptr<RoundRunner> runner_;
+  std::vector<OperationPtr> submitted_;
   int idle_rounds_ = 0;
 
   std::mutex mutex_;

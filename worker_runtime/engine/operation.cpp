@@ -40,7 +40,7 @@ void Operation::release_buffers() {
   if (copies_on_gpu) {
     for (const GpuHandle& event : gpu_input->events) gpu_input->gpu->enqueue_wait(stream.get(), event);
   }
-  std::vector<TensorMemory> own;
+  decltype(memory) own;
   for (const TensorMemory& tensor : memory) {
     const Bytes copy = allocate_own(tensor.input.size());
     if (copies_on_gpu) {

@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#include "common/small_vector.hpp"
 #include "worker_runtime/backends/gpu.hpp"
 #include "worker_runtime/negotiation/requests.hpp"
 #include "worker_runtime/progress/progress_writer.hpp"
@@ -34,8 +35,8 @@ using DoneCallback = std::function<void(std::exception_ptr)>;
 
 /// One call on one rank, from its submission to its end. Every request that an engine submits is one.
 struct Operation : Request {
-  std::vector<TensorMemory> memory;    ///< One for each tensor of the signature.
-  std::vector<std::size_t> sent_rows;  ///< By rank, in an alltoall, a gather or a scatter.
+  common::SmallVector<TensorMemory> memory;  ///< One for each tensor of the signature.
+  std::vector<std::size_t> sent_rows;        ///< By rank, in an alltoall, a gather or a scatter.
   Allocator allocate;
   bool takes_any_rows = false;  ///< A recv with an allocator.
   std::unique_ptr<GpuInput> gpu_input;
@@ -55,6 +56,7 @@ struct Operation : Request {
   GroupProgressWriter::Entry progress_entry = GroupProgressWriter::kUnlisted;
   protocol::Span span;  ///< It begins only if there is a recorder.
   std::vector<DoneCallback> callbacks;
+  std::size_t pending_index = 0;
   bool in_transfer = false;
   int waiters = 0;
   bool holds_name = false;
@@ -63,7 +65,8 @@ struct Operation : Request {
   bool is_given_up = false;                ///< It was detached because of another operation's error.
   bool failed_by_close = false;            ///< Together with all that was pending.
   std::exception_ptr error;
-  std::atomic<bool> done = false;  ///< Once set, the error and the result no longer change.
+  std::atomic<bool> done = false;         ///< Once set, the error and the result no longer change.
+  std::atomic<bool> was_awaited = false;  ///< A wait has seen it done, so a further one has nothing to do.
   std::atomic<bool> error_seen = false;
 
   /// For an operation that learns the size of its result on the way: the caller's output, or else new memory.

@@ -26,7 +26,8 @@ void PendingOperations::add(const OperationPtr& operation) {
   is_joining_ |= kind == Kind::join;
   is_leaving_ |= kind == Kind::leave;
   if (!is_point_to_point(kind)) {
-    collectives_.insert(operation);
+    operation->pending_index = collectives_.size();
+    collectives_.push_back(operation);
     queued_.push_back(operation);
   }
   operation->progress_entry = publish(*operation);
@@ -43,7 +44,10 @@ GroupProgressWriter::Entry PendingOperations::publish(const Operation& operation
   return progress_writer_.add_point_to_point(describe(operation), key, peer);
 }
 
-std::vector<OperationPtr> PendingOperations::take_queued() { return std::exchange(queued_, {}); }
+void PendingOperations::take_queued(std::vector<OperationPtr>& taken) {
+  taken.clear();
+  taken.swap(queued_);
+}
 
 void PendingOperations::mark_begun(Operation& operation) {
   operation.in_transfer = true;
@@ -59,7 +63,10 @@ void PendingOperations::remove(const OperationPtr& operation, bool failed) {
     is_joining_ = false;
     progress_writer_.rank_writer().restart_step_clock();
   }
-  collectives_.erase(operation);
+  if (is_point_to_point(operation->signature.kind)) return;
+  collectives_.back()->pending_index = operation->pending_index;
+  std::swap(collectives_[operation->pending_index], collectives_.back());
+  collectives_.pop_back();
 }
 
 void PendingOperations::free_name(Operation& operation) {

@@ -2,6 +2,7 @@
 
 #include "worker_runtime/engine/operation.hpp"
 
+#include <memory_resource>
 #include <string_view>
 #include <unordered_set>
 
@@ -16,15 +17,15 @@ class PendingOperations : common::NonMovable {
 
   /// Throws UsageError if it cannot even be negotiated.
   void add(const OperationPtr& operation);
-  /// The collectives that have been added since the last call.
-  std::vector<OperationPtr> take_queued();
+  /// Replaces `taken` with the collectives that have been added since the last call.
+  void take_queued(std::vector<OperationPtr>& taken);
   void mark_begun(Operation& operation);
   void remove(const OperationPtr& operation, bool failed);
   /// Apart from remove(), so that whether a name can be used again does not depend on timing, which differs between
   /// ranks.
   void free_name(Operation& operation);
 
-  const std::unordered_set<OperationPtr>& collectives() const { return collectives_; }
+  const std::vector<OperationPtr>& collectives() const { return collectives_; }
   bool has_queued() const { return !queued_.empty(); }
   bool are_all_queued() const { return queued_.size() == collectives_.size(); }
   bool is_leaving() const { return is_leaving_; }
@@ -37,9 +38,10 @@ class PendingOperations : common::NonMovable {
   Recorder* recorder_;
   int rank_;
   std::vector<int> job_ranks_;
-  std::unordered_set<OperationPtr> collectives_;
+  std::vector<OperationPtr> collectives_;  ///< In no order.
   std::vector<OperationPtr> queued_;
-  std::unordered_set<std::string_view> names_;
+  std::pmr::unsynchronized_pool_resource name_memory_;
+  std::pmr::unordered_set<std::string_view> names_{&name_memory_};
   bool is_joining_ = false;
   bool is_leaving_ = false;
 };

@@ -51,8 +51,8 @@ Response consult_coordinator(Negotiation& negotiation, Collectives& collectives,
 }
 
 /// Those that ask for compression, and have a dtype that it applies to.
-std::vector<Part> compressible_tensors(const std::vector<Agreed>& agreed) {
-  std::vector<Part> parts;
+Batch compressible_tensors(const AgreedList& agreed) {
+  Batch parts;
   for (std::size_t operation = 0; operation < agreed.size(); ++operation) {
     const Decision& decision = *agreed[operation].decision;
     if (decision.signature.compression == Compression::none || !decision.error.empty()) continue;
@@ -77,7 +77,7 @@ RoundRunner::RoundRunner(HierarchicalCollectives& collectives, GpuExecutor& gpu_
       negotiation_(collectives.topology().rank, collectives.topology().size, tunables.cache_capacity, host),
       executor_(collectives, log, recorder) {}
 
-Round RoundRunner::negotiate(std::vector<OperationPtr> submitted) {
+Round RoundRunner::negotiate(std::span<OperationPtr> submitted) {
   for (OperationPtr& operation : submitted) negotiation_.submit(std::move(operation));
   if (recorder_ != nullptr) recorder_->mark_cycle();
   collectives_.bitwise_and(negotiation_.ready_bits());
@@ -111,10 +111,10 @@ void RoundRunner::retune(bool has_announcement, Round& round) {
   }
 }
 
-void RoundRunner::execute(std::vector<Agreed>& agreed, const OnDone& on_done) {
+void RoundRunner::execute(AgreedList& agreed, const OnDone& on_done) {
   if (recorder_ != nullptr) last_completion_ = protocol::precise_instant();
   choose_compression(agreed);
-  std::vector<Batch> batches = plan_batches(agreed, executor_.fusion_limits(tunables_.fusion_bytes));
+  BatchList batches = plan_batches(agreed, executor_.fusion_limits(tunables_.fusion_bytes));
   for (const Batch& batch : batches) {
     for (const Part& part : batch) {
       if (Operation* operation = operation_of(agreed[part.operation])) ++operation->parts_left;
@@ -134,8 +134,8 @@ void RoundRunner::execute(std::vector<Agreed>& agreed, const OnDone& on_done) {
 }
 
 /// One small allreduce finds the range of each tensor's values over all ranks.
-void RoundRunner::choose_compression(std::vector<Agreed>& agreed) {
-  const std::vector<Part> parts = compressible_tensors(agreed);
+void RoundRunner::choose_compression(AgreedList& agreed) {
+  const Batch parts = compressible_tensors(agreed);
   if (parts.empty()) return;
   std::vector<BatchTensor> tensors;
   list_tensors(agreed, parts, tensors);
@@ -159,7 +159,7 @@ void RoundRunner::choose_compression(std::vector<Agreed>& agreed) {
   }
 }
 
-void RoundRunner::complete(const std::vector<Agreed>& agreed, const Batch& batch, const OnDone& on_done) {
+void RoundRunner::complete(const AgreedList& agreed, const Batch& batch, const OnDone& on_done) {
   if (recorder_ != nullptr) {
     const protocol::Instant now = protocol::precise_instant();
     record_transfer(*recorder_, agreed, batch, now - last_completion_);

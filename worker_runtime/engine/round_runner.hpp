@@ -7,7 +7,7 @@
 namespace hvd::detail {
 
 struct Round {
-  std::vector<Agreed> agreed;
+  AgreedList agreed;
   std::vector<int> leaving_ranks;  ///< If there are any, this is the last round.
   bool had_submissions = false;    ///< On any rank, since the round before.
   std::optional<double> cycle_ms;  ///< A new cycle time, from the autotuner.
@@ -23,17 +23,17 @@ class RoundRunner : common::NonMovable {
   RoundRunner(HierarchicalCollectives& collectives, GpuExecutor& gpu_executor, const SharedTunables& tunables,
               std::unique_ptr<TuningRun> tuning, const std::string& host, Recorder* recorder, Log log);
 
-  /// Blocks until every rank has come to the round.
-  Round negotiate(std::vector<OperationPtr> submitted);
+  /// Takes the operations over, and blocks until every rank has come to the round.
+  Round negotiate(std::span<OperationPtr> submitted);
   /// Calls `on_done` for each of this rank's operations, once all of its tensors are through.
-  void execute(std::vector<Agreed>& agreed, const OnDone& on_done);
+  void execute(AgreedList& agreed, const OnDone& on_done);
   /// After the last round.
   void log_summary() const;
 
  private:
   void retune(bool has_announcement, Round& round);
-  void choose_compression(std::vector<Agreed>& agreed);
-  void complete(const std::vector<Agreed>& agreed, const Batch& batch, const OnDone& on_done);
+  void choose_compression(AgreedList& agreed);
+  void complete(const AgreedList& agreed, const Batch& batch, const OnDone& on_done);
 
   HierarchicalCollectives& collectives_;
   GpuExecutor& gpu_executor_;

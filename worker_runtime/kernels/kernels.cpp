@@ -191,6 +191,44 @@ bool scale_floats(T* values, std::size_t count, double factor, int divisor) {
 }
 
 template <class T>
+std::size_t average_floats(Bytes out, std::byte* copy, std::span<const ConstBytes> rows, double factor) {
+  const auto row = [rows](std::size_t index) { return reinterpret_cast<const T*>(rows[index].data()); };
+  T* const first_out = reinterpret_cast<T*>(out.data());
+  T* const second_out = copy != nullptr ? reinterpret_cast<T*>(copy) : first_out;
+  const std::size_t count = out.size() / sizeof(T);
+  std::size_t done = 0;
+  if (factor == 1 && rows.size() == 2) {
+    const hn::ScalableTag<T> wide;
+    const std::size_t lanes = hn::Lanes(wide);
+    const T* const a = row(0);
+    const T* const b = row(1);
+    const auto average_at = [&](std::size_t i) {
+      return hn::Mul(hn::Add(hn::LoadU(wide, a + i), hn::LoadU(wide, b + i)), hn::Set(wide, T{0.5}));
+    };
+    for (; done + 2 * lanes <= count; done += 2 * lanes) {
+      const auto low = average_at(done);
+      const auto high = average_at(done + lanes);
+      if (!hn::AllTrue(wide, hn::IsFinite(hn::Add(low, high)))) break;
+      for (T* const to : {second_out + done, first_out + done}) {
+        hn::StoreU(low, wide, to);
+        hn::StoreU(high, wide, to + lanes);
+      }
+    }
+  }
+  std::array<T, kBlock> sums;
+  while (done < count) {
+    const std::size_t block = std::min(kBlock, count - done);
+    for (std::size_t next = 1; next < rows.size(); ++next)
+      reduce_floats<T, Op::sum>(sums.data(), next == 1 ? row(0) + done : sums.data(), row(next) + done, block);
+    if (!scale_floats(sums.data(), block, factor, static_cast<int>(rows.size()))) break;
+    std::copy_n(sums.data(), block, first_out + done);
+    if (copy != nullptr) std::copy_n(sums.data(), block, second_out + done);
+    done += block;
+  }
+  return done * sizeof(T);
+}
+
+template <class T>
 void scale_values(void* data, std::size_t count, double factor, int divisor) {
   if constexpr (std::is_floating_point_v<T>) {
     scale_floats(static_cast<T*>(data), count, factor, divisor);
@@ -264,6 +302,10 @@ bool scale_and_check_buffer(void* values, std::size_t count, DType type, double 
   return scale_floats(static_cast<double*>(values), count, factor, divisor);
 }
 
+std::size_t average_buffers(Bytes out, std::byte* copy, std::span<const ConstBytes> rows, DType type, double factor) {
+  return (type == DType::float32 ? average_floats<float> : average_floats<double>)(out, copy, rows, factor);
+}
+
 bool is_buffer_below(const void* values, std::size_t count, DType type, double limit) {
   if (type == DType::float64) return are_magnitudes_below<double>(values, count, &limit);
   const auto as_float = static_cast<float>(limit);
@@ -315,6 +357,7 @@ HWY_EXPORT(find_pair_kernel);
 HWY_EXPORT(shift_vectors);
 HWY_EXPORT(scale_buffer);
 HWY_EXPORT(scale_and_check_buffer);
+HWY_EXPORT(average_buffers);
 HWY_EXPORT(is_buffer_below);
 HWY_EXPORT(measure_buffer);
 HWY_EXPORT(convert_buffer);
@@ -339,6 +382,11 @@ void scale(Bytes values, DType type, double factor, int divisor) {
 bool scale_and_check(Bytes values, DType type, double factor, int divisor) {
   return HWY_DYNAMIC_DISPATCH(scale_and_check_buffer)(values.data(), values.size() / size_of(type), type, factor,
                                                       divisor);
+}
+
+std::size_t average_while_finite(Bytes out, std::byte* copy, std::span<const ConstBytes> rows, DType type,
+                                 double factor) {
+  return HWY_DYNAMIC_DISPATCH(average_buffers)(out, copy, rows, type, factor);
 }
 
 bool are_all_below(ConstBytes values, DType type, double limit) {

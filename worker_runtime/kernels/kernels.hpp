@@ -30,6 +30,12 @@ void scale(Bytes values, DType type, double factor, int divisor = 1);
 /// As scale(), for floats and doubles. Returns whether every result is finite.
 bool scale_and_check(Bytes values, DType type, double factor, int divisor);
 
+/// For floats and doubles: the average of two or more `rows`, times `factor`, in one pass. It goes to `out`, and to
+/// `copy` unless that is null; either can be a row. It stops shortly before the first result that is not finite, and
+/// returns how many bytes it has done.
+std::size_t average_while_finite(Bytes out, std::byte* copy, std::span<const ConstBytes> rows, DType type,
+                                 double factor);
+
 /// For floating types: whether each value's magnitude is less than `limit`, as rounded to the type. A NaN's is not.
 bool are_all_below(ConstBytes values, DType type, double limit);
 inline bool are_all_finite(ConstBytes values, DType type) {

@@ -114,6 +114,17 @@ void unpack(Bytes values, DType type, Bytes from, WireFormat wire, double factor
   });
 }
 
+void average_rows(Bytes result, DType type, std::span<const ConstBytes> rows, DType row_type, double factor) {
+  const std::size_t count = result.size() / size_of(type);
+  std::vector<std::byte> sums(count * kSplitDoubles.width());
+  std::vector<std::byte> addends(sums.size());
+  for (const ConstBytes row : rows) {
+    pack(addends, kSplitDoubles, row, row_type, 1);
+    reduce_kernel(kSplitDoubles.type, Op::sum)(sums.data(), sums.data(), addends.data(), 2 * count);
+  }
+  unpack(result, type, sums, kSplitDoubles, factor, static_cast<int>(rows.size()));
+}
+
 double identity_of(DType type, Op op) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (op == Op::product) return 1;

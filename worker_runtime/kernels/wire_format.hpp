@@ -20,6 +20,9 @@ struct WireFormat {
   constexpr bool compresses(DType buffer_type) const { return width() < size_of(buffer_type); }
 };
 
+/// No sum of floats or doubles overflows in it.
+inline constexpr WireFormat kSplitDoubles{DType::float64, true};
+
 /// The wire of the first attempt.
 constexpr WireFormat wire_for(DType type, Op op, Compression compression) {
   if (type >= DType::float32) {
@@ -34,13 +37,16 @@ constexpr WireFormat wire_for(DType type, Op op, Compression compression) {
 /// The wire for another attempt, where a result is not finite. Nothing if `wire` cannot be the cause of that.
 constexpr std::optional<WireFormat> wider_wire(DType type, Op op, WireFormat wire) {
   const bool can_overflow = op == Op::average && type >= DType::bfloat16 && !wire.is_split && !wire.compresses(type);
-  return can_overflow ? std::optional(WireFormat{DType::float64, true}) : std::nullopt;
+  return can_overflow ? std::optional(kSplitDoubles) : std::nullopt;
 }
 
 /// Puts `values`, each times `factor`, on the wire. `to` has room for them.
 void pack(Bytes to, WireFormat wire, ConstBytes values, DType type, double factor);
 /// Takes reduced values off the wire, each times `factor`, over `divisor`. It may change `from`.
 void unpack(Bytes values, DType type, Bytes from, WireFormat wire, double factor, int divisor);
+
+/// The average of `rows`, value by value, times `factor`, also where their sum overflows. `result` can be a row.
+void average_rows(Bytes result, DType type, std::span<const ConstBytes> rows, DType row_type, double factor);
 
 /// The value that changes no result, as a multiple of 1 in arithmetic that saturates.
 double identity_of(DType type, Op op);

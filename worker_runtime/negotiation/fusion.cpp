@@ -1,6 +1,6 @@
 #include "worker_runtime/negotiation/fusion.hpp"
 
-#include <map>
+#include <algorithm>
 #include <numeric>
 #include <tuple>
 
@@ -16,7 +16,7 @@ constexpr std::size_t kGpuTensorBytes = std::size_t{8} << 20;
 constexpr std::size_t kHostPieceBytes = std::size_t{64} << 20;
 constexpr std::size_t kGpuPieceBytes = std::size_t{256} << 20;
 
-void add_alone(std::vector<Batch>& batches, Part part, const Signature& signature, WireFormat wire) {
+void add_alone(BatchList& batches, Part part, const Signature& signature, WireFormat wire) {
   const TensorShape& shape = signature.tensors[part.tensor];
   if (transfer_kind(signature.kind) == Kind::allreduce && signature.op == Op::average) {
     const std::size_t most = signature.on_gpu ? kGpuPieceBytes : kHostPieceBytes;
@@ -27,14 +27,16 @@ void add_alone(std::vector<Batch>& batches, Part part, const Signature& signatur
 
 }  // namespace
 
-std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits limits) {
-  struct OpenBatch {
-    std::size_t index;
-    std::size_t bytes;
-  };
+BatchList plan_batches(std::span<const Agreed> agreed, FusionLimits limits) {
   // Scale factors need not be equal, since each tensor is scaled on its own.
-  std::map<std::tuple<Kind, DType, Op, bool>, OpenBatch> open;
-  std::vector<Batch> batches;
+  using Key = std::tuple<Kind, DType, Op, bool>;
+  struct OpenBatch {
+    Key key;
+    std::size_t index = 0;
+    std::size_t bytes = 0;
+  };
+  common::SmallVector<OpenBatch> open;
+  BatchList batches;
   for (std::size_t operation = 0; operation < agreed.size(); ++operation) {
     const Decision& decision = *agreed[operation].decision;
     const Signature& signature = decision.signature;
@@ -55,10 +57,12 @@ std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits lim
         add_alone(batches, {operation, tensor}, signature, wire);
         continue;
       }
-      const auto [entry, is_new] = open.try_emplace({kind, wire.type, transfer_op(signature.op), signature.on_gpu});
-      OpenBatch& batch = entry->second;
+      const Key key{kind, wire.type, transfer_op(signature.op), signature.on_gpu};
+      const auto entry = std::ranges::find(open, key, &OpenBatch::key);
+      const bool is_new = entry == open.end();
+      OpenBatch& batch = is_new ? open.emplace_back() : *entry;
       if (is_new || batch.bytes + bytes > limits.batch_bytes) {
-        batch = {batches.size(), 0};
+        batch = {key, batches.size()};
         batches.emplace_back();
       }
       batch.bytes += bytes;

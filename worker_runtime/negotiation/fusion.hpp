@@ -23,12 +23,13 @@ struct Part {
 };
 
 /// Parts that travel as one message.
-using Batch = std::vector<Part>;
+using Batch = common::SmallVector<Part>;
+using BatchList = common::SmallVector<Batch>;
 
 /// Merges allreduces, allgathers and reducescatters with their like, looking past those that do not fit. Cuts up a
 /// very large average.
 /// It reads only what the ranks have agreed, so every rank makes the same plan.
-std::vector<Batch> plan_batches(std::span<const Agreed> agreed, FusionLimits limits);
+BatchList plan_batches(std::span<const Agreed> agreed, FusionLimits limits);
 
 /// An average is a sum until it is scaled.
 constexpr Op transfer_op(Op op) { return op == Op::average ? Op::sum : op; }

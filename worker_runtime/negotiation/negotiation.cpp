@@ -52,7 +52,9 @@ std::span<std::uint64_t> Negotiation::ready_bits() {
   }
   if (offers_unnamed()) {
     common::Fingerprint digest;
-    digest.add(encode(requests_of(unnamed_)));
+    encoded_.clear();
+    for (const RequestPtr& request : unnamed_) append_encoded(encoded_, request->signature);
+    digest.add(encoded_);
     ready_bits_[kDigest] = digest.value();
     ready_bits_[kInverseDigest] = ~digest.value();
   }
@@ -68,10 +70,10 @@ Negotiation::Flags Negotiation::match_ready_bits() {
   const bool unnamed_agreed = (ready_bits_[kDigest] | ready_bits_[kInverseDigest]) == ~std::uint64_t{0};
   if (unnamed_agreed) agree_on_unnamed();
 
-  std::vector<Named> hits;
+  common::SmallVector<Named> hits;
   std::erase_if(named_, [&](Named& named) {
     if (!named.slot || (ready_bits_[slot_word(*named.slot)] & slot_bit(*named.slot)) == 0) return false;
-    hits.push_back(named);
+    hits.push_back(std::move(named));
     return true;
   });
   std::sort(hits.begin(), hits.end(), [](const Named& a, const Named& b) { return a.slot < b.slot; });
@@ -83,11 +85,16 @@ Negotiation::Flags Negotiation::match_ready_bits() {
 }
 
 void Negotiation::agree_on_unnamed() {
-  for (RequestPtr& request : std::exchange(unnamed_, {})) {
-    auto decision = std::make_shared<Decision>(Decision{.signature = request->signature});
-    if (request->signature.kind == Kind::allgather) decision->rows.assign(size_, request->signature.tensors[0].rows);
-    agreed_.push_back({std::move(request), std::move(decision)});
+  for (RequestPtr& request : unnamed_) {
+    const Signature& signature = request->signature;
+    if (!last_unnamed_ || last_unnamed_->signature != signature) {
+      auto decision = std::make_shared<Decision>(Decision{.signature = signature});
+      if (signature.kind == Kind::allgather) decision->rows.assign(size_, signature.tensors[0].rows);
+      last_unnamed_ = std::move(decision);
+    }
+    agreed_.push_back({std::move(request), last_unnamed_});
   }
+  unnamed_.clear();
 }
 
 std::vector<Request> Negotiation::requests() {

@@ -16,6 +16,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "common/small_vector.hpp"
 #include "worker_runtime/kernels/wire_format.hpp"
 #include "worker_runtime/negotiation/coordinator.hpp"
 #include "worker_runtime/negotiation/response_cache.hpp"
@@ -41,6 +42,8 @@ struct Agreed {
     return wire_for(signature.tensors[tensor].type, signature.op, compression);
   }
 };
+
+using AgreedList = common::SmallVector<Agreed>;
 
 class Negotiation {
  public:
@@ -71,7 +74,7 @@ class Negotiation {
   void apply(Response response);
 
   /// In an order that is the same on every rank.
-  std::vector<Agreed> take_agreed() { return std::exchange(agreed_, {}); }
+  AgreedList take_agreed() { return std::exchange(agreed_, {}); }
 
  private:
   struct Named {
@@ -98,7 +101,9 @@ class Negotiation {
   std::unordered_map<std::string, RequestPtr> sent_named_;
   std::deque<RequestPtr> sent_unnamed_;
   RequestPtr sent_join_;
-  std::vector<Agreed> agreed_;
+  AgreedList agreed_;
+  std::string encoded_;
+  std::shared_ptr<const Decision> last_unnamed_;
 };
 
 }  // namespace hvd::detail

@@ -55,6 +55,7 @@ std::string describe(const std::string& name, const Signature& signature) {
 
 std::string encode(const std::vector<Request>& requests) { return protocol::encode(requests); }
 std::string encode(const Response& response) { return protocol::encode(response); }
+void append_encoded(std::string& bytes, const Signature& signature) { protocol::Encoder(bytes).put(signature); }
 std::vector<Request> decode_requests(std::string_view bytes) { return protocol::decode<std::vector<Request>>(bytes); }
 Response decode_response(std::string_view bytes) { return protocol::decode<Response>(bytes); }
 

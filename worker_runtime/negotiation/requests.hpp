@@ -102,6 +102,7 @@ inline std::string describe(const Request& request) { return describe(request.na
 
 std::string encode(const std::vector<Request>& requests);
 std::string encode(const Response& response);
+void append_encoded(std::string& bytes, const Signature& signature);
 std::vector<Request> decode_requests(std::string_view bytes);
 Response decode_response(std::string_view bytes);
 

@@ -11,6 +11,8 @@
 #include <thread>
 #include <utility>
 
+#include "worker_runtime/kernels/wire_format.hpp"
+
 namespace hvd::detail {
 namespace {
 
@@ -23,6 +25,8 @@ constexpr std::size_t kHeaderBytes = 2048;
 constexpr std::size_t kMinSliceBytes = 256;
 /// Up to this many bytes from all ranks together, each rank reduces everything itself, which saves a barrier.
 constexpr std::size_t kWholeReductionBytes = 16384;
+/// Where a barrier costs only as much as moving a few cache lines.
+constexpr std::size_t kWholePairBytes = 4096;
 
 void and_words(void* out, const void* a, const void* b, std::size_t count) {
   for (std::size_t i = 0; i < count; ++i) {
@@ -49,12 +53,20 @@ void relax_cpu() {
 }  // namespace
 
 struct SharedMemoryStage::Header {
-  /// Arrivals at all barriers so far. It wraps round, and so does the count that a rank waits for.
-  alignas(kCacheLine) std::atomic<std::uint32_t> arrivals;
-  alignas(kCacheLine) std::atomic<std::uint32_t> sleepers;
+  std::atomic<std::uint32_t> sleepers;
+  std::atomic<std::uint32_t> wakeups;
   std::atomic<bool> abandoned;
 
-  void wake_all() { ::syscall(SYS_futex, &arrivals, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0); }
+  void wake_all() {
+    ++wakeups;
+    ::syscall(SYS_futex, &wakeups, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  }
+};
+
+/// Each rank has two, which take turns as its outboxes do. They follow the outboxes.
+struct SharedMemoryStage::Arrival {
+  alignas(kCacheLine) std::atomic<std::uint32_t> swap;
+  std::array<std::uint64_t, 7> words;
 };
 
 std::unique_ptr<Segment> SharedMemoryStage::create_segment(const std::string& directory, int size,
@@ -64,7 +76,8 @@ std::unique_ptr<Segment> SharedMemoryStage::create_segment(const std::string& di
   const std::size_t outbox = oversubscribed ? std::size_t{1} << 20 : std::min(ranks << 15, std::size_t{1} << 20);
   for (std::size_t slice = std::max(std::bit_floor(outbox / ranks), kMinSliceBytes); slice >= kMinSliceBytes;
        slice /= 2) {
-    if (auto segment = Segment::create(directory, kHeaderBytes + 2 * ranks * ranks * slice)) return segment;
+    if (auto segment = Segment::create(directory, kHeaderBytes + 2 * ranks * (ranks * slice + sizeof(Arrival))))
+      return segment;
   }
   return nullptr;
 }
@@ -78,39 +91,32 @@ SharedMemoryStage::SharedMemoryStage(std::unique_ptr<Segment> segment, int rank,
       oversubscribed_(oversubscribed),
       backend_(backend),
       interruption_(interruption),
-      slice_bytes_((segment_->bytes().size() - kHeaderBytes) / 2 / size / size) {}
+      slice_bytes_(((segment_->bytes().size() - kHeaderBytes) / 2 / size - sizeof(Arrival)) / size),
+      rows_(size) {}
 
-void SharedMemoryStage::bitwise_and(std::span<std::uint64_t> words) {
-  reduce_whole(std::as_writable_bytes(words), and_words, sizeof(std::uint64_t));
-}
-
-void SharedMemoryStage::allreduce(Bytes data, Reduction reduction) {
-  const ReduceKernel kernel = reduce_kernel(reduction.type, reduction.op);
-  if (data.size() * size_ <= kWholeReductionBytes) return reduce_whole(data, kernel, size_of(reduction.type));
-  if (size_ == 2) return reduce_in_pair(data, pair_kernel(reduction.type, reduction.op), size_of(reduction.type));
-  reduce_by_slices(data, kernel, size_of(reduction.type));
+template <class Combine>
+void SharedMemoryStage::reduce(Bytes data, const Combine& combine) {
+  const bool is_spinning_pair = size_ == 2 && !oversubscribed_;
+  if (data.size() * size_ <= (is_spinning_pair ? kWholePairBytes : kWholeReductionBytes))
+    return reduce_whole(data, combine);
+  if (size_ == 2) return reduce_in_pair(data, combine);
+  reduce_by_slices(data, combine);
 }
 
 /// Every rank reduces in rank order, so all get the same bits.
-void SharedMemoryStage::reduce_whole(Bytes data, ReduceKernel kernel, std::size_t width) {
+template <class Combine>
+void SharedMemoryStage::reduce_whole(Bytes data, const Combine& combine) {
   while (!data.empty()) {
     const Bytes chunk = take_front(data, std::min(data.size(), own_outbox().size()));
     copy_bytes(own_outbox(), chunk);
     swap_outboxes();
-    for (int peer = 1; peer < size_; ++peer) {
-      kernel(chunk.data(), peer == 1 ? outbox_of(0).data() : chunk.data(), outbox_of(peer).data(),
-             chunk.size() / width);
-    }
+    for (int peer = 0; peer < size_; ++peer) rows_[peer] = outbox_of(peer).first(chunk.size());
+    combine(chunk, nullptr);
   }
 }
 
-/// A short last chunk is shared out evenly too.
-Bytes SharedMemoryStage::slice_of(Bytes chunk, int rank) const {
-  const std::size_t lines = (chunk.size() + kCacheLine * size_ - 1) / (kCacheLine * size_);
-  return window(chunk, rank * lines * kCacheLine, lines * kCacheLine);
-}
-
-void SharedMemoryStage::reduce_in_pair(Bytes data, PairKernel kernel, std::size_t width) {
+template <class Combine>
+void SharedMemoryStage::reduce_in_pair(Bytes data, const Combine& combine) {
   const int peer = 1 - rank_;
   std::array<Bytes, 2> lent{};  // The peer's slices of the last two chunks, the older first.
   for (bool is_draining = false; true;) {
@@ -122,11 +128,15 @@ void SharedMemoryStage::reduce_in_pair(Bytes data, PairKernel kernel, std::size_
     is_draining = chunk.empty();
     swap_outboxes();
     const Bytes mine = slice_of(chunk, rank_);
-    kernel(mine.data(), outbox(peer, swaps_ + 1).data(), mine.size() / width);
+    const Bytes theirs = outbox(peer, swaps_ + 1).first(mine.size());
+    rows_[0] = mine;
+    rows_[1] = theirs;
+    combine(mine, theirs.data());
   }
 }
 
-void SharedMemoryStage::reduce_by_slices(Bytes data, ReduceKernel kernel, std::size_t width) {
+template <class Combine>
+void SharedMemoryStage::reduce_by_slices(Bytes data, const Combine& combine) {
   for (Bytes previous; !data.empty() || !previous.empty();) {
     const Bytes chunk = take_front(data, std::min(data.size(), own_outbox().size()));
     for (int peer = 0; peer < size_; ++peer) {
@@ -134,15 +144,61 @@ void SharedMemoryStage::reduce_by_slices(Bytes data, ReduceKernel kernel, std::s
     }
     swap_outboxes();
     const Bytes mine = slice_of(chunk, rank_);
+    rows_ = {mine};
     for (int peer = 0; peer < size_; ++peer) {
       if (peer == rank_) continue;
-      kernel(mine.data(), mine.data(), &outbox_of(peer)[rank_ * slice_bytes_], mine.size() / width);
+      rows_.push_back(outbox_of(peer).subspan(rank_ * slice_bytes_, mine.size()));
       const Bytes theirs = slice_of(previous, peer);
       copy_bytes(theirs, outbox_of(peer).subspan(peer * slice_bytes_, theirs.size()));
     }
+    combine(mine, nullptr);
     copy_bytes(own_outbox().subspan(rank_ * slice_bytes_), mine);
     previous = chunk;
   }
+}
+
+/// A short last chunk is shared out evenly too.
+Bytes SharedMemoryStage::slice_of(Bytes chunk, int rank) const {
+  const std::size_t lines = (chunk.size() + kCacheLine * size_ - 1) / (kCacheLine * size_);
+  return window(chunk, rank * lines * kCacheLine, lines * kCacheLine);
+}
+
+void SharedMemoryStage::fold_rows(Bytes out, ReduceKernel kernel, std::size_t width) const {
+  for (int next = 1; next < size_; ++next)
+    kernel(out.data(), next == 1 ? rows_[0].data() : out.data(), rows_[next].data(), out.size() / width);
+}
+
+void SharedMemoryStage::bitwise_and(std::span<std::uint64_t> words) {
+  auto& own = arrival(rank_, swaps_ + 1).words;
+  if (words.size() > own.size()) {
+    return reduce_whole(std::as_writable_bytes(words),
+                        [this](Bytes out, std::byte* /*copy*/) { fold_rows(out, and_words, sizeof(std::uint64_t)); });
+  }
+  std::ranges::copy(words, own.begin());
+  swap_outboxes();
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer != rank_) and_words(words.data(), words.data(), arrival(peer, swaps_).words.data(), words.size());
+  }
+}
+
+void SharedMemoryStage::allreduce(Bytes data, Reduction reduction) {
+  const std::size_t width = size_of(reduction.type);
+  const ReduceKernel kernel = reduce_kernel(reduction.type, reduction.op);
+  const PairKernel to_both = pair_kernel(reduction.type, reduction.op);
+  reduce(data, [&](Bytes out, std::byte* copy) {
+    if (copy == nullptr) return fold_rows(out, kernel, width);
+    to_both(out.data(), copy, out.size() / width);
+  });
+}
+
+void SharedMemoryStage::average(Bytes data, DType type, double factor) {
+  reduce(data, [&](Bytes out, std::byte* copy) {
+    const std::size_t done = average_while_finite(out, copy, rows_, type, factor);
+    if (done == out.size()) return;
+    for (ConstBytes& row : rows_) row = row.subspan(done);
+    average_rows(out.subspan(done), type, rows_, type, factor);
+    if (copy != nullptr) copy_bytes({copy + done, out.size() - done}, out.subspan(done));
+  });
 }
 
 void SharedMemoryStage::broadcast(Bytes data, int root) {
@@ -199,15 +255,23 @@ Bytes SharedMemoryStage::outbox(int rank, unsigned swap) const {
   return segment_->bytes().subspan(kHeaderBytes + (2 * static_cast<std::size_t>(rank) + swap % 2) * bytes, bytes);
 }
 
+SharedMemoryStage::Arrival& SharedMemoryStage::arrival(int rank, unsigned swap) const {
+  auto* const end = reinterpret_cast<Arrival*>(std::to_address(segment_->bytes().end()));
+  return *(end - 2 * std::ptrdiff_t{size_ - rank} + swap % 2);
+}
+
 void SharedMemoryStage::swap_outboxes() {
   ++swaps_;
-  const std::uint32_t arrivals = header_.arrivals.fetch_add(1) + 1;
-  if (arrivals != swaps_ * size_) return wait_for_peers();
+  arrival(rank_, swaps_).swap = swaps_;
+  if (!peers_have_arrived()) return wait_for_peers();
   if (header_.sleepers > 0) header_.wake_all();
 }
 
 bool SharedMemoryStage::peers_have_arrived() const {
-  return static_cast<std::int32_t>(header_.arrivals - swaps_ * size_) >= 0;
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer != rank_ && arrival(peer, swaps_).swap != swaps_) return false;
+  }
+  return true;
 }
 
 /// Spins while a peer is likely to be moments away, then yields, then sleeps.
@@ -223,13 +287,13 @@ void SharedMemoryStage::wait_for_peers() {
     if (peers_have_arrived()) return;
     std::this_thread::yield();
   }
-  // The limit paces the calls of make_progress(), and covers a wake-up that falls between the checks and the sleep.
+  // The limit paces the calls of make_progress().
   timespec limit{0, 1'000'000};
   const Interruption::Waker waker(interruption_, [this] { header_.wake_all(); });
   ++header_.sleepers;
-  for (std::uint32_t seen = header_.arrivals; !peers_have_arrived(); seen = header_.arrivals) {
+  for (std::uint32_t seen = header_.wakeups; !peers_have_arrived(); seen = header_.wakeups) {
     if (interruption_.raised() || header_.abandoned) break;
-    ::syscall(SYS_futex, &header_.arrivals, FUTEX_WAIT, seen, &limit, nullptr, 0);
+    ::syscall(SYS_futex, &header_.wakeups, FUTEX_WAIT, seen, &limit, nullptr, 0);
     if (!peers_have_arrived()) backend_.make_progress();
     limit.tv_nsec = std::min(limit.tv_nsec + limit.tv_nsec / 4, 50'000'000L);
   }

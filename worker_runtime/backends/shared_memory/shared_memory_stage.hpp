@@ -1,7 +1,8 @@
 // Collectives among the ranks of one host, through shared memory.
 //
 // Each rank has two outboxes, of a size that stays in cache. It writes one while its peers read the other;
-// swap_outboxes(), a barrier, exchanges their roles. So each chunk of a buffer costs one barrier.
+// swap_outboxes(), a barrier, exchanges their roles. So each chunk of a buffer costs one barrier. A rank shows its
+// arrival there in a cache line of its own, which has room for the words of a bitwise_and().
 //
 // For an allreduce an outbox is cut into a slice for each rank. A rank puts its input for the others into their slices,
 // and after the swap reduces its own slice from all outboxes. The result goes into its own slice of its next outbox,
@@ -34,27 +35,37 @@ class SharedMemoryStage : public Collectives {
   void allgather(Bytes data, Sizes blocks) override;
   void alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) override;
 
-  /// What one barrier moves.
-  std::size_t chunk_bytes() const { return own_outbox().size(); }
+  /// An allreduce of floats or doubles, times `factor`. A rank sees all addends of a value at once, so it needs no pass
+  /// before or after the sum.
+  void average(Bytes data, DType type, double factor);
 
   /// Tells the peers that this rank will not come again.
   void abandon();
 
  private:
   struct Header;
+  struct Arrival;
 
   Bytes outbox(int rank, unsigned swap) const;
   /// The one to write now, and those to read now.
   Bytes own_outbox() const { return outbox(rank_, swaps_); }
   ConstBytes outbox_of(int rank) const { return outbox(rank, swaps_ + 1); }
+  Arrival& arrival(int rank, unsigned swap) const;
   void swap_outboxes();
   void wait_for_peers();
   bool peers_have_arrived() const;
 
-  void reduce_whole(Bytes data, ReduceKernel kernel, std::size_t width);
+  // `combine(out, copy)` reduces `rows_` into `out`, and into `copy` unless that is null.
+  template <class Combine>
+  void reduce(Bytes data, const Combine& combine);
+  template <class Combine>
+  void reduce_whole(Bytes data, const Combine& combine);
+  template <class Combine>
+  void reduce_in_pair(Bytes data, const Combine& combine);
+  template <class Combine>
+  void reduce_by_slices(Bytes data, const Combine& combine);
   Bytes slice_of(Bytes chunk, int rank) const;
-  void reduce_in_pair(Bytes data, PairKernel kernel, std::size_t width);
-  void reduce_by_slices(Bytes data, ReduceKernel kernel, std::size_t width);
+  void fold_rows(Bytes out, ReduceKernel kernel, std::size_t width) const;
 
   std::unique_ptr<Segment> segment_;
   Header& header_;
@@ -65,6 +76,7 @@ class SharedMemoryStage : public Collectives {
   Interruption& interruption_;
   std::size_t slice_bytes_;
   unsigned swaps_ = 0;
+  std::vector<ConstBytes> rows_;  ///< One from each rank. Only the first can be `out`, and only the second `copy`.
 };
 
 }  // namespace hvd::detail
