@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-BLOCKS, STEPS = 150, 4
+BLOCKS, STEPS = 300, 2
 
 
 def thread_seconds() -> float:
@@ -31,7 +31,8 @@ layers = [torch.nn.Linear(width, width) for _ in range(8)]
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
 optimizer, batch = torch.optim.SGD(model.parameters(), lr=0), torch.ones(384, width)
 
-dispatched: Any = next(one for one in gc.get_objects() if type(one).__name__ == "Dispatched")
+hooks: Any = next(one for one in gc.get_objects() if type(one).__name__ == "GroupHooks")
+hook_id, world = sys.modules["_hvdrun_hook.group_hooks"].HOOK_ID, dist.group.WORLD
 wrapping: Any = sys.modules["_hvdrun_hook.wrapping"]
 wrapping.switch = type(wrapping.switch)()
 times: dict[bool, list[float]] = {True: [], False: []}
@@ -40,10 +41,10 @@ began, thread_began = time.perf_counter(), thread_seconds()
 for _ in range(BLOCKS):
     for is_on in order.sample([True, False], 2):
         wrapping.switch.is_on = is_on
-        while dispatched._libraries:
-            dispatched._libraries.pop()._destroy()
+        world.unregister_pre_hook(hook_id)
+        world.unregister_post_hook(hook_id)
         if is_on:
-            dispatched._register_kernels()
+            hooks.register(world)
         block = []
         for _ in range(STEPS):
             step_began = time.perf_counter()

@@ -15,10 +15,10 @@ is_last = rank == size - 1
 
 if mistake.startswith("recorded"):
     # Gloo is taken for NCCL, so that its collectives are read from the flight recorder.
-    from _hvdrun_hook import dispatched, process_groups
+    from _hvdrun_hook import collectives, process_groups
 
     process_groups.flight_recorded_backend = lambda torch, group: "gloo"
-    dispatched.is_recorded = lambda group, tensor: True
+    collectives.is_recorded = lambda group, on_cpu: True
 
     # The recorder still has this group's entries when the next one gets its name.
     dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store", rank=rank, world_size=size)

@@ -1,4 +1,4 @@
-"""Keeps the page true to the calls that have passed the dispatcher: publishes each until it is seen to have ended.
+"""Keeps the page true to the calls that a backend has taken: publishes each until it is seen to have ended.
 
 A call's future tells that. Gloo's messages and its reduce_scatter have none, and their Work never counts as completed,
 so they are published only while someone waits for them.
@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from time import monotonic
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 
 from .groups import MAIN_THREAD, Group, GroupTable, Operation
 from .safety import contained
@@ -27,11 +27,11 @@ MAX_RETIRED, RETIRED_SECONDS = 8, 0.5
 
 
 class Call:
-    __slots__ = ("device", "future", "kind", "operation", "outputs", "publish", "work")
+    __slots__ = ("device", "future", "group", "kind", "operation", "outputs", "publish", "work")
 
-    def __init__(self, kind: str, publish: Callable[[], Operation], device: str | None) -> None:
+    def __init__(self, group: Group, kind: str, publish: Callable[[], Operation], device: str | None) -> None:
         """Without a kind of device, it is only published for as long as the call itself blocks."""
-        self.kind, self.publish, self.device = kind, publish, device
+        self.group, self.kind, self.publish, self.device = group, kind, publish, device
         self.operation: Operation | None = None
         self.work: Any = None
         self.future: Any = None
@@ -49,9 +49,19 @@ class Call:
         return False
 
 
+class Queue(Protocol):
+    """Calls that have not been published yet."""
+
+    def flush(self) -> object: ...
+    def drop_if_ended(self) -> bool: ...
+
+
 class Calls:
     def __init__(self, table: GroupTable) -> None:
-        self._lock = table.lock
+        self.lock = table.lock
+        self._table = table
+        self.is_in_backward = False
+        self.queues: dict[Queue, None] = {}
         self._published: list[Call] = []
         self._unpublished: list[Call] = []
         self.unwaited_since = 0  # When the latest call was made, unless Python has waited for one since.
@@ -61,11 +71,10 @@ class Calls:
         self._messages: weakref.WeakKeyDictionary[Any, Call] = weakref.WeakKeyDictionary()
 
     def begin(self, group: Group, kind: str, arguments: str, device: str | None) -> Call:
-        with self._lock:
-            if self._published:
-                self.settle()
+        with self.lock:
+            self._retire_ended(True)
             call = Call(
-                kind, functools.partial(group.add_collective, kind, group.page.submitted + 1, arguments), device
+                group, kind, functools.partial(group.add_collective, kind, group.page.submitted + 1, arguments), device
             )
             self.unwaited_since = self._publish(call).since
             return call
@@ -76,7 +85,7 @@ class Calls:
             future = work and work.get_future()
         except RuntimeError:
             future = None
-        with self._lock:
+        with self.lock:
             call.work, call.future = work, future
             if future is None:
                 self._remove(call)
@@ -86,47 +95,67 @@ class Calls:
     @contained
     def withdraw(self, call: Call) -> None:
         """The backend has refused the call, so the peers have not seen it."""
-        with self._lock:
-            if call.operation:
-                call.operation.group.page.submitted -= 1
+        with self.lock:
+            call.group.page.submitted -= 1
             self._remove(call)
 
     @contained
     def add_message(self, work: Any, call: Call) -> None:
+        self._flush()
         self._messages[work] = call
 
     @contained
     def begin_wait(self, call: Call) -> Call | None:
-        with self._lock:
+        with self.lock:
             return self._begin_wait(call)
 
     @contained
     def begin_wait_for_work(self, work: Any) -> Call | None:
-        with self._lock:
+        with self.lock:
             return self._begin_wait(self._messages.pop(work, None) or self._find(lambda call: call.work is work))
 
     @contained
     def begin_wait_for(self, matches: Callable[[Call], bool]) -> Call | None:
-        with self._lock:
+        with self.lock:
             return self._begin_wait(self._find(matches))
 
     @contained
     def end_wait(self, call: Call, has_failed: bool) -> None:
-        with self._lock:
+        with self.lock:
             if has_failed or call.future is None or call.has_ended():
                 self._remove(call, has_failed)
 
     @contained
     def settle(self, could_have_failed: bool = True) -> str:
         """Lets go of the calls that have ended. Returns the kind of the oldest other one, if there is one."""
-        with self._lock:
-            # Calls end in their order, nearly always, so a long queue of them costs nothing here.
-            while self._published and (call := self._published[0]).has_ended():
-                self._retire(call, could_have_failed and call.has_failed())
+        with self.lock:
+            self._flush()
+            self._retire_ended(could_have_failed)
             return self._published[0].kind if self._published else ""
+
+    @contained
+    def end_backward(self) -> None:
+        """The pass has succeeded."""
+        with self.lock:
+            while self.queues:
+                queue, _ = self.queues.popitem()
+                if self._table.failed or not queue.drop_if_ended():
+                    queue.flush()
+            if self._published:
+                self._retire_ended(False)
+
+    def _flush(self) -> None:
+        for queue in list(self.queues):
+            queue.flush()
+
+    def _retire_ended(self, could_have_failed: bool) -> None:
+        # Calls end in their order, nearly always, so a long queue of them costs nothing here.
+        while self._published and (call := self._published[0]).has_ended():
+            self._retire(call, could_have_failed and call.has_failed())
 
     def sample(self, frames: Mapping[int, FrameType]) -> None:
         """`frames` are the threads' innermost. Needs the table's lock."""
+        self._flush()
         while self._retired and self._retired[0][0] < monotonic() - RETIRED_SECONDS:
             self._retired.popleft()
         for call in list(self._published):
@@ -137,10 +166,10 @@ class Calls:
                 files = [one.f_code.co_filename for one in frames_from(frame)]
                 if call.future is not None:
                     call.operation.set_awaited(any(part in file for file in files[:1] for part in WAITING_FILES))
-                elif any("/_hvdrun_hook/dispatched.py" in file for file in files):
+                elif any(part in file for file in files for part in WAITING_FILES):
                     call.operation.set_awaited(True)
                 else:
-                    # A signal handler's exception has come between the call's beginning and its end.
+                    # The backend's exception, or a signal handler's, has come between the call's beginning and its end.
                     self._remove(call)
 
     def _retire(self, call: Call, has_failed: bool) -> None:
@@ -148,6 +177,7 @@ class Calls:
         self._retired.append((monotonic(), call))
 
     def _find(self, matches: Callable[[Call], bool]) -> Call | None:
+        self._flush()
         return next((call for call in [*reversed(self._unpublished), *self._published] if matches(call)), None)
 
     def _begin_wait(self, call: Call | None) -> Call | None:

@@ -36,6 +36,11 @@ def flight_recorded_backend(torch: Any, process_group: Any) -> str:
     return str(process_group._get_backend(torch.device("cuda")).name())
 
 
+def is_published_by_libhvd(process_group: Any) -> bool:
+    backends = [process_group._get_backend(device) for device in process_group._device_types]
+    return bool(backends) and all(getattr(backend, "is_supervised", False) for backend in backends)
+
+
 class ProcessGroups:
     """Holds no ProcessGroup, since that would put off its destruction."""
 
@@ -47,10 +52,21 @@ class ProcessGroups:
         self._ids: dict[str, int] = {}
         self.by_name: dict[str, WatchedGroup] = {}
         self.has_joined = False
-        self.on_first_group: Callable[[], None] = lambda: None
+        self._new: list[str] = []
+        # Get each new group, on a thread of the program.
+        self.listeners: list[Callable[[Any, WatchedGroup], object]] = []
         aliases = torch.distributed, torch.distributed.device_mesh
         wrappers.around(c10d, "init_process_group", self._set_up, *aliases)
         wrappers.around(c10d, "new_group", self._set_up, *aliases)
+        for name in ("split_group", "shrink_group", "_new_group_with_tag"):
+            if hasattr(c10d, name):
+                wrappers.around(c10d, name, self._make_group, *aliases)
+
+    def _make_group(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._end_setup(None, False)
 
     def _set_up(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         operation = self._begin_setup(original, args, kwargs)
@@ -92,8 +108,14 @@ class ProcessGroups:
             self.update()
             if operation:
                 operation.group.remove(operation, has_timed_out)
-            if self.by_name:
-                self.on_first_group()
+            self._announce()
+
+    def _announce(self) -> None:
+        names, self._new = self._new, []
+        for group, name in dict(self._world.pg_names).items():
+            if name in names and name in self.by_name and not is_published_by_libhvd(group):
+                for listener in self.listeners:
+                    listener(group, self.by_name[name])
 
     def update(self) -> None:
         """Needs the table's lock."""
@@ -114,6 +136,7 @@ class ProcessGroups:
             backend = flight_recorded_backend(self._torch, group)
             recorded = self._table.open(f"{name} {backend}", ranks, suffix) if backend else None
             self._ids[name] = id(group)
+            self._new.append(name)
             self.by_name[name] = WatchedGroup(self._table.open(name, ranks, suffix), recorded, backend, time.time_ns())
 
     def find(self, process_group: Any) -> WatchedGroup | None:

@@ -139,12 +139,14 @@ class Training:
             if self._phases:
                 result = self._timed_backward(self._phases, original, args, kwargs)
             else:
+                self._calls.is_in_backward = True
                 result = original(*args, **kwargs)
-                # DDP has little to do after its last all_reduce but to wait. Finding out how little costs too much.
-                self._steps.add_wait_since(self._calls.unwaited_since)
         finally:
-            self._in_backward = False
-        self._calls.settle(could_have_failed=False)
+            self._in_backward = self._calls.is_in_backward = False
+        self._calls.end_backward()
+        if not self._phases:
+            # DDP has little to do after its last all_reduce but to wait. Finding out how little costs too much.
+            self._steps.add_wait_since(self._calls.unwaited_since)
         if self._has_stepped_within:
             self._has_stepped_within = False
             self._end_step()

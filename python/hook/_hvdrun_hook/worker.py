@@ -14,9 +14,11 @@ from typing import Any
 
 from . import link, tracebacks
 from .calls import Calls
-from .dispatched import Dispatched
+from .collectives import Collectives
 from .flight_recorder import FlightRecorder
+from .group_hooks import GroupHooks
 from .groups import GroupTable
+from .kernels import Kernels
 from .operators import OperatorProfile
 from .pages import ProgressPage, TracePage, map_page
 from .process_groups import ProcessGroups
@@ -85,7 +87,11 @@ class Worker:
         table = GroupTable(self._page, self._agent.size)
         groups = ProcessGroups(torch, self._agent, table, wrappers)
         calls = Calls(table)
-        Dispatched(torch, groups, calls, self.steps, wrappers)
+        collectives = Collectives(torch, groups, calls, self.steps, wrappers)
+        if hasattr(torch.distributed.ProcessGroup, "register_pre_hook"):
+            groups.listeners.append(lambda group, watched: GroupHooks(torch, group, watched, collectives, calls))
+        else:
+            groups.listeners.append(Kernels(torch, groups, collectives, calls).watch)
         flight_recorder = FlightRecorder(torch, (major, minor), groups)
         phases = Phases(torch, self.steps, self.recorder, wrappers) if self.recorder else None
         Training(torch, self.steps, calls, phases, wrappers)
