@@ -14,5 +14,6 @@ endforeach()
 cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH checkout)
 set(CMAKE_CXX_FLAGS_INIT "\"-ffile-prefix-map=${checkout}/=\"")
 
+set(HVD_PYTHON_HEADERS "${tools}/python-headers")
 set(HVD_BUNDLE_FROM "${tools}/libraries/lib")
 set(HVD_BUNDLE_LICENSES "${tools}/licenses")

@@ -1,5 +1,6 @@
 # What a wheel has beyond an install. It cannot hold symbolic links.
 install(PROGRAMS python/hvd-which-python DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+install(FILES python/_hvdrun_horovod.py python/hvdrun.pth DESTINATION "${SKBUILD_PLATLIB_DIR}")
 
 set_property(TARGET hvd PROPERTY VERSION)
 file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/wheel/libhvd.so" CONTENT "INPUT($<TARGET_SONAME_FILE_NAME:hvd>)\n")

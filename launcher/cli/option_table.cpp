@@ -119,7 +119,11 @@ const std::vector<OptionGroup>& option_groups() {
         .help = "The command is a Python module, as with python -m."},
        {.spellings = "--no-python", .excludes = "python", .horovod = false, .torchrun = true,
         .help = "Put no interpreter before a command that ends in .py."},
-       {.spellings = "--no-python-hook", .horovod = false,
+       {.spellings = "--torch-backend", .kind = Kind::choice, .value_name = "hvd", .variable = "HVD_TORCH_BACKEND",
+        .excludes = "hook", .horovod = false,
+        .help = "A script that asks torch.distributed for gloo, or for no backend on the CPU, gets libhvd. Its Python "
+                "needs the hvdrun package."},
+       {.spellings = "--no-python-hook", .excludes = "hook", .horovod = false,
         .help = "Leave Python workers wholly alone. PyTorch's stalls, steps and profile are then not seen."},
        {.spellings = "--standalone", .horovod = false, .torchrun = true,
         .help = "Run on one host: this machine, even in a scheduler's allocation."},

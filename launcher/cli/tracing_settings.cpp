@@ -7,10 +7,10 @@ namespace hvdrun {
 TracingSettings read_tracing(const OptionValues& values, const Environment& variables) {
   TracingSettings tracing{.timeline_file =
                               lookup(variables, option_named("--timeline-filename").variable).value_or("")};
-  // Horovod then waits for the program to name a file.
-  if (tracing.timeline_file == "DYNAMIC") tracing.timeline_file.clear();
   const std::string marks = lookup(variables, option_named("--timeline-mark-cycles").variable).value_or("0");
   tracing.wanted.timeline = !tracing.timeline_file.empty();
+  // The program then names the files.
+  if (tracing.timeline_file == "DYNAMIC") tracing.timeline_file.clear();
   tracing.wanted.cycles = tracing.wanted.timeline && parse_number<int>(marks) > 0;
   tracing.wanted.profile = values.on("--profile");
   tracing.wanted.operator_steps = values.integer("--profile-operators").value_or(0);

@@ -1,4 +1,4 @@
 hvd_component(hvdrun_tracing
-  SOURCES chrome_trace.cpp profile.cpp trace_file.cpp
+  SOURCES chrome_trace.cpp profile.cpp timeline_files.cpp trace_file.cpp
   PUBLIC hvdrun_supervisor
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE hvdrun_os nlohmann_json::nlohmann_json)

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "common/text.hpp"
@@ -54,6 +55,7 @@ void Profile::RankSums::add(const protocol::Totals& totals) {
 void Profile::add(const std::string& host, const wire::TraceChunk& chunk) {
   Source& source = sources_[{chunk.worker, chunk.session}];
   source.host = host;
+  source.is_from_hook = chunk.is_from_hook;
   for (const protocol::SpanName& name : chunk.new_names) {
     source.names.push_back(&names_.try_emplace({name.role, name.kind, name.text}).first->first);
   }
@@ -64,7 +66,18 @@ void Profile::add(const std::string& host, const wire::TraceChunk& chunk) {
   if (!chunk.is_last) return;
   for (std::size_t name = 0; name < source.tallies.size(); ++name)
     add_up(names_.at(*source.names[name]), source.tallies[name]);
-  source = {.host = host, .totals = chunk.totals};
+  source = {.host = host, .totals = chunk.totals, .is_from_hook = chunk.is_from_hook};
+}
+
+bool Profile::counts_hook_of(int worker) const {
+  std::array<bool, 2> has_records{};
+  std::array<bool, 2> has_steps{};
+  for (auto next = sources_.lower_bound({worker, 0}); next != sources_.end() && next->first.first == worker; ++next) {
+    const Source& source = next->second;
+    has_records.at(source.is_from_hook ? 1 : 0) |= source.totals.first != 0;
+    has_steps.at(source.is_from_hook ? 1 : 0) |= source.totals.steps != 0;
+  }
+  return !has_records[0] || (has_steps[1] && !has_steps[0]);
 }
 
 ProfileReport Profile::report(int size) const {
@@ -73,7 +86,7 @@ ProfileReport Profile::report(int size) const {
   std::int64_t first = std::numeric_limits<std::int64_t>::max();
   std::int64_t last = 0;
   for (const auto& [key, source] : sources_) {
-    if (source.totals.first == 0) continue;
+    if (source.totals.first == 0 || source.is_from_hook != counts_hook_of(key.first)) continue;
     ranks[{source.totals.rank, source.host}].add(source.totals);
     all.add(source.totals);
     first = std::min(first, source.totals.first);

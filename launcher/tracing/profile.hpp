@@ -31,6 +31,7 @@ class Profile {
     std::vector<const NameKey*> names;
     std::vector<protocol::Tally> tallies;
     protocol::Totals totals;
+    bool is_from_hook = false;
   };
   /// Seconds. A process that has changed its rank counts under its last.
   struct RankSums {
@@ -53,6 +54,8 @@ class Profile {
 
   using Entries = std::vector<std::pair<NameKey, protocol::Tally>>;
 
+  /// A worker's hook and its session record the same time, so only one of them counts.
+  bool counts_hook_of(int worker) const;
   /// PyTorch's operators, or all the others. The most time comes first.
   Entries entries(bool of_operators) const;
   void add_rows(const RankSums& all, ProfileReport& report) const;

@@ -41,6 +41,7 @@ struct TraceChunk {
   std::vector<protocol::Tally> tallies;  ///< By name. Only now and then, and in the last.
   std::vector<Unfinished> unfinished;
   bool is_last = false;
+  bool is_from_hook = false;
 };
 
 /// That many spans have been written, so that many more may be sent.

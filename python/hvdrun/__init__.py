@@ -1,24 +1,7 @@
 """hvdrun, a multi-host job launcher and worker runtime."""
 
-from pathlib import Path
-
+from ._install import cmake_prefix_path
 from ._marks import long_phase, section, step
+from ._run import run
 
-__all__ = ["cmake_prefix_path", "long_phase", "section", "step"]
-
-
-def _prefix() -> Path:
-    """The directory with bin/ and lib/. Every install scheme puts the Python packages somewhere below it."""
-    package = Path(__file__).absolute().parent
-    for directory in package.parents:
-        if (directory / "lib/cmake/hvd/hvdConfig.cmake").exists():
-            return directory
-    raise FileNotFoundError(
-        f"hvdrun's native files are in no directory above {package}. pip leaves them out under --target; "
-        "use a virtual environment, --user or --prefix"
-    )
-
-
-def cmake_prefix_path() -> str:
-    """The value of CMAKE_PREFIX_PATH with which `find_package(hvd)` finds libhvd."""
-    return str(_prefix())
+__all__ = ["cmake_prefix_path", "long_phase", "run", "section", "step"]

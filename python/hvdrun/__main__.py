@@ -3,8 +3,8 @@
 import os
 import sys
 
-from hvdrun import _prefix
+from hvdrun._install import prefix
 
 if __name__ == "__main__":
-    launcher = _prefix() / "bin/hvdrun"
+    launcher = prefix() / "bin/hvdrun"
     os.execv(launcher, [str(launcher), *sys.argv[1:]])

@@ -11,7 +11,7 @@ from typing import Any
 
 
 @functools.cache
-def _hook() -> Any:
+def hook() -> Any:
     try:
         return importlib.import_module("_hvdrun_hook.marks")
     except ImportError:
@@ -28,7 +28,7 @@ class Step:
 
     def __enter__(self) -> None:
         self._is_entered = True
-        self._end = _hook() and _hook().step(self._samples, True)
+        self._end = hook() and hook().step(self._samples, True)
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if self._end:
@@ -36,7 +36,7 @@ class Step:
 
     def __del__(self) -> None:
         # Only now is it known that the call was a statement of its own.
-        if not self._is_entered and (end := _hook() and _hook().step(self._samples, False)):
+        if not self._is_entered and (end := hook() and hook().step(self._samples, False)):
             end(True)
 
 
@@ -52,7 +52,7 @@ def step(samples: int | None = None) -> Step:
 
 @contextlib.contextmanager
 def _mark(name: str, *arguments: object) -> Iterator[None]:
-    end = _hook() and getattr(_hook(), name)(*arguments)
+    end = hook() and getattr(hook(), name)(*arguments)
     try:
         yield
     finally:

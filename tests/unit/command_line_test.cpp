@@ -154,7 +154,7 @@ TEST_CASE("flags: the timeline and the profile") {
   CHECK(settings.warnings.empty());
   CHECK(settings.tracing.timeline_file == "t");
   CHECK(settings.tracing.skipped_words == Words{"a", "b", "c"});
-  CHECK_FALSE(settings_of("--timeline-filename DYNAMIC").tracing.wanted.is_on());
+  CHECK(settings_of("--timeline-filename DYNAMIC").tracing.timeline_file.empty());
 }
 
 TEST_CASE("flags: other names of -np and --gpus") {

@@ -50,10 +50,15 @@ class Commits::Impl {
     save(state);
     if (session_ == nullptr) return false;
     // Also a barrier: no rank goes past a commit that another has not saved.
-    bool change_is_due = session_->membership->change_is_due();
-    session_->world.allreduce(std::span(&change_is_due, 1), {.name = "hvd.elastic.commit", .op = Op::max});
-    is_change_planned_ = change_is_due;
-    return change_is_due;
+    is_change_planned_ = is_change_due();
+    return is_change_planned_;
+  }
+
+  bool is_change_due() {
+    detail::SessionState& session = session_for("is_change_due");
+    bool is_due = session.membership->change_is_due();
+    session.world.allreduce(std::span(&is_due, 1), {.name = "hvd.elastic.commit", .op = Op::max});
+    return is_due;
   }
 
   void restore(const Load& load) {
@@ -182,6 +187,7 @@ void Commits::begin(Session& session, const Snapshot& initial) {
 }
 bool Commits::resume(const Load& load) { return impl_->resume(load); }
 bool Commits::commit(const Snapshot& state) { return impl_->commit(state); }
+bool Commits::is_change_due() { return impl_->is_change_due(); }
 void Commits::restore(const Load& load) { impl_->restore(load); }
 bool Commits::sync(const Snapshot& state, const Load& load) { return impl_->sync(state, load); }
 bool Commits::can_recover() const { return impl_->can_recover(); }

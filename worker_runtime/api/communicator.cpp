@@ -19,8 +19,9 @@ Handle Communicator::submit(Call call) {
   engine.process().require("communicators");
   engine.errors().throw_if_kept();
   const bool blocking = call.blocking;
+  const auto timeout = call.timeout ? std::optional(detail::to_timeout(call.timeout->count())) : std::nullopt;
   auto operation = detail::make_operation(std::move(call), rank(), size(), *group_->gpu());
-  engine.submit(operation, blocking);
+  engine.submit(operation, blocking, timeout);
   return Handle(std::move(operation));
 }
 

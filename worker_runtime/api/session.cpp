@@ -15,6 +15,12 @@ void detail::SessionState::rejoin(bool planned) {
   if (has_ended) membership->abort("during a change of the ranks");
 }
 
+Communicator& detail::SessionState::keep(Group& group) {
+  std::unique_ptr<Communicator> set(new Communicator(group));
+  const std::lock_guard lock(mutex);
+  return *sets.emplace_back(std::move(set));
+}
+
 Session::Session() : state_(std::make_unique<detail::SessionState>(std::nullopt)) {}
 
 Session::Session(int rank, int size, std::shared_ptr<Store> store, std::chrono::duration<double> start_timeout) {
@@ -59,11 +65,31 @@ int Session::gpu() {
 }
 
 Communicator& Session::add_process_set(std::vector<int> ranks) {
-  detail::Group& group = detail::SessionState::of(*this).membership->sets().add(std::move(ranks));
-  std::unique_ptr<Communicator> set(new Communicator(group));
-  const std::lock_guard lock(state_->mutex);
-  return *state_->sets.emplace_back(std::move(set));
+  return state_->keep(detail::SessionState::of(*this).membership->sets().add(std::move(ranks)));
 }
+
+Communicator& Session::open_process_set(std::vector<int> ranks) {
+  detail::SessionState& state = detail::SessionState::of(*this);
+  if (state.has_ended) throw UsageError("the session has ended");
+  return state.keep(state.membership->sets().open(std::move(ranks)));
+}
+
+void Session::close_process_set(Communicator& set) {
+  detail::SessionState::of(*this).membership->sets().close(*set.group_);
+}
+
+BackendInfo Session::backend() const { return state_->membership->backend_info(); }
+
+void Session::switch_timeline(const std::string& path, bool mark_cycles) {
+  detail::Recorder* recorder = detail::SessionState::of(*this).progress_writer.recorder();
+  if (recorder == nullptr || !recorder->wants_spans())
+    throw UsageError("a timeline needs hvdrun --timeline-filename DYNAMIC, or HOROVOD_TIMELINE=DYNAMIC for hvdrun");
+  recorder->switch_timeline(path, mark_cycles);
+}
+
+void Session::allow_later_session() { detail::SessionState::of(*this).membership->keep_library(); }
+
+int nccl_version() { return detail::built_nccl_version(); }
 
 void Session::remove_process_set(Communicator& set) {
   detail::SessionState::of(*this).membership->sets().remove(*set.group_);

@@ -44,6 +44,8 @@ struct SessionState {
 
   /// Leaves the current generation, and waits for the next. If that fails, it can be called again.
   void rejoin(bool planned);
+  /// Returns its communicator, which lasts as long as this.
+  Communicator& keep(Group& group);
 
   std::unique_ptr<LauncherSessionLock> launcher_lock;
   OwningProcess process;

@@ -19,6 +19,11 @@ class SoloBackend : public Backend {
     return ranks.empty() ? nullptr : make_solo_backend();
   }
 
+  std::unique_ptr<Backend> subgroup_of_callers(const std::vector<int>& /*ranks*/, int /*id*/,
+                                               Interruption& /*interruption*/) override {
+    return make_solo_backend();
+  }
+
   int exchange(std::vector<std::uint64_t>& /*words*/, int /*to*/, int /*from*/, int /*channel*/,
                Interruption* /*cancellation*/) override {
     refuse_peer();

@@ -52,6 +52,8 @@ class Backend : public Collectives {
   static constexpr int kNoRank = -2;
   /// Messages match by their two ranks and their channel, in order. The lower channels are the backend's own.
   static constexpr int kFirstFreeChannel = 8;
+  /// One of the lower ones that no backend uses.
+  static constexpr int kMembersChannel = 7;
 
   int rank() const { return rank_; }
   int size() const { return size_; }
@@ -68,6 +70,11 @@ class Backend : public Collectives {
   void bitwise_and(std::span<std::uint64_t> words) final;
 
   // The rest is safe from any thread, and beside a collective.
+
+  /// As subgroup(), but only these ranks call it, one call at a time, and they are known to be on their way. They give
+  /// it one `id`, which no other group of theirs has had.
+  virtual std::unique_ptr<Backend> subgroup_of_callers(const std::vector<int>& ranks, int id,
+                                                       Interruption& interruption) = 0;
 
   /// Sends `words` to one rank, and replaces them with as many from another, which it returns. Either can be kNoRank.
   /// It waits as bitwise_and() does. `cancellation` is null, or ends this wait alone; what was to be sent may then
@@ -101,6 +108,9 @@ class BackendLibrary : common::NonMovable {
   virtual bool allows_background_thread() const = 0;
   /// From now on no destructor makes a call that could wait for the other ranks.
   virtual void abandon() = 0;
+  /// It is then ended only when the process exits, so that a later session can use it.
+  virtual void keep_until_exit() = 0;
+  virtual bool is_thread_safe() const = 0;
   /// For a program that ends the library while its session lives. `leave` must destroy the backends and this.
   virtual void before_finalize(std::function<void()> leave) = 0;
 };

@@ -87,6 +87,8 @@ class Gpu : common::NonMovable {
 std::shared_ptr<Gpu> open_gpu(int index, const std::string& host);
 /// Throws UsageError if the memory is on no GPU.
 std::shared_ptr<Gpu> open_gpu_holding(ConstBytes memory, const std::string& host);
+/// 0 in a build without NCCL.
+int built_nccl_version();
 
 /// Owns memory on a GPU.
 class GpuBlock : common::NonMovable {

@@ -115,6 +115,11 @@ std::unique_ptr<SharedMemoryStage> HierarchicalCollectives::open_shared_memory(c
                                              resources.oversubscribed, *backend_, interruption);
 }
 
+bool HierarchicalCollectives::meet_peers() {
+  return topology_.size == 1 ||
+         (topology_.host_count() == 1 && shared_memory_ != nullptr && shared_memory_->meet_peers());
+}
+
 void HierarchicalCollectives::bitwise_and(std::span<std::uint64_t> words) {
   if (!every_host_shares_memory_) return backend_->bitwise_and(words);
   local_->bitwise_and(words);

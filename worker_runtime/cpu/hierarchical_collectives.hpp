@@ -38,6 +38,9 @@ class HierarchicalCollectives : public Collectives {
   /// Null unless it carries an allreduce alone.
   SharedMemoryStage* only_stage() const { return is_all_shared_memory() ? shared_memory_ : nullptr; }
 
+  /// Whether all ranks are about to call bitwise_and(), as this one promises to. It waits a moment for them. Between
+  /// hosts, it cannot know.
+  bool meet_peers();
   void bitwise_and(std::span<std::uint64_t> words) override;
   void allreduce(Bytes data, Reduction reduction) override;
   void broadcast(Bytes data, int root) override { flat_->broadcast(data, root); }

@@ -11,6 +11,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// Beside a longer transfer, handing it to another thread costs next to nothing.
+constexpr std::size_t kShortRoundBytes = std::size_t{1} << 20;
+
 bool bind_to_core(std::thread& thread, int core) {
   cpu_set_t cores;
   CPU_ZERO(&cores);
@@ -74,8 +77,9 @@ Engine::Engine(HierarchicalCollectives& collectives, std::unique_ptr<RoundRunner
               fmt::format("--thread-affinity: this process cannot use core {}", *settings.thread_core));
 }
 
-void Engine::submit(const OperationPtr& operation, bool blocking) {
+void Engine::submit(const OperationPtr& operation, bool blocking, std::optional<std::chrono::milliseconds> timeout) {
   const bool is_collective = !is_point_to_point(operation->signature.kind);
+  const bool is_limited = blocking && timeout && has_background_thread_;
   if (!is_collective && !blocking && !has_background_thread_) {
     throw UsageError(describe(*operation) +
                      ": the asynchronous form needs a thread, so initialize MPI with MPI_THREAD_MULTIPLE");
@@ -93,11 +97,17 @@ void Engine::submit(const OperationPtr& operation, bool blocking) {
   pending_.add(operation);
   if (is_collective) {
     for_driver_.notify_one();
+    if (is_limited) return static_cast<void>(wait_for(lock, *operation, *timeout));
     if (blocking) return wait(lock, *operation);
     if (is_first_queued) due_ = Clock::now() + std::chrono::round<Clock::duration>(cycle_);
     if (pending_.is_leaving()) due_ = Clock::now();
     if (background_sleeps_ || pending_.is_leaving()) for_background_.notify_one();
     return;
+  }
+  if (is_limited) {
+    lock.unlock();
+    point_to_point_.start(operation, false);
+    return static_cast<void>(wait_for(*operation, *timeout));
   }
   std::optional<Waiting> waiting;
   if (blocking) waiting.emplace(*this, *operation);
@@ -133,14 +143,39 @@ void Engine::wait(Lock& lock, Operation& operation) {
 
 bool Engine::wait_for(Operation& operation, std::chrono::milliseconds timeout) {
   Lock lock(mutex_);
+  return wait_for(lock, operation, timeout);
+}
+
+bool Engine::wait_for(Lock& lock, Operation& operation, std::chrono::milliseconds timeout) {
   if (has_background_thread_ && !operation.done) {
     const Waiting waiting(*this, operation);
-    due_ = Clock::now();
-    for_background_.notify_one();
-    if (!for_callers_.wait_for(lock, timeout, [&] { return operation.done.load(); })) return false;
+    if (timeout > 0ms && !driving_ && !is_point_to_point(operation.signature.kind)) drive_if_short(lock);
+    if (!operation.done) {
+      due_ = Clock::now();
+      for_background_.notify_one();
+      if (!for_callers_.wait_for(lock, timeout, [&] { return operation.done.load(); })) return false;
+    }
   }
   wait(lock, operation);
   return true;
+}
+
+void Engine::drive_if_short(Lock& lock) {
+  std::size_t bytes = 0;
+  for (const OperationPtr& operation : pending_.collectives()) {
+    const Kind kind = operation->signature.kind;
+    // The others can bring any number of bytes from the peers, or wait for a GPU.
+    const bool has_known_size = kind <= Kind::broadcast || kind == Kind::reducescatter || kind == Kind::barrier;
+    bytes += operation->signature.bytes();
+    if (bytes > kShortRoundBytes || !has_known_size || operation->signature.on_gpu) return;
+  }
+  driving_ = true;
+  lock.unlock();
+  const bool are_peers_coming = collectives_.meet_peers();
+  lock.lock();
+  if (are_peers_coming) return drive(lock);
+  driving_ = false;
+  for_callers_.notify_all();
 }
 
 bool Engine::ready(Operation& operation) {
@@ -178,7 +213,9 @@ void Engine::stop_point_to_point() {
 }
 
 OperationPtr Engine::leave() {
+  if (OperationPtr earlier = leave_.lock()) return earlier;
   auto operation = std::make_shared<Operation>();
+  leave_ = operation;
   operation->signature.kind = Kind::leave;
   submit(operation, false);
   return operation;

@@ -38,10 +38,10 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   ~Engine() { stop(); }
 
   /// With `blocking`, it also waits. Throws UsageError if the call cannot even be negotiated.
-  void submit(const OperationPtr& operation, bool blocking);
+  void submit(const OperationPtr& operation, bool blocking, std::optional<std::chrono::milliseconds> timeout = {});
   /// Until it is done, with or without an error. This frees its name, as do a true wait_for() or ready(), and detach().
   void wait(Operation& operation);
-  /// Leaves the rounds to the background thread, since a round cannot be left halfway.
+  /// A round cannot be left halfway, so it leaves those to the background thread that may take long.
   bool wait_for(Operation& operation, std::chrono::milliseconds timeout);
   bool ready(Operation& operation);
   void on_done(Operation& operation, DoneCallback callback);
@@ -50,7 +50,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
 
   /// Ends this rank's sends and receives that have not been matched, and waits for the others.
   void stop_point_to_point();
-  /// Tells the other ranks that this one is going. Wait for the result.
+  /// Tells the other ranks that this one is going. Wait for the result. It can be called again.
   OperationPtr leave();
   /// Fails whatever is pending, and ends the threads. Does not wait for a peer to submit.
   void stop();
@@ -74,6 +74,8 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   class Waiting;
 
   void wait(Lock& lock, Operation& operation);
+  bool wait_for(Lock& lock, Operation& operation, std::chrono::milliseconds timeout);
+  void drive_if_short(Lock& lock);
   void run_background_thread();
   void drive(Lock& lock);
   void run_round(Lock& lock);
@@ -109,6 +111,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   int waiting_drivers_ = 0;  ///< Callers that will run the next round themselves.
   bool is_synchronized_ = true;
   bool stopped_ = false;
+  std::weak_ptr<Operation> leave_;
   std::optional<CloseReason> close_reason_;
 
   CallbackThread callbacks_;

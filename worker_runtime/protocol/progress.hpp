@@ -30,7 +30,7 @@ struct PendingOperation {
 enum class GpuWait : std::uint8_t { none, own_stream, nccl, last = nccl };
 
 struct GroupProgress {
-  /// Process sets count from 1, in the order of their making. torch.distributed's groups are negative.
+  /// Process sets are positive. torch.distributed's groups are negative.
   int id = kWorldGroup;
   /// The rank has called join(), or is leaving. Nobody waits for it to submit anything, and its wait has no time limit.
   bool in_untimed_wait = false;

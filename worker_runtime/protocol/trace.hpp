@@ -15,8 +15,9 @@ enum class SpanRole : std::uint8_t {
   wait,     ///< One of the runtime's own, for peers.
   step,
   cycle,
-  torch_operator,  ///< Only a tally, of the time that PyTorch's profiler gives it without its children.
-  last = torch_operator
+  torch_operator,   ///< Only a tally, of the time that PyTorch's profiler gives it without its children.
+  timeline_switch,  ///< Its text is the file for the worker's later spans, or empty for none.
+  last = timeline_switch
 };
 
 struct SpanName {

@@ -32,7 +32,7 @@ class Group : common::NonMovable {
   void set_members(std::vector<int> members) { members_ = std::move(members); }
   /// On a member, before it waits for the others.
   void publish_progress(ProgressWriter& progress_writer) { progress_writer_.emplace(progress_writer, id_); }
-  /// After close().
+  /// After close(). Not beside on_departure().
   void withdraw_progress() { progress_writer_.reset(); }
   /// On the members, all at the same time.
   void open(std::unique_ptr<Backend> backend, const GroupContext& context);

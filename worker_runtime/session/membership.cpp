@@ -62,8 +62,13 @@ void Membership::join(const Environment& variables) {
                                    .oversubscribed = context_.resources.oversubscribed},
                                   world_.interruption()),
              variables);
+  backend_info_ = {std::string(name_of(backend)), library_ && library_->is_thread_safe()};
   if (agent() == nullptr) watch_without_agent();
   const Topology& topology = world_.topology();
+  const Recorder* recorder = progress_writer_->recorder();
+  if (context_.tunables.wants_timeline && topology.rank == 0 && (recorder == nullptr || !recorder->wants_spans()))
+    log().write(LogLevel::warning,
+                "HOROVOD_TIMELINE is set, but a timeline needs ranks that hvdrun has started with it");
   log().write(LogLevel::info,
               fmt::format("joined as rank {} of {}, {}", topology.rank, topology.size,
                           backend == BackendKind::solo ? "alone" : fmt::format("through {}", name_of(backend))));
@@ -111,8 +116,6 @@ void Membership::open_world(BackendWorld world, const Environment& variables) {
 
 void Membership::watch_without_agent() {
   const Topology& topology = world_.topology();
-  if (context_.tunables.wants_timeline && topology.rank == 0)
-    log().write(LogLevel::warning, "HOROVOD_TIMELINE is set, but a timeline needs ranks that hvdrun has started");
   if (topology.size == 1) return;
   if (context_.tunables.stall_check)
     stall_warner_.emplace(progress_writer().page(), topology.rank, context_.tunables.stall_warning_seconds, log());
@@ -131,6 +134,10 @@ bool Membership::has_left(int rank) try {
 } catch (const Error&) {
   // The store has gone with the job, or with a rank, and the waits are interrupted for that.
   return false;
+}
+
+void Membership::keep_library() {
+  if (library_) library_->keep_until_exit();
 }
 
 void Membership::throw_dropped_errors() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <hvd/session.hpp>
+
 #include "worker_runtime/progress/stall_warner.hpp"
 #include "worker_runtime/rendezvous/connection_monitor.hpp"
 #include "worker_runtime/rendezvous/rendezvous.hpp"
@@ -19,6 +21,9 @@ class Membership : common::NonMovable {
   ProgressWriter& progress_writer() { return *progress_writer_; }
   RankGpu& gpu() const { return *context_.gpu; }
   const Log& log() const { return context_.log; }
+
+  const BackendInfo& backend_info() const { return backend_info_; }
+  void keep_library();
 
   /// Those of the world and of every set.
   void throw_dropped_errors();
@@ -61,6 +66,7 @@ class Membership : common::NonMovable {
   void agent_barrier(const std::string& name);
 
   GroupContext context_;
+  BackendInfo backend_info_;
   protocol::Welcome welcome_;  ///< Empty without an agent.
   std::shared_ptr<ProgressWriter> progress_writer_;
   std::shared_ptr<protocol::CommitStore> commit_store_;

@@ -3,6 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <hvd/error.hpp>
+
+#include "common/fingerprint.hpp"
+#include "common/text.hpp"
 
 namespace hvd::detail {
 namespace {
@@ -26,7 +30,7 @@ Group& ProcessSets::add(std::vector<int> ranks) {
     const bool is_member = std::binary_search(ranks.begin(), ranks.end(), world.rank);
     {
       const std::lock_guard lock(mutex_);
-      added = &sets_.emplace_back(static_cast<int>(sets_.size()) + 1);
+      added = &sets_.emplace_back(++added_);
       added->set_members(ranks);
       if (world_.interruption().raised()) added->interruption().raise("a rank of the job has gone");
       if (is_member) added->publish_progress(world_.progress_writer().rank_writer());
@@ -64,6 +68,79 @@ void ProcessSets::remove(Group& set) {
   if (set.included()) set.engine().errors().throw_if_kept();
 }
 
+Group& ProcessSets::open(std::vector<int> ranks) {
+  std::sort(ranks.begin(), ranks.end());
+  const Topology& world = world_.topology();
+  std::string error = error_in(ranks, world.size);
+  if (error.empty() && !std::ranges::binary_search(ranks, world.rank)) error = "this rank is not in it";
+  if (!error.empty()) throw UsageError(fmt::format("the process set {{{}}}: {}", common::number_ranges(ranks), error));
+  const std::lock_guard one_at_a_time(opening_);
+  world_.interruption().check();
+  free_closed_sets();
+  const int id = next_id(ranks);
+  wait_for_members(ranks, id);
+  Group* opened = nullptr;
+  {
+    const std::lock_guard lock(mutex_);
+    opened = &sets_.emplace_back(id);
+    opened->set_members(ranks);
+    if (world_.interruption().raised()) opened->interruption().raise("a rank of the job has gone");
+    opened->publish_progress(world_.progress_writer().rank_writer());
+  }
+  opened->open(world_.backend().subgroup_of_callers(ranks, id, opened->interruption()), context_);
+  return *opened;
+}
+
+/// The same on all members, whichever other sets they are in, and above those of add().
+int ProcessSets::next_id(const std::vector<int>& ranks) {
+  constexpr std::uint64_t kFirstId = 1 << 30;
+  common::Fingerprint fingerprint;
+  fingerprint.add(fmt::format("{} {}", ++times_opened_[ranks], common::number_ranges(ranks)));
+  return static_cast<int>(kFirstId + fingerprint.value() % kFirstId);
+}
+
+/// Unlike connecting, this has no time limit, and can be interrupted.
+void ProcessSets::wait_for_members(const std::vector<int>& ranks, int id) {
+  Backend& backend = world_.backend();
+  std::vector<int> peers = {ranks.front()};
+  if (backend.rank() == ranks.front()) peers.assign(ranks.begin() + 1, ranks.end());
+  const auto send_to_peers = [&] {
+    std::vector words = {static_cast<std::uint64_t>(id)};
+    for (const int peer : peers) backend.exchange(words, peer, Backend::kNoRank, Backend::kMembersChannel, nullptr);
+  };
+  if (backend.rank() != ranks.front()) send_to_peers();
+  for (const int peer : peers) {
+    std::vector<std::uint64_t> words(1);
+    backend.exchange(words, Backend::kNoRank, peer, Backend::kMembersChannel, nullptr);
+    if (words[0] == static_cast<std::uint64_t>(id)) continue;
+    throw Error(fmt::format("the process set {{{}}}: rank {} opens another; open them in one order on all ranks",
+                            common::number_ranges(ranks), peer));
+  }
+  if (backend.rank() == ranks.front()) send_to_peers();
+}
+
+void ProcessSets::close(Group& set) {
+  const std::lock_guard one_at_a_time(opening_);
+  {
+    const std::lock_guard lock(mutex_);
+    const bool is_new = &set != &world_ && removed_.insert(&set).second;
+    if (!is_new) throw UsageError("only an open process set can be closed");
+  }
+  set.engine().stop_point_to_point();
+  closing_.emplace_back(&set, set.engine().leave());
+  set.engine().errors().throw_if_kept();
+}
+
+void ProcessSets::free_closed_sets() {
+  std::erase_if(closing_, [this](const auto& entry) {
+    if (!entry.second->done) return false;
+    entry.first->close();
+    const std::lock_guard lock(mutex_);
+    entry.first->withdraw_progress();
+    return true;
+  });
+}
+
 void ProcessSets::run_on_world(Signature signature, std::string call_error, std::function<void()> action) {
   const auto operation = std::make_shared<Operation>();
   operation->signature = std::move(signature);
@@ -95,6 +172,7 @@ std::vector<Engine*> ProcessSets::engines() {
 void ProcessSets::close_all() {
   // The world's engine first, since it may be opening a set.
   if (world_.included()) world_.engine().stop();
+  const std::lock_guard not_opening(opening_);
   for (Engine* engine : engines()) engine->stop();
   for_each_group([](Group& group) {
     if (group.id() == protocol::kWorldGroup) return;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <set>
 
 #include "worker_runtime/session/group.hpp"
@@ -16,6 +17,10 @@ class ProcessSets : common::NonMovable {
   /// Afterwards, it throws the error of a dropped handle of that set.
   void remove(Group& set);
 
+  /// Only the members call these two. The second waits for none of them.
+  Group& open(std::vector<int> ranks);
+  void close(Group& set);
+
   bool has_had_any();
   /// The world, and then every set. `visit` must not wait.
   void for_each_group(const std::function<void(Group&)>& visit);
@@ -27,11 +32,20 @@ class ProcessSets : common::NonMovable {
  private:
   void run_on_world(Signature signature, std::string call_error, std::function<void()> action);
 
+  int next_id(const std::vector<int>& ranks);
+  void wait_for_members(const std::vector<int>& ranks, int id);
+  void free_closed_sets();
+
   Group& world_;
   const GroupContext& context_;
   std::mutex mutex_;
   std::list<Group> sets_;  ///< Removed ones stay, since their communicators can still be called.
   std::set<const Group*> removed_;
+  int added_ = 0;
+
+  std::mutex opening_;  ///< For the rest.
+  std::map<std::vector<int>, int> times_opened_;
+  std::vector<std::pair<Group*, OperationPtr>> closing_;
 };
 
 }  // namespace hvd::detail

@@ -109,7 +109,7 @@ Tunables read_tunables(const common::Environment& variables) {
   reader.read("HOROVOD_STALL_CHECK_TIME_SECONDS", tunables.stall_warning_seconds);
   tunables.stall_check = !reader.is_on("HOROVOD_STALL_CHECK_DISABLE");
   tunables.log_time = !reader.is_on("HOROVOD_LOG_HIDE_TIME");
-  tunables.wants_timeline = common::lookup(variables, "HOROVOD_TIMELINE").has_value();
+  tunables.wants_timeline = common::lookup(variables, "HOROVOD_TIMELINE").value_or("DYNAMIC") != "DYNAMIC";
   read_autotuning(variables, tunables);
   return tunables;
 }

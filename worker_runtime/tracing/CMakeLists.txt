@@ -1,1 +1,1 @@
-hvd_component(hvd_tracing SOURCES recorder.cpp PUBLIC hvd_protocol)
+hvd_component(hvd_tracing SOURCES recorder.cpp PUBLIC hvd_api hvd_protocol)

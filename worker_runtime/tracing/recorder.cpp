@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <hvd/error.hpp>
 #include <utility>
 #include "common/thread_id.hpp"
 
@@ -107,6 +108,17 @@ void Recorder::publish_ended(Name name, Instant began, Instant now) {
   auto* slot = std::ranges::find_if(
       page_.open, [&](const protocol::OpenSlot& one) { return one.began.get() == began && one.name.get() == name; });
   if (slot != page_.open.end()) slot->began.set(0);
+}
+
+void Recorder::switch_timeline(std::string_view path, bool mark_cycles) {
+  if (path.size() > sizeof(protocol::NameSlot::kind_and_text)) throw UsageError("a timeline's path can have 253 bytes");
+  const Instant now = protocol::precise_instant();
+  const Lock lock(mutex_);
+  const std::uint64_t dropped = page_.dropped.get();
+  const bool has_room = path.empty() || names_.size() < TracePage::kNames - kSpareNames / 2;
+  if (has_room) write({.begin = now, .end = now, .name = find_or_add(Role::timeline_switch, "", path)}, true);
+  if (!has_room || page_.dropped.get() != dropped) throw UsageError("the timeline's buffer is full");
+  wants_cycles_ = mark_cycles;
 }
 
 void Recorder::mark_cycle() {

@@ -26,6 +26,8 @@ class Recorder : common::NonMovable {
   /// A long text keeps its end. When the page is full, new texts share one name for each role and kind.
   Name name(Role role, std::string_view kind, std::string_view text);
 
+  /// Throws UsageError if the path or the page has no room.
+  void switch_timeline(std::string_view path, bool mark_cycles);
   void mark_cycle();
   void add_activity(std::string_view label, Instant begin, Instant end, std::size_t bytes);
   /// `span` has all but the rank.
@@ -60,7 +62,7 @@ class Recorder : common::NonMovable {
   common::Mapping mapping_;
   protocol::TracePage& page_;
   const bool wants_spans_ = page_.wants_spans.get();
-  const bool wants_cycles_ = page_.wants_cycles.get();
+  std::atomic<bool> wants_cycles_ = page_.wants_cycles.get();
 
   std::mutex mutex_;
   std::unordered_map<std::string, Name> names_;

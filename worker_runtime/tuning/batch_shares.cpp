@@ -43,7 +43,10 @@ std::vector<Cost> with_median_for_unknown(std::span<const Cost> costs, std::size
   std::erase_if(known, is_unknown);
   std::ranges::stable_sort(known, {}, [share](const Cost& cost) { return cost.of(share); });
   std::vector<Cost> all(costs.begin(), costs.end());
-  std::replace_if(all.begin(), all.end(), is_unknown, known.empty() ? Cost{1} : known[known.size() / 2]);
+  const Cost typical = known.empty() ? Cost{1} : known[known.size() / 2];
+  for (Cost& cost : all) {
+    if (is_unknown(cost)) cost = {typical.seconds, typical.overhead, cost.max_samples};
+  }
   return all;
 }
 
@@ -52,14 +55,15 @@ std::vector<std::size_t> counts_within(std::size_t total, const std::vector<Cost
   std::vector<std::size_t> counts(costs.size());
   const auto fill = [&](double time) {
     std::ranges::transform(costs, counts.begin(), [&](const Cost& cost) {
-      return static_cast<std::size_t>(std::clamp(time / cost.seconds - cost.overhead, 1.0, static_cast<double>(total)));
+      const auto most = static_cast<double>(std::min(total, cost.max_samples));
+      return static_cast<std::size_t>(std::clamp(time / cost.seconds - cost.overhead, 1.0, most));
     });
     return std::reduce(counts.begin(), counts.end());
   };
-  double enough = costs.front().of(total);
-  for (const Cost& cost : costs) enough = std::min(enough, cost.of(total));
+  double enough = 0;
+  for (const Cost& cost : costs) enough = std::max(enough, cost.of(total));
   double time = 0;
-  for (int halvings = 1; halvings < 50; ++halvings) {
+  for (int halvings = 1; halvings < 64; ++halvings) {
     if (const double longer = time + std::ldexp(enough, -halvings); fill(longer) <= total) time = longer;
   }
   fill(time);
@@ -140,12 +144,15 @@ std::vector<std::size_t> split_batch(std::size_t total, std::span<const Cost> co
   // The few that are left go one by one to the rank that would be done first.
   using Offer = std::pair<double, std::size_t>;
   std::priority_queue<Offer, std::vector<Offer>, std::greater<>> offers;
-  for (std::size_t rank = 0; rank < cost.size(); ++rank) offers.emplace(cost[rank].of(counts[rank] + 1), rank);
+  const auto offer = [&](std::size_t rank) {
+    if (counts[rank] < cost[rank].max_samples) offers.emplace(cost[rank].of(counts[rank] + 1), rank);
+  };
+  for (std::size_t rank = 0; rank < cost.size(); ++rank) offer(rank);
   for (std::size_t left = total - std::reduce(counts.begin(), counts.end()); left > 0; --left) {
     const std::size_t rank = offers.top().second;
     offers.pop();
     ++counts[rank];
-    if (is_one_for_each) offers.emplace(cost[rank].of(counts[rank] + 1), rank);
+    if (is_one_for_each) offer(rank);
   }
   return counts;
 }

@@ -10,8 +10,11 @@ namespace hvd::detail {
 
 /// A rank's step takes `seconds * (samples + overhead)`. When the rank slows down, all of that does.
 struct Cost {
+  static constexpr std::size_t kNoLimit = std::size_t{1} << 40;
+
   double seconds = 0;  ///< 0 while it is unknown.
   double overhead = 0;
+  std::size_t max_samples = kNoLimit;
 
   double of(std::size_t samples) const { return seconds * (static_cast<double>(samples) + overhead); }
 };
@@ -41,7 +44,7 @@ class CostEstimate {
 };
 
 /// Counts that add up to `total`, so that the slowest rank is done soonest. None is 0, unless there are fewer samples
-/// than ranks. An unknown cost is taken to be the median.
+/// than ranks. An unknown cost is taken to be the median. The limits must leave room for the total.
 std::vector<std::size_t> split_batch(std::size_t total, std::span<const Cost> costs);
 
 }  // namespace hvd::detail

@@ -53,14 +53,9 @@ void TraceRelay::handle(const wire::TraceCredit& credit) {
   if (was_exhausted) relay();
 }
 
-void TraceRelay::open(int worker) {
-  close(worker);
-  open_page({worker, kNoHook});
-}
+void TraceRelay::open(int worker) { open_page({worker, kNoHook}); }
 
-void TraceRelay::open_for_hook(int worker, pid_t pid) {
-  if (file_of(worker) < 0) open_page({worker, pid});
-}
+void TraceRelay::open_for_hook(int worker, pid_t pid) { open_page({worker, pid}); }
 
 void TraceRelay::open_page(Writer writer) {
   if (!tracing_.is_on()) return;
@@ -79,8 +74,10 @@ int TraceRelay::file_of(int worker, pid_t hook) const {
   return found != sources_.end() ? found->second.file.get() : -1;
 }
 
-wire::TraceChunk TraceRelay::take(int worker, Source& source, std::size_t max_spans) {
-  wire::TraceChunk chunk{.worker = worker, .session = source.session, .spans = source.reader.take_spans(max_spans)};
+wire::TraceChunk TraceRelay::take(Writer writer, Source& source, std::size_t max_spans) {
+  wire::TraceChunk chunk{
+      .worker = writer.first, .session = source.session, .spans = source.reader.take_spans(max_spans)};
+  chunk.is_from_hook = writer.second != kNoHook;
   chunk.new_names = source.reader.take_names();
   chunk.totals = source.reader.totals();
   for (protocol::Span& span : chunk.spans) {
@@ -97,7 +94,7 @@ void TraceRelay::relay() {
   const std::int64_t share = credit_ > 0 ? credit_ / std::ssize(sources_) + 1 : 0;
   bool is_busy = false;
   for (auto& [writer, source] : sources_) {
-    wire::TraceChunk chunk = take(writer.first, source, share);
+    wire::TraceChunk chunk = take(writer, source, share);
     is_busy |= chunk.spans.size() >= std::min<std::size_t>(share, kManySpans);
     if (tracing_.profile && now >= source.next_tallies) {
       chunk.tallies = source.reader.tallies();
@@ -126,7 +123,7 @@ void TraceRelay::close_page(Writer writer, const protocol::Progress& last) {
   if (found == sources_.end()) return;
   const protocol::Instant now = protocol::precise_instant();
   auto open_sections = found->second.reader.settle(now, last.steps.current.has_value());
-  wire::TraceChunk chunk = take(writer.first, found->second, TracePage::kSpans);
+  wire::TraceChunk chunk = take(writer, found->second, TracePage::kSpans);
   chunk.tallies = found->second.reader.tallies();
   chunk.is_last = true;
   for (auto& [name, began] : open_sections) chunk.unfinished.push_back({std::move(name), clock_(began), clock_(now)});

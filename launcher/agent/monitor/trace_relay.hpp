@@ -17,8 +17,7 @@ class TraceRelay : NonMovable {
 
   /// A new page, for a new session. Throws std::system_error.
   void open(int worker);
-  /// The same for the hook in a Python process. Where a worker has a session too, only that records, so that no time
-  /// counts twice.
+  /// The same for the hook in a Python process.
   void open_for_hook(int worker, pid_t pid);
   /// The descriptor of the trace page, or -1.
   int file_of(int worker, pid_t hook = kNoHook) const;
@@ -49,7 +48,7 @@ class TraceRelay : NonMovable {
   void close_page(Writer writer, const protocol::Progress& last);
   void check_clock();
   void relay();
-  wire::TraceChunk take(int worker, Source& source, std::size_t max_spans);
+  wire::TraceChunk take(Writer writer, Source& source, std::size_t max_spans);
 
   wire::Tracing tracing_;
   SendToDriver send_;

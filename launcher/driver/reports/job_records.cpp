@@ -5,7 +5,7 @@
 namespace hvdrun {
 
 JobRecords::JobRecords(EventLoop& loop, const Settings& settings, const std::function<void(std::string)>& warn)
-    : event_log_(loop, settings.events_file, warn), timeline_(loop, settings.tracing.timeline_file, warn) {
+    : event_log_(loop, settings.events_file, warn), timeline_(loop, settings.tracing, warn) {
   if (settings.tracing.wanted.profile) profile_.emplace(settings.tracing.skipped_words);
 }
 

@@ -37,8 +37,8 @@ class Collectives:
         self._torch, self._groups, self._calls, self._steps = torch, groups, calls, steps
         distributed = torch.distributed
         self.later_keys = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-        self._library: Any = None
-        groups.listeners.append(self._watch_functional_waits)
+        self._library: Any = None  # Once a group is watched.
+        groups.listeners.append(self._watch_waits)
 
         wrappers.around(distributed, "_broadcast_coalesced", self._broadcast_buffers)
         for name in ("send", "recv", "recv_anysource"):
@@ -46,7 +46,7 @@ class Collectives:
         wrappers.around_virtual(distributed.ProcessGroup, "monitored_barrier", self._monitored_barrier)
         wrappers.around_virtual(distributed.Work, "wait", self._wait)
 
-    def _watch_functional_waits(self, process_group: Any, watched: WatchedGroup) -> None:
+    def _watch_waits(self, process_group: Any, watched: WatchedGroup) -> None:
         if not self._library:
             self._library = self._torch.library.Library("_c10d_functional", "IMPL")
             self._library.impl("wait_tensor", self._wait_tensor, "BackendSelect", with_keyset=True)
@@ -76,6 +76,8 @@ class Collectives:
             self._calls.end_wait(call, has_failed)
 
     def _wait(self, original: Function, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._library:
+            return original(work, *args, **kwargs)
         return self._waiting(self._calls.begin_wait_for_work(work), original, work, *args, **kwargs)
 
     def _monitored_barrier(self, original: Function, process_group: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -83,7 +85,7 @@ class Collectives:
 
     @contained
     def _begin_barrier(self, process_group: Any) -> Call | None:
-        if not (watched := self._groups.find(process_group)):
+        if not (watched := self._groups.find(process_group)) or watched.is_in_libhvd:
             return None
         return self._calls.begin_wait(self._calls.begin(watched.dispatched, "monitored_barrier", "", None))
 
@@ -113,7 +115,7 @@ class Collectives:
     @contained
     def _message(self, method: str, process_group: Any, args: tuple[Any, ...]) -> Call | None:
         watched = self._groups.find(process_group)
-        if not watched or len(args) < 2 or not args[0]:
+        if not watched or watched.is_in_libhvd or len(args) < 2 or not args[0]:
             return None
         group, tensor, is_from_any = watched.dispatched, args[0][0], method == "recv_anysource"
         if not is_from_any and args[1] not in range(len(group.ranks)):

@@ -80,12 +80,11 @@ class Group:
             operation.slot.polled = False
             self._table.failed = operation
             return
-        self._release(operation)
+        self.release(operation)
         if not has_failed and failed and failed.since < operation.since:
-            failed.group._release(failed)
-            self._table.failed = None
+            self._table.forget_failure()
 
-    def _release(self, operation: Operation) -> None:
+    def release(self, operation: Operation) -> None:
         if operation.slot:
             operation.slot.since = 0
             self._free.append(operation.slot)
@@ -121,6 +120,12 @@ class GroupTable:
         page.id, page.spans_job, page.in_use = group_id, len(ranks) == self._job_size, True
         self._page.groups_touched = len(self._indexes)
         return Group(self, page, ranks, suffix)
+
+    def forget_failure(self) -> None:
+        with self.lock:
+            failed, self.failed = self.failed, None
+            if failed:
+                failed.group.release(failed)
 
     def close(self, *groups: Group | None) -> None:
         """Their places go to other groups once the page is full."""

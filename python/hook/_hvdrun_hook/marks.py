@@ -41,3 +41,21 @@ def step(samples: int | None, begins_now: bool) -> Callable[[bool], object] | No
             steps.suspend()
 
     return end
+
+
+def waited(nanoseconds: int) -> None:
+    """The calling thread has just waited for its peers in libhvd."""
+    if (own := worker.connect()) and switch.is_on:
+        own.steps.add_wait(nanoseconds)
+
+
+def collective_failed(group: str, kind: str, sequence: int, since: int) -> Callable[[], object] | None:
+    """Of libhvd's backend, whose other collectives the hook need not see."""
+    if not (own := worker.connect()) or not switch.is_on or not own.groups:
+        return None
+    return contained(own.groups.publish_failure)(group, kind, sequence, since)
+
+
+def rank_changed(rank: int) -> None:
+    if (own := worker.connect()) and own.recorder:
+        own.recorder.page.rank = rank

@@ -23,6 +23,7 @@ class WatchedGroup:
     recorder_name: str
     made_at: int  # On the flight recorder's clock. A later group can have the name of an earlier one.
     is_connected: bool = False
+    is_in_libhvd: bool = False
 
 
 def flight_recorded_backend(torch: Any, process_group: Any) -> str:
@@ -113,8 +114,9 @@ class ProcessGroups:
     def _announce(self) -> None:
         names, self._new = self._new, []
         for group, name in dict(self._world.pg_names).items():
-            if name in names and name in self.by_name and not is_published_by_libhvd(group):
-                for listener in self.listeners:
+            if name in names and name in self.by_name:
+                self.by_name[name].is_in_libhvd = is_in_libhvd = is_published_by_libhvd(group)
+                for listener in () if is_in_libhvd else self.listeners:
                     listener(group, self.by_name[name])
 
     def update(self) -> None:
@@ -138,6 +140,17 @@ class ProcessGroups:
             self._ids[name] = id(group)
             self._new.append(name)
             self.by_name[name] = WatchedGroup(self._table.open(name, ranks, suffix), recorded, backend, time.time_ns())
+
+    def publish_failure(self, name: str, kind: str, sequence: int, since: int) -> Callable[[], object] | None:
+        """Returns what takes it back."""
+        if not (watched := self.by_name.get(name)):
+            return None
+        group = watched.dispatched
+        with self._table.lock:
+            operation = group.add_collective(kind, sequence)
+            operation.since = since
+            group.remove(operation, has_failed=True)
+        return self._table.forget_failure
 
     def find(self, process_group: Any) -> WatchedGroup | None:
         """None for a group that was made without torch.distributed's functions."""

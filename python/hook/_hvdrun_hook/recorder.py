@@ -82,6 +82,16 @@ class Recorder:
             self.page.samples += samples
             self._write(self.name(ROLE_STEP, ""), max(began, self.page.first), now, self.page.steps)
 
+    def add_wait(self, nanoseconds: int) -> None:
+        """It has just ended, and counts for nothing else."""
+        with self._lock:
+            page, since, now = self.page, self._accounted_until, self._account()
+            nanoseconds = min(nanoseconds, now - (since or now))
+            if total := self.activity:
+                setattr(page, total, getattr(page, total) - nanoseconds)
+            page.waiting += nanoseconds
+            self._publish_activity(now)
+
     def extend(self) -> None:
         """Makes this moment a part of the recorded time."""
         with self._lock:

@@ -87,6 +87,13 @@ class Steps:
         if began:
             self._waited += monotonic_ns() - began
 
+    def add_wait(self, nanoseconds: int) -> None:
+        """One that has just ended."""
+        if not self._is_waiting and threading.get_ident() == self.thread:
+            self._waited += nanoseconds
+            if self._recorder:
+                self._recorder.add_wait(nanoseconds)
+
     def begin_long_phase(self) -> None:
         with self._lock:
             self._page.long_phases += 1

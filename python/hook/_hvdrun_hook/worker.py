@@ -34,7 +34,7 @@ OLDEST_PYTORCH, NEXT_MAJOR_PYTORCH = (2, 4), (3, 0)
 # A script may take a few steps to warm up before it joins a process group.
 STEPS_ALONE = 20
 MAX_SOCKET_DIRECTORY_BYTES = 85
-OTHER_WAYS_TO_COMMUNICATE = ("horovod", "mpi4py.MPI", "torch_xla")
+OTHER_WAYS_TO_COMMUNICATE = ("horovod", "hvdrun._libhvd", "mpi4py.MPI", "torch_xla")
 
 
 def keep_sockets_in_job_directory() -> None:
@@ -54,6 +54,7 @@ class Worker:
         self._sampler = Sampler(self._page.python, agent, self.steps)
         self._at_exit: list[Callable[[], object]] = [lambda: tracebacks.report_last(agent)]
         self._pid = os.getpid()
+        self.groups: ProcessGroups | None = None
         switch.is_on, switch.on_error = True, self._turn_off
         os.register_at_fork(after_in_child=self._leave)
         atexit.register(self._exit)
@@ -85,7 +86,7 @@ class Worker:
             raise NotImplementedError(f"it does not know PyTorch {torch.__version__}")
         wrappers = Wrappers(torch)
         table = GroupTable(self._page, self._agent.size)
-        groups = ProcessGroups(torch, self._agent, table, wrappers)
+        groups = self.groups = ProcessGroups(torch, self._agent, table, wrappers)
         calls = Calls(table)
         collectives = Collectives(torch, groups, calls, self.steps, wrappers)
         if hasattr(torch.distributed.ProcessGroup, "register_pre_hook"):

@@ -151,11 +151,12 @@ class GlooBackend : public Backend {
 
   std::unique_ptr<Backend> subgroup(const std::vector<int>& ranks, Interruption& interruption) override {
     ++subgroups_;
-    if (ranks.empty()) return nullptr;
-    if (ranks.size() == 1) return make_solo_backend();
-    const auto own = static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
-    return std::make_unique<GlooBackend>(network_, fmt::format("{}/{}.{}", name_, subgroups_, ranks.front()), own,
-                                         static_cast<int>(ranks.size()), interruption);
+    return ranks.empty() ? nullptr : connect(ranks, fmt::format("{}.{}", subgroups_, ranks.front()), interruption);
+  }
+
+  std::unique_ptr<Backend> subgroup_of_callers(const std::vector<int>& ranks, int id,
+                                               Interruption& interruption) override {
+    return connect(ranks, fmt::format("set {}", id), interruption);
   }
 
   int exchange(std::vector<std::uint64_t>& words, int to, int from, int channel, Interruption* cancellation) override {
@@ -221,6 +222,13 @@ class GlooBackend : public Backend {
     std::unique_ptr<gloo::transport::UnboundBuffer> out;
     std::unique_ptr<gloo::transport::UnboundBuffer> in;
   };
+
+  std::unique_ptr<Backend> connect(const std::vector<int>& ranks, const std::string& name, Interruption& interruption) {
+    if (ranks.size() == 1) return make_solo_backend();
+    const auto own = static_cast<int>(std::find(ranks.begin(), ranks.end(), rank()) - ranks.begin());
+    return std::make_unique<GlooBackend>(network_, name_ + "/" + name, own, static_cast<int>(ranks.size()),
+                                         interruption);
+  }
 
   static std::uint64_t slot_of(int channel) { return gloo::Slot::build(kExchangeSlotPrefix, channel); }
 

@@ -24,6 +24,7 @@ constexpr std::size_t kAllreduceBytes = std::size_t{4} << 20;
 constexpr int kAlltoallTag = 2;
 constexpr int kRingTag = 3;
 constexpr int kUnusedTag = 4;
+constexpr int kCreateGroupTag = 5;
 
 MPI_Datatype element_type(std::size_t width) {
   return width == 1 ? MPI_UINT8_T : width == 2 ? MPI_UINT16_T : width == 4 ? MPI_UINT32_T : MPI_UINT64_T;
@@ -127,10 +128,23 @@ class MpiBackend : public Backend {
     const auto lock = library_->lock_for_call();
     MPI_Comm part = MPI_COMM_NULL;
     check_mpi(MPI_Comm_split(comm_, ranks.empty() ? MPI_UNDEFINED : ranks.front(), rank(), &part));
-    if (ranks.empty()) return nullptr;
-    Hosts hosts(ranks.size());
-    std::ranges::transform(ranks, hosts.begin(), [&](int member) { return hosts_[member]; });
-    return std::make_unique<MpiBackend>(library_, part, std::move(hosts), interruption);
+    return ranks.empty() ? nullptr : backend_for(part, ranks, interruption);
+  }
+
+  std::unique_ptr<Backend> subgroup_of_callers(const std::vector<int>& ranks, int /*id*/,
+                                               Interruption& interruption) override {
+    const SigpipeShield shield;
+    const auto lock = library_->lock_for_call();
+    MPI_Group all = MPI_GROUP_NULL;
+    MPI_Group members = MPI_GROUP_NULL;
+    MPI_Comm part = MPI_COMM_NULL;
+    check_mpi(MPI_Comm_group(comm_, &all));
+    check_mpi(MPI_Group_incl(all, static_cast<int>(ranks.size()), ranks.data(), &members));
+    check_mpi(MPI_Comm_create_group(comm_, members, kCreateGroupTag, &part));
+    MPI_Group_free(&members);
+    MPI_Group_free(&all);
+    check_mpi(MPI_Comm_set_errhandler(part, MPI_ERRORS_RETURN));
+    return backend_for(part, ranks, interruption);
   }
 
   void make_progress() override {
@@ -172,6 +186,12 @@ class MpiBackend : public Backend {
   void receive(Bytes data, int from, int channel) override { transfer(MPI_Irecv, data, from, channel); }
 
  private:
+  std::unique_ptr<Backend> backend_for(MPI_Comm part, const std::vector<int>& ranks, Interruption& interruption) const {
+    Hosts hosts(ranks.size());
+    std::ranges::transform(ranks, hosts.begin(), [&](int member) { return hosts_[member]; });
+    return std::make_unique<MpiBackend>(library_, part, std::move(hosts), interruption);
+  }
+
   template <class Blocking, class Starting, class... Arguments>
   void run(Blocking blocking, Starting starting, Arguments... arguments) {
     const SigpipeShield shield;

@@ -32,6 +32,16 @@ std::atomic<bool> mpi_was_abandoned;
 /// In the present session.
 std::atomic<bool> mpi_has_failed;
 
+/// An earlier session has started MPI, and has left it to the next one, or to the exit, to end it.
+std::atomic<bool> mpi_is_kept;
+
+void finalize_at_exit(int status, void* process) {
+  int ended = 0;
+  if (status != 0 || !mpi_is_kept || !static_cast<const OwningProcess*>(process)->is_current()) return;
+  MPI_Finalized(&ended);
+  if (ended == 0) MPI_Finalize();
+}
+
 bool mpi_has_started() {
   int started = 0;
   MPI_Initialized(&started);
@@ -79,10 +89,10 @@ void check_mpi_can_start() {
 }
 
 MpiLibrary::MpiLibrary(const BackendSettings& settings)
-    : oversubscribed_(settings.oversubscribed), started_here_(!mpi_has_started()) {
+    : oversubscribed_(settings.oversubscribed), started_here_(mpi_is_kept.exchange(false) || !mpi_has_started()) {
   mpi_has_failed = false;
   int level = MPI_THREAD_SINGLE;
-  if (started_here_) {
+  if (!mpi_has_started()) {
     check_mpi(MPI_Init_thread(nullptr, nullptr, settings.threads_disabled ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE,
                               &level));
   } else {
@@ -123,7 +133,12 @@ MpiLibrary::~MpiLibrary() {
   }
   for (MPI_Op& operation : operations_) MPI_Op_free(&operation);
   if (!started_here_ || finalizing_) return;
-  MPI_Finalize();
+  if (!is_kept_) {
+    MPI_Finalize();
+    return;
+  }
+  mpi_is_kept = true;
+  [[maybe_unused]] static const int registered = ::on_exit(finalize_at_exit, new OwningProcess(process_));
 }
 
 bool MpiLibrary::abandoned() const { return abandoned_ || mpi_has_failed; }

@@ -37,6 +37,8 @@ class MpiLibrary : public BackendLibrary {
 
   bool allows_background_thread() const override { return allows_background_thread_; }
   void abandon() override { abandoned_ = true; }
+  void keep_until_exit() override { is_kept_ = true; }
+  bool is_thread_safe() const override { return !is_serialized_; }
   void before_finalize(std::function<void()> leave) override;
   bool abandoned() const;
   bool oversubscribed() const { return oversubscribed_; }
@@ -58,6 +60,7 @@ class MpiLibrary : public BackendLibrary {
   OwningProcess process_;
   bool oversubscribed_;
   bool started_here_ = false;
+  bool is_kept_ = false;
   bool is_serialized_ = false;
   bool allows_background_thread_ = false;
   std::atomic<bool> abandoned_ = false;

@@ -204,6 +204,8 @@ class CudaGpu : public Gpu {
 
 }  // namespace
 
+int built_nccl_version() { return NCCL_VERSION_CODE; }
+
 std::shared_ptr<Gpu> open_gpu(int index, const std::string& host) {
   const CudaLibrary& cuda = load_cuda(host);
   int count = 0;

@@ -12,4 +12,6 @@ std::shared_ptr<Gpu> open_gpu(int /*index*/, const std::string& host) {
 
 std::shared_ptr<Gpu> open_gpu_holding(ConstBytes /*memory*/, const std::string& host) { return open_gpu(0, host); }
 
+int built_nccl_version() { return 0; }
+
 }  // namespace hvd::detail

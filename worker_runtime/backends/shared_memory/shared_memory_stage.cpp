@@ -66,6 +66,7 @@ struct SharedMemoryStage::Header {
 /// Each rank has two, which take turns as its outboxes do. They follow the outboxes.
 struct SharedMemoryStage::Arrival {
   alignas(kCacheLine) std::atomic<std::uint32_t> swap;
+  std::atomic<std::uint32_t> promised_swap;
   std::array<std::uint64_t, 7> words;
 };
 
@@ -274,19 +275,37 @@ bool SharedMemoryStage::peers_have_arrived() const {
   return true;
 }
 
-/// Spins while a peer is likely to be moments away, then yields, then sleeps.
-void SharedMemoryStage::wait_for_peers() {
+/// Spins while a peer is likely to be moments away, and then yields.
+template <class Condition>
+bool SharedMemoryStage::spin_until(const Condition& holds, std::chrono::microseconds limit) const {
   for (int spin = 0; !oversubscribed_ && spin < 2000; ++spin) {
-    if (peers_have_arrived()) return;
+    if (holds()) return true;
     relax_cpu();
   }
-  // For longer than a peer is preempted for. The kernel would move it to a sleeper's core, and be slow to part them
-  // again.
-  const auto sleep_at = std::chrono::steady_clock::now() + (oversubscribed_ ? 100us : 8000us);
-  while (std::chrono::steady_clock::now() < sleep_at) {
-    if (peers_have_arrived()) return;
+  const auto end = std::chrono::steady_clock::now() + (oversubscribed_ ? 100us : limit);
+  while (std::chrono::steady_clock::now() < end) {
+    if (holds()) return true;
     std::this_thread::yield();
   }
+  return false;
+}
+
+bool SharedMemoryStage::meet_peers() {
+  const unsigned next = swaps_ + 1;
+  arrival(rank_, next).promised_swap.store(next, std::memory_order_release);
+  const auto are_all_coming = [&] {
+    for (int peer = 0; peer < size_; ++peer) {
+      if (arrival(peer, next).promised_swap != next && arrival(peer, next).swap != next) return false;
+    }
+    return true;
+  };
+  return spin_until(are_all_coming, 1ms);
+}
+
+void SharedMemoryStage::wait_for_peers() {
+  // For longer than a peer is preempted for. The kernel would move it to a sleeper's core, and be slow to part them
+  // again.
+  if (spin_until([this] { return peers_have_arrived(); }, 8ms)) return;
   // The limit paces the calls of make_progress().
   timespec limit{0, 1'000'000};
   const Interruption::Waker waker(interruption_, [this] { header_.wake_all(); });

@@ -39,6 +39,9 @@ class SharedMemoryStage : public Collectives {
   /// before or after the sum.
   void average(Bytes data, DType type, double factor);
 
+  /// Promises to come to the next barrier, and waits a moment. Returns whether all peers have promised or come.
+  bool meet_peers();
+
   /// Tells the peers that this rank will not come again.
   void abandon();
 
@@ -52,6 +55,8 @@ class SharedMemoryStage : public Collectives {
   ConstBytes outbox_of(int rank) const { return outbox(rank, swaps_ + 1); }
   Arrival& arrival(int rank, unsigned swap) const;
   void swap_outboxes();
+  template <class Condition>
+  bool spin_until(const Condition& holds, std::chrono::microseconds limit) const;
   void wait_for_peers();
   bool peers_have_arrived() const;
 

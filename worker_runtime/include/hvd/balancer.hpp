@@ -39,6 +39,14 @@ class HVD_API BatchBalancer {
   /// and for a program that waits by polling ready().
   void report(std::chrono::duration<double> time);
 
+  /// The same for any earlier share, in a program that takes shares ahead of their steps. From the first call on, only
+  /// these times count.
+  void report(std::chrono::duration<double> time, std::size_t count);
+
+  /// The most samples that this rank can take, from the next collective on. next() throws UsageError on all ranks for
+  /// a batch that the limits leave no room for.
+  void limit(std::size_t max_count);
+
   /// Every rank's count in the last batch.
   const std::vector<std::size_t>& counts() const;
 

@@ -4,6 +4,7 @@
 
 #include <hvd/buffer.hpp>
 
+#include <chrono>
 #include <functional>
 
 namespace hvd {
@@ -42,6 +43,8 @@ struct Call {
   std::vector<std::size_t> splits{};
   /// submit() then waits for the operation itself, on the calling thread, which is faster than a wait() after it.
   bool blocking = false;
+  /// Limits that wait, as Handle::wait_for() does.
+  std::optional<std::chrono::duration<double>> timeout{};
 };
 
 }  // namespace hvd

@@ -55,6 +55,8 @@ class HVD_API Commits {
   /// Within a run, on every rank. When it returns, the commit cannot be lost while one rank's host lives. If it returns
   /// true, the ranks are to change now: call rejoin(). Outside a run it only saves.
   [[nodiscard]] bool commit(const Snapshot& state);
+  /// Within a run, on every rank: whether the next commit() would return true.
+  bool is_change_due();
   /// Loads this rank's last commit. Throws UsageError if there is none.
   void restore(const Load& load);
   /// Within a run, on every rank: loads rank 0's `state`, and commits that. Returns as commit() does.

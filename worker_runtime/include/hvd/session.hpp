@@ -8,6 +8,15 @@
 
 namespace hvd {
 
+/// What carries a session's messages between hosts.
+struct BackendInfo {
+  std::string name;             ///< "MPI", "Gloo", or "local" for a job of one.
+  bool is_thread_safe = false;  ///< The program's own threads can call that library too.
+};
+
+/// Of the NCCL whose headers libhvd was built with, as NCCL_VERSION_CODE. 0 if it was built without GPU support.
+HVD_API int nccl_version();
+
 /// This process's membership of a job.
 class HVD_API Session {
  public:
@@ -17,7 +26,8 @@ class HVD_API Session {
   /// Joins the job of the launcher that started this process: hvdrun, mpirun, torchrun or srun. Without one, it is a
   /// job of one rank. Waits for the other ranks.
   ///
-  /// A process has one such session at a time. If a session started MPI, it ends it too, and there can be no later one.
+  /// A process has one such session at a time. If a session started MPI, it ends it too, and there can be no later one,
+  /// but see allow_later_session().
   Session();
   /// Joins the `size` ranks that share this store, over Gloo. A process can have any number of these sessions. Those on
   /// one store must have one size, and be opened in the same order by all ranks.
@@ -39,6 +49,20 @@ class HVD_API Session {
   Communicator& add_process_set(std::vector<int> ranks);
   /// Called in the same way. The set's pending and later operations fail.
   void remove_process_set(Communicator& set);
+
+  /// As add_process_set(), but only the members call it. Sets with members in common must be opened in one order.
+  Communicator& open_process_set(std::vector<int> ranks);
+  /// For one of those. It waits for no member; their operations that this rank has not submitted fail.
+  void close_process_set(Communicator& set);
+
+  BackendInfo backend() const;
+
+  /// From now on, this rank's part of the timeline goes to that file, on hvdrun's machine. An empty path stops it.
+  /// Throws UsageError unless hvdrun has --timeline-filename, which can be DYNAMIC.
+  void switch_timeline(const std::string& path, bool mark_cycles = false);
+
+  /// MPI, if this session has started it, then ends only with the process, so that there can be a later session.
+  void allow_later_session();
 
   /// Leaves the job, and waits for the other ranks to leave too. Those that wait for this one get a PeerLostError, and
   /// this rank's pending and later operations a UsageError. Throws the error of a dropped handle, if one is left.

@@ -1,0 +1,32 @@
+// Sessions, which end by a call or with the process, but never by Python's garbage collector.
+#pragma once
+
+#include <hvd/hvd.hpp>
+
+#include "python/binding/interpreter.hpp"
+
+namespace hvd::python {
+
+struct OpenSession {
+  template <class... Arguments>
+  explicit OpenSession(Arguments... arguments) : session(arguments...) {}
+
+  /// As call_aside(). The session is aborted to cancel the call.
+  bool call(std::function<void()> work, std::optional<Seconds> timeout = {});
+
+  Session session;
+  elastic::Commits commits;
+  std::optional<Seconds> leave_timeout;
+};
+
+using SessionPtr = std::shared_ptr<OpenSession>;
+
+/// A communicator, and what keeps it alive.
+struct Ranks {
+  SessionPtr owner;
+  Communicator* communicator;
+};
+
+void bind_sessions(nb::module_& module);
+
+}  // namespace hvd::python

@@ -1,0 +1,95 @@
+#include "python/binding/training.hpp"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "python/binding/sessions.hpp"
+
+namespace hvd::python {
+namespace {
+
+using elastic::Commits;
+
+/// Addresses and sizes in host memory, which make up a state one after the other.
+using Pieces = std::vector<std::pair<std::uintptr_t, std::size_t>>;
+
+/// Makes `call` on the session's commits, aside, and returns its result.
+template <class Call>
+auto call_commits(const SessionPtr& own, Call call) {
+  const auto result = std::make_shared<std::invoke_result_t<Call, Commits&>>();
+  own->call([own, result, call] { *result = call(own->commits); });
+  return std::move(*result);
+}
+
+/// An interrupted call may still read the pieces.
+Commits::Snapshot snapshot_of(const Pieces& pieces) {
+  std::size_t bytes = 0;
+  for (const auto& piece : pieces) bytes += piece.second;
+  return {bytes, [pieces](std::span<std::byte> to) {
+            for (const auto& [address, size] : pieces) {
+              if (size > 0) std::memcpy(to.data(), std::bit_cast<const void*>(address), size);
+              to = to.subspan(size);
+            }
+          }};
+}
+
+/// Calls Python's `load` with a copy of the state.
+Commits::Load loader_of(nb::handle load) {
+  return [load](std::span<const std::byte> state) {
+    call_with_gil([&] { load(nb::bytearray(state.data(), state.size())); });
+  };
+}
+
+struct Balancer {
+  explicit Balancer(SessionPtr own) : owner(std::move(own)) {}
+
+  SessionPtr owner;
+  std::shared_ptr<BatchBalancer> balancer = std::make_shared<BatchBalancer>(owner->session);
+};
+
+std::pair<std::size_t, std::size_t> next_share(const Balancer& own, std::size_t batch_size) {
+  const auto share = std::make_shared<BatchBalancer::Share>();
+  own.owner->call([own, share, batch_size] { *share = own.balancer->next(batch_size); });
+  return {share->offset, share->count};
+}
+
+}  // namespace
+
+void bind_training(nb::module_& module) {
+  nb::module_ commits = module.def_submodule("commits");
+  commits.def("begin", [](const SessionPtr& own, const Pieces& state) {
+    const GilReleased released;
+    own->commits.begin(own->session, snapshot_of(state));
+  });
+  commits.def("resume", [](const SessionPtr& own, nb::handle load) {
+    // An interrupted call may outlast this one.
+    const bool has_changed =
+        call_commits(own, [load = load.inc_ref()](Commits& all) { return all.resume(loader_of(load)); });
+    load.dec_ref();
+    return has_changed;
+  });
+  commits.def("commit", [](const SessionPtr& own, const Pieces& state) {
+    return call_commits(own, [snapshot = snapshot_of(state)](Commits& all) { return all.commit(snapshot); });
+  });
+  commits.def("is_change_due", [](const SessionPtr& own) {
+    return call_commits(own, [](Commits& all) { return all.is_change_due(); });
+  });
+  commits.def("restore", [](const SessionPtr& own, nb::handle load) { own->commits.restore(loader_of(load)); });
+  commits.def("can_recover", [](const SessionPtr& own) { return own->commits.can_recover(); });
+  commits.def("rejoin", [](const SessionPtr& own) { own->call([own] { own->commits.rejoin(); }); });
+  commits.def("finish", [](const SessionPtr& own) { own->call([own] { own->commits.finish(); }); });
+  commits.def("end", [](const SessionPtr& own) { own->commits.end(); });
+
+  nb::class_<Balancer>(module, "Balancer")
+      .def(nb::init<SessionPtr>())
+      .def("next", next_share)
+      .def("report",
+           [](Balancer& own, double seconds, std::size_t count) { own.balancer->report(Seconds(seconds), count); })
+      .def("limit", [](Balancer& own, std::size_t max_count) { own.balancer->limit(max_count); })
+      .def_prop_ro("counts", [](const Balancer& own) { return own.balancer->counts(); });
+}
+
+}  // namespace hvd::python

@@ -1,0 +1,3 @@
+from hvdrun.torch.elastic import ObjectState, State
+
+__all__ = ["ObjectState", "State"]

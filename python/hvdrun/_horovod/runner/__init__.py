@@ -1,0 +1,3 @@
+from hvdrun import run
+
+__all__ = ["run"]

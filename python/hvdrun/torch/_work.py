@@ -1,0 +1,215 @@
+"""The operations of a process group on libhvd, from their start to their end or their timeout."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from time import monotonic_ns
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .. import _waits
+from .._errors import HorovodInternalError, UsageError
+from .._marks import hook
+from .._native import libhvd
+
+WATCH_SECONDS = 0.25
+
+
+class Works:
+    """A group's. It keeps the asynchronous ones until they end, since a program need not."""
+
+    all: weakref.WeakSet[Works] = weakref.WeakSet()
+
+    def __init__(self, group_name: str, timeout: float, is_supervised: bool) -> None:
+        self.timeout = timeout
+        self.sequence = 0
+        self.has_failed = False
+        self.pending: dict[Work, None] = {}
+        self.forget_failure: Callable[[], object] | None = None
+        self._group_name, self._is_supervised = group_name, is_supervised
+        self._watcher: threading.Thread | None = None
+        self._is_closed = threading.Event()
+        Works.all.add(self)
+
+    def keep(self, work: Work) -> None:
+        while (oldest := next(iter(self.pending), None)) is not None and oldest.is_completed():
+            self.pending.pop(oldest, None)
+        self.pending[work] = None
+
+    def note_failure(self, work: Work) -> None:
+        """hvdrun then blames the rank that this one has waited for."""
+        self.has_failed = True
+        if self._is_supervised and work.sequence and (marks := hook()):
+            self.forget_failure = marks.collective_failed(self._group_name, work.kind, work.sequence, work.began)
+
+    def watch_timeouts(self) -> None:
+        """For those whose futures are waited for."""
+        if self._watcher is None:
+            self._watcher = threading.Thread(target=self._watch, name="hvd-timeouts", daemon=True)
+            self._watcher.start()
+
+    def _watch(self) -> None:
+        while not self._is_closed.wait(WATCH_SECONDS):
+            for work in list(self.pending):
+                work.check_timeout()
+
+    def close(self, waits: bool) -> None:
+        self._is_closed.set()
+        if self._watcher and self._watcher.is_alive() and self._watcher is not threading.current_thread():
+            self._watcher.join()
+        for work in list(self.pending):
+            # As Gloo does, it leaves out the messages, whose peers may never come.
+            if waits and work.sequence and not self.has_failed:
+                work.wait()
+            work.give_up("its process group was destroyed")
+        self.pending.clear()
+
+
+@atexit.register
+def close_all() -> None:
+    for works in list(Works.all):
+        works.close(waits=False)
+
+
+class Work(dist.Work):
+    """One or more operations of libhvd's, and what is left to do with their results."""
+
+    _future: Any = None
+    _promise: Any = None
+    _error: Exception | None = None
+    _is_settled = False
+
+    def __init__(
+        self,
+        works: Works,
+        kind: str,
+        handles: Sequence[libhvd.Handle],
+        outputs: list[torch.Tensor],
+        finish: Callable[[], None] | None,
+        began: int,
+        timeout: float,
+        sequence: int,
+    ) -> None:
+        """A message has no sequence number."""
+        dist.Work.__init__(self)
+        self._works, self.handles, self._outputs, self._finish = works, handles, outputs, finish
+        self.kind, self.began, self._timeout, self.sequence = kind, began, timeout, sequence
+        self._lock = threading.RLock()
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """After its own timeout, the operation goes on. After the group's, it is given up."""
+        if not self._is_settled:
+            began, own_limit = monotonic_ns(), timeout.total_seconds() if timeout else None
+            has_ended = self.wait_since(began, own_limit or self._timeout)
+            if not has_ended and own_limit:
+                raise dist.DistBackendError(f"{self._label()} timed out after {own_limit:g} s")
+            if not has_ended:
+                self.time_out()
+        if self._error:
+            raise self._error
+        return True
+
+    def wait_since(self, began: int, limit: float) -> bool:
+        error = None
+        try:
+            for handle in self.handles:
+                try:
+                    if not handle.wait(max(limit - (monotonic_ns() - began) / 1e9, 0)):
+                        return False
+                except HorovodInternalError as failure:
+                    error = error or failure
+        finally:
+            _waits.note(began)
+        self._settle(error)
+        return True
+
+    def _label(self) -> str:
+        return f"{self.kind} #{self.sequence}" if self.sequence else self.kind
+
+    def time_out(self) -> None:
+        if not self._is_settled:
+            self._works.note_failure(self)
+            self.give_up(f"timed out after {self._timeout:g} s")
+
+    def check_timeout(self) -> None:
+        if self._promise and (monotonic_ns() - self.began) / 1e9 > self._timeout and not self._are_handles_ready():
+            self.time_out()
+
+    def give_up(self, reason: str) -> None:
+        """The tensors are the program's again. The peers can still come, and get their results."""
+        with self._lock:
+            if self._is_settled or self._are_handles_ready():
+                return
+            self._is_settled, self._error = True, dist.DistBackendError(f"{self._label()}: {reason}")
+        for handle in self.handles:
+            handle.detach()
+        self._announce()
+
+    def _settle(self, error: Exception | None) -> None:
+        with self._lock:
+            if self._is_settled:
+                return
+            if error is None and self._finish:
+                try:
+                    self._finish()
+                except Exception as failure:
+                    error = failure
+            if error is not None:
+                self._error = dist.DistBackendError(f"{self._label()}: {error}")
+                if isinstance(error, HorovodInternalError) and not isinstance(error, UsageError):
+                    self._works.note_failure(self)
+            elif forget := self._works.forget_failure:
+                self._works.forget_failure = None
+                forget()
+            self._is_settled, self._finish = True, None
+        self._announce()
+
+    def _announce(self) -> None:
+        self._works.pending.pop(self, None)
+        with self._lock:
+            promise, self._promise = self._promise, None
+        if promise:
+            promise.set_result(None)
+
+    def _are_handles_ready(self) -> bool:
+        return all([handle.ready() for handle in self.handles])
+
+    def is_completed(self) -> bool:
+        if not self._is_settled and self._are_handles_ready():
+            self.wait_since(monotonic_ns(), 0)
+        return self._is_settled
+
+    def is_success(self) -> bool:
+        return self._error is None
+
+    def exception(self) -> Exception | None:
+        return self._error
+
+    def result(self) -> list[torch.Tensor]:
+        if self._error:
+            raise self._error
+        return self._outputs
+
+    def source_rank(self) -> int:
+        return self.handles[0].rank
+
+    def get_future(self) -> Any:
+        with self._lock:
+            if self._future is not None:
+                return self._future
+            self._promise = torch.futures.Future(devices=list({one.device for one in self._outputs if one.is_cuda}))
+            # Only an exception from a callback is an error that C++ sees too.
+            self._future = self._promise.then(lambda _: self.result())
+        if self.is_completed():
+            self._announce()
+            return self._future
+        for handle in self.handles:
+            handle.on_done(lambda error: self.is_completed())
+        self._works.watch_timeouts()
+        return self._future
