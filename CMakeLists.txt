@@ -4,7 +4,7 @@ project(hvdrun VERSION 0.2.0 DESCRIPTION "A multi-host job launcher and worker r
 option(HVD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(HVD_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 set(HVD_WITH_NCCL ON CACHE STRING "Build the GPU backend: OFF, ON if the CUDA toolkit and nccl.h are found, or REQUIRED")
-option(HVD_BUILD_PYTHON "Build the Python package's binding, which needs nanobind" ${SKBUILD})
+option(HVD_BUILD_PYTHON "Build the Python package's binding, which needs nanobind" OFF)
 option(HVD_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 include(GNUInstallDirs)

@@ -19,9 +19,10 @@ function(hvd_python_module abi include_directories)
   add_library(${target} MODULE interpreter.cpp module.cpp operations.cpp sessions.cpp training.cpp)
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(${target} PRIVATE ${target}_nanobind hvd Threads::Threads)
-  # The package loads libhvd first, from wherever the installer has put it.
+  # The package loads libhvd first, from wherever the installer has put it. The search path holds only within the
+  # wheel, where auditwheel follows it.
   set_target_properties(${target} PROPERTIES PREFIX "" OUTPUT_NAME _libhvd SUFFIX ".${abi}.so"
-    INSTALL_RPATH "" INSTALL_RPATH_USE_LINK_PATH OFF UNITY_BUILD ON)
+    INSTALL_RPATH "$ORIGIN/../hvdrun-${PROJECT_VERSION}.data/data/lib" INSTALL_RPATH_USE_LINK_PATH OFF UNITY_BUILD ON)
   if(SKBUILD)
     install(TARGETS ${target} DESTINATION "${SKBUILD_PLATLIB_DIR}/hvdrun")
   endif()

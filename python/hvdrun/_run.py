@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import functools
 import json
 import os
 import pickle
@@ -16,7 +17,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -167,7 +167,7 @@ def run(
 
     Raises a RuntimeError with the first failure's traceback.
     """
-    import cloudpickle
+    from ._pickled_call import pickle_call
 
     if hosts is not None and hostfile is not None:
         raise ValueError("give hosts or a hostfile, not both")
@@ -195,6 +195,5 @@ def run(
         "--network-interfaces": network_interface or ",".join(network_interfaces or ()) or None,
     }
     is_elastic = any(options[flag] is not None for flag in ("--min-np", "--max-np", "--host-discovery-script"))
-    call = cloudpickle.dumps((func, tuple(args), dict(kwargs or {})))
-    packed = zlib.compress(pickle.dumps(([os.path.abspath(entry) for entry in sys.path], call)), 1)
-    return launch(flags_of(options), executable or sys.executable, packed, is_elastic)
+    call = pickle_call(functools.partial(func, *args, **kwargs or {}))
+    return launch(flags_of(options), executable or sys.executable, call, is_elastic)

@@ -11,9 +11,10 @@ import pickle
 import secrets
 import sys
 import traceback
-import zlib
 
 import cloudpickle
+
+from ._pickled_call import unpickle_call
 
 # A line is then written whole, whatever other threads write.
 PART_BYTES = 2850
@@ -40,9 +41,7 @@ def broadcast_stdin() -> bytes:
 def read_call() -> bytes:
     names = itertools.takewhile(os.environ.__contains__, map("HVD_RUN_CALL_{}".format, itertools.count()))
     encoded = "".join(map(os.environ.pop, names))
-    path, call = pickle.loads(zlib.decompress(base64.b64decode(encoded) if encoded else broadcast_stdin()))
-    sys.path += [entry for entry in path if entry not in sys.path]
-    return bytes(call)
+    return base64.b64decode(encoded) if encoded else broadcast_stdin()
 
 
 def send(stdout: int, marker: str, kind: str, content: bytes) -> None:
@@ -60,8 +59,7 @@ def main() -> None:
     # The function may redirect its stdout.
     stdout, marker = os.dup(1), os.environ.pop("HVD_RUN_MARKER")
     try:
-        function, args, kwargs = pickle.loads(read_call())
-        result = cloudpickle.dumps(function(*args, **kwargs))
+        result = cloudpickle.dumps(unpickle_call(read_call())())
     except Exception as error:
         pickled = b""
         with contextlib.suppress(Exception):

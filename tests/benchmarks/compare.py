@@ -11,6 +11,7 @@ from pathlib import Path
 import copying
 import faults
 import peers
+import python_api
 import python_hook
 import scale
 import tuning
@@ -24,6 +25,8 @@ PARTS = {
     "copying": copying.run_copying,
     "pytorch": python_hook.run_hook,
     "blame": python_hook.run_false_blame,
+    "backend": python_api.run_backend,
+    "balancer": python_api.run_balancer,
     "faults": faults.run_faults,
     "recording": tuning.run_recording,
     "autotuning": tuning.run_autotuning,
@@ -42,9 +45,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir="/var/tmp") as directory:
         for part in ("bin", "lib", "examples", "test-programs"):
             shutil.copytree(build / part, Path(directory, part))
-        for script in ("benchmarks/horovod_speed.py", "programs/horovod_counter.py"):
+        for script in ("benchmarks/horovod_speed.py", "programs/horovod_counter.py", "../examples/pytorch/train.py"):
             shutil.copy(tests / script, directory)
-        for script in ("ddp_steps.py", "ddp_uneven.py"):
+        for script in ("ddp_steps.py", "ddp_uneven.py", "torch_speed.py"):
             shutil.copy(tests / "benchmarks" / script, directory)
         bed = Testbed(Path(directory))
         try:

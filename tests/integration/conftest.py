@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from jobs import Job, ThisMachine, eventually, write_script
-from testbed import Testbed, unavailable_reason
+from testbed import SYSTEM_PATH, Testbed, unavailable_reason
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HVD_BUILD_DIR", SOURCE / "build"))
@@ -117,12 +117,50 @@ def hvdrun(prefix, bed):
     return Launcher(prefix, bed.login, wrapped=True)
 
 
+@pytest.fixture
+def slurm(hvdrun, bed, prefix):
+    """A real Slurm, on hosts without sshd. Calling it runs a command on the login host."""
+    nodes = bed.add_nodes(2, sshd=False)
+    shutil.copy(SOURCE / "tests/integration/slurm.conf", bed.directory)
+    variables = {"SLURM_CONF": str(bed.directory / "slurm.conf"), "PATH": f"{prefix}/bin:{SYSTEM_PATH}"}
+    daemons = [(bed.login, "slurmctld"), *((node, "slurmd") for node in nodes)]
+    (bed.directory / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+    for machine, daemon in daemons:
+        # The control groups are the real machine's, and slurmd would rearrange them.
+        machine.sh("mount -t tmpfs none /sys/fs/cgroup; mkdir /run/slurm-state /run/slurm-spool")
+        machine.sh(f"SLURM_CONF=$PWD/slurm.conf {daemon} >/dev/null")
+
+    def run(*argv, env=None):
+        return hvdrun.start(*argv, env={**variables, **(env or {})})
+
+    eventually(lambda: run("sinfo", "--noheader", "--format", "%D %t").exits().stdout == b"2 idle\n")
+    yield run
+    eventually(lambda: run("squeue", "--noheader").exits().stdout == b"")
+    for machine, daemon in daemons:
+        machine.kill(daemon, signal.SIGTERM)
+
+
 @pytest.fixture(scope="session")
 def python():
     """One with PyTorch, from scripts/test-pytorch. Its files must not count as something that a job has left."""
     with shared_directory() as directory:
-        command = f'TEMP={directory} TORCHINDUCTOR_CACHE_DIR={directory}/cache exec {os.environ["HVD_PYTORCH"]} "$@"'
-        yield write_script(directory / "python", command)
+        yield wrap_python(os.environ["HVD_PYTORCH"], directory)
+
+
+def wrap_python(path, directory):
+    variables = f"TEMP={directory} TORCHINDUCTOR_CACHE_DIR={directory}/cache"
+    return write_script(directory / "python", f'{variables} exec {path} "$@"')
+
+
+@pytest.fixture(scope="session")
+def api():
+    """Calling it gives the command for one of tests/programs/python_api, in a Python that has the wheel too."""
+    with shared_directory() as directory:
+        base = Path(os.environ["HVD_PYTORCH"]).parents[1]
+        subprocess.run([SOURCE / "scripts/install-package", directory, base, os.environ["HVD_WHEEL"]], check=True)
+        programs = shutil.copytree(SOURCE / "tests/programs/python_api", directory / "programs")
+        python = wrap_python(directory / "bin/python", directory)
+        yield lambda name: [python, programs / f"{name}.py"]
 
 
 @pytest.fixture(scope="session")

@@ -3,55 +3,8 @@
 import shutil
 import signal
 
-import pytest
 from jobs import eventually, sleep_past, write_script
 from testbed import SYSTEM_PATH
-
-CONFIGURATION = """ClusterName=test
-SlurmctldHost=login
-SlurmUser=root
-AuthType=auth/none
-CredType=cred/none
-MpiDefault=none
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
-SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
-StateSaveLocation=/run/slurm-state
-SlurmdSpoolDir=/run/slurm-spool
-SlurmctldPidFile=/run/slurmctld.pid
-SlurmdPidFile=/run/slurmd.pid
-SlurmctldLogFile=/run/slurmctld.log
-SlurmdLogFile=/run/slurmd.log
-MailProg=/bin/true
-NodeName=node[1-2] CPUs=4 RealMemory=1000
-PartitionName=all Nodes=ALL Default=YES
-"""
-
-
-@pytest.fixture
-def slurm(hvdrun, bed, prefix):
-    """Calling it runs a command on the login host."""
-    nodes = bed.add_nodes(2, sshd=False)
-    (bed.directory / "slurm.conf").write_text(CONFIGURATION)
-    variables = {"SLURM_CONF": str(bed.directory / "slurm.conf"), "PATH": f"{prefix}/bin:{SYSTEM_PATH}"}
-    daemons = [(bed.login, "slurmctld"), *((node, "slurmd") for node in nodes)]
-    (bed.directory / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-    for machine, daemon in daemons:
-        # The control groups are the real machine's, and slurmd would rearrange them.
-        machine.sh("mount -t tmpfs none /sys/fs/cgroup; mkdir /run/slurm-state /run/slurm-spool")
-        machine.sh(f"SLURM_CONF=$PWD/slurm.conf {daemon} >/dev/null")
-
-    def run(*argv, env=None):
-        return hvdrun.start(*argv, env={**variables, **(env or {})})
-
-    eventually(lambda: run("sinfo", "--noheader", "--format", "%D %t").exits().stdout == b"2 idle\n")
-    yield run
-    eventually(lambda: run("squeue", "--noheader").exits().stdout == b"")
-    for machine, daemon in daemons:
-        machine.kill(daemon, signal.SIGTERM)
 
 
 def test_the_sample_batch_script(slurm, bed, source, prefix):

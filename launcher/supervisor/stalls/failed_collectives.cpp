@@ -22,7 +22,7 @@ void keep_waiting(wire::RankStatus& view) {
   for (protocol::GroupProgress& group : view.progress.groups) {
     if (group.failed) {
       group.oldest = {*group.failed};
-      group.keys = {group.failed->key};
+      group.keys.assign(1, group.failed->key);
     }
     if (!group.failed && view.state != ProcessState::exited) continue;
     for (protocol::PendingOperation& operation : group.oldest) {

@@ -64,9 +64,10 @@ class Pending:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, UsageError):
+        if isinstance(error, (TypeError, ValueError)):
             label = f"an unnamed {self._what}" if self._name is None else f"{self._what} {self._name!r}"
-            raise UsageError(f"{label} on rank {_job.rank()}: {str(error).removeprefix(f'{label}: ')}") from None
+            text = f"{label} on rank {_job.rank()}: {str(error).removeprefix(f'{label}: ')}"
+            raise (TypeError if isinstance(error, TypeError) else UsageError)(text) from None
 
     @property
     def ranks(self) -> libhvd.Communicator:

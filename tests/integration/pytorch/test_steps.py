@@ -125,19 +125,10 @@ def test_the_example_resumes_after_a_missed_step(hvdrun, bed, python, script, py
     if pytorch_version < (2, 6):
         pytest.skip("the example is for a newer PyTorch")
     bed.add_nodes(2)
-    path, line = bed.directory / script(hvdrun, "examples/pytorch/train.py"), "        optimizer.step()\n"
+    path, line = bed.directory / script(hvdrun, "examples/pytorch/train.py"), "            optimizer.step()\n"
     is_due = '(rank, step, os.environ["HVD_RESTART_COUNT"]) == (1, 25, "0")'
-    path.write_text(path.read_text().replace(line, f"{line}        if {is_due}: os.kill(os.getpid(), 19)\n"))
+    path.write_text(path.read_text().replace(line, f"{line}            if {is_due}: os.kill(os.getpid(), 19)\n"))
     options = ["-e", 1, "--samples", 16384, "--checkpoint-steps", 20]
     job = hvdrun("-H", "node1,node2", "--max-restarts", 1, "--timeout", 8, python, path, *options)
     job.says("restart 1 of 1").prints("resuming at step 20").exits()
     assert "rank 1 on node2 is late" in job.stderr and float(job.lines[-1].removeprefix("test accuracy ")) > 0.78
-
-
-@pytest.mark.parametrize("model", ["resnet", "densenet", "googlenet", "regnet"])
-def test_the_example_s_larger_models(local, python, script, pytorch_version, model):
-    if pytorch_version < (2, 6):
-        pytest.skip("the example is for a newer PyTorch")
-    options = ["-m", model, "-b", 2, "-e", 1, "--samples", 4, "--checkpoint-steps", 2, "-lr", 0.001]
-    lines = local("-np", 2, python, script(local, "examples/pytorch/train.py"), *options).exits().lines
-    assert lines[1].startswith("step 2 loss") and "nan" not in lines[1] and lines[2].startswith("test accuracy")

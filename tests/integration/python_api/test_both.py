@@ -1,0 +1,34 @@
+"""What holds under Horovod's API and under torch.distributed alike."""
+
+import pytest
+
+
+@pytest.mark.parametrize("kind", ["horovod", "gloo", "hvd"])
+def test_the_balancer(local, api, kind):
+    assert local("-np", 2, *api("balanced"), kind).exits().lines == ["right"] * 2
+
+
+@pytest.mark.parametrize("kind", ["horovod", "hvd"])
+def test_an_exit_with_operations_pending(local, api, kind):
+    assert local("-np", 2, *api("lifetimes"), kind, "pending").exits().lines == ["right"] * 2
+
+
+@pytest.mark.parametrize("kind", ["horovod", "hvd"])
+def test_an_exception_while_a_peer_waits(local, api, kind):
+    job = local("-np", 2, *api("lifetimes"), kind, "raises").exits(1)
+    assert "hvdrun: rank 1 on localhost exited with status 1: KeyError" in job.stderr
+
+
+@pytest.mark.parametrize(
+    ("model", "balanced"), [("resnet", "no"), ("densenet", "yes"), ("googlenet", "no"), ("regnet", "yes")]
+)
+def test_the_example_s_larger_models(local, api, script, model, balanced):
+    options = ["-m", model, "-dbs", balanced, "-b", 2, "-e", 1, "--samples", 4, "--checkpoint-steps", 2, "-lr", 0.001]
+    lines = local("-np", 2, api("checks")[0], script(local, "examples/pytorch/train.py"), *options).exits().lines
+    assert lines[1].startswith("step 2 loss") and "nan" not in lines[1] and lines[3].startswith("test accuracy")
+
+
+def test_the_example_learns_the_same_with_the_balancer_and_a_slow_rank(local, api, script):
+    command = ["-np", 2, api("checks")[0], script(local, "examples/pytorch/train.py"), "-d", "-e", 2]
+    equal, balanced = (local(*command, *flags).exits().lines[-1] for flags in (["-dbs", "no"], ["-ft", "-ftc", 1]))
+    assert float(balanced.split()[-1]) == pytest.approx(float(equal.split()[-1]), abs=0.01)
