@@ -27,7 +27,7 @@ def replace_gloo(torch: Any) -> None:
     if not distributed.is_available():
         return
     if torch.__version__ >= (2, 16):
-        kind = distributed.ProcessGroup.BackendType.GLOO
-        distributed.Backend.register_backend("gloo", create_backend, True, ["cpu", "cuda"], _backend_type=kind)
+        # Its type becomes CUSTOM. DDP would cast one of the type GLOO to Gloo's class.
+        distributed.Backend.register_backend("gloo", create_backend, True, ["cpu", "cuda"])
     else:
         distributed.distributed_c10d._new_process_group_helper = refuse
