@@ -4,7 +4,7 @@
 # shellcheck disable=SC2034
 {
   build_packages=(g++ cmake ninja-build pkg-config ccache libboost1.81-dev libssh-dev libcxxopts-dev nlohmann-json3-dev
-    libyaml-cpp-dev libopenmpi-dev openmpi-bin libpmix-dev libeigen3-dev
+    libyaml-cpp-dev libopenmpi-dev openmpi-bin libpmix-dev libeigen3-dev python3-dev
     libssl-dev zlib1g-dev catch2 python3 dataset-fashion-mnist)
   wheel_packages=(cmake ninja-build pkg-config ccache libopenmpi-dev libpmix-dev python3-venv)
   debian_packages=(dpkg-dev file)

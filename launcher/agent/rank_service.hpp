@@ -35,7 +35,10 @@ class RankService : NonMovable {
   void on(const protocol::GenerationOver& over);
   void on(const wire::OutputCredit& credit) { workers_.output_windows().of(credit.stream).credit(credit.bytes); }
   void on(const wire::ClockCheck& check) { traces_.handle(check); }
-  void on(const wire::TraceCredit& credit) { traces_.handle(credit); }
+  void on(const wire::TraceCredit& credit) {
+    traces_.handle(credit);
+    sessions_.handle(credit);
+  }
   void on(const wire::Input& input) { launcher_.give_input(input.bytes); }
   void on(const wire::FenceDone& done);
   void on(const protocol::StoreEntry& entry);

@@ -37,13 +37,13 @@ Callback AgentLinks::credit_for(int host, const wire::Output& output) {
 }
 
 Callback AgentLinks::credit_for(int host, const wire::TraceChunk& chunk) {
-  return
-      [this, host, weak = std::weak_ptr(entries_.at(host)), written = static_cast<std::uint32_t>(chunk.spans.size())] {
-        const std::shared_ptr<Entry> entry = weak.lock();
-        if (!entry) return;
-        const std::uint32_t spans = entry->spans.release(written, count());
-        if (spans > 0) send(host, wire::TraceCredit{spans});
-      };
+  return [this, host, weak = std::weak_ptr(entries_.at(host)), written = static_cast<std::uint32_t>(chunk.spans.size()),
+          receipt_for = chunk.wants_receipt ? std::optional(chunk.worker) : std::nullopt] {
+    const std::shared_ptr<Entry> entry = weak.lock();
+    if (!entry) return;
+    const std::uint32_t spans = entry->spans.release(written, count());
+    if (spans > 0 || receipt_for) send(host, wire::TraceCredit{spans, receipt_for});
+  };
 }
 
 }  // namespace hvdrun

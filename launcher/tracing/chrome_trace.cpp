@@ -95,7 +95,8 @@ std::string_view ChromeTrace::events_of(const std::string& host, const wire::Tra
 ChromeTrace::Name ChromeTrace::prepare(const protocol::SpanName& name) {
   if (name.role != SpanRole::collective) return {name.role, name.text, dump(name.text)};
   const std::string upper = upper_case(name.kind);
-  return {name.role, name.text.empty() ? "unnamed " + name.kind : name.text, dump(upper), dump("NEGOTIATE_" + upper)};
+  return {name.role, name.text.empty() ? "unnamed " + name.kind : name.text, dump(upper), dump("NEGOTIATE_" + upper),
+          name.kind + "." + (name.text.empty() ? "noname" : name.text)};
 }
 
 void ChromeTrace::enter(Source& source, const std::string& host, int rank) {
@@ -114,7 +115,10 @@ void ChromeTrace::add(Source& source, const protocol::Span& span) {
   Process& process = *source.process;
   Name& name = source.names[span.name];
   const auto lane = [&](std::string_view title, int order) -> const Lane& {
-    if (name.track == nullptr) name.track = &track_of(process, title, order);
+    if (name.track == nullptr) {
+      name.track = &track_of(process, title, order);
+      name.track->tensor = name.tensor;
+    }
     return lane_for(process, *name.track, span.begin, span.end);
   };
   const auto end_event = [&](std::string_view member) {
@@ -166,7 +170,9 @@ const ChromeTrace::Lane& ChromeTrace::lane_for(const Process& process, Track& tr
     const int thread = next_number_;
     ++next_number_;
     lane = track.lanes.insert(lane, {fmt::format(R"(,"ph":"X","pid":{},"tid":{},"ts":)", process.number, thread)});
-    text_ += metadata("thread_name", process.number, thread, {{"name", track.title}});
+    Json names = {{"name", track.title}};
+    if (!track.tensor.empty()) names["tensor"] = track.tensor;
+    text_ += metadata("thread_name", process.number, thread, names);
     text_ += metadata("thread_sort_index", process.number, thread, {{"sort_index", track.order}});
   }
   lane->busy_until = end;

@@ -36,6 +36,7 @@ class ChromeTrace {
     std::string title;
     int order = 0;
     std::vector<Lane> lanes{};
+    std::string tensor{};  ///< As Horovod's timeline names it.
   };
   struct Process {
     int number = 0;
@@ -47,6 +48,7 @@ class ChromeTrace {
     std::string title;   ///< Of its track, or else of its spans.
     std::string quoted;  ///< Of its spans, as JSON.
     std::string negotiation{};
+    std::string tensor{};
     Track* track = nullptr;  ///< In the source's present process.
   };
   struct Source {

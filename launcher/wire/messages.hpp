@@ -37,7 +37,7 @@
 
 namespace hvdrun::wire {
 
-inline constexpr int kProtocolVersion = 7;
+inline constexpr int kProtocolVersion = 8;
 
 enum class Stream : std::uint8_t { out, err, last = err };
 /// `automatic` is MPI if every host has it, and otherwise Gloo.

@@ -42,11 +42,13 @@ struct TraceChunk {
   std::vector<Unfinished> unfinished;
   bool is_last = false;
   bool is_from_hook = false;
+  bool wants_receipt = false;  ///< The worker waits until it has been written.
 };
 
 /// That many spans have been written, so that many more may be sent.
 struct TraceCredit {
   std::uint32_t spans = 0;
+  std::optional<int> receipt_for{};  ///< A worker.
 };
 
 }  // namespace hvdrun::wire

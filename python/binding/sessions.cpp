@@ -135,7 +135,10 @@ void bind_sessions(nb::module_& module) {
              own->call([own, closed = set.communicator] { own->session.close_process_set(*closed); });
            })
       .def("switch_timeline",
-           [](OpenSession& own, const std::string& path, bool cycles) { own.session.switch_timeline(path, cycles); })
+           [](OpenSession& own, const std::string& path, bool cycles) {
+             const GilReleased released;
+             own.session.switch_timeline(path, cycles);
+           })
       .def("abort",
            [](OpenSession& own, const std::string& reason) {
              const GilReleased released;

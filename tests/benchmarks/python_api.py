@@ -20,7 +20,9 @@ def install_package(bed: Testbed) -> None:
     bed.with_nodes(2)
     if not (bed.directory / PYTHON).exists():
         (wheel,) = SOURCE.glob("dist/hvdrun-*.whl")
-        subprocess.run([SOURCE / "scripts/install-package", bed.directory / "package", PYTORCH.parent, wheel], check=True)
+        subprocess.run(
+            [SOURCE / "scripts/install-package", bed.directory / "package", PYTORCH.parent, wheel], check=True
+        )
 
 
 def run_backend(bed: Testbed) -> None:
@@ -46,4 +48,6 @@ def run_balancer(bed: Testbed) -> None:
 
     equal, balanced = interleaved(second_epoch, ["no", "yes"], 3)
     times = " s, balanced ".join(f"{statistics.median(own):.1f}" for own in (equal, balanced))
-    print(f"\nAn epoch with equal shares {times} s: {median_ratio(equal, balanced):.2f} times faster. The target is 1.7.")
+    print(
+        f"\nAn epoch with equal shares {times} s: {median_ratio(equal, balanced):.2f} times faster. The target is 1.7."
+    )

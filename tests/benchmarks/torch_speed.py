@@ -7,10 +7,9 @@ import sys
 import time
 from collections.abc import Callable
 
+import hvdrun.torch as hvd
 import torch
 import torch.distributed as dist
-
-import hvdrun.torch as hvd
 
 IS_HOROVOD = sys.argv[1] == "horovod"
 

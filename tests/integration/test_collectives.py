@@ -89,6 +89,13 @@ def test_process_sets(scenario):
     ]
 
 
+def test_process_sets_that_only_their_members_open(scenario):
+    assert scenario(4, "members_only_sets").exits().lines == [
+        "the process set {1-2}: this rank is not in it",
+        "only an open process set can be closed",
+    ]
+
+
 @pytest.mark.parametrize(
     "flags", [[], ["--no-hierarchical-allreduce"], ["--no-hierarchical-allreduce", "--mpi-threads-disable"]], ids=str
 )

@@ -139,6 +139,16 @@ def test_a_file_that_cannot_be_written(hvdrun, bed, scenarios):
     assert "No space left" in job.stderr and Trace(bed.login.sh("cat /run/small/t.json")).events
 
 
+@pytest.mark.parametrize("flags", [[], ["--profile"], TIMELINE], ids=str)
+def test_the_program_names_the_files(local, scenarios, flags):
+    job = local("-np", 2, *flags, scenarios, "switches_timeline").exits()
+    assert job.lines == ["a timeline's path can have 253 bytes"] * 2
+    for file, name in (("first.json", "early"), ("second.json", "late")):
+        trace = Trace((local.directory / file).read_text())
+        assert [set(tracks) - {"transfers"} for tracks in trace.spans.values()] == [{name}] * 2
+        assert any(event["name"] == "CYCLE_START" for event in trace.events) == (name == "late")
+
+
 def test_without_libhvd_or_without_hvdrun(local, scenarios):
     assert "wrote no timeline" in local("-np", 1, *TIMELINE, "true").exits().stderr
     assert local("-np", 1, *TIMELINE, "sh", "-c", "echo own > $HOROVOD_TIMELINE").exits().stderr == ""

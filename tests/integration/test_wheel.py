@@ -12,6 +12,10 @@ from conftest import BUILD, Launcher, shared_directory
 
 WHEEL = Path(os.environ.get("HVD_WHEEL", ""))
 RESTRICTED = BUILD / "test-programs/restricted_kernel"
+USE_BINDING = (
+    "from hvdrun._native import libhvd; world = libhvd.join_launcher().world; "
+    "world.submit(libhvd.Kind.barrier, [], [], None, None).wait(); print(world.size)"
+)
 HELLO = ["hello from rank 0 of 2; the ranks sum to 1", "hello from rank 1 of 2; the ranks sum to 1"]
 
 
@@ -25,7 +29,7 @@ def conda_environment(path, *arguments):
 def prefix():
     with shared_directory() as directory:
         subprocess.run(["/usr/bin/python3", "-m", "venv", directory], check=True)
-        subprocess.run([directory / "bin/pip", "install", "--quiet", "--no-index", WHEEL], check=True)
+        subprocess.run([directory / "bin/pip", "install", "--quiet", WHEEL], check=True)
         yield directory
 
 
@@ -37,7 +41,8 @@ def test_what_it_holds(source):
         assert files[name].startswith(b"\x7fELF")
     assert b"ncclAllReduce" in files["lib/libhvd.so.1"]
     licensed = {name.split("/")[4] for name in files if name.startswith("share/doc/hvdrun/licenses/")}
-    assert licensed >= {"eigen", "fmt", "gloo", "highway", "keyutils", "krb5", "libssh", "libstdc++", "openssl", "zlib"}
+    bundled = "eigen fmt gloo highway keyutils krb5 libssh libstdc++ nanobind openssl zlib"
+    assert licensed >= set(bundled.split())
     # A library that looked in the checkout would load whatever another user put at that path.
     assert [
         name for name, content in files.items() if name.startswith(("bin", "lib")) and bytes(source) in content
@@ -59,7 +64,7 @@ def test_scripts_run_in_the_environment_without_activation(local, prefix):
 
 def test_an_install_for_one_user(local, prefix):
     pip = {"PYTHONPATH": next(prefix.glob("lib/python*/site-packages")), "PIP_BREAK_SYSTEM_PACKAGES": "1"}
-    local.start("python3", "-m", "pip", "install", "--no-index", "--ignore-installed", "--user", WHEEL, env=pip).exits()
+    local.start("python3", "-m", "pip", "install", "--no-deps", "--ignore-installed", "--user", WHEEL, env=pip).exits()
     (local.directory / "train.py").write_text("import sys, hvdrun; print(sys.executable, hvdrun.cmake_prefix_path())")
     job = local.start(".local/bin/hvdrun", "-np", 1, "train.py")
     assert job.exits().lines == [f"/usr/bin/python3 {local.directory}/.local"]
@@ -162,8 +167,15 @@ def test_two_hosts_with_glibc_2_28_an_old_kernel_and_no_privileges(bed, old_root
         become = [RESTRICTED, "chroot", "--userspec=2001:100", "/mnt", "/opt/conda/bin/env", "-i", "-C", "/home"]
         return launcher.start(*become, "HOME=/home", f"PATH=/home/venv/bin:{path}", "/bin/sh", "-ec", script).exits()
 
-    as_ann(f"python -m venv venv; venv/bin/pip install --no-index /{WHEEL.name}; mkdir work")
+    as_ann(f"python -m venv venv; venv/bin/pip install --no-deps /{WHEEL.name}; mkdir work")
     show = "import os, sys; print(os.getuid(), os.confstr('CS_GNU_LIBC_VERSION'), sys.version[:4], os.uname().nodename)"
     job = as_ann(f'cd work; echo "{show}" > train.py; hvdrun --sync -H node1,node2 train.py')
     assert job.lines == ["2001 glibc 2.28 3.10 node1", "2001 glibc 2.28 3.10 node2"]
     assert "allreduce" in "".join(as_ann("hvdrun -H node1:2,node2:2 hvd-bench -e 65536").lines)
+    assert as_ann(f"python -c '{USE_BINDING}'").stdout == b"1\n"
+
+
+def test_the_binding_on_the_stable_abi(local):
+    python = conda_environment(local.directory / "conda", "python=3.14", "pip") / "bin/python"
+    local.start(python, "-m", "pip", "install", "--no-deps", WHEEL).exits()
+    assert local("-np", 2, python, "-c", USE_BINDING).exits().lines == ["2"] * 2

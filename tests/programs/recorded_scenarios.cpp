@@ -1,11 +1,11 @@
 // What the timeline, the profile, autotuning and the balancer are tested on.
 #include <sys/wait.h>
 #include <unistd.h>
-#include <cmath>
 
 #include <cmath>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "scenarios.hpp"
@@ -50,6 +50,21 @@ void dies_in_a_section() {
   ::wait(nullptr);
   std::this_thread::sleep_for(100ms);
   std::raise(SIGKILL);
+}
+
+/// Its own timeline goes to first.json, nowhere, and second.json.
+void switches_timeline() {
+  ::setenv("HOROVOD_TIMELINE", "first.json", 1);
+  hvd::Session session;
+  count_ranks(session.world(), "early");
+  session.switch_timeline("");
+  std::string text;
+  std::getline(std::ifstream("first.json"), text, '\0');
+  expect(text.find("allreduce.early") != std::string::npos, "the file is written when the switch returns");
+  count_ranks(session.world(), "unseen");
+  session.switch_timeline("second.json", true);
+  count_ranks(session.world(), "late");
+  print_error<hvd::UsageError>([&] { session.switch_timeline(std::string(300, 'x')); });
 }
 
 /// More operations than any buffer holds, each under a name of its own.
@@ -131,12 +146,25 @@ void measured_shares() {
     expect(std::abs(mean - 49.5) < 1e-9, "the weighted mean");
     is_balanced = balancer.counts()[1] <= 20;
   }
+  hvd::BatchBalancer capped(session);
+  capped.limit(world.rank() == 0 ? 10 : 100);
+  capped.next(100);
+  expect(capped.counts()[0] == 10, "a limit");
+  try {
+    capped.next(1000);
+    expect(false, "a batch beyond the limits");
+  } catch (const hvd::UsageError&) {
+  }
 }
 
 }  // namespace
 
 Scenarios recorded_scenarios() {
-  return {
-      {"sections", sections},           {"dies_in_a_section", dies_in_a_section}, {"flood_of_names", flood_of_names},
-      {"checked_steps", checked_steps}, {"balanced_steps", balanced_steps},       {"measured_shares", measured_shares}};
+  return {{"sections", sections},
+          {"dies_in_a_section", dies_in_a_section},
+          {"flood_of_names", flood_of_names},
+          {"checked_steps", checked_steps},
+          {"balanced_steps", balanced_steps},
+          {"measured_shares", measured_shares},
+          {"switches_timeline", switches_timeline}};
 }

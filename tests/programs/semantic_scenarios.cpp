@@ -121,6 +121,22 @@ void process_sets() {
   for (int i = 0; high.included() && i < 50; ++i) expect(count_ranks(high) == 3, "a set without rank 0");
 }
 
+/// Rank 0 is in neither set, and leaves at once.
+void members_only_sets() {
+  hvd::Session session;
+  const int rank = session.world().rank();
+  if (rank == 0) return print_error<UsageError>([&] { session.open_process_set({1, 2}); });
+  for (int round = 0; round < 3; ++round) {
+    hvd::Communicator* pair = rank < 3 ? &session.open_process_set({2, 1}) : nullptr;
+    hvd::Communicator& three = session.open_process_set({1, 2, 3});
+    expect(three.rank() == rank - 1 && count_ranks(three) == 3 && (pair == nullptr || count_ranks(*pair) == 2),
+           "a sum");
+    session.close_process_set(three);
+    if (pair != nullptr) session.close_process_set(*pair);
+    if (rank == 3 && round == 0) print_error<UsageError>([&] { session.close_process_set(three); });
+  }
+}
+
 void threads() {
   hvd::Session session;
   std::vector<int> everyone(session.world().size());
@@ -211,6 +227,7 @@ Scenarios semantic_scenarios() {
           {"name_in_use", name_in_use},
           {"uneven_data", uneven_data},
           {"process_sets", process_sets},
+          {"members_only_sets", members_only_sets},
           {"threads", threads},
           {"compression", compression},
           {"small_gradients", small_gradients},

@@ -171,6 +171,12 @@ TEST_CASE("balancer: shares add up, none is zero, and no move would shorten the 
   }
 }
 
+TEST_CASE("balancer: a limit caps a share, and the other ranks take the rest") {
+  CHECK(split_batch(100, std::vector<Cost>{{1, 0, 60}, {3}}) == Counts{60, 40});
+  CHECK(split_batch(100, std::vector<Cost>{{1, 0, 10}, {1}, {2}}) == Counts{10, 60, 30});
+  CHECK(split_batch(9, std::vector<Cost>{{1, 0, 2}, {0, 0, 3}, {9, 0, 4}}) == Counts{2, 3, 4});
+}
+
 TEST_CASE("balancer: noise does not make the shares swing") {
   std::size_t changes = 0;
   for (unsigned seed = 0; seed < 20; ++seed) {

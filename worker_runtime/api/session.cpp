@@ -81,10 +81,7 @@ void Session::close_process_set(Communicator& set) {
 BackendInfo Session::backend() const { return state_->membership->backend_info(); }
 
 void Session::switch_timeline(const std::string& path, bool mark_cycles) {
-  detail::Recorder* recorder = detail::SessionState::of(*this).progress_writer.recorder();
-  if (recorder == nullptr || !recorder->wants_spans())
-    throw UsageError("a timeline needs hvdrun --timeline-filename DYNAMIC, or HOROVOD_TIMELINE=DYNAMIC for hvdrun");
-  recorder->switch_timeline(path, mark_cycles);
+  detail::SessionState::of(*this).membership->switch_timeline(path, mark_cycles);
 }
 
 void Session::allow_later_session() { detail::SessionState::of(*this).membership->keep_library(); }

@@ -10,7 +10,7 @@
 
 namespace hvd::protocol {
 
-inline constexpr int kWorkerProtocolVersion = 5;
+inline constexpr int kWorkerProtocolVersion = 6;
 inline constexpr const char* kAgentSocketVariable = "HVD_AGENT_SOCKET";
 /// A process keeps its worker number when its rank changes.
 inline constexpr const char* kWorkerVariable = "HVD_WORKER";
@@ -89,8 +89,16 @@ struct GenerationOver {
   std::string reason;
 };
 
-using FromWorker = std::variant<Hello, StoreEntry, StoreQuery, Barrier, Goodbye, Rejoin, EnteredElasticRun>;
-using ToWorker = std::variant<Refusal, Welcome, StoreEntry, Barrier, PeerGone, HostsUpdated, GenerationOver>;
+/// Before Hello: the session needs a trace page for a timeline, whatever hvdrun's flags are.
+struct WantsTimeline {};
+
+/// Echoed once the worker's spans so far have been written.
+struct FlushTimeline {};
+
+using FromWorker = std::variant<Hello, StoreEntry, StoreQuery, Barrier, Goodbye, Rejoin, EnteredElasticRun,
+                                WantsTimeline, FlushTimeline>;
+using ToWorker =
+    std::variant<Refusal, Welcome, StoreEntry, Barrier, PeerGone, HostsUpdated, GenerationOver, FlushTimeline>;
 
 /// These four throw ProtocolError.
 std::string frame_from_worker(const FromWorker& message);

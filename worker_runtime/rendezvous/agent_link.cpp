@@ -16,11 +16,15 @@ namespace hvd::detail {
 
 using std::chrono::milliseconds;
 
-AgentLink::AgentLink(const std::string& socket_path, const protocol::FromWorker& opening)
+constexpr const char* kFlushAnswer = "timeline";
+constexpr std::chrono::seconds kFlushTimeout{5};
+
+AgentLink::AgentLink(const std::string& socket_path, const protocol::FromWorker& opening, bool wants_timeline)
     : socket_(common::connect_to(socket_path)) {
   if (!socket_) {
     throw Error(fmt::format("cannot reach hvdrun's agent at {}: {}", socket_path, common::error_text(errno)));
   }
+  if (wants_timeline) send(protocol::WantsTimeline{});
   send(opening);
   const auto answer = receive(std::nullopt);
   if (!answer || !std::holds_alternative<protocol::Welcome>(*answer)) {
@@ -71,6 +75,15 @@ void AgentLink::barrier(const std::string& name, Interruption& interruption,
   }
 }
 
+void AgentLink::flush_timeline(Interruption& interruption) {
+  {
+    const std::lock_guard lock(mutex_);
+    answers_.erase(kFlushAnswer);
+  }
+  send(protocol::FlushTimeline{});
+  await(kFlushAnswer, kFlushTimeout, interruption);
+}
+
 std::string AgentLink::in_session(const std::string& key) const { return fmt::format("{}/{}", welcome_.session, key); }
 
 /// A failure shows as the end of the connection, when an answer is awaited.
@@ -113,6 +126,7 @@ void AgentLink::receive_messages() {
   };
   const common::Overloaded take{[&](const protocol::StoreEntry& entry) { answer(entry.key, entry.value); },
                                 [&](const protocol::Barrier& barrier) { answer(barrier.name, ""); },
+                                [&](const protocol::FlushTimeline&) { answer(kFlushAnswer, ""); },
                                 [&](const protocol::PeerGone& gone) { departures.add(gone.rank); },
                                 [&](const protocol::HostsUpdated&) { change_is_due_ = true; },
                                 [&](const protocol::GenerationOver& over) { listener_.generation_over(over.reason); },

@@ -28,7 +28,7 @@ class AgentLink : public KeyValueStore {
   };
 
   /// `opening` is a Hello or a Rejoin. Waits for the welcome, or throws Error.
-  AgentLink(const std::string& socket_path, const protocol::FromWorker& opening);
+  AgentLink(const std::string& socket_path, const protocol::FromWorker& opening, bool wants_timeline);
   ~AgentLink() override;
 
   /// Call it before any wait.
@@ -49,6 +49,8 @@ class AgentLink : public KeyValueStore {
   /// Waits, without a time limit, until every rank of the job has come to the barrier of this name.
   /// `make_progress` is called every few milliseconds.
   void barrier(const std::string& name, Interruption& interruption, const std::function<void()>& make_progress = {});
+  /// Waits until this worker's spans have been written, or for a few seconds if the file takes none.
+  void flush_timeline(Interruption& interruption);
   void goodbye() { send(protocol::Goodbye{}); }
   /// From any thread.
   void disconnect();

@@ -36,7 +36,8 @@ Rendezvous::Rendezvous(std::optional<StoreJob> job, common::Environment variable
   if (!job && started_by_agent(variables_)) {
     // A process that can no longer use its backend must not hold up the others first.
     why_unavailable(requested_backend(variables_).value_or(kLauncherBackend), variables_);
-    agent_ = std::make_unique<AgentLink>(variables_.at(protocol::kAgentSocketVariable), opening);
+    agent_ = std::make_unique<AgentLink>(variables_.at(protocol::kAgentSocketVariable), opening,
+                                         !common::lookup(variables_, "HOROVOD_TIMELINE").value_or("").empty());
     const protocol::Welcome& welcome = agent_->welcome();
     for (int host = 0; host < std::ssize(welcome.ranks_per_host); ++host)
       agreement_.hosts.insert(agreement_.hosts.end(), welcome.ranks_per_host[host], host);

@@ -52,7 +52,9 @@ Membership::Membership(const std::optional<StoreJob>& job, std::shared_ptr<Progr
 }
 
 void Membership::join(const Environment& variables) {
+  const bool is_first_generation = !progress_writer_;
   start_progress();
+  if (is_first_generation) start_timeline();
   std::optional<PublishedWait> waiting(std::in_place, world_.progress_writer(), kArrivalLabel, false);
   const BackendKind backend = rendezvous_->wait_for_peers(world_.interruption());
   waiting.emplace(world_.progress_writer(), "the set-up of the connections", false, kConnectingAllowanceNs);
@@ -65,13 +67,31 @@ void Membership::join(const Environment& variables) {
   backend_info_ = {std::string(name_of(backend)), library_ && library_->is_thread_safe()};
   if (agent() == nullptr) watch_without_agent();
   const Topology& topology = world_.topology();
-  const Recorder* recorder = progress_writer_->recorder();
-  if (context_.tunables.wants_timeline && topology.rank == 0 && (recorder == nullptr || !recorder->wants_spans()))
-    log().write(LogLevel::warning,
-                "HOROVOD_TIMELINE is set, but a timeline needs ranks that hvdrun has started with it");
   log().write(LogLevel::info,
               fmt::format("joined as rank {} of {}, {}", topology.rank, topology.size,
                           backend == BackendKind::solo ? "alone" : fmt::format("through {}", name_of(backend))));
+}
+
+/// The program may have set the variable itself.
+void Membership::start_timeline() try {
+  const Tunables& tunables = context_.tunables;
+  if (tunables.timeline.empty() || (tunables.timeline == "DYNAMIC" && agent() == nullptr)) return;
+  timeline_recorder().switch_timeline(tunables.timeline == "DYNAMIC" ? "" : tunables.timeline, tunables.mark_cycles);
+} catch (const UsageError& error) {
+  log().write(LogLevel::warning, fmt::format("HOROVOD_TIMELINE is set, but {}", error.what()));
+}
+
+Recorder& Membership::timeline_recorder() {
+  if (agent() == nullptr) throw UsageError("a timeline needs ranks that hvdrun has started");
+  Recorder* recorder = progress_writer_->recorder();
+  if (recorder == nullptr || !recorder->wants_spans())
+    throw UsageError("a timeline needs HOROVOD_TIMELINE=DYNAMIC, or a path there, before the session starts");
+  return *recorder;
+}
+
+void Membership::switch_timeline(const std::string& path, bool mark_cycles) {
+  timeline_recorder().switch_timeline(path, mark_cycles);
+  agent()->flush_timeline(world_.interruption());
 }
 
 void Membership::start_progress() {

@@ -24,6 +24,7 @@ class Membership : common::NonMovable {
 
   const BackendInfo& backend_info() const { return backend_info_; }
   void keep_library();
+  void switch_timeline(const std::string& path, bool mark_cycles);
 
   /// Those of the world and of every set.
   void throw_dropped_errors();
@@ -58,6 +59,9 @@ class Membership : common::NonMovable {
   AgentLink* agent() const { return rendezvous_ ? rendezvous_->agent() : nullptr; }
   void join(const common::Environment& variables);
   void start_progress();
+  void start_timeline();
+  /// Throws UsageError if there is none.
+  Recorder& timeline_recorder();
   void open_world(BackendWorld world, const common::Environment& variables);
   void watch_without_agent();
   void on_departure(int rank, bool grace_expired);

@@ -109,7 +109,8 @@ Tunables read_tunables(const common::Environment& variables) {
   reader.read("HOROVOD_STALL_CHECK_TIME_SECONDS", tunables.stall_warning_seconds);
   tunables.stall_check = !reader.is_on("HOROVOD_STALL_CHECK_DISABLE");
   tunables.log_time = !reader.is_on("HOROVOD_LOG_HIDE_TIME");
-  tunables.wants_timeline = common::lookup(variables, "HOROVOD_TIMELINE").value_or("DYNAMIC") != "DYNAMIC";
+  tunables.timeline = common::lookup(variables, "HOROVOD_TIMELINE").value_or("");
+  tunables.mark_cycles = reader.is_on("HOROVOD_TIMELINE_MARK_CYCLES");
   read_autotuning(variables, tunables);
   return tunables;
 }

@@ -36,7 +36,8 @@ struct Tunables {
   AutotuneRules autotune_rules;
   std::string autotune_log;
   std::vector<TunedParameter> unset_parameters;  ///< The user has given them no value.
-  bool wants_timeline = false;
+  std::string timeline{};                        ///< A path, or DYNAMIC.
+  bool mark_cycles = false;
 };
 
 /// From Horovod's variables. Throws UsageError, naming the variable.

@@ -11,6 +11,9 @@ using protocol::TracePage;
 /// Each relay briefly takes a core from one rank, which delays all ranks, so relays are as rare as the ring allows.
 constexpr std::chrono::nanoseconds kMinRelayInterval = 10ms;
 constexpr std::chrono::nanoseconds kMaxRelayInterval = 320ms;
+/// A short program may look at its timeline at once.
+constexpr std::chrono::nanoseconds kFirstRelays = 2s;
+constexpr std::chrono::nanoseconds kMaxFirstRelayInterval = 40ms;
 constexpr std::size_t kManySpans = TracePage::kSpans / 12;
 /// Bounds how much of its profile is missing when a host is lost.
 constexpr std::chrono::nanoseconds kTalliesInterval = 2s;
@@ -44,6 +47,7 @@ void TraceRelay::check_clock() { send_(wire::ClockCheck{protocol::precise_instan
 void TraceRelay::handle(const wire::ClockCheck& check) {
   clock_.add_round_trip(check.agent_time, check.driver_time, protocol::precise_instant());
   ++checks_;
+  if (checks_ == 1) relay();
   next_check_.after(checks_ < kFirstClockChecks ? 2ms : kClockCheckInterval, [this] { check_clock(); });
 }
 
@@ -53,7 +57,16 @@ void TraceRelay::handle(const wire::TraceCredit& credit) {
   if (was_exhausted) relay();
 }
 
-void TraceRelay::open(int worker) { open_page({worker, kNoHook}); }
+void TraceRelay::open(int worker, bool wants_timeline) {
+  if (wants_timeline && !tracing_.is_on()) check_clock();
+  tracing_.timeline |= wants_timeline;
+  open_page({worker, kNoHook});
+}
+
+void TraceRelay::flush(int worker) {
+  for (auto& [writer, source] : sources_) source.wants_flush |= writer.first == worker;
+  relay();
+}
 
 void TraceRelay::open_for_hook(int worker, pid_t pid) { open_page({worker, pid}); }
 
@@ -89,20 +102,26 @@ wire::TraceChunk TraceRelay::take(Writer writer, Source& source, std::size_t max
 }
 
 void TraceRelay::relay() {
-  if (sources_.empty()) return;
+  if (sources_.empty() || checks_ == 0) return;
   const protocol::Instant now = protocol::precise_instant();
   const std::int64_t share = credit_ > 0 ? credit_ / std::ssize(sources_) + 1 : 0;
   bool is_busy = false;
-  for (auto& [writer, source] : sources_) {
-    wire::TraceChunk chunk = take(writer, source, share);
+  std::chrono::nanoseconds longest = kMaxRelayInterval;
+  // In reverse, so that a session's receipt also covers its hook's records.
+  for (auto entry = sources_.rbegin(); entry != sources_.rend(); ++entry) {
+    auto& [writer, source] = *entry;
+    const bool flushes = std::exchange(source.wants_flush, false);
+    wire::TraceChunk chunk = take(writer, source, flushes ? TracePage::kSpans : share);
+    chunk.wants_receipt = flushes && writer.second == kNoHook;
+    if (now - source.opened < kFirstRelays.count()) longest = kMaxFirstRelayInterval;
     is_busy |= chunk.spans.size() >= std::min<std::size_t>(share, kManySpans);
     if (tracing_.profile && now >= source.next_tallies) {
       chunk.tallies = source.reader.tallies();
       source.next_tallies = now + kTalliesInterval.count();
     }
-    if (!chunk.spans.empty() || !chunk.new_names.empty() || !chunk.tallies.empty()) send_(std::move(chunk));
+    if (flushes || !chunk.spans.empty() || !chunk.new_names.empty() || !chunk.tallies.empty()) send_(std::move(chunk));
   }
-  interval_ = std::clamp(is_busy ? interval_ / 4 : interval_ * 2, kMinRelayInterval, kMaxRelayInterval);
+  interval_ = std::clamp(is_busy ? interval_ / 4 : interval_ * 2, kMinRelayInterval, longest);
   next_relay_.after(tracing_.timeline ? interval_ : kTalliesInterval, [this] { relay(); });
 }
 

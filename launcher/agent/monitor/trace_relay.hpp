@@ -15,8 +15,9 @@ class TraceRelay : NonMovable {
  public:
   explicit TraceRelay(const AgentContext& agent);
 
-  /// A new page, for a new session. Throws std::system_error.
-  void open(int worker);
+  /// A new page, for a new session. If that wants a timeline, the host records one from now on. Throws
+  /// std::system_error.
+  void open(int worker, bool wants_timeline);
   /// The same for the hook in a Python process.
   void open_for_hook(int worker, pid_t pid);
   /// The descriptor of the trace page, or -1.
@@ -25,6 +26,8 @@ class TraceRelay : NonMovable {
   void close(int worker, const protocol::Progress& last = {});
   void close_for_hook(int worker, pid_t pid, const protocol::Progress& last);
   void close_all();
+  /// Sends the worker's records now, and asks for a receipt.
+  void flush(int worker);
 
   void handle(const wire::ClockCheck& check);
   void handle(const wire::TraceCredit& credit);
@@ -41,7 +44,9 @@ class TraceRelay : NonMovable {
     UniqueFd file;
     Mapping mapping;
     protocol::TraceReader reader;
+    protocol::Instant opened = protocol::precise_instant();
     protocol::Instant next_tallies = 0;
+    bool wants_flush = false;
   };
 
   void open_page(Writer writer);

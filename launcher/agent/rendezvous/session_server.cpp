@@ -38,6 +38,7 @@ struct SessionServer::Connection {
   int rank = -1;
   int session = -1;
   bool is_in_run = false;
+  bool wants_timeline = false;
   bool said_goodbye = false;
   bool closed = false;
   std::set<std::string> awaited;  ///< Keys and barriers.
@@ -95,8 +96,9 @@ void SessionServer::on_bytes(Connection& connection, std::string_view bytes) {
 }
 
 void SessionServer::on_message(Connection& connection, const protocol::FromWorker& message) {
-  const bool opens =
-      std::holds_alternative<protocol::Hello>(message) || std::holds_alternative<protocol::Rejoin>(message);
+  const bool opens = std::holds_alternative<protocol::Hello>(message) ||
+                     std::holds_alternative<protocol::Rejoin>(message) ||
+                     std::holds_alternative<protocol::WantsTimeline>(message);
   if (opens == (connection.worker >= 0)) throw protocol::ProtocolError("a message came out of turn");
   if (opens || is_current(connection)) std::visit([&](const auto& kind) { this->on(connection, kind); }, message);
 }
@@ -141,7 +143,7 @@ void SessionServer::on(Connection& connection, const protocol::Hello& hello) {
   }
   refuse_second_session(hello.worker);
   connection.worker = hello.worker;
-  traces_.open(hello.worker);
+  traces_.open(hello.worker, connection.wants_timeline);
   commits_.begin_session(hello.worker);
   RankMonitor& monitor = local_workers_.monitor(hello.worker);
   monitor.open_page(peer_of(connection.fd).value_or(ucred{}).pid);
@@ -211,6 +213,14 @@ void SessionServer::on(Connection& connection, const protocol::EnteredElasticRun
   if (current_.over) connection.send(*current_.over);
 }
 
+void SessionServer::on(Connection& connection, const protocol::WantsTimeline& /*wish*/) {
+  connection.wants_timeline = true;
+}
+
+void SessionServer::on(Connection& connection, const protocol::FlushTimeline& /*flush*/) {
+  traces_.flush(connection.worker);
+}
+
 void SessionServer::on(Connection& connection, const protocol::Goodbye& /*goodbye*/) { connection.said_goodbye = true; }
 
 void SessionServer::handle(const protocol::StoreEntry& entry) {
@@ -229,6 +239,12 @@ void SessionServer::handle(const wire::FenceDone& done) {
     connection.awaited.erase(done.name);
     if (done.name.ends_with(protocol::kFinishedBarrier)) connection.is_in_run = false;
     connection.send(protocol::Barrier{done.name});
+  }
+}
+
+void SessionServer::handle(const wire::TraceCredit& credit) {
+  for (Connection& connection : connections_) {
+    if (is_current(connection) && connection.worker == credit.receipt_for) connection.send(protocol::FlushTimeline{});
   }
 }
 

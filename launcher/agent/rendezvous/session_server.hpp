@@ -31,6 +31,7 @@ class SessionServer : NonMovable {
 
   void handle(const protocol::StoreEntry& entry);
   void handle(const wire::FenceDone& done);
+  void handle(const wire::TraceCredit& credit);
   void handle(const wire::Departure& departure);
   void handle(const protocol::HostsUpdated& due);
   void handle(const protocol::GenerationOver& over);
@@ -57,6 +58,8 @@ class SessionServer : NonMovable {
   void on(Connection& connection, const protocol::StoreQuery& query);
   void on(Connection& connection, const protocol::Barrier& barrier);
   void on(Connection& connection, const protocol::EnteredElasticRun& run);
+  void on(Connection& connection, const protocol::FlushTimeline& flush);
+  static void on(Connection& connection, const protocol::WantsTimeline& wish);
   static void on(Connection& connection, const protocol::Goodbye& goodbye);
   /// A second session would take over the first one's progress page and commits. Throws ProtocolError.
   void refuse_second_session(int worker);

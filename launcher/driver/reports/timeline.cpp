@@ -11,26 +11,28 @@ constexpr std::chrono::seconds kTimelineWriterTimeout{5};
 }  // namespace
 
 Timeline::Timeline(EventLoop& loop, const TracingSettings& settings, std::function<void(std::string)> warn)
-    : warn_(std::move(warn)), mailbox_(loop), timeout_(loop) {
-  if (!settings.wanted.timeline) return;
-  files_ = std::make_shared<TimelineFiles>(settings.timeline_file);
-  enqueue(&TimelineFiles::note_first_file, [] {});
+    : warn_(std::move(warn)),
+      mailbox_(loop),
+      timeout_(loop),
+      is_in_use_(settings.wanted.timeline),
+      files_(std::make_shared<TimelineFiles>(settings.timeline_file)) {
+  if (is_in_use_) enqueue(&TimelineFiles::note_first_file, [] {});
 }
 
 void Timeline::add(const action::LogEvent& record) {
-  if (!files_) return;
+  if (!is_in_use_) return;
   enqueue([record, now = protocol::precise_instant()](TimelineFiles& files) { files.add(record, now); }, [] {});
 }
 
 void Timeline::add(std::string host, wire::TraceChunk chunk, Callback written) {
-  if (!files_) return;
+  is_in_use_ = true;
   enqueue([host = std::move(host), own = std::make_shared<wire::TraceChunk>(std::move(chunk))](
               TimelineFiles& files) { files.add(host, std::move(*own)); },
           std::move(written));
 }
 
 void Timeline::finish(Callback finished) {
-  if (!files_) return finished();
+  if (!is_in_use_) return finished();
   finished_ = std::move(finished);
   wait_for_progress();
   enqueue(&TimelineFiles::finish, [this] {

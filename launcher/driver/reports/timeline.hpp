@@ -16,7 +16,7 @@ class TimelineFiles;
 /// The timeline, which a thread formats and writes.
 class Timeline : NonMovable {
  public:
-  /// Without --timeline-filename it does nothing.
+  /// Without --timeline-filename it does nothing, until a worker names a file.
   Timeline(EventLoop& loop, const TracingSettings& settings, std::function<void(std::string)> warn);
 
   void add(const action::LogEvent& record);
@@ -34,6 +34,7 @@ class Timeline : NonMovable {
   Mailbox mailbox_;
   Timer timeout_;
   Callback finished_;
+  bool is_in_use_;
   std::shared_ptr<TimelineFiles> files_;  ///< Belongs to the thread.
   SerialThread thread_;
 };

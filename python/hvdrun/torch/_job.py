@@ -241,13 +241,14 @@ def cross_size() -> int:
 
 
 def start_timeline(file_path: str | os.PathLike[str], mark_cycles: bool = False) -> None:
-    """From now on, this rank's timeline goes to that file, on hvdrun's machine. It needs --timeline-filename."""
+    """From now on, this rank's timeline goes to that file, on hvdrun's machine. It needs HOROVOD_TIMELINE at init()."""
     if not os.fspath(file_path):
         raise ValueError("start_timeline needs a path")
     current().session.switch_timeline(os.fspath(file_path), bool(mark_cycles))
 
 
 def stop_timeline() -> None:
+    """Returns once this rank's events are in the file."""
     session = current().session
     # Without a timeline, there is nothing to stop.
     with contextlib.suppress(UsageError):

@@ -58,7 +58,8 @@ class HVD_API Session {
   BackendInfo backend() const;
 
   /// From now on, this rank's part of the timeline goes to that file, on hvdrun's machine. An empty path stops it.
-  /// Throws UsageError unless hvdrun has --timeline-filename, which can be DYNAMIC.
+  /// It returns once the earlier part has been written. Throws UsageError unless the session began under hvdrun, with
+  /// HOROVOD_TIMELINE set to a path or to DYNAMIC, as by --timeline-filename.
   void switch_timeline(const std::string& path, bool mark_cycles = false);
 
   /// MPI, if this session has started it, then ends only with the process, so that there can be a later session.
