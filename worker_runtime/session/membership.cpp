@@ -275,7 +275,7 @@ std::unique_ptr<Membership> Membership::rejoin(bool planned) {
     // The backend cannot start again, so this process waits to be replaced.
     const Environment variables = common::read_environment();
     const AgentLink last(variables.at(protocol::kAgentSocketVariable),
-                         protocol::Rejoin{worker_number(variables), planned});
+                         protocol::Rejoin{worker_number(variables), planned}, false);
     throw Error("a process cannot join a second generation through " + context_.resources.backend_name);
   }
   close();
