@@ -31,7 +31,7 @@ def test_under_srun(slurm, api):
 
 def test_an_unchanged_script_gets_it_and_its_stall_is_explained(local, api):
     flags = ["--stall-check-warning-time-seconds", 10, "--events", "events", "--timeline-filename", "timeline"]
-    job = local("-np", 2, "--torch-backend", "hvd", *flags, *api("observed"), "hvd", 0).says("observed.py:28")
+    job = local("-np", 2, "--torch-backend", "hvd", *flags, *api("observed"), "hvd", 0).says("observed.py:27")
     assert culprits(local.directory / "events") == {1}
     job.signal(signal.SIGTERM).exits(143)
     assert "SHARED_MEMORY_ALLREDUCE" in (local.directory / "timeline").read_text()

@@ -42,7 +42,7 @@ def test_a_stall_and_the_status_name_the_parameter(local, api):
     job = local(
         "-np", 2, "--stall-check-warning-time-seconds", 10, "--events", "events", *api("observed"), "horovod", 0
     )
-    job.says("observed.py:28").says("net.")
+    job.says("observed.py:27").says("net.")
     assert culprits(local.directory / "events") == {1}
     assert "net." in local("--status", job.pid).exits().stdout.decode()
     job.signal(signal.SIGTERM).exits(143)
