@@ -84,7 +84,8 @@ bool wait_in_slices(const std::function<bool(Seconds)>& wait_for, std::optional<
 }
 
 bool call_aside(std::function<void()> call, const std::function<void()>& cancel, std::optional<Seconds> timeout) {
-  std::packaged_task<void()> task(std::move(call));
+  // The call's objects go before its end is announced, since the process may exit then.
+  std::packaged_task<void()> task([own = std::move(call)]() mutable { std::exchange(own, {})(); });
   std::future<void> result = task.get_future();
   std::thread(std::move(task)).detach();
   const auto has_ended = [&](Seconds slice) { return result.wait_for(slice) == std::future_status::ready; };

@@ -7,7 +7,8 @@
 
 namespace hvd::python {
 
-struct OpenSession {
+/// With that base, nanobind's shared pointers hold no Python object, so a thread can drop one without the GIL.
+struct OpenSession : std::enable_shared_from_this<OpenSession> {
   template <class... Arguments>
   explicit OpenSession(Arguments... arguments) : session(arguments...) {}
 

@@ -35,6 +35,14 @@ def run_backend(bed: Testbed) -> None:
         row(f"`all_reduce` of 16 MiB, {place}", backend["16MiB"], "Gloo", gloo["16MiB"], targets[1])
         row(f"A DDP step, {place}", backend["step"], "Gloo", gloo["step"], targets[2])
         row(f"A step of `DistributedOptimizer`, {place}", horovod["step"], "DDP on Gloo", gloo["step"], targets[2])
+        for name, own in (("DDP", backend), ("`DistributedOptimizer`", horovod)):
+            row(
+                f"With `zero_grad` and SGD's update: {name}, {place}",
+                own["update"],
+                "DDP on Gloo",
+                gloo["update"],
+                None,
+            )
 
 
 def run_balancer(bed: Testbed) -> None:

@@ -38,12 +38,19 @@ else:
     measure("16MiB", lambda: dist.all_reduce(large), 21)
 
 
-def step() -> None:
+def reduce_gradients() -> None:
+    model(torch.ones(1, 1024)).sum().backward()
+    if IS_HOROVOD:
+        optimizer.synchronize()
+
+
+def update() -> None:
     optimizer.zero_grad()
     model(torch.ones(1, 1024)).sum().backward()
     optimizer.step()
 
 
-measure("step", step, 15)
+measure("step", reduce_gradients, 15)
+measure("update", update, 15)
 if not IS_HOROVOD:
     dist.destroy_process_group()

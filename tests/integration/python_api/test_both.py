@@ -19,6 +19,14 @@ def test_an_exception_while_a_peer_waits(local, api, kind):
     assert "hvdrun: rank 1 on localhost exited with status 1: KeyError" in job.stderr
 
 
+def test_what_other_threads_release_holds_no_python_object(local, api):
+    """Such a thread would need the GIL, and abort the process if the interpreter were ending."""
+    code = """import sys; from hvdrun._native import libhvd
+session = libhvd.join_launcher(); before = sys.getrefcount(session); world = session.world
+print(sys.getrefcount(session) - before)"""
+    assert local.start(api("checks")[0], "-c", code).exits().stdout == b"0\n"
+
+
 @pytest.mark.parametrize(
     ("model", "balanced"), [("resnet", "no"), ("densenet", "yes"), ("googlenet", "no"), ("regnet", "yes")]
 )
