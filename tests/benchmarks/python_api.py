@@ -1,4 +1,4 @@
-"""Times the backend "hvd" and DistributedOptimizer beside PyTorch's Gloo, and the example with and without the balancer."""
+"""Times the backend "hvd" and DistributedOptimizer beside Gloo, and the example with and without the balancer."""
 
 from __future__ import annotations
 

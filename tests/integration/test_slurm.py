@@ -3,6 +3,7 @@
 import shutil
 import signal
 
+import pytest
 from jobs import eventually, sleep_past, write_script
 from testbed import SYSTEM_PATH
 

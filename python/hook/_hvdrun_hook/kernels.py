@@ -1,4 +1,6 @@
-"""Sees collectives by kernels in PyTorch's dispatcher, where process groups have no hooks. It costs several times more."""
+"""Sees collectives by kernels in PyTorch's dispatcher, where process groups have no hooks. It costs several times
+more.
+"""
 
 from __future__ import annotations
 

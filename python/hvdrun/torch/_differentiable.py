@@ -1,4 +1,4 @@
-"""The blocking collectives that have gradients. Those are Horovod's, which assume that the ranks' losses are averaged."""
+"""The blocking collectives, with Horovod's gradients. Those assume that the ranks' losses are averaged."""
 
 from __future__ import annotations
 

@@ -64,7 +64,7 @@ class Pending:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, (TypeError, ValueError)):
+        if isinstance(error, TypeError | ValueError):
             label = f"an unnamed {self._what}" if self._name is None else f"{self._what} {self._name!r}"
             text = f"{label} on rank {_job.rank()}: {str(error).removeprefix(f'{label}: ')}"
             raise (TypeError if isinstance(error, TypeError) else UsageError)(text) from None

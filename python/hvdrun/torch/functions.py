@@ -38,7 +38,7 @@ def allgather_object(obj: Value, name: str | None = None) -> list[Value]:
 
 def broadcast_parameters(params: Mapping[str, torch.Tensor] | Iterable[Any], root_rank: int) -> None:
     """In place. It takes a state_dict(), named_parameters() or parameters()."""
-    if isinstance(params, (torch.Tensor, str)) or not isinstance(params, Iterable):
+    if isinstance(params, torch.Tensor | str) or not isinstance(params, Iterable):
         raise ValueError(f"broadcast_parameters needs a dict or a list of tensors, not {type(params).__name__}")
     named = (
         params.items()

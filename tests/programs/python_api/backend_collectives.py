@@ -116,7 +116,8 @@ def check_messages():
     if RANK > 0:
         dist.send(torch.tensor(RANK), 0)
     else:
-        assert {(dist.recv(own := torch.tensor(0)), int(own)) for _ in RANKS[1:]} == {(one, one) for one in RANKS[1:]}
+        heard = {(dist.recv(own := torch.tensor(0)), int(own)) for _ in RANKS[1:]}
+        assert heard == {(one, one) for one in RANKS[1:]}
 
 
 def check_subgroups():
