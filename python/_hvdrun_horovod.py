@@ -15,7 +15,7 @@ class HorovodFinder:
             return None
         # That of an editable install can come after this one.
         for finder in sys.meta_path:
-            if finder is not cls and hasattr(finder, "find_spec") and (spec := finder.find_spec(name, None)):  # type: ignore[comparison-overlap]
+            if finder is not cls and hasattr(finder, "find_spec") and (spec := finder.find_spec(name, None)):
                 return spec
         from importlib.util import spec_from_file_location
 

@@ -110,7 +110,8 @@ def launch(flags: list[str], python: PathLike, call: bytes, is_elastic: bool) ->
         stdin.write(b"" if fits else call)
         stdin.seek(0)
         events = Path(directory, "events")
-        command = [prefix() / "bin/hvdrun", *flags, f"--events={events}", python, "-m", "hvdrun._run_worker"]
+        worker = [os.fspath(python), "-m", "hvdrun._run_worker"]
+        command = [str(prefix() / "bin/hvdrun"), *flags, f"--events={events}", *worker]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdin=stdin, stdout=pipe, stderr=pipe, env=os.environ | variables) as job:
             errors = threading.Thread(target=output.read_stderr, args=(job.stderr,))

@@ -1,6 +1,4 @@
-"""Sees collectives by kernels in PyTorch's dispatcher, where process groups have no hooks. It costs several times
-more.
-"""
+"""Sees collectives by kernels in PyTorch's dispatcher, at a higher cost, where process groups have no hooks."""
 
 from __future__ import annotations
 

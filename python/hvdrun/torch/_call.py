@@ -68,7 +68,8 @@ class Call:
         sizes, index = [tensor.numel() for tensor in tensors], len(self.handles)
         whole = torch.empty(sum(sizes), dtype=tensors[0].dtype, device=self.read(tensors[0].new_empty(0)).device)
         self.expect_splits(index, sizes)
-        self.after.append(lambda: [copy_result(*pair) for pair in zip(whole.split(sizes), tensors, strict=True)])
+        for part, tensor in zip(whole.split(sizes), tensors, strict=True):
+            self.after.append(functools.partial(copy_result, part, tensor))
         return whole
 
     def expect_splits(self, index: int, sizes: list[int]) -> None:

@@ -50,6 +50,7 @@ class Group:
     """The default group has a session's world, and the others process sets of it, where their ranks allow that."""
 
     default: Group | None = None
+    shared: SharedSession
 
     def __init__(self, options: Any) -> None:
         ranks, timeout = list(options.global_ranks_in_group), options.timeout.total_seconds()

@@ -29,7 +29,7 @@ def padding(size: int) -> bytes:
     return bytes(-size % ALIGNMENT)
 
 
-class Packer(cloudpickle.Pickler):  # type: ignore[misc]
+class Packer(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.pieces: list[torch.Tensor] = []

@@ -87,7 +87,7 @@ class _DistributedOptimizer(_Distributed):
     _should_synchronize = True
     _was_synchronized_for_scaler = False
 
-    @property  # type: ignore[override]
+    @property
     def backward_passes_per_step(self) -> int:
         return self._reducer.passes_per_step
 
@@ -239,7 +239,8 @@ def DistributedOptimizer(
     if op == Adasum and process_set is not global_process_set:
         raise NotImplementedError("Adasum needs the global process set")
 
-    kind = subclass_of(_DistributedAdasumOptimizer if op == Adasum else _DistributedOptimizer, type(optimizer))
+    base: type = type(optimizer)
+    kind = subclass_of(_DistributedAdasumOptimizer if op == Adasum else _DistributedOptimizer, base)
     own = kind.__new__(kind)
     # A scheduler has put a step() there that calls the wrapped optimizer.
     vars(own).update({key: value for key, value in vars(optimizer).items() if key != "step"})
