@@ -6,6 +6,7 @@
 
 namespace hvd::detail {
 
+// NOLINTNEXTLINE(bugprone-exception-escape): moving a small_vector to one of its own capacity allocates nothing.
 struct Round {
   AgreedList agreed;
   std::vector<int> leaving_ranks;  ///< If there are any, this is the last round.

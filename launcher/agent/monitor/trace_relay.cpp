@@ -107,12 +107,11 @@ void TraceRelay::relay() {
   const std::int64_t share = credit_ > 0 ? credit_ / std::ssize(sources_) + 1 : 0;
   bool is_busy = false;
   std::chrono::nanoseconds longest = kMaxRelayInterval;
-  // In reverse, so that a session's receipt also covers its hook's records.
-  for (auto entry = sources_.rbegin(); entry != sources_.rend(); ++entry) {
-    auto& [writer, source] = *entry;
+  for (auto& [writer, source] : sources_) {
     const bool flushes = std::exchange(source.wants_flush, false);
     wire::TraceChunk chunk = take(writer, source, flushes ? TracePage::kSpans : share);
-    chunk.wants_receipt = flushes && writer.second == kNoHook;
+    // With the worker's last page, so that it covers the hook's too.
+    chunk.wants_receipt = flushes && std::prev(sources_.lower_bound({writer.first + 1, kNoHook}))->first == writer;
     if (now - source.opened < kFirstRelays.count()) longest = kMaxFirstRelayInterval;
     is_busy |= chunk.spans.size() >= std::min<std::size_t>(share, kManySpans);
     if (tracing_.profile && now >= source.next_tallies) {

@@ -138,7 +138,8 @@ MpiLibrary::~MpiLibrary() {
     return;
   }
   mpi_is_kept = true;
-  [[maybe_unused]] static const int registered = ::on_exit(finalize_at_exit, new OwningProcess(process_));
+  static OwningProcess keeper = process_;
+  [[maybe_unused]] static const int registered = ::on_exit(finalize_at_exit, &keeper);
 }
 
 bool MpiLibrary::abandoned() const { return abandoned_ || mpi_has_failed; }
