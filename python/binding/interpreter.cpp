@@ -16,15 +16,21 @@ constexpr Seconds kTimeToCancel{2};
 std::atomic<int> threads_entering;
 std::atomic<bool> is_closed;
 std::atomic<std::thread::id> closing_thread;
+thread_local int own_entries;
 
-/// While it lives and is true, the interpreter does not close.
+/// While it lives and is true, the interpreter does not close, so its thread can enter again.
 class Entry {
  public:
   Entry() {
     ++threads_entering;
-    is_allowed_ = !is_closed || (closing_thread == std::this_thread::get_id() && Py_IsInitialized() != 0);
+    is_allowed_ =
+        !is_closed || own_entries > 0 || (closing_thread == std::this_thread::get_id() && Py_IsInitialized() != 0);
+    ++own_entries;
   }
-  ~Entry() { --threads_entering; }
+  ~Entry() {
+    --own_entries;
+    --threads_entering;
+  }
   Entry(const Entry&) = delete;
   Entry& operator=(const Entry&) = delete;
   explicit operator bool() const { return is_allowed_; }

@@ -94,11 +94,12 @@ def flags_of(options: Mapping[str, object]) -> list[str]:
     return flags
 
 
-def launch(flags: list[str], python: PathLike, call: bytes, is_elastic: bool) -> list[Any]:
+def launch(flags: list[str], python: PathLike, call: bytes, size: int | None) -> list[Any]:
+    """An elastic job has no size."""
     marker, encoded = secrets.token_hex(16), base64.b64encode(call).decode()
     variables = {"HVD_RUN_MARKER": marker}
     fits = len(encoded) <= MAX_BYTES_IN_VARIABLES
-    if not fits and is_elastic:
+    if not fits and size is None:
         raise ValueError(
             f"in an elastic job, the function and its arguments can have {MAX_BYTES_IN_VARIABLES * 3 // 4} bytes when "
             f"pickled and compressed, not {len(call)}. Let the function load its data"
@@ -130,7 +131,7 @@ def launch(flags: list[str], python: PathLike, call: bytes, is_elastic: bool) ->
     if job.returncode != 0:
         rank = blamed[-1] if blamed else None
         raise failure(job.returncode, rank, output.errors.get(rank) if rank is not None else None, output.last_message)
-    if missing := [rank for rank in range(max(output.results, default=0) + 1) if rank not in output.results]:
+    if missing := [rank for rank in range(size or max(output.results, default=0) + 1) if rank not in output.results]:
         raise failure(0, missing[0], None, f"rank {missing[0]} exited before its function returned")
     return [pickle.loads(output.results[rank]) for rank in sorted(output.results)]
 
@@ -174,8 +175,9 @@ def run(
         raise ValueError("give hosts or a hostfile, not both")
     if use_gloo and use_mpi:
         raise ValueError("give use_gloo or use_mpi, not both")
+    size = next(count for count in (np, num_proc, min_np, min_num_proc, 1) if count is not None)
     options = {
-        "--num-proc": next(count for count in (np, num_proc, min_np, min_num_proc, 1) if count is not None),
+        "--num-proc": size,
         "--min-np": min_num_proc if min_np is None else min_np,
         "--max-np": max_num_proc if max_np is None else max_np,
         "--slots-per-host": slots,
@@ -197,4 +199,4 @@ def run(
     }
     is_elastic = any(options[flag] is not None for flag in ("--min-np", "--max-np", "--host-discovery-script"))
     call = pickle_call(functools.partial(func, *args, **kwargs or {}))
-    return launch(flags_of(options), executable or sys.executable, call, is_elastic)
+    return launch(flags_of(options), executable or sys.executable, call, None if is_elastic else size)

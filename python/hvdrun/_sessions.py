@@ -22,6 +22,7 @@ class SharedSession:
     """It ends with its last user. Otherwise it ends with the process."""
 
     of_launcher: SharedSession | None = None
+    has_lost_mpi = False  # After an abort, the process cannot use it again.
 
     def __init__(self, session: libhvd.Session) -> None:
         self.session = session
@@ -45,13 +46,14 @@ class SharedSession:
         self._users += 1
         return self
 
-    def release(self) -> None:
-        """The last user waits for the other ranks, unless this one has failed."""
+    def release(self, is_job_intact: bool = False) -> None:
+        """The last user waits for the other ranks, unless this one has failed, or seems to be failing."""
         self._users -= 1
         if self._users > 0 or not self.is_own:
             return
         if self is SharedSession.of_launcher:
             SharedSession.of_launcher = None
-        if self.has_failed or is_failing():
+        if self.has_failed or (is_failing() and not is_job_intact):
+            SharedSession.has_lost_mpi |= self.session.backend == "MPI"
             self.session.abort("this rank has failed")
         self.session.shutdown()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from time import monotonic_ns
@@ -18,7 +17,7 @@ from .._sessions import is_failing
 from ._call import Call
 from ._groups import Group
 from ._tensors import copy_result
-from ._work import Work, Works
+from ._work import Work, Works, is_called_by_reducer
 
 Kind = libhvd.Kind
 ANY_RANK = -1
@@ -30,13 +29,6 @@ def only(tensors: Sequence[Any]) -> Any:
     if len(tensors) != 1:
         raise UsageError(f"it takes one tensor from each rank, not {len(tensors)}")
     return tensors[0]
-
-
-def is_called_by_reducer() -> bool:
-    """Whether the caller's caller is DDP's reducer: C++ within a backward pass."""
-    caller = sys._getframe(1).f_back
-    is_from_engine = caller is None or caller.f_code.co_name == "_engine_run_backward"
-    return is_from_engine and torch._C._current_graph_task_id() >= 0
 
 
 class Backend(torch._C._distributed_c10d.Backend):
@@ -54,7 +46,9 @@ class Backend(torch._C._distributed_c10d.Backend):
 
     def _run(self, kind: str, options: Any, outputs: list[Tensor], start: Callable[[Call], object]) -> Work:
         """Without options, it is a message."""
-        works, began = self._works, monotonic_ns()
+        works = self._works
+        works.finish_hook()
+        began = monotonic_ns()
         is_blocking = options is not None and not options.asyncOp and self._coalesced is None
         call = Call(self._communicator, is_blocking, self._gpu_through_host)
         try:
@@ -62,7 +56,7 @@ class Backend(torch._C._distributed_c10d.Backend):
                 raise UsageError("its process group has been destroyed")
             start(call)
         except UsageError as error:
-            raise UsageError(f"{kind} on rank {self.rank()}: {error}") from None
+            raise UsageError(f"{kind} on rank {self.rank()}: {str(error).removeprefix(f'{kind}: ')}") from None
         timeout = works.timeout
         if options is not None:
             works.sequence += 1
@@ -220,7 +214,13 @@ class Backend(torch._C._distributed_c10d.Backend):
         return self._run("all_to_all", options, outputs, start)
 
     def barrier(self, options: Any) -> Work:
-        return self._run("barrier", options, [], lambda call: call.submit(Kind.barrier, None))
+        """As on Gloo, the earlier collectives have their results by its end."""
+
+        def start(call: Call) -> None:
+            call.after += [work.wait_for_end for work in list(self._works.pending) if work.sequence]
+            call.submit(Kind.barrier, None)
+
+        return self._run("barrier", options, [], start)
 
     def send(self, tensors: list[Tensor], to: int, tag: int) -> Work:
         return self._run(

@@ -42,6 +42,7 @@ class GradientReducer:
         self.reduction = reduction._replace(in_fp16=in_fp16)
         self.passes_per_step = 1
         self.is_synchronized = False
+        self.is_all_sparse = False  # Even the gradients that this rank has never had.
         self._buckets: dict[Tensor, Bucket] = {}
         self._passes: dict[Tensor, int] = {}
         self._was_sparse: set[Tensor] = set()
@@ -91,7 +92,7 @@ class GradientReducer:
     def _gradient_of(self, parameter: Tensor) -> Tensor:
         if parameter.grad is None:
             zeros = torch.zeros_like(parameter)
-            parameter.grad = zeros.to_sparse(1) if parameter in self._was_sparse else zeros
+            parameter.grad = zeros.to_sparse(1) if self.is_all_sparse or parameter in self._was_sparse else zeros
         if parameter.grad.is_sparse:
             self._was_sparse.add(parameter)
         return parameter.grad

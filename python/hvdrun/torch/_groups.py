@@ -25,10 +25,10 @@ class StoreAdapter:
 
 
 def has_ranks_of_job(store: dist.Store, rank: int, size: int, timeout: float) -> bool:
-    """Whether each rank of the group has its number in hvdrun's job. All get the same answer."""
+    """Whether each rank of the group has its number in hvdrun's job, and can join that. All get the same answer."""
     if not is_under_hvdrun() or os.environ.get("HOROVOD_SIZE") != str(size):
         return False
-    store.add("hvd/renumbered", int(os.environ.get("HOROVOD_RANK") != str(rank)))
+    store.add("hvd/apart", int(os.environ.get("HOROVOD_RANK") != str(rank) or SharedSession.has_lost_mpi))
     # An earlier group of this name may have counted here too.
     everyone = -(-store.add("hvd/arrived", 1) // size) * size
     began = time.monotonic()
@@ -36,7 +36,7 @@ def has_ranks_of_job(store: dist.Store, rank: int, size: int, timeout: float) ->
         if (waited := time.monotonic() - began) > timeout:
             raise PeerLostError(f"timed out after {timeout:g} s, waiting for {missing} of the group's {size} ranks")
         time.sleep(min(max(waited / 8, 0.001), 0.2))
-    return bool(store.add("hvd/renumbered", 0) == 0)
+    return bool(store.add("hvd/apart", 0) == 0)
 
 
 def open_session(store: dist.Store, rank: int, size: int, timeout: float) -> SharedSession:

@@ -172,9 +172,10 @@ def init(comm: Iterable[int] | Any = None, process_sets: Iterable[ProcessSet] | 
         global_process_set.mpi_comm = comm if hasattr(comm, "Get_group") else None
         for process_set in () if isinstance(process_sets, str) else process_sets or ():
             _job.add_static(process_set)
-    except BaseException:
-        _job = None
-        shared.release()
+    except BaseException as error:
+        # Every rank has found wrong process sets.
+        is_job_intact, _job = isinstance(error, UsageError) and _job is not None, None
+        shared.release(is_job_intact)
         raise
 
 

@@ -24,6 +24,10 @@ from .compression import FP16Compressor, NoneCompressor
 Kind, Op = libhvd.Kind, libhvd.Op
 Average, Sum, Adasum, Min, Max, Product = range(6)
 OPS = dict(enumerate([Op.average, Op.sum, Op.adasum, Op.min, Op.max, Op.product]))
+NAME_IN_USE = (
+    "an operation of this name is still pending. Call hvd.synchronize() first, or use another name. Two "
+    "DistributedOptimizers need different parameters, under different names, as from named_parameters(prefix=...)"
+)
 SCALED_AS_FLOAT32 = (torch.float32, torch.float16, torch.bfloat16, torch.complex64)
 
 
@@ -95,7 +99,10 @@ class Pending:
                 raise
             for pending in list(_by_handle.values()):
                 pending.ready()
-            handle = self.ranks.submit(kind, inputs, outputs, keep, wait, **options)
+            try:
+                handle = self.ranks.submit(kind, inputs, outputs, keep, wait, **options)
+            except UsageError:
+                raise UsageError(NAME_IN_USE) from None
         self.handles.append(handle)
         return handle
 

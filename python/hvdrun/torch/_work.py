@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -21,6 +22,23 @@ from .._native import libhvd
 WATCH_SECONDS = 0.25
 
 
+class ThreadState(threading.local):
+    runs_callbacks = False
+
+
+this_thread = ThreadState()
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() >= 0
+
+
+def is_called_by_reducer() -> bool:
+    """Whether the caller's caller is DDP's reducer: C++ within a backward pass."""
+    caller = sys._getframe(1).f_back
+    return (caller is None or caller.f_code.co_name == "_engine_run_backward") and is_in_backward()
+
+
 class Works:
     """A group's. It keeps the asynchronous ones until they end, since a program need not."""
 
@@ -32,6 +50,7 @@ class Works:
         self.has_failed = False
         self.pending: dict[Work, None] = {}
         self.forget_failure: Callable[[], object] | None = None
+        self.of_hook: Work | None = None  # The latest whose future a communication hook of DDP's has taken.
         self._group_name, self._is_supervised = group_name, is_supervised
         self._watcher: threading.Thread | None = None
         self._is_closed = threading.Event()
@@ -41,6 +60,12 @@ class Works:
         while (oldest := next(iter(self.pending), None)) is not None and oldest.is_completed():
             self.pending.pop(oldest, None)
         self.pending[work] = None
+
+    def finish_hook(self) -> None:
+        """Its callbacks can make collectives, which must come before the next bucket's on every rank."""
+        if self.of_hook and is_in_backward() and not this_thread.runs_callbacks:
+            work, self.of_hook = self.of_hook, None
+            work.wait_for_callbacks()
 
     def note_failure(self, work: Work) -> None:
         """hvdrun then blames the rank that this one has waited for."""
@@ -82,6 +107,7 @@ class Work(dist.Work):
 
     _future: Any = None
     _promise: Any = None
+    _callbacks_have_run: threading.Event
     _error: Exception | None = None
     _is_settled = False
 
@@ -105,15 +131,22 @@ class Work(dist.Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         """After its own timeout, the operation goes on. After the group's, it is given up."""
         if not self._is_settled:
-            began, own_limit = monotonic_ns(), timeout.total_seconds() if timeout else None
-            has_ended = self.wait_since(began, own_limit or self._timeout)
-            if not has_ended and own_limit:
-                raise dist.DistBackendError(f"{self._label()} timed out after {own_limit:g} s")
-            if not has_ended:
-                self.time_out()
+            if not timeout:
+                self.wait_for_end()
+            elif not self.wait_since(monotonic_ns(), limit := timeout.total_seconds()):
+                raise dist.DistBackendError(f"{self._label()} timed out after {limit:g} s")
         if self._error:
             raise self._error
         return True
+
+    def wait_for_end(self) -> None:
+        """It keeps the error."""
+        while not self._is_settled and not self.wait_since(monotonic_ns(), self._timeout):
+            self.time_out()
+
+    def wait_for_callbacks(self) -> None:
+        self.wait_for_end()
+        self._callbacks_have_run.wait()
 
     def wait_since(self, began: int, limit: float) -> bool:
         error = None
@@ -138,7 +171,7 @@ class Work(dist.Work):
             self.give_up(f"timed out after {self._timeout:g} s")
 
     def check_timeout(self) -> None:
-        if self._promise and (monotonic_ns() - self.began) / 1e9 > self._timeout and not self._are_handles_ready():
+        if self._promise and (monotonic_ns() - self.began) / 1e9 > self._timeout and not self.is_completed():
             self.time_out()
 
     def give_up(self, reason: str) -> None:
@@ -161,7 +194,7 @@ class Work(dist.Work):
                 except Exception as failure:
                     error = failure
             if error is not None:
-                self._error = dist.DistBackendError(f"{self._label()}: {error}")
+                self._error = dist.DistBackendError(f"{self._label()}: {str(error).removeprefix(f'{self.kind}: ')}")
                 if isinstance(error, HorovodInternalError) and not isinstance(error, UsageError):
                     self._works.note_failure(self)
             elif forget := self._works.forget_failure:
@@ -174,8 +207,14 @@ class Work(dist.Work):
         self._works.pending.pop(self, None)
         with self._lock:
             promise, self._promise = self._promise, None
-        if promise:
+        if not promise:
+            return
+        before, this_thread.runs_callbacks = this_thread.runs_callbacks, True
+        try:
             promise.set_result(None)
+        finally:
+            this_thread.runs_callbacks = before
+            self._callbacks_have_run.set()
 
     def _are_handles_ready(self) -> bool:
         return all([handle.ready() for handle in self.handles])
@@ -200,15 +239,21 @@ class Work(dist.Work):
         return self.handles[0].rank
 
     def get_future(self) -> Any:
+        if this_thread.runs_callbacks:
+            # The callback may wait for the future, and it holds the thread that would complete it.
+            self.wait_for_end()
         with self._lock:
             if self._future is not None:
                 return self._future
+            self._callbacks_have_run = threading.Event()
             self._promise = torch.futures.Future(devices=list({one.device for one in self._outputs if one.is_cuda}))
             # Only an exception from a callback is an error that C++ sees too.
             self._future = self._promise.then(lambda _: self.result())
         if self.is_completed():
             self._announce()
             return self._future
+        if not is_called_by_reducer() and is_in_backward():
+            self._works.of_hook = self
         for handle in self.handles:
             handle.on_done(lambda error: self.is_completed())
         self._works.watch_timeouts()

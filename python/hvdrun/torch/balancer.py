@@ -28,6 +28,14 @@ class Share(NamedTuple):
     weight: float
 
 
+class Dealt(NamedTuple):
+    """A batch that a loader has been given, and may not have yielded yet."""
+
+    share: Share
+    counts: list[int]
+    sampler: BalancedBatchSampler
+
+
 class BatchBalancer:
     """Splits each batch among the ranks by their speed, so that none waits for a slow one.
 
@@ -53,7 +61,8 @@ class BatchBalancer:
         self._balancer.report(0, 0)
         if max_share is not None:
             self._balancer.limit(max_share)
-        self._dealt: deque[tuple[Share, BalancedBatchSampler]] = deque()
+        self._dealt: deque[Dealt] | None = None  # That of the steps() whose loader is being read.
+        self._counts: list[int] = []
         self._share: Share | None = None
         self._began: int | None = None
         self._reducing_ns = 0
@@ -61,7 +70,7 @@ class BatchBalancer:
     @property
     def counts(self) -> list[int]:
         """Every rank's share of the latest batch."""
-        return self._balancer.counts
+        return self._counts
 
     def batch_sampler(
         self, dataset: Sized, batch_size: int, shuffle: bool = True, seed: int = 0, drop_last: bool = False
@@ -71,27 +80,31 @@ class BatchBalancer:
 
     def steps(self, loader: Iterable[Batch]) -> Iterator[Batch]:
         """The loader's batches. It times each step, and knows its share, however far the loader reads ahead."""
-        self._dealt.clear()
-        self._began = None
+        dealt: deque[Dealt] = deque()
+        outer_share, self._began = self._share, None
         sampler = getattr(loader, "batch_sampler", None)
+        self._dealt = dealt
         try:
             for batch in loader:
-                if not self._dealt:
+                self._dealt = None
+                if not dealt:
                     raise UsageError("steps() needs a DataLoader with this balancer's batch_sampler()")
-                share, sampler = self._dealt.popleft()
+                share, counts, sampler = dealt.popleft()
                 sampler.batches_done += 1
-                self._begin(share)
+                sampler._is_pass_open = True
+                self._begin(share, counts)
                 yield batch
+                self._dealt = dealt
             if isinstance(sampler, BalancedBatchSampler):
                 sampler.set_epoch(sampler.epoch + 1)
         finally:
-            self._share = self._began = None
+            self._dealt, self._share, self._began = None, outer_share, None
 
     def next(self, batch_size: int) -> Share:
         """In place of the two above, for a program that cuts its batches itself. Every rank calls it, once a step."""
         self._report()
         share = self._split(batch_size)
-        self._begin(share)
+        self._begin(share, self._balancer.counts)
         return share
 
     def weigh(self, loss: torch.Tensor) -> torch.Tensor:
@@ -120,9 +133,9 @@ class BatchBalancer:
             self._balancer.report(max(self._own_ns() - self._began, 0) / 1e9, self._share.count)
         self._began = None
 
-    def _begin(self, share: Share) -> None:
+    def _begin(self, share: Share, counts: list[int]) -> None:
         self._report()
-        self._share, self._began = share, self._own_ns()
+        self._share, self._counts, self._began = share, counts, self._own_ns()
 
     def _on_computed(self) -> None:
         """DDP waits for the gradients in a later callback of the backward pass, and one from here comes after that."""
@@ -157,22 +170,27 @@ class BalancedBatchSampler(torch.utils.data.Sampler):
         self._batches = samples // batch_size if drop_last else -(-samples // batch_size)
         self.epoch = 0
         self.batches_done = 0  # Of this epoch.
+        self._is_pass_open = False  # One has yielded batches of this epoch, and has not come to its end.
 
     def set_epoch(self, epoch: int) -> None:
-        """For the epoch that is under way, it changes nothing. An iteration to its end begins the next."""
-        if epoch != self.epoch:
-            self.epoch, self.batches_done = epoch, 0
+        """Without it, each pass is the next epoch. After load_state_dict(), the loaded epoch keeps its position."""
+        if epoch != self.epoch or self._is_pass_open:
+            self.load_state_dict({"epoch": epoch, "batches_done": 0})
 
     def state_dict(self) -> dict[str, int]:
         return {"epoch": self.epoch, "batches_done": self.batches_done}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         self.epoch, self.batches_done = state["epoch"], state["batches_done"]
+        self._is_pass_open = False
 
     def __len__(self) -> int:
         return self._batches
 
     def __iter__(self) -> Iterator[list[int]]:
+        dealt = self._balancer._dealt
+        if self._is_pass_open and dealt is not None:
+            self.set_epoch(self.epoch + 1)
         generator = torch.Generator().manual_seed(self._seed + self.epoch)
         order = (
             torch.randperm(self._samples, generator=generator, device="cpu")
@@ -181,5 +199,6 @@ class BalancedBatchSampler(torch.utils.data.Sampler):
         )
         for batch in order.split(self._batch_size)[self.batches_done : self._batches]:
             share = self._balancer._split(len(batch))
-            self._balancer._dealt.append((share, self))
+            if dealt is not None:
+                dealt.append(Dealt(share, self._balancer._balancer.counts, self))
             yield (batch[share.offset : share.offset + share.count] if share.count else batch[:1]).tolist()

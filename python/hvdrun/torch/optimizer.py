@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copy
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -77,7 +78,7 @@ class _Distributed(Wrapped):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A copy is a plain optimizer."""
-        return self._wrapped.__reduce_ex__(protocol)
+        return copy.copy, (self._wrapped,)
 
 
 class _DistributedOptimizer(_Distributed):
@@ -251,6 +252,7 @@ def DistributedOptimizer(
     if op != Adasum:
         reduction = Reduction(op, 1 / gradient_predivide_factor, gradient_predivide_factor)
         own._reducer = GradientReducer(names, reduction, compression, sparse_as_dense, process_set)
+        own._reducer.is_all_sparse = isinstance(optimizer, torch.optim.SparseAdam)
         optimized = set(parameters)
         for group in groups_of(groups, parameters, names) if groups is not None else ():
             own._reducer.group([one for one in group if one in optimized])

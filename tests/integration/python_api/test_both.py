@@ -8,9 +8,9 @@ def test_the_balancer(local, api, kind):
     assert local("-np", 2, *api("balanced"), kind).exits().lines == ["right"] * 2
 
 
-@pytest.mark.parametrize("kind", ["horovod", "hvd"])
-def test_an_exit_with_operations_pending(local, api, kind):
-    assert local("-np", 2, *api("lifetimes"), kind, "pending").exits().lines == ["right"] * 2
+@pytest.mark.parametrize(("kind", "ending"), [("horovod", "pending"), ("hvd", "pending"), ("hvd", "retries")])
+def test_an_exit_with_operations_pending(local, api, kind, ending):
+    assert local("-np", 2, *api("lifetimes"), kind, ending).exits().lines == ["right"] * 2
 
 
 @pytest.mark.parametrize("kind", ["horovod", "hvd"])

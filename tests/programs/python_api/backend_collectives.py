@@ -144,6 +144,12 @@ def check_errors():
         dist.all_reduce(torch.ones(1), ReduceOp.BOR)
 
 
+def check_a_barrier_completes_earlier_collectives():
+    dist.all_gather(parts := [torch.zeros(1) for _ in RANKS], torch.ones(1), async_op=True)
+    dist.barrier()
+    assert sum(parts) == SIZE
+
+
 def check_timeouts():
     group = dist.new_group()
     if RANK == 0:

@@ -1,5 +1,7 @@
 """Training on the backend "hvd" gives the weights of one process, on 1, 2 or 3 ranks."""
 
+import time
+
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
@@ -28,6 +30,19 @@ def check_ddp():
         train_as_alone(DistributedDataParallel(model, **options), model)
     parallel = DistributedDataParallel(model := network(RANK))
     parallel.register_comm_hook(None, allreduce_hook)
+    train_as_alone(parallel, model)
+
+
+def check_a_hook_whose_callbacks_wait_for_collectives():
+    def sum_twice(state, bucket):
+        def again(first):
+            time.sleep(0.01 * RANK)
+            return dist.all_reduce(first.value()[0].div_(SIZE**2), async_op=True).get_future().wait()[0]
+
+        return dist.all_reduce(bucket.buffer(), async_op=True).get_future().then(again)
+
+    parallel = DistributedDataParallel(model := network(RANK), bucket_cap_mb=1e-5)
+    parallel.register_comm_hook(None, sum_twice)
     train_as_alone(parallel, model)
 
 

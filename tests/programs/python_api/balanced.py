@@ -34,6 +34,7 @@ def run(max_share, workers):
         balancer.weigh(loss_of(parallel, samples)).backward()
         optimizer.step()
         counts.append(len(samples))
+        assert len(samples) == max(balancer.counts[RANK], 1)
     alone, order = network(), torch.randperm(len(SAMPLES), generator=torch.Generator().manual_seed(3))
     train(alone, torch.optim.SGD(alone.parameters(), lr=0.01), SAMPLES[order].split(BATCH))
     same_weights(model, alone)
@@ -44,6 +45,15 @@ def run(max_share, workers):
 share = run(None, workers=1)
 assert share < 10 if RANK == 1 else share > 14, share
 assert run(14 if RANK == 0 else None, workers=0) == (14, 10)[RANK]
+balancer = hvd.BatchBalancer()
+outer, inner = (DataLoader(range(9), batch_sampler=balancer.batch_sampler(range(9), 4), num_workers=1) for _ in "ab")
+for epoch in range(2):
+    weights = []
+    for _, own in zip(range(len(outer)), balancer.steps(outer), strict=False):
+        assert len(list(balancer.steps(inner))) == len(list(inner)) == 3
+        weights.append(float(balancer.weigh(torch.ones(()))))
+        assert weights[-1] in (0, len(own) * 2 / (4 if len(weights) < 3 else 1))
+    assert len(weights) == 3 and outer.batch_sampler.epoch == epoch
 with raises(ValueError, "limits add up to 2"):
     hvd.BatchBalancer(1).next(3)
 print("right")

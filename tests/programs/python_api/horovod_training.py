@@ -2,6 +2,7 @@
 
 import copy
 import io
+import pickle
 import warnings
 
 import horovod.torch as hvd
@@ -175,6 +176,21 @@ def check_sync_batch_norm():
     gradient = hvd.allreduce(ours.weight.grad, op=hvd.Sum)
     same([result, own.grad, gradient], [expected[OWN], whole.grad[OWN], alone.weight.grad], 1e-10)
     same_weights(ours, alone)
+
+
+def check_a_pickled_optimizer_is_a_plain_one():
+    optimizer = hvd.DistributedOptimizer(optim.SGD(network().parameters(), lr=0.5))
+    loaded = pickle.loads(pickle.dumps(optimizer))
+    assert type(loaded) is optim.SGD and loaded.param_groups[0]["lr"] == 0.5
+
+
+def check_an_embedding_that_only_one_rank_uses():
+    embedding = nn.Embedding.from_pretrained(torch.zeros(3, 2), freeze=False, sparse=True)
+    optimizer = hvd.DistributedOptimizer(optim.SparseAdam(embedding.parameters()), embedding.named_parameters("rare"))
+    if RANK == 0:
+        embedding(torch.tensor([1])).sum().backward()
+    optimizer.step()
+    assert (embedding.weight[:, 0] < 0).tolist() == [False, True, False]
 
 
 def check_mistakes():

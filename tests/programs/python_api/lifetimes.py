@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 
 import hvdrun.torch as hvd
 import torch
@@ -12,8 +13,20 @@ import torch.distributed as dist
 from checks import raises
 
 IS_HOROVOD = sys.argv[1] == "horovod"
-hvd.init() if IS_HOROVOD else dist.init_process_group("hvd")
 RANK = int(os.environ["RANK"])
+if IS_HOROVOD:
+    with raises(ValueError, "duplicate"):
+        hvd.init(process_sets=[hvd.ProcessSet([0]), hvd.ProcessSet([0])])
+    hvd.init()
+elif sys.argv[2] == "retries":
+    dist.init_process_group("hvd", init_method=f"file://{os.getcwd()}/first", rank=RANK, world_size=2)
+    try:
+        raise KeyError
+    except KeyError:
+        dist.destroy_process_group()
+    dist.init_process_group("hvd")
+else:
+    dist.init_process_group("hvd")
 SIDE = None if IS_HOROVOD else dist.new_group()
 
 
@@ -51,6 +64,20 @@ if sys.argv[2] == "pending":
     late = hvd.allreduce_async(torch.ones(9), name=f"own {RANK}") if IS_HOROVOD else dist.irecv(torch.ones(9), 1 - RANK)
     if RANK == 1:
         threading.Thread(target=total, args=["in a daemon"], daemon=True).start()
+elif sys.argv[2] == "retries":
+    # The exit begins while a callback runs, which then calls the binding.
+    begun, side = threading.Event(), dist.irecv(torch.ones(1), 1 - RANK, SIDE)
+
+    def linger(future):
+        begun.set()
+        while threading.current_thread() is not threading.main_thread() and threading.main_thread().is_alive():
+            time.sleep(0.01)
+        for _ in range(20):
+            time.sleep(0.01)
+            side.handles[0].ready()
+
+    dist.all_reduce(torch.ones(1 << 22), async_op=True).get_future().then(linger)
+    begun.wait()
 elif RANK == 1:
     raise KeyError("the first failure")
 else:

@@ -209,7 +209,11 @@ class StateDictHandler(StateHandler):
 
 class ModelStateHandler(StateDictHandler):
     def sync(self) -> None:
-        broadcast_parameters(self.value.state_dict(), root_rank=0)
+        values = self.value.state_dict()
+        if all(isinstance(value, torch.Tensor) for value in values.values()):
+            broadcast_parameters(values, root_rank=0)
+        else:
+            super().sync()
 
 
 class OptimizerStateHandler(StateDictHandler):
