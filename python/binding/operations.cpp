@@ -65,8 +65,6 @@ class PendingCall {
       detach();
     } catch (nb::python_error& error) {
       error.discard_as_unraisable("the end of a pending operation of libhvd's");
-    } catch (const Error&) {
-      // It is a forked child's copy.
     }
   }
 
@@ -99,18 +97,24 @@ class PendingCall {
     });
   }
 
-  void detach() {
-    if (ready()) return;
-    // They are lost unless libhvd lets go of their memory.
-    const nb::handle tensors = tensors_.release();
-    const nb::handle allocate = allocate_.release();
+  void detach() try {
+    if (is_done_) return;
     const auto take_back = [shared = shared_] {
       const std::lock_guard lock(shared->mutex);
       shared->handle.detach();
     };
+    if (ready()) {
+      const GilReleased released;
+      return take_back();
+    }
+    // They are lost unless libhvd lets go of their memory.
+    const nb::handle tensors = tensors_.release();
+    const nb::handle allocate = allocate_.release();
     if (!owner_->call(take_back, kTimeToDetach)) return;
     tensors.dec_ref();
     allocate.dec_ref();
+  } catch (const Error&) {
+    // It is a forked child's copy.
   }
 
   const Handle& handle() const { return shared_->handle; }

@@ -354,6 +354,7 @@ void Engine::complete_point_to_point(const OperationPtr& operation, std::excepti
   const bool has_failed = error != nullptr;
   operation->error = has_failed ? std::move(error) : operation->result_error;
   operation->failed_by_close = has_failed && !left_rank && (interruption_.raised() || is_ending_);
+  operation->peer_has_left = left_rank.has_value();
   if (left_rank) progress_writer_.rank_writer().note_gone(pending_.job_rank(*left_rank));
   if (left_rank || (has_failed && interruption_.raised() && !interruption_.is_own()))
     progress_writer_.note_peer_lost(*operation);

@@ -64,6 +64,7 @@ struct Operation : Request {
   std::uint64_t errors_thrown_before = 0;  ///< By the communicator, when this was submitted.
   bool is_given_up = false;                ///< It was detached because of another operation's error.
   bool failed_by_close = false;            ///< Together with all that was pending.
+  bool peer_has_left = false;              ///< The reason why a send or recv failed.
   std::exception_ptr error;
   std::atomic<bool> done = false;         ///< Once set, the error and the result no longer change.
   std::atomic<bool> was_awaited = false;  ///< A wait has seen it done, so a further one has nothing to do.

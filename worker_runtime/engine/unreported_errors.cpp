@@ -66,10 +66,11 @@ void UnreportedErrors::on_detached(Operation& operation) {
   if (operation.done) drop_detached(operation);
 }
 
-/// An exception of the program's own says nothing about this operation, so its error must still come out.
+/// An exception of the program's own says nothing about this operation, so its error must still come out. That a peer
+/// has left is no such error: it would make the exit status depend on which rank ends first.
 void UnreportedErrors::drop_detached(const Operation& operation) {
   if (!operation.error || operation.failed_by_close) return;
-  if (operation.is_given_up) return remove_unseen(operation.error);
+  if (operation.is_given_up || operation.peer_has_left) return remove_unseen(operation.error);
   keep_error_of(operation);
 }
 

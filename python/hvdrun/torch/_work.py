@@ -93,6 +93,8 @@ class Works:
             if waits and work.sequence and not self.has_failed:
                 work.wait()
             work.give_up("its process group was destroyed")
+            if not work.sequence:
+                work.is_completed()  # Takes the error of a message whose peer has ended first.
         self.pending.clear()
 
 

@@ -8,7 +8,10 @@ def test_the_balancer(local, api, kind):
     assert local("-np", 2, *api("balanced"), kind).exits().lines == ["right"] * 2
 
 
-@pytest.mark.parametrize(("kind", "ending"), [("horovod", "pending"), ("hvd", "pending"), ("hvd", "retries")])
+@pytest.mark.parametrize(
+    ("kind", "ending"),
+    [("horovod", "pending"), ("hvd", "pending"), ("horovod", "outlives"), ("hvd", "outlives"), ("hvd", "retries")],
+)
 def test_an_exit_with_operations_pending(local, api, kind, ending):
     assert local("-np", 2, *api("lifetimes"), kind, ending).exits().lines == ["right"] * 2
 

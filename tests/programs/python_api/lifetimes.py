@@ -11,6 +11,7 @@ import hvdrun.torch as hvd
 import torch
 import torch.distributed as dist
 from checks import raises
+from hvdrun.torch._work import Works
 
 IS_HOROVOD = sys.argv[1] == "horovod"
 RANK = int(os.environ["RANK"])
@@ -35,6 +36,12 @@ def total(name):
         return hvd.allreduce(torch.ones(1), name=name, op=hvd.Sum)
     dist.all_reduce(own := torch.ones(1), group=SIDE if name == "unanswered" else None)
     return own
+
+
+def start_recv(group=None):
+    """Returns libhvd's handle, which tells whether it is done without taking its error."""
+    dist.irecv(torch.ones(1), 1 - RANK, group)
+    return next(work.handles[0] for works in Works.all for work in works.pending if not work.sequence)
 
 
 def in_child():
@@ -64,9 +71,15 @@ if sys.argv[2] == "pending":
     late = hvd.allreduce_async(torch.ones(9), name=f"own {RANK}") if IS_HOROVOD else dist.irecv(torch.ones(9), 1 - RANK)
     if RANK == 1:
         threading.Thread(target=total, args=["in a daemon"], daemon=True).start()
+elif sys.argv[2] == "outlives":
+    # Rank 0 ends first, which fails an operation that nothing waits for.
+    if RANK == 1:
+        late = hvd.allreduce_async(torch.ones(9)) if IS_HOROVOD else start_recv()
+        while not (hvd.poll(late) if IS_HOROVOD else late.ready()):
+            time.sleep(0.01)
 elif sys.argv[2] == "retries":
     # The exit begins while a callback runs, which then calls the binding.
-    begun, side = threading.Event(), dist.irecv(torch.ones(1), 1 - RANK, SIDE)
+    begun, side = threading.Event(), start_recv(SIDE)
 
     def linger(future):
         begun.set()
@@ -74,7 +87,7 @@ elif sys.argv[2] == "retries":
             time.sleep(0.01)
         for _ in range(20):
             time.sleep(0.01)
-            side.handles[0].ready()
+            side.ready()
 
     dist.all_reduce(torch.ones(1 << 22), async_op=True).get_future().then(linger)
     begun.wait()
