@@ -93,6 +93,9 @@ MpiLibrary::MpiLibrary(const BackendSettings& settings)
   mpi_has_failed = false;
   int level = MPI_THREAD_SINGLE;
   if (!mpi_has_started()) {
+    // Open MPI polls while it waits, which in the background would take half a core from the program's computing. It
+    // reads this only from the environment, which MPI_Init changes too.
+    ::setenv("OMPI_MCA_mpi_yield_when_idle", "1", /*replace=*/0);
     check_mpi(MPI_Init_thread(nullptr, nullptr, settings.threads_disabled ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE,
                               &level));
   } else {
