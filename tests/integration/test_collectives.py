@@ -136,7 +136,7 @@ def test_a_rank_that_leaves_gives_the_others_an_error(scenario, how, form):
 
 def test_a_rank_that_leaves_in_the_middle_of_a_round(local, prefix, backend):
     flags = [backend, "--verbose", "--cycle-time-ms", 0, "--stdin", 1, "-H", "localhost,127.0.0.1"]
-    job = local(*flags, prefix / "test-programs/scenarios", "one_leaves_a_ballot", stdin=subprocess.PIPE)
+    job = local(*flags, prefix / "test-programs/scenarios", "one_leaves_ready_bits", stdin=subprocess.PIPE)
     job.says("rank 0 on localhost exited").process.stdin.close()
     assert job.exits().lines[0].startswith("barrier 'cast': rank 0 has exited")
 

@@ -2,7 +2,9 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <optional>
+#include <thread>
 
 #include "scenarios.hpp"
 
@@ -144,6 +146,11 @@ void failed_transfer() {
   std::vector<float> values(1 << 20);
   print_error<hvd::Error>([&] { set.allreduce(std::span(values)); });
   print_error<hvd::Error>([&] { session.world().barrier(); });
+  // A rank that left now could give its peer's barrier another error.
+  const int rank = session.world().rank();
+  std::filesystem::create_directory("done" + std::to_string(rank));
+  while (!std::filesystem::exists("done" + std::to_string(1 - rank)))
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
 }
 
 void mpi_thread_level() {
@@ -157,7 +164,7 @@ void mpi_thread_level() {
 
 Scenarios lifetime_scenarios() {
   return {{"one_leaves", one_leaves},
-          {"one_leaves_a_ballot", one_leaves_ready_bits},
+          {"one_leaves_ready_bits", one_leaves_ready_bits},
           {"finalize_inside_session", finalize_inside_session},
           {"one_never_comes", one_never_comes},
           {"one_fails", one_fails},
