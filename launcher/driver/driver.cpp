@@ -41,7 +41,7 @@ class Driver : NonMovable {
         console_(loop_, plan.check_only ? OutputSettings{} : settings.output,
                  plan.unsized_recovery ? 0 : plan.placement.rank_count(),
                  [this](JobOutcome outcome) { on_output_failure(std::move(outcome)); }),
-        records_(loop_, settings, [this](const std::string& problem) { warn(problem); }),
+        records_(loop_, settings, plan.setup.job_id, [this](const std::string& problem) { warn(problem); }),
         links_(loop_, reaper_, std::move(login), plan.setup.output_window) {}
 
   int run(std::optional<StoredSnapshot> snapshot) {

@@ -48,9 +48,11 @@ std::string metadata(const char* name, int process, int thread, const Json& argu
 
 }  // namespace
 
-std::string ChromeTrace::opening(std::int64_t origin_in_unix_microseconds) {
-  const Json arguments = {
-      {"name", "hvdrun"}, {"format", kFormat}, {"start_time_since_epoch_in_micros", origin_in_unix_microseconds}};
+std::string ChromeTrace::opening(std::int64_t origin_in_unix_microseconds, const std::string& run_id) {
+  const Json arguments = {{"name", "hvdrun"},
+                          {"format", kFormat},
+                          {"run_id", run_id},
+                          {"start_time_since_epoch_in_micros", origin_in_unix_microseconds}};
   return metadata("process_name", 0, 0, arguments).substr(2);
 }
 

@@ -21,7 +21,7 @@ class ChromeTrace {
   explicit ChromeTrace(std::int64_t origin) : origin_(origin) {}
 
   /// The first event, without a comma.
-  static std::string opening(std::int64_t origin_in_unix_microseconds);
+  static std::string opening(std::int64_t origin_in_unix_microseconds, const std::string& run_id);
   /// Valid until the next call.
   std::string_view events_of(const std::string& host, const wire::TraceChunk& chunk);
   std::string event_of(const action::LogEvent& record, std::int64_t instant) const;

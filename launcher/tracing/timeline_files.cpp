@@ -20,9 +20,9 @@ std::optional<std::filesystem::file_time_type> last_change(const std::string& pa
 
 }  // namespace
 
-TimelineFiles::TimelineFiles(std::string path)
+TimelineFiles::TimelineFiles(std::string path, const std::string& job_id)
     : first_path_(std::move(path)),
-      opening_(ChromeTrace::opening(unix_microseconds())),
+      opening_(ChromeTrace::opening(unix_microseconds(), job_id)),
       origin_(protocol::precise_instant()) {}
 
 void TimelineFiles::note_first_file() { change_before_ = last_change(first_path_); }

@@ -14,12 +14,12 @@
 namespace hvdrun {
 
 /// Writes each worker's records to the file of --timeline-filename, or to the one that the worker has switched to. A
-/// file is left alone until a rank has recorded something for it, since Horovod writes a timeline of its own there.
+/// file is not opened until a rank has recorded something for it, since Horovod writes a timeline of its own there.
 /// All calls but the constructor block.
 class TimelineFiles {
  public:
   /// With an empty path, a worker has no file until it names one.
-  explicit TimelineFiles(std::string path);
+  TimelineFiles(std::string path, const std::string& job_id);
 
   /// Before the job starts, so that finish() can tell whether another program has written it.
   void note_first_file();

@@ -54,6 +54,17 @@ except KeyError:
 """
 
 
+def test_the_timeline_stays_one_file_over_a_restart(local, package):
+    (local.directory / "t").write_text("earlier")
+    code = f"""{MARKS}
+import os, time
+while not os.path.exists("t") or '"STEP"' not in open("t").read(): time.sleep(0.01)
+sys.exit(os.environ["HVD_RESTART_COUNT"] == "0")"""
+    local("-np", 1, "--max-restarts", 1, "--timeline-filename", "t", "python3", "-c", code, env=package).exits()
+    assert sum(event["name"] == "STEP" for event in json.loads((local.directory / "t").read_text())) == 8
+    assert [file.read_text() for file in local.directory.glob("t.*")] == ["earlier"]
+
+
 def test_marks(local, package):
     flags = ["-np", 1, "--profile", "--timeline-filename", "timeline", "--events", "events"]
     assert local(*flags, "python3", "-c", MARKS, env=package).exits().lines == ["done"]

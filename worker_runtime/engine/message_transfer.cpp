@@ -15,8 +15,8 @@ constexpr std::uint64_t kAnyRows = ~std::uint64_t{0};
 constexpr std::size_t kHeaderWords = 4;
 constexpr int kHeaderChannel = Backend::kFirstFreeChannel;
 
-/// For the receiver's answer and the sender's verdict. Two ranks can send to each other with one tag, so each direction
-/// has its own.
+/// For the receiver's answer and the sender's confirmation. Two ranks can send to each other with one tag, so each
+/// direction has its own.
 int handshake_channel(int tag, int sender, int receiver) {
   return kHeaderChannel + 1 + 3 * tag + (sender < receiver ? 0 : 1);
 }
@@ -31,7 +31,7 @@ MessageHeader from_words(int source, const Words& words) {
   return {source, static_cast<int>(words[0]), static_cast<DType>(words[1]), words[2], words[3]};
 }
 
-Words verdict(bool confirms) { return Words(kHeaderWords, confirms ? 1 : 0); }
+Words confirmation(bool confirms) { return Words(kHeaderWords, confirms ? 1 : 0); }
 
 MessageHeader header_of(const Operation& operation) {
   const TensorShape& shape = operation.signature.tensors.front();
@@ -82,12 +82,12 @@ void MessageTransfer::send(Operation& operation, Interruption& cancellation) {
   } catch (const Error&) {
     if (!cancellation.raised() || interruption_.raised()) throw;
     // The header may still be matched. This posts a refusal and a receive for the answer, and does not wait for them.
-    words = verdict(false);
+    words = confirmation(false);
     backend_.exchange(words, peer, peer, handshake, &cancellation);
     throw;
   }
   operation.result_error = mismatch_of(operation, header, from_words(peer, words));
-  words = verdict(!operation.result_error);
+  words = confirmation(!operation.result_error);
   if (!operation.result_error) on_begun_(operation);
   backend_.exchange(words, peer, Backend::kNoRank, handshake, nullptr);
   if (operation.result_error) return;
@@ -115,7 +115,7 @@ void MessageTransfer::receive(Operation& operation, const MessageHeader& sent) {
                     nullptr);
   operation.result_error = mismatch_of(operation, sent, expected);
   if (operation.result_error) return;
-  if (words != verdict(true)) throw PeerLostError(kPeerHasLeft);
+  if (words != confirmation(true)) throw PeerLostError(kPeerHasLeft);
 
   on_begun_(operation);
   operation.result_rank = sent.source;

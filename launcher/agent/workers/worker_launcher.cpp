@@ -1,6 +1,7 @@
 #include "launcher/agent/workers/worker_launcher.hpp"
 
 #include <algorithm>
+#include <fstream>
 #include <utility>
 
 #include "common/earlier_files.hpp"
@@ -12,6 +13,18 @@
 
 namespace hvdrun {
 namespace {
+
+/// Not the timeline that the driver is writing, which has the job's id in its first event.
+void keep_files_of_horovod(const SpawnRequest& request, const std::string& job_id) {
+  std::vector<std::string> files = horovod_output_files(request.environment, request.directory);
+  std::erase_if(files, [&](const std::string& path) {
+    std::string start(512, '\0');
+    std::error_code missing;
+    if (std::filesystem::is_regular_file(path, missing)) std::ifstream(path).read(start.data(), std::ssize(start));
+    return start.find(job_id) != std::string::npos;
+  });
+  keep_earlier_files(files);
+}
 
 /// Returns why it has not started, as in gVisor. Only Open MPI's programs need it, so the job goes on.
 std::string start_pmix_server() try {
@@ -96,9 +109,8 @@ void WorkerLauncher::start_workers(const std::vector<Environment>& pmix_variable
       request.cpus =
           traits.binding_domains[domain_of_rank(job.binding, own.slot, slots, traits.binding_domains.size())];
     }
-    // libhvd keeps its earlier log itself, and its timeline is the one that the driver is writing.
-    if (rank == 0 && !map_.has_used_libhvd)
-      keep_earlier_files(horovod_output_files(request.environment, request.directory));
+    // libhvd keeps its earlier log itself.
+    if (rank == 0 && !map_.has_used_libhvd) keep_files_of_horovod(request, job.job_id);
     workers_.start(worker, std::move(request), worker == stdin_worker_);
   }
   for (const Callback& work : std::exchange(deferred_, {})) work();

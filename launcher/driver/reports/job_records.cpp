@@ -4,8 +4,9 @@
 
 namespace hvdrun {
 
-JobRecords::JobRecords(EventLoop& loop, const Settings& settings, const std::function<void(std::string)>& warn)
-    : event_log_(loop, settings.events_file, warn), timeline_(loop, settings.tracing, warn) {
+JobRecords::JobRecords(EventLoop& loop, const Settings& settings, const std::string& job_id,
+                       const std::function<void(std::string)>& warn)
+    : event_log_(loop, settings.events_file, warn), timeline_(loop, settings.tracing, job_id, warn) {
   if (settings.tracing.wanted.profile) profile_.emplace(settings.tracing.skipped_words);
 }
 

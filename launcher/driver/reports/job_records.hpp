@@ -14,7 +14,8 @@ namespace hvdrun {
 class JobRecords : NonMovable {
  public:
   /// Throws UsageError.
-  JobRecords(EventLoop& loop, const Settings& settings, const std::function<void(std::string)>& warn);
+  JobRecords(EventLoop& loop, const Settings& settings, const std::string& job_id,
+             const std::function<void(std::string)>& warn);
 
   void start_job(const std::vector<std::string>& command);
   void add(const action::LogEvent& record);

@@ -1,5 +1,7 @@
 #include "launcher/driver/reports/timeline.hpp"
 
+#include "common/earlier_files.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/tracing/timeline_files.hpp"
 #include "worker_runtime/protocol/progress_page.hpp"
 
@@ -10,12 +12,19 @@ constexpr std::chrono::seconds kTimelineWriterTimeout{5};
 
 }  // namespace
 
-Timeline::Timeline(EventLoop& loop, const TracingSettings& settings, std::function<void(std::string)> warn)
+Timeline::Timeline(EventLoop& loop, const TracingSettings& settings, const std::string& job_id,
+                   std::function<void(std::string)> warn)
     : warn_(std::move(warn)),
       mailbox_(loop),
       timeout_(loop),
       is_in_use_(settings.wanted.timeline),
-      files_(std::make_shared<TimelineFiles>(settings.timeline_file)) {
+      files_(std::make_shared<TimelineFiles>(settings.timeline_file, job_id)) {
+  // Before any rank starts, since rank 0's agent may see the same file, and would move it at the same time.
+  try {
+    keep_earlier_files({settings.timeline_file});
+  } catch (const std::system_error& error) {
+    throw UsageError(std::string("--timeline-filename: ") + error.what());
+  }
   if (is_in_use_) enqueue(&TimelineFiles::note_first_file, [] {});
 }
 

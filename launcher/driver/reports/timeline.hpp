@@ -16,8 +16,9 @@ class TimelineFiles;
 /// The timeline, which a thread formats and writes.
 class Timeline : NonMovable {
  public:
-  /// Without --timeline-filename it does nothing, until a worker names a file.
-  Timeline(EventLoop& loop, const TracingSettings& settings, std::function<void(std::string)> warn);
+  /// Without --timeline-filename it does nothing, until a worker names a file. Throws UsageError.
+  Timeline(EventLoop& loop, const TracingSettings& settings, const std::string& job_id,
+           std::function<void(std::string)> warn);
 
   void add(const action::LogEvent& record);
   /// Calls back once the chunk has been written, or given up.
