@@ -53,7 +53,9 @@ void TimelineFiles::add(const std::string& host, wire::TraceChunk chunk) {
     chunk.new_names.assign(names.begin() + std::exchange(file.names_given[key], std::ssize(names)), names.end());
     chunk.spans = std::move(own);
     chunk.unfinished = path == latest ? unfinished : std::vector<wire::Unfinished>();
-    write(path, file.trace.events_of(host, chunk), true);
+    // The hook is in Horovod's processes too.
+    const bool opens = !chunk.is_from_hook || !chunk.spans.empty() || !chunk.unfinished.empty();
+    write(path, file.trace.events_of(host, chunk), opens);
   }
   if (!chunk.is_last) return;
   names_.erase(key);
@@ -73,7 +75,7 @@ void TimelineFiles::finish() {
   const auto change = last_change(first_path_);
   if (!first_path_.empty() && !has_tried && (!change || change == change_before_))
     problems_.emplace_back(
-        "hvdrun wrote no timeline, since no rank used libhvd. Horovod writes its own, on the host of rank 0");
+        "hvdrun wrote no timeline, since no rank recorded anything. Horovod writes its own, on the host of rank 0");
   if (dropped_ > 0) {
     problems_.push_back(
         fmt::format("the timeline lacks {}, which came faster than they could be written", counted(dropped_, "event")));

@@ -65,6 +65,14 @@ sys.exit(os.environ["HVD_RESTART_COUNT"] == "0")"""
     assert [file.read_text() for file in local.directory.glob("t.*")] == ["earlier"]
 
 
+def test_a_timeline_that_horovod_writes_is_left_alone(local):
+    """Horovod builds only against a PyTorch that the hook does not know."""
+    (local.directory / "torch.py").write_text("__version__ = '2.1.0'")
+    code = "import os, torch; open(os.environ['HOROVOD_TIMELINE'], 'w').write('own')"
+    local("-np", 1, "--timeline-filename", "timeline", "python3", "-c", code).exits()
+    assert {file.name: file.read_text() for file in local.directory.glob("timeline*")} == {"timeline": "own"}
+
+
 def test_marks(local, package):
     flags = ["-np", 1, "--profile", "--timeline-filename", "timeline", "--events", "events"]
     assert local(*flags, "python3", "-c", MARKS, env=package).exits().lines == ["done"]
