@@ -9,7 +9,6 @@
 #include <future>
 #include <hvd/hvd.hpp>
 #include <map>
-#include <thread>
 
 #include "expect.hpp"
 
@@ -41,10 +40,7 @@ class OwnStream {
   OwnStream& operator=(const OwnStream&) = delete;
 
   void block_until(const char* file) const {
-    const auto wait = [](void* name) {
-      while (!std::filesystem::exists(static_cast<const char*>(name)))
-        std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    };
+    const auto wait = [](void* name) { wait_for_file(static_cast<const char*>(name)); };
     expect(cuLaunchHostFunc(handle, wait, const_cast<char*>(file)) == 0, "a host function");
   }
 

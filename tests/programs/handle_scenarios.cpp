@@ -1,7 +1,5 @@
 // Timed waits, callbacks and detaching, and a session's explicit ends. A message tells a rank when to go on.
-#include <filesystem>
 #include <future>
-#include <thread>
 
 #include "scenarios.hpp"
 
@@ -121,7 +119,7 @@ void explicit_abort() {
   session.abort("it was asked for");
   print_error<hvd::Error>([&] { waiter.get(); });
   print_error<hvd::Error>([&] { message.wait(); });
-  while (!std::filesystem::exists("seen")) std::this_thread::sleep_for(5ms);
+  wait_for_file("seen");
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
-#include <thread>
 
 #include "scenarios.hpp"
 
@@ -149,8 +148,7 @@ void failed_transfer() {
   // A rank that left now could give its peer's barrier another error.
   const int rank = session.world().rank();
   std::filesystem::create_directory("done" + std::to_string(rank));
-  while (!std::filesystem::exists("done" + std::to_string(1 - rank)))
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  wait_for_file("done" + std::to_string(1 - rank));
 }
 
 void mpi_thread_level() {

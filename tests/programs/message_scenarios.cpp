@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <filesystem>
 #include <thread>
 
 #include "scenarios.hpp"
@@ -90,7 +89,7 @@ void exit_before_a_child() {
     return;
   }
   const bool is_child = ::fork() == 0;
-  while (is_child && !std::filesystem::exists("seen")) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  if (is_child) wait_for_file("seen");
   std::_Exit(0);
 }
 
