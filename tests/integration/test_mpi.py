@@ -68,3 +68,10 @@ def test_a_job_opens_ports_only_while_it_has_several_hosts(hvdrun, bed, prefix):
     runs_with(job, 2)
     assert open_ports(node) == []
     finish(job, bed.directory)
+
+
+def test_an_abort_frees_a_peer_in_the_middle_of_a_negotiation(local, prefix):
+    scenario = [prefix / "test-programs/scenarios", "abort_within_a_round"]
+    mine, theirs = local("--mpi", "--no-hierarchical-allreduce", "-np", 2, *scenario).exits().lines
+    assert mine == "barrier '0': the session was aborted: it was asked for"
+    assert theirs.startswith("barrier '1': rank 0 has exited, or left")

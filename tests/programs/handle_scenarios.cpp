@@ -1,4 +1,5 @@
 // Timed waits, callbacks and detaching, and a session's explicit ends. A message tells a rank when to go on.
+#include <csignal>
 #include <future>
 
 #include "scenarios.hpp"
@@ -122,12 +123,24 @@ void explicit_abort() {
   wait_for_file("seen");
 }
 
+/// Rank 1 goes into a round with the ready bits that rank 0 has left behind: the stopped agent cannot tell it in time.
+void abort_within_a_round() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  if (world.rank() == 1) wait_for_file("aborted");
+  hvd::Handle pending = world.barrier_async({.name = std::to_string(world.rank())});
+  std::ignore = pending.wait_for(100ms);
+  ::kill(::getppid(), world.rank() == 0 ? SIGSTOP : SIGCONT);
+  if (world.rank() == 1) return print_error<hvd::PeerLostError>([&] { pending.wait(); });
+  session.abort("it was asked for");
+  print_error<hvd::Error>([&] { pending.wait(); });
+  std::fclose(std::fopen("aborted", "w"));
+}
+
 }  // namespace
 
 Scenarios handle_scenarios() {
-  return {{"timed_waits", timed_waits},
-          {"callbacks", callbacks},
-          {"detaching", detaching},
-          {"explicit_shutdown", explicit_shutdown},
-          {"explicit_abort", explicit_abort}};
+  return {{"timed_waits", timed_waits},       {"callbacks", callbacks},
+          {"detaching", detaching},           {"explicit_shutdown", explicit_shutdown},
+          {"explicit_abort", explicit_abort}, {"abort_within_a_round", abort_within_a_round}};
 }

@@ -1,5 +1,6 @@
 #include <csignal>
 
+#include "launcher/supervisor/stalls/exited_peer_check.hpp"
 #include "tests/unit/catch.hpp"
 #include "tests/unit/job_script.hpp"
 
@@ -88,6 +89,17 @@ TEST_CASE("cause: a chain of lost peers leads to the rank that left") {
   CHECK_MENTIONS(job.final_outcome().report,
                  "\nrank 3 on b exited with status 0 while rank 0 waited for it in allreduce 'a'");
   CHECK(job.culprits() == std::set{3});
+}
+
+TEST_CASE("cause: a rank that has joined can be left in a transfer too") {
+  const Placement placement(parse_host_list("a:2", "-H", {}), std::nullopt);
+  const bool has_joined = GENERATE(false, true);
+  RankStatuses views = {wire::RankStatus{.state = wire::ProcessState::exited}, wire::RankStatus{.rank = 1}};
+  views[1]->progress.groups.push_back({.in_untimed_wait = has_joined, .gone_member = 0});
+  ExitedPeerCheck peers;
+  peers.rank_departed(Seconds(0));
+  CHECK(!peers.check(placement, views, peers.query_due()));
+  CHECK(peers.check(placement, views, peers.query_due()).has_value() == has_joined);
 }
 
 TEST_CASE("cause: a rank that exits 0 without the MPI_Init of the others") {

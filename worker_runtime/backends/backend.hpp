@@ -52,7 +52,8 @@ class Backend : public Collectives {
   static constexpr int kNoRank = -2;
   /// Messages match by their two ranks and their channel, in order. The lower channels are the backend's own.
   static constexpr int kFirstFreeChannel = 8;
-  /// One of the lower ones that no backend uses.
+  /// Two of the lower ones that no backend uses.
+  static constexpr int kCoordinatorChannel = 6;
   static constexpr int kMembersChannel = 7;
 
   int rank() const { return rank_; }

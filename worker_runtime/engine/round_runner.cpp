@@ -2,52 +2,20 @@
 
 #include <fmt/core.h>
 
+#include "worker_runtime/engine/coordinator_messages.hpp"
 #include "worker_runtime/engine/operation_records.hpp"
 #include "worker_runtime/kernels/compression.hpp"
-
-#include <array>
-#include <numeric>
 
 namespace hvd::detail {
 namespace {
 
-constexpr int kCoordinator = 0;
-
-template <class Container>
-Bytes bytes_of(Container& container) {
-  return std::as_writable_bytes(std::span(container));
-}
-
-/// By rank, on the coordinator; nothing elsewhere.
-std::vector<std::vector<Request>> gather_requests(const std::vector<Request>& own, Collectives& collectives, int rank,
-                                                  int size) {
-  std::string message = own.empty() ? "" : encode(own);
-  std::vector<std::size_t> received(size);
-  received[rank] = message.size();
-  collectives.allgather(bytes_of(received), std::vector(size, sizeof(std::size_t)));
-  if (rank != kCoordinator) received.assign(size, 0);
-  std::vector<std::size_t> sent(size);
-  sent[kCoordinator] = message.size();
-  std::string all(std::reduce(received.begin(), received.end()), '\0');
-  collectives.alltoall(bytes_of(message), sent, bytes_of(all), received);
-
-  std::vector<std::vector<Request>> requests(rank == kCoordinator ? size : 0);
-  std::size_t offset = 0;
-  for (std::size_t peer = 0; peer < requests.size(); ++peer) {
-    if (received[peer] > 0) requests[peer] = decode_requests(std::string_view(all).substr(offset, received[peer]));
-    offset += received[peer];
-  }
-  return requests;
-}
-
-Response consult_coordinator(Negotiation& negotiation, Collectives& collectives, int rank, int size) {
-  std::vector<std::vector<Request>> requests = gather_requests(negotiation.requests(), collectives, rank, size);
-  std::string response = rank == kCoordinator ? encode(negotiation.decide(std::move(requests))) : "";
-  std::array length = {response.size()};
-  collectives.broadcast(bytes_of(length), kCoordinator);
-  response.resize(length[0]);
-  collectives.broadcast(bytes_of(response), kCoordinator);
-  return decode_response(response);
+Response consult_coordinator(Negotiation& negotiation, HierarchicalCollectives& collectives) {
+  const std::vector<Request> own = negotiation.requests();
+  std::vector<std::vector<Request>> requests;
+  for (const std::string& message : gather_messages(collectives, own.empty() ? "" : encode(own)))
+    requests.push_back(message.empty() ? std::vector<Request>() : decode_requests(message));
+  return decode_response(
+      broadcast_message(collectives, requests.empty() ? "" : encode(negotiation.decide(std::move(requests)))));
 }
 
 /// Those that ask for compression, and have a dtype that it applies to.
@@ -86,8 +54,7 @@ Round RoundRunner::negotiate(std::span<OperationPtr> submitted) {
   ++rounds_;
   if (flags.needs_coordinator) {
     ++coordinator_rounds_;
-    const Topology& topology = collectives_.topology();
-    Response response = consult_coordinator(negotiation_, collectives_, topology.rank, topology.size);
+    Response response = consult_coordinator(negotiation_, collectives_);
     round.leaving_ranks = response.leaving_ranks;
     negotiation_.apply(std::move(response));
   }
@@ -99,7 +66,8 @@ Round RoundRunner::negotiate(std::span<OperationPtr> submitted) {
 /// Rank 0 decides in one round and announces it in the next, so all ranks plan and move each round's batches alike.
 void RoundRunner::retune(bool has_announcement, Round& round) {
   if (has_announcement) {
-    collectives_.broadcast(std::as_writable_bytes(std::span(&announcement_, 1)), 0);
+    char* bytes = reinterpret_cast<char*>(&announcement_);
+    broadcast_message(collectives_, {bytes, sizeof announcement_}).copy(bytes, sizeof announcement_);
     collectives_.change_algorithms(announcement_);
     negotiation_.set_cache_capacity(announcement_.cache ? tunables_.cache_capacity : 0);
     tunables_.fusion_bytes = announcement_.fusion_bytes;
@@ -148,7 +116,7 @@ void RoundRunner::choose_compression(AgreedList& agreed) {
   if (has_gpu_tensors) gpu_executor_.measure(tensors, ranges);
 
   for (MagnitudeRange& range : ranges) range.largest = -range.largest;
-  collectives_.allreduce(bytes_of(ranges), {DType::float64, Op::min});
+  collectives_.allreduce(std::as_writable_bytes(std::span(ranges)), {DType::float64, Op::min});
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const Signature& signature = tensors[i].signature();
     std::vector<std::optional<int>>& exponents = agreed[parts[i].operation].exponents;

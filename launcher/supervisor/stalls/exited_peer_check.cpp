@@ -29,12 +29,14 @@ std::optional<JobOutcome> ExitedPeerCheck::check(const Placement& placement, con
   for (const auto& view : views) {
     if (!view || view->state == wire::ProcessState::stopped) continue;
     for (const protocol::GroupProgress& group : view->progress.groups) {
-      if (!group.gone_member || group.oldest.empty() || !has_exited(*group.gone_member)) continue;
+      const bool waits = !group.oldest.empty() || group.in_untimed_wait;
+      if (!waits || !group.gone_member || !has_exited(*group.gone_member)) continue;
       io_bytes += view->io_bytes;
       if (outcome) continue;
       outcome = {exit_status::kEarlyExit,
                  fmt::format("{} exited with status 0 while rank {} waited for it in {}",
-                             placement.rank_label(*group.gone_member), view->rank, group.oldest.front().label),
+                             placement.rank_label(*group.gone_member), view->rank,
+                             group.oldest.empty() ? "join(), or the end of its session" : group.oldest.front().label),
                  {*group.gone_member}};
     }
   }
