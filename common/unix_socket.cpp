@@ -9,7 +9,7 @@
 namespace hvd::common {
 namespace {
 
-constexpr std::size_t kMaxDescriptors = 4;
+constexpr std::size_t kMaxDescriptors = 5;
 
 struct DescriptorMessage {
   DescriptorMessage(char* bytes, std::size_t size, std::size_t descriptors) : data{bytes, size} {

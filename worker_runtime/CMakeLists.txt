@@ -17,8 +17,8 @@ hvd_component(hvd_core
   PUBLIC hvd_backend_nccl hvd_backend_shared_memory hvd_negotiation hvd_rendezvous hvd_tracing hvd_tuning)
 
 add_library(hvd SHARED
-  api/balancer.cpp api/commits.cpp api/communicator.cpp api/elastic.cpp api/float16.cpp api/gpu.cpp api/handle.cpp
-  api/make_operation.cpp api/sampler.cpp api/section.cpp api/session.cpp api/step.cpp)
+  api/balancer.cpp api/commit_exchange.cpp api/commits.cpp api/communicator.cpp api/elastic.cpp api/float16.cpp
+  api/gpu.cpp api/handle.cpp api/make_operation.cpp api/sampler.cpp api/section.cpp api/session.cpp api/step.cpp)
 add_library(hvd::hvd ALIAS hvd)
 file(GLOB public_headers CONFIGURE_DEPENDS include/hvd/*.hpp)
 target_sources(hvd PUBLIC FILE_SET HEADERS BASE_DIRS include FILES ${public_headers})

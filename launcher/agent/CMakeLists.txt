@@ -5,6 +5,7 @@ find_library(HVD_STATIC_LIBCRYPTO NAMES libcrypto.a crypto REQUIRED)
 hvd_component(hvdrun_agent
   SOURCES agent.cpp driver_link.cpp guardian.cpp host_inspection.cpp probes.cpp rank_service.cpp shutdown.cpp
           software_check.cpp sync/copy_layout.cpp sync/sync_receiver.cpp
+          commits/commit_server.cpp commits/commit_stores.cpp
           monitor/clock_map.cpp monitor/heartbeat.cpp monitor/host_monitor.cpp monitor/oom_watch.cpp
           monitor/rank_monitor.cpp monitor/stack_dumper.cpp monitor/trace_relay.cpp monitor/warning_relay.cpp
           output/line_cutter.cpp output/output_pump.cpp
@@ -12,10 +13,10 @@ hvd_component(hvdrun_agent
           rendezvous/horovod_notices.cpp rendezvous/horovod_server.cpp rendezvous/http_server.cpp
           rendezvous/mpi_environment.cpp rendezvous/mpi_processes.cpp rendezvous/mpi_service.cpp
           rendezvous/pmi_server.cpp rendezvous/session_server.cpp rendezvous/store_packing.cpp
-          workers/commit_stores.cpp workers/cpu_binding.cpp workers/ctrl_c.cpp workers/error_file.cpp
+          workers/cpu_binding.cpp workers/ctrl_c.cpp workers/error_file.cpp
           workers/local_workers.cpp workers/process_table.cpp workers/process_tree.cpp workers/address_filter.cpp
           workers/tree_stopper.cpp workers/worker.cpp workers/worker_environment.cpp workers/worker_launcher.cpp
-  PUBLIC hvdrun_hosts hvdrun_os hvdrun_sync hvdrun_wire
+  PUBLIC hvdrun_hosts hvdrun_os hvdrun_part_file hvdrun_sync hvdrun_wire
   PRIVATE Boost::headers nlohmann_json::nlohmann_json hvdrun_content_hash ${HVD_STATIC_LIBCRYPTO} ${CMAKE_DL_LIBS} rt)
 target_include_directories(hvdrun_agent SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIR})
 target_compile_definitions(hvdrun_agent PRIVATE OPENSSL_SUPPRESS_DEPRECATED)

@@ -26,6 +26,9 @@ namespace {
 
 using protocol::ProtocolError;
 
+/// Kubernetes and the clouds give a machine 30 s at least.
+constexpr std::chrono::seconds kTimeToLeave{25};
+
 template <class T>
 T& required(std::optional<T>& part) {
   if (!part) throw ProtocolError("a message came out of turn");
@@ -161,6 +164,10 @@ class Agent : NonMovable {
   /// Only stored: the old generation stays current until the Launch, which may come in another read.
   void on(wire::JobMap map) { map_ = std::move(map); }
   void on(wire::Launch launch) {
+    if (required(job_).has_checkpoints && !launched_ && !shutdown_.has_begun())
+      shutdown_.before_confirming(
+          [this](Callback done) { required(ranks_).commit_server().hand_over(std::move(done)); });
+    launched_ = true;
     launched_port_ =
         std::exchange(master_port_, required(job_).can_recover ? std::make_unique<PortReservation>() : nullptr);
     // So that the driver knows which commits came before this generation.
@@ -186,8 +193,22 @@ class Agent : NonMovable {
     mailbox_.post([this] {
       // Workers that are saving a checkpoint must not block on output that nobody will read.
       if (ranks_) ranks_->workers().output_windows().widen(std::int64_t{1} << 50);
+      if (ranks_) ranks_->commit_server().driver_lost();
       end(wire::Ending::stop);
     });
+  }
+
+  /// SIGTERM is how a spot machine or a drained pod is told to go. The driver closes the link once the host is free.
+  void on_signal(int number) {
+    const auto stop = [this, number] {
+      fail("its agent got " + signal_name(number), number == SIGINT ? wire::Ending::interrupt : wire::Ending::stop);
+    };
+    const bool has_state = ranks_ && required(job_).is_elastic && ranks_->has_commits();
+    if (number != SIGTERM || !has_state || shutdown_.has_begun()) return stop();
+    // Whoever signals all of a host's processes reaches this one through its guardian too.
+    if (leaving_.pending()) return;
+    send(wire::HostLeaving{});
+    leaving_.after(kTimeToLeave, stop);
   }
 
   void fail(const std::string& reason, wire::Ending how) {
@@ -207,16 +228,15 @@ class Agent : NonMovable {
                         if (ranks_) ranks_->workers().check_retirements();
                         shutdown_.check_processes();
                       }};
-  SignalWatch signals_{loop_, {SIGTERM, SIGINT, SIGHUP, SIGQUIT}, [this](int number) {
-                         fail("its agent got " + signal_name(number),
-                              number == SIGINT ? wire::Ending::interrupt : wire::Ending::stop);
-                       }};
+  SignalWatch signals_{loop_, {SIGTERM, SIGINT, SIGHUP, SIGQUIT}, [this](int number) { on_signal(number); }};
   WarningRelay warnings_{loop_, [this](int number) {
                            if (ranks_) ranks_->on(wire::ForwardSignal{number});
                          }};
   DriverLink driver_;
   Shutdown shutdown_{loop_, directories_, driver_};
   FdReader guardian_;
+  Timer leaving_{loop_};
+  bool launched_ = false;
 
   std::optional<wire::JobSetup> job_;
   std::optional<AgentContext> context_;

@@ -23,7 +23,7 @@ void RankService::prepare(const wire::HostReport& report, JobCommand command) {
 
 void RankService::add_to(wire::AgentKeepalive& keepalive) {
   monitor_.add_to(keepalive);
-  if (agent_.job.can_recover) keepalive.commits = commits_.max_commits();
+  if (agent_.job.can_recover) keepalive.commit = commits_.newest();
 }
 
 void RankService::launch(wire::JobMap map, wire::Launch launch) {
@@ -46,7 +46,8 @@ void RankService::launch(wire::JobMap map, wire::Launch launch) {
                               .address = launch.network.address,
                               .shared_memory_directory = agent_.directories.shared_memory(),
                               .oversubscribed = launch.oversubscribed,
-                              .can_recover = agent_.job.can_recover},
+                              .can_recover = agent_.job.can_recover,
+                              .has_checkpoints = agent_.job.has_checkpoints},
                              launch.workers);
   launcher_.launch(std::move(map), std::move(launch));
 }
@@ -55,7 +56,8 @@ void RankService::on_exit(wire::RankEnded ended) {
   if (hooks_) hooks_->drain(ended.worker);
   monitor_.add_to(ended);
   launcher_.explain_failure(ended);
-  ended.commits = commits_.commits(ended.worker);
+  ended.commit = commits_.newest_of(ended.worker);
+  commits_.ended(ended.worker);
   agent_.send(ended);
   sessions_.worker_exited(ended.worker);
   // A rank that was still in MPI_Init may have created files since the job began to end.

@@ -3,6 +3,7 @@
 #include <memory>
 #include <set>
 
+#include "launcher/agent/commits/commit_server.hpp"
 #include "launcher/agent/monitor/host_monitor.hpp"
 #include "launcher/agent/python/hook_server.hpp"
 #include "launcher/agent/rendezvous/session_server.hpp"
@@ -18,6 +19,8 @@ class RankService : NonMovable {
   RankService(const AgentContext& agent, const Environment& environment);
 
   LocalWorkers& workers() { return workers_; }
+  CommitServer& commit_server() { return commit_server_; }
+  bool has_commits() const { return commits_.has_any(); }
   void prepare(const wire::HostReport& report, JobCommand command);
   void add_to(wire::AgentKeepalive& keepalive);
 
@@ -49,6 +52,15 @@ class RankService : NonMovable {
   void on(const wire::StackRequest& request) { monitor_.dump_stacks(request, launcher_.environment()); }
   void on(const wire::ForwardSignal& forward);
   void on(const wire::TracebackAnswer& answer);
+  void on(const wire::CommitSurvey& survey) { commit_server_.on(survey); }
+  void on(const wire::SaveParts& order) { commit_server_.on(order); }
+  void on(const wire::ReleaseCommits& release) { commit_server_.on(release); }
+  void on(const protocol::ChunkQuery& query) { commit_server_.on(query); }
+  void on(const protocol::CommitAnswer& answer) { sessions_.pass_on(answer.worker, answer); }
+  void on(protocol::Chunk chunk) {
+    const int worker = std::exchange(chunk.query.worker, 0);
+    sessions_.pass_on(worker, std::move(chunk));
+  }
 
  private:
   void on_exit(wire::RankEnded ended);
@@ -57,6 +69,7 @@ class RankService : NonMovable {
   const AgentContext& agent_;
   LocalWorkers workers_{agent_, [this](wire::RankEnded ended) { on_exit(std::move(ended)); }};
   CommitStores commits_;
+  CommitServer commit_server_{agent_, commits_};
   TraceRelay traces_{agent_};
   HostMonitor monitor_{agent_, workers_, traces_};
   SessionServer sessions_{agent_, workers_, commits_, traces_};

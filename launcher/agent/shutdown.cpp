@@ -39,9 +39,11 @@ void Shutdown::offload(std::function<Callback()> work) {
 
 void Shutdown::finish_when_idle() {
   if (!are_processes_gone_ || offloaded_ > 0 || is_finished_) return;
-  if (last_work_ && *are_processes_gone_) {
+  if (!last_work_.empty() && *are_processes_gone_) {
     ++offloaded_;
-    return std::exchange(last_work_, {})([this] {
+    const std::function<void(Callback)> work = std::move(last_work_.back());
+    last_work_.pop_back();
+    return work([this] {
       --offloaded_;
       finish_when_idle();
     });

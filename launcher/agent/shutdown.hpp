@@ -24,8 +24,8 @@ class Shutdown : NonMovable {
   /// Like Mailbox::offload, but the directories are not removed until the work has returned.
   void offload(std::function<Callback()> work);
 
-  /// Work to do once no process is left, which calls its argument when it is done.
-  void before_confirming(std::function<void(Callback)> work) { last_work_ = std::move(work); }
+  /// Work to do once no process is left, which calls its argument when it is done. The last added comes first.
+  void before_confirming(std::function<void(Callback)> work) { last_work_.push_back(std::move(work)); }
 
  private:
   void finish_when_idle();
@@ -37,7 +37,7 @@ class Shutdown : NonMovable {
   /// Closed when the shutdown begins, so that it can read /proc even at the limit on open files.
   std::optional<std::array<Pipe, 2>> spare_descriptors_{std::in_place};
   int offloaded_ = 0;
-  std::function<void(Callback)> last_work_;
+  std::vector<std::function<void(Callback)>> last_work_;
   RankService* ranks_ = nullptr;
   std::optional<TreeStopper> stopper_;
   std::optional<bool> are_processes_gone_;  ///< Set once the stopper is done.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/text.hpp"
+#include "launcher/base/usage_error.hpp"
 #include "launcher/os/spawn.hpp"
 
 namespace hvdrun {
@@ -71,6 +72,10 @@ void choose_launcher(OptionValues& values, const Environment& inherited, Setting
         fmt::format("{} is for mpirun, and has no effect under --gloo", settings.mpi.first_unknown));
   }
   if (settings.launcher == Launcher::hvdrun) return apply_synonyms(values, settings);
+  if (values.given("--checkpoint-dir")) {
+    throw UsageError(fmt::format("--checkpoint-dir needs hvdrun to start the ranks, but {} would",
+                                 settings.launcher == Launcher::jsrun ? "jsrun" : "mpirun"));
+  }
   settings.supervision_flags = flags_that_need_agents(values, settings.launcher);
 }
 

@@ -60,6 +60,8 @@ struct Settings {
   double grace_period = 0;
   Timeouts limits;
   RecoveryRules recovery;
+  std::string checkpoint_directory;
+  Seconds checkpoint_interval{};
   std::vector<std::string> interfaces;
   bool use_cache = true;
   bool tcp_only = false;

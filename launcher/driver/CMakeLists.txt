@@ -1,5 +1,7 @@
 hvd_component(hvdrun_driver
   SOURCES agent_links.cpp driver.cpp suspension.cpp
+          checkpoints/checkpoint_write.cpp checkpoints/checkpoint_writer.cpp checkpoints/commit_finder.cpp
+          checkpoints/commit_holders.cpp checkpoints/job_commits.cpp
           external/hand_over.cpp external/jsrun_command.cpp external/mpirun_command.cpp
           input/stdin_reader.cpp input/stdin_source.cpp
           output/console.cpp output/credits.cpp output/earlier_logs.cpp output/line_labeller.cpp
@@ -7,7 +9,7 @@ hvd_component(hvdrun_driver
           reports/check_report.cpp reports/dry_run_report.cpp reports/event_log.cpp reports/job_records.cpp
           reports/status_client.cpp reports/status_document.cpp reports/status_socket.cpp reports/timeline.cpp
           sync/job_snapshot.cpp sync/sync_sender.cpp
-  PUBLIC hvdrun_cli hvdrun_supervisor hvdrun_sync hvdrun_tracing hvdrun_transport
+  PUBLIC hvdrun_checkpoints hvdrun_cli hvdrun_supervisor hvdrun_sync hvdrun_tracing hvdrun_transport
   PRIVATE nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
 
 add_executable(hvdrun main.cpp)

@@ -7,6 +7,7 @@
 #include "common/files.hpp"
 #include "launcher/base/exit_status.hpp"
 #include "launcher/driver/agent_links.hpp"
+#include "launcher/driver/checkpoints/job_commits.hpp"
 #include "launcher/driver/input/stdin_reader.hpp"
 #include "launcher/driver/output/console.hpp"
 #include "launcher/driver/plan/discovery.hpp"
@@ -33,7 +34,8 @@ constexpr std::chrono::seconds kStuckReaderTimeout{1};
 
 class Driver : NonMovable {
  public:
-  Driver(const Settings& settings, const JobPlan& plan, LoginOptions login, std::optional<NetworkCache> cache)
+  Driver(const Settings& settings, const JobPlan& plan, LoginOptions login, std::optional<NetworkCache> cache,
+         std::optional<OpenedCheckpoints> checkpoints)
       : settings_(settings),
         plan_(plan),
         cache_(std::move(cache)),
@@ -42,7 +44,13 @@ class Driver : NonMovable {
                  plan.unsized_recovery ? 0 : plan.placement.rank_count(),
                  [this](JobOutcome outcome) { on_output_failure(std::move(outcome)); }),
         records_(loop_, settings, plan.setup.job_id, [this](const std::string& problem) { warn(problem); }),
-        links_(loop_, reaper_, std::move(login), plan.setup.output_window) {}
+        links_(loop_, reaper_, std::move(login), plan.setup.output_window),
+        commits_(loop_, links_, std::move(checkpoints), settings.checkpoint_interval,
+                 {[this](const std::string& text) {
+                    perform(action::Log{action::Severity::notice, text});
+                  },
+                  [this](const action::LogEvent& record) { records_.add(record); },
+                  [this](Event event) { dispatch(std::move(event)); }}) {}
 
   int run(std::optional<StoredSnapshot> snapshot) {
     if (snapshot) offer(std::move(*snapshot));
@@ -115,6 +123,7 @@ class Driver : NonMovable {
 
   void perform(const action::Disconnect& disconnect) {
     links_.disconnect(disconnect.host);
+    commits_.forget(disconnect.host);
     if (sync_) sync_->forget(disconnect.host);
   }
 
@@ -123,6 +132,7 @@ class Driver : NonMovable {
       std::string bytes = wire::frame_for_agent(message.message);
       const SharedBytes frame = message.hosts.size() > 1 ? share_widely(std::move(bytes)) : share(std::move(bytes));
       for (const int host : message.hosts) links_.send(host, frame);
+      if (std::holds_alternative<wire::End>(message.message)) commits_.begin_ending();
       const auto* keepalive = std::get_if<wire::DriverKeepalive>(&message.message);
       if (keepalive != nullptr && keepalive->suspending) suspension_.await(frame);
     } catch (const protocol::ProtocolError& error) {
@@ -177,14 +187,25 @@ class Driver : NonMovable {
   }
 
   void perform(const action::Finish& finish) {
-    outcome_ = finish.outcome;
     stdin_.reset();
+    commits_.finish([this, outcome = finish.outcome](const std::string& loss) mutable {
+      if (!loss.empty() && outcome.status == exit_status::kSuccess) {
+        outcome = {exit_status::kLaunchFailure, loss};
+      } else if (!loss.empty()) {
+        perform(action::Log{action::Severity::error, loss});
+      }
+      conclude(outcome);
+    });
+  }
+
+  void conclude(const JobOutcome& outcome) {
+    outcome_ = outcome;
     mailbox_.post([this] {
       discovery_.reset();
       status_server_.reset();
     });
     // The cached network choice may be the cause of the failure, so the next job probes again.
-    if (cache_ && plan_.known_network && finish.outcome.status != exit_status::kSuccess) {
+    if (cache_ && plan_.known_network && outcome.status != exit_status::kSuccess) {
       console_.enqueue_file_work([cache = *cache_] { cache.remove(); });
     }
     records_.finish_timeline([this] {
@@ -212,6 +233,8 @@ class Driver : NonMovable {
     } else if (const auto* report = std::get_if<wire::SyncReport>(&message); report != nullptr && sync_) {
       dispatch(event::Copying{host});
       sync_->on(host, job_.host(host).name, *report);
+    } else if (commits_.take(host, message)) {
+      dispatch(event::Heard{host});
     } else if (const auto* check = std::get_if<wire::ClockCheck>(&message)) {
       links_.send(host, wire::ClockCheck{check->agent_time, protocol::precise_instant()});
     } else {
@@ -222,6 +245,7 @@ class Driver : NonMovable {
   void on_signal(int number) {
     interrupted_ = true;
     suspension_.cancel();
+    if (number == SIGINT && commits_.give_up()) return;
     if (!outcome_) return dispatch(event::StopSignal{number});
     if (outcome_->status == exit_status::kSuccess) {
       outcome_ = {exit_status::for_signal(number), "stopped before all output was written"};
@@ -289,6 +313,7 @@ class Driver : NonMovable {
   int input_host_ = 0;
   std::optional<Discovery> discovery_;
   AgentLinks links_;
+  JobCommits commits_;
   std::optional<SyncSender> sync_;
 
   SignalWatch signals_{loop_, stop_signals(), [this](int number) { on_signal(number); }};
@@ -317,10 +342,19 @@ int drive(const Settings& settings, JobPlan plan, const Environment& inherited) 
     cache.emplace(inherited, plan.placement.hosts(), plan.interfaces);
     plan.known_network = cache->load(std::chrono::system_clock::now());
   }
-  std::optional<StoredSnapshot> snapshot = job_snapshot(settings, plan, inherited, [&](const std::string& text) {
+  const auto log = [&](const std::string& text) {
     if (settings.verbosity != Verbosity::errors) write_all(STDERR_FILENO, log_lines(text));
-  });
-  return Driver(settings, plan, job_login(settings, plan.setup, inherited), std::move(cache)).run(std::move(snapshot));
+  };
+  std::optional<OpenedCheckpoints> checkpoints;
+  if (plan.setup.has_checkpoints) {
+    checkpoints = {std::make_shared<CheckpointDirectory>(settings.checkpoint_directory)};
+    checkpoints->newest =
+        checkpoints->directory->newest_whole([&](const std::string& text) { log("warning: " + text); });
+    if (checkpoints->newest) plan.checkpointed_commits = checkpoints->newest->manifest.commit.stamp.commits;
+  }
+  std::optional<StoredSnapshot> snapshot = job_snapshot(settings, plan, inherited, log);
+  return Driver(settings, plan, job_login(settings, plan.setup, inherited), std::move(cache), std::move(checkpoints))
+      .run(std::move(snapshot));
 }
 
 }  // namespace hvdrun

@@ -59,6 +59,10 @@ struct Resumed {
   Seconds absence{};
 };
 struct StatusAsked {};
+/// --checkpoint-dir has a checkpoint now.
+struct Checkpointed {};
+/// The ending job is still writing its last one, and the agents wait for that.
+struct Checkpointing {};
 /// The driver itself cannot go on, as when its output cannot be written.
 struct DriverFailed {
   JobOutcome outcome;
@@ -66,8 +70,9 @@ struct DriverFailed {
 
 }  // namespace event
 
-using Event = std::variant<event::Tick, event::Awaiting, event::Greeted, event::Received, event::Heard, event::Copying,
-                           event::Closed, event::Listed, event::StopSignal, event::UserSignal, event::Suspending,
-                           event::Resumed, event::StatusAsked, event::DriverFailed>;
+using Event =
+    std::variant<event::Tick, event::Awaiting, event::Greeted, event::Received, event::Heard, event::Copying,
+                 event::Closed, event::Listed, event::StopSignal, event::UserSignal, event::Suspending, event::Resumed,
+                 event::StatusAsked, event::Checkpointed, event::Checkpointing, event::DriverFailed>;
 
 }  // namespace hvdrun

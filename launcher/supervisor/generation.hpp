@@ -72,6 +72,7 @@ class Generation : NonMovable {
   }
   /// The cause of its failure is as well known as it will be while the other ranks run.
   bool must_stop() const;
+  bool is_healthy() const { return context_.is_healthy(); }
   /// The ranks that still run are being stopped. Says why, if it has failed.
   void stop();
   /// In place of stop(), when another generation is to follow. Returns the outcome on its failure, if it has failed.

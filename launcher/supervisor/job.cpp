@@ -269,6 +269,10 @@ void Job::on(const event::Resumed& resumed) {
   job_deadline_ -= resumed.absence;
 }
 
+void Job::on(const event::Checkpointing& /*writing*/) {
+  if (auto* ending = in<EndingPhase>()) ending->note_progress();
+}
+
 void Job::on(const event::DriverFailed& failed) {
   if (auto* ending = in<EndingPhase>()) return ending->driver_failed(failed.outcome);
   enter(ToEnding{wire::Ending::stop, failed.outcome});
@@ -325,6 +329,12 @@ void Job::on(int host, const wire::AgentFailed& failed) {
     job_.links.set_stop_deadline(host, job_.now + Seconds(job_.plan.setup.grace_seconds) + EndingPhase::kShutdownSlack);
   }
   host_failed(host, {printable(failed.reason, 1000)});
+}
+
+void Job::on(int host, const wire::HostLeaving& /*leaving*/) {
+  if (!recovery_ || in<EndingPhase>() != nullptr) return;
+  ranks_.note_fault();
+  recovery_->pool().leaving(host);
 }
 
 void Job::on(int host, const wire::ShutdownDone& /*done*/) {

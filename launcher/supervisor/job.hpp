@@ -39,6 +39,9 @@
 
 namespace hvdrun {
 
+template <class T, class... Types>
+concept OneOf = (std::is_same_v<T, Types> || ...);
+
 class Job : NonMovable {
  public:
   /// The plan must outlive the job.
@@ -70,6 +73,8 @@ class Job : NonMovable {
   void on(const event::Suspending& suspending);
   void on(const event::Resumed& resumed);
   void on(const event::StatusAsked& /*asked*/) { ranks_.ask_status(); }
+  void on(const event::Checkpointed& /*written*/) { job_.has_checkpoint = true; }
+  void on(const event::Checkpointing& writing);
   void on(const event::DriverFailed& failed);
 
   void on(int host, const wire::HostReport& report);
@@ -79,11 +84,12 @@ class Job : NonMovable {
   void on(int host, const wire::Rejoining& rejoining);
   void on(int host, const wire::AgentFailed& failed);
   void on(int host, const wire::ShutdownDone& done);
-  // The driver deals with these four itself.
-  void on(int /*host*/, const wire::InputCredit& /*credit*/) {}
-  void on(int /*host*/, const wire::ClockCheck& /*check*/) {}
-  void on(int /*host*/, const wire::TraceChunk& /*chunk*/) {}
-  void on(int /*host*/, const wire::SyncReport& /*report*/) {}
+  void on(int host, const wire::HostLeaving& leaving);
+  /// The driver deals with these itself.
+  template <OneOf<wire::InputCredit, wire::ClockCheck, wire::TraceChunk, wire::SyncReport, wire::CommitOffer,
+                  wire::PartsSaved, wire::CommitsFinal, protocol::CommitQuery, protocol::ChunkQuery, protocol::Chunk>
+                Message>
+  void on(int /*host*/, const Message& /*message*/) {}
   template <class Message>
   void on(int host, const Message& message) {
     ranks_.on(host, message);

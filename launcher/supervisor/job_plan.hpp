@@ -29,6 +29,7 @@ struct JobPlan {
   /// If hosts count their slots: `recovery` before size_for(). The placement then has one slot for each such host.
   std::optional<RecoveryRules> unsized_recovery;
   std::vector<std::pair<std::string, int>> named_ranks;  ///< Flags, and ranks that they name.
+  std::optional<std::uint64_t> checkpointed_commits;     ///< If the job has a checkpoint to go on from.
   bool check_only = false;
   std::vector<std::string> interfaces;
   std::optional<KnownNetwork> known_network;

@@ -6,6 +6,7 @@
 
 #include "common/text.hpp"
 #include "launcher/supervisor/outcomes.hpp"
+#include "launcher/supervisor/stalls/stall_reports.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
@@ -118,6 +119,8 @@ void JobRanks::note_fence(const wire::FenceDone& done) {
 }
 
 void JobRanks::set_time() {
+  if (generation_ && generation_->is_healthy()) running_time_ += job_.now - last_time_;
+  last_time_ = job_.now;
   if (generation_) generation_->set_time(job_.now);
 }
 
@@ -147,7 +150,7 @@ bool JobRanks::host_lost(int host, const LinkFailure& failure, bool is_cause) {
 
 void JobRanks::on(int host, const wire::AgentKeepalive& keepalive) {
   job_.links.compare_clocks(host, keepalive.time);
-  commits_ = std::max(commits_, keepalive.commits);
+  note_commit(keepalive.commit);
   if (const auto position = current_position(host)) generation().on(*position, keepalive);
 }
 
@@ -174,7 +177,7 @@ std::optional<wire::RankEnded> JobRanks::rank_ended(int host, wire::RankEnded en
     if (!worker_table_.position_of(host)) return std::nullopt;
     throw protocol::ProtocolError(fmt::format("worker {} is not one of this host's", ended.worker));
   }
-  commits_ = std::max(commits_, ended.commits);
+  note_commit(ended.commit);
   worker_table_.ended(ended.worker);
   const std::optional<int> rank = worker_table_.rank_of(ended.worker);
   if (!rank) {
@@ -202,6 +205,30 @@ std::vector<int> JobRanks::hosts() const {
     if (worker_table_.position_of(share.host)) hosts.push_back(share.host);
   }
   return hosts;
+}
+
+void JobRanks::note_commit(const wire::CommitMark& commit) {
+  commits_ = std::max(commits_, commit.stamp.commits);
+  if (commit.stamp > newest_commit_.stamp) newest_commit_ = commit;
+}
+
+void JobRanks::report_goodput(bool has_failed) {
+  const bool sees_commits = newest_commit_.stamp.is_agreed();
+  const bool keeps_commits = !has_failed || job_.plan.setup.has_checkpoints;
+  if (!has_had_fault_ && !(has_failed && sees_commits && keeps_commits)) return;
+  const double total = job_.now.count();
+  const double kept = std::min(total, !sees_commits   ? running_time_.count()
+                                      : keeps_commits ? newest_commit_.work_seconds
+                                                      : 0);
+  const double percent = 100 * kept / total;
+  job_.log(action::Severity::notice,
+           sees_commits ? fmt::format("goodput {:.0f}%: {} of the job's {} went into steps that were kept", percent,
+                                      duration_text(kept), duration_text(total))
+                        : fmt::format("goodput at most {:.0f}%: ranks ran for {} of the job's {}. Without commits, "
+                                      "hvdrun cannot see which steps were kept",
+                                      percent, duration_text(kept), duration_text(total)));
+  job_.add(action::LogEvent{
+      "goodput", {{"share", kept / total}, {"kept_seconds", kept}, {"seconds", total}, {"is_exact", sees_commits}}});
 }
 
 bool JobRanks::has_made_progress() const {

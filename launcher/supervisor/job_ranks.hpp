@@ -58,6 +58,9 @@ class JobRanks : NonMovable {
   int next_restart_count() const { return restarts_ + (generations_ > 0 && !worker_table_.has_survivors() ? 1 : 0); }
 
   bool has_made_progress() const;
+  void note_fault() { has_had_fault_ = true; }
+  /// At the end of a job that has gone on after a fault, or has left its commits to the next job.
+  void report_goodput(bool has_failed);
   /// The latest generation has come to the end of elastic::run.
   bool has_finished_run() const { return has_finished_run_; }
 
@@ -70,6 +73,7 @@ class JobRanks : NonMovable {
   std::string pmix_error_among(const HostShares& shares) const;
   void send_launches(const HostShares& shares, std::vector<std::vector<int>> workers_by_host,
                      const HostReports& reports);
+  void note_commit(const wire::CommitMark& commit);
   void note_fence(const wire::FenceDone& done);
 
   JobContext& job_;
@@ -78,8 +82,13 @@ class JobRanks : NonMovable {
   int generations_ = 0;
   int restarts_ = 0;
   Seconds launched_at_{};
-  std::uint64_t commits_ = 1;  ///< The first commit is the program's initial state, and is no progress.
-  std::uint64_t commits_at_launch_ = 1;
+  /// The first commit is the program's initial state, and is no progress.
+  std::uint64_t commits_ = job_.plan.checkpointed_commits.value_or(1);
+  std::uint64_t commits_at_launch_ = commits_;
+  wire::CommitMark newest_commit_;
+  Seconds running_time_{};
+  Seconds last_time_{};
+  bool has_had_fault_ = false;
   bool has_used_libhvd_ = false;
   bool has_finished_run_ = false;
   bool is_status_asked_ = false;

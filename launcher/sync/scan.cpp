@@ -14,7 +14,8 @@
 namespace hvdrun {
 namespace {
 
-constexpr std::string_view kIgnoredByDefault = ".git\n.ssh/\n__pycache__/\n";
+constexpr std::string_view kIgnoredByDefault =
+    ".git\n.ssh/\n__pycache__/\nhvd-checkpoint-*/\nhvd-unfinished-*/\nhvd-lock\n";
 constexpr std::size_t kMaxIgnoreFileBytes = std::size_t{1} << 20;
 
 class Scanner {

@@ -37,7 +37,7 @@
 
 namespace hvdrun::wire {
 
-inline constexpr int kProtocolVersion = 8;
+inline constexpr int kProtocolVersion = 9;
 
 enum class Stream : std::uint8_t { out, err, last = err };
 /// `automatic` is MPI if every host has it, and otherwise Gloo.
@@ -71,6 +71,7 @@ struct JobSetup {
   bool can_recover = false;  ///< There may be more than one generation.
   bool is_elastic = false;
   int max_restarts = 0;
+  bool has_checkpoints = false;
   std::string probe_secret;  ///< Empty when nothing will be probed.
   Tracing tracing;
   bool check_only = false;  ///< --check-hosts.
@@ -234,7 +235,7 @@ struct RankEnded {
   bool skipped_mpi_finalize = false;
   std::optional<protocol::PeerLoss> peer_loss;
   int worker = 0;
-  std::uint64_t commits = 0;
+  CommitMark commit;
   RecordedError error;
   bool marked_steps = false;
   std::optional<std::uint64_t> steps;                   ///< If they can be seen.
@@ -338,16 +339,19 @@ struct AgentFailed {
 /// No process or file of the job is left on this host, and all output has been sent.
 struct ShutdownDone {};
 
-using ToAgent = std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest,
-                             FetchReply, End, protocol::StoreEntry, Departure, DriverKeepalive, RankQuery, StackRequest,
-                             ForwardSignal, OpenProbes, CloseProbes, Retire, protocol::HostsUpdated,
-                             protocol::GenerationOver, ClockCheck, TraceCredit, Snapshot, FileData, TracebackAnswer>;
+using ToAgent =
+    std::variant<JobSetup, HostSetup, Probe, JobMap, Launch, OutputCredit, Input, FenceDone, FetchRequest, FetchReply,
+                 End, protocol::StoreEntry, Departure, DriverKeepalive, RankQuery, StackRequest, ForwardSignal,
+                 OpenProbes, CloseProbes, Retire, protocol::HostsUpdated, protocol::GenerationOver, ClockCheck,
+                 TraceCredit, Snapshot, FileData, TracebackAnswer, CommitSurvey, SaveParts, ReleaseCommits,
+                 protocol::CommitAnswer, protocol::ChunkQuery, protocol::Chunk>;
 using ToDriver =
     std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit, FenceEnter,
                  FetchRequest, FetchReply, AgentFailed, ShutdownDone, protocol::StoreEntry, protocol::StoreQuery,
                  SessionOpened, Departure, AgentKeepalive, RankQueryReply, StackReply, MpiInitStarted, UnknownHeartbeat,
                  ProbesOpen, LaunchConfirmed, Retired, WorkerEnteredElasticRun, Rejoining, ClockCheck, TraceChunk,
-                 SyncReport, PythonNotice, TracebackQuery>;
+                 SyncReport, PythonNotice, TracebackQuery, CommitOffer, PartsSaved, CommitsFinal, HostLeaving,
+                 protocol::CommitQuery, protocol::ChunkQuery, protocol::Chunk>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

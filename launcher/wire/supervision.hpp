@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/base/namespace.hpp"
+#include "launcher/wire/commits.hpp"
 #include "worker_runtime/protocol/progress.hpp"
 
 namespace hvdrun::wire {
@@ -46,7 +46,7 @@ struct AgentKeepalive {
   double time = 0;  ///< On the agent's own clock.
   WaitTimes clocks;
   std::vector<int> frozen_ranks;
-  std::uint64_t commits = 0;  ///< The most that a worker here has made or taken over.
+  CommitMark commit;
 };
 
 struct DriverKeepalive {

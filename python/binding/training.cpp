@@ -1,20 +1,19 @@
 #include "python/binding/training.hpp"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstring>
 
+#include "python/binding/parts.hpp"
 #include "python/binding/sessions.hpp"
 
 namespace hvd::python {
 namespace {
 
 using elastic::Commits;
-
-/// Addresses and sizes in host memory, which make up a state one after the other.
-using Pieces = std::vector<std::pair<std::uintptr_t, std::size_t>>;
 
 /// Makes `call` on the session's commits, aside, and returns its result.
 template <class Call>
@@ -24,7 +23,7 @@ auto call_commits(const SessionPtr& own, Call call) {
   return std::move(*result);
 }
 
-/// An interrupted call may still read the pieces.
+/// Of the pieces, one after the other. An interrupted call may still read them.
 Commits::Snapshot snapshot_of(const Pieces& pieces) {
   std::size_t bytes = 0;
   for (const auto& piece : pieces) bytes += piece.second;
@@ -74,6 +73,21 @@ void bind_training(nb::module_& module) {
   commits.def("commit", [](const SessionPtr& own, const Pieces& state) {
     return call_commits(own, [snapshot = snapshot_of(state)](Commits& all) { return all.commit(snapshot); });
   });
+  commits.def("begin_with_parts", [](const SessionPtr& own) {
+    const auto found = call_commits(own, [own](Commits& all) { return all.begin_with_parts(own->session); });
+    return found ? std::optional(std::pair(found->ranks, found->parts)) : std::nullopt;
+  });
+  commits.def("read_part", [](const SessionPtr& own, int part, nb::handle load) {
+    own->call([own, part, load = load.inc_ref()] { own->commits.read_part(part, loader_of(load)); });
+    load.dec_ref();
+  });
+  commits.def("save_parts", [](const SessionPtr& own, const Pieces& tables, const Pieces& pieces,
+                               const std::vector<bool>& is_shared, bool is_adopting) {
+    return call_commits(own, [own, state = PartedState{tables, pieces, is_shared}, is_adopting](Commits& all) {
+      return save_parts(own->session.world(), all, state, is_adopting);
+    });
+  });
+  commits.def("has_checkpoints", [](const SessionPtr& own) { return elastic::has_checkpoints(own->session); });
   commits.def("is_change_due", [](const SessionPtr& own) {
     return call_commits(own, [](Commits& all) { return all.is_change_due(); });
   });

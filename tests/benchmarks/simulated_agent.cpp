@@ -83,7 +83,7 @@ class SimulatedAgent {
 
   void keepalive() {
     last_keepalive_ = std::chrono::steady_clock::now();
-    send(wire::AgentKeepalive{.commits = 2});
+    send(wire::AgentKeepalive{.commit = {{0, 2}}});
   }
 
   void on(const wire::HostSetup& host) {
@@ -147,7 +147,7 @@ class SimulatedAgent {
   void end(int worker, int signal, bool stopped) {
     if (ranks_.erase(worker) == 0) return;
     if (signal != 0) send(wire::Departure{worker, 0, false});
-    send(wire::RankEnded{.rank = worker, .signal = signal, .stopped = stopped, .worker = worker, .commits = 3});
+    send(wire::RankEnded{.rank = worker, .signal = signal, .stopped = stopped, .worker = worker, .commit = {{0, 3}}});
     send(wire::Departure{worker, 1, true});
   }
 

@@ -1,4 +1,3 @@
-#include <fcntl.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 #include <numeric>
 #include <set>
 
+#include "common/files.hpp"
 #include "tests/unit/catch.hpp"
 #include "worker_runtime/elastic/permutation.hpp"
 #include "worker_runtime/elastic/tracked_variables.hpp"
@@ -16,8 +16,12 @@ namespace hvd::detail {
 namespace {
 
 protocol::StoreFiles copy_of(const protocol::StoreFiles& files) {
-  return {common::UniqueFd(::fcntl(files[0].get(), F_DUPFD_CLOEXEC, 0)),
-          common::UniqueFd(::fcntl(files[1].get(), F_DUPFD_CLOEXEC, 0))};
+  return {common::duplicate(files[0].get()), common::duplicate(files[1].get()), common::duplicate(files[2].get())};
+}
+
+protocol::Stamp newest_in(const protocol::StoreFiles& files) {
+  const std::vector<protocol::HeldCommit> commits = protocol::read_commits(files);
+  return commits.empty() ? protocol::Stamp{} : commits.front().stamp;
 }
 
 std::size_t size_of_commit(std::uint64_t number) { return 1'000'000 + number % 7 * 100'000; }
@@ -25,31 +29,62 @@ std::size_t size_of_commit(std::uint64_t number) { return 1'000'000 + number % 7
 [[noreturn]] void commit_for_ever(protocol::StoreFiles files) {
   protocol::CommitStore store(std::move(files));
   for (std::uint64_t number = store.stamp().value_or(protocol::Stamp{}).commits + 1;; ++number) {
-    const std::span<std::byte> draft = store.draft(size_of_commit(number));
+    store.begin_draft();
+    const std::span<std::byte> draft = store.add_part(protocol::kSharedPart, size_of_commit(number));
     std::fill(draft.begin(), draft.end(), static_cast<std::byte>(number));
-    store.publish({3, number});
+    store.publish({3, number}, 0, 0);
   }
 }
 
 TEST_CASE("commits: SIGKILL at any point leaves a whole one") {
   const protocol::StoreFiles files = protocol::create_store_files();
-  CHECK_FALSE(protocol::read_stamp(files));
+  CHECK(protocol::read_commits(files).empty());
   for (int round = 0; round < 30; ++round) {
-    const auto before = protocol::read_stamp(files);
+    const auto before = newest_in(files);
     const pid_t writer = ::fork();
     REQUIRE(writer >= 0);
     if (writer == 0) commit_for_ever(copy_of(files));
-    while (protocol::read_stamp(files) <= before) ::sched_yield();
+    while (newest_in(files) <= before) ::sched_yield();
     ::kill(writer, SIGKILL);
     ::waitpid(writer, nullptr, 0);
 
     const protocol::CommitStore store(copy_of(files));
     const protocol::Stamp stamp = store.stamp().value();
     const std::span<std::byte> bytes = store.committed();
-    CHECK((stamp.synced_in == 3 && stamp == protocol::read_stamp(files) &&
-           bytes.size() == size_of_commit(stamp.commits)));
+    CHECK((stamp.synced_in == 3 && stamp == newest_in(files) && bytes.size() == size_of_commit(stamp.commits)));
     CHECK(std::count(bytes.begin(), bytes.end(), static_cast<std::byte>(stamp.commits)) == std::ssize(bytes));
   }
+}
+
+TEST_CASE("commits: a pinned one stays whole while the worker goes on") {
+  const protocol::StoreFiles files = protocol::create_store_files();
+  const pid_t writer = ::fork();
+  REQUIRE(writer >= 0);
+  if (writer == 0) commit_for_ever(copy_of(files));
+  for (int whole = 0; whole < 20;) {
+    const protocol::Stamp stamp = newest_in(files);
+    protocol::pin_commit(files, stamp);
+    if (!protocol::read_part(files, {.stamp = stamp}, 1)) continue;
+    while (newest_in(files).commits < stamp.commits + 4) ::sched_yield();
+    CHECK((protocol::read_part(files, {.stamp = stamp}, SIZE_MAX) ==
+           std::string(size_of_commit(stamp.commits), static_cast<char>(stamp.commits))));
+    ++whole;
+  }
+  ::kill(writer, SIGKILL);
+  ::waitpid(writer, nullptr, 0);
+}
+
+TEST_CASE("commits: the newest complete one is chosen, and never one of a host that was away") {
+  const auto held = [](int generation, std::uint64_t number, int rank) {
+    return protocol::HeldCommit{{generation, number}, 2, 0, {{protocol::kSharedPart, 8}, {rank, 4}}};
+  };
+  std::vector<std::vector<protocol::HeldCommit>> by_holder = {
+      {held(0, 5, 0), held(0, 5, 1)}, {held(1, 9, 0), held(1, 8, 0)}, {held(1, 8, 1)}};
+  protocol::CommitChoice choice = protocol::choose_commit(by_holder).value();
+  CHECK((choice.commit.stamp == protocol::Stamp{1, 8} && choice.holders == std::vector{1, 1, 2}));
+  by_holder.pop_back();
+  choice = protocol::choose_commit(by_holder).value();
+  CHECK((choice.commit.stamp == protocol::Stamp{1, 9} && !choice.commit.is_complete()));
 }
 
 TEST_CASE("commits: a later generation beats more commits") {

@@ -219,7 +219,7 @@ void SimulatedCluster::deliver(int host, const wire::ToAgent& message) {
         }
       },
       [&](const wire::DriverKeepalive&) {
-        reply(host, wire::AgentKeepalive{.time = now.count(), .commits = committed + 1});
+        reply(host, wire::AgentKeepalive{.time = now.count(), .commit = {{0, committed + 1}}});
       },
       [&](const wire::JobMap& map) { machine.map = map; },
       [&](const wire::Launch& order) { launch(host, order); },
@@ -294,7 +294,7 @@ void SimulatedCluster::end_worker(int worker, int code, int signal, bool stopped
                                    .time = now.count(),
                                    .stopped = stopped || gone.is_retired,
                                    .worker = worker,
-                                   .commits = gone.step + 1});
+                                   .commit = {{0, gone.step + 1}}});
   if (!gone.is_retired && machines_[gone.host].generation == map_.generation)
     reply(gone.host, wire::Departure{gone.rank, 0, true});
 }

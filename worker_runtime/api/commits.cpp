@@ -1,36 +1,64 @@
 #include <hvd/commits.hpp>
 
-#include "worker_runtime/api/session_state.hpp"
-
-#include <array>
+#include "worker_runtime/api/commit_exchange.hpp"
 
 namespace hvd::elastic {
 
 using protocol::Stamp;
+using Clock = std::chrono::steady_clock;
+
+static_assert(Commits::kSharedPart == protocol::kSharedPart);
 
 class Commits::Impl {
  public:
   bool belongs_to_parent() const { return process_ && !process_->is_current(); }
 
   void begin(detail::SessionState& session, const Snapshot& initial) {
-    claim();
-    if (session.runs->is_active || session_ != nullptr) throw UsageError("elastic::run cannot be nested");
-    if (session.runs->commits && session.runs->commits != identity_) {
-      throw UsageError(
-          "elastic::run was called with another State before. A job resumes from one commit, so track everything in "
-          "one State");
-    }
-    session.membership->throw_dropped_errors();
     const bool is_first_run = !session.runs->commits;
-    session.runs->commits = identity_;
-    store_ = session.membership->commit_store();
-    is_as_resumed_ = false;
+    take_store(session);
     // After a restart, the store holds what an earlier process committed.
     if (!is_first_run || !store().stamp().value_or(Stamp{}).is_agreed()) save(initial);
-    session.membership->announce_run();
-    session.runs->is_active = true;
-    runs_ = session.runs;
-    session_ = &session;
+    enter_run(session, true);
+  }
+
+  std::optional<Found> begin_with_parts(detail::SessionState& session) {
+    take_store(session);
+    enter_run(session, false);
+    const std::optional<protocol::HeldCommit>& commit = newest_.emplace(session, store()).commit();
+    if (!commit) return std::nullopt;
+    Found found{commit->ranks};
+    for (const protocol::Part& part : commit->parts) {
+      if (part.rank != kSharedPart) found.parts.push_back(part.rank);
+    }
+    return found;
+  }
+
+  void read_part(int part, const Load& load) {
+    std::vector<std::byte> room;
+    load(newest_for("read_part").read(part, [&](std::size_t bytes) {
+      room.resize(bytes);
+      return std::span(room);
+    }));
+  }
+
+  void adopt(const Snapshot& shared, const Snapshot& own) {
+    const detail::NewestCommit& newest = newest_for("adopt");
+    work_seconds_ = newest.commit() ? newest.commit()->work_seconds : 0;
+    save_parts(newest.next_stamp(), shared, own);
+    newest_.reset();
+    session_->membership->launcher_barrier(protocol::kSyncedBarrier);
+    // Without an agent, that has waited for nobody.
+    session_->world.barrier({.name = "hvd.elastic.adopted"});
+    working_since_ = Clock::now();
+  }
+
+  bool commit(const Snapshot& shared, const Snapshot& own) {
+    session_for("commit").membership->throw_dropped_errors();
+    if (newest_) throw UsageError("commit() must follow adopt()");
+    count_work();
+    const Stamp last = store().stamp().value();
+    save_parts({last.synced_in, last.commits + 1}, shared, own);
+    return await_peers();
   }
 
   bool resume(const Load& load) {
@@ -40,6 +68,7 @@ class Commits::Impl {
     const int generation = session.membership->generation();
     const bool has_changed = session.runs->resumed_generation != generation;
     session.runs->resumed_generation = generation;
+    working_since_ = Clock::now();
     return has_changed;
   }
 
@@ -47,11 +76,9 @@ class Commits::Impl {
     claim();
     // The state may lack the result of an operation that has failed.
     if (session_ != nullptr) session_->membership->throw_dropped_errors();
+    count_work();
     save(state);
-    if (session_ == nullptr) return false;
-    // Also a barrier: no rank goes past a commit that another has not saved.
-    is_change_planned_ = is_change_due();
-    return is_change_planned_;
+    return session_ != nullptr && await_peers();
   }
 
   bool is_change_due() {
@@ -72,7 +99,7 @@ class Commits::Impl {
     Communicator& world = session_for("sync").world;
     std::uint64_t bytes = state.size;
     world.broadcast(std::span(&bytes, 1), 0, {.name = "hvd.elastic.size"});
-    const detail::Bytes draft = store().draft(bytes);
+    const detail::Bytes draft = begin_draft(bytes);
     if (world.rank() == 0) state.write(draft);
     world.broadcast(draft, 0, {.name = "hvd.elastic.sync"});
     load(draft);
@@ -108,9 +135,31 @@ class Commits::Impl {
   void end() noexcept {
     if (session_ != nullptr) runs_->is_active = false;
     session_ = nullptr;
+    newest_.reset();
   }
 
  private:
+  void take_store(detail::SessionState& session) {
+    claim();
+    if (session.runs->is_active || session_ != nullptr) throw UsageError("elastic::run cannot be nested");
+    if (session.runs->commits && session.runs->commits != identity_) {
+      throw UsageError(
+          "elastic::run was called with another State before. A job resumes from one commit, so track everything in "
+          "one State");
+    }
+    session.membership->throw_dropped_errors();
+    session.runs->commits = identity_;
+    store_ = session.membership->commit_store();
+    is_as_resumed_ = false;
+  }
+
+  void enter_run(detail::SessionState& session, bool can_be_kept) {
+    session.membership->announce_run(can_be_kept);
+    session.runs->is_active = true;
+    runs_ = session.runs;
+    session_ = &session;
+  }
+
   /// Before the store is used. Until then a process may still fork, and let its child be the rank.
   void claim() {
     if (!process_) process_.emplace();
@@ -128,40 +177,58 @@ class Commits::Impl {
     return *store_;
   }
 
+  detail::NewestCommit& newest_for(const std::string& call) {
+    session_for(call);
+    if (!newest_) throw UsageError(call + "() must come between begin_with_parts() and adopt()");
+    return *newest_;
+  }
+
+  detail::Bytes begin_draft(std::size_t shared_bytes) {
+    store().begin_draft();
+    return store().add_part(kSharedPart, shared_bytes);
+  }
+
+  void count_work() {
+    if (working_since_) work_seconds_ += std::chrono::duration<double>(Clock::now() - *working_since_).count();
+    working_since_.reset();
+  }
+
+  /// A barrier, so that no rank goes past a commit that another has not saved. Returns whether a change is due.
+  bool await_peers() {
+    is_change_planned_ = is_change_due();
+    working_since_ = Clock::now();
+    return is_change_planned_;
+  }
+
   void save(const Snapshot& state) {
     Stamp stamp = store().stamp().value_or(Stamp{});
     ++stamp.commits;
-    const detail::Bytes draft = store().draft(state.size);
+    const detail::Bytes draft = begin_draft(state.size);
     state.write(draft);
     // The launcher takes a commit for progress, so a loop that commits again what it was given, and crashes, would
     // never end.
     is_as_resumed_ = is_as_resumed_ && std::ranges::equal(draft, store().committed());
-    if (!is_as_resumed_) store().publish(stamp);
+    if (!is_as_resumed_) store().publish(stamp, 0, work_seconds_);
   }
 
-  /// A rank's own commit stays whole until the newest has arrived whole, so a failure in here loses nothing.
+  void save_parts(Stamp stamp, const Snapshot& shared, const Snapshot& own) {
+    shared.write(begin_draft(shared.size));
+    own.write(store().add_part(session_->world.rank(), own.size));
+    detail::copy_to_next_host(*session_, store());
+    store().publish(stamp, session_->world.size(), work_seconds_);
+  }
+
   void load_newest(detail::SessionState& session, const Load& load) {
-    Communicator& world = session.world;
-    const Stamp own = store().stamp().value();
-    const std::array<std::int64_t, 3> offer = {own.synced_in, static_cast<std::int64_t>(own.commits),
-                                               std::ssize(store().committed())};
-    const std::vector<std::int64_t> offers = world.allgather(std::span(offer), {.name = "hvd.elastic.offers"});
-    const auto stamp_of = [&](std::size_t rank) {
-      return Stamp{static_cast<int>(offers[3 * rank]), static_cast<std::uint64_t>(offers[3 * rank + 1])};
-    };
-    int source = 0;
-    for (int rank = 1; rank < world.size(); ++rank) {
-      if (stamp_of(rank) > stamp_of(source)) source = rank;
-    }
-    const bool is_source = world.rank() == source;
-    const detail::Bytes newest = is_source ? store().committed() : store().draft(offers[3 * source + 2]);
-    world.broadcast(newest, source, {.name = "hvd.elastic.state"});
-    load(newest);
-    const Stamp agreed{session.membership->generation(), stamp_of(source).commits};
-    if (is_source) {
-      store().restamp(agreed);
+    detail::NewestCommit newest(session, store());
+    const protocol::HeldCommit& commit = newest.commit().value();
+    if (commit.ranks > 0)
+      throw UsageError("the commit is from hvdrun.resume, or another program whose ranks have parts of their own");
+    load(newest.broadcast(kSharedPart, [this](std::size_t bytes) { return begin_draft(bytes); }));
+    work_seconds_ = commit.work_seconds;
+    if (newest.holder_of(kSharedPart) == session.world.rank()) {
+      store().restamp(newest.next_stamp());
     } else {
-      store().publish(agreed);
+      store().publish(newest.next_stamp(), 0, work_seconds_);
     }
     is_as_resumed_ = true;
   }
@@ -173,7 +240,12 @@ class Commits::Impl {
   std::shared_ptr<detail::SessionState::Runs> runs_;  ///< end() needs no session, which may have gone first.
   bool is_as_resumed_ = false;                        ///< No commit has changed anything since the ranks last agreed.
   bool is_change_planned_ = false;
+  std::optional<detail::NewestCommit> newest_;  ///< From begin_with_parts() to adopt().
+  double work_seconds_ = 0;
+  std::optional<Clock::time_point> working_since_;
 };
+
+bool has_checkpoints(Session& session) { return detail::SessionState::of(session).membership->has_checkpoints(); }
 
 Commits::Commits() : impl_(std::make_unique<Impl>()) {}
 
@@ -187,6 +259,12 @@ void Commits::begin(Session& session, const Snapshot& initial) {
 }
 bool Commits::resume(const Load& load) { return impl_->resume(load); }
 bool Commits::commit(const Snapshot& state) { return impl_->commit(state); }
+std::optional<Commits::Found> Commits::begin_with_parts(Session& session) {
+  return impl_->begin_with_parts(detail::SessionState::of(session));
+}
+void Commits::read_part(int part, const Load& load) { impl_->read_part(part, load); }
+void Commits::adopt(const Snapshot& shared, const Snapshot& own) { impl_->adopt(shared, own); }
+bool Commits::commit(const Snapshot& shared, const Snapshot& own) { return impl_->commit(shared, own); }
 bool Commits::is_change_due() { return impl_->is_change_due(); }
 void Commits::restore(const Load& load) { impl_->restore(load); }
 bool Commits::sync(const Snapshot& state, const Load& load) { return impl_->sync(state, load); }

@@ -8,9 +8,11 @@
 #include <variant>
 #include <vector>
 
+#include "worker_runtime/protocol/commits.hpp"
+
 namespace hvd::protocol {
 
-inline constexpr int kWorkerProtocolVersion = 6;
+inline constexpr int kWorkerProtocolVersion = 7;
 inline constexpr const char* kAgentSocketVariable = "HVD_AGENT_SOCKET";
 /// A process keeps its worker number when its rank changes.
 inline constexpr const char* kWorkerVariable = "HVD_WORKER";
@@ -36,7 +38,7 @@ struct Refusal {
   std::string reason;
 };
 
-/// Descriptors come with it: the progress page, the two files of the worker's CommitStore, and perhaps a trace page.
+/// Descriptors come with it: the progress page, the files of the worker's CommitStore, and perhaps a trace page.
 struct Welcome {
   int generation = 0;
   int rank = 0;
@@ -48,6 +50,7 @@ struct Welcome {
   bool oversubscribed = false;
   bool can_recover = false;      ///< A failure may be followed by another generation.
   bool had_elastic_run = false;  ///< An earlier session of this worker has been in elastic::run.
+  bool has_checkpoints = false;  ///< --checkpoint-dir.
 };
 
 /// Into the job's store, and back from it.
@@ -96,9 +99,9 @@ struct WantsTimeline {};
 struct FlushTimeline {};
 
 using FromWorker = std::variant<Hello, StoreEntry, StoreQuery, Barrier, Goodbye, Rejoin, EnteredElasticRun,
-                                WantsTimeline, FlushTimeline>;
-using ToWorker =
-    std::variant<Refusal, Welcome, StoreEntry, Barrier, PeerGone, HostsUpdated, GenerationOver, FlushTimeline>;
+                                WantsTimeline, FlushTimeline, CommitQuery, ChunkQuery>;
+using ToWorker = std::variant<Refusal, Welcome, StoreEntry, Barrier, PeerGone, HostsUpdated, GenerationOver,
+                              FlushTimeline, CommitAnswer, Chunk>;
 
 /// These four throw ProtocolError.
 std::string frame_from_worker(const FromWorker& message);

@@ -11,6 +11,7 @@
 #include "common/overloaded.hpp"
 #include "common/unix_socket.hpp"
 #include "worker_runtime/backends/runtime_thread.hpp"
+#include "worker_runtime/protocol/codec.hpp"
 
 namespace hvd::detail {
 
@@ -18,6 +19,13 @@ using std::chrono::milliseconds;
 
 constexpr const char* kFlushAnswer = "timeline";
 constexpr std::chrono::seconds kFlushTimeout{5};
+constexpr const char* kCommitAnswer = "commit";
+
+namespace {
+
+std::string answer_to(const protocol::ChunkQuery& query) { return "chunk" + protocol::encode(query); }
+
+}  // namespace
 
 AgentLink::AgentLink(const std::string& socket_path, const protocol::FromWorker& opening, bool wants_timeline)
     : socket_(common::connect_to(socket_path)) {
@@ -31,11 +39,12 @@ AgentLink::AgentLink(const std::string& socket_path, const protocol::FromWorker&
     const auto* refusal = answer ? std::get_if<protocol::Refusal>(&*answer) : nullptr;
     throw Error("hvdrun's agent refused this session: " + (refusal != nullptr ? refusal->reason : "it hung up"));
   }
-  if (descriptors_.size() < 3) throw Error("hvdrun's agent sent no shared memory; is this process out of descriptors?");
+  if (descriptors_.size() < 1 + protocol::kStoreFiles)
+    throw Error("hvdrun's agent sent no shared memory; is this process out of descriptors?");
   welcome_ = std::get<protocol::Welcome>(*answer);
   page_file_ = std::move(descriptors_[0]);
-  store_files_ = {std::move(descriptors_[1]), std::move(descriptors_[2])};
-  if (descriptors_.size() > 3) trace_file_ = std::move(descriptors_[3]);
+  std::move(&descriptors_[1], &descriptors_[1] + protocol::kStoreFiles, store_files_.begin());
+  if (descriptors_.size() > 1 + protocol::kStoreFiles) trace_file_ = std::move(descriptors_.back());
 }
 
 void AgentLink::listen(Listener listener) {
@@ -84,6 +93,24 @@ void AgentLink::flush_timeline(Interruption& interruption) {
   await(kFlushAnswer, kFlushTimeout, interruption);
 }
 
+protocol::CommitAnswer AgentLink::find_commit(const protocol::CommitQuery& query, Interruption& interruption) {
+  send(query);
+  return protocol::decode<protocol::CommitAnswer>(await(kCommitAnswer, kNoTimeout, interruption).value());
+}
+
+void AgentLink::fetch_part(protocol::Stamp stamp, int part, std::span<std::byte> bytes, Interruption& interruption) {
+  using protocol::kChunkBytes;
+  for (std::uint64_t asked = 0, offset = 0; offset < bytes.size(); offset += kChunkBytes) {
+    for (; asked < std::min(bytes.size(), offset + protocol::kChunksInFlight * kChunkBytes); asked += kChunkBytes)
+      send(protocol::ChunkQuery{0, stamp, part, asked});
+    const auto chunk =
+        protocol::decode<protocol::Chunk>(await(answer_to({0, stamp, part, offset}), kNoTimeout, interruption).value());
+    if (!chunk.error.empty()) throw Error("cannot fetch the commit: " + chunk.error);
+    if (chunk.bytes.size() != std::min(kChunkBytes, bytes.size() - offset)) throw Error("the commit has changed size");
+    std::memcpy(&bytes[offset], chunk.bytes.data(), chunk.bytes.size());
+  }
+}
+
 std::string AgentLink::in_session(const std::string& key) const { return fmt::format("{}/{}", welcome_.session, key); }
 
 /// A failure shows as the end of the connection, when an answer is awaited.
@@ -124,13 +151,16 @@ void AgentLink::receive_messages() {
     answers_[key] = value;
     answered_.notify_all();
   };
-  const common::Overloaded take{[&](const protocol::StoreEntry& entry) { answer(entry.key, entry.value); },
-                                [&](const protocol::Barrier& barrier) { answer(barrier.name, ""); },
-                                [&](const protocol::FlushTimeline&) { answer(kFlushAnswer, ""); },
-                                [&](const protocol::PeerGone& gone) { departures.add(gone.rank); },
-                                [&](const protocol::HostsUpdated&) { change_is_due_ = true; },
-                                [&](const protocol::GenerationOver& over) { listener_.generation_over(over.reason); },
-                                [](const auto&) {}};
+  const common::Overloaded take{
+      [&](const protocol::StoreEntry& entry) { answer(entry.key, entry.value); },
+      [&](const protocol::Barrier& barrier) { answer(barrier.name, ""); },
+      [&](const protocol::FlushTimeline&) { answer(kFlushAnswer, ""); },
+      [&](const protocol::CommitAnswer& found) { answer(kCommitAnswer, protocol::encode(found)); },
+      [&](const protocol::Chunk& chunk) { answer(answer_to(chunk.query), protocol::encode(chunk)); },
+      [&](const protocol::PeerGone& gone) { departures.add(gone.rank); },
+      [&](const protocol::HostsUpdated&) { change_is_due_ = true; },
+      [&](const protocol::GenerationOver& over) { listener_.generation_over(over.reason); },
+      [](const auto&) {}};
   while (!ended_) {
     const std::optional<milliseconds> until_next = departures.report_due();
     if (const auto message = receive(until_next)) std::visit(take, *message);

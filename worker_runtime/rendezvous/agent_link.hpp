@@ -51,6 +51,9 @@ class AgentLink : public KeyValueStore {
   void barrier(const std::string& name, Interruption& interruption, const std::function<void()>& make_progress = {});
   /// Waits until this worker's spans have been written, or for a few seconds if the file takes none.
   void flush_timeline(Interruption& interruption);
+  protocol::CommitAnswer find_commit(const protocol::CommitQuery& query, Interruption& interruption);
+  /// `bytes` has the part's size. Throws Error.
+  void fetch_part(protocol::Stamp stamp, int part, std::span<std::byte> bytes, Interruption& interruption);
   void goodbye() { send(protocol::Goodbye{}); }
   /// From any thread.
   void disconnect();

@@ -244,11 +244,19 @@ std::shared_ptr<protocol::CommitStore> Membership::commit_store() {
   return commit_store_;
 }
 
-void Membership::announce_run() {
+protocol::CommitAnswer Membership::find_commit(const protocol::CommitQuery& query) {
+  return agent() != nullptr ? agent()->find_commit(query, world_.interruption()) : protocol::CommitAnswer{};
+}
+
+void Membership::fetch_part(protocol::Stamp stamp, int part, Bytes bytes) {
+  agent()->fetch_part(stamp, part, bytes, world_.interruption());
+}
+
+void Membership::announce_run(bool can_be_kept) {
   if (agent() == nullptr) return;
   // A set that was made before the run would be gone after a change. A new rank would make the calls that came before
   // the run, and nobody would answer them.
-  const bool can_shrink = !library_ && !sets_.has_had_any();
+  const bool can_shrink = can_be_kept && !library_ && !sets_.has_had_any();
   agent()->announce_run({can_shrink, can_shrink && !welcome_.had_elastic_run && !world_.engine().has_been_used()});
   if (welcome_.had_elastic_run && can_recover() && welcome_.rank == 0) {
     log().write(LogLevel::warning,

@@ -44,8 +44,13 @@ class Membership : common::NonMovable {
   bool change_is_due() const { return agent() != nullptr && agent()->change_is_due(); }
   /// The one that the agent holds, where there is an agent.
   std::shared_ptr<protocol::CommitStore> commit_store();
+  bool has_checkpoints() const { return welcome_.has_checkpoints; }
+  /// Without an agent, there is no better one.
+  protocol::CommitAnswer find_commit(const protocol::CommitQuery& query);
+  /// Of a commit that find_commit() has given.
+  void fetch_part(protocol::Stamp stamp, int part, Bytes bytes);
   /// Tells the launcher that this worker is in a run, and which changes it can go through.
-  void announce_run();
+  void announce_run(bool can_be_kept);
   /// Waits, without a time limit, until every rank has come here and the launcher knows of it.
   void launcher_barrier(std::string_view name);
   /// Closes this one, and returns that of the next generation. Throws PeerLostError if that fails too, and Error if it

@@ -173,10 +173,12 @@ void SessionServer::admit(Connection& connection, const UniqueFd& page) {
   welcome.session = connection.session;
   welcome.interface = local_workers_.at(connection.worker).first_interface;
   welcome.had_elastic_run = commits_.had_elastic_run(connection.worker);
+  welcome.has_checkpoints &= !welcome.had_elastic_run;
   const protocol::StoreFiles& store = commits_.files_for(connection.worker);
   // The frame's first byte carries the descriptors. If the worker has gone, that shows as the end of the connection.
   const std::string frame = protocol::frame_to_worker(welcome);
-  std::vector descriptors = {page.get(), store[0].get(), store[1].get(), traces_.file_of(connection.worker)};
+  std::vector descriptors = {page.get(), store[0].get(), store[1].get(), store[2].get(),
+                             traces_.file_of(connection.worker)};
   std::erase(descriptors, -1);
   send_with_descriptors(connection.fd, frame.substr(0, 1), descriptors);
   connection.writer.write(share(frame.substr(1)));
@@ -221,6 +223,22 @@ void SessionServer::on(Connection& connection, const protocol::FlushTimeline& /*
   traces_.flush(connection.worker);
 }
 
+void SessionServer::on(const Connection& connection, protocol::CommitQuery query) {
+  query.worker = connection.worker;
+  agent_.send(query);
+}
+
+void SessionServer::on(const Connection& connection, protocol::ChunkQuery query) {
+  query.worker = connection.worker;
+  agent_.send(query);
+}
+
+void SessionServer::pass_on(int worker, const protocol::ToWorker& answer) {
+  for (Connection& connection : connections_) {
+    if (is_current(connection) && connection.worker == worker) connection.send(answer);
+  }
+}
+
 void SessionServer::on(Connection& connection, const protocol::Goodbye& /*goodbye*/) { connection.said_goodbye = true; }
 
 void SessionServer::handle(const protocol::StoreEntry& entry) {
@@ -233,7 +251,7 @@ void SessionServer::handle(const protocol::StoreEntry& entry) {
 }
 
 void SessionServer::handle(const wire::FenceDone& done) {
-  if (done.name.ends_with(protocol::kSyncedBarrier)) commits_.drop_spare();
+  if (done.name.ends_with(protocol::kSyncedBarrier)) commits_.drop_spares();
   for (Connection& connection : connections_) {
     if (!is_current(connection) || !connection.awaited.contains(done.name)) continue;
     connection.awaited.erase(done.name);

@@ -5,8 +5,8 @@
 #include <set>
 #include <string>
 
+#include "launcher/agent/commits/commit_stores.hpp"
 #include "launcher/agent/monitor/trace_relay.hpp"
-#include "launcher/agent/workers/commit_stores.hpp"
 #include "launcher/agent/workers/local_workers.hpp"
 #include "worker_runtime/protocol/worker_messages.hpp"
 
@@ -35,6 +35,8 @@ class SessionServer : NonMovable {
   void handle(const wire::Departure& departure);
   void handle(const protocol::HostsUpdated& due);
   void handle(const protocol::GenerationOver& over);
+  /// The driver's answer to a worker's query.
+  void pass_on(int worker, const protocol::ToWorker& answer);
 
  private:
   struct Connection;
@@ -59,6 +61,8 @@ class SessionServer : NonMovable {
   void on(Connection& connection, const protocol::Barrier& barrier);
   void on(Connection& connection, const protocol::EnteredElasticRun& run);
   void on(Connection& connection, const protocol::FlushTimeline& flush);
+  void on(const Connection& connection, protocol::CommitQuery query);
+  void on(const Connection& connection, protocol::ChunkQuery query);
   static void on(Connection& connection, const protocol::WantsTimeline& wish);
   static void on(Connection& connection, const protocol::Goodbye& goodbye);
   /// A second session would take over the first one's progress page and commits. Throws ProtocolError.

@@ -68,6 +68,7 @@ void EndingPhase::finish() {
   }
   outcome_.report.erase(0, outcome_.report.find_first_not_of('\n'));
   ranks_.advance();
+  ranks_.report_goodput(outcome_.status != exit_status::kSuccess);
   job_.add(action::Finish{outcome_});
 }
 

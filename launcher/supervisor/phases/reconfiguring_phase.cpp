@@ -21,6 +21,7 @@ ReconfiguringPhase::ReconfiguringPhase(JobContext& job, JobRanks& ranks, Recover
     : job_(job), ranks_(ranks), recovery_(recovery), change_(std::move(change)) {
   if (is_first_launch()) return;
   ranks.advance();
+  if (change_.follows_failure()) ranks.note_fault();
   if (change_.follows_failure())
     announce_at_ = change_.restart_at > job.now + kShortDelay ? job.now : job.now + kShortDelay;
   if (ranks.has_made_progress() || change_.has_stopped_at_commit) recovery.note_progress();
@@ -34,6 +35,7 @@ ReconfiguringPhase::ReconfiguringPhase(JobContext& job, JobRanks& ranks, Recover
 
 Transition ReconfiguringPhase::advance() {
   WorkerTable& workers = ranks_.workers();
+  if (workers.is_state_lost() && job_.has_checkpoint) workers.forget_state();
   if (workers.is_state_lost()) {
     return ToEnding{wire::Ending::stop,
                     {exit_status::kLaunchFailure,
@@ -182,18 +184,22 @@ std::string ReconfiguringPhase::changes_towards(const HostShares& shares) const 
   const HostTable& hosts = job_.hosts;
   const std::vector<int> gains = gains_between(ranks_.workers().shares(), shares, hosts.size());
   std::vector<int> added;
+  std::vector<int> leaving;
   std::vector<int> unlisted;
   std::vector<int> reduced;
   for (int host = 0; host < hosts.size(); ++host) {
     if (gains[host] > 0) added.push_back(host);
     if (gains[host] >= 0) continue;
-    if (!recovery_.pool().is_listed(host)) {
+    if (recovery_.pool().is_leaving(host)) {
+      leaving.push_back(host);
+    } else if (!recovery_.pool().is_listed(host)) {
       unlisted.push_back(host);
     } else if (!change_.follows_failure()) {
       reduced.push_back(host);
     }
   }
   std::vector<std::string> changes;
+  if (!leaving.empty()) changes.push_back("SIGTERM has told " + hosts.labels(leaving) + " to go");
   if (!unlisted.empty()) changes.push_back("discovery no longer lists " + hosts.labels(unlisted));
   if (!reduced.empty()) changes.push_back("fewer slots can be used on " + hosts.labels(reduced));
   if (!added.empty()) changes.push_back("more slots can be used on " + hosts.labels(added));

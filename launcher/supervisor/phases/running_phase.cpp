@@ -27,6 +27,10 @@ Transition RunningPhase::advance() {
 Transition RunningPhase::consider_resize() {
   const Generation& generation = ranks_.generation();
   const bool is_over = ranks_.has_finished_run() || generation.has_failure() || generation.has_finished_rank();
+  if (has_asked_for_commit_ && !is_over && recovery_->pool().is_leave_overdue()) {
+    has_asked_for_commit_ = false;
+    return begin_planned_resize();
+  }
   if (!job_.recovery.is_elastic || has_asked_for_commit_ || is_over) return std::nullopt;
   const WorkerTable& workers = ranks_.workers();
   const HostShares usable_slots = recovery_->pool().usable_slots();

@@ -13,6 +13,8 @@ namespace {
 
 /// Between attempts on a host that may only be booting.
 constexpr Seconds kMaxRetryDelay{5};
+/// The rest of a leaving agent's time is for handing the state over.
+constexpr Seconds kTimeToCommit{10};
 constexpr std::size_t kMaxReasonsShown = 3;
 
 }  // namespace
@@ -58,6 +60,11 @@ void HostPool::answered(int host) {
   if (states_[host].stage == Stage::connecting) states_[host].stage = Stage::answered;
 }
 
+void HostPool::leaving(int host) {
+  states_[host].leave_by = job_.now + kTimeToCommit;
+  job_.add(action::LogEvent{"host_leaving", {{"host", job_.hosts.entries[host].name}}});
+}
+
 void HostPool::probes_open(int host, std::uint16_t port) {
   if (admission_) admission_->probes_open(host, port);
 }
@@ -70,6 +77,7 @@ void HostPool::failed(int host, const LinkFailure& failure, bool had_ranks) {
   HostState& state = states_[host];
   const Stage stage = state.stage;
   state.stage = Stage::absent;
+  state.leave_by = kNever;
   workers_.host_lost(host);
   if (stage == Stage::absent) return;
   if (admission_ && std::ranges::count(admission_->members(), host) > 0) abandon_admission();
@@ -128,6 +136,10 @@ void HostPool::advance(bool may_admit) {
       drop(host);
     }
     const bool is_idle = !admission_ && state.stage != Stage::absent && !needed.contains(host);
+    if (is_idle && is_leaving(host)) {
+      failed(host, failure_of(host).value(), true);
+      drop(host);
+    }
     if (is_idle && !state.is_listed) drop(host);
   }
   for (bool is_concluded = true; is_concluded;) {
@@ -147,6 +159,7 @@ void HostPool::find_next_deadline() {
       next_deadline_ = std::min(next_deadline_, time > job_.now ? time : kNever);
     };
     for (const Seconds end : state.slot_cooldowns) consider(end);
+    consider(state.leave_by);
     if (state.stage == Stage::absent && state.is_listed) consider(state.next_attempt);
     if (state.stage == Stage::connecting) consider(state.last_progress + job_.plan.start_timeout);
     if (state.stage == Stage::connecting || state.stage == Stage::answered) {
@@ -250,7 +263,7 @@ HostShares HostPool::usable_slots() const {
   HostShares usable_slots;
   for (const int host : hosts_at(Stage::ready)) {
     const int slots = job_.hosts.entries[host].slots - static_cast<int>(states_[host].slot_cooldowns.size());
-    if (states_[host].is_listed && slots > 0) usable_slots.push_back({host, slots});
+    if (states_[host].is_listed && !is_leaving(host) && slots > 0) usable_slots.push_back({host, slots});
   }
   return usable_slots;
 }
@@ -268,6 +281,10 @@ int HostPool::listed_slots(bool only_retryable) const {
   return total_of(shares);
 }
 
+bool HostPool::is_leave_overdue() const {
+  return std::ranges::any_of(states_, [this](const HostState& state) { return job_.now >= state.leave_by; });
+}
+
 bool HostPool::is_settling() const {
   return std::ranges::any_of(states_, [this](const HostState& state) {
     const bool is_on_its_way = state.stage == Stage::connecting || state.stage == Stage::answered;
@@ -277,6 +294,7 @@ bool HostPool::is_settling() const {
 
 std::optional<LinkFailure> HostPool::failure_of(int host) const {
   const HostState& state = states_[host];
+  if (is_leaving(host)) return LinkFailure{"it was told to go (SIGTERM)", true};
   if (!state.is_listed || state.stage == Stage::ready) return std::nullopt;
   return state.failure.value_or(LinkFailure{state.awaited.empty() ? "no answer yet" : state.awaited});
 }

@@ -31,6 +31,8 @@ class HostPool : NonMovable {
   /// --start-timeout begins anew for it.
   void copying(int host) { states_[host].last_progress = job_.now; }
   void answered(int host);
+  /// Its slots cannot be used any more, and it is dropped once it has neither workers nor the state.
+  void leaving(int host);
   void probes_open(int host, std::uint16_t port);
   void record(int from, const wire::ProbeResult& result);
   /// The host's workers are lost with it. With `had_ranks`, the caller tells the user.
@@ -51,6 +53,9 @@ class HostPool : NonMovable {
   /// count its slots is taken to have enough.
   int listed_slots(bool only_retryable = false) const;
   bool is_listed(int host) const { return states_[host].is_listed; }
+  bool is_leaving(int host) const { return states_[host].leave_by != kNever; }
+  /// A leaving host cannot wait for the ranks' next commit any longer.
+  bool is_leave_overdue() const;
   /// Some hosts are about to become ready.
   bool is_settling() const;
   /// For a listed host that is not ready.
@@ -69,6 +74,7 @@ class HostPool : NonMovable {
   struct HostState {
     Stage stage = Stage::absent;
     bool is_listed = true;
+    Seconds leave_by = kNever;
     ProbeHistory probing;
     Seconds next_attempt{};
     Seconds attempt_began{};

@@ -49,6 +49,8 @@ class WorkerTable {
   void failed(int worker);
   void retired(int host, const std::vector<int>& workers);
   void host_lost(int host);
+  /// The next ranks go back to a checkpoint.
+  void forget_state() { has_state_ = false; }
 
   bool is_any_in_run() const;
   bool is_synced() const { return is_synced_; }

@@ -1,4 +1,7 @@
-"""Objects as bytes, with their tensors' memory beside the pickle, so that it is copied only once."""
+"""Objects as numbered pieces: pickles, and beside them their tensors' memory, so that it is copied only once.
+
+Pieces are stored as a table of their numbers and sizes, and then their bytes; docs/checkpoints.md has the format.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +9,26 @@ import ctypes
 import io
 import pickle
 import struct
+import sys
+import types
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cloudpickle
 import torch
 
+from ._data_only import find_safe
 from ._tensors import dense
 
-ALIGNMENT = 64
-HEADER = struct.Struct("<Q")
+HEAD, ENTRY = struct.Struct("<8sQ"), struct.Struct("<QQ")
+MAGIC = b"hvd-py-1"
+PLAIN_TYPES = frozenset({str, int, float, bool, bytes, tuple, list, dict, type(None), torch.dtype})
+CODE_TYPES = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
+
+Pieces = Mapping[int, memoryview]
 
 
-def bytes_tensor(content: bytes | bytearray) -> torch.Tensor:
+def bytes_tensor(content: bytes | bytearray | memoryview) -> torch.Tensor:
     return (
         torch.frombuffer(bytearray(content), dtype=torch.uint8)
         if content
@@ -25,59 +36,131 @@ def bytes_tensor(content: bytes | bytearray) -> torch.Tensor:
     )
 
 
-def padding(size: int) -> bytes:
-    return bytes(-size % ALIGNMENT)
+def memory_of(tensor: torch.Tensor) -> memoryview:
+    """Of a dense tensor on the CPU, which must outlive it."""
+    return memoryview((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())).cast("B")
 
 
 class Packer(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.pieces: list[torch.Tensor] = []
-        self._size = 0
-        self._seen: dict[int, tuple[torch.Tensor, tuple[Any, ...]]] = {}
+    """Adds the memory of tensors and arrays to `pieces`, as dense tensors on the CPU."""
+
+    def __init__(self, pieces: list[torch.Tensor], is_data_only: bool) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, protocol=4)
+        self._pieces, self._is_data_only = pieces, is_data_only
+        self._seen: dict[int, tuple[object, tuple[Any, ...] | None]] = {}
+
+    def pack(self, value: object) -> torch.Tensor:
+        """Once."""
+        self.dump(value)
+        return bytes_tensor(self._file.getbuffer())
 
     def persistent_id(self, value: object) -> tuple[Any, ...] | None:
-        if type(value) is not torch.Tensor or value.layout is not torch.strided or value.is_quantized:
-            return None
-        if value.requires_grad or not (value.is_cpu or value.is_cuda) or not value.numel():
+        if type(value) in PLAIN_TYPES:
             return None
         if id(value) not in self._seen:
-            own = dense(value).cpu().as_strided([value.numel()], [1]).view(torch.uint8)
-            self._seen[id(value)] = value, (self._size, value.dtype, tuple(value.shape), value.is_cuda)
-            self.pieces += [own, bytes_tensor(padding(len(own)))]
-            self._size += len(own) + len(self.pieces[-1])
+            self._seen[id(value)] = value, self.fields_of(value)
         return self._seen[id(value)][1]
+
+    def fields_of(self, value: Any) -> tuple[Any, ...] | None:
+        """The first says how to rebuild it."""
+        if type(value) is torch.Tensor and value.is_sparse and self._is_data_only:
+            return "sparse", value._indices(), value._values(), tuple(value.shape)
+        if type(value) is torch.Tensor and value.layout is torch.strided and (value.is_cpu or value.is_cuda):
+            return None if value.is_quantized or value.is_nested else self._add_tensor(value)
+        numpy = sys.modules.get("numpy")
+        if numpy and (type(value) is numpy.ndarray or isinstance(value, numpy.generic)):
+            if value.dtype.kind not in "biufcmMSU" or not self._is_data_only:
+                return None
+            self._pieces.append(bytes_tensor(value.tobytes()))
+            return "array", len(self._pieces) - 1, value.dtype.str, value.shape, isinstance(value, numpy.generic)
+        return None
+
+    def _add_tensor(self, value: torch.Tensor) -> tuple[Any, ...]:
+        # An optimizer's fused kernels need their state in the order of its parameter.
+        is_channels_last = not value.is_contiguous() and value.is_contiguous(memory_format=torch.channels_last)
+        own = dense(value.permute(0, 2, 3, 1) if is_channels_last else value)
+        self._pieces.append(own if own.is_cpu else own.detach().cpu())
+        flags = value.is_cuda | value.requires_grad << 1 | is_channels_last << 2
+        return "tensor", len(self._pieces) - 1, value.dtype, tuple(own.shape), flags
+
+    def reducer_override(self, value: Any) -> Any:
+        if not self._is_data_only:
+            return super().reducer_override(value)
+        if type(value) is torch.nn.Parameter:
+            return torch.nn.Parameter, (value.data, value.requires_grad)
+        if isinstance(value, CODE_TYPES):
+            find_safe(getattr(value, "__module__", None) or "builtins", value.__qualname__)
+        return NotImplemented
 
 
 class Unpacker(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, memory: torch.Tensor) -> None:
-        super().__init__(file)
-        self._memory = memory
-        self._tensors: dict[int, torch.Tensor] = {}
+    """What it returns shares no memory with the pieces."""
 
-    def persistent_load(self, fields: tuple[Any, ...]) -> torch.Tensor:
-        offset, dtype, shape, is_cuda = fields
-        if offset not in self._tensors:
-            values = self._memory[offset : offset + torch.Size(shape).numel() * dtype.itemsize].view(dtype).view(shape)
-            # This rank's GPU can have another number than the packer's.
-            self._tensors[offset] = values.cuda() if is_cuda else values.clone()
-        return self._tensors[offset]
+    def __init__(self, pieces: Pieces, number: int, is_data_only: bool, uses_gpu: bool = True) -> None:
+        super().__init__(io.BytesIO(pieces[number]))
+        self._pieces, self._is_data_only, self._uses_gpu = pieces, is_data_only, uses_gpu
+        self.rebuilt: dict[int, Any] = {}  # By piece.
+
+    def find_class(self, module: str, name: str) -> Any:
+        return find_safe(module, name) if self._is_data_only else super().find_class(module, name)
+
+    def persistent_load(self, fields: tuple[Any, ...]) -> Any:
+        kind, first, *rest = fields
+        if kind == "sparse":
+            return torch.sparse_coo_tensor(first, *rest, check_invariants=True)
+        if first not in self.rebuilt:
+            self.rebuilt[first] = {"tensor": self._tensor, "array": self._array}[kind](self._pieces[first], *rest)
+        return self.rebuilt[first]
+
+    def _tensor(self, piece: memoryview, dtype: torch.dtype, shape: tuple[int, ...], flags: int) -> torch.Tensor:
+        if torch.Size(shape).numel() * dtype.itemsize != len(piece) or "qint" in str(dtype) or "quint" in str(dtype):
+            raise pickle.UnpicklingError("a tensor's bytes do not fit its shape")
+        values = torch.empty(shape, dtype=dtype, device="cpu")
+        if piece:
+            memory_of(values)[:] = piece
+        # This rank's GPU can have another number than the packer's.
+        values = values.cuda() if flags & 1 and self._uses_gpu else values
+        return (values.permute(0, 3, 1, 2) if flags & 4 else values).requires_grad_(bool(flags & 2))
+
+    def _array(self, piece: memoryview, dtype: str, shape: tuple[int, ...], is_scalar: bool) -> Any:
+        import numpy
+
+        # It refuses a dtype of Python objects.
+        values = numpy.frombuffer(piece, dtype).reshape(shape).copy()
+        return values[()] if is_scalar else values
 
 
-def pack(value: object) -> list[torch.Tensor]:
-    """Tensors of bytes on the CPU, which share the memory of the value's tensors where they can."""
-    packer = Packer(file := io.BytesIO())
-    packer.dump(value)
-    head = HEADER.pack(file.tell()) + file.getvalue()
-    return [bytes_tensor(head + padding(len(head))), *packer.pieces]
+def table_of(pieces: Sequence[torch.Tensor], numbers: Sequence[int]) -> torch.Tensor:
+    return bytes_tensor(HEAD.pack(MAGIC, len(numbers)) + b"".join(ENTRY.pack(n, pieces[n].nbytes) for n in numbers))
+
+
+def split(stored: memoryview) -> dict[int, memoryview]:
+    """Of a table and its pieces."""
+    if stored[: len(MAGIC)] != MAGIC or len(stored) < HEAD.size:
+        raise ValueError("the commit is not a Python program's")
+    offset = HEAD.size + HEAD.unpack_from(stored)[1] * ENTRY.size
+    pieces = {}
+    for number, size in ENTRY.iter_unpack(stored[HEAD.size : offset]):
+        pieces[number] = stored[offset : offset + size]
+        offset += size
+    if offset != len(stored):
+        raise ValueError("the commit's pieces do not add up to its size")
+    return pieces
+
+
+def pack_pieces(value: object, is_data_only: bool) -> list[torch.Tensor]:
+    """A table and its pieces, which share the memory of the value's tensors where they can."""
+    pieces = [bytes_tensor(b"")]
+    pieces[0] = Packer(pieces, is_data_only).pack(value)
+    return [table_of(pieces, range(len(pieces))), *pieces]
+
+
+def pack(value: object) -> torch.Tensor:
+    """As one tensor of bytes."""
+    pieces = pack_pieces(value, is_data_only=False)
+    return torch.frombuffer(bytearray().join(memory_of(piece) for piece in pieces if piece.nbytes), dtype=torch.uint8)
 
 
 def unpack(packed: torch.Tensor) -> Any:
-    """Of the pieces, one after the other. The result shares no memory with them."""
-    (size,) = HEADER.unpack(to_bytes(packed[: HEADER.size]))
-    end = HEADER.size + size
-    return Unpacker(io.BytesIO(to_bytes(packed[HEADER.size : end])), packed[end + len(padding(end)) :]).load()
-
-
-def to_bytes(tensor: torch.Tensor) -> bytes:
-    return ctypes.string_at(tensor.data_ptr(), len(tensor))
+    return Unpacker(split(memory_of(packed)), 0, is_data_only=False).load()

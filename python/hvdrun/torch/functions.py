@@ -21,7 +21,7 @@ def broadcast_object(
 ) -> Value:
     """The object of `root_rank`, which can be anything that cloudpickle takes."""
     is_root = _job.rank() == root_rank
-    packed = torch.cat(pack(obj)) if is_root else None
+    packed = pack(obj) if is_root else None
     size = torch.tensor(0 if packed is None else len(packed), device="cpu")
     broadcast_(size, root_rank, name and f"{name}.size", process_set)
     packed = torch.empty(int(size), dtype=torch.uint8, device="cpu") if packed is None else packed
@@ -31,7 +31,7 @@ def broadcast_object(
 
 def allgather_object(obj: Value, name: str | None = None) -> list[Value]:
     """Every rank's object."""
-    pending = start_by_rows([torch.cat(pack(obj))], name, None, global_process_set, is_group=False, blocking=True)
+    pending = start_by_rows([pack(obj)], name, None, global_process_set, is_group=False, blocking=True)
     (packed,) = pending.wait()
     return [unpack(part) for part in packed.split(pending.handles[0].splits)]
 

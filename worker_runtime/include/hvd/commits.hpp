@@ -18,8 +18,12 @@
 #include <hvd/session.hpp>
 
 #include <algorithm>
+#include <optional>
 
 namespace hvd::elastic {
+
+/// Whether commits go to --checkpoint-dir. A state may then come from a file that anybody has written.
+HVD_API bool has_checkpoints(Session& session);
 
 /// A rank's last commit, and its part in the job's changes of ranks. One thread at a time may use it.
 class HVD_API Commits {
@@ -67,6 +71,24 @@ class HVD_API Commits {
   /// Leaves the present ranks, and waits for the next. No other thread may use the session meanwhile. After a
   /// PeerLostError, it can be called again.
   void rejoin();
+
+  // For a state that differs between the ranks, in place of begin() and resume(). Each rank then commits a part of its
+  // own, beside one that must be the same on all. Every rank makes these calls. At a change, all are started anew.
+
+  static constexpr int kSharedPart = -1;
+  struct Found {
+    int ranks = 0;           ///< That made the commit. 0 if it has only a shared part.
+    std::vector<int> parts;  ///< The ranks whose parts can be had: all, unless several hosts were lost at once.
+  };
+  /// Begins a run, and finds the job's newest commit.
+  std::optional<Found> begin_with_parts(Session& session);
+  /// Loads a part of that commit. Each rank can name another.
+  void read_part(int part, const Load& load);
+  /// Once the program has taken the commit over, or has found none: saves its state as it is now.
+  void adopt(const Snapshot& shared, const Snapshot& own);
+  /// As commit(). The rank's own part is written last, and is copied to a second host. If a writer throws on every
+  /// rank, the last commit stays, and the run goes on.
+  [[nodiscard]] bool commit(const Snapshot& shared, const Snapshot& own);
 
   /// Waits until every rank has finished, and ends the run. After a PeerLostError, the run goes on.
   void finish();

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import pickle
+from collections.abc import Callable, Iterator
 from time import monotonic_ns
 from typing import Any, TypeVar
 
@@ -11,12 +13,26 @@ import torch
 from ... import _waits
 from ..._errors import HorovodInternalError
 from ..._native import libhvd
-from .._packing import pack, unpack
+from .._packing import Unpacker, pack_pieces, split
 
 Result = TypeVar("Result")
 
 # An interrupted commit may go on reading them.
 _pieces_in_use: list[list[torch.Tensor]] = []
+
+
+def addresses_of(pieces: list[torch.Tensor]) -> list[tuple[int, int]]:
+    return [(piece.data_ptr(), piece.nbytes) for piece in pieces]
+
+
+@contextlib.contextmanager
+def keeping(pieces: list[torch.Tensor]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, HorovodInternalError):
+            _pieces_in_use.append(pieces)
+        raise
 
 
 def waiting(call: Callable[[], Result]) -> Result:
@@ -32,20 +48,20 @@ class Commits:
 
     def __init__(self, session: libhvd.Session) -> None:
         self._session = session
+        self._is_data_only = libhvd.commits.has_checkpoints(session)
 
     def _save(self, call: Callable[[libhvd.Session, list[tuple[int, int]]], Result], value: object) -> Result:
-        pieces = pack(value)
         try:
-            return call(self._session, [(piece.data_ptr(), len(piece)) for piece in pieces])
-        except BaseException as error:
-            if not isinstance(error, HorovodInternalError):
-                _pieces_in_use.append(pieces)
-            raise
+            pieces = pack_pieces(value, self._is_data_only)
+        except pickle.UnpicklingError as error:
+            raise TypeError(f"the state cannot go to --checkpoint-dir: {error}") from None
+        with keeping(pieces):
+            return call(self._session, addresses_of(pieces))
 
     def _load(self, call: Callable[[libhvd.Session, Callable[[bytearray], None]], Result]) -> tuple[Any, Result]:
         loaded: list[bytearray] = []
         result = call(self._session, loaded.append)
-        return unpack(torch.frombuffer(loaded.pop(), dtype=torch.uint8)), result
+        return Unpacker(split(memoryview(loaded.pop())), 0, self._is_data_only).load(), result
 
     def begin(self, value: object) -> None:
         self._save(libhvd.commits.begin, value)
