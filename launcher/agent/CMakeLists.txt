@@ -10,6 +10,7 @@ hvd_component(hvdrun_agent
           monitor/rank_monitor.cpp monitor/stack_dumper.cpp monitor/trace_relay.cpp monitor/warning_relay.cpp
           output/line_cutter.cpp output/output_pump.cpp
           python/hook_files.cpp python/hook_server.cpp python/python_stack.cpp python/python_worker.cpp
+          python/standby.cpp
           rendezvous/horovod_notices.cpp rendezvous/horovod_server.cpp rendezvous/http_server.cpp
           rendezvous/mpi_environment.cpp rendezvous/mpi_processes.cpp rendezvous/mpi_service.cpp
           rendezvous/pmi_server.cpp rendezvous/session_server.cpp rendezvous/store_packing.cpp
@@ -42,6 +43,10 @@ add_custom_target(hvd_python_hook DEPENDS "${hook_archive}")
 add_dependencies(hvdrun_agent hvd_python_hook)
 set_source_files_properties(python/hook_files.cpp PROPERTIES OBJECT_DEPENDS "${hook_archive}"
   COMPILE_DEFINITIONS HVD_HOOK_ARCHIVE="${hook_archive}")
+
+set(standby_program "${PROJECT_SOURCE_DIR}/python/standby/hvd_standby.py")
+set_source_files_properties(python/standby.cpp PROPERTIES OBJECT_DEPENDS "${standby_program}"
+  COMPILE_DEFINITIONS HVD_STANDBY_PROGRAM="${standby_program}")
 
 add_executable(hvd-agent main.cpp rendezvous/pmix_gate.cpp)
 target_link_libraries(hvd-agent PRIVATE hvdrun_agent)

@@ -52,6 +52,7 @@ class RankService : NonMovable {
   void on(const wire::StackRequest& request) { monitor_.dump_stacks(request, launcher_.environment()); }
   void on(const wire::ForwardSignal& forward);
   void on(const wire::TracebackAnswer& answer);
+  void on(const wire::ExpectRanks& expected) { launcher_.expect(expected); }
   void on(const wire::CommitSurvey& survey) { commit_server_.on(survey); }
   void on(const wire::SaveParts& order) { commit_server_.on(order); }
   void on(const wire::ReleaseCommits& release) { commit_server_.on(release); }

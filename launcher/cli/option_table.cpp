@@ -222,6 +222,8 @@ const std::vector<OptionGroup>& option_groups() {
        {.spellings = "--checkpoint-interval", .kind = Kind::number, .value_name = "SECONDS", .min = 0.01,
         .default_value = "60", .needs = "--checkpoint-dir", .horovod = false,
         .help = "How often to write a checkpoint. One is also written when the job ends."},
+       {.spellings = "--standby", .horovod = false,
+        .help = "Keep a Python on each host that has done the script's imports, and start new ranks from it."},
        {.spellings = "--restart-delay", .kind = Kind::number, .value_name = "SECONDS", .horovod = false,
         .help = "The wait before a restart. By default none at first, then 1 s, doubling up to 30 s."},
        {.spellings = "--no-restart-on", .kind = Kind::index_list, .value_name = "CODES", .repeats_add_up = true,

@@ -23,7 +23,7 @@ RecoveryRules read_recovery_rules(OptionValues values, const Environment& inheri
     if (!values.given(flag) || rules.is_elastic) continue;
     warnings.push_back(fmt::format("{} has no effect without --min-np, --max-np or --host-discovery-script", flag));
   }
-  for (const std::string_view flag : {"--restart-delay", "--no-restart-on"}) {
+  for (const std::string_view flag : {"--restart-delay", "--no-restart-on", "--standby"}) {
     if (values.given(flag) && !rules.can_recover()) {
       warnings.push_back(fmt::format("{} has no effect without --max-restarts or an elastic job", flag));
     }

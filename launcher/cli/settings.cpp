@@ -262,6 +262,7 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   settings.output = output_settings(values);
   settings.checkpoint_directory = values.text("--checkpoint-dir");
   settings.checkpoint_interval = Seconds(values.number("--checkpoint-interval").value());
+  settings.standby = values.on("--standby");
   settings.events_file = values.text("--events");
   export_variables(values, inherited, settings);
   read_environment_flags(line, inherited, settings);

@@ -76,6 +76,7 @@ struct Settings {
   std::vector<std::string> command;  ///< Begins with "-m" for a module.
   bool may_add_python = true;
   bool python_hook = true;
+  bool standby = false;
   std::optional<std::uint64_t> sync_limit;  ///< In bytes, under --sync.
   std::vector<int> gpus;
   std::string wdir;

@@ -48,7 +48,10 @@ void ChildReaper::deliver(pid_t pid, int status) {
 }
 
 ChildProcess::ChildProcess(ChildReaper& reaper, const SpawnRequest& request, std::function<void(ExitStatus)> on_exit)
-    : reaper_(reaper), pid_(spawn(request)) {
+    : ChildProcess(reaper, spawn(request), std::move(on_exit)) {}
+
+ChildProcess::ChildProcess(ChildReaper& reaper, pid_t child, std::function<void(ExitStatus)> on_exit)
+    : reaper_(reaper), pid_(child) {
   reaper_.watched_[pid_] = [this, on_exit = std::move(on_exit)](ExitStatus status) {
     running_ = false;
     on_exit(status);

@@ -41,6 +41,8 @@ class ChildReaper : NonMovable {
 class ChildProcess : NonMovable {
  public:
   ChildProcess(ChildReaper& reaper, const SpawnRequest& request, std::function<void(ExitStatus)> on_exit);
+  /// Of a child that has come to this process in another way, and has not been reaped.
+  ChildProcess(ChildReaper& reaper, pid_t child, std::function<void(ExitStatus)> on_exit);
   ~ChildProcess();
 
   pid_t pid() const { return pid_; }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "common/ip_address.hpp"
@@ -329,6 +330,19 @@ void Job::on(int host, const wire::AgentFailed& failed) {
     job_.links.set_stop_deadline(host, job_.now + Seconds(job_.plan.setup.grace_seconds) + EndingPhase::kShutdownSlack);
   }
   host_failed(host, {printable(failed.reason, 1000)});
+}
+
+void Job::on(int host, const wire::StandbyReport& report) {
+  constexpr std::array kOutcomes = {"ready", "used", "cold"};
+  const std::string reason = printable(report.reason, 400);
+  job_.add(action::LogEvent{"standby",
+                            {{"host", job_.hosts.entries[host].name},
+                             {"outcome", std::string(kOutcomes.at(static_cast<std::size_t>(report.outcome)))},
+                             {"message", reason}}});
+  if (report.outcome != wire::StandbyReport::Outcome::cold || has_warned_of_standby_) return;
+  has_warned_of_standby_ = true;
+  job_.log(Severity::notice,
+           fmt::format("warning: --standby cannot serve {}, so ranks start cold: {}", job_.hosts.label(host), reason));
 }
 
 void Job::on(int host, const wire::HostLeaving& /*leaving*/) {

@@ -84,6 +84,7 @@ class Job : NonMovable {
   void on(int host, const wire::Rejoining& rejoining);
   void on(int host, const wire::AgentFailed& failed);
   void on(int host, const wire::ShutdownDone& done);
+  void on(int host, const wire::StandbyReport& report);
   void on(int host, const wire::HostLeaving& leaving);
   /// The driver deals with these itself.
   template <OneOf<wire::InputCredit, wire::ClockCheck, wire::TraceChunk, wire::SyncReport, wire::CommitOffer,
@@ -122,6 +123,7 @@ class Job : NonMovable {
   Seconds job_deadline_;
   bool is_suspended_ = false;
   bool has_warned_of_python_ = false;
+  bool has_warned_of_standby_ = false;
 };
 
 }  // namespace hvdrun

@@ -214,12 +214,9 @@ void JobRanks::note_commit(const wire::CommitMark& commit) {
 
 void JobRanks::report_goodput(bool has_failed) {
   const bool sees_commits = newest_commit_.stamp.is_agreed();
-  const bool keeps_commits = !has_failed || job_.plan.setup.has_checkpoints;
-  if (!has_had_fault_ && !(has_failed && sees_commits && keeps_commits)) return;
+  if (!has_had_fault_ && !(has_failed && sees_commits && job_.plan.setup.has_checkpoints)) return;
   const double total = job_.now.count();
-  const double kept = std::min(total, !sees_commits   ? running_time_.count()
-                                      : keeps_commits ? newest_commit_.work_seconds
-                                                      : 0);
+  const double kept = std::min(total, sees_commits ? newest_commit_.work_seconds : running_time_.count());
   const double percent = 100 * kept / total;
   job_.log(action::Severity::notice,
            sees_commits ? fmt::format("goodput {:.0f}%: {} of the job's {} went into steps that were kept", percent,

@@ -67,6 +67,7 @@ struct JobSetup {
   double driver_timeout = 0;
   StepTimeoutScope step_timeouts;
   bool python_hook = true;
+  bool standby = false;
   bool syncs = false;
   bool can_recover = false;  ///< There may be more than one generation.
   bool is_elastic = false;
@@ -181,6 +182,18 @@ struct Launch {
   std::vector<int> workers;
   std::vector<WorkerSlot> worker_slots;
   std::optional<int> stdin_worker;  ///< A new worker that gets the Input from now on.
+};
+
+/// Under --standby, to a host that has become ready for ranks.
+struct ExpectRanks {
+  InterfaceAddress network;
+  int slots = 0;
+};
+
+struct StandbyReport {
+  enum class Outcome : std::uint8_t { ready, used, cold, last = cold };
+  Outcome outcome = Outcome::ready;
+  std::string reason;  ///< For cold starts.
 };
 
 struct LaunchConfirmed {
@@ -344,14 +357,14 @@ using ToAgent =
                  End, protocol::StoreEntry, Departure, DriverKeepalive, RankQuery, StackRequest, ForwardSignal,
                  OpenProbes, CloseProbes, Retire, protocol::HostsUpdated, protocol::GenerationOver, ClockCheck,
                  TraceCredit, Snapshot, FileData, TracebackAnswer, CommitSurvey, SaveParts, ReleaseCommits,
-                 protocol::CommitAnswer, protocol::ChunkQuery, protocol::Chunk>;
+                 protocol::CommitAnswer, protocol::ChunkQuery, protocol::Chunk, ExpectRanks>;
 using ToDriver =
     std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit, FenceEnter,
                  FetchRequest, FetchReply, AgentFailed, ShutdownDone, protocol::StoreEntry, protocol::StoreQuery,
                  SessionOpened, Departure, AgentKeepalive, RankQueryReply, StackReply, MpiInitStarted, UnknownHeartbeat,
                  ProbesOpen, LaunchConfirmed, Retired, WorkerEnteredElasticRun, Rejoining, ClockCheck, TraceChunk,
                  SyncReport, PythonNotice, TracebackQuery, CommitOffer, PartsSaved, CommitsFinal, HostLeaving,
-                 protocol::CommitQuery, protocol::ChunkQuery, protocol::Chunk>;
+                 protocol::CommitQuery, protocol::ChunkQuery, protocol::Chunk, StandbyReport>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

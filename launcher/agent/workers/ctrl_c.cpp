@@ -30,7 +30,8 @@ bool is_shell(const Process& process) {
 /// PyTorch's data loaders handle SIGTERM, but their death by it raises an error in the trainer that is saving.
 bool is_helper(const Process& process) {
   const std::string command = try_read_file(fmt::format("/proc/{}/cmdline", process.pid)).value_or("");
-  return process.is_only_forked || contains_any(command, {"from multiprocessing"});
+  const bool is_rank_from_standby = process.pid == process.session && process.parent == ::getpid();
+  return (process.is_only_forked && !is_rank_from_standby) || contains_any(command, {"from multiprocessing"});
 }
 
 std::set<pid_t> ancestors_of(const std::vector<Process>& tree, const Process& process) {

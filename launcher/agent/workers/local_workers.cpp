@@ -47,7 +47,7 @@ void LocalWorkers::start(int worker, SpawnRequest request, bool reads_stdin) {
   request.environment["TORCHELASTIC_ERROR_FILE"] = error_file_of(worker);
   request.traceable_by_siblings = true;
   entry.is_running = true;
-  entry.process.emplace(agent_, windows_, entry.rank, std::move(request), reads_stdin,
+  entry.process.emplace(agent_, windows_, standby_, entry.rank, std::move(request), reads_stdin,
                         [this, worker](wire::RankEnded ended) { report_exit(worker, std::move(ended)); });
   monitor(worker).started(entry.process->pid().value_or(0));
 }
@@ -128,6 +128,7 @@ void LocalWorkers::remove(int worker) {
 }
 
 std::set<pid_t> LocalWorkers::begin_ending() {
+  standby_.end();
   windows_.widen(std::ssize(workers_) * kLastOutputBytes);
   std::set<pid_t> sessions;
   for (auto& [number, worker] : workers_) mark_stopping(worker, LocalWorker::State::ending, sessions);

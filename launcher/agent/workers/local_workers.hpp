@@ -60,6 +60,7 @@ class LocalWorkers : NonMovable {
   /// Null if no running worker has this rank.
   LocalWorker* running_rank(int rank);
 
+  Standby& standby() { return standby_; }
   OutputWindows& output_windows() { return windows_; }
   /// Signals the outermost processes of each rank that handle the signal, which passes wrapper scripts and spares data
   /// loaders. If none does, signals the rank's own process.
@@ -84,6 +85,7 @@ class LocalWorkers : NonMovable {
   std::function<void(wire::RankEnded)> on_exit_;
   Mailbox mailbox_{agent_.loop};
   OutputWindows windows_{agent_.job.output_window};
+  Standby standby_{agent_};
   std::map<int, LocalWorker> workers_;
   std::list<std::optional<TreeStopper>> retirements_;
 };

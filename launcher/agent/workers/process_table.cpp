@@ -84,6 +84,11 @@ std::string& orphan_mark() {
   return mark;
 }
 
+pid_t& spared_session() {
+  static pid_t session = 0;
+  return session;
+}
+
 std::vector<Process> read_descendants() {
   const auto is_own_orphan = [](const Process& process) {
     return !orphan_mark().empty() && process.parent == 1 &&
@@ -103,6 +108,8 @@ std::vector<Process> read_descendants() {
     children.erase(first, last);
   }
   found.erase(found.begin());
+  if (spared_session() != 0)
+    std::erase_if(found, [](const Process& process) { return process.session == spared_session(); });
   return found;
 }
 

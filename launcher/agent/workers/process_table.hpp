@@ -46,6 +46,9 @@ bool waits_on_futex(pid_t pid);
 /// Unless it is empty, a child of init that has this text in its environment counts as this process's child.
 std::string& orphan_mark();
 
+/// Unless it is 0, the processes of this session do not count as descendants. It is the standby's.
+pid_t& spared_session();
+
 /// This process's descendants at one moment, parents before their children.
 std::vector<Process> read_descendants();
 /// `root` and its descendants, without reading all of /proc, and so without orphans. Parents come before their

@@ -35,6 +35,7 @@ void become_subreaper(const std::string& job_directory) {
 }
 
 bool has_children() {
+  if (spared_session() != 0) return !read_descendants().empty();
   siginfo_t unused{};
   return ::waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT) == 0 ||
          (!orphan_mark().empty() && !read_descendants().empty());

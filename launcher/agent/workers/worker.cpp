@@ -46,18 +46,18 @@ wire::RankEnded start_failure(int rank, const SpawnRequest& request, const std::
 
 }  // namespace
 
-Worker::Worker(const AgentContext& agent, OutputWindows& windows, int rank, SpawnRequest request, bool reads_stdin,
+Worker::Worker(const AgentContext& agent, OutputWindows& windows, Standby& standby, int rank, SpawnRequest request, bool reads_stdin,
                std::function<void(wire::RankEnded)> on_end)
     : agent_(agent), rank_(rank), on_end_(std::move(on_end)), mailbox_(agent.loop) {
   try {
-    start(windows, request, reads_stdin);
+    start(windows, standby, request, reads_stdin);
     agent_.send(wire::RankStarted{rank, process_.value().pid()});
   } catch (const std::system_error& error) {
     on_end_(start_failure(rank, request, error));
   }
 }
 
-void Worker::start(OutputWindows& windows, SpawnRequest& request, bool reads_stdin) {
+void Worker::start(OutputWindows& windows, Standby& standby, SpawnRequest& request, bool reads_stdin) {
   const wire::JobSetup& setup = agent_.job;
   std::optional<Pipe> input;
   Pipe output;
@@ -69,7 +69,8 @@ void Worker::start(OutputWindows& windows, SpawnRequest& request, bool reads_std
   request.errors = errors.write.get();
   request.parent_death_signal = SIGKILL;
   request.limits = setup.process_limits;
-  process_.emplace(agent_.reaper, request, [this](ExitStatus status) { on_exit(status); });
+  const std::optional<pid_t> forked = standby.fork(request);
+  process_.emplace(agent_.reaper, forked ? *forked : spawn(request), [this](ExitStatus status) { on_exit(status); });
 
   output_.emplace(agent_, std::move(output.read), rank_, wire::Stream::out, windows.out);
   errors_.emplace(agent_, std::move(errors.read), rank_, wire::Stream::err, windows.err);

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "launcher/agent/output/output_pump.hpp"
+#include "launcher/agent/python/standby.hpp"
 #include "launcher/os/child_reaper.hpp"
 
 namespace hvdrun {
@@ -12,7 +13,7 @@ namespace hvdrun {
 class Worker : NonMovable {
  public:
   /// The request's descriptors are filled in here. A failure to start is reported as the rank's end.
-  Worker(const AgentContext& agent, OutputWindows& windows, int rank, SpawnRequest request, bool reads_stdin,
+  Worker(const AgentContext& agent, OutputWindows& windows, Standby& standby, int rank, SpawnRequest request, bool reads_stdin,
          std::function<void(wire::RankEnded)> on_end);
 
   void set_rank(int rank);
@@ -27,7 +28,7 @@ class Worker : NonMovable {
   void flush_output();
 
  private:
-  void start(OutputWindows& windows, SpawnRequest& request, bool reads_stdin);
+  void start(OutputWindows& windows, Standby& standby, SpawnRequest& request, bool reads_stdin);
   void on_exit(ExitStatus status);
   void close_input_when_written();
 

@@ -56,15 +56,30 @@ void WorkerLauncher::launch(wire::JobMap map, wire::Launch launch) {
   map_ = std::move(map);
   launch_ = std::move(launch);
   if (launch_.stdin_worker) stdin_worker_ = launch_.stdin_worker;
-  if (!address_filter_ && has_other_address(launch_.network, list_interface_addresses()))
-    address_filter_.emplace(launch_.network);
+  expected_.reset();
   deferred_.clear();
   unstarted_ = {launch_.workers.begin(), launch_.workers.end()};
   std::erase_if(unstarted_, [this](int worker) { return workers_.at(worker).process.has_value(); });
   start_when_prepared();
 }
 
+void WorkerLauncher::expect(const wire::ExpectRanks& expected) {
+  if (!launch_.workers.empty()) return;
+  expected_ = wire::Launch{.network = expected.network, .workers = std::vector<int>(std::max(expected.slots, 0))};
+  start_when_prepared();
+}
+
+JobCommand WorkerLauncher::command_for(const wire::Launch& launch) {
+  if (!address_filter_ && has_other_address(launch.network, list_interface_addresses()))
+    address_filter_.emplace(launch.network);
+  JobCommand command = command_;
+  add_host_defaults(command.environment, agent_.job, launch, traits_.value());
+  if (address_filter_) address_filter_->add_variables(command.environment);
+  return command;
+}
+
 void WorkerLauncher::start_when_prepared() {
+  if (expected_ && traits_) workers_.standby().keep_for(command_for(*std::exchange(expected_, {})));
   if (unstarted_.empty() || !traits_) return;
   if (map_.pmix_error.empty() && !pmix_start_error_.empty())
     map_.pmix_error = "on " + agent_.host.name + ", " + pmix_start_error_;
@@ -85,12 +100,12 @@ void WorkerLauncher::start_workers(const std::vector<Environment>& pmix_variable
   const int size = static_cast<int>(places.size());
   const bool lacks_pmix = !map_.pmix_error.empty();
 
-  Environment environment = command_.environment;
-  add_host_defaults(environment, job, launch_, traits);
+  const JobCommand command = command_for(launch_);
+  if (job.standby) workers_.standby().keep_for(command);
+  Environment environment = command.environment;
   add_controller_variables(environment, job.controller, lacks_pmix);
   if (offers_mpi()) add_mpi_defaults(environment, job, launch_, static_cast<int>(map_.nodes.size()), traits);
   if (offers_mpi() && lacks_pmix) disable_open_mpi(environment, why_no_open_mpi());
-  if (address_filter_) address_filter_->add_variables(environment);
 
   for (const int worker : std::exchange(unstarted_, {})) {
     if (!workers_.is_active(worker)) continue;

@@ -26,6 +26,8 @@ class WorkerLauncher : NonMovable {
   void prepare(const wire::HostReport& report, JobCommand command);
   /// The launch's workers must have their ranks.
   void launch(wire::JobMap map, wire::Launch launch);
+  /// Under --standby, on a host that may get ranks later.
+  void expect(const wire::ExpectRanks& expected);
   /// Input, signals and requests from other hosts can arrive before this host's workers exist.
   void once_started(Callback work);
   void give_input(const std::string& bytes);
@@ -36,6 +38,8 @@ class WorkerLauncher : NonMovable {
   /// MPI cannot join new processes to survivors.
   bool offers_mpi() const { return mpi_ != nullptr && !map_.has_survivors; }
   std::string why_no_open_mpi() const { return "Open MPI needs PMIx on every host, but " + map_.pmix_error; }
+  /// The command with the variables that depend only on the host and its number of ranks.
+  JobCommand command_for(const wire::Launch& launch);
   void start_when_prepared();
   /// `pmix_variables` are by local rank; empty without PMIx.
   void start_workers(const std::vector<Environment>& pmix_variables);
@@ -51,6 +55,7 @@ class WorkerLauncher : NonMovable {
   std::optional<int> stdin_worker_;
   wire::JobMap map_;
   wire::Launch launch_;
+  std::optional<wire::Launch> expected_;
   std::set<int> unstarted_;
   std::vector<Callback> deferred_;
 };

@@ -186,6 +186,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   setup.is_elastic = recovery.is_elastic;
   setup.tracing = settings.tracing.wanted;
   setup.has_checkpoints = !check_only && !settings.checkpoint_directory.empty();
+  setup.standby = settings.standby && recovery.can_recover();
   setup.max_restarts = recovery.max_restarts;
   const bool may_span_hosts = plan.placement.host_count() > 1 || plan.listed.size() > 1 || recovery.has_discovery;
   if (may_span_hosts) setup.probe_secret = random_token(32);
