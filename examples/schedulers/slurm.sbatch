@@ -6,5 +6,7 @@
 #SBATCH --ntasks-per-node=2
 #SBATCH --time=60
 #SBATCH --signal=B:USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
 
 exec hvdrun "$@"

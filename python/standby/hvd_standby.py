@@ -33,7 +33,7 @@ LATER_IMPORT = "torch._dynamo"
 NO_LATER_IMPORT = "HVD_STANDBY_NO_LATER_IMPORT"
 
 
-class ColdStart(Exception):  # noqa: N818
+class ColdStart(Exception):
     """Says why."""
 
 

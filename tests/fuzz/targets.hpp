@@ -24,6 +24,7 @@ void allocation(std::string_view bytes);
 void command_line(std::string_view bytes);
 void config_file(std::string_view bytes);
 void ssh_config(std::string_view bytes);
+void checkpoint(std::string_view bytes);
 
 void frames(std::string_view bytes);
 void agent_messages(std::string_view bytes);

@@ -17,13 +17,5 @@ def test_chaos(hvdrun, bed, prefix, backend):
     runs_with(job, 6)
     before = chaos.resources()
     print(collections.Counter(chaos.inject_fault() for _ in range(int(os.environ.get("HVD_CHAOS_FAULTS", 8)))))
-
-    def leaks():
-        # Open MPI connects two ranks when they first talk, and a run of the discovery script has pipes.
-        slack = {name: 6 if "descriptors" in name else 0 for name in before}
-        return {
-            name: (before[name], now) for name, now in chaos.resources().items() if now > before[name] + slack[name]
-        }
-
-    eventually(lambda: not leaks(), leaks)
+    eventually(lambda: not chaos.leaks(before), lambda: chaos.leaks(before))
     finish(job, bed.directory)

@@ -33,6 +33,9 @@ target_link_libraries(stepper PRIVATE hvd::hvd)
 add_executable(elastic_counter elastic_counter.cpp sanitizer_settings.cpp)
 target_link_libraries(elastic_counter PRIVATE hvd::hvd)
 
+add_executable(parted_counter parted_counter.cpp sanitizer_settings.cpp)
+target_link_libraries(parted_counter PRIVATE hvd::hvd)
+
 add_executable(elastic_scenarios elastic_scenarios.cpp)
 target_link_libraries(elastic_scenarios PRIVATE hvd::hvd)
 

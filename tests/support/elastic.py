@@ -74,23 +74,16 @@ class Chaos:
         self._bed, self._job, self._program, self._random = bed, job, program, random.Random(seed)
         self.all_hosts = [f"{node.name}:2" for node in bed.nodes]
 
+    def faults(self) -> list[Callable[[Machine], Undo]]:
+        of_ranks = [self._kill, self._kill, self._kill_twice]
+        return [*of_ranks, self._crash, self._kill_agent, self._cut, self._freeze, self._unlist]
+
     def inject_fault(self) -> str:
         """Causes one fault, and waits until the job has recovered to its full size."""
-        fault = self._random.choice(
-            [
-                self._kill,
-                self._kill,
-                self._kill_twice,
-                self._crash,
-                self._kill_agent,
-                self._cut,
-                self._freeze,
-                self._unlist,
-            ]
-        )
-        launches = self._launches()
+        fault = self._random.choice(self.faults())
+        job, launches = self._job, self._launches()
         undo = fault(self._random.choice(self._bed.nodes))
-        eventually(lambda: self._launches() > launches or self._job.process.poll() is not None, self._job.transcript)
+        eventually(lambda: self._has_recovered(job, launches), self._job.transcript)
         if undo:
             undo()
         runs_with(self._job, 2 * len(self._bed.nodes))
@@ -106,6 +99,14 @@ class Chaos:
             counts[f"{node.name}'s shared memory"] = sum(len(files) for _, _, files in os.walk(root / "dev/shm"))
             counts[f"{node.name}'s descriptors"] = sum(map(self._descriptors, processes))
         return counts
+
+    def leaks(self, before: dict[str, int]) -> dict[str, tuple[int, int]]:
+        """Open MPI connects two ranks when they first talk, and a run of the discovery script has pipes."""
+        slack = {name: 6 if "descriptors" in name else 0 for name in before}
+        return {name: (before[name], now) for name, now in self.resources().items() if now > before[name] + slack[name]}
+
+    def _has_recovered(self, job: Job, launches: int) -> bool:
+        return self._launches() > launches or job.process.poll() is not None
 
     @staticmethod
     def _descriptors(pid: int) -> int:

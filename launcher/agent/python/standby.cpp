@@ -122,7 +122,8 @@ pid_t Standby::ask_for_rank(const SpawnRequest& request) const {
   for (const auto& [name, value] : request.environment) {
     if (lookup(command_.value().environment, name) == value) continue;
     if (wrapper_.find(name) != std::string::npos)
-      throw std::runtime_error(fmt::format("{} uses {}, which differs from rank to rank", request.command.front(), name));
+      throw std::runtime_error(
+          fmt::format("{} uses {}, which differs from rank to rank", request.command.front(), name));
     variables += fmt::format("{}={}{}", name, value, '\0');
   }
   auto [own_end, other_end] = socket_pair();

@@ -46,8 +46,8 @@ wire::RankEnded start_failure(int rank, const SpawnRequest& request, const std::
 
 }  // namespace
 
-Worker::Worker(const AgentContext& agent, OutputWindows& windows, Standby& standby, int rank, SpawnRequest request, bool reads_stdin,
-               std::function<void(wire::RankEnded)> on_end)
+Worker::Worker(const AgentContext& agent, OutputWindows& windows, Standby& standby, int rank, SpawnRequest request,
+               bool reads_stdin, std::function<void(wire::RankEnded)> on_end)
     : agent_(agent), rank_(rank), on_end_(std::move(on_end)), mailbox_(agent.loop) {
   try {
     start(windows, standby, request, reads_stdin);

@@ -13,8 +13,8 @@ namespace hvdrun {
 class Worker : NonMovable {
  public:
   /// The request's descriptors are filled in here. A failure to start is reported as the rank's end.
-  Worker(const AgentContext& agent, OutputWindows& windows, Standby& standby, int rank, SpawnRequest request, bool reads_stdin,
-         std::function<void(wire::RankEnded)> on_end);
+  Worker(const AgentContext& agent, OutputWindows& windows, Standby& standby, int rank, SpawnRequest request,
+         bool reads_stdin, std::function<void(wire::RankEnded)> on_end);
 
   void set_rank(int rank);
   /// Also the id of its session.

@@ -19,6 +19,10 @@ CheckpointWriter::CheckpointWriter(EventLoop& loop, CheckpointDisk& disk, Commit
   repeat();
 }
 
+std::string CheckpointWriter::problem() const {
+  return !problem_.empty() || is_settled_ || !has_had_state_ ? problem_ : "no host that held the commits has answered";
+}
+
 void CheckpointWriter::repeat() {
   timer_.after(to_clock_duration(interval_.count()), [this] {
     repeat();
@@ -75,6 +79,7 @@ void CheckpointWriter::consider(const CommitOffers& offers) {
   const std::uint64_t saved = disk_.newest ? disk_.newest->manifest.commit.stamp.commits : 1;
   const protocol::Stamp newest = offers.newest();
   if (surveys_ == 1) first_newest_ = newest;
+  has_seen_state_ = newest.is_agreed();
   if (newest.commits <= saved) return conclude("");
   if (const auto choice = offers.choose(); choice && choice->commit.is_complete()) {
     const std::uint64_t number = choice->commit.stamp.commits;
@@ -115,8 +120,8 @@ void CheckpointWriter::conclude(const std::string& problem) {
   if (!problem.empty() && problem_.empty() && !is_ending_)
     listener_.warn(
         fmt::format("no checkpoint was written: {}. The earlier ones stay, and hvdrun keeps trying", problem));
-  // A survey that finds no host says nothing about the commits.
-  if (!problem.empty() || !holders_.hosts().empty()) problem_ = problem;
+  if (!problem.empty() || has_seen_state_) problem_ = problem;
+  if (has_seen_state_) is_settled_ = !may_exit_.empty();
   for (const int host : holders_.hosts()) {
     holders_.send(host, wire::ReleaseCommits{may_exit_.contains(host)});
     if (may_exit_.contains(host)) holders_.forget(host);

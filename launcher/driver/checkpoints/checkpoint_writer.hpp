@@ -29,8 +29,10 @@ class CheckpointWriter : NonMovable {
 
   bool is_busy() const { return is_busy_; }
   void when_idle(Callback callback);
-  /// Why the last attempt has left a commit unwritten; empty if it has not.
-  const std::string& problem() const { return problem_; }
+  /// Once the job has ended: why commits are not on the disk; empty if all are.
+  std::string problem() const;
+  /// The ranks have agreed on a state.
+  void note_state() { has_had_state_ = true; }
 
  private:
   void repeat();
@@ -49,8 +51,11 @@ class CheckpointWriter : NonMovable {
   bool is_requested_ = false;
   Callback on_idle_;
   std::string problem_;
+  bool has_had_state_ = false;
+  bool is_settled_ = false;  ///< The last attempt that found commits came after the end of their ranks.
   // Of the present attempt.
   int surveys_ = 0;
+  bool has_seen_state_ = false;
   protocol::Stamp first_newest_;
   std::set<int> may_exit_;
   std::shared_ptr<CheckpointWrite> write_;

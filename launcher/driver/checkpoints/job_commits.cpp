@@ -33,6 +33,8 @@ bool JobCommits::take(int host, wire::ToDriver& message) {
   was_asked_ |= std::holds_alternative<protocol::CommitQuery>(message);
   if (std::holds_alternative<wire::LaunchConfirmed>(message)) holders_.add(host);
   if (std::holds_alternative<wire::ShutdownDone>(message)) forget(host);
+  const auto* fence = std::get_if<wire::FenceEnter>(&message);
+  if (writer_ && fence != nullptr && fence->name.ends_with(protocol::kSyncedBarrier)) writer_->note_state();
   if (writer_ && std::holds_alternative<wire::HostLeaving>(message)) writer_->request();
   bool is_taken = true;
   const Overloaded handle{[&](const protocol::CommitQuery& query) { finder_.on(host, query); },

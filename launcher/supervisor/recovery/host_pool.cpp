@@ -221,7 +221,8 @@ void HostPool::conclude_admission(const NetworkChoice::Outcome& outcome) {
     for (const int host : members) {
       job_.hosts.addresses[host] = outcome.chosen[host];
       HostState& state = states_[host];
-      if (job_.plan.setup.standby) job_.send({host}, wire::ExpectRanks{outcome.chosen[host], job_.hosts.entries[host].slots});
+      if (job_.plan.setup.standby)
+        job_.send({host}, wire::ExpectRanks{outcome.chosen[host], job_.hosts.entries[host].slots});
       state.stage = Stage::ready;
       state.probing.is_proven = proves;
       state.failed_attempts = 0;

@@ -1,0 +1,141 @@
+"""usage: resume_checks.py CHECK. What one rank commits, refuses, and reads with no job."""
+
+import collections
+import hashlib
+import json
+import os
+import pickle
+import shutil
+import struct
+import zlib
+from pathlib import Path
+
+import hvdrun
+import numpy
+import torch
+from checks import network, raises, run_checks, same
+
+
+class Position:
+    def __init__(self, at):
+        self.at = at
+
+    def state_dict(self):
+        return {"at": self.at}
+
+    def load_state_dict(self, state):
+        self.at = state["at"]
+
+
+class BrittlePosition(Position):
+    def load_state_dict(self, state):
+        if state["at"] != 0:
+            raise KeyError("at")
+
+
+def values(seed):
+    torch.manual_seed(seed)
+    return {
+        "model": network(seed),
+        "position": Position(seed),
+        "generator": torch.Generator().manual_seed(seed),
+        "plain": {
+            "image": torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last).bfloat16(),
+            "strided": torch.randn(4, 6)[::2].t(),
+            "empty": torch.empty(0, 3),
+            "array": numpy.arange(seed, seed + 6).reshape(2, 3).T,
+            "others": (numpy.float32(seed), collections.Counter("aab"), {seed}, Path("x"), None, torch.int8),
+        },
+    }
+
+
+def expect_committed(plain):
+    expected = values(1)["plain"]
+    for name in ("image", "strided", "empty"):
+        same(plain[name], expected[name])
+    assert plain["image"].stride() == expected["image"].stride()
+    assert (plain["array"] == expected["array"]).all() and plain["others"] == expected["others"]
+
+
+def check_committing():
+    with raises(TypeError, "cannot commit f: .*runs no code"):
+        hvdrun.resume(f=lambda: 0)
+    state = hvdrun.resume(**values(1))
+    with raises(AttributeError, "would not be committed"):
+        state.best = 1
+    with raises(ValueError, "only once"):
+        hvdrun.resume(step=0)
+    state.commit()
+
+
+def check_resuming():
+    BrittlePosition.__name__ = "Position"
+    narrow = torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.Tanh(), torch.nn.Linear(8, 2)).double()
+    for changes, problem in [
+        ({"more": 0}, "more is not in the commit"),
+        ({"model": narrow}, r"model.2.weight is \[2, 8\] of torch.float64 here, and \[1, 8\]"),
+        ({"model": network().float()}, "model.0.weight is .* of torch.float32 here"),
+        ({"position": 0}, "position is a value here, and a Position in the commit"),
+        ({"position": BrittlePosition(0)}, "position cannot load its state"),
+    ]:
+        own = {**values(0), **changes}
+        before = own["model"][0].weight.clone()
+        with raises(ValueError, problem):
+            hvdrun.resume(**own)
+        same(own["model"][0].weight, before)
+        assert own["generator"].initial_seed() == 0
+    state = hvdrun.resume(**(own := values(0)))
+    same(own["model"].state_dict(), network(1).state_dict())
+    assert (own["position"].at, own["generator"].initial_seed()) == (1, 1)
+    expect_committed(state.plain)
+
+
+def check_loading():
+    assert hvdrun.resume(step=5).step == 5
+    for directory in ("saved", "format-1"):
+        loaded = hvdrun.load_checkpoint(directory)
+        assert loaded["position"] == {"at": 1} and loaded["plain"]["others"] == values(1)["plain"]["others"]
+    loaded = hvdrun.load_checkpoint("saved")
+    same(loaded["model"], network(1).state_dict())
+    expect_committed(loaded["plain"])
+
+    Path("saved/hvd-checkpoint-9").mkdir()
+    with raises(ValueError, "is damaged"):
+        hvdrun.load_checkpoint("saved/hvd-checkpoint-9")
+    assert hvdrun.load_checkpoint("saved")["position"] == {"at": 1}
+
+    class Attack:
+        def __reduce__(self):
+            return os.mkdir, ("attacked",)
+
+    code = pickle.dumps(Attack())
+    shared = struct.pack("<8sQQQ", b"hvd-py-1", 1, 0, len(code)) + code
+    manifest = {"commit": 1, "parts": [{"bytes": len(shared), "crc32": zlib.crc32(shared)}], "version": 1}
+    manifest["crc32"] = zlib.crc32(json.dumps(manifest, separators=(",", ":")).encode())
+    Path("saved/hvd-checkpoint-9/manifest.json").write_text(json.dumps(manifest))
+    Path("saved/hvd-checkpoint-9/shared").write_bytes(shared)
+    with raises(pickle.UnpicklingError, "posix.mkdir"):
+        hvdrun.load_checkpoint("saved")
+    shutil.copytree("saved/hvd-checkpoint-9", "hostile/hvd-checkpoint-1")
+
+
+def check_joined_shards():
+    loaded = hvdrun.load_checkpoint("saved")
+    tensors = [*loaded["model"].values(), *(own["exp_avg"] for own in loaded["optimizer"]["state"].values())]
+    print(hashlib.sha256(b"".join(one.numpy().tobytes() for one in tensors)).hexdigest())
+
+
+def check_weights_of_its_own():
+    rank = int(os.environ["RANK"])
+    model = network(0)
+    state = hvdrun.resume(model=model, step=0)
+    if state.step == 0:
+        state.commit()
+        model[2].weight.data[0, 3] += rank
+    else:
+        same(model[2].weight[0, 3], network(0)[2].weight[0, 3] + rank)
+    state.step += 1
+    state.commit()
+
+
+run_checks(globals())
