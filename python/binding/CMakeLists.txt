@@ -16,7 +16,8 @@ function(hvd_python_module abi include_directories)
   target_compile_definitions(${target}_nanobind PUBLIC NB_DOMAIN=hvdrun $<$<STREQUAL:${abi},abi3>:Py_LIMITED_API=0x030C0000>)
   set_target_properties(${target}_nanobind PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
-  add_library(${target} MODULE interpreter.cpp module.cpp operations.cpp parts.cpp sessions.cpp training.cpp)
+  add_library(${target} MODULE
+    hashed_copy.cpp interpreter.cpp module.cpp operations.cpp parts.cpp sessions.cpp training.cpp)
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(${target} PRIVATE ${target}_nanobind hvd Threads::Threads)
   # The package loads libhvd first, from wherever the installer has put it. The search path holds only within the

@@ -2,93 +2,92 @@
 
 #include <array>
 #include <bit>
-#include <cstring>
+#include <numeric>
 #include <utility>
+
+#include "python/binding/hashed_copy.hpp"
 
 namespace hvd::python {
 namespace {
 
-/// The NH hash, with a key that changes from word to word, and the words themselves added so that a zero factor hides
-/// nothing. It tells apart replicas that have drifted, and is not meant to withstand an attacker. It shares the pass
-/// over the memory with the copy, which no library's hash does.
-#ifdef __x86_64__
-[[gnu::target_clones("avx2", "default")]]
-#endif
-std::uint64_t
-copy_and_hash(std::byte* to, const std::byte* from, std::size_t size) {
-  constexpr std::uint64_t kOdd = 0x9e3779b97f4a7c15;
-  constexpr std::size_t kLanes = 8;
-  std::array<std::uint64_t, kLanes> sums{};
-  std::array<std::uint64_t, kLanes> keys{};
-  for (std::size_t lane = 0; lane < kLanes; ++lane) keys[lane] = (lane + 1) * kOdd;
-  std::size_t done = 0;
-  for (; done + sizeof sums <= size; done += sizeof sums) {
-    for (std::size_t lane = 0; lane < kLanes; ++lane) {
-      std::uint64_t word = 0;
-      std::memcpy(&word, from + done + lane * sizeof word, sizeof word);
-      std::memcpy(to + done + lane * sizeof word, &word, sizeof word);
-      const std::uint64_t keyed = word ^ keys[lane];
-      sums[lane] += word + (keyed & UINT32_MAX) * (keyed >> 32);
-      keys[lane] += kLanes * kOdd;
-    }
-  }
-  std::uint64_t hash = size;
-  const auto mix = [&hash](std::uint64_t word) { hash = std::rotl((hash ^ word) * kOdd, 31); };
-  for (const std::uint64_t sum : sums) mix(sum);
-  for (; done < size; ++done) mix(std::to_integer<std::uint64_t>(to[done] = from[done]));
-  return hash;
-}
+using Numbers = std::vector<std::size_t>;
+using Hashes = std::vector<std::uint64_t>;
 
-/// Which hashes all ranks have. A rank may have fewer pieces than another.
-std::vector<bool> find_equal(Communicator& world, const std::vector<std::int64_t>& hashes) {
-  std::int64_t fewest = std::ssize(hashes);
-  world.allreduce(std::span(&fewest, 1), {.name = "hvd.resume.pieces", .op = Op::min});
-  std::vector<std::int64_t> extremes;
-  for (const std::int64_t hash : std::span(hashes).first(fewest)) extremes.insert(extremes.end(), {hash, ~hash});
-  world.allreduce(std::span(extremes), {.name = "hvd.resume.hashes", .op = Op::min});
-  std::vector<bool> is_equal(hashes.size());
-  for (std::int64_t index = 0; index < fewest; ++index)
-    is_equal[index] = extremes[2 * index] == ~extremes[2 * index + 1];
-  return is_equal;
+constexpr auto kMagic = std::bit_cast<std::uint64_t>(std::array{'h', 'v', 'd', '-', 'p', 'y', '-', '1'});
+
+std::size_t padded(std::size_t bytes) { return (bytes + kPieceAlignment - 1) / kPieceAlignment * kPieceAlignment; }
+
+/// Of the pieces with these numbers. `written` gets their hashes, by number.
+elastic::Commits::Snapshot part_of(const Pieces& pieces, const Numbers& numbers,
+                                   const std::function<void(std::size_t, std::uint64_t)>& written) {
+  std::vector<std::uint64_t> table = {kMagic, numbers.size()};
+  std::size_t bytes = 0;
+  for (const std::size_t number : numbers) {
+    table.insert(table.end(), {number, pieces[number].second});
+    bytes += padded(pieces[number].second);
+  }
+  const std::size_t table_bytes = std::span(table).size_bytes();
+  return {padded(table_bytes) + bytes, [=](std::span<std::byte> to) {
+            const auto append = [&to](const void* from, std::size_t size) {
+              return copy_and_hash(std::exchange(to, to.subspan(padded(size))).data(),
+                                   static_cast<const std::byte*>(from), size);
+            };
+            append(table.data(), table_bytes);
+            for (const std::size_t number : numbers)
+              written(number, append(std::bit_cast<const void*>(pieces[number].first), pieces[number].second));
+          }};
 }
 
 struct Mispredicted {};
 
 }  // namespace
 
-SaveResult save_parts(Communicator& world, elastic::Commits& commits, const PartedState& state, bool is_adopting) {
-  std::vector<std::int64_t> hashes(state.pieces.size());
-  std::vector<bool> is_equal;
-  const auto snapshot_of = [&](bool is_shared) -> elastic::Commits::Snapshot {
-    const auto table = state.tables.at(is_shared ? 0 : 1);
-    std::size_t bytes = table.second;
-    for (std::size_t index = 0; index < hashes.size(); ++index)
-      bytes += state.is_shared.at(index) == is_shared ? state.pieces[index].second : 0;
-    return {bytes, [&, table, is_shared](std::span<std::byte> to) {
-              const auto append = [&to](const Pieces::value_type& piece) {
-                std::byte* start = std::exchange(to, to.subspan(piece.second)).data();
-                return copy_and_hash(start, std::bit_cast<const std::byte*>(piece.first), piece.second);
-              };
-              append(table);
-              for (std::size_t index = 0; index < hashes.size(); ++index) {
-                if (state.is_shared[index] == is_shared)
-                  hashes[index] = static_cast<std::int64_t>(append(state.pieces[index]));
-              }
-              if (is_shared) return;
-              is_equal = find_equal(world, hashes);
-              bool is_surprised = is_equal != state.is_shared;
-              world.allreduce(std::span(&is_surprised, 1), {.name = "hvd.resume.expected", .op = Op::max});
-              if (is_surprised) throw Mispredicted();
-            }};
-  };
-  std::optional<bool> is_change_due;
-  try {
-    if (is_adopting) commits.adopt(snapshot_of(true), snapshot_of(false));
-    is_change_due = !is_adopting && commits.commit(snapshot_of(true), snapshot_of(false));
-  } catch (const Mispredicted&) {
-    is_change_due.reset();
+elastic::Commits::Snapshot snapshot_of(const Pieces& pieces) {
+  Numbers all(pieces.size());
+  std::iota(all.begin(), all.end(), 0);
+  return part_of(pieces, all, [](std::size_t, std::uint64_t) {});
+}
+
+bool PartedCommits::compare(Communicator& world, const Hashes& hashes) {
+  const std::vector<bool> expected = is_shared_;
+  for (std::size_t compared = expected.size(); true;) {
+    // The least of a value and the least of its complement say whether all ranks have the same.
+    std::vector<std::int64_t> least = {std::ssize(hashes)};
+    for (std::size_t number = 0; number < compared; ++number) {
+      const auto hash = static_cast<std::int64_t>(number < hashes.size() ? hashes[number] : 0);
+      least.insert(least.end(), {hash, ~hash});
+    }
+    world.allreduce(std::span(least), {.name = "hvd.resume.hashes", .op = Op::min});
+    if (std::exchange(compared, least[0]) != static_cast<std::size_t>(least[0])) continue;
+    is_shared_.resize(compared);
+    for (std::size_t number = 0; number < compared; ++number)
+      is_shared_[number] = least[1 + 2 * number] == ~least[2 + 2 * number];
+    return is_shared_ == expected;
   }
-  return {is_change_due, is_equal};
+}
+
+bool PartedCommits::save(Communicator& world, elastic::Commits& commits, const Pieces& pieces, bool is_adopting) {
+  Hashes hashes(pieces.size());
+  const auto written = [&hashes](std::size_t number, std::uint64_t hash) { hashes[number] = hash; };
+  while (true) {
+    Numbers shared_numbers;
+    Numbers own_numbers;
+    for (std::size_t number = 0; number < pieces.size(); ++number)
+      (number < is_shared_.size() && is_shared_[number] ? shared_numbers : own_numbers).push_back(number);
+    const elastic::Commits::Snapshot shared = part_of(pieces, shared_numbers, written);
+    elastic::Commits::Snapshot own = part_of(pieces, own_numbers, written);
+    own.write = [&, write = own.write](std::span<std::byte> to) {
+      write(to);
+      if (!compare(world, hashes)) throw Mispredicted();
+    };
+    try {
+      if (!is_adopting) return commits.commit(shared, own);
+      commits.adopt(shared, own);
+      return false;
+    } catch (const Mispredicted&) {
+      continue;
+    }
+  }
 }
 
 }  // namespace hvd::python

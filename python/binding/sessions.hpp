@@ -4,6 +4,7 @@
 #include <hvd/hvd.hpp>
 
 #include "python/binding/interpreter.hpp"
+#include "python/binding/parts.hpp"
 
 namespace hvd::python {
 
@@ -17,6 +18,7 @@ struct OpenSession : std::enable_shared_from_this<OpenSession> {
 
   Session session;
   elastic::Commits commits;
+  PartedCommits parted_commits;
   std::optional<Seconds> leave_timeout;
 };
 

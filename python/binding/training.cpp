@@ -5,8 +5,6 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstring>
-
 #include "python/binding/parts.hpp"
 #include "python/binding/sessions.hpp"
 
@@ -21,18 +19,6 @@ auto call_commits(const SessionPtr& own, Call call) {
   const auto result = std::make_shared<std::invoke_result_t<Call, Commits&>>();
   own->call([own, result, call] { *result = call(own->commits); });
   return std::move(*result);
-}
-
-/// Of the pieces, one after the other. An interrupted call may still read them.
-Commits::Snapshot snapshot_of(const Pieces& pieces) {
-  std::size_t bytes = 0;
-  for (const auto& piece : pieces) bytes += piece.second;
-  return {bytes, [pieces](std::span<std::byte> to) {
-            for (const auto& [address, size] : pieces) {
-              if (size > 0) std::memcpy(to.data(), std::bit_cast<const void*>(address), size);
-              to = to.subspan(size);
-            }
-          }};
 }
 
 /// Calls Python's `load` with a copy of the state.
@@ -81,10 +67,9 @@ void bind_training(nb::module_& module) {
     own->call([own, part, load = load.inc_ref()] { own->commits.read_part(part, loader_of(load)); });
     load.dec_ref();
   });
-  commits.def("save_parts", [](const SessionPtr& own, const Pieces& tables, const Pieces& pieces,
-                               const std::vector<bool>& is_shared, bool is_adopting) {
-    return call_commits(own, [own, state = PartedState{tables, pieces, is_shared}, is_adopting](Commits& all) {
-      return save_parts(own->session.world(), all, state, is_adopting);
+  commits.def("save_parts", [](const SessionPtr& own, const Pieces& pieces, bool is_adopting) {
+    return call_commits(own, [own, pieces, is_adopting](Commits& all) {
+      return own->parted_commits.save(own->session.world(), all, pieces, is_adopting);
     });
   });
   commits.def("has_checkpoints", [](const SessionPtr& own) { return elastic::has_checkpoints(own->session); });

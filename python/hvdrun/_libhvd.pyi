@@ -138,14 +138,7 @@ class commits:
     @staticmethod
     def read_part(session: Session, part: int, load: Callable[[bytearray], object], /) -> None: ...
     @staticmethod
-    def save_parts(
-        session: Session,
-        tables: Sequence[tuple[int, int]],
-        pieces: Sequence[tuple[int, int]],
-        is_shared: Sequence[bool],
-        is_adopting: bool,
-        /,
-    ) -> tuple[bool | None, list[bool]]: ...
+    def save_parts(session: Session, state: Sequence[tuple[int, int]], is_adopting: bool, /) -> bool: ...
     @staticmethod
     def has_checkpoints(session: Session, /) -> bool: ...
     @staticmethod

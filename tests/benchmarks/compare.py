@@ -13,6 +13,7 @@ import faults
 import peers
 import python_api
 import python_hook
+import resume
 import scale
 import tuning
 from side_by_side import HEADER
@@ -27,6 +28,7 @@ PARTS = {
     "blame": python_hook.run_false_blame,
     "backend": python_api.run_backend,
     "balancer": python_api.run_balancer,
+    "resume": resume.run_resume,
     "faults": faults.run_faults,
     "recording": tuning.run_recording,
     "autotuning": tuning.run_autotuning,
@@ -47,7 +49,7 @@ def main() -> None:
             shutil.copytree(build / part, Path(directory, part))
         for script in ("benchmarks/horovod_speed.py", "programs/horovod_counter.py", "../examples/pytorch/train.py"):
             shutil.copy(tests / script, directory)
-        for script in ("ddp_steps.py", "ddp_uneven.py", "torch_speed.py"):
+        for script in ("ddp_steps.py", "ddp_uneven.py", "resume_speed.py", "torch_speed.py"):
             shutil.copy(tests / "benchmarks" / script, directory)
         bed = Testbed(Path(directory))
         try:

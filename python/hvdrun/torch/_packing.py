@@ -11,7 +11,7 @@ import pickle
 import struct
 import sys
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import cloudpickle
@@ -21,6 +21,7 @@ from ._data_only import find_safe
 from ._tensors import dense
 
 HEAD, ENTRY = struct.Struct("<8sQ"), struct.Struct("<QQ")
+ALIGNMENT = 64
 MAGIC = b"hvd-py-1"
 PLAIN_TYPES = frozenset({str, int, float, bool, bytes, tuple, list, dict, type(None), torch.dtype})
 CODE_TYPES = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType)
@@ -58,9 +59,10 @@ class Packer(cloudpickle.Pickler):
     def persistent_id(self, value: object) -> tuple[Any, ...] | None:
         if type(value) in PLAIN_TYPES:
             return None
-        if id(value) not in self._seen:
-            self._seen[id(value)] = value, self.fields_of(value)
-        return self._seen[id(value)][1]
+        seen = self._seen.get(id(value))
+        if seen is None:
+            seen = self._seen[id(value)] = value, self.fields_of(value)
+        return seen[1]
 
     def fields_of(self, value: Any) -> tuple[Any, ...] | None:
         """The first says how to rebuild it."""
@@ -131,8 +133,8 @@ class Unpacker(pickle.Unpickler):
         return values[()] if is_scalar else values
 
 
-def table_of(pieces: Sequence[torch.Tensor], numbers: Sequence[int]) -> torch.Tensor:
-    return bytes_tensor(HEAD.pack(MAGIC, len(numbers)) + b"".join(ENTRY.pack(n, pieces[n].nbytes) for n in numbers))
+def padding(size: int) -> int:
+    return -size % ALIGNMENT
 
 
 def split(stored: memoryview) -> dict[int, memoryview]:
@@ -142,24 +144,28 @@ def split(stored: memoryview) -> dict[int, memoryview]:
     offset = HEAD.size + HEAD.unpack_from(stored)[1] * ENTRY.size
     pieces = {}
     for number, size in ENTRY.iter_unpack(stored[HEAD.size : offset]):
+        offset += padding(offset)
         pieces[number] = stored[offset : offset + size]
         offset += size
-    if offset != len(stored):
+    if offset + padding(offset) != len(stored):
         raise ValueError("the commit's pieces do not add up to its size")
     return pieces
 
 
 def pack_pieces(value: object, is_data_only: bool) -> list[torch.Tensor]:
-    """A table and its pieces, which share the memory of the value's tensors where they can."""
+    """They share the memory of the value's tensors where they can."""
     pieces = [bytes_tensor(b"")]
     pieces[0] = Packer(pieces, is_data_only).pack(value)
-    return [table_of(pieces, range(len(pieces))), *pieces]
+    return pieces
 
 
 def pack(value: object) -> torch.Tensor:
-    """As one tensor of bytes."""
+    """A table and its pieces, as one tensor of bytes."""
     pieces = pack_pieces(value, is_data_only=False)
-    return torch.frombuffer(bytearray().join(memory_of(piece) for piece in pieces if piece.nbytes), dtype=torch.uint8)
+    table = HEAD.pack(MAGIC, len(pieces)) + b"".join(ENTRY.pack(n, piece.nbytes) for n, piece in enumerate(pieces))
+    blocks = [table, *(memory_of(piece) for piece in pieces if piece.nbytes)]
+    packed = bytearray().join(part for block in blocks for part in (block, bytes(padding(len(block)))))
+    return torch.frombuffer(packed, dtype=torch.uint8)
 
 
 def unpack(packed: torch.Tensor) -> Any:

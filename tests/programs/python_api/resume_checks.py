@@ -109,7 +109,7 @@ def check_loading():
             return os.mkdir, ("attacked",)
 
     code = pickle.dumps(Attack())
-    shared = struct.pack("<8sQQQ", b"hvd-py-1", 1, 0, len(code)) + code
+    shared = struct.pack("<8sQQQ32x64s", b"hvd-py-1", 1, 0, len(code), code)
     manifest = {"commit": 1, "parts": [{"bytes": len(shared), "crc32": zlib.crc32(shared)}], "version": 1}
     manifest["crc32"] = zlib.crc32(json.dumps(manifest, separators=(",", ":")).encode())
     Path("saved/hvd-checkpoint-9/manifest.json").write_text(json.dumps(manifest))

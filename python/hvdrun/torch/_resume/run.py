@@ -14,8 +14,8 @@ import torch.distributed as dist
 from ..._errors import HorovodInternalError, UsageError
 from ..._native import libhvd
 from ..._sessions import SharedSession, is_under_hvdrun
-from .._packing import split, table_of
-from ..elastic._commits import addresses_of, keeping, waiting
+from .._packing import split
+from ..elastic._commits import addresses_of, waiting
 from . import loading, objects, random_state, snapshot
 from .buckets import gradient_orders
 from .snapshot import Snapshot
@@ -54,7 +54,6 @@ class Run:
         if Run.has_begun:
             raise UsageError("hvdrun.resume can be called only once in a process; pass it all of the state")
         self._values = values
-        self._is_shared: list[bool] = []
         self._orders = list(gradient_orders(values[name] for name in sorted(values)))
         self._session = waiting(join)
         found = waiting(lambda: libhvd.commits.begin_with_parts(self._session))
@@ -110,23 +109,9 @@ class Run:
             random_state.load(process["random"])
 
     def _save(self, is_adopting: bool) -> bool:
-        """It writes the pieces as they were last shared, and again if that turns out to have changed."""
         process = {"random": random_state.save(), "gradient_orders": [order.save() for order in self._orders]}
-        pieces = snapshot.take(self._values, process)
-        addresses = addresses_of(pieces)
-        while True:
-            is_shared = (self._is_shared + [True] * len(pieces))[: len(pieces)]
-            tables = [
-                table_of(pieces, [number for number, flag in enumerate(is_shared) if flag is wanted])
-                for wanted in (True, False)
-            ]
-            call = functools.partial(
-                libhvd.commits.save_parts, self._session, addresses_of(tables), addresses, is_shared, is_adopting
-            )
-            with keeping(tables + pieces):
-                is_change_due, self._is_shared = waiting(call)
-            if is_change_due is not None:
-                return is_change_due
+        with addresses_of(snapshot.take(self._values, process)) as pieces:
+            return waiting(lambda: libhvd.commits.save_parts(self._session, pieces, is_adopting))
 
     def commit(self) -> None:
         with torch.no_grad():

@@ -21,14 +21,10 @@ Result = TypeVar("Result")
 _pieces_in_use: list[list[torch.Tensor]] = []
 
 
-def addresses_of(pieces: list[torch.Tensor]) -> list[tuple[int, int]]:
-    return [(piece.data_ptr(), piece.nbytes) for piece in pieces]
-
-
 @contextlib.contextmanager
-def keeping(pieces: list[torch.Tensor]) -> Iterator[None]:
+def addresses_of(pieces: list[torch.Tensor]) -> Iterator[list[tuple[int, int]]]:
     try:
-        yield
+        yield [(piece.data_ptr(), piece.nbytes) for piece in pieces]
     except BaseException as error:
         if not isinstance(error, HorovodInternalError):
             _pieces_in_use.append(pieces)
@@ -55,8 +51,8 @@ class Commits:
             pieces = pack_pieces(value, self._is_data_only)
         except pickle.UnpicklingError as error:
             raise TypeError(f"the state cannot go to --checkpoint-dir: {error}") from None
-        with keeping(pieces):
-            return call(self._session, addresses_of(pieces))
+        with addresses_of(pieces) as addresses:
+            return call(self._session, addresses)
 
     def _load(self, call: Callable[[libhvd.Session, Callable[[bytearray], None]], Result]) -> tuple[Any, Result]:
         loaded: list[bytearray] = []
