@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import pickle
+import random
 import shutil
 import struct
 import zlib
@@ -55,6 +56,16 @@ def expect_committed(plain):
         same(plain[name], expected[name])
     assert plain["image"].stride() == expected["image"].stride()
     assert (plain["array"] == expected["array"]).all() and plain["others"] == expected["others"]
+
+
+def write_checkpoint(directory, parts):
+    """With the right checksums, whatever the parts are."""
+    entries = [{"bytes": len(part), "crc32": zlib.crc32(part)} for part in parts]
+    manifest = {"commit": 1, "parts": entries, "version": 1}
+    manifest["crc32"] = zlib.crc32(json.dumps(manifest, separators=(",", ":")).encode())
+    (directory / "manifest.json").write_text(json.dumps(manifest))
+    for name, part in zip(("shared", "rank-0"), parts, strict=False):
+        (directory / name).write_bytes(part)
 
 
 def check_committing():
@@ -110,19 +121,46 @@ def check_loading():
 
     code = pickle.dumps(Attack())
     shared = struct.pack("<8sQQQ32x64s", b"hvd-py-1", 1, 0, len(code), code)
-    manifest = {"commit": 1, "parts": [{"bytes": len(shared), "crc32": zlib.crc32(shared)}], "version": 1}
-    manifest["crc32"] = zlib.crc32(json.dumps(manifest, separators=(",", ":")).encode())
-    Path("saved/hvd-checkpoint-9/manifest.json").write_text(json.dumps(manifest))
-    Path("saved/hvd-checkpoint-9/shared").write_bytes(shared)
+    write_checkpoint(Path("saved/hvd-checkpoint-9"), [shared])
     with raises(pickle.UnpicklingError, "posix.mkdir"):
         hvdrun.load_checkpoint("saved")
     shutil.copytree("saved/hvd-checkpoint-9", "hostile/hvd-checkpoint-1")
+
+
+def check_changed_bytes():
+    """They may change values or raise an error, but must not crash the reader."""
+    shared, own = (Path("format-1/hvd-checkpoint-1", name).read_bytes() for name in ("shared", "rank-0"))
+    (directory := Path("changed")).mkdir()
+    choices, refused = random.Random(0), 0
+    rounds = int(os.environ.get("HVD_MUTATIONS", 500))
+    for _ in range(rounds):
+        changed = bytearray(shared)
+        for _ in range(choices.randint(1, 3)):
+            changed[choices.randrange(2500)] = choices.choice([0, 1, 255, choices.randrange(256)])
+        write_checkpoint(directory, [changed, own])
+        try:
+            hvdrun.load_checkpoint(directory)
+        except Exception:
+            refused += 1
+    assert 0 < refused < rounds
 
 
 def check_joined_shards():
     loaded = hvdrun.load_checkpoint("saved")
     tensors = [*loaded["model"].values(), *(own["exp_avg"] for own in loaded["optimizer"]["state"].values())]
     print(hashlib.sha256(b"".join(one.numpy().tobytes() for one in tensors)).hexdigest())
+
+
+def check_a_state_that_saves_itself():
+    import hvdrun.torch as hvd
+
+    class OwnState(hvd.elastic.ObjectState):
+        def save(self):
+            self.kept = self.step
+
+    hvd.init()
+    with raises(ValueError, "cannot hold what OwnState.save"):
+        hvd.elastic.run(lambda state: None)(OwnState(step=0))
 
 
 def check_weights_of_its_own():

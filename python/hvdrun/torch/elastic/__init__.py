@@ -33,6 +33,11 @@ def run(func: Callable[..., Result]) -> Callable[..., Result]:
         if not job.is_whole:
             raise UsageError("hvd.elastic.run needs all ranks of the launcher, but hvd.init() was given a subset")
         commits = Commits(job.session)
+        if commits.go_to_checkpoints and state._has_hidden_parts():
+            raise UsageError(
+                f"--checkpoint-dir cannot hold what {type(state).__name__}.save() saves. Give a TorchState objects "
+                "with a state_dict() instead"
+            )
         commits.begin(state._pack())
         state._commits = commits
         try:

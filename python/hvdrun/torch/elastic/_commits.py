@@ -44,11 +44,11 @@ class Commits:
 
     def __init__(self, session: libhvd.Session) -> None:
         self._session = session
-        self._is_data_only = libhvd.commits.has_checkpoints(session)
+        self.go_to_checkpoints = libhvd.commits.has_checkpoints(session)
 
     def _save(self, call: Callable[[libhvd.Session, list[tuple[int, int]]], Result], value: object) -> Result:
         try:
-            pieces = pack_pieces(value, self._is_data_only)
+            pieces = pack_pieces(value, self.go_to_checkpoints)
         except pickle.UnpicklingError as error:
             raise TypeError(f"the state cannot go to --checkpoint-dir: {error}") from None
         with addresses_of(pieces) as addresses:
@@ -57,7 +57,7 @@ class Commits:
     def _load(self, call: Callable[[libhvd.Session, Callable[[bytearray], None]], Result]) -> tuple[Any, Result]:
         loaded: list[bytearray] = []
         result = call(self._session, loaded.append)
-        return Unpacker(split(memoryview(loaded.pop())), 0, self._is_data_only).load(), result
+        return Unpacker(split(memoryview(loaded.pop())), 0, self.go_to_checkpoints).load(), result
 
     def begin(self, value: object) -> None:
         self._save(libhvd.commits.begin, value)
