@@ -32,6 +32,8 @@ LEFT_TO_THE_RANK = ("hvdrun", "horovod", "mpi4py")
 LATER_IMPORT = "torch._dynamo"
 NO_LATER_IMPORT = "HVD_STANDBY_NO_LATER_IMPORT"
 
+Main = tuple[Any, dict[str, Any]]  # The code to run, and the namespace for it.
+
 
 class ColdStart(Exception):
     """Says why."""
@@ -86,8 +88,7 @@ class Program:
         files = [*self.sources, *directory.glob("*.py"), *directory.glob("*/*.py")]
         return any(pattern.search(file.read_text(errors="replace")) for file in files if file.is_file())
 
-    def prepare_main(self) -> tuple[Any, dict[str, Any]]:
-        """The code to run, and the namespace for it."""
+    def prepare_main(self) -> Main:
         main = sys.modules["__main__"] = types.ModuleType("__main__")
         vars(main).update(__builtins__=builtins, __annotations__={})
         sys.argv[:] = self.argv
@@ -159,7 +160,7 @@ class Standby:
         self._variables_read |= variables
         return not (variables and self._program.assigns_any(variables))
 
-    def serve(self) -> tuple[Any, dict[str, Any]]:
+    def serve(self) -> Main:
         """Returns only in a rank."""
         agent = socket.socket(fileno=os.dup(0))
         agent.sendall(b"\n")
@@ -199,7 +200,7 @@ class Standby:
             time.sleep(0.0002)
         return True
 
-    def _become_rank(self, request: socket.socket, streams: list[int], variables: dict[str, str]) -> Any:
+    def _become_rank(self, request: socket.socket, streams: list[int], variables: dict[str, str]) -> Main:
         try:
             os.setsid()
             libc = ctypes.CDLL(None)

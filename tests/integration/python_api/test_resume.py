@@ -57,7 +57,10 @@ def test_what_is_committed_refused_and_loaded(local, api, source):
     for checks in (["check_a_state_that_saves_itself", "check_committing"], ["check_resuming"]):
         assert local("-np", 1, *SAVING, *api("resume_checks"), *checks).exits().lines == ["right"]
     shutil.copytree(source / "tests/checkpoints/resume_checks", local.directory / "format-1")
-    assert "using the one before" in local.start(*api("resume_checks"), "check_loading", "check_changed_bytes").exits().stderr
+    assert (
+        "using the one before"
+        in local.start(*api("resume_checks"), "check_loading", "check_changed_bytes").exits().stderr
+    )
     hostile = local("-np", 1, "--checkpoint-dir", "hostile", *api("elastic_training")).exits(1)
     assert "posix.mkdir" in hostile.stderr and not (local.directory / "attacked").exists()
 
