@@ -17,6 +17,7 @@ constexpr std::size_t kWord = sizeof(std::uint64_t);
 
 #ifdef __x86_64__
 using Words = std::uint64_t __attribute__((vector_size(32)));
+using Halves = int __attribute__((vector_size(32)));
 
 /// Past the cache, as memcpy does only for a single large block. `size` is a multiple of the alignment.
 [[gnu::target("avx2")]] std::uint64_t stream_and_hash(std::byte* to, const std::byte* from, std::size_t size) {
@@ -30,9 +31,8 @@ using Words = std::uint64_t __attribute__((vector_size(32)));
       std::memcpy(&words, from + done, sizeof words);
       _mm256_stream_si256(reinterpret_cast<__m256i*>(to + done), reinterpret_cast<__m256i>(words));
       const Words keyed = words ^ keys;
-      // NOLINTNEXTLINE(portability-simd-intrinsics)
-      const __m256i products =
-          _mm256_mul_epu32(reinterpret_cast<__m256i>(keyed), reinterpret_cast<__m256i>(keyed >> 32));
+      const auto products =
+          __builtin_ia32_pmuludq256(reinterpret_cast<Halves>(keyed), reinterpret_cast<Halves>(keyed >> 32));
       sums += words + reinterpret_cast<Words>(products);
       keys += 4 * kKeyStep;
     }

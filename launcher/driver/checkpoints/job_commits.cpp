@@ -58,7 +58,7 @@ void JobCommits::forget(int host) {
   if (writer_) writer_->host_lost(host);
 }
 
-void JobCommits::report_resumption(const Checkpoint& checkpoint) {
+void JobCommits::report_resumption(const Checkpoint& checkpoint) const {
   const std::uint64_t commit = checkpoint.manifest.commit.stamp.commits - 1;
   listener_.log(fmt::format("resuming from commit {}, in {}", commit, printable(checkpoint.path, 4096)));
   listener_.record({"checkpoint_loaded", {{"commit", static_cast<std::int64_t>(commit)}, {"path", checkpoint.path}}});

@@ -30,7 +30,7 @@ class JobCommits : NonMovable {
   void finish(std::function<void(const std::string& loss)> done);
 
  private:
-  void report_resumption(const Checkpoint& checkpoint);
+  void report_resumption(const Checkpoint& checkpoint) const;
   void keep_job_waiting();
 
   Listener listener_;
