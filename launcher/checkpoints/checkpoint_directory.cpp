@@ -21,6 +21,7 @@ namespace fs = std::filesystem;
 // Users keep checkpoints of their own here too, under names such as checkpoint-500.
 constexpr std::string_view kFinishedPrefix = "hvd-checkpoint-";
 constexpr std::string_view kUnfinishedPrefix = "hvd-unfinished-";
+constexpr std::string_view kDamagedMark = ".damaged-";
 constexpr std::uint64_t kBlockBytes = 1 << 20;
 
 void flush_directory(const std::string& path) {
@@ -51,26 +52,39 @@ Manifest read_whole(const std::string& path) try {
 } catch (const DamagedCheckpoint&) {
   throw;
 } catch (const std::runtime_error& error) {
+  const auto* failed_call = dynamic_cast<const std::system_error*>(&error);
+  if (failed_call != nullptr && failed_call->code() == std::errc::io_error) throw DamagedCheckpoint(error.what());
   throw std::runtime_error(fmt::format("cannot use {}: {}", printable(path, 4096), error.what()));
 }
 
 }  // namespace
 
-CheckpointDirectory::CheckpointDirectory(const std::string& path) : path_(fs::absolute(path)) {
+CheckpointDirectory::CheckpointDirectory(const std::string& path)
+    : path_(fs::absolute(path)), label_("--checkpoint-dir " + printable(path, 4096)) {
   while (path_.size() > 1 && path_.ends_with('/')) path_.pop_back();
-  const std::string label = "--checkpoint-dir " + printable(path, 4096);
-  std::error_code problem;
-  fs::create_directories(path_, problem);
-  if (problem) throw std::system_error(problem, "cannot create " + label);
-  lock_.reset(::open((path_ + "/hvd-lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  if (!lock_ || ::access(path_.c_str(), W_OK) != 0) throw_errno("cannot write to " + label);
-  if (::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK) throw_errno("cannot lock " + label);
-    throw std::runtime_error(label + " is in use by another job. Stop that, or name another directory");
+  std::error_code missing;
+  if (fs::exists(path_ + "/manifest.json", missing) && fs::exists(part_path(path_, protocol::kSharedPart), missing)) {
+    throw std::runtime_error(
+        label_ +
+        " is one checkpoint. To go on from it, put a copy named hvd-checkpoint-1 into a new directory, and name that");
   }
+  lock();
   for (const auto& entry : fs::directory_iterator(path_)) {
     if (entry.path().filename().string().starts_with(kUnfinishedPrefix)) discard(entry.path());
   }
+}
+
+void CheckpointDirectory::lock() {
+  std::error_code problem;
+  fs::create_directories(path_, problem);
+  if (problem) throw std::system_error(problem, "cannot create " + label_);
+  UniqueFd file(::open((path_ + "/hvd-lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (!file || ::access(path_.c_str(), W_OK) != 0) throw_errno("cannot write to " + label_);
+  if (::flock(file.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) throw_errno("cannot lock " + label_);
+    throw std::runtime_error(label_ + " is in use by another job. Stop that, or name another directory");
+  }
+  lock_ = std::move(file);
 }
 
 std::vector<std::uint64_t> CheckpointDirectory::numbers() const {
@@ -101,18 +115,29 @@ std::optional<Checkpoint> CheckpointDirectory::newest_whole(const std::function<
       continue;
     }
     for (std::size_t index = 0; index < damaged.size(); ++index) {
-      const std::string ending = ".damaged-" + random_token(4);
+      const std::string ending = std::string(kDamagedMark) + random_token(4);
       fs::rename(damaged[index], damaged[index] + ending);
       warn(fmt::format("{}. Its name now ends in {}, and the job uses the one before", findings[index], ending));
     }
     return checkpoint;
   }
-  if (damaged.empty()) return std::nullopt;
+  for (const auto& entry : fs::directory_iterator(path_)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(kFinishedPrefix) && name.find(kDamagedMark) != std::string::npos)
+      findings.push_back(printable(entry.path().string(), 4096) + " was found damaged earlier");
+  }
+  if (findings.empty()) return std::nullopt;
   throw std::runtime_error(fmt::format("{}\nno checkpoint in {} is whole. To start from step 0, move them away",
                                        join(findings, "\n"), printable(path_, 4096)));
 }
 
-std::string CheckpointDirectory::begin() const {
+std::string CheckpointDirectory::begin() {
+  std::error_code missing;
+  if (!fs::equivalent(path_ + "/hvd-lock", fmt::format("/proc/self/fd/{}", lock_.get()), missing)) {
+    if (fs::exists(path_, missing) && !numbers().empty() && fs::exists(path_ + "/hvd-lock", missing))
+      throw std::runtime_error(label_ + " has been replaced by another job's");
+    lock();
+  }
   std::string path = fmt::format("{}/{}{}", path_, kUnfinishedPrefix, random_token(16));
   if (::mkdir(path.c_str(), 0777) != 0) throw_errno("cannot create " + path);
   return path;

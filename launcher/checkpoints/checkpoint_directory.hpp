@@ -24,18 +24,21 @@ class CheckpointDirectory : NonMovable {
   /// warning. Nothing if there are none; it throws if none is whole.
   std::optional<Checkpoint> newest_whole(const std::function<void(const std::string&)>& warn);
 
-  /// Returns a new directory for the parts, with a random name.
-  std::string begin() const;
+  /// Returns a new directory for the parts, with a random name. If the user has moved or removed the whole directory,
+  /// it is made anew.
+  std::string begin();
   /// Makes that the newest checkpoint, and removes all but it and the one before.
   Checkpoint finish(const std::string& unfinished, Manifest manifest);
   static void discard(const std::string& unfinished) noexcept;
 
  private:
+  void lock();
   /// Descending.
   std::vector<std::uint64_t> numbers() const;
   std::string path_of(std::uint64_t number) const;
 
   std::string path_;
+  std::string label_;
   UniqueFd lock_;
 };
 

@@ -188,14 +188,15 @@ class Driver : NonMovable {
 
   void perform(const action::Finish& finish) {
     stdin_.reset();
-    commits_.finish([this, outcome = finish.outcome](const std::string& loss) mutable {
-      if (!loss.empty() && outcome.status == exit_status::kSuccess) {
-        outcome = {exit_status::kLaunchFailure, loss};
-      } else if (!loss.empty()) {
-        perform(action::Log{action::Severity::error, loss});
-      }
-      conclude(outcome);
-    });
+    commits_.finish(finish.outcome.status == exit_status::kSuccess,
+                    [this, outcome = finish.outcome](const std::string& loss) mutable {
+                      if (!loss.empty() && outcome.status == exit_status::kSuccess) {
+                        outcome = {exit_status::kLaunchFailure, loss};
+                      } else if (!loss.empty()) {
+                        perform(action::Log{action::Severity::error, loss});
+                      }
+                      conclude(outcome);
+                    });
   }
 
   void conclude(const JobOutcome& outcome) {

@@ -12,13 +12,13 @@ import ctypes
 import importlib
 import importlib.machinery
 import os
+import random
 import re
 import signal
 import site
 import socket
 import sys
 import sysconfig
-import threading
 import time
 import types
 from collections.abc import Iterator
@@ -81,9 +81,12 @@ class Program:
         return found
 
     def assigns_any(self, variables: set[str]) -> bool:
-        """To judge by the text of the modules beside it."""
+        """To judge by the text of the modules beside it. A name that is not spelled out could be any."""
         names = "|".join(map(re.escape, variables))
-        pattern = re.compile(rf"""(setdefault|putenv)\(\s*["']({names})["']|\b({names})["']?\]?\s*(=[^=]|:)""")
+        name = rf"""\s*(["']({names})["']|[^"'\s])"""
+        pattern = re.compile(
+            rf"environ\[{name}[^\n=]*\]\s*\+?=[^=]|(environ\.setdefault|putenv)\({name}|environ\s*(\.update|\|=)|dotenv"
+        )
         directory = self.sources[0].parent
         files = [*self.sources, *directory.glob("*.py"), *directory.glob("*/*.py")]
         return any(pattern.search(file.read_text(errors="replace")) for file in files if file.is_file())
@@ -109,20 +112,52 @@ def is_installed(package: str) -> bool:
     return any(map(location.is_relative_to, homes)) or not {"site-packages", "dist-packages"}.isdisjoint(location.parts)
 
 
+def has_threads_after_a_fork() -> bool:
+    """A pool that can be forked, as OpenBLAS's, ends its threads for that. OpenMP's would hang the rank."""
+    if child := os.fork():
+        os.waitpid(child, 0)
+    else:
+        os._exit(0)
+    for _ in range(100):
+        # A thread that has been joined is listed a moment longer.
+        if len(os.listdir("/proc/self/task")) == 1:
+            return False
+        time.sleep(0.01)
+    return True
+
+
+def has_seeded_library() -> bool:
+    """Left to themselves, PyTorch takes a seed of 64 random bits, and NumPy begins its state with one set bit."""
+    torch, numpy_random = sys.modules.get("torch"), sys.modules.get("numpy.random")
+    return bool(
+        (torch and torch.initial_seed() < 1 << 32) or (numpy_random and numpy_random.get_state()[1][0] != 1 << 31)
+    )
+
+
 def import_and_watch(statements: list[str]) -> set[str]:
     """Returns the environment variables that they have read. Raises ColdStart if they leave what a fork cannot copy."""
     names: set[str] = set()
     environ_type: Any = type(os.environ)
     read = environ_type.__getitem__
     environ_type.__getitem__ = lambda environ, name: names.add(os.fsdecode(name)) or read(environ, name)  # type: ignore[func-returns-value]
+    seeds: list[object] = []
+    seed = random.seed
+
+    def note_seed(*arguments: Any, **options: Any) -> None:
+        seeds.append(arguments)
+        seed(*arguments, **options)
+
+    random.seed = note_seed
     before = set(os.listdir("/proc/self/fd"))
     try:
         for statement in statements:
             exec(statement, {})
     finally:
-        environ_type.__getitem__ = read
-    if threading.active_count() > 1:
+        environ_type.__getitem__, random.seed = read, seed
+    if has_threads_after_a_fork():
         raise ColdStart("its imports start a thread")
+    if seeds or has_seeded_library():
+        raise ColdStart("its imports set a random seed")
     for link in (Path("/proc/self/fd", name) for name in set(os.listdir("/proc/self/fd")) - before):
         # That covers a GPU, whose driver keeps its devices open.
         if link.exists() and not link.is_file() and os.readlink(link) not in (os.devnull, "/dev/urandom"):

@@ -126,6 +126,25 @@ def test_another_program_s_checkpoint_is_refused_and_kept(local, counter, parted
     assert names(local.directory / "saved") == before
 
 
+def test_nothing_that_looks_like_saved_work_starts_from_step_0(local, counter, two_checkpoints):
+    older, newer = (local.directory / checkpoint["path"] for checkpoint in two_checkpoints)
+    assert "is one checkpoint" in local("-np", 1, "--checkpoint-dir", older, counter).exits(125).stderr
+    shutil.rmtree(older)
+    newer.rename(f"{newer}.damaged-0000")
+    assert "was found damaged earlier" in local("-np", 1, *SAVING, counter).exits(125).stderr
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_directory_that_has_been_moved(local, counter, is_taken):
+    job = local("-np", 1, *SAVING, counter)
+    runs_with(job, 1)
+    (local.directory / "saved").rename(local.directory / "moved")
+    if is_taken:
+        stop(local("-np", 1, "--checkpoint-dir", "saved", counter), 1)
+    assert ("replaced by another job's" in stop(job, 1).stderr) == is_taken
+    assert bool(events_of(local.directory, "checkpoint")) != is_taken
+
+
 def test_a_directory_serves_one_job(local, counter):
     job = local("-np", 1, *SAVING, counter)
     runs_with(job, 1)

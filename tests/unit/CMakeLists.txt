@@ -26,5 +26,5 @@ hvd_unit_tests(launcher_tests
 target_compile_definitions(launcher_tests PRIVATE HVD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 hvd_unit_tests(runtime_tests
   SOURCES elastic_state_test.cpp kernels_test.cpp launcher_variables_test.cpp negotiation_test.cpp progress_test.cpp
-          tuning_test.cpp
+          tuning_test.cpp hashed_copy_test.cpp "${PROJECT_SOURCE_DIR}/python/binding/hashed_copy.cpp"
   LIBRARIES hvd_core hvd_elastic hvd_highway)

@@ -14,7 +14,7 @@ CheckpointWrite::CheckpointWrite(CheckpointDisk& disk, CommitHolders& holders, p
 }
 
 void CheckpointWrite::start() {
-  run_on_disk([self = shared_from_this()](const CheckpointDirectory& directory) -> Callback {
+  run_on_disk([self = shared_from_this()](CheckpointDirectory& directory) -> Callback {
     return [self, path = directory.begin()] { self->send_orders(path); };
   });
 }

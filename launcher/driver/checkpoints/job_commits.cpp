@@ -29,7 +29,6 @@ JobCommits::JobCommits(EventLoop& loop, AgentLinks& links, std::optional<OpenedC
 }
 
 bool JobCommits::take(int host, wire::ToDriver& message) {
-  has_had_ranks_ |= std::holds_alternative<wire::RankStarted>(message);
   was_asked_ |= std::holds_alternative<protocol::CommitQuery>(message);
   if (std::holds_alternative<wire::LaunchConfirmed>(message)) holders_.add(host);
   if (std::holds_alternative<wire::ShutdownDone>(message)) forget(host);
@@ -88,9 +87,9 @@ bool JobCommits::give_up() {
   return true;
 }
 
-void JobCommits::finish(std::function<void(const std::string&)> done) {
+void JobCommits::finish(bool has_succeeded, std::function<void(const std::string&)> done) {
   if (!writer_) return done("");
-  if (has_had_ranks_ && !was_asked_) {
+  if (has_succeeded && !was_asked_) {
     listener_.log(
         "warning: --checkpoint-dir had no effect, since the program has not come to hvdrun.resume, hvd.elastic.run or "
         "hvd::elastic::run");

@@ -27,7 +27,7 @@ class JobCommits : NonMovable {
   /// Ctrl-C. Gives up on a last checkpoint that the user has been told of. Returns whether there was one.
   bool give_up();
   /// Once the job has ended. Calls back when no write is under way, with what the user has lost; empty if nothing.
-  void finish(std::function<void(const std::string& loss)> done);
+  void finish(bool has_succeeded, std::function<void(const std::string& loss)> done);
 
  private:
   void report_resumption(const Checkpoint& checkpoint) const;
@@ -40,7 +40,6 @@ class JobCommits : NonMovable {
   CommitFinder finder_;
   Timer ending_timer_;
   int busy_seconds_ = 0;
-  bool has_had_ranks_ = false;
   bool was_asked_ = false;  ///< By ranks that make commits.
   bool has_given_up_ = false;
   Callback finished_;

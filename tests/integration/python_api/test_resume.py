@@ -3,6 +3,7 @@
 import shutil
 import signal
 
+import pytest
 from checkpoints import events_of, last_reported
 from elastic import commits, runs_with
 from jobs import eventually
@@ -53,6 +54,12 @@ def test_weights_that_differ_come_back_to_their_ranks_or_are_refused(local, api)
     assert "model.2.weight differed between the ranks" in local("-np", 1, *command).exits(1).stderr
 
 
+def test_unusual_objects_and_a_commit_from_a_handler(local, api):
+    command = [*SAVING, *api("resume_checks"), "check_unusual_objects"]
+    assert "skips this commit" in local("-np", 2, *command).exits().stderr
+    assert "skips this commit" not in local("-np", 1, *command).exits().stderr
+
+
 def test_what_is_committed_refused_and_loaded(local, api, source):
     for checks in (["check_a_state_that_saves_itself", "check_committing"], ["check_resuming"]):
         assert local("-np", 1, *SAVING, *api("resume_checks"), *checks).exits().lines == ["right"]
@@ -73,17 +80,30 @@ def test_horovod_s_state_goes_on_in_the_next_job(local, api):
     assert commits(local("-np", 1, *SAVING, *api("elastic_training")).exits())[0][0] > last_reported(first)
 
 
-def test_a_script_that_sets_variables_first_starts_cold(local, python):
-    script = """import os, pathlib, time
-os.environ["OMP_NUM_THREADS"] = "1"
-import torch
+@pytest.mark.parametrize(
+    ("start", "outcome"),
+    [
+        ('os.environ["OMP_NUM_THREADS"] = "1"', "cold"),
+        ("import threaded", "cold"),
+        ('import torch; os.environ.update(dict(TORCHDYNAMO_DISABLE="1"))', "used"),
+    ],
+)
+def test_a_restarted_rank_is_like_the_first(local, python, start, outcome):
+    script = f"""import os, pathlib, time
+{start}
+import torch, torch._dynamo
 while not pathlib.Path("go").exists(): time.sleep(0.01)
-print(torch.get_num_threads())
+print(torch.get_num_threads(), torch._dynamo.config.disable, torch.ones(1 << 20).sin().sum())
 exit(os.environ["HVD_RESTART_COUNT"] == "0")"""
-    (local.directory / "early.py").write_text(script)
-    job = local("-np", 1, "--max-restarts", 1, "--standby", python, "early.py").says("so ranks start cold")
+    (local.directory / "script.py").write_text(script)
+    (packages := local.directory / "site-packages").mkdir()
+    (packages / "threaded.py").write_text("import torch; torch.set_num_threads(2); torch.ones(1 << 20).sin()")
+    flags = ["--max-restarts", 1, "--standby", "--events", "events", "-x", f"PYTHONPATH={packages}"]
+    job = local("-np", 1, *flags, python, "script.py")
+    eventually(lambda: outcomes(local.directory), job.transcript)
     (local.directory / "go").touch()
-    assert job.exits().lines == ["1", "1"]
+    first, second = job.exits().lines
+    assert first == second and outcomes(local.directory)[-1] == outcome
 
 
 def test_ranks_from_a_spare_s_standby_are_like_new_processes(hvdrun, bed, python):

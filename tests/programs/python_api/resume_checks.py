@@ -1,12 +1,14 @@
 """usage: resume_checks.py CHECK. What one rank commits, refuses, and reads with no job."""
 
 import collections
+import copy
 import hashlib
 import json
 import os
 import pickle
 import random
 import shutil
+import signal
 import struct
 import zlib
 from pathlib import Path
@@ -161,6 +163,45 @@ def check_a_state_that_saves_itself():
     hvd.init()
     with raises(ValueError, "cannot hold what OwnState.save"):
         hvd.elastic.run(lambda state: None)(OwnState(step=0))
+
+
+def check_unusual_objects():
+    """It runs twice, the second time with any number of ranks."""
+    from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+
+    rank = int(os.environ["RANK"])
+    torch.manual_seed(0)
+    observer = torch.ao.quantization.PerChannelMinMaxObserver()
+    model = torch.nn.Sequential(torch.nn.LazyLinear(3), checkpoint_wrapper(torch.nn.BatchNorm1d(3)), observer)
+    learned = {"alpha": [torch.zeros(2, requires_grad=True)], "count": 0}
+    optimizer = torch.optim.SGD([*model.parameters(), *learned["alpha"]], lr=1, momentum=0.5)
+    generators = {
+        "a": torch.Generator().manual_seed(rank),
+        "b": numpy.random.default_rng(rank),
+        "c": random.Random(rank),
+    }
+    state = hvdrun.resume(model=model, optimizer=optimizer, learned=learned, drawn=None, **generators)
+
+    def draw(own):
+        return [torch.rand(1, generator=own["a"]).item(), own["b"].random(), own["c"].random()]
+
+    if state.learned["count"]:
+        assert state.learned["alpha"][0] is learned["alpha"][0] and learned["alpha"][0].tolist() == [-1, -1]
+        assert (
+            model[0].weight.shape == (3, 5) and observer.min_val.shape == (4,) and draw(generators) == state.drawn[rank]
+        )
+        return
+    state.commit()
+    model(torch.ones(4, 5) * rank)
+    learned["alpha"][0].sum().backward()
+    optimizer.step()
+    learned["count"] = 1
+    draw(generators)
+    state.drawn = {rank: draw(copy.deepcopy(generators))}
+    state.commit()
+    learned["count"] = 0
+    signal.signal(signal.SIGUSR1, lambda *_: state.commit())
+    signal.raise_signal(signal.SIGUSR1)
 
 
 def check_weights_of_its_own():

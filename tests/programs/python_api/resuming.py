@@ -32,7 +32,7 @@ for seed in (torch.manual_seed, random.seed, numpy.random.seed):
     seed(rank + 1)
 optimizer = torch.optim.AdamW(model.parameters())
 scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.9)
-state = hvdrun.resume(model=model, optimizer=optimizer, scheduler=scheduler, step=0, loss=0.0)
+state = hvdrun.resume(model=plain, optimizer=optimizer, scheduler=scheduler, step=0, loss=0.0)
 
 
 def digest():

@@ -8,11 +8,14 @@ way than it did in a run without the restart.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+import gc
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
+
+from .objects import unwrapped
 
 
 class GradientOrder:
@@ -57,8 +60,12 @@ def can_replay(model: DistributedDataParallel) -> bool:
     return not (model.find_unused_parameters or is_special) and model.process_group.size() > 2
 
 
-def gradient_orders(values: Iterable[Any]) -> Iterator[GradientOrder]:
+def gradient_orders(values: Iterable[Any]) -> list[GradientOrder]:
+    """Many scripts pass the model within DDP's wrapper, and nothing but the garbage collector leads back to that."""
+    if not torch.distributed.is_initialized() or torch.distributed.get_world_size() <= 2:
+        return []
     modules = (module for value in values if isinstance(value, torch.nn.Module) for module in value.modules())
-    for module in dict.fromkeys(modules):
-        if isinstance(module, DistributedDataParallel) and can_replay(module):
-            yield GradientOrder(module)
+    places = {id(module): place for place, module in enumerate(modules)}
+    models = [one for one in gc.get_objects() if issubclass(type(one), DistributedDataParallel)]
+    tracked = {places[id(inner)]: one for one in models if id(inner := unwrapped(one)) in places}
+    return [GradientOrder(model) for _, model in sorted(tracked.items()) if can_replay(model)]

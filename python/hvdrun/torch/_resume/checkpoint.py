@@ -16,6 +16,7 @@ from .shards import Shard
 from .snapshot import Snapshot
 
 VERSION = 1
+COMPILED = "_orig_mod."
 NAME = re.compile(r"hvd-checkpoint-([1-9][0-9]*)")
 
 
@@ -62,8 +63,11 @@ class Checkpoint:
                 blocks.setdefault(name, []).append((shard.values.new_empty(shard.shape), (0,) * len(shard.shape)))
                 return blocks[name][-1][0]
 
-            values[name] = base.value(name, whole_of)[0].state
-        for other in range(ranks if blocks else 0):
+            kind, _, values[name] = base.value(name, whole_of)[0]
+            if kind == "module" and any(COMPILED in key for key in values[name]):
+                values[name] = {key.replace(COMPILED, ""): one for key, one in values[name].items()}
+        # Every part is read, so that this takes the checkpoint that a job would.
+        for other in range(ranks):
             snapshot = Snapshot(shared, self._read(1 + other), uses_gpu=False)
             for name, own_blocks in blocks.items():
                 snapshot.fill(name, own_blocks)

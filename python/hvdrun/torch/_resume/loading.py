@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from . import objects
-from .objects import Saved
-from .shards import Placements, Shard, leaves
+from .objects import Saved, leaves
+from .shards import Placements, Shard
 from .snapshot import Snapshot
 
 
@@ -23,18 +23,22 @@ def check_names(values: Mapping[str, Any], snapshot: Snapshot) -> None:
 def check_replicated(name: str, value: Any, saved: Saved, differing: list[Any]) -> None:
     """One rank's buffers and single numbers can stand for all, as under DDP. Its weights cannot."""
     paths = {id(leaf): path for path, leaf in leaves(name, saved.state)}
-    buffers = objects.unwrapped(value).named_buffers(name, remove_duplicate=False) if saved.kind == "module" else ()
-    exempt = {path for path, _ in buffers}
+    exempt = {f"{name}.{key}" for key in objects.buffer_keys(value)} if saved.kind == "module" else set()
     for one in differing:
         path = paths.get(id(one), name)
-        if path not in exempt and (saved.kind in ("module", "parameter") or torch.Size(one.shape).numel() > 1):
+        is_weight = saved.kind == "module" or objects.is_learned(one)
+        if path not in exempt and (is_weight or torch.Size(one.shape).numel() > 1):
             raise ValueError(f"{path} differed between the ranks, and is no DTensor, so it needs each of them again")
 
 
 def read_values(
-    values: Mapping[str, Any], base: Snapshot, others: Callable[[], list[Callable[[], Snapshot]]] | None
+    values: Mapping[str, Any],
+    base: Snapshot,
+    others: Callable[[], list[Callable[[], Snapshot]]] | None,
+    own: Snapshot | None,
 ) -> dict[str, Saved]:
-    """Without `others`, `base` is this rank's own. With them, it is the first of all that can be had.
+    """Without `others`, `base` is this rank's own. With them, it is the first of all that can be had, and `own`
+    is that of the rank that had this one's number.
 
     Raises ValueError, which names what does not fit.
     """
@@ -55,7 +59,10 @@ def read_values(
             raise ValueError(f"{name}: {error}") from None
         if problem := objects.misfit(name, values[name], commit[name]):
             raise ValueError(problem)
-        if others is not None:
+        if others is not None and objects.is_generator(values[name]):
+            if differing or base.differs(name):
+                commit[name] = own.value(name, place)[0] if own else objects.save(values[name])
+        elif others is not None:
             check_replicated(name, values[name], commit[name], differing)
             if base.differs(name) and not blocks[name]:
                 warnings.warn(f"hvdrun.resume: {name} differed between the ranks; all get the first's", stacklevel=1)

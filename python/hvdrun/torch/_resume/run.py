@@ -5,6 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import signal
+import sys
+import traceback
 import warnings
 from typing import Any, NoReturn
 
@@ -22,6 +25,7 @@ from .snapshot import Snapshot
 
 SHARED_PART = -1
 STOPPED_STATUS = 143
+WARNING_SIGNALS = [signal.Signals[f"SIG{name}"] for name in "TERM INT HUP QUIT USR1 USR2 XCPU URG ALRM".split()]
 
 
 def is_rank_of_job() -> bool:
@@ -33,6 +37,15 @@ def is_rank_of_job() -> bool:
         warnings.warn(f"hvdrun.resume keeps no commits: {problem}", stacklevel=1)
         return False
     return True
+
+
+def is_interrupting() -> bool:
+    """Whether the caller runs within a signal's handler, or because of Ctrl-C."""
+    handlers = [signal.getsignal(number) for number in WARNING_SIGNALS]
+    functions = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
+    codes = [getattr(one, "__code__", None) or getattr(one.__call__, "__code__", None) for one in functions]
+    is_in_handler = any(frame.f_code in codes for frame, _ in traceback.walk_stack(sys._getframe()))
+    return is_in_handler or isinstance(sys.exc_info()[1], KeyboardInterrupt)
 
 
 def join() -> libhvd.Session:
@@ -54,7 +67,7 @@ class Run:
         if Run.has_begun:
             raise UsageError("hvdrun.resume can be called only once in a process; pass it all of the state")
         self._values = values
-        self._orders = list(gradient_orders(values[name] for name in sorted(values)))
+        self._orders = gradient_orders(values[name] for name in sorted(values))
         self._session = waiting(join)
         found = waiting(lambda: libhvd.commits.begin_with_parts(self._session))
         try:
@@ -92,7 +105,10 @@ class Run:
         is_exact = len(parts) == ranks == size
         try:
             commit = loading.read_values(
-                self._values, own if is_exact else read(parts[0]), None if is_exact else readers
+                self._values,
+                own if is_exact else read(parts[0]),
+                None if is_exact else readers,
+                own if rank in parts else None,
             )
         except ValueError as error:
             raise ValueError(
@@ -114,6 +130,10 @@ class Run:
             return waiting(lambda: libhvd.commits.save_parts(self._session, pieces, is_adopting))
 
     def commit(self) -> None:
+        if is_interrupting():
+            problem = "a signal can come in the middle of a step, so the last commit stays"
+            warnings.warn(f"hvdrun.resume skips this commit: {problem}", stacklevel=3)
+            return
         with torch.no_grad():
             if self._save(is_adopting=False):
                 self._wait_to_be_replaced()

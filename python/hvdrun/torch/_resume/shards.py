@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 
-from .objects import state_of
+from .objects import is_instance_of, leaves, state_of
 
 
 class Shard(NamedTuple):
@@ -33,8 +32,7 @@ class Shard(NamedTuple):
 
 
 def is_sharded(value: object) -> bool:
-    module = sys.modules.get("torch.distributed.tensor")
-    return isinstance(value, getattr(module, "DTensor", ()))
+    return is_instance_of(value, "torch.distributed.tensor", "DTensor")
 
 
 def placement_of(tensor: Any) -> str:
@@ -55,14 +53,6 @@ def shard_of(tensor: Any) -> Shard:
     shape = tuple(tensor.shape)
     _, offset, is_block = own_block(shape, tensor.device_mesh, tensor.placements)
     return Shard(tensor._local_tensor.detach(), offset, shape, tensor.stride(), placement_of(tensor), is_block)
-
-
-def leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(f"{path}.{key}", item)
-    else:
-        yield path, value
 
 
 class Placements:
