@@ -163,7 +163,9 @@ def with_learned_tensors(own: Any, saved: Any) -> Any:
     if not any(is_learned(one) for _, one in leaves("", own)):
         return saved
     if isinstance(saved, dict):
-        return type(saved)({key: with_learned_tensors(own.get(key), item) for key, item in saved.items()})
+        for key in own.keys() & saved.keys():
+            saved[key] = with_learned_tensors(own[key], saved[key])
+        return saved
     return type(saved)([*map(with_learned_tensors, own, saved), *saved[len(own) :]])
 
 
