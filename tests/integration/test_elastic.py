@@ -48,7 +48,7 @@ def test_a_transfer_to_a_cut_off_host_is_interrupted(start, bed):
     bed.nodes[1].drop()
     assert runs_with(job, 2) == before[::2]
     finish(job, bed.directory)
-    assert job.stderr.count("\n") == 1
+    assert [line.split()[1] for line in job.stderr.splitlines()] == ["resized", "goodput"]
 
 
 def test_half_made_connections_are_interrupted(start, bed):
