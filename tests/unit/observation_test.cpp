@@ -32,6 +32,12 @@ TEST_CASE("processes: a name can hold anything") {
   CHECK_FALSE(parse_process(""));
 }
 
+TEST_CASE("processes: a shell that blocks every signal to fork handles no more than before") {
+  const auto process = parse_process(
+      "42 (sh) D 7 8 9 0 -1 4194304 0 0 0 0 0 0 0 0 20 0 1 0 5 6 10 0 0 0 0 0 0 0 2147221247 0 65538 0 0 0 17");
+  CHECK(process.value().handled_signals == 65538);
+}
+
 TEST_CASE("stacks: each tool's frames") {
   using Frames = std::vector<std::string>;
   CHECK(parse_frames(StackTool::eu_stack, "TID 5:\n#0  0x00007f1 poll\n#1  0x00007f2\n#2  0x0055 f(int, char)\n") ==

@@ -77,10 +77,12 @@ CtrlC::CtrlC(const std::set<pid_t>& sessions, const std::map<pid_t, pid_t>& main
   for (const Process& process : descendants) signals[process.pid] = SIGTERM;
   for (const auto& [session, main_pid] : main_processes) {
     const std::vector<Process> tree = session_tree(descendants, session);
-    const auto main = std::ranges::find(tree, main_pid, &Process::pid);
+    auto main = std::ranges::find(tree, main_pid, &Process::pid);
+    // A script's short command may have ended since it was chosen.
+    if (main == tree.end()) main = std::ranges::find(tree, session, &Process::pid);
     if (main == tree.end() || !takes_sigint(tree, *main)) continue;
     Rank& rank = interrupted_[session];
-    rank.main = main_pid;
+    rank.main = main->pid;
     const std::set<pid_t> ancestors = ancestors_of(tree, *main);
     for (const Process& process : tree) {
       if (is_shell(process)) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 #include <set>
 
@@ -26,6 +27,8 @@ enum StatField : std::size_t {
   kIgnoredSignals = 33,
   kCaughtSignals = 34,
 };
+/// Shells and posix_spawn block them all around a fork, which says nothing about what the program handles.
+constexpr std::uint64_t kBlockableSignals = 0x7fffffff & ~(1U << (SIGKILL - 1) | 1U << (SIGSTOP - 1));
 /// PF_FORKNOEXEC.
 constexpr std::uint64_t kForkedFlag = 0x40;
 /// PF_EXITING, PF_DUMPCORE and PF_SIGNALED.
@@ -38,6 +41,8 @@ std::optional<Process> parse_process(std::string_view stat) {
   const auto fields = split_words(stat.substr(stat.rfind(')') + 1));
   if (fields.size() <= kCaughtSignals - kState) return std::nullopt;
   const auto number = [&](StatField field) { return parse_number<std::uint64_t>(fields[field - kState]).value_or(0); };
+  const std::uint64_t blocked = number(kBlockedSignals);
+  const bool is_forking = (blocked & kBlockableSignals) == kBlockableSignals;
   return Process{.pid = parse_number<pid_t>(stat.substr(0, stat.find(' '))).value_or(0),
                  .name = std::string(stat.substr(stat.find('(') + 1, stat.rfind(')') - stat.find('(') - 1)),
                  .parent = static_cast<pid_t>(number(kParent)),
@@ -48,7 +53,7 @@ std::optional<Process> parse_process(std::string_view stat) {
                  .cpu_seconds = static_cast<double>(number(kUserTicks) + number(kSystemTicks)) /
                                 static_cast<double>(::sysconf(_SC_CLK_TCK)),
                  .resident_bytes = number(kResidentPages) * ::sysconf(_SC_PAGESIZE),
-                 .handled_signals = number(kBlockedSignals) | number(kCaughtSignals),
+                 .handled_signals = (is_forking ? 0 : blocked) | number(kCaughtSignals),
                  .ignored_signals = number(kIgnoredSignals),
                  .is_only_forked = (number(kKernelFlags) & kForkedFlag) != 0};
 }
