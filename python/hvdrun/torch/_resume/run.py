@@ -42,7 +42,7 @@ def is_rank_of_job() -> bool:
 def is_interrupting() -> bool:
     """Whether the caller runs within a signal's handler, or because of Ctrl-C."""
     handlers = [signal.getsignal(number) for number in WARNING_SIGNALS]
-    functions = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
+    functions: list[Any] = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
     codes = [getattr(one, "__code__", None) or getattr(one.__call__, "__code__", None) for one in functions]
     is_in_handler = any(frame.f_code in codes for frame, _ in traceback.walk_stack(sys._getframe()))
     return is_in_handler or isinstance(sys.exc_info()[1], KeyboardInterrupt)
