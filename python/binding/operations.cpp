@@ -59,7 +59,7 @@ class PendingCall {
   PendingCall(PendingCall&&) = default;
 
   ~PendingCall() {
-    if (!shared_ || is_done_) return;
+    if (!shared_ || is_done_ || is_left_to_stream_) return;
     const nb::error_scope unchanged;
     try {
       detach();
@@ -82,8 +82,18 @@ class PendingCall {
     return true;
   }
 
+  bool wait_in_stream(std::uintptr_t stream, std::optional<double> timeout) {
+    const auto wait_for = [this, stream](Seconds slice) {
+      const std::shared_lock lock(shared_->mutex);
+      return shared_->handle.wait_in_stream(GpuStream(pointer_to(stream)), slice);
+    };
+    if (!wait_in_slices(wait_for, timeout ? std::optional(Seconds(*timeout)) : std::nullopt)) return false;
+    is_left_to_stream_ = true;
+    return true;
+  }
+
   bool ready() {
-    if (is_done_) return true;
+    if (is_done_ || is_left_to_stream_) return true;
     const GilReleased released;
     const std::shared_lock lock(shared_->mutex);
     return shared_->handle.ready();
@@ -98,7 +108,7 @@ class PendingCall {
   }
 
   void detach() try {
-    if (is_done_) return;
+    if (is_done_ || is_left_to_stream_) return;
     const auto take_back = [shared = shared_] {
       const std::lock_guard lock(shared->mutex);
       shared->handle.detach();
@@ -130,6 +140,7 @@ class PendingCall {
   nb::object allocate_;
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
   bool is_done_ = false;  ///< Known to be, so that a further wait needs no lock. The GIL guards it.
+  bool is_left_to_stream_ = false;
 };
 
 PendingCall submit(const Ranks& ranks, CallKind kind, const std::vector<TensorFields>& inputs,
@@ -174,6 +185,7 @@ void bind_operations(nb::module_& module) {
 
   nb::class_<PendingCall>(module, "Handle")
       .def("wait", &PendingCall::wait, "timeout"_a = nb::none())
+      .def("wait_in_stream", &PendingCall::wait_in_stream, "stream"_a, "timeout"_a = nb::none())
       .def("ready", &PendingCall::ready)
       .def("on_done", &PendingCall::on_done)
       .def("detach", &PendingCall::detach)

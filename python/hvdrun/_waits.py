@@ -8,6 +8,8 @@ from ._marks import hook
 SHORTEST_NS = 50_000
 
 total_ns = 0
+# A balancer needs them all, so they are not left to a GPU's streams.
+are_measured = False
 
 
 def note(began: int) -> None:

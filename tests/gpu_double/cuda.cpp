@@ -3,9 +3,11 @@
 #include <bit>
 #include <cstring>
 #include <future>
+#include <map>
 #include <memory>
 
 #include "tests/gpu_double/device.hpp"
+#include "worker_runtime/backends/nccl/libraries.hpp"
 #include "worker_runtime/backends/nccl/transfer_kernel.hpp"
 #include "worker_runtime/kernels/dtypes.hpp"
 
@@ -18,7 +20,8 @@ struct CUfunc_st {};
 struct CUmemPoolHandle_st {};
 struct CUevent_st {
   int device;
-  std::shared_future<void> happened;
+  bool is_timed;
+  std::shared_future<std::chrono::steady_clock::time_point> happened;
 };
 
 namespace {
@@ -61,16 +64,45 @@ void* reach_values(const void* address, std::size_t count, hvd::DType type, std:
 
 void run_kernel(const hvd::detail::TransferList& list, std::size_t jobs, std::uint64_t threads) {
   using Action = hvd::detail::Transfer::Action;
-  std::byte* flag = list.overflow_flag != nullptr ? device_bytes(list.overflow_flag, 1).data() : nullptr;
   for (hvd::detail::Transfer job : std::span(list.jobs).first(jobs)) {
     const bool reads_split = job.action == Action::narrow && size_of(job.to_type) == 8;
     const bool writes_split = job.action == Action::widen && size_of(job.from_type) == 8;
     if (job.action != Action::fill) job.from = reach_values(job.from, job.count, job.from_type, reads_split ? 2 : 1);
     const std::size_t written = job.action == Action::measure ? hvd::detail::kExponentTableBytes : job.count;
-    if (job.action != Action::check) job.to = reach_values(job.to, written, job.to_type, writes_split ? 2 : 1);
-    for (std::uint64_t thread = 0; thread < threads; ++thread)
-      hvd::detail::TransferThread{job, flag, thread, threads}.run();
+    job.to = reach_values(job.to, written, job.to_type, writes_split ? 2 : 1);
+    for (std::uint64_t thread = 0; thread < threads; ++thread) hvd::detail::TransferThread{job, thread, threads}.run();
   }
+}
+
+struct PinnedMemory {
+  std::mutex mutex;
+  std::map<const std::byte*, std::vector<std::byte>> blocks;
+};
+
+/// Never destroyed, since a static session may outlive it.
+PinnedMemory& pinned_memory() {
+  static auto* const only = new PinnedMemory;
+  return *only;
+}
+
+bool is_pageable(const void* address) {
+  PinnedMemory& pinned = pinned_memory();
+  const auto* byte = static_cast<const std::byte*>(address);
+  const std::lock_guard lock(pinned.mutex);
+  auto block = pinned.blocks.upper_bound(byte);
+  return !is_device_address(address) &&
+         (block == pinned.blocks.begin() || byte >= (--block)->first + block->second.size());
+}
+
+/// A driver takes machine code only of its own major version of CUDA, and PTX up to its own version.
+bool can_load(const void* image) {
+  constexpr std::uint32_t kFatBinaryMagic = 0xba55ed50;
+  const int driver = std::stoi(variable("GPU_DOUBLE_DRIVER", std::to_string(CUDA_VERSION)));
+  if (std::memcmp(image, &kFatBinaryMagic, sizeof kFatBinaryMagic) == 0) return driver / 1000 >= CUDA_VERSION / 1000;
+  const char* version = std::strstr(static_cast<const char*>(image), "\n.version ");
+  constexpr double kPtxBehindCuda = 4;
+  const double newest = driver / 1000 - kPtxBehindCuda + driver % 1000 / 100.0;  // NOLINT(bugprone-integer-division)
+  return version != nullptr && std::stod(std::string(version + std::strlen("\n.version "), 4)) <= newest;
 }
 
 }  // namespace
@@ -147,20 +179,50 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
   return enqueue(stream, [happened = event->happened] { happened.wait(); });
 }
 
-CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
-  return create("events", event, std::make_unique<CUevent_st>(CUevent_st{current_device()}));
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  const bool is_timed = (flags & CU_EVENT_DISABLE_TIMING) == 0;
+  return create("events", event, std::make_unique<CUevent_st>(CUevent_st{current_device(), is_timed}));
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
-  const auto promise = std::make_shared<std::promise<void>>();
+  const auto promise = std::make_shared<std::promise<std::chrono::steady_clock::time_point>>();
   event->happened = promise->get_future();
-  return enqueue(stream, [promise] { promise->set_value(); });
+  return enqueue(stream, [promise] { promise->set_value(std::chrono::steady_clock::now()); });
 }
 
 CUresult cuEventQuery(CUevent event) {
   require(capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED, "a query would break a graph that is being captured");
   return event->happened.wait_for(std::chrono::seconds(0)) == std::future_status::ready ? CUDA_SUCCESS
                                                                                         : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  event->happened.wait();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventElapsedTime(float* milliseconds, CUevent first, CUevent second) {
+  require(first->is_timed && second->is_timed, "the time of an event that has none");
+  if (cuEventQuery(first) != CUDA_SUCCESS || cuEventQuery(second) != CUDA_SUCCESS) return CUDA_ERROR_NOT_READY;
+  *milliseconds = std::chrono::duration<float, std::milli>(second->happened.get() - first->happened.get()).count();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostAlloc(void** address, std::size_t bytes, unsigned /*flags*/) {
+  current_device();
+  count_live("pinned blocks", 1);
+  std::vector<std::byte> block(bytes, std::byte{0xa5});
+  *address = block.data();
+  const std::lock_guard lock(pinned_memory().mutex);
+  pinned_memory().blocks.emplace(block.data(), std::move(block));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void* address) {
+  count_live("pinned blocks", -1);
+  const std::lock_guard lock(pinned_memory().mutex);
+  require(pinned_memory().blocks.erase(static_cast<std::byte*>(address)) == 1, "memory is freed that is not pinned");
+  return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy(CUevent event) { return destroy("events", event); }
@@ -196,6 +258,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream stream) {
+  if (is_pageable(as_pointer(to)) || is_pageable(as_pointer(from))) log("slow: a copy of pageable memory");
   return enqueue(stream, [=] {
     const auto reach = [bytes](void* address) {
       return is_device_address(address) ? device_bytes(address, bytes).data() : address;
@@ -220,9 +283,8 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* names, void
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
-  constexpr std::uint32_t kFatBinaryMagic = 0xba55ed50;
   current_device();
-  if (std::memcmp(image, &kFatBinaryMagic, sizeof kFatBinaryMagic) != 0) return CUDA_ERROR_INVALID_IMAGE;
+  if (!can_load(image)) return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
   return create("modules", module, std::make_unique<CUmod_st>());
 }
 
@@ -240,6 +302,10 @@ CUresult cuLaunchKernel(CUfunction /*function*/, unsigned blocks, unsigned jobs,
   require(blocks > 0 && jobs > 0 && jobs <= list.jobs.size() && threads <= 1024 && grid_z * block_y * block_z == 1,
           "a bad grid");
   log("kernel of " + std::to_string(jobs));
+  for (const hvd::detail::Transfer& job : std::span(list.jobs).first(jobs)) {
+    if ((reinterpret_cast<CUdeviceptr>(job.from) | reinterpret_cast<CUdeviceptr>(job.to)) % 16 != 0)
+      log("slow: a kernel's accesses are not aligned to 16 bytes");
+  }
   return enqueue(stream, [=] { run_kernel(list, jobs, std::uint64_t{blocks} * threads); });
 }
 

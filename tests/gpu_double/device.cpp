@@ -37,7 +37,7 @@ void CUstream_st::work() {
     std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();
     lock.unlock();
-    if (random() % 8 == 0) std::this_thread::sleep_for(std::chrono::microseconds(300));
+    if (random() % 8 == 0) std::this_thread::sleep_for(std::chrono::microseconds(random() % 600));
     task();
     task = {};
     lock.lock();
@@ -51,11 +51,6 @@ namespace {
 
 constexpr std::size_t kAddressSpace = std::size_t{64} << 30;
 constexpr std::size_t kAlignment = 256;
-
-std::string variable(const char* name, const char* otherwise = "") {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : otherwise;
-}
 
 struct Allocation {
   int device;
@@ -106,6 +101,11 @@ void breach(const std::string& rule) {
 
 void require(bool holds, const char* rule) {
   if (!holds) breach(rule);
+}
+
+std::string variable(const char* name, const std::string& otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : otherwise;
 }
 
 bool is_fault_due(const std::string& kind) {

@@ -4,8 +4,10 @@
 // the host, and is never used again. There is no call that waits for the whole device.
 //
 //   GPU_DOUBLE_DEVICES   how many GPUs there are; 8 by default
+//   GPU_DOUBLE_DRIVER    the driver's CUDA version, such as 12020; by default that of the toolkit
+//   GPU_DOUBLE_NCCL      NCCL's version, such as 22501; by default that of nccl.h
 //   GPU_DOUBLE_FAULT     "KIND RANK N": the Nth chance of that fault is taken on that HOROVOD_RANK
-//   GPU_DOUBLE_LOG       if set, each call of NCCL and each kernel is a line on stdout
+//   GPU_DOUBLE_LOG       if set, each call of NCCL, each kernel and each slow access to memory is a line on stdout
 #pragma once
 
 #include <cuda.h>
@@ -48,6 +50,7 @@ namespace gpu_double {
 
 [[noreturn]] void breach(const std::string& rule);
 void require(bool holds, const char* rule);
+std::string variable(const char* name, const std::string& otherwise = "");
 bool is_fault_due(const std::string& kind);
 void log(const std::string& line);
 

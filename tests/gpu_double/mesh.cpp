@@ -36,7 +36,12 @@ std::optional<std::string> take_frame(std::string& unread) {
 }  // namespace
 
 Mesh::Mesh(const std::string& path, int rank, int size, const std::atomic<bool>& is_aborted)
-    : desertion_mark_(path + ".deserted"), rank_(rank), is_aborted_(is_aborted), peers_(size), unread_(size) {
+    : desertion_mark_(path + ".deserted"),
+      death_mark_(path + ".died"),
+      rank_(rank),
+      is_aborted_(is_aborted),
+      peers_(size),
+      unread_(size) {
   const auto path_of = [&](int lower, int higher) {
     return path + "." + std::to_string(lower) + "." + std::to_string(higher);
   };
@@ -56,6 +61,7 @@ void Mesh::give_up() const { const std::ofstream mark(desertion_mark_); }
 
 void Mesh::pause() const {
   if (is_aborted_) throw Aborted();
+  if (::access(death_mark_.c_str(), F_OK) == 0) throw Refused();
   std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 

@@ -17,6 +17,7 @@ class Mesh {
  public:
   struct Aborted {};
   struct Deserted {};
+  struct Refused {};  ///< During the set-up, a peer has marked its death with a file at `path`.died.
 
   Mesh(const std::string& path, int rank, int size, const std::atomic<bool>& is_aborted);
 
@@ -29,6 +30,7 @@ class Mesh {
   void pause() const;
 
   std::string desertion_mark_;
+  std::string death_mark_;
   int rank_;
   const std::atomic<bool>& is_aborted_;
   std::vector<hvd::common::UniqueFd> peers_;

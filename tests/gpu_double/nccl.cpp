@@ -1,12 +1,17 @@
 // The part of NCCL that libhvd calls. Communicators must be non-blocking: a group's work reaches its stream only after
-// the caller has polled. Its faults are init-error, init-stuck, and for a group: error, remote and stuck.
+// the caller has polled. Its faults are init-error, init-death, init-stuck, and for a group: error, system, remote and
+// stuck. Ranks that cannot reach each other get a system error, as does one whose peer dies during the set-up.
 #include <atomic>
+#include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <random>
 
 #include "common/environment.hpp"
+#include "common/text.hpp"
 #include "tests/gpu_double/device.hpp"
 #include "tests/gpu_double/nccl_calls.hpp"
+#include "tests/gpu_double/nccl_network.hpp"
 
 using namespace gpu_double;
 
@@ -22,6 +27,7 @@ struct ncclComm {
   std::thread opening;
   std::function<void()> launch;
   int polls_before_launch = 0;
+  std::thread::id thread = std::this_thread::get_id();
 };
 
 namespace {
@@ -35,6 +41,14 @@ thread_local std::optional<OpenGroup> open_group;
 
 /// Of all communicators.
 std::atomic<int> kernels_under_way = 0;
+std::atomic<int> kernels_running = 0;
+
+int nccl_version() { return std::stoi(variable("GPU_DOUBLE_NCCL", std::to_string(NCCL_VERSION_CODE))); }
+
+void require_own_thread(const ncclComm& comm) {
+  require(nccl_version() >= 22602 || comm.thread == std::this_thread::get_id(),
+          "before 2.26.2, a non-blocking communicator's calls must be on one thread");
+}
 
 void wait_for_abort(const ncclComm& comm) {
   while (!comm.is_aborted) std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -42,25 +56,44 @@ void wait_for_abort(const ncclComm& comm) {
 
 void open_communicator(ncclComm& comm, const std::string& path) try {
   if (is_fault_due("init-stuck")) return wait_for_abort(comm);
+  if (is_fault_due("init-death")) {
+    const std::ofstream mark(path + ".died");
+    std::raise(SIGKILL);
+  }
+  const std::string machine = hvd::common::host_name();
+  const std::string interface = nccl_interface();
+  log("NCCL uses the interface " + interface);
   comm.mesh = std::make_unique<Mesh>(path, comm.rank, comm.size, comm.is_aborted);
   std::map<int, std::string> outgoing;
   std::set<int> everyone;
   for (int peer = 0; peer < comm.size; ++peer) {
-    outgoing[peer] = hvd::common::host_name() + " " + std::to_string(comm.device);
+    outgoing[peer] = machine + "\n" + interface + "\n" + nccl_host() + " " + std::to_string(comm.device);
     everyone.insert(peer);
   }
+  std::set<std::string> machines;
+  std::set<std::string> interfaces;
   std::set<std::string> gpus;
-  for (const auto& [peer, gpu] : comm.mesh->exchange(outgoing, everyone))
-    require(gpus.insert(gpu).second, "two ranks on one GPU");
-  comm.state = is_fault_due("init-error") ? ncclSystemError : ncclSuccess;
+  for (const auto& [peer, message] : comm.mesh->exchange(outgoing, everyone)) {
+    const std::vector<std::string_view> lines = hvd::common::split(message, '\n');
+    machines.emplace(lines.at(0));
+    interfaces.emplace(lines.at(1));
+    require(gpus.emplace(lines.at(2)).second, "two ranks on one GPU");
+  }
+  const bool are_connected = !interfaces.contains("") && (machines.size() == 1 || !interfaces.contains("lo"));
+  comm.state = is_fault_due("init-error") || !are_connected ? ncclSystemError : ncclSuccess;
 } catch (const Mesh::Aborted&) {
   comm.state = ncclInternalError;
+} catch (const Mesh::Refused&) {
+  comm.state = ncclSystemError;
 }
 
 void run_group(ncclComm& comm, const std::vector<Call>& calls) try {
   if (comm.state != ncclSuccess || comm.is_deserted) return;
   if (is_fault_due("error")) {
     comm.state = ncclUnhandledCudaError;
+  } else if (is_fault_due("system")) {
+    comm.state = ncclSystemError;
+    wait_for_abort(comm);
   } else if (is_fault_due("remote")) {
     comm.state = ncclRemoteError;
     wait_for_abort(comm);
@@ -79,6 +112,7 @@ void run_group(ncclComm& comm, const std::vector<Call>& calls) try {
 
 ncclResult_t add_call(ncclComm_t comm, cudaStream_t stream, const Call& call) {
   if (!open_group) breach("the double takes calls only in a group");
+  require_own_thread(*comm);
   require(!comm->launch && comm->state != ncclInProgress, "a call on a communicator that is in progress");
   require(stream != nullptr && stream->device == comm->device && current_device() == comm->device,
           "a call on another GPU");
@@ -94,7 +128,7 @@ ncclResult_t add_call(ncclComm_t comm, cudaStream_t stream, const Call& call) {
 }  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = is_fault_due("old") ? 21200 : NCCL_VERSION_CODE;
+  *version = nccl_version();
   return ncclSuccess;
 }
 
@@ -129,6 +163,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
 /// The real one frees device memory, and so waits for the kernels of every communicator.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   const std::unique_ptr<ncclComm> owner(comm);
+  require_own_thread(*comm);
   comm->is_aborted = true;
   comm->opening.join();
   while (kernels_under_way > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -150,7 +185,10 @@ ncclResult_t ncclGroupEnd() {
   group.comm->launch = [group] {
     ++kernels_under_way;
     group.stream->enqueue([group] {
+      require(kernels_running++ == 0 || nccl_setting("NCCL_LAUNCH_ORDER_IMPLICIT") == "1",
+              "kernels of two communicators run at once, which can deadlock");
       run_group(*group.comm, group.calls);
+      --kernels_running;
       --kernels_under_way;
     });
   };

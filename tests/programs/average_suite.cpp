@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -140,7 +141,13 @@ class AverageCase {
     // A 16-bit float is rounded once. Other sums are rounded for each rank.
     const Exact roundings = sizeof(T) == 2 ? 1.01L : world_.size();
     const Exact scale = sizeof(T) == 2 ? std::abs(static_cast<Exact>(average)) + largest * 0x1p-12L : largest;
-    const Exact allowed = std::max(roundings * scale * range_.epsilon, range_.smallest) / 2;
+    Exact allowed = std::max(roundings * scale * range_.epsilon, range_.smallest) / 2;
+#ifdef SUITE_ON_GPU
+    // NCCL sums floats and doubles that have been divided by a power of two, which rounds those near zero.
+    if constexpr (std::is_floating_point_v<T>)
+      allowed +=
+          std::bit_ceil(static_cast<unsigned>(world_.size())) * 0.5L * Exact(std::numeric_limits<T>::denorm_min());
+#endif
     return std::abs(loaded(result) - static_cast<Exact>(average)) <= allowed;
   }
 
@@ -205,11 +212,12 @@ void check_compression_keeps_small_values(hvd::Communicator& world, Compression 
 
 void check_non_finite_inputs(hvd::Communicator& world) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  constexpr float kHuge = 0x1.8p127F;
   const bool is_first = world.rank() == 0;
-  SuiteBuffer<float> buffer(std::vector<float>{is_first ? -kInfinity : 3e38F, is_first ? std::nanf("") : 1, 3e38F, 5});
+  SuiteBuffer<float> buffer(std::vector<float>{is_first ? -kInfinity : kHuge, is_first ? std::nanf("") : 1, kHuge, 5});
   world.allreduce(buffer.all());
   const std::vector<float> values = buffer.values();
-  expect(values[0] == -kInfinity && std::isnan(values[1]) && values[2] == 3e38F && values[3] == 5,
+  expect(values[0] == -kInfinity && std::isnan(values[1]) && values[2] == kHuge && values[3] == 5,
          "an average beside an infinity and a NaN");
 }
 

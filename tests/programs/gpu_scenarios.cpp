@@ -2,9 +2,12 @@
 // Each makes its own session, and prints what the test looks at. They call the CUDA driver as a program's own code
 // would.
 #include <cuda.h>
+#include <dlfcn.h>
+#include <link.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <filesystem>
 #include <future>
 #include <hvd/hvd.hpp>
@@ -79,6 +82,140 @@ void late_stream() {
   std::printf("submitted\n");
   pending.wait();
   std::printf("sums %d %d\n", values[0].to_host().back(), values[1].to_host().back());
+}
+
+using Bytes = hvd::GpuVector<std::uint8_t>;
+
+void copy_in(const OwnStream& stream, Bytes& to, const Bytes& from) {
+  expect(cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to.data()), reinterpret_cast<CUdeviceptr>(from.data()), to.size(),
+                       stream.handle) == 0,
+         "a copy");
+}
+
+/// Until "go" appears, rank 1's stream has produced no input, so no transfer can end.
+void stream_waits() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  mean_rank(session);
+  const OwnStream stream(session.gpu());
+  const OwnStream reader(session.gpu());
+  const std::vector<std::uint8_t> zeros(999);
+  Bytes values(session, zeros, stream.handle);
+  Bytes unwaited(session, zeros, reader.handle);
+  Bytes waited(session, zeros, reader.handle);
+  // NCCL connects at the first call of each kind, which can wait for the whole device.
+  world.allgather(values.span());
+  if (world.rank() == 1) stream.block_until("go");
+  stream.fill(values, 1);
+  for (int round = 0; round < 3; ++round)
+    world.allreduce_async(values.span(), {.name = "doubled", .op = Op::sum}).wait_in_stream();
+  const Bytes gathered = world.allgather_async(values.span()).get_in_stream();
+  hvd::Handle last = world.allreduce_async(values.span(), {.op = Op::sum});
+  copy_in(reader, unwaited, values);
+  const bool is_early = unwaited.to_host().back() < 16;
+  last.wait_in_stream(reader.handle);
+  copy_in(reader, waited, values);
+  std::printf("enqueued %s\n", is_early && !last.ready() ? "early" : "late");
+  std::printf("sums %d %d of %zu\n", gathered.to_host().back(), waited.to_host().back(), gathered.size());
+}
+
+/// With "host" in the environment variable WAITER, the host waits.
+void steady_steps() {
+  hvd::Session session;
+  const OwnStream stream(session.gpu());
+  Floats values(session, std::vector(100, 1.0F), stream.handle);
+  const bool host_waits = std::getenv("WAITER") == std::string_view("host");
+  for (int step = 0; step < 200; ++step) {
+    hvd::Handle pending = session.world().allreduce_async(values.span(), {.name = "gradient"});
+    host_waits ? pending.wait() : static_cast<void>(pending.wait_in_stream());
+  }
+  std::printf("%g\n", values.to_host().back());
+}
+
+/// The gradients come one by one while the GPU is at an earlier transfer.
+void busy_gpu() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  const OwnStream stream(session.gpu());
+  Floats values(session, std::vector(1000, 1.0F), stream.handle);
+  const auto start = [&](std::size_t first, std::size_t count) {
+    return world.allreduce_async(hvd::GpuSpan(values.data() + first, count, stream.handle), {.op = Op::sum});
+  };
+  start(0, 1).wait();
+  stream.block_until("go");
+  start(0, 1).wait_in_stream();
+  std::vector<hvd::Handle> pending;
+  for (std::size_t i = 1; i <= 100; ++i) {
+    pending.push_back(start(4 * i, 4));
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  for (hvd::Handle& handle : pending) handle.wait_in_stream();
+  std::puts("enqueued");
+}
+
+/// A large tensor between two small ones, whose sizes are no multiples of 16 bytes.
+void bucket_order() {
+  hvd::Session session;
+  Floats first(session, std::vector(3, 1.0F));
+  Floats large(session, std::vector(3'000'000, 1.0F));
+  Floats last(session, std::vector(5, 1.0F));
+  session.world().grouped_allreduce({first.span(), large.span(), last.span()}, {.op = Op::sum});
+}
+
+/// Between two lines, it uses all that goes through host memory.
+void staging() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  Floats values(session, std::vector(1000, static_cast<float>(world.rank())));
+  std::puts("begin");
+  world.allreduce(values.span(), {.op = Op::max});
+  const Floats part = world.reducescatter(values.span(), {.op = Op::max});
+  world.allreduce(values.span(), {.compression = hvd::Compression::fp16});
+  world.rank() == 0 ? world.send(values.span(), 1) : static_cast<void>(world.recv(values.span(), 0));
+  std::puts("end");
+  expect(values.to_host() == std::vector(1000, 1.0F) && part.to_host() == std::vector(500, 1.0F), "the values");
+}
+
+/// It prints each sum as a program would save it: after its stream, and with no further call of libhvd's.
+void saved_sums() {
+  hvd::Session session;
+  const OwnStream stream(session.gpu());
+  Bytes values(session, std::vector<std::uint8_t>(99), stream.handle);
+  for (int step = 0; step < 5; ++step) {
+    stream.fill(values, 1);
+    session.world().allreduce_async(values.span(), {.name = "step", .op = Op::sum}).wait_in_stream();
+    std::printf("saved %d\n", values.to_host().back());
+  }
+}
+
+/// Rank 0 aborts its session while its transfer waits for the stream of rank 1, which goes on when "go" appears.
+void aborts_behind_a_transfer() {
+  hvd::Session session;
+  mean_rank(session);
+  const OwnStream stream(session.gpu());
+  Bytes values(session, std::vector<std::uint8_t>(99), stream.handle);
+  if (session.world().rank() == 1) stream.block_until("go");
+  stream.fill(values, 1);
+  session.world().allreduce_async(values.span(), {.op = Op::sum}).wait_in_stream();
+  if (session.world().rank() == 0) {
+    std::puts("aborting");
+    session.abort("a mistake");
+    return session.shutdown();
+  }
+  std::printf("saved %d\n", values.to_host().back());
+}
+
+/// Prints the file that NCCL has come from. It first loads the one in the variable PRELOADED, as PyTorch would.
+void which_nccl() {
+  if (const char* path = std::getenv("PRELOADED")) expect(::dlopen(path, RTLD_NOW) != nullptr, "the first NCCL");
+  hvd::Session session;
+  mean_rank(session);
+  ::dl_iterate_phdr(
+      [](dl_phdr_info* library, std::size_t, void*) {
+        if (std::strstr(library->dlpi_name, "libnccl") != nullptr) std::puts(library->dlpi_name);
+        return 0;
+      },
+      nullptr);
 }
 
 void mistakes() {
@@ -196,7 +333,7 @@ void elastic_steps() {
       hvd::GpuVector<int> next(session, std::vector(1000, ++steps));
       // Spoils the weights first, so that a failure leaves them half changed.
       world.allreduce(weights.span(), {.name = "spoil", .op = Op::sum});
-      world.allreduce(next.span(), {.name = "gradient"});
+      world.allreduce_async(next.span(), {.name = "gradient"}).wait_in_stream();
       expect(next.to_host() == std::vector(1000, steps), "an average");
       const OwnStream stream(session.gpu());
       cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(weights.data()), reinterpret_cast<CUdeviceptr>(next.data()), 4000,
@@ -230,10 +367,16 @@ void timed_stream() {
 int main(int argc, char** argv) try {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   const std::map<std::string, void (*)()> all = {
-      {"late_stream", late_stream},       {"mistakes", mistakes},        {"first_call", first_call},
-      {"another_gpu", another_gpu},       {"uneven_data", uneven_data},  {"many_gradients", many_gradients},
-      {"dropped_handle", dropped_handle}, {"threads", threads},          {"forked_child", forked_child},
-      {"elastic_steps", elastic_steps},   {"timed_stream", timed_stream}};
+      {"late_stream", late_stream},       {"mistakes", mistakes},
+      {"first_call", first_call},         {"another_gpu", another_gpu},
+      {"uneven_data", uneven_data},       {"many_gradients", many_gradients},
+      {"dropped_handle", dropped_handle}, {"threads", threads},
+      {"forked_child", forked_child},     {"elastic_steps", elastic_steps},
+      {"timed_stream", timed_stream},     {"stream_waits", stream_waits},
+      {"steady_steps", steady_steps},     {"busy_gpu", busy_gpu},
+      {"bucket_order", bucket_order},     {"staging", staging},
+      {"saved_sums", saved_sums},         {"aborts_behind_a_transfer", aborts_behind_a_transfer},
+      {"which_nccl", which_nccl}};
   all.at(argc > 1 ? argv[1] : "")();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -177,7 +177,7 @@ TEST_CASE("fusion: merges like with like up to the threshold") {
   add(10, Op::average);
   add(10, Op::sum, Compression::fp16);
   add(10, Op::sum);
-  CHECK(plan_batches(agreed, {100, 60}) == BatchList{{{0, 0}, {3, 0}}, {{1, 0}}, {{2, 0}}, {{4, 0}}, {{5, 0}}});
+  CHECK(plan_batches(agreed, {100, 60}) == BatchList{{{1, 0}}, {{2, 0}}, {{0, 0}, {3, 0}}, {{4, 0}}, {{5, 0}}});
   CHECK(plan_batches(agreed, {0, 60}).size() == 6);
 }
 

@@ -63,6 +63,8 @@ class Commits::Impl {
 
   bool resume(const Load& load) {
     detail::SessionState& session = session_for("resume");
+    gpu_ = session.membership->gpu().weak_from_this();
+    session.membership->gpu().set_must_survive_failures(session.membership->can_recover());
     load_newest(session, load);
     session.membership->launcher_barrier(protocol::kSyncedBarrier);
     const int generation = session.membership->generation();
@@ -134,6 +136,8 @@ class Commits::Impl {
 
   void end() noexcept {
     if (session_ != nullptr) runs_->is_active = false;
+    if (const std::shared_ptr<detail::RankGpu> gpu = std::exchange(gpu_, {}).lock())
+      gpu->set_must_survive_failures(false);
     session_ = nullptr;
     newest_.reset();
   }
@@ -238,7 +242,8 @@ class Commits::Impl {
   std::shared_ptr<protocol::CommitStore> store_;
   detail::SessionState* session_ = nullptr;           ///< Within a run.
   std::shared_ptr<detail::SessionState::Runs> runs_;  ///< end() needs no session, which may have gone first.
-  bool is_as_resumed_ = false;                        ///< No commit has changed anything since the ranks last agreed.
+  std::weak_ptr<detail::RankGpu> gpu_;
+  bool is_as_resumed_ = false;  ///< No commit has changed anything since the ranks last agreed.
   bool is_change_planned_ = false;
   std::optional<detail::NewestCommit> newest_;  ///< From begin_with_parts() to adopt().
   double work_seconds_ = 0;

@@ -37,6 +37,18 @@ bool Handle::wait_for(std::chrono::duration<double> timeout) {
   return true;
 }
 
+bool Handle::wait_in_stream(std::optional<GpuStream> stream, std::optional<std::chrono::duration<double>> timeout) {
+  if (operation_ && operation_->gpu_input && operation_->engine->process().is_current()) {
+    const std::vector<void*> streams = stream ? std::vector{stream->handle()} : operation_->gpu_input->streams;
+    const auto limit = timeout ? std::optional(detail::to_timeout(timeout->count())) : std::nullopt;
+    if (!operation_->engine->wait_in_streams(*operation_, streams, limit)) return false;
+    if (!operation_->done) return true;
+  }
+  if (timeout) return wait_for(*timeout);
+  wait();
+  return true;
+}
+
 bool Handle::ready() const {
   if (!operation_) return true;
   detail::Engine& engine = *operation_->engine;
@@ -61,7 +73,8 @@ void Handle::detach() {
 }
 
 std::vector<std::size_t> Handle::splits() const {
-  return operation_ && operation_->done ? operation_->received_rows : std::vector<std::size_t>{};
+  return operation_ && (operation_->done || operation_->is_left_to_stream) ? operation_->received_rows
+                                                                           : std::vector<std::size_t>{};
 }
 
 int Handle::rank() const { return operation_ && operation_->done ? operation_->result_rank : -1; }
@@ -70,6 +83,7 @@ void Handle::release() noexcept {
   if (!operation_) return;
   detail::Engine& engine = *operation_->engine;
   if (!engine.process().is_current()) return detail::leak(operation_);
+  if (operation_->is_left_to_stream) return;
   const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_start_;
   try {
     if (is_unwinding) return detach();

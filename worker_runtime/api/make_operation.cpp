@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <set>
 
 namespace hvd::detail {
 namespace {
@@ -140,14 +139,14 @@ std::vector<std::size_t> rows_to_send(const Call& call, Kind kind, int rank, std
 
 std::unique_ptr<GpuInput> record_gpu_input(const Call& call, RankGpu& gpu) {
   auto input = std::make_unique<GpuInput>(GpuInput{gpu.get()});
-  std::set<void*> streams;
   for (const std::vector<Buffer>* buffers : {&call.inputs, &call.outputs}) {
     for (const Buffer& buffer : *buffers) {
       require(buffer.stream.has_value(), "a group's buffers must all be on the GPU, or all in host memory");
       void* stream = buffer.stream->handle();
       input->gpu->check_buffer(bytes_of(buffer), stream);
-      const bool is_new = streams.insert(stream).second;
-      if (is_new) input->events.push_back(input->gpu->record_event(stream));
+      if (std::ranges::find(input->streams, stream) != input->streams.end()) continue;
+      input->streams.push_back(stream);
+      input->events.push_back(input->gpu->record_event(stream));
     }
   }
   return input;

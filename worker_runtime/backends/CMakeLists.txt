@@ -14,18 +14,24 @@ set_target_properties(hvd_mpi PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_LIBRA
 install(TARGETS hvd_mpi DESTINATION "${CMAKE_INSTALL_LIBDIR}/hvd")
 
 if(HVD_HAS_NCCL)
-  # Machine code for each generation of GPU, and PTX for later ones. Only device code is compiled, so the host's
-  # compiler does not matter.
-  set(image "${CMAKE_CURRENT_BINARY_DIR}/transfer_kernel.fatbin")
-  add_custom_command(OUTPUT "${image}" DEPENDS nccl/transfer_kernel.cu DEPFILE "${image}.d" VERBATIM
-    COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" --fatbin -arch=all-major -std=c++20 --expt-relaxed-constexpr
-            --allow-unsupported-compiler -Wno-deprecated-gpu-targets -MD -MF "${image}.d" -o "${image}"
-            -I "${PROJECT_SOURCE_DIR}" -I "${PROJECT_SOURCE_DIR}/worker_runtime/include"
-            "${CMAKE_CURRENT_SOURCE_DIR}/nccl/transfer_kernel.cu")
-  hvd_component(hvd_backend_nccl SOURCES nccl/cuda_gpu.cpp nccl/libraries.cpp nccl/nccl_communicator.cpp
+  # Machine code for each generation of GPU, and PTX for all others and for older drivers. Only device code is compiled,
+  # so the host's compiler does not matter.
+  set(image "${CMAKE_CURRENT_BINARY_DIR}/transfer_kernel")
+  set(compile "${CUDAToolkit_NVCC_EXECUTABLE}" -std=c++20 --expt-relaxed-constexpr --allow-unsupported-compiler
+      -Wno-deprecated-gpu-targets -I "${PROJECT_SOURCE_DIR}" -I "${PROJECT_SOURCE_DIR}/worker_runtime/include"
+      "${CMAKE_CURRENT_SOURCE_DIR}/nccl/transfer_kernel.cu")
+  add_custom_command(OUTPUT "${image}.fatbin" "${image}.ptx" DEPFILE "${image}.d" VERBATIM
+    DEPENDS nccl/transfer_kernel.cu nccl/LowerPtxVersion.cmake
+    COMMAND ${compile} --fatbin -arch=all-major --threads 0 -MD -MF "${image}.d" -o "${image}.fatbin"
+    COMMAND ${compile} --ptx -arch=compute_75 -o "${image}.ptx"
+    COMMAND "${CMAKE_COMMAND}" "-DFILE=${image}.ptx" -P "${CMAKE_CURRENT_SOURCE_DIR}/nccl/LowerPtxVersion.cmake"
+    # This fails if the code uses anything that the lowered version or target lacks.
+    COMMAND "${CUDAToolkit_BIN_DIR}/ptxas" -arch=sm_75 -O0 -o /dev/null "${image}.ptx")
+  hvd_component(hvd_backend_nccl
+    SOURCES nccl/cuda_gpu.cpp nccl/libraries.cpp nccl/nccl_communicator.cpp nccl/staging_pool.cpp
     PUBLIC hvd_backend PRIVATE hvd_gpu_headers ${CMAKE_DL_LIBS})
   target_compile_definitions(hvd_backend_nccl PRIVATE HVD_KERNEL_IMAGE="${image}")
-  set_source_files_properties(nccl/cuda_gpu.cpp PROPERTIES OBJECT_DEPENDS "${image}")
+  set_source_files_properties(nccl/cuda_gpu.cpp PROPERTIES OBJECT_DEPENDS "${image}.fatbin;${image}.ptx")
 else()
   hvd_component(hvd_backend_nccl SOURCES nccl/not_built.cpp PUBLIC hvd_backend)
 endif()

@@ -9,6 +9,7 @@
 #include "common/text.hpp"
 #include "common/version.hpp"
 #include "worker_runtime/backends/gloo/gloo_backend.hpp"
+#include "worker_runtime/backends/library_directory.hpp"
 #include "worker_runtime/backends/mpi/mpi_plugin.hpp"
 
 namespace hvd::detail {
@@ -18,14 +19,6 @@ struct LoadedMpi {
   const MpiPlugin* plugin = nullptr;
   std::string error;
 };
-
-/// Found while the working directory is still the one against which a relative library path was resolved.
-const std::filesystem::path kLibraryDirectory = [] {
-  Dl_info library{};
-  ::dladdr(&kLibraryDirectory, &library);
-  std::error_code ignored;
-  return std::filesystem::weakly_canonical(library.dli_fname, ignored).parent_path();
-}();
 
 LoadedMpi load_mpi() {
   const std::string error =

@@ -1,6 +1,7 @@
 // What the runtime needs of CUDA and NCCL, without their types. Failures are hvd::Errors that name the host.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <span>
@@ -26,8 +27,13 @@ using Pieces = std::span<const Piece>;
 /// and may wait for the work of every other one in the process.
 class GpuCommunicator : common::NonMovable {
  public:
-  /// Returns once the condition holds, or throws.
-  using Waiter = std::function<void(const std::function<bool()>& condition)>;
+  /// Its group.
+  struct Owner {
+    /// Returns once the condition holds, or throws.
+    std::function<void(const std::function<bool()>& condition)> wait_until;
+    std::function<void(const std::string&)> warn;
+    Interruption& interruption;  ///< It tells whether a peer has gone.
+  };
 
   virtual ~GpuCommunicator() = default;
 
@@ -44,7 +50,7 @@ class GpuCommunicator : common::NonMovable {
   /// Each piece becomes what it is on its rank.
   virtual void broadcast(Pieces pieces) = 0;
   virtual void exchange(Pieces sent, Pieces received) = 0;
-  /// Throws if work has failed meanwhile: PeerLostError where a peer or the network is the cause.
+  /// Throws if work has failed meanwhile: PeerLostError where a peer or the network is the cause. All calls do.
   virtual void check() = 0;
 };
 
@@ -57,16 +63,20 @@ class Gpu : common::NonMovable {
 
   /// Equal for ranks that NCCL takes to be on one GPU.
   virtual std::string identity() const = 0;
+  /// Whether NCCL has been told to keep its communicators' kernels in the order of their launch.
+  virtual bool nccl_orders_launches() const = 0;
   /// Throws UsageError if an operation cannot take this buffer.
   virtual void check_buffer(ConstBytes buffer, void* stream) const = 0;
 
   virtual GpuHandle new_stream() = 0;
   virtual GpuHandle record_event(void* stream) = 0;
+  virtual GpuHandle record_timed_event(void* stream) = 0;
+  /// How long ago each of these timed events has happened.
+  virtual std::vector<std::chrono::nanoseconds> ages_of(std::span<const GpuHandle> events) = 0;
   virtual bool is_complete(const GpuHandle& event) const = 0;
   virtual void enqueue_wait(void* stream, const GpuHandle& event) const = 0;
   virtual void enqueue_clear(void* stream, Bytes data) const = 0;
-  /// `overflow_flag` is null, or a byte on the GPU. Once that is set, the transfers do nothing.
-  virtual void enqueue_transfers(void* stream, std::span<const Transfer> transfers, std::byte* overflow_flag) const = 0;
+  virtual void enqueue_transfers(void* stream, std::span<const Transfer> transfers) const = 0;
   /// Until the stream is empty or broken.
   virtual void drain(void* stream) const noexcept = 0;
 
@@ -74,13 +84,15 @@ class Gpu : common::NonMovable {
   virtual void* idle_stream() const = 0;
   /// Between any two memories, after the stream's work. Waits.
   virtual void copy(void* stream, Bytes to, ConstBytes from) const = 0;
+  /// Host memory for copy(), which is pinned unless it is very large.
+  virtual std::shared_ptr<const Bytes> borrow_staging(std::size_t bytes) = 0;
   /// Ready for any stream.
   virtual Bytes allocate(std::size_t bytes) const = 0;
   virtual void enqueue_free(void* stream, Bytes memory) const noexcept = 0;
 
   virtual std::string new_id() const = 0;
   virtual std::unique_ptr<GpuCommunicator> connect(const std::string& id, int rank, int size, void* stream,
-                                                   GpuCommunicator::Waiter waiter) = 0;
+                                                   GpuCommunicator::Owner owner) = 0;
 };
 
 /// Loads the libraries. `index` counts the GPUs that this process can see.

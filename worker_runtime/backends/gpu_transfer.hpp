@@ -8,6 +8,13 @@ namespace hvd::detail {
 /// A byte for each biased exponent of a double. It must be cleared first. Threads can mark it without atomics.
 inline constexpr std::size_t kExponentTableBytes = 2048;
 
+/// The width of the kernel's loads and stores, where both addresses are multiples of it.
+inline constexpr std::size_t kTransferAlignment = 16;
+
+constexpr std::size_t aligned_for_transfer(std::size_t bytes) {
+  return (bytes + kTransferAlignment - 1) / kTransferAlignment * kTransferAlignment;
+}
+
 /// Work on values within a GPU, which may be in place.
 struct Transfer {
   enum class Action : std::uint8_t {
@@ -15,7 +22,6 @@ struct Transfer {
     widen,    ///< From integers of `from_type` to their IntegerSum, as pack() does.
     narrow,   ///< From such sums to `to_type`, as unpack() does.
     fill,     ///< With `factor`, saturated. It reads nothing.
-    check,    ///< Sets the overflow flag if a value is not finite. It writes nothing else.
     measure   ///< Marks the exponents of the smallest and largest values that are not zero, in the table `to`.
   };
 

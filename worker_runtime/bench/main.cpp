@@ -12,7 +12,7 @@ constexpr int kBadArguments = 2;
 
 std::vector<Trial> trials_of(const std::string& collective, const BenchOptions& options) {
   if (collective == "barrier") return {{collective, options.types.front(), "none", 0}};
-  const bool reduces = collective == "allreduce" || collective == "reducescatter";
+  const bool reduces = collective == "allreduce" || collective == "reducescatter" || collective == "reduce";
   std::vector<Trial> trials;
   for (const std::string& type : options.types) {
     for (const std::string& op : reduces ? options.ops : std::vector<std::string>{"none"}) {

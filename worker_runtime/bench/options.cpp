@@ -54,7 +54,9 @@ BenchOptions parse_bench_options(int argc, char** argv) {
   cxxopts::Options parser("hvd-bench", "Times collectives and checks every value. Run it as: hvdrun -np 4 hvd-bench");
   const auto text = [](const char* fallback) { return cxxopts::value<std::string>()->default_value(fallback); };
   auto add = parser.add_options();
-  add("c,collective", "allreduce, allgather, broadcast, reducescatter, alltoall or barrier", text("all"), "LIST");
+  add("c,collective",
+      "allreduce, allgather, broadcast, reducescatter, alltoall, reduce, gather, scatter, sendrecv or barrier",
+      text("all"), "LIST");
   add("d,datatype", "int8 to uint64, float16, bfloat16, float32, float64, or all", text("float32"), "LIST");
   add("o,op", "sum, average, min, max, product, or all", text("sum"), "LIST");
   add("b,minbytes", "The first size", text("8"), "SIZE");
@@ -71,17 +73,17 @@ BenchOptions parse_bench_options(int argc, char** argv) {
     throw std::invalid_argument("unexpected argument " + common::quote(given.unmatched().front()));
 
   const auto value = [&](const char* name) { return given[name].as<std::string>(); };
-  BenchOptions options{
-      .collectives = parse_names("-c", value("collective"),
-                                 {"allreduce", "allgather", "broadcast", "reducescatter", "alltoall", "barrier"}),
-      .types = parse_names("-d", value("datatype"),
-                           {"int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16",
-                            "bfloat16", "float32", "float64"}),
-      .ops = parse_names("-o", value("op"), {"sum", "average", "min", "max", "product"}),
-      .iterations = parse_count("-n", value("iters"), 1),
-      .warmup = parse_count("-w", value("warmup"), 0),
-      .json = given.count("json") > 0,
-      .gpu = given.count("gpu") > 0};
+  BenchOptions options{.collectives = parse_names("-c", value("collective"),
+                                                  {"allreduce", "allgather", "broadcast", "reducescatter", "alltoall",
+                                                   "reduce", "gather", "scatter", "sendrecv", "barrier"}),
+                       .types = parse_names("-d", value("datatype"),
+                                            {"int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
+                                             "float16", "bfloat16", "float32", "float64"}),
+                       .ops = parse_names("-o", value("op"), {"sum", "average", "min", "max", "product"}),
+                       .iterations = parse_count("-n", value("iters"), 1),
+                       .warmup = parse_count("-w", value("warmup"), 0),
+                       .json = given.count("json") > 0,
+                       .gpu = given.count("gpu") > 0};
   const std::size_t first = parse_bytes("-b", value("minbytes"));
   const std::size_t given_last = parse_bytes("-e", value("maxbytes"));
   const std::size_t last = given.count("maxbytes") > 0 ? given_last : std::max(first, given_last);

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <map>
+#include <set>
 
 namespace hvd::bench {
 namespace {
@@ -37,7 +38,9 @@ class Runner {
     const std::string& name = trial_.collective;
     const std::size_t block = count_ / ranks_;
     const int root = static_cast<int>(turn % ranks_);
-    std::vector<T> data(name == "allgather" ? block : count_);
+    const bool is_root = root == static_cast<int>(rank_);
+    const bool gathers = name == "allgather" || name == "gather";
+    std::vector<T> data(gathers ? block : count_);
     const std::vector<T> own = period_of([&](std::size_t i) { return input(rank_, i + turn); });
     for (std::size_t i = 0; i < data.size(); ++i) data[i] = own[i % kPeriod];
     std::vector<T> result;
@@ -52,12 +55,18 @@ class Runner {
       took = time_call(std::span(data), root, result);
     }
 
-    if (name == "allreduce") wrong += differing(data, 0, count_, [&](std::size_t i) { return reduced(i + turn); });
-    if (name == "broadcast") wrong += differing(data, 0, count_, [&](std::size_t i) { return input(root, i + turn); });
-    const std::size_t shift = turn + (name == "allgather" ? 0 : rank_ * block);
+    if (name == "allreduce" || (name == "reduce" && is_root))
+      wrong += differing(data, 0, count_, [&](std::size_t i) { return reduced(i + turn); });
+    if (name == "broadcast" || name == "sendrecv") {
+      const std::size_t source = name == "broadcast" ? root : rank_ & ~std::size_t{1};
+      wrong += differing(data, 0, count_, [&](std::size_t i) { return input(source, i + turn); });
+    }
+    const std::size_t shift = turn + (gathers ? 0 : rank_ * block);
     if (name == "reducescatter")
       wrong += differing(result, 0, block, [&](std::size_t i) { return reduced(i + shift); });
-    for (std::size_t peer = 0; peer < ranks_ && (name == "allgather" || name == "alltoall"); ++peer) {
+    if (name == "scatter") wrong += differing(result, 0, block, [&](std::size_t i) { return input(root, i + shift); });
+    const bool has_every_block = name == "allgather" || name == "alltoall" || (name == "gather" && is_root);
+    for (std::size_t peer = 0; peer < ranks_ && has_every_block; ++peer) {
       wrong += differing(result, peer * block, block, [&](std::size_t i) { return input(peer, i + shift); });
     }
     return took;
@@ -74,6 +83,12 @@ class Runner {
     if (name == "allgather") result = world_.allgather(values, {.name = name});
     if (name == "reducescatter") result = world_.reducescatter(values, {.name = name, .op = op_});
     if (name == "alltoall") result = world_.alltoall(values, {}, {.name = name}).values;
+    if (name == "reduce") world_.reduce(values, root, {.op = op_});
+    if (name == "gather") result = world_.gather(values, root);
+    if (name == "scatter") result = world_.scatter(values, root);
+    // Each even rank sends to the next.
+    if (const auto peer = static_cast<int>(rank_ ^ 1); name == "sendrecv" && peer < world_.size())
+      rank_ % 2 == 0 ? world_.send(values, peer) : static_cast<void>(world_.recv(values, peer));
     if (name == "barrier") world_.barrier();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   }
@@ -136,7 +151,8 @@ template <class T>
 Row measure(Session& session, Trial trial, const BenchOptions& options) {
   Communicator& world = session.world();
   const auto ranks = static_cast<std::size_t>(world.size());
-  const bool in_blocks = trial.collective != "allreduce" && trial.collective != "broadcast";
+  const bool in_blocks =
+      !std::set<std::string>{"allreduce", "broadcast", "reduce", "sendrecv"}.contains(trial.collective);
   const std::size_t unit = in_blocks ? ranks : 1;
   const std::size_t count = trial.bytes == 0 ? 0 : std::max<std::size_t>(trial.bytes / sizeof(T) / unit, 1) * unit;
   trial.bytes = count * sizeof(T);

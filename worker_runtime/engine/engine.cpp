@@ -13,6 +13,11 @@ using namespace std::chrono_literals;
 
 /// Beside a longer transfer, handing it to another thread costs next to nothing.
 constexpr std::size_t kShortRoundBytes = std::size_t{1} << 20;
+/// A rank in a round sees no error of NCCL's, and no end of its GPU's work. So while any is unconfirmed, all ranks come
+/// to a round at least this often.
+constexpr auto kGpuCheckInterval = 100ms;
+/// For a rank that ends its session with an exception: its peers' streams wait for the transfers too.
+constexpr auto kTimeForLastTransfers = 5s;
 
 bool bind_to_core(std::thread& thread, int core) {
   cpu_set_t cores;
@@ -39,7 +44,7 @@ class Engine::Waiting : common::NonMovable {
   ~Waiting() {
     --operation_.waiters;
     if (engine_.stopped_) return;
-    if (!operation_.done && operation_.waiters == 0)
+    if (!operation_.done && operation_.waiters == 0 && !operation_.is_left_to_stream)
       engine_.progress_writer_.set_awaited(operation_.progress_entry, false);
     if (began_ != 0) rank_writer_.add_wait(began_);
     if (recorded_ != 0) rank_writer_.recorder()->end_wait(operation_.span.name, recorded_, true);
@@ -53,13 +58,15 @@ class Engine::Waiting : common::NonMovable {
   protocol::Instant recorded_;
 };
 
-Engine::Engine(HierarchicalCollectives& collectives, std::unique_ptr<RoundRunner> runner, Interruption& interruption,
-               GroupProgressWriter& progress_writer, EngineSettings settings, Log log)
+Engine::Engine(HierarchicalCollectives& collectives, GpuExecutor& gpu, std::unique_ptr<RoundRunner> runner,
+               Interruption& interruption, GroupProgressWriter& progress_writer, EngineSettings settings, Log log)
     : collectives_(collectives),
       interruption_(interruption),
+      log_(log),
       progress_writer_(progress_writer),
       has_background_thread_(settings.background_thread),
       errors_(progress_writer.rank_writer().shared_from_this(), log),
+      gpu_(gpu),
       runner_(std::move(runner)),
       pending_(progress_writer, collectives.topology().rank, std::move(settings.job_ranks)),
       cycle_(settings.cycle),
@@ -71,6 +78,7 @@ Engine::Engine(HierarchicalCollectives& collectives, std::unique_ptr<RoundRunner
                            },
                        .done = std::bind_front(&Engine::complete_point_to_point, this)}) {
   if (!has_background_thread_) return;
+  waker_.emplace(interruption, [this] { for_background_.notify_one(); });
   background_ = start_runtime_thread("hvd-background", [this] { run_background_thread(); });
   if (settings.thread_core && !bind_to_core(background_, *settings.thread_core))
     log.write(LogLevel::warning,
@@ -97,11 +105,12 @@ void Engine::submit(const OperationPtr& operation, bool blocking, std::optional<
   pending_.add(operation);
   if (is_collective) {
     for_driver_.notify_one();
-    if (is_limited) return static_cast<void>(wait_for(lock, *operation, *timeout));
+    if (is_limited)
+      return static_cast<void>(wait_for(lock, *operation, *timeout, *timeout > 0ms ? Stage::done : Stage::enqueued));
     if (blocking) return wait(lock, *operation);
     if (is_first_queued) due_ = Clock::now() + std::chrono::round<Clock::duration>(cycle_);
     if (pending_.is_leaving()) due_ = Clock::now();
-    if (background_sleeps_ || pending_.is_leaving()) for_background_.notify_one();
+    if (background_sleeps_ || background_is_due_late_ || pending_.is_leaving()) for_background_.notify_one();
     return;
   }
   if (is_limited) {
@@ -123,11 +132,23 @@ void Engine::wait(Operation& operation) {
   wait(lock, operation);
 }
 
-void Engine::wait(Lock& lock, Operation& operation) {
+bool Engine::has_reached(const Operation& operation, Stage stage) const {
+  return operation.done ||
+         (stage == Stage::enqueued && operation.is_enqueued && !is_failing_ && !operation.result_error);
+}
+
+void Engine::need(Operation& operation, Stage stage) {
+  if (!operation.signature.on_gpu || operation.needed >= stage) return;
+  operation.needed = stage;
+  for_background_.notify_one();
+}
+
+void Engine::wait(Lock& lock, Operation& operation, Stage stage) {
   const bool is_collective = !is_point_to_point(operation.signature.kind);
   std::optional<Waiting> waiting;
-  if (!operation.done) waiting.emplace(*this, operation);
-  while (!operation.done) {
+  if (!has_reached(operation, stage)) waiting.emplace(*this, operation);
+  operation.needed = std::max(operation.needed, stage);
+  while (!has_reached(operation, stage)) {
     if (is_collective && !driving_) {
       drive(lock);
       continue;
@@ -137,8 +158,8 @@ void Engine::wait(Lock& lock, Operation& operation) {
     waiting_drivers_ -= is_collective ? 1 : 0;
   }
   pending_.free_name(operation);
-  operation.was_awaited.store(true, std::memory_order_release);
-  if (!pending_.collectives().empty() && background_sleeps_) for_background_.notify_one();
+  if (operation.done) operation.was_awaited.store(true, std::memory_order_release);
+  if (background_sleeps_ && !close_reason_ && !driving_ && has_work()) for_background_.notify_one();
 }
 
 bool Engine::wait_for(Operation& operation, std::chrono::milliseconds timeout) {
@@ -146,28 +167,51 @@ bool Engine::wait_for(Operation& operation, std::chrono::milliseconds timeout) {
   return wait_for(lock, operation, timeout);
 }
 
-bool Engine::wait_for(Lock& lock, Operation& operation, std::chrono::milliseconds timeout) {
-  if (has_background_thread_ && !operation.done) {
+bool Engine::wait_for(Lock& lock, Operation& operation, std::chrono::milliseconds timeout, Stage stage) {
+  if (has_background_thread_ && !has_reached(operation, stage)) {
     const Waiting waiting(*this, operation);
-    if (timeout > 0ms && !driving_ && !is_point_to_point(operation.signature.kind)) drive_if_short(lock);
-    if (!operation.done) {
+    operation.needed = std::max(operation.needed, stage);
+    if (timeout > 0ms && !driving_ && !operation.is_enqueued && !is_point_to_point(operation.signature.kind))
+      drive_if_short(lock);
+    if (!has_reached(operation, stage)) {
       due_ = Clock::now();
       for_background_.notify_one();
-      if (!for_callers_.wait_for(lock, timeout, [&] { return operation.done.load(); })) return false;
+      if (!for_callers_.wait_for(lock, timeout, [&] { return has_reached(operation, stage); })) return false;
     }
   }
-  wait(lock, operation);
+  wait(lock, operation, stage);
+  return true;
+}
+
+bool Engine::wait_in_streams(Operation& operation, std::span<void* const> streams,
+                             std::optional<std::chrono::milliseconds> timeout) {
+  Lock lock(mutex_);
+  // Without the background thread, nobody would see a failure.
+  const bool may_leave = !operation.done && has_background_thread_ && !gpu_.must_survive_failures();
+  const Stage stage = may_leave ? Stage::enqueued : Stage::done;
+  if (!timeout) wait(lock, operation, stage);
+  if (timeout && !wait_for(lock, operation, *timeout, stage)) return false;
+  if (operation.done) return true;
+  operation.is_left_to_stream = true;
+  has_left_to_streams_ = true;
+  progress_writer_.set_awaited(operation.progress_entry, true);
+  lock.unlock();
+  for (void* stream : streams) {
+    for (const GpuHandle& end : operation.gpu_ends) operation.gpu_input->gpu->enqueue_wait(stream, end);
+  }
   return true;
 }
 
 void Engine::drive_if_short(Lock& lock) {
   std::size_t bytes = 0;
   for (const OperationPtr& operation : pending_.collectives()) {
-    const Kind kind = operation->signature.kind;
+    const Signature& signature = operation->signature;
+    if (operation->is_enqueued || (signature.on_gpu && gpu_.only_enqueues(signature))) continue;
+    const Kind kind = signature.kind;
     // The others can bring any number of bytes from the peers, or wait for a GPU.
     const bool has_known_size = kind <= Kind::broadcast || kind == Kind::reducescatter || kind == Kind::barrier;
-    bytes += operation->signature.bytes();
-    if (bytes > kShortRoundBytes || !has_known_size || operation->signature.on_gpu) return;
+    bytes += signature.bytes();
+    if (bytes > kShortRoundBytes || !has_known_size || signature.on_gpu) return;
   }
   driving_ = true;
   lock.unlock();
@@ -180,13 +224,19 @@ void Engine::drive_if_short(Lock& lock) {
 
 bool Engine::ready(Operation& operation) {
   // Without the thread, polling would never see it done.
-  if (has_background_thread_ && !operation.done) return false;
-  wait(operation);
-  return true;
+  if (!has_background_thread_ || operation.done) {
+    wait(operation);
+    return true;
+  }
+  if (!operation.signature.on_gpu) return false;
+  const Lock lock(mutex_);
+  need(operation, Stage::done);
+  return false;
 }
 
 void Engine::on_done(Operation& operation, DoneCallback callback) {
   Lock lock(mutex_);
+  need(operation, Stage::done);
   if (!operation.done) return operation.callbacks.push_back(std::move(callback));
   lock.unlock();
   errors_.mark_seen(operation);
@@ -194,7 +244,9 @@ void Engine::on_done(Operation& operation, DoneCallback callback) {
 }
 
 void Engine::detach(Operation& operation) {
+  if (operation.is_left_to_stream) return;
   Lock lock(mutex_);
+  if (operation.in_transfer) need(operation, Stage::done);
   ++operation.waiters;
   for_callers_.wait(lock, [&] { return operation.done || !operation.in_transfer; });
   --operation.waiters;
@@ -229,6 +281,12 @@ void Engine::stop() {
     for_driver_.notify_one();
   }
   for_callers_.wait(lock, [this] { return !driving_; });
+  if (!close_reason_) {
+    driving_ = true;
+    abort_gpu_work(lock, {CloseReason::Cause::ended, "the session has ended"});
+    driving_ = false;
+    for_callers_.notify_all();
+  }
   close({CloseReason::Cause::ended, "the session has ended"});
   lock.unlock();
   stop_point_to_point();
@@ -236,6 +294,7 @@ void Engine::stop() {
   stopped_ = true;
   lock.unlock();
   if (background_.joinable()) background_.join();
+  waker_.reset();
   callbacks_.finish();
 }
 
@@ -244,18 +303,33 @@ bool Engine::is_synchronized() {
   return is_synchronized_;
 }
 
+/// While the GPU is at earlier rounds, a small one would gain nothing, and cost a call of NCCL.
+Engine::Clock::time_point Engine::next_round_due() {
+  constexpr Clock::time_point kAtOnce;
+  const Clock::time_point for_queued = pending_.are_all_queued() ? due_ : kAtOnce;
+  if (!gpu_.has_unconfirmed()) return for_queued;
+  if (interruption_.raised()) return kAtOnce;
+  const Backlog backlog = pending_.backlog();
+  if (backlog.awaited_gpu_round) return kAtOnce;
+  if (backlog.unagreed == 0) return gpu_check_due_;
+  if (!backlog.can_grow || !gpu_.is_busy()) return std::min(for_queued, gpu_check_due_);
+  return std::min(Clock::now() + std::chrono::round<Clock::duration>(std::max<Milliseconds>(cycle_, 100us)),
+                  gpu_check_due_);
+}
+
 void Engine::run_background_thread() {
   Lock lock(mutex_);
   while (!close_reason_) {
-    if (pending_.collectives().empty() || driving_ || waiting_drivers_ > 0) {
+    if (driving_ || waiting_drivers_ > 0 || !has_work()) {
       background_sleeps_ = true;
       for_background_.wait(lock);
-      background_sleeps_ = false;
-    } else if (pending_.are_all_queued() && Clock::now() < due_) {
-      for_background_.wait_until(lock, Clock::time_point(due_));
+    } else if (const Clock::time_point due = next_round_due(); Clock::now() < due) {
+      background_is_due_late_ = !pending_.has_queued();
+      for_background_.wait_until(lock, due);
     } else {
       drive(lock);
     }
+    background_sleeps_ = background_is_due_late_ = false;
   }
 }
 
@@ -272,12 +346,19 @@ void Engine::drive(Lock& lock) {
     failure = {CloseReason::Cause::failure, error.what()};
   }
   if (!lock.owns_lock()) lock.lock();
-  if (failure) close_after_failure(std::move(*failure));
+  if (failure) {
+    // A rank that ends its own session leaves it to the launcher to tell the others, which names the rank.
+    if (!interruption_.is_own()) collectives_.abandon();
+    abort_gpu_work(lock, *failure);
+    is_synchronized_ = false;
+    close(std::move(*failure));
+  }
   driving_ = false;
   for_callers_.notify_all();
 }
 
 void Engine::run_round(Lock& lock) {
+  if (gpu_.has_unconfirmed()) wait_for_awaited_gpu_round(lock);
   pending_.take_queued(submitted_);
   lock.unlock();
   // A rank that has gone may have left its ready bits behind, which would lead into a transfer that cannot end.
@@ -289,7 +370,7 @@ void Engine::run_round(Lock& lock) {
     if (Operation* operation = operation_of(agreed)) pending_.mark_begun(*operation);
   }
   lock.unlock();
-  runner_->execute(round.agreed, [this](const Agreed& agreed) {
+  runner_->execute(round, [this](const Agreed& agreed) {
     const OperationPtr operation = std::static_pointer_cast<Operation>(agreed.request);
     const std::string& mismatch = agreed.decision->error;
     const Lock again(mutex_);
@@ -297,6 +378,11 @@ void Engine::run_round(Lock& lock) {
     complete(operation);
   });
   lock.lock();
+  for (const Agreed& agreed : round.agreed) {
+    Operation* operation = operation_of(agreed);
+    if (operation != nullptr && !operation->done) pending_.mark_enqueued(*operation);
+  }
+  if (gpu_.has_unconfirmed()) gpu_check_due_ = Clock::now() + kGpuCheckInterval;
 
   if (!round.leaving_ranks.empty()) {
     runner_->log_summary();
@@ -305,18 +391,50 @@ void Engine::run_round(Lock& lock) {
     progress_writer_.rank_writer().note_gone(round.leaving_ranks.front());
     return close({CloseReason::Cause::peer_lost, describe_ranks(round.leaving_ranks) + " left without taking part"});
   }
-  idle_rounds_ = round.had_submissions ? 0 : idle_rounds_ + 1;
+  const bool waits_only_for_gpus = !pending_.has_queued() && pending_.are_all_queued();
+  idle_rounds_ = round.had_submissions || round.ended_gpu_rounds > 0 || waits_only_for_gpus ? 0 : idle_rounds_ + 1;
   if (idle_rounds_ == 0) return;
   // Every rank waits for something that another has not submitted. Rounds grow rarer, so that this costs no CPU.
   const auto pause = std::min<std::chrono::microseconds>(20us * (1 << std::min(idle_rounds_ / 2, 10)), 10ms);
   for_driver_.wait_for(lock, pause, [this] { return pending_.has_queued() || interruption_.raised(); });
 }
 
-void Engine::close_after_failure(CloseReason reason) {
-  // A rank that ends its own session leaves it to the launcher to tell the others, which names the rank.
-  if (!interruption_.is_own()) collectives_.abandon();
-  is_synchronized_ = false;
-  close(std::move(reason));
+/// A round before its end would only confirm nothing.
+void Engine::wait_for_awaited_gpu_round(Lock& lock) {
+  const Backlog backlog = pending_.backlog();
+  if (backlog.unagreed > 0 || !backlog.awaited_gpu_round) return;
+  lock.unlock();
+  gpu_.wait_for_round(*backlog.awaited_gpu_round, [this] {
+    const Lock again(mutex_);
+    return pending_.has_queued() || Clock::now() >= gpu_check_due_;
+  });
+  lock.lock();
+}
+
+/// An abort lets the streams that wait for a transfer go on with wrong values, on this rank and on its neighbours, and
+/// no error reaches a program that then saves them. Where streams wait, the process therefore ends instead.
+void Engine::abort_gpu_work(Lock& lock, const CloseReason& reason) {
+  is_failing_ = true;
+  const auto is_left = [](const OperationPtr& operation) { return operation->is_left_to_stream.load(); };
+  const bool streams_may_wait =
+      gpu_.must_survive_failures() ? std::ranges::any_of(pending_.collectives(), is_left) : has_left_to_streams_;
+  const bool is_own = interruption_.is_own();
+  lock.unlock();
+  if (streams_may_wait && !gpu_.has_ended_well(is_own ? kTimeForLastTransfers : 0s) && !is_own) {
+    lock.lock();
+    const auto oldest = std::ranges::min_element(pending_.collectives(), {}, [](const OperationPtr& operation) {
+      return operation->gpu_round - 1;  // One without a round comes last.
+    });
+    const bool has_any = oldest != pending_.collectives().end();
+    if (has_any && reason.cause == CloseReason::Cause::peer_lost) progress_writer_.note_peer_lost(**oldest);
+    log_.write(LogLevel::fatal,
+               fmt::format("{}: {}. Exiting with status 1, since the GPU would go on with wrong values",
+                           has_any ? describe(**oldest) : "a collective", reason.text));
+    std::fflush(nullptr);
+    std::_Exit(EXIT_FAILURE);
+  }
+  gpu_.abort();
+  lock.lock();
 }
 
 void Engine::close(CloseReason reason) {

@@ -4,6 +4,9 @@
 // itself, at once, so a blocking call involves no other thread. The background thread steps in when an operation has
 // been left alone for the cycle time, and sleeps while nothing is pending. Sends and receives take no part in the
 // rounds: see point_to_point.hpp.
+//
+// An operation on the GPU is enqueued in one round, and done in a later one that confirms it. Unless the host waits for
+// it, that is simply the next round that other operations bring about.
 #pragma once
 
 #include "worker_runtime/backends/owning_process.hpp"
@@ -33,8 +36,8 @@ struct EngineSettings {
 /// Handles keep the engine alive, but after stop() it touches none of what it was given by reference.
 class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
  public:
-  Engine(HierarchicalCollectives& collectives, std::unique_ptr<RoundRunner> runner, Interruption& interruption,
-         GroupProgressWriter& progress_writer, EngineSettings settings, Log log);
+  Engine(HierarchicalCollectives& collectives, GpuExecutor& gpu, std::unique_ptr<RoundRunner> runner,
+         Interruption& interruption, GroupProgressWriter& progress_writer, EngineSettings settings, Log log);
   ~Engine() { stop(); }
 
   /// With `blocking`, it also waits. Throws UsageError if the call cannot even be negotiated.
@@ -43,6 +46,10 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   void wait(Operation& operation);
   /// A round cannot be left halfway, so it leaves those to the background thread that may take long.
   bool wait_for(Operation& operation, std::chrono::milliseconds timeout);
+  /// Waits only until the operation is enqueued, where it can, and leaves the rest to these streams. Returns as
+  /// wait_for() does.
+  bool wait_in_streams(Operation& operation, std::span<void* const> streams,
+                       std::optional<std::chrono::milliseconds> timeout);
   bool ready(Operation& operation);
   void on_done(Operation& operation, DoneCallback callback);
   /// Frees the caller's buffers without waiting for a peer to submit.
@@ -73,13 +80,18 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   };
   class Waiting;
 
-  void wait(Lock& lock, Operation& operation);
-  bool wait_for(Lock& lock, Operation& operation, std::chrono::milliseconds timeout);
+  bool has_reached(const Operation& operation, Stage stage) const;
+  void need(Operation& operation, Stage stage);
+  void wait(Lock& lock, Operation& operation, Stage stage = Stage::done);
+  bool wait_for(Lock& lock, Operation& operation, std::chrono::milliseconds timeout, Stage stage = Stage::done);
   void drive_if_short(Lock& lock);
+  bool has_work() const { return !pending_.collectives().empty() || gpu_.has_unconfirmed(); }
+  Clock::time_point next_round_due();
   void run_background_thread();
   void drive(Lock& lock);
   void run_round(Lock& lock);
-  void close_after_failure(CloseReason reason);
+  void wait_for_awaited_gpu_round(Lock& lock);
+  void abort_gpu_work(Lock& lock, const CloseReason& reason);
   void close(CloseReason reason);
   void set_close_error(Operation& operation);
   void complete_point_to_point(const OperationPtr& operation, std::exception_ptr error, std::optional<int> left_rank);
@@ -87,6 +99,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
 
   HierarchicalCollectives& collectives_;
   Interruption& interruption_;
+  Log log_;
   GroupProgressWriter& progress_writer_;
   bool has_background_thread_;
   OwningProcess process_;
@@ -94,10 +107,12 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   std::atomic<bool> has_been_used_ = false;
   std::atomic<bool> is_ending_ = false;
 
-  // These belong to the thread that drives.
+  // These belong to the thread that drives, and while none does, to the one that holds the mutex.
+  GpuExecutor& gpu_;
   std::unique_ptr<RoundRunner> runner_;
   std::vector<OperationPtr> submitted_;
   int idle_rounds_ = 0;
+  Clock::time_point gpu_check_due_;  ///< When a round is due for the sake of what is in GPU streams alone.
 
   std::mutex mutex_;
   std::condition_variable for_callers_;
@@ -108,12 +123,16 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   Clock::time_point due_;  ///< When the background thread takes over the queued collectives.
   bool driving_ = false;
   bool background_sleeps_ = false;
-  int waiting_drivers_ = 0;  ///< Callers that will run the next round themselves.
+  bool background_is_due_late_ = false;  ///< It waits for a time that a new operation must not wait for.
+  int waiting_drivers_ = 0;              ///< Callers that will run the next round themselves.
+  bool has_left_to_streams_ = false;     ///< Any operation, at any time.
+  bool is_failing_ = false;
   bool is_synchronized_ = true;
   bool stopped_ = false;
   std::weak_ptr<Operation> leave_;
   std::optional<CloseReason> close_reason_;
 
+  std::optional<Interruption::Waker> waker_;
   CallbackThread callbacks_;
   PointToPoint point_to_point_;
   std::thread background_;

@@ -94,10 +94,10 @@ void MessageTransfer::send(Operation& operation, Interruption& cancellation) {
 
   const ConstBytes values = operation.memory.front().input;
   if (!operation.signature.on_gpu) return backend_.send(values, peer, values_channel(header.tag));
-  std::vector<std::byte> staged(values.size());
-  const Gpu& gpu = *operation.gpu_input->gpu;
-  gpu.copy(gpu.idle_stream(), staged, values);
-  backend_.send(staged, peer, values_channel(header.tag));
+  Gpu& gpu = *operation.gpu_input->gpu;
+  const std::shared_ptr<const Bytes> staged = gpu.borrow_staging(values.size());
+  gpu.copy(gpu.idle_stream(), *staged, values);
+  backend_.send(*staged, peer, values_channel(header.tag));
 }
 
 MessageHeader MessageTransfer::receive_header(Interruption& cancellation) {
@@ -121,10 +121,10 @@ void MessageTransfer::receive(Operation& operation, const MessageHeader& sent) {
   operation.result_rank = sent.source;
   const Bytes result = operation.allocate_result(operation.takes_any_rows ? sent.rows : expected.rows);
   if (!operation.signature.on_gpu) return backend_.receive(result, sent.source, values_channel(sent.tag));
-  std::vector<std::byte> staged(result.size());
-  backend_.receive(staged, sent.source, values_channel(sent.tag));
-  const Gpu& gpu = *operation.gpu_input->gpu;
-  gpu.copy(gpu.idle_stream(), result, staged);
+  Gpu& gpu = *operation.gpu_input->gpu;
+  const std::shared_ptr<const Bytes> staged = gpu.borrow_staging(result.size());
+  backend_.receive(*staged, sent.source, values_channel(sent.tag));
+  gpu.copy(gpu.idle_stream(), result, *staged);
 }
 
 }  // namespace hvd::detail

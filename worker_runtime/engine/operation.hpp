@@ -22,6 +22,7 @@ class Engine;
 /// Of an operation on the GPU.
 struct GpuInput {
   std::shared_ptr<Gpu> gpu;
+  std::vector<void*> streams;     ///< The buffers'.
   std::vector<GpuHandle> events;  ///< The buffers are ready once these have happened.
   std::list<GpuBlock> copies;
 };
@@ -29,6 +30,13 @@ struct GpuInput {
 struct TensorMemory {
   Bytes input;                  ///< Only read, unless it is the output too.
   std::optional<Bytes> output;  ///< None where this rank drops the result, or allocates it.
+};
+
+/// How far an operation has got, or how far the program needs it to get.
+enum class Stage : std::uint8_t {
+  submitted,
+  enqueued,  ///< All that is left of it is in GPU streams. Only some operations have this stage.
+  done
 };
 
 using DoneCallback = std::function<void(std::exception_ptr)>;
@@ -50,6 +58,9 @@ struct Operation : Request {
   std::exception_ptr result_error;  ///< There was no place for the result. The other ranks get theirs.
   std::size_t parts_left = 0;
   std::vector<std::vector<std::byte>> copies;  ///< Memory of its own, in place of the caller's.
+  std::uint64_t gpu_round = 0;                 ///< Its number among the EnqueuedRounds.
+  std::vector<GpuHandle> gpu_ends;             ///< Once it is enqueued, the result is there when these have happened.
+  protocol::Instant gpu_ended_at = 0;          ///< Only with a recorder.
 
   // The rest is the engine's, under its mutex.
   std::shared_ptr<Engine> engine;
@@ -58,6 +69,9 @@ struct Operation : Request {
   std::vector<DoneCallback> callbacks;
   std::size_t pending_index = 0;
   bool in_transfer = false;
+  bool is_enqueued = false;
+  Stage needed = Stage::submitted;
+  std::atomic<bool> is_left_to_stream = false;  ///< A stream of the program's waits for it, in the host's place.
   int waiters = 0;
   bool holds_name = false;
   bool detached = false;

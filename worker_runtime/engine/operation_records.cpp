@@ -29,7 +29,7 @@ void record_transfer(Recorder& recorder, std::span<const Agreed> agreed, const B
 
 void record_end(Recorder& recorder, const Operation& operation, protocol::Instant now, bool failed) {
   protocol::Span span = operation.span;
-  span.end = now;
+  span.end = operation.gpu_ended_at != 0 && !failed ? std::max(operation.gpu_ended_at, span.agreed) : now;
   span.failed = failed ? 1 : 0;
   if (span.begin != 0) recorder.add_collective(span);
 }

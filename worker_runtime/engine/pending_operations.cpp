@@ -55,7 +55,31 @@ void PendingOperations::mark_begun(Operation& operation) {
   if (recorder_ != nullptr) operation.span.agreed = protocol::precise_instant();
 }
 
+void PendingOperations::mark_enqueued(Operation& operation) {
+  operation.is_enqueued = true;
+  ++enqueued_;
+}
+
+Backlog PendingOperations::backlog() const {
+  constexpr std::size_t kFullSpeedBytes = std::size_t{16} << 20;
+  Backlog backlog;
+  std::size_t bytes = 0;
+  for (const OperationPtr& operation : collectives_) {
+    if (!operation->is_enqueued) {
+      ++backlog.unagreed;
+      bytes += operation->signature.bytes();
+      backlog.can_grow &=
+          operation->signature.on_gpu && operation->needed == Stage::submitted && bytes < kFullSpeedBytes;
+    } else if (operation->needed == Stage::done) {
+      backlog.awaited_gpu_round = std::min(operation->gpu_round, backlog.awaited_gpu_round.value_or(UINT64_MAX));
+      backlog.can_grow = false;
+    }
+  }
+  return backlog;
+}
+
 void PendingOperations::remove(const OperationPtr& operation, bool failed) {
+  enqueued_ -= operation->is_enqueued ? 1 : 0;
   progress_writer_.remove(operation->progress_entry);
   if (!operation->failed_by_close) progress_writer_.note_finished(*operation);
   if (recorder_ != nullptr) record_end(*recorder_, *operation, protocol::precise_instant(), failed);

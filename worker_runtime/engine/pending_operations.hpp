@@ -8,6 +8,14 @@
 
 namespace hvd::detail {
 
+/// What the pending collectives ask of the next round.
+struct Backlog {
+  std::size_t unagreed = 0;
+  /// All of those are on the GPU, nobody waits for any, and together they are too small for NCCL's full speed.
+  bool can_grow = true;
+  std::optional<std::uint64_t> awaited_gpu_round;  ///< The oldest whose end the host needs to know.
+};
+
 /// A group's operations from submission to completion: the rules for what may be pending together, and their entries on
 /// the progress page and in the timeline. The engine's mutex guards it.
 class PendingOperations : common::NonMovable {
@@ -20,6 +28,7 @@ class PendingOperations : common::NonMovable {
   /// Replaces `taken` with the collectives that have been added since the last call.
   void take_queued(std::vector<OperationPtr>& taken);
   void mark_begun(Operation& operation);
+  void mark_enqueued(Operation& operation);
   void remove(const OperationPtr& operation, bool failed);
   /// Apart from remove(), so that whether a name can be used again does not depend on timing, which differs between
   /// ranks.
@@ -27,7 +36,9 @@ class PendingOperations : common::NonMovable {
 
   const std::vector<OperationPtr>& collectives() const { return collectives_; }
   bool has_queued() const { return !queued_.empty(); }
-  bool are_all_queued() const { return queued_.size() == collectives_.size(); }
+  /// Of those that are not in GPU streams.
+  bool are_all_queued() const { return queued_.size() == collectives_.size() - enqueued_; }
+  Backlog backlog() const;
   bool is_leaving() const { return is_leaving_; }
   int job_rank(int rank) const { return job_ranks_[rank]; }
 
@@ -40,6 +51,7 @@ class PendingOperations : common::NonMovable {
   std::vector<int> job_ranks_;
   std::vector<OperationPtr> collectives_;  ///< In no order.
   std::vector<OperationPtr> queued_;
+  std::size_t enqueued_ = 0;
   std::pmr::unsynchronized_pool_resource name_memory_;
   std::pmr::unordered_set<std::string_view> names_{&name_memory_};
   bool is_joining_ = false;

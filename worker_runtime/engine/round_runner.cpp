@@ -31,6 +31,15 @@ Batch compressible_tensors(const AgreedList& agreed) {
   return parts;
 }
 
+void complete_batch(std::span<const Agreed> agreed, const Batch& batch, const RoundRunner::OnDone& on_done) {
+  for (const Part& part : batch) {
+    Operation* operation = operation_of(agreed[part.operation]);
+    if (operation == nullptr) continue;
+    --operation->parts_left;
+    if (operation->parts_left == 0) on_done(agreed[part.operation]);
+  }
+}
+
 }  // namespace
 
 RoundRunner::RoundRunner(HierarchicalCollectives& collectives, GpuExecutor& gpu_executor,
@@ -48,9 +57,9 @@ RoundRunner::RoundRunner(HierarchicalCollectives& collectives, GpuExecutor& gpu_
 Round RoundRunner::negotiate(std::span<OperationPtr> submitted) {
   for (OperationPtr& operation : submitted) negotiation_.submit(std::move(operation));
   if (recorder_ != nullptr) recorder_->mark_cycle();
-  collectives_.bitwise_and(negotiation_.ready_bits());
+  collectives_.bitwise_and(negotiation_.ready_bits(gpu_executor_.count_ended()));
   const Negotiation::Flags flags = negotiation_.match_ready_bits();
-  Round round{.had_submissions = flags.had_submissions};
+  Round round{.had_submissions = flags.had_submissions, .ended_gpu_rounds = flags.ended_gpu_rounds};
   ++rounds_;
   if (flags.needs_coordinator) {
     ++coordinator_rounds_;
@@ -79,7 +88,20 @@ void RoundRunner::retune(bool has_announcement, Round& round) {
   }
 }
 
-void RoundRunner::execute(AgreedList& agreed, const OnDone& on_done) {
+void RoundRunner::execute(Round& round, const OnDone& on_done) {
+  const auto confirmed = [&](std::span<const Agreed> agreed, const Batch& batch) {
+    complete_batch(agreed, batch, on_done);
+  };
+  if (round.ended_gpu_rounds > 0) gpu_executor_.confirm(round.ended_gpu_rounds, confirmed);
+  carry_out(round.agreed, on_done);
+  if (!round.leaving_ranks.empty()) gpu_executor_.confirm_all(confirmed);
+}
+
+void RoundRunner::carry_out(AgreedList& agreed, const OnDone& on_done) {
+  const auto complete = [&](std::span<const Agreed> all, const Batch& batch) {
+    if (recorder_ != nullptr) record_host_transfer(all, batch);
+    complete_batch(all, batch, on_done);
+  };
   if (recorder_ != nullptr) last_completion_ = protocol::precise_instant();
   choose_compression(agreed);
   BatchList batches = plan_batches(agreed, executor_.fusion_limits(tunables_.fusion_bytes));
@@ -96,9 +118,9 @@ void RoundRunner::execute(AgreedList& agreed, const OnDone& on_done) {
       continue;
     }
     executor_.run(agreed, batch);
-    complete(agreed, batch, on_done);
+    complete(agreed, batch);
   }
-  if (!on_gpu.empty()) gpu_executor_.run(agreed, on_gpu, [&](const Batch& batch) { complete(agreed, batch, on_done); });
+  if (!on_gpu.empty()) gpu_executor_.run(agreed, on_gpu, complete);
 }
 
 /// One small allreduce finds the range of each tensor's values over all ranks.
@@ -127,18 +149,10 @@ void RoundRunner::choose_compression(AgreedList& agreed) {
   }
 }
 
-void RoundRunner::complete(const AgreedList& agreed, const Batch& batch, const OnDone& on_done) {
-  if (recorder_ != nullptr) {
-    const protocol::Instant now = protocol::precise_instant();
-    record_transfer(*recorder_, agreed, batch, now - last_completion_);
-    last_completion_ = now;
-  }
-  for (const Part& part : batch) {
-    Operation* operation = operation_of(agreed[part.operation]);
-    if (operation == nullptr) continue;
-    --operation->parts_left;
-    if (operation->parts_left == 0) on_done(agreed[part.operation]);
-  }
+void RoundRunner::record_host_transfer(std::span<const Agreed> agreed, const Batch& batch) {
+  const protocol::Instant now = protocol::precise_instant();
+  record_transfer(*recorder_, agreed, batch, now - last_completion_);
+  last_completion_ = now;
 }
 
 void RoundRunner::log_summary() const {

@@ -9,9 +9,10 @@ namespace hvd::detail {
 // NOLINTNEXTLINE(bugprone-exception-escape): moving a small_vector to one of its own capacity allocates nothing.
 struct Round {
   AgreedList agreed;
-  std::vector<int> leaving_ranks;  ///< If there are any, this is the last round.
-  bool had_submissions = false;    ///< On any rank, since the round before.
-  std::optional<double> cycle_ms;  ///< A new cycle time, from the autotuner.
+  std::vector<int> leaving_ranks;    ///< If there are any, this is the last round.
+  bool had_submissions = false;      ///< On any rank, since the round before.
+  std::size_t ended_gpu_rounds = 0;  ///< Earlier ones, which every rank's streams have now got through.
+  std::optional<double> cycle_ms;    ///< A new cycle time, from the autotuner.
 };
 
 /// Negotiates a group's rounds, and carries out what they agree. One thread at a time calls it, and all ranks make the
@@ -26,15 +27,17 @@ class RoundRunner : common::NonMovable {
 
   /// Takes the operations over, and blocks until every rank has come to the round.
   Round negotiate(std::span<OperationPtr> submitted);
-  /// Calls `on_done` for each of this rank's operations, once all of its tensors are through.
-  void execute(AgreedList& agreed, const OnDone& on_done);
+  /// Calls `on_done` for each of this rank's operations, once all of its tensors are through. Those that it leaves in
+  /// GPU streams come in a later call, and at the latest in that of the last round.
+  void execute(Round& round, const OnDone& on_done);
   /// After the last round.
   void log_summary() const;
 
  private:
   void retune(bool has_announcement, Round& round);
   void choose_compression(AgreedList& agreed);
-  void complete(const AgreedList& agreed, const Batch& batch, const OnDone& on_done);
+  void carry_out(AgreedList& agreed, const OnDone& on_done);
+  void record_host_transfer(std::span<const Agreed> agreed, const Batch& batch);
 
   HierarchicalCollectives& collectives_;
   GpuExecutor& gpu_executor_;

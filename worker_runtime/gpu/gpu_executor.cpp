@@ -9,7 +9,6 @@
 
 #include "common/fingerprint.hpp"
 #include "worker_runtime/backends/runtime_thread.hpp"
-#include "worker_runtime/engine/operation_records.hpp"
 
 namespace hvd::detail {
 namespace {
@@ -25,6 +24,18 @@ MagnitudeRange range_of(ConstBytes exponent_table) {
   return range;
 }
 
+std::vector<GpuHandle> input_events(std::span<const BatchTensor> tensors) {
+  std::vector<GpuHandle> all;
+  const Operation* last = nullptr;
+  for (const BatchTensor& tensor : tensors) {
+    if (tensor.operation == nullptr || tensor.operation == last || !tensor.signature().on_gpu) continue;
+    last = tensor.operation;
+    const std::vector<GpuHandle>& events = tensor.operation->gpu_input->events;
+    all.insert(all.end(), events.begin(), events.end());
+  }
+  return all;
+}
+
 }  // namespace
 
 GpuExecutor::GpuExecutor(RankGpu& rank_gpu, const SharedTunables& tunables, HierarchicalCollectives& collectives,
@@ -38,56 +49,99 @@ GpuExecutor::GpuExecutor(RankGpu& rank_gpu, const SharedTunables& tunables, Hier
       recorder_(progress_writer.rank_writer().recorder()),
       host_executor_(collectives, log_, recorder_) {}
 
-void GpuExecutor::run(std::span<const Agreed> agreed, std::span<const Batch> batches,
-                      const std::function<void(const Batch&)>& done) {
-  abort_on_error([&] {
-    std::vector<const Batch*> left;
-    run_on_gpu(agreed, batches, left, done);
-    for (const Batch* batch : left) {
-      run_through_host(agreed, *batch);
-      done(*batch);
+void GpuExecutor::run(const AgreedList& agreed, std::span<const Batch> batches, const OnBatch& done) {
+  if (!gpu_) open();
+  std::vector<const Batch*> left;
+  bool has_round = false;
+  for (const Batch& batch : batches) {
+    list_tensors(agreed, batch, tensors_);
+    const bool reduces = is_reduction(tensors_.front().kind());
+    if (queues_.empty() || (reduces && !GpuCommunicator::can_reduce(tensors_.front().reduction()))) {
+      left.push_back(&batch);
+      continue;
     }
-  });
+    if (!std::exchange(has_round, true)) rounds_.begin_round(agreed);
+    enqueue(batch);
+  }
+  for (GpuQueue& queue : queues_) queue.trim();
+  for (const Batch* batch : left) {
+    run_through_host(agreed, *batch);
+    done(agreed, *batch);
+  }
 }
 
 void GpuExecutor::measure(std::span<const BatchTensor> tensors, std::span<MagnitudeRange> ranges) {
-  abort_on_error([&] {
-    wait_for_inputs(tensors);
-    const GpuBlock tables(gpu_, tensors.size() * kExponentTableBytes);
-    std::vector<Transfer> transfers;
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      if (!tensors[i].signature().on_gpu || tensors[i].input.empty()) continue;
-      transfers.push_back({.from = tensors[i].input.data(),
-                           .to = &tables.bytes()[i * kExponentTableBytes],
-                           .count = tensors[i].count,
-                           .from_type = tensors[i].shape.type,
-                           .action = Transfer::Action::measure});
-    }
-    gpu_->enqueue_clear(gpu_->idle_stream(), tables.bytes());
-    gpu_->enqueue_transfers(gpu_->idle_stream(), transfers, nullptr);
-    std::vector<std::byte> on_host(tables.bytes().size());
-    gpu_->copy(gpu_->idle_stream(), on_host, tables.bytes());
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      if (tensors[i].signature().on_gpu)
-        ranges[i] = range_of(ConstBytes(on_host).subspan(i * kExponentTableBytes, kExponentTableBytes));
-    }
-    // A peer's stream may take any time, and the transfer that follows has the backend's limit.
-    collectives_.barrier();
+  if (!gpu_) open();
+  wait_for_inputs(tensors);
+  const GpuBlock tables(gpu_, tensors.size() * kExponentTableBytes);
+  std::vector<Transfer> transfers;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (!tensors[i].signature().on_gpu || tensors[i].input.empty()) continue;
+    transfers.push_back({.from = tensors[i].input.data(),
+                         .to = &tables.bytes()[i * kExponentTableBytes],
+                         .count = tensors[i].count,
+                         .from_type = tensors[i].shape.type,
+                         .action = Transfer::Action::measure});
+  }
+  gpu_->enqueue_clear(gpu_->idle_stream(), tables.bytes());
+  gpu_->enqueue_transfers(gpu_->idle_stream(), transfers);
+  const std::shared_ptr<const Bytes> on_host = gpu_->borrow_staging(tables.bytes().size());
+  gpu_->copy(gpu_->idle_stream(), *on_host, tables.bytes());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].signature().on_gpu)
+      ranges[i] = range_of(on_host->subspan(i * kExponentTableBytes, kExponentTableBytes));
+  }
+  // A peer's stream may take any time, and the transfer that follows has the backend's limit.
+  collectives_.barrier();
+}
+
+bool GpuExecutor::only_enqueues(const Signature& signature) const {
+  if (queues_.empty() || signature.compression != Compression::none || transfer_kind(signature.kind) == Kind::alltoall)
+    return false;
+  return !is_reduction(signature.kind) || std::ranges::all_of(signature.tensors, [&](const TensorShape& tensor) {
+    return GpuCommunicator::can_reduce({wire_for(tensor.type, signature.op, Compression::none).type, signature.op});
   });
 }
 
-void GpuExecutor::abort_on_error(const std::function<void()>& work) {
-  try {
-    if (!gpu_) open();
-    work();
-  } catch (const std::exception& error) {
-    // elastic::run would take it in silence.
-    if (dynamic_cast<const PeerLostError*>(&error) != nullptr && !interruption_.raised())
-      log_.write(LogLevel::warning, error.what());
-    abort();
-    progress_writer_.publish_gpu_wait(protocol::GpuWait::none);
-    throw;
+bool GpuExecutor::is_busy() noexcept try {
+  return !rounds_.empty() && !rounds_.has_ended(*gpu_, rounds_.last_number());
+} catch (const std::exception&) {
+  return false;
+}
+
+std::size_t GpuExecutor::count_ended() {
+  if (rounds_.empty()) return 0;
+  const std::size_t ended = rounds_.count_ended(*gpu_);
+  check_communicators();
+  progress_writer_.publish_gpu_wait(rounds_.cause_of_wait(*gpu_));
+  return ended;
+}
+
+void GpuExecutor::wait_for_round(std::uint64_t number, const std::function<bool()>& gives_up) {
+  wait_until([&] { return rounds_.has_ended(*gpu_, number) || gives_up(); }, protocol::GpuWait::none);
+}
+
+void GpuExecutor::confirm(std::size_t count, const OnBatch& done) { rounds_.confirm(*gpu_, count, done); }
+
+void GpuExecutor::confirm_all(const OnBatch& done) {
+  if (rounds_.empty()) return;
+  wait_for_round(rounds_.last_number(), [] { return false; });
+  const std::size_t all = count_ended();
+  collectives_.barrier();
+  confirm(all, done);
+}
+
+bool GpuExecutor::has_ended_well(std::chrono::milliseconds time) noexcept try {
+  if (rounds_.empty()) return true;
+  const auto deadline = std::chrono::steady_clock::now() + time;
+  while (!rounds_.has_ended(*gpu_, rounds_.last_number())) {
+    if (std::chrono::steady_clock::now() >= deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+  check_communicators();
+  return true;
+} catch (const std::exception&) {
+  return false;
 }
 
 void GpuExecutor::open() {
@@ -96,8 +150,10 @@ void GpuExecutor::open() {
     return log_.write(LogLevel::info,
                       "ranks share a GPU, which NCCL does not allow, so GPU buffers travel through host memory");
   }
+  GpuHandle* last_transfer = tunables_.nccl_streams > 1 && !gpu_->nccl_orders_launches() ? &last_transfer_ : nullptr;
   for (std::uint64_t index = 0; index < tunables_.nccl_streams; ++index) {
-    GpuQueue& queue = queues_.emplace_back(gpu_, collectives_, log_, fmt::format("NCCL stream {}", index));
+    GpuQueue& queue =
+        queues_.emplace_back(gpu_, collectives_, log_, fmt::format("NCCL stream {}", index), last_transfer);
     queue.collectives().open(tunables_,
                              [&](const std::vector<int>& members) { return connect(members, queue.stream()); });
   }
@@ -127,7 +183,8 @@ std::unique_ptr<GpuCommunicator> GpuExecutor::connect(const std::vector<int>& me
   const auto place = static_cast<int>(std::find(members.begin(), members.end(), topology.rank) - members.begin());
   return gpu_->connect(ids.substr(members.front() * Gpu::kIdBytes, Gpu::kIdBytes), place,
                        static_cast<int>(members.size()), stream,
-                       [this](const auto& condition) { wait_until(condition); });
+                       {[this](const auto& condition) { wait_until(condition, protocol::GpuWait::nccl); },
+                        [this](const std::string& text) { log_.write(LogLevel::warning, text); }, interruption_});
 }
 
 /// All at once: an abort frees memory, which waits for the kernels of the other communicators.
@@ -142,79 +199,26 @@ void GpuExecutor::abort() {
   for (std::thread& thread : aborts) thread.join();
   for (const GpuQueue& queue : queues_) gpu_->drain(queue.stream());
   queues_.clear();
-  enqueued_.clear();
+  rounds_.clear();
+  progress_writer_.publish_gpu_wait(protocol::GpuWait::none);
 }
 
-GpuExecutor::EnqueuedBatch& GpuExecutor::begin_batch(std::span<const BatchTensor> tensors) {
-  EnqueuedBatch& enqueued = enqueued_.emplace_back(EnqueuedBatch{.began = protocol::precise_instant()});
-  const Operation* last = nullptr;
-  for (const BatchTensor& tensor : tensors) {
-    if (tensor.operation == nullptr || tensor.operation == last || !tensor.signature().on_gpu) continue;
-    last = tensor.operation;
-    const std::vector<GpuHandle>& events = tensor.operation->gpu_input->events;
-    enqueued.inputs.insert(enqueued.inputs.end(), events.begin(), events.end());
-  }
-  return enqueued;
+/// `tensors_` are the batch's.
+void GpuExecutor::enqueue(const Batch& batch) {
+  GpuQueue& queue = queues_[next_queue_];
+  next_queue_ = (next_queue_ + 1) % queues_.size();
+  EnqueuedRounds::EnqueuedBatch enqueued{batch, input_events(tensors_)};
+  for (const GpuHandle& event : enqueued.inputs) gpu_->enqueue_wait(queue.stream(), event);
+  if (recorder_ != nullptr) enqueued.begin = gpu_->record_timed_event(queue.stream());
+  queue.enqueue(tensors_);
+  enqueued.end = recorder_ != nullptr ? gpu_->record_timed_event(queue.stream()) : gpu_->record_event(queue.stream());
+  rounds_.add(std::move(enqueued));
 }
 
 void GpuExecutor::wait_for_inputs(std::span<const BatchTensor> tensors) {
   const Activity activity(recorder_, "WAIT_FOR_DATA", 0);
-  EnqueuedBatch& enqueued = begin_batch(tensors);
-  wait_until([&] { return has_inputs(enqueued); });
-  enqueued_.clear();
-}
-
-void GpuExecutor::run_on_gpu(std::span<const Agreed> agreed, std::span<const Batch> batches,
-                             std::vector<const Batch*>& left, const std::function<void(const Batch&)>& done) {
-  if (!queues_.empty() && (!overflow_flags_ || overflow_flags_->bytes().size() < batches.size()))
-    overflow_flags_.emplace(gpu_, batches.size());
-  for (const Batch& batch : batches) {
-    list_tensors(agreed, batch, tensors_);
-    const bool reduces = is_reduction(tensors_.front().kind());
-    if (queues_.empty() || (reduces && !GpuCommunicator::can_reduce(tensors_.front().reduction()))) {
-      left.push_back(&batch);
-      continue;
-    }
-    GpuQueue& queue = queues_[next_queue_];
-    next_queue_ = (next_queue_ + 1) % queues_.size();
-    EnqueuedBatch& enqueued = begin_batch(tensors_);
-    enqueued.batch = &batch;
-    for (const GpuHandle& event : enqueued.inputs) gpu_->enqueue_wait(queue.stream(), event);
-    enqueued.can_overflow =
-        std::ranges::any_of(tensors_, [](const BatchTensor& one) { return one.wider().has_value(); });
-    queue.enqueue(tensors_, enqueued.can_overflow ? &overflow_flags_.value().bytes()[enqueued_.size() - 1] : nullptr);
-    enqueued.end = gpu_->record_event(queue.stream());
-  }
-  std::vector<EnqueuedBatch> ended;
-  for (; !enqueued_.empty(); enqueued_.pop_front()) {
-    wait_until([this] { return gpu_->is_complete(enqueued_.front().end); });
-    if (recorder_ != nullptr) record_completion(agreed, enqueued_.front());
-    ended.push_back(std::move(enqueued_.front()));
-  }
-  if (ended.empty()) return;
-  const std::vector<std::uint64_t> is_finite = confirm(ended);
-  for (std::size_t i = 0; i < ended.size(); ++i) {
-    if (is_finite[i] == 1) {
-      done(*ended[i].batch);
-    } else {
-      left.push_back(ended[i].batch);
-    }
-  }
-  for (GpuQueue& queue : queues_) queue.trim();
-}
-
-/// A kernel that NCCL has given up on ends too, and lets its neighbours end with stale data and no error. So a result
-/// counts only once every rank has confirmed its part. Returns a 1 for each batch that has overflowed on no rank.
-std::vector<std::uint64_t> GpuExecutor::confirm(std::span<const EnqueuedBatch> ended) {
-  for (GpuQueue& queue : queues_) queue.collectives().check();
-  std::vector<std::byte> flags(ended.size());
-  if (std::ranges::any_of(ended, &EnqueuedBatch::can_overflow))
-    gpu_->copy(gpu_->idle_stream(), flags, overflow_flags_.value().bytes().first(flags.size()));
-  std::vector<std::uint64_t> is_finite(ended.size());
-  for (std::size_t i = 0; i < ended.size(); ++i)
-    is_finite[i] = ended[i].can_overflow && flags[i] != std::byte{0} ? 0 : 1;
-  collectives_.bitwise_and(is_finite);
-  return is_finite;
+  std::vector<GpuHandle> events = input_events(tensors);
+  wait_until([&] { return have_happened(*gpu_, events); }, protocol::GpuWait::own_stream);
 }
 
 void GpuExecutor::run_through_host(std::span<const Agreed> agreed, const Batch& batch) {
@@ -222,8 +226,13 @@ void GpuExecutor::run_through_host(std::span<const Agreed> agreed, const Batch& 
   wait_for_inputs(tensors_);
   std::optional<Activity> activity(std::in_place, recorder_, "MEMCPY_IN_HOST_BUFFER", 0);
   const bool works_in_place = tensors_.front().kind() == Kind::allreduce || tensors_.front().kind() == Kind::broadcast;
+  std::size_t total = 0;
+  for (const BatchTensor& tensor : tensors_) total += aligned_for_transfer(tensor.input.size());
+  const std::shared_ptr<const Bytes> staged_inputs = gpu_->borrow_staging(total);
+  Bytes rest = *staged_inputs;
   std::vector<BatchTensor> copies;
   std::deque<Operation> host_operations;
+  std::vector<std::shared_ptr<const Bytes>> staged_results;
   for (const BatchTensor& tensor : tensors_) {
     BatchTensor& copy = copies.emplace_back(tensor);
     if (tensor.operation == nullptr) continue;
@@ -231,7 +240,10 @@ void GpuExecutor::run_through_host(std::span<const Agreed> agreed, const Batch& 
     copy.operation->signature.tensors = {tensor.shape};
     copy.operation->memory.resize(1);
     copy.operation->sent_rows = tensor.operation->sent_rows;
-    copy.input = copy.operation->copies.emplace_back(tensor.input.size());
+    copy.operation->allocate = [&, row_bytes = tensor.shape.row_bytes()](std::span<const std::size_t> shape) {
+      return staged_results.emplace_back(gpu_->borrow_staging(shape.front() * row_bytes))->data();
+    };
+    copy.input = take_front(rest, aligned_for_transfer(tensor.input.size())).first(tensor.input.size());
     copy.output = copy.input;
     gpu_->copy(gpu_->idle_stream(), copy.input, tensor.input);
   }
@@ -253,36 +265,29 @@ void GpuExecutor::run_through_host(std::span<const Agreed> agreed, const Batch& 
   }
 }
 
-/// As the host sees it: from the enqueueing until the stream is known to have got through.
-void GpuExecutor::record_completion(std::span<const Agreed> agreed, const EnqueuedBatch& enqueued) {
-  list_tensors(agreed, *enqueued.batch, tensors_);
-  std::size_t bytes = 0;
-  for (const BatchTensor& tensor : tensors_) bytes += tensor.wire_bytes();
-  const std::string label = transfer_label(recorder_, "NCCL", tensors_.front().signature());
-  if (!label.empty()) recorder_->add_activity(label, enqueued.began, protocol::precise_instant(), bytes);
+void GpuExecutor::check_communicators() {
+  for (GpuQueue& queue : queues_) queue.collectives().check();
 }
 
-bool GpuExecutor::has_inputs(EnqueuedBatch& enqueued) {
-  while (!enqueued.inputs.empty() && gpu_->is_complete(enqueued.inputs.back())) enqueued.inputs.pop_back();
-  return enqueued.inputs.empty();
-}
-
-/// Sleeps for a small part of the time that it has waited so far.
-void GpuExecutor::wait_until(const std::function<bool()>& condition) {
+/// Sleeps for a small part of the time that it has waited so far. An earlier round that has not ended is published in
+/// place of the cause.
+void GpuExecutor::wait_until(const std::function<bool()>& condition, protocol::GpuWait cause) {
   using namespace std::chrono_literals;
   const auto began = std::chrono::steady_clock::now();
+  bool has_published = false;
   while (!condition()) {
     const auto waited = std::chrono::steady_clock::now() - began;
     std::this_thread::yield();
     if (waited < 200us) continue;
     interruption_.check();
     collectives_.backend().make_progress();
-    for (GpuQueue& queue : queues_) queue.collectives().check();
-    const bool waits_for_input = !enqueued_.empty() && !has_inputs(enqueued_.front());
-    progress_writer_.publish_gpu_wait(waits_for_input ? protocol::GpuWait::own_stream : protocol::GpuWait::nccl);
-    std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 32, 2ms));
+    check_communicators();
+    const protocol::GpuWait earlier = rounds_.cause_of_wait(*gpu_);
+    progress_writer_.publish_gpu_wait(earlier != protocol::GpuWait::none ? earlier : cause);
+    has_published = true;
+    std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 64, 200us));
   }
-  progress_writer_.publish_gpu_wait(protocol::GpuWait::none);
+  if (has_published) progress_writer_.publish_gpu_wait(rounds_.cause_of_wait(*gpu_));
 }
 
 }  // namespace hvd::detail

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <numeric>
 
 namespace hvd::detail {
@@ -16,19 +17,18 @@ bool has_integer_sums(const BatchTensor& tensor) {
 }  // namespace
 
 GpuQueue::GpuQueue(std::shared_ptr<Gpu> gpu, HierarchicalCollectives& host_collectives, const Log& log,
-                   std::string name)
+                   std::string name, GpuHandle* last_transfer)
     : gpu_(std::move(gpu)),
       host_collectives_(host_collectives),
       topology_(host_collectives.topology()),
       log_(log),
       name_(std::move(name)),
+      last_transfer_(last_transfer),
       stream_(gpu_->new_stream()),
       collectives_(topology_) {}
 
-void GpuQueue::enqueue(std::span<const BatchTensor> tensors, std::byte* overflow_flag) {
+void GpuQueue::enqueue(std::span<const BatchTensor> tensors) {
   tensors_ = tensors;
-  overflow_flag_ = overflow_flag;
-  if (overflow_flag != nullptr) gpu_->enqueue_clear(stream(), {overflow_flag, 1});
   const BatchTensor& first = tensors.front();
   const Kind kind = first.kind();
   if (kind == Kind::allreduce) allreduce();
@@ -43,32 +43,29 @@ void GpuQueue::broadcast(const BatchTensor& tensor) {
   const Piece piece{tensor.output.value(), tensor.signature().root};
   trace(piece.data.size(), false);
   if (topology_.rank == piece.rank) plan_copy(piece.data, tensor.input, tensor.shape.type);
-  flush();
-  collectives_.all().broadcast({&piece, 1});
+  transfer([&] { collectives_.all().broadcast({&piece, 1}); });
 }
 
 void GpuQueue::allreduce() {
+  // In the fusion buffer, each tensor begins where the kernel can use its widest accesses.
+  std::vector<std::size_t> offsets;
   std::size_t total = 0;
-  for (const BatchTensor& tensor : tensors_) total += tensor.wire_bytes();
+  for (const BatchTensor& tensor : tensors_) {
+    offsets.push_back(aligned_for_transfer(total));
+    total = offsets.back() + tensor.wire_bytes();
+  }
   const BatchTensor& first = tensors_.front();
-  // Where a second attempt may follow, the input must last. NCCL then reads it where it is, and writes to scratch.
-  const bool in_output = is_plain_tensor(tensors_) && first.output && overflow_flag_ == nullptr;
-  const bool without_copy = is_sent_without_copy(tensors_);
+  const bool in_output = is_plain_tensor(tensors_) && first.output;
+  const bool without_copy = is_sent_without_copy(tensors_) && headroom(first) == 1;
   trace(total, !in_output && !without_copy, collectives_.allreduce_algorithm());
   const Bytes packed = in_output ? *first.output : scratch(total);
+  const auto place_of = [&](std::size_t i) { return packed.subspan(offsets[i], tensors_[i].wire_bytes()); };
 
-  std::vector<Bytes> places;
-  Bytes rest = packed;
-  for (const BatchTensor& tensor : tensors_) {
-    places.push_back(take_front(rest, tensor.wire_bytes()));
-    if (!without_copy) plan_input(tensor, places.back(), tensor.input);
-  }
-  flush();
-  collectives_.allreduce(without_copy ? first.input : packed, packed, first.reduction());
-  for (std::size_t i = 0; i < tensors_.size(); ++i) plan_check(tensors_[i], places[i]);
-  flush();
+  for (std::size_t i = 0; !without_copy && i < tensors_.size(); ++i)
+    plan_input(tensors_[i], place_of(i), tensors_[i].input);
+  transfer([&] { collectives_.allreduce(without_copy ? first.input : packed, packed, first.reduction()); });
   for (std::size_t i = 0; i < tensors_.size(); ++i)
-    plan_result(tensors_[i], tensors_[i].output.value_or(Bytes()), places[i]);
+    plan_result(tensors_[i], tensors_[i].output.value_or(Bytes()), place_of(i));
 }
 
 void GpuQueue::allgather() {
@@ -80,8 +77,7 @@ void GpuQueue::allgather() {
   const std::vector<Piece> pieces = pieces_by_rank(all, gather.blocks);
   Bytes rest = pieces[topology_.rank].data;
   for (const BatchTensor& tensor : tensors_) plan_copy(take_front(rest, tensor.input.size()), tensor.input, type);
-  flush();
-  collectives_.allgather(pieces);
+  transfer([&] { collectives_.allgather(pieces); });
   rest = all;
   for (int peer = 0; fused && peer < topology_.size; ++peer) {
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
@@ -98,7 +94,7 @@ void GpuQueue::reducescatter() {
   std::vector<Bytes> results;
   for (const BatchTensor& tensor : tensors_)
     results.push_back(tensor.operation->allocate_result(tensor.rows_for(topology_.rank, topology_.size).count));
-  const bool without_copy = is_sent_without_copy(tensors_);
+  const bool without_copy = is_sent_without_copy(tensors_) && headroom(first) == 1;
   trace(total, !without_copy);
   const std::vector<Piece> pieces = pieces_by_rank(without_copy ? first.input : scratch(total), blocks);
   for (int peer = 0; !without_copy && peer < topology_.size; ++peer) {
@@ -108,16 +104,11 @@ void GpuQueue::reducescatter() {
       plan_input(tensor, place, tensor.input_for(peer, topology_.size));
     }
   }
-  flush();
   Bytes reduced = without_copy ? results.front() : pieces[topology_.rank].data;
-  collectives_.all().reduce(pieces, reduced, first.reduction());
-  std::vector<Bytes> places;
-  for (const BatchTensor& tensor : tensors_) {
-    places.push_back(take_front(reduced, tensor.wire_bytes_for(topology_.rank, topology_.size)));
-    plan_check(tensor, places.back());
-  }
-  flush();
-  for (std::size_t i = 0; i < tensors_.size(); ++i) plan_result(tensors_[i], results[i], places[i]);
+  transfer([&] { collectives_.all().reduce(pieces, reduced, first.reduction()); });
+  for (std::size_t i = 0; i < tensors_.size(); ++i)
+    plan_result(tensors_[i], results[i],
+                take_front(reduced, tensors_[i].wire_bytes_for(topology_.rank, topology_.size)));
 }
 
 void GpuQueue::alltoall() {
@@ -126,8 +117,10 @@ void GpuQueue::alltoall() {
   const BatchTensor& tensor = tensors_.front();
   const AlltoallPlan exchange(tensor, host_collectives_, topology_.rank, topology_.size);
   trace(tensor.input.size(), false);
-  collectives_.all().exchange(pieces_by_rank(tensor.input, exchange.sent),
-                              pieces_by_rank(exchange.result, exchange.received));
+  transfer([&] {
+    collectives_.all().exchange(pieces_by_rank(tensor.input, exchange.sent),
+                                pieces_by_rank(exchange.result, exchange.received));
+  });
 }
 
 Bytes GpuQueue::scratch(std::size_t bytes) {
@@ -167,34 +160,42 @@ void GpuQueue::plan_input(const BatchTensor& tensor, Bytes place, ConstBytes inp
   plan({.from = input.data(),
         .to = place.data(),
         .count = input.size() / size_of(tensor.shape.type),
-        .factor = tensor.prescale,
+        .factor = tensor.prescale / headroom(tensor),
         .from_type = tensor.shape.type,
         .to_type = wire,
         .action = has_integer_sums(tensor) ? Action::widen : Action::convert});
 }
 
-void GpuQueue::plan_check(const BatchTensor& tensor, ConstBytes reduced) {
-  if (!tensor.wider()) return;
-  plan({.from = reduced.data(),
-        .count = reduced.size() / tensor.wire.width(),
-        .from_type = tensor.wire.type,
-        .action = Action::check});
+/// A sum of floats that overflows could only be tried again if the host waited for it. So the values of such an average
+/// are first divided by a power of two that is no less than the number of ranks. ncclAvg would divide by that number
+/// itself, which rounds every value, and NCCL does not give it to an NVLink switch.
+double GpuQueue::headroom(const BatchTensor& tensor) const {
+  return tensor.wider() ? std::bit_ceil(static_cast<unsigned>(topology_.size)) : 1;
 }
 
 void GpuQueue::plan_result(const BatchTensor& tensor, Bytes result, ConstBytes reduced) {
+  const int divisor = tensor.divisor(topology_.size);
+  const bool is_divided = headroom(tensor) == divisor;
   plan({.from = reduced.data(),
         .to = result.data(),
         .count = result.size() / size_of(tensor.shape.type),
-        .factor = tensor.postscale,
-        .divisor = tensor.divisor(topology_.size),
+        .factor = tensor.postscale * (is_divided ? 1 : headroom(tensor)),
+        .divisor = is_divided ? 1 : divisor,
         .from_type = tensor.wire.type,
         .to_type = tensor.shape.type,
         .action = has_integer_sums(tensor) ? Action::narrow : Action::convert});
 }
 
 void GpuQueue::flush() {
-  gpu_->enqueue_transfers(stream(), transfers_, overflow_flag_);
+  gpu_->enqueue_transfers(stream(), transfers_);
   transfers_.clear();
+}
+
+void GpuQueue::transfer(const std::function<void()>& nccl_calls) {
+  flush();
+  if (last_transfer_ != nullptr && *last_transfer_) gpu_->enqueue_wait(stream(), *last_transfer_);
+  nccl_calls();
+  if (last_transfer_ != nullptr) *last_transfer_ = gpu_->record_event(stream());
 }
 
 void GpuQueue::trace(std::size_t bytes, bool copied, std::string_view algorithm) const {

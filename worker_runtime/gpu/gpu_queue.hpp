@@ -12,14 +12,14 @@ namespace hvd::detail {
 /// One stream of a group. Puts a batch's packing, its NCCL calls and its unpacking into it, and waits for none of them.
 class GpuQueue : common::NonMovable {
  public:
-  GpuQueue(std::shared_ptr<Gpu> gpu, HierarchicalCollectives& host_collectives, const Log& log, std::string name);
+  /// Queues that share a `last_transfer` take turns in NCCL, as its communicators must unless it orders them itself.
+  GpuQueue(std::shared_ptr<Gpu> gpu, HierarchicalCollectives& host_collectives, const Log& log, std::string name,
+           GpuHandle* last_transfer);
 
   void* stream() const { return stream_.get(); }
   GpuCollectives& collectives() { return collectives_; }
 
-  /// A batch that has a wider wire needs `overflow_flag`, a byte on the GPU. That ends up set if a reduced value is not
-  /// finite, and the batch's buffers are then left as they were.
-  void enqueue(std::span<const BatchTensor> tensors, std::byte* overflow_flag);
+  void enqueue(std::span<const BatchTensor> tensors);
   /// Gives back what only an unusually large tensor needed.
   void trim();
 
@@ -35,9 +35,11 @@ class GpuQueue : common::NonMovable {
   void plan(const Transfer& transfer);
   void plan_copy(Bytes to, ConstBytes from, DType type);
   void plan_input(const BatchTensor& tensor, Bytes place, ConstBytes input);
-  void plan_check(const BatchTensor& tensor, ConstBytes reduced);
   void plan_result(const BatchTensor& tensor, Bytes result, ConstBytes reduced);
+  double headroom(const BatchTensor& tensor) const;
   void flush();
+  /// After what has been planned.
+  void transfer(const std::function<void()>& nccl_calls);
   void trace(std::size_t bytes, bool copied, std::string_view algorithm = "") const;
 
   std::shared_ptr<Gpu> gpu_;
@@ -45,11 +47,11 @@ class GpuQueue : common::NonMovable {
   const Topology& topology_;
   const Log& log_;
   std::string name_;
+  GpuHandle* last_transfer_;
   GpuHandle stream_;
   std::unique_ptr<GpuBlock> scratch_;
   GpuCollectives collectives_;
   std::span<const BatchTensor> tensors_;
-  std::byte* overflow_flag_ = nullptr;
   std::vector<Transfer> transfers_;
 };
 

@@ -1,6 +1,7 @@
 #include "worker_runtime/negotiation/fusion.hpp"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <tuple>
 
@@ -23,6 +24,14 @@ void add_alone(BatchList& batches, Part part, const Signature& signature, WireFo
     part.pieces = std::max<std::size_t>((shape.count() * wire.width() + most - 1) / most, 1);
   }
   for (; part.piece < part.pieces; ++part.piece) batches.push_back({part});
+}
+
+void sort_by_last_tensor(BatchList& batches) {
+  const auto last_tensor = [](const Batch& batch) { return std::pair(batch.back().operation, batch.back().tensor); };
+  if (std::ranges::is_sorted(batches, {}, last_tensor)) return;
+  std::multimap<std::pair<std::size_t, std::size_t>, Batch> sorted;
+  for (const Batch& batch : batches) sorted.emplace(last_tensor(batch), batch);
+  std::ranges::transform(sorted, batches.begin(), [](const auto& entry) -> const Batch& { return entry.second; });
 }
 
 }  // namespace
@@ -69,6 +78,7 @@ BatchList plan_batches(std::span<const Agreed> agreed, FusionLimits limits) {
       batches[batch.index].push_back({operation, tensor});
     }
   }
+  sort_by_last_tensor(batches);
   return batches;
 }
 

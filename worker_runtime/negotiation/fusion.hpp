@@ -27,8 +27,8 @@ using Batch = common::SmallVector<Part>;
 using BatchList = common::SmallVector<Batch>;
 
 /// Merges allreduces, allgathers and reducescatters with their like, looking past those that do not fit. Cuts up a
-/// very large average.
-/// It reads only what the ranks have agreed, so every rank makes the same plan.
+/// very large average. A batch stands at the place of its last tensor: on a GPU it waits for that one, and must not
+/// hold up those that were ready earlier. It reads only what the ranks have agreed, so every rank makes the same plan.
 BatchList plan_batches(std::span<const Agreed> agreed, FusionLimits limits);
 
 /// An average is a sum until it is scaled.

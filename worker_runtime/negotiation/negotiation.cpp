@@ -1,6 +1,7 @@
 #include "worker_runtime/negotiation/negotiation.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "common/fingerprint.hpp"
 
@@ -10,6 +11,9 @@ namespace {
 // The words of the ready bits. Each flag is set for "no", so that it survives the AND only if no rank says yes.
 enum Word : std::size_t { kFlags, kDigest, kInverseDigest, kFirstSlotWord };
 enum Flag : std::uint64_t { kNoRequests = 1, kNoUnnamed = 2, kNoSubmissions = 4, kNoAnnouncement = 8 };
+/// Above the flags, the lowest bits are set, one for each round: their AND is the minimum.
+constexpr int kGpuRoundsShift = 8;
+constexpr std::size_t kMaxGpuRounds = 64 - kGpuRoundsShift;
 
 constexpr std::size_t kSlotsPerWord = 64;
 constexpr std::size_t slot_word(std::size_t slot) { return kFirstSlotWord + slot / kSlotsPerWord; }
@@ -42,7 +46,7 @@ bool Negotiation::offers_unnamed() const {
                      [](const RequestPtr& request) { return request->call_error.empty(); });
 }
 
-std::span<std::uint64_t> Negotiation::ready_bits() {
+std::span<std::uint64_t> Negotiation::ready_bits(std::size_t ended_gpu_rounds) {
   ready_bits_.assign(slot_word(cache_.slots() + kSlotsPerWord - 1), 0);
   bool has_requests = !joins_and_leaves_.empty();
   for (Named& named : named_) {
@@ -60,6 +64,7 @@ std::span<std::uint64_t> Negotiation::ready_bits() {
   }
   ready_bits_[kFlags] = (has_requests ? 0 : +kNoRequests) | (unnamed_.empty() ? +kNoUnnamed : 0) |
                         (has_submissions_ ? 0 : +kNoSubmissions) | (announces_ ? 0 : +kNoAnnouncement);
+  ready_bits_[kFlags] |= ((std::uint64_t{1} << std::min(ended_gpu_rounds, kMaxGpuRounds)) - 1) << kGpuRoundsShift;
   has_submissions_ = false;
   announces_ = false;
   return ready_bits_;
@@ -81,7 +86,8 @@ Negotiation::Flags Negotiation::match_ready_bits() {
 
   const std::uint64_t flags = ready_bits_[kFlags];
   const bool needs_coordinator = (flags & kNoRequests) == 0 || ((flags & kNoUnnamed) == 0 && !unnamed_agreed);
-  return {needs_coordinator, needs_coordinator || (flags & kNoSubmissions) == 0, (flags & kNoAnnouncement) == 0};
+  return {needs_coordinator, needs_coordinator || (flags & kNoSubmissions) == 0, (flags & kNoAnnouncement) == 0,
+          static_cast<std::size_t>(std::countr_one(flags >> kGpuRoundsShift))};
 }
 
 void Negotiation::agree_on_unnamed() {

@@ -8,6 +8,9 @@
 //                          response.
 //
 // A rank need not enter a round while it has nothing pending, since nothing can be agreed without it.
+//
+// The ready bits also say how many earlier rounds each rank's GPU has got through, so confirming those takes no
+// exchange of its own.
 #pragma once
 
 #include <deque>
@@ -51,6 +54,7 @@ class Negotiation {
     bool needs_coordinator = false;
     bool had_submissions = false;  ///< If not, every rank waits for something, and another round now would be in vain.
     bool has_announcement = false;
+    std::size_t ended_gpu_rounds = 0;  ///< On every rank. Of very many, the rest count in the next round.
   };
 
   Negotiation(int rank, int size, std::size_t cache_capacity, std::string host = "")
@@ -66,7 +70,7 @@ class Negotiation {
     if (capacity != cache_.capacity()) cache_ = ResponseCache(capacity);
   }
 
-  std::span<std::uint64_t> ready_bits();
+  std::span<std::uint64_t> ready_bits(std::size_t ended_gpu_rounds = 0);
   /// Once the ready bits have been combined in place.
   Flags match_ready_bits();
   std::vector<Request> requests();

@@ -38,7 +38,7 @@ void Group::open(std::unique_ptr<Backend> backend, const GroupContext& context) 
   EngineSettings settings{Milliseconds(context.tunables.cycle_ms), context.background_threads,
                           background_core(context, members_[topology.rank]), members_};
   if (context.has_left) settings.has_left = [this, &context](int rank) { return context.has_left(members_[rank]); };
-  engine_ = std::make_shared<Engine>(*collectives_, std::move(runner), interruption_, progress_writer(),
+  engine_ = std::make_shared<Engine>(*collectives_, *gpu_executor_, std::move(runner), interruption_, progress_writer(),
                                      std::move(settings), context.log);
   topology_ = topology;
   is_open_ = true;

@@ -23,7 +23,7 @@ struct SharedTunables {
 
 struct Tunables {
   SharedTunables shared;
-  double cycle_ms = 5;
+  double cycle_ms = 1;
   double gloo_timeout_seconds = 30;
   bool stall_check = true;
   double stall_warning_seconds = 60;

@@ -63,7 +63,7 @@ class Backend(torch._C._distributed_c10d.Backend):
             if (own := options.timeout.total_seconds()) > 0:
                 timeout = own
         finish, sequence = call.finish if call.after else None, 0 if options is None else works.sequence
-        work = Work(works, kind, call.handles, outputs, finish, began, timeout, sequence)
+        work = Work(works, kind, call.handles, outputs, finish, began, timeout, sequence, call.on_gpu)
         if is_blocking:
             try:
                 if not work.wait_since(began, timeout):
@@ -214,10 +214,12 @@ class Backend(torch._C._distributed_c10d.Backend):
         return self._run("all_to_all", options, outputs, start)
 
     def barrier(self, options: Any) -> Work:
-        """As on Gloo, the earlier collectives have their results by its end."""
+        """As on Gloo and NCCL, the earlier collectives have their results by its end."""
 
         def start(call: Call) -> None:
             call.after += [work.wait_for_end for work in list(self._works.pending) if work.sequence]
+            if (device := self._works.gpu) is not None:
+                call.after.append(lambda: torch.cuda.current_stream(device).synchronize())
             call.submit(Kind.barrier, None)
 
         return self._run("barrier", options, [], start)
@@ -271,9 +273,8 @@ class Backend(torch._C._distributed_c10d.Backend):
             for part in parts:
                 part.wait()
 
-        return Work(
-            self._works, "a batch of operations", handles, outputs, finish, monotonic_ns(), self._works.timeout, 0
-        )
+        works, on_gpu = self._works, [tensor for part in parts for tensor in part.on_gpu]
+        return Work(works, "a batch of operations", handles, outputs, finish, monotonic_ns(), works.timeout, 0, on_gpu)
 
     def _get_sequence_number_for_group(self) -> int:
         return self._works.sequence

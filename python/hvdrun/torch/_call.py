@@ -36,7 +36,7 @@ def overlap(a: Tensor, b: Tensor) -> bool:
 class Call:
     """Collects the operations of libhvd's that make up one collective, and the copies that follow them."""
 
-    __slots__ = ("_gpu_through_host", "_ranks", "_wait", "after", "handles")
+    __slots__ = ("_gpu_through_host", "_ranks", "_wait", "after", "handles", "on_gpu")
 
     def __init__(self, ranks: libhvd.Communicator, is_blocking: bool, gpu_through_host: bool) -> None:
         self._ranks, self._gpu_through_host = ranks, gpu_through_host
@@ -44,6 +44,7 @@ class Call:
         self._wait = math.inf if is_blocking else 0
         self.handles: list[libhvd.Handle] = []
         self.after: list[Callable[[], object]] = []
+        self.on_gpu: list[Tensor] = []  # What libhvd reads or writes there.
 
     def finish(self) -> None:
         for task in self.after:
@@ -91,7 +92,12 @@ class Call:
             source = source.detach().clone()
         inputs = [] if source is None else [buffer_of(source, (source.numel(),), op)]
         outputs = [] if target is None else [buffer_of(target, (target.numel(),), op)]
-        self.handles.append(self._ranks.submit(kind, inputs, outputs, (source, target), self._wait, **options))
+        wait: float | None = self._wait
+        if (first := target if source is None else source) is not None and first.is_cuda:
+            self.on_gpu += [tensor for tensor in (source, target) if tensor is not None]
+            # This wait would be the host's. The work's follows at once.
+            wait = None if wait else 0
+        self.handles.append(self._ranks.submit(kind, inputs, outputs, (source, target), wait, **options))
 
     def reduce(self, kind: libhvd.Kind, source: Tensor, target: Tensor | None, reduce_op: Any, root: int = 0) -> None:
         """Without a target, in place."""

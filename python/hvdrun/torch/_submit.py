@@ -18,6 +18,7 @@ from .._errors import UsageError
 from .._native import libhvd
 from . import _job
 from ._job import ProcessSet
+from ._streams import keep_for
 from ._tensors import Buffer, NewRows, buffer_of, copy_result, dense, sparse_parts, sparse_sum
 from .compression import FP16Compressor, NoneCompressor
 
@@ -60,6 +61,8 @@ class Pending:
         self._process_set = process_set
         self._began = monotonic_ns()
         self.handles: list[libhvd.Handle] = []
+        self._tensors: list[torch.Tensor] = []
+        self._new_rows: list[NewRows] = []
         self.result: Callable[[], Any] = lambda: None
 
     def __enter__(self) -> Pending:
@@ -82,7 +85,7 @@ class Pending:
         kind: libhvd.Kind,
         inputs: list[Buffer],
         outputs: list[Buffer],
-        keep: object,
+        keep: list[torch.Tensor],
         part: str = "",
         **options: Any,
     ) -> libhvd.Handle:
@@ -90,7 +93,7 @@ class Pending:
             if not isinstance(self._name, str):
                 raise UsageError("its name must be a string")
             options["name"] = self._name + part
-        wait = math.inf if self._blocking else None
+        wait = math.inf if self._blocking and not keep[0].is_cuda else None
         try:
             handle = self.ranks.submit(kind, inputs, outputs, keep, wait, **options)
         except UsageError as error:
@@ -104,6 +107,7 @@ class Pending:
             except UsageError:
                 raise UsageError(NAME_IN_USE) from None
         self.handles.append(handle)
+        self._tensors += keep
         return handle
 
     def ready(self) -> bool:
@@ -112,10 +116,15 @@ class Pending:
     def wait(self) -> Any:
         began = self._began if self._blocking else monotonic_ns()
         errors = []
+        on_gpu = [tensor for tensor in self._tensors if tensor.is_cuda]
+        stream = torch.cuda.current_stream(on_gpu[0].device) if on_gpu and not _waits.are_measured else None
         try:
             for handle in self.handles:
                 try:
-                    handle.wait()
+                    if stream is None:
+                        handle.wait()
+                    else:
+                        handle.wait_in_stream(stream.cuda_stream)
                 except RuntimeError as error:
                     if not handle.ready():
                         raise
@@ -126,6 +135,8 @@ class Pending:
             raise
         finally:
             _waits.note(began)
+        if stream is not None:
+            keep_for(stream, on_gpu + [rows.tensor for rows in self._new_rows])
         if errors:
             raise errors[0]
         return self.result()
@@ -160,7 +171,7 @@ class Pending:
         buffers = [
             [buffer_of(one, one.shape, options["op"]) for one in side] for side in (inputs, () if in_place else outputs)
         ]
-        self.submit(Kind.allreduce, buffers[0], buffers[1], (inputs, outputs), **options)
+        self.submit(Kind.allreduce, buffers[0], buffers[1], inputs if in_place else inputs + outputs, **options)
         self.result = lambda: written_back(outputs, tensors) if in_place else outputs
 
     def sparse_allreduce(self, tensor: torch.Tensor, op: int) -> None:
@@ -181,7 +192,7 @@ class Pending:
         root = operator.index(root_rank) if self._process_set is _job.global_process_set else members.index(root_rank)
         output = own if in_place else torch.empty_like(own, memory_format=torch.contiguous_format)
         self.submit(
-            Kind.broadcast, [buffer_of(own, own.shape)], [buffer_of(output, own.shape)], (own, output), rank=root
+            Kind.broadcast, [buffer_of(own, own.shape)], [buffer_of(output, own.shape)], [own, output], rank=root
         )
         self.result = lambda: written_back([output], [tensor]) if in_place else [output]
 
@@ -190,8 +201,9 @@ class Pending:
         if own.dim() == 0:
             raise UsageError("it needs a tensor with at least one dimension, not a scalar")
         result = NewRows(own)
+        self._new_rows.append(result)
         self.submit(
-            kind, [buffer_of(own, own.shape, options.get("op"))], [], own, part=part, allocate=result, **options
+            kind, [buffer_of(own, own.shape, options.get("op"))], [], [own], part=part, allocate=result, **options
         )
         return result
 

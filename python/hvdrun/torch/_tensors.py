@@ -8,6 +8,7 @@ import torch
 
 from .._errors import UsageError
 from .._native import libhvd
+from ._streams import allocation_stream
 
 Buffer = tuple[int, libhvd.DType, Sequence[int], "int | None"]
 
@@ -28,7 +29,7 @@ def dense(tensor: torch.Tensor) -> torch.Tensor:
 
 def buffer_of(tensor: torch.Tensor, shape: Sequence[int], op: libhvd.Op | None = None) -> Buffer:
     """Of a dense tensor. Without an op, its values are only moved, so they can be of any dtype."""
-    stream = torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
+    stream = torch._C._cuda_getCurrentRawStream(tensor.get_device()) if tensor.is_cuda else None
     if (dtype := DTYPES.get(tensor.dtype)) is not None:
         return tensor.data_ptr(), dtype, shape, stream
     if tensor.is_complex() and op in (None, libhvd.Op.sum, libhvd.Op.average):
@@ -58,10 +59,12 @@ class NewRows:
         if self._stream is None:
             self.tensor = torch.empty(shape[0], *like.shape[1:], dtype=like.dtype, device="cpu")
             return int(self.tensor.data_ptr())
-        with torch.cuda.stream(self._stream):
+        # For the caller's stream, PyTorch would hand out memory that work in it still uses.
+        idle = allocation_stream(like.device)
+        with torch.cuda.stream(idle):
             self.tensor = like.new_empty(shape[0], *like.shape[1:])
-        # PyTorch hands out memory that earlier work in the stream still uses, and libhvd writes from another.
-        self._stream.synchronize()
+        idle.synchronize()
+        self.tensor.record_stream(self._stream)
         return int(self.tensor.data_ptr())
 
 

@@ -18,6 +18,7 @@ from .. import _waits
 from .._errors import HorovodInternalError, UsageError
 from .._marks import hook
 from .._native import libhvd
+from ._streams import future_stream, keep_for
 
 WATCH_SECONDS = 0.25
 
@@ -48,6 +49,7 @@ class Works:
         self.timeout = timeout
         self.sequence = 0
         self.has_failed = False
+        self.gpu: torch.device | None = None  # Once a work has used one.
         self.pending: dict[Work, None] = {}
         self.forget_failure: Callable[[], object] | None = None
         self.of_hook: Work | None = None  # The latest whose future a communication hook of DDP's has taken.
@@ -105,13 +107,17 @@ def close_all() -> None:
 
 
 class Work(dist.Work):
-    """One or more operations of libhvd's, and what is left to do with their results."""
+    """One or more operations of libhvd's, and what is left to do with their results.
+
+    On a GPU, it is settled once the rest is in a stream, as with PyTorch's NCCL backend. A wait is then a stream's.
+    """
 
     _future: Any = None
     _promise: Any = None
     _callbacks_have_run: threading.Event
     _error: Exception | None = None
     _is_settled = False
+    _gpu_end: torch.cuda.Event | None = None
 
     def __init__(
         self,
@@ -123,12 +129,16 @@ class Work(dist.Work):
         began: int,
         timeout: float,
         sequence: int,
+        on_gpu: list[torch.Tensor],
     ) -> None:
         """A message has no sequence number."""
         dist.Work.__init__(self)
         self._works, self.handles, self._outputs, self._finish = works, handles, outputs, finish
         self.kind, self.began, self._timeout, self.sequence = kind, began, timeout, sequence
         self._lock = threading.RLock()
+        self.on_gpu = on_gpu
+        if on_gpu:
+            works.gpu = on_gpu[0].device
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """After its own timeout, the operation goes on. After the group's, it is given up."""
@@ -139,7 +149,16 @@ class Work(dist.Work):
                 raise dist.DistBackendError(f"{self._label()} timed out after {limit:g} s")
         if self._error:
             raise self._error
+        if self._gpu_end is not None:
+            self._join(self._current_stream())
         return True
+
+    def _current_stream(self) -> torch.cuda.Stream:
+        return torch.cuda.current_stream(self._works.gpu)
+
+    def _join(self, stream: torch.cuda.Stream) -> None:
+        stream.wait_event(self._gpu_end)
+        keep_for(stream, self._outputs)
 
     def wait_for_end(self) -> None:
         """It keeps the error."""
@@ -151,11 +170,12 @@ class Work(dist.Work):
         self._callbacks_have_run.wait()
 
     def wait_since(self, began: int, limit: float) -> bool:
-        error = None
+        error, stream = None, self._current_stream().cuda_stream if self.on_gpu else None
         try:
             for handle in self.handles:
+                left = max(limit - (monotonic_ns() - began) / 1e9, 0)
                 try:
-                    if not handle.wait(max(limit - (monotonic_ns() - began) / 1e9, 0)):
+                    if not (handle.wait(left) if stream is None else handle.wait_in_stream(stream, left)):
                         return False
                 except HorovodInternalError as failure:
                     error = error or failure
@@ -195,6 +215,10 @@ class Work(dist.Work):
                     self._finish()
                 except Exception as failure:
                     error = failure
+            if self.on_gpu:
+                stream = self._current_stream()
+                keep_for(stream, self.on_gpu + self._outputs)
+                self._gpu_end = stream.record_event()
             if error is not None:
                 self._error = dist.DistBackendError(f"{self._label()}: {str(error).removeprefix(f'{self.kind}: ')}")
                 if isinstance(error, HorovodInternalError) and not isinstance(error, UsageError):
@@ -213,7 +237,13 @@ class Work(dist.Work):
             return
         before, this_thread.runs_callbacks = this_thread.runs_callbacks, True
         try:
-            promise.set_result(None)
+            if self._gpu_end is None:
+                promise.set_result(self._outputs)
+            else:
+                with torch.cuda.stream(stream := future_stream(self._works.gpu)):
+                    self._join(stream)
+                    # The future records where the stream stands, for the tensors of its value.
+                    promise.set_result(self._outputs)
         finally:
             this_thread.runs_callbacks = before
             self._callbacks_have_run.set()
@@ -224,7 +254,7 @@ class Work(dist.Work):
     def is_completed(self) -> bool:
         if not self._is_settled and self._are_handles_ready():
             self.wait_since(monotonic_ns(), 0)
-        return self._is_settled
+        return self._is_settled and (self._gpu_end is None or self._gpu_end.query())
 
     def is_success(self) -> bool:
         return self._error is None
@@ -241,7 +271,10 @@ class Work(dist.Work):
         return self.handles[0].rank
 
     def get_future(self) -> Any:
-        if this_thread.runs_callbacks:
+        if self.on_gpu and self.sequence:
+            with torch.cuda.stream(future_stream(self._works.gpu)):
+                self.wait_for_end()
+        elif this_thread.runs_callbacks:
             # The callback may wait for the future, and it holds the thread that would complete it.
             self.wait_for_end()
         with self._lock:
@@ -251,7 +284,7 @@ class Work(dist.Work):
             self._promise = torch.futures.Future(devices=list({one.device for one in self._outputs if one.is_cuda}))
             # Only an exception from a callback is an error that C++ sees too.
             self._future = self._promise.then(lambda _: self.result())
-        if self.is_completed():
+        if self._is_settled or self.is_completed():
             self._announce()
             return self._future
         if not is_called_by_reducer() and is_in_backward():

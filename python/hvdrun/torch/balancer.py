@@ -66,6 +66,7 @@ class BatchBalancer:
         self._share: Share | None = None
         self._began: int | None = None
         self._reducing_ns = 0
+        _waits.are_measured = True
 
     @property
     def counts(self) -> list[int]:

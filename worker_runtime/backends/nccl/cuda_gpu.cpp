@@ -3,23 +3,32 @@
 
 #include "common/environment.hpp"
 #include "common/files.hpp"
+#include "common/nccl_settings.hpp"
 #include "common/text.hpp"
 #include "worker_runtime/backends/nccl/nccl_communicator.hpp"
+#include "worker_runtime/backends/nccl/staging_pool.hpp"
 #include "worker_runtime/backends/nccl/transfer_kernel.hpp"
 
-asm(".pushsection .rodata\n.balign 16\n.globl hvd_kernel_image\n.hidden hvd_kernel_image\n"
-    "hvd_kernel_image:\n.incbin \"" HVD_KERNEL_IMAGE "\"\n.popsection");
-extern "C" [[gnu::visibility("hidden")]] const char hvd_kernel_image;
+#define HVD_EMBED(name, path)                                                                              \
+  asm(".pushsection .rodata\n.balign 16\n.globl " #name "\n.hidden " #name "\n" #name ":\n.incbin \"" path \
+      "\"\n"                                                                                               \
+      ".byte 0\n.popsection");                                                                             \
+  extern "C" [[gnu::visibility("hidden")]] const char name;  // NOLINT(bugprone-macro-parentheses): it declares it.
+HVD_EMBED(hvd_kernel_machine_code, HVD_KERNEL_IMAGE ".fatbin")
+HVD_EMBED(hvd_kernel_ptx, HVD_KERNEL_IMAGE ".ptx")
 
 namespace hvd::detail {
 namespace {
 
 constexpr unsigned kThreadsPerBlock = 256;
 constexpr std::uint64_t kValuesPerBlock = std::uint64_t{16} * kThreadsPerBlock;
-constexpr std::uint64_t kMaxBlocks = 1024;
+/// Each job of a launch gets as many blocks as the longest, so a launch of many must not have many for each.
+constexpr std::uint64_t kBlocksPerLaunch = 4096;
+constexpr std::uint64_t kMinBlocksPerJob = 128;
 
 CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 CUstream stream_of(void* stream) { return static_cast<CUstream>(stream); }
+CUevent event_of(const GpuHandle& event) { return static_cast<CUevent>(event.get()); }
 
 struct Location {
   int gpu = 0;
@@ -44,19 +53,25 @@ class CudaGpu : public Gpu {
   explicit CudaGpu(std::shared_ptr<const CudaContext> context) : context_(std::move(context)), cuda_(context_->cuda) {
     const Current current(*context_);
     CUmodule module = nullptr;
-    check(cuda_.cuModuleLoadData(&module, &hvd_kernel_image),
-          "load libhvd's kernel, which may have been built with too new a CUDA");
+    // The driver compiles the PTX where it, or the GPU, is of another generation than the machine code.
+    if (cuda_.cuModuleLoadData(&module, &hvd_kernel_machine_code) != CUDA_SUCCESS)
+      check(cuda_.cuModuleLoadData(&module, &hvd_kernel_ptx), "load libhvd's kernel, which needs a CUDA 12 driver");
     module_ = own(module, cuda_.cuModuleUnload);
     check(cuda_.cuModuleGetFunction(&kernel_, module, kTransferKernelName), "find libhvd's kernel");
     idle_stream_ = CudaGpu::new_stream();
     open_pool();
   }
 
-  /// By the host's name and boot, and the bus, as NCCL does it. So MIG instances of one GPU count as one.
+  /// By the host and the bus, as NCCL does it. So MIG instances of one GPU count as one.
   std::string identity() const override {
     std::array<char, 32> bus{};
     check(cuda_.cuDeviceGetPCIBusId(bus.data(), bus.size() - 1, context_->device), "be identified");
-    return common::host_name() + common::try_read_file("/proc/sys/kernel/random/boot_id").value_or("") + bus.data();
+    const std::string boot = common::try_read_file("/proc/sys/kernel/random/boot_id").value_or("");
+    return common::lookup(nccl_settings_, "NCCL_HOSTID").value_or(common::host_name() + boot) + bus.data();
+  }
+
+  bool nccl_orders_launches() const override {
+    return common::lookup(nccl_settings_, "NCCL_LAUNCH_ORDER_IMPLICIT") == "1";
   }
 
   void check_buffer(ConstBytes buffer, void* stream) const override {
@@ -87,25 +102,32 @@ class CudaGpu : public Gpu {
     return own(stream, cuda_.cuStreamDestroy);
   }
 
-  GpuHandle record_event(void* stream) override {
+  GpuHandle record_event(void* stream) override { return record(stream, CU_EVENT_DISABLE_TIMING); }
+  GpuHandle record_timed_event(void* stream) override { return record(stream, CU_EVENT_DEFAULT); }
+
+  std::vector<std::chrono::nanoseconds> ages_of(std::span<const GpuHandle> events) override {
     const Current current(*context_);
-    CUevent event = nullptr;
-    check(cuda_.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "make an event");
-    GpuHandle handle = own(event, cuda_.cuEventDestroy);
-    check(cuda_.cuEventRecord(event, stream_of(stream)), "use the stream, which may be another GPU's");
-    return handle;
+    const GpuHandle now = record_timed_event(idle_stream());
+    check(cuda_.cuEventSynchronize(event_of(now)), "tell the time");
+    std::vector<std::chrono::nanoseconds> ages;
+    for (const GpuHandle& event : events) {
+      float milliseconds = 0;
+      check(cuda_.cuEventElapsedTime(&milliseconds, event_of(event), event_of(now)), "tell the time");
+      ages.emplace_back(static_cast<std::int64_t>(milliseconds * 1e6));
+    }
+    return ages;
   }
 
   bool is_complete(const GpuHandle& event) const override {
     const Current current(*context_);
-    const CUresult result = cuda_.cuEventQuery(static_cast<CUevent>(event.get()));
+    const CUresult result = cuda_.cuEventQuery(event_of(event));
     if (result != CUDA_ERROR_NOT_READY) check(result, "finish its work");
     return result == CUDA_SUCCESS;
   }
 
   void enqueue_wait(void* stream, const GpuHandle& event) const override {
     const Current current(*context_);
-    check(cuda_.cuStreamWaitEvent(stream_of(stream), static_cast<CUevent>(event.get()), 0), "wait for an event");
+    check(cuda_.cuStreamWaitEvent(stream_of(stream), event_of(event), 0), "wait for an event");
   }
 
   void enqueue_clear(void* stream, Bytes data) const override {
@@ -114,13 +136,14 @@ class CudaGpu : public Gpu {
       check(cuda_.cuMemsetD8Async(address_of(data.data()), 0, data.size(), stream_of(stream)), "clear memory");
   }
 
-  void enqueue_transfers(void* stream, std::span<const Transfer> transfers, std::byte* overflow_flag) const override {
+  void enqueue_transfers(void* stream, std::span<const Transfer> transfers) const override {
     const Current current(*context_);
-    for (TransferList list{.overflow_flag = overflow_flag}; !transfers.empty();) {
+    for (TransferList list; !transfers.empty();) {
       const std::span<const Transfer> part = take_front(transfers, std::min(transfers.size(), list.jobs.size()));
       std::copy(part.begin(), part.end(), list.jobs.begin());
       const std::uint64_t longest = std::ranges::max(part, {}, &Transfer::count).count;
-      const auto blocks = static_cast<unsigned>(std::min(longest / kValuesPerBlock + 1, kMaxBlocks));
+      const std::uint64_t most = std::max(kBlocksPerLaunch / part.size(), kMinBlocksPerJob);
+      const auto blocks = static_cast<unsigned>(std::min(longest / kValuesPerBlock + 1, most));
       void* argument = &list;
       check(cuda_.cuLaunchKernel(kernel_, blocks, part.size(), 1, kThreadsPerBlock, 1, 1, 0, stream_of(stream),
                                  &argument, nullptr),
@@ -142,6 +165,8 @@ class CudaGpu : public Gpu {
     check(cuda_.cuStreamSynchronize(stream_of(stream)), "copy");
   }
 
+  std::shared_ptr<const Bytes> borrow_staging(std::size_t bytes) override { return staging_->borrow(bytes); }
+
   /// From a stream-ordered pool, because cuMemFree would wait for the whole device.
   Bytes allocate(std::size_t bytes) const override {
     if (bytes == 0) return {};
@@ -162,14 +187,23 @@ class CudaGpu : public Gpu {
   std::string new_id() const override { return new_nccl_id(*context_); }
 
   std::unique_ptr<GpuCommunicator> connect(const std::string& id, int rank, int size, void* stream,
-                                           GpuCommunicator::Waiter waiter) override {
-    return connect_nccl(context_, id, rank, size, stream_of(stream), std::move(waiter));
+                                           GpuCommunicator::Owner owner) override {
+    return connect_nccl(context_, id, rank, size, stream_of(stream), std::move(owner));
   }
 
  private:
   using Current = CudaContext::Current;
 
   void check(CUresult result, std::string_view action) const { context_->check(result, action); }
+
+  GpuHandle record(void* stream, unsigned flags) const {
+    const Current current(*context_);
+    CUevent event = nullptr;
+    check(cuda_.cuEventCreate(&event, flags), "make an event");
+    GpuHandle handle = own(event, cuda_.cuEventDestroy);
+    check(cuda_.cuEventRecord(event, stream_of(stream)), "use the stream, which may be another GPU's");
+    return handle;
+  }
 
   /// The default pool may make an allocation wait for a free that stands behind a kernel of NCCL's, and that for a dead
   /// peer.
@@ -196,6 +230,8 @@ class CudaGpu : public Gpu {
 
   std::shared_ptr<const CudaContext> context_;
   const CudaLibrary& cuda_;
+  const common::Environment nccl_settings_ = common::with_nccl_files(common::read_environment());
+  std::shared_ptr<StagingPool> staging_ = std::make_shared<StagingPool>(context_);
   GpuHandle module_;
   CUfunction kernel_ = nullptr;
   GpuHandle pool_;

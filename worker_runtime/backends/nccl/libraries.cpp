@@ -5,6 +5,10 @@
 
 #include <hvd/error.hpp>
 
+#include "common/environment.hpp"
+#include "common/text.hpp"
+#include "worker_runtime/backends/library_directory.hpp"
+
 // In two steps, so that cuda.h's macros first give the name its version suffix.
 #define HVD_SYMBOL_TEXT(symbol) #symbol
 #define HVD_FIND_FUNCTION(name) library.find(HVD_SYMBOL_TEXT(name), functions.name);
@@ -12,8 +16,9 @@
 namespace hvd::detail {
 namespace {
 
-/// Earlier ones cannot abort a communicator from another thread.
-constexpr int kMinNcclVersion = 21903;
+/// Earlier ones keep a non-blocking call's state in its thread, and the engine moves between threads.
+constexpr int kMinNcclVersion = 22602;
+constexpr const char* kNcclFile = "libnccl.so.2";
 
 struct SharedLibrary {
   template <class Function>
@@ -45,9 +50,32 @@ CudaLibrary open_cuda(const std::string& host) {
   return functions;
 }
 
+/// The copy that the process has loaded, such as PyTorch's; then the user's choice; then that of pip's packages beside
+/// libhvd, which is on no search path; then the system's.
+void* find_nccl() {
+  constexpr int kMode = RTLD_NOW | RTLD_LOCAL;
+  if (void* loaded = ::dlopen(kNcclFile, kMode | RTLD_NOLOAD)) return loaded;
+  std::vector<std::filesystem::path> directories;
+  const std::string chosen = common::lookup(common::read_environment(), "LD_LIBRARY_PATH").value_or("");
+  for (const std::string_view directory : common::split(chosen, ':')) {
+    if (!directory.empty()) directories.emplace_back(directory);
+  }
+  std::error_code ignored;
+  for (const auto& python : std::filesystem::directory_iterator(kLibraryDirectory, ignored)) {
+    if (!python.path().filename().string().starts_with("python")) continue;
+    for (const char* packages : {"site-packages", "dist-packages"})
+      directories.push_back(python.path() / packages / "nvidia/nccl/lib");
+  }
+  for (const std::filesystem::path& directory : directories) {
+    if (std::filesystem::exists(directory / kNcclFile, ignored))
+      return ::dlopen((directory / kNcclFile).c_str(), kMode);
+  }
+  return ::dlopen(kNcclFile, kMode);
+}
+
 NcclLibrary open_nccl(const std::string& host) {
-  const SharedLibrary library{::dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL),
-                              fmt::format("NCCL on {} is older than 2.19.3", host)};
+  const SharedLibrary library{
+      find_nccl(), fmt::format("NCCL on {} is older than 2.26.2, which PyTorch brings from its version 2.7 on", host)};
   if (library.handle == nullptr) {
     throw Error(
         fmt::format("{} has no NCCL ({}). Install it, or add its directory to LD_LIBRARY_PATH", host, ::dlerror()));

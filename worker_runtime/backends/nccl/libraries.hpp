@@ -6,6 +6,10 @@
 
 #include <string>
 
+// cuda.h makes this a version that drivers before CUDA 12.8 lack.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent first, CUevent second);  // NOLINT
+
 // clang-format off
 #define HVD_CUDA_FUNCTIONS(X)                                                                                       \
   X(cuInit) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetPCIBusId)                           \
@@ -14,7 +18,8 @@
   X(cuStreamSynchronize) X(cuStreamIsCapturing) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuEventDestroy) \
   X(cuMemPoolCreate) X(cuMemPoolSetAttribute) X(cuMemPoolDestroy) X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync)      \
   X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuPointerGetAttributes) X(cuThreadExchangeStreamCaptureMode)                \
-  X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleUnload) X(cuLaunchKernel)
+  X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleUnload) X(cuLaunchKernel) X(cuMemHostAlloc) X(cuMemFreeHost) \
+  X(cuEventSynchronize) X(cuEventElapsedTime)
 
 #define HVD_NCCL_FUNCTIONS(X)                                                                                       \
   X(ncclGetVersion) X(ncclGetErrorString) X(ncclGetLastError) X(ncclGetUniqueId) X(ncclCommInitRankConfig)          \

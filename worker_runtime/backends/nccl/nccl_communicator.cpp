@@ -1,6 +1,6 @@
 #include "worker_runtime/backends/nccl/nccl_communicator.hpp"
 
-#include <cstring>
+#include <utility>
 
 #include "common/text.hpp"
 
@@ -8,6 +8,8 @@ namespace hvd::detail {
 namespace {
 
 static_assert(sizeof(ncclUniqueId) == Gpu::kIdBytes);
+
+constexpr std::chrono::seconds kTimeToHearOfPeer{5};
 
 std::string nccl_failure(const CudaContext& context, ncclResult_t result) {
   const NcclLibrary& nccl = load_nccl(context.host);
@@ -33,13 +35,13 @@ ncclRedOp_t nccl_op(Reduction reduction) {
 
 class NcclCommunicator : public GpuCommunicator {
  public:
-  NcclCommunicator(std::shared_ptr<const CudaContext> context, int rank, int size, CUstream stream, Waiter waiter)
+  NcclCommunicator(std::shared_ptr<const CudaContext> context, int rank, int size, CUstream stream, Owner owner)
       : context_(std::move(context)),
         nccl_(load_nccl(context_->host)),
         rank_(rank),
         size_(size),
         stream_(stream),
-        waiter_(std::move(waiter)) {}
+        owner_(std::move(owner)) {}
 
   /// ncclCommDestroy would wait for the peers. No work is under way here unless something has failed.
   ~NcclCommunicator() override {
@@ -54,7 +56,6 @@ class NcclCommunicator : public GpuCommunicator {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     settle(nccl_.ncclCommInitRankConfig(&comm_, size_, id, rank_, &config));
-    is_open_ = true;
   }
 
   void allreduce(ConstBytes input, Bytes result, Reduction reduction) override {
@@ -124,6 +125,7 @@ class NcclCommunicator : public GpuCommunicator {
     return true;
   }
 
+  /// Also for one call, which NCCL would otherwise put into a group itself, at the same cost.
   template <class Calls>
   void as_group(const Calls& calls) {
     const CudaContext::Current current(*context_);
@@ -141,7 +143,7 @@ class NcclCommunicator : public GpuCommunicator {
   /// While a non-blocking communicator is in progress, its work is not yet in the stream, and it takes no other call.
   void settle(ncclResult_t result) {
     expect(result);
-    if (result == ncclInProgress) waiter_([this] { return is_settled(); });
+    if (result == ncclInProgress) owner_.wait_until([this] { return is_settled(); });
   }
 
   bool is_settled() {
@@ -151,12 +153,22 @@ class NcclCommunicator : public GpuCommunicator {
     return state == ncclSuccess;
   }
 
-  void expect(ncclResult_t result) const {
+  void expect(ncclResult_t result) {
     if (result == ncclSuccess || result == ncclInProgress) return;
-    // At the start, a system error is likely this host's own: too little /dev/shm, or too low a limit on locked memory.
-    if (result == ncclRemoteError || (result == ncclSystemError && is_open_))
-      throw PeerLostError(nccl_failure(*context_, result));
-    throw Error(nccl_failure(*context_, result));
+    const std::string failure = nccl_failure(*context_, result);
+    const bool is_new = !std::exchange(has_failed_, true);
+    if (result == ncclRemoteError) {
+      // elastic::run would take it in silence.
+      if (is_new && !owner_.interruption.raised()) owner_.warn(failure);
+      throw PeerLostError(failure);
+    }
+    // At any time, that can be a peer's death, or this host's own lack of /dev/shm or of locked memory: NCCL connects
+    // at first use. Only the launcher knows.
+    if (result == ncclSystemError && is_new) {
+      owner_.interruption.wait_for(kTimeToHearOfPeer);
+      owner_.interruption.check_when_due();
+    }
+    throw Error(failure);
   }
 
   std::shared_ptr<const CudaContext> context_;
@@ -164,9 +176,9 @@ class NcclCommunicator : public GpuCommunicator {
   int rank_;
   int size_;
   CUstream stream_;
-  Waiter waiter_;
+  Owner owner_;
+  bool has_failed_ = false;
   ncclComm_t comm_ = nullptr;
-  bool is_open_ = false;
 };
 
 }  // namespace
@@ -180,8 +192,8 @@ std::string new_nccl_id(const CudaContext& context) {
 }
 
 std::unique_ptr<GpuCommunicator> connect_nccl(std::shared_ptr<const CudaContext> context, const std::string& id,
-                                              int rank, int size, CUstream stream, GpuCommunicator::Waiter waiter) {
-  auto ranks = std::make_unique<NcclCommunicator>(std::move(context), rank, size, stream, std::move(waiter));
+                                              int rank, int size, CUstream stream, GpuCommunicator::Owner owner) {
+  auto ranks = std::make_unique<NcclCommunicator>(std::move(context), rank, size, stream, std::move(owner));
   ranks->open(id);
   return ranks;
 }

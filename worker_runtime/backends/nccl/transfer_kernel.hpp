@@ -16,7 +16,6 @@ inline constexpr const char* kTransferKernelName = "hvd_transfer";
 /// The kernel's argument. The grid's y picks a job.
 struct TransferList {
   std::array<Transfer, 96> jobs{};
-  std::byte* overflow_flag = nullptr;
 };
 static_assert(sizeof(TransferList) <= 4096, "the limit for a kernel's arguments");
 
@@ -32,56 +31,58 @@ __host__ __device__ To converted(From value) {
 /// One thread's part of a transfer.
 struct TransferThread {
   Transfer job;
-  std::byte* overflow_flag;
   std::uint64_t first;
   std::uint64_t stride;
+
+  /// So aligned, they are loaded and stored with the widest instructions.
+  template <class T, std::size_t Count>
+  struct alignas(kTransferAlignment) Values {
+    std::array<T, Count> at;
+  };
+
+  template <class From, class To, class Change>
+  __host__ __device__ void transform(const Change& change) const {
+    constexpr std::size_t kCount = kTransferAlignment / std::min(sizeof(From), sizeof(To));
+    const auto addresses = reinterpret_cast<std::uintptr_t>(job.from) | reinterpret_cast<std::uintptr_t>(job.to);
+    const std::uint64_t vectors = addresses % kTransferAlignment == 0 ? job.count / kCount : 0;
+    for (std::uint64_t i = first; i < vectors; i += stride) {
+      const Values<From, kCount> from = static_cast<const Values<From, kCount>*>(job.from)[i];
+      Values<To, kCount> to;
+      for (std::size_t lane = 0; lane < kCount; ++lane) to.at[lane] = change(from.at[lane]);
+      static_cast<Values<To, kCount>*>(job.to)[i] = to;
+    }
+    for (std::uint64_t i = vectors * kCount + first; i < job.count; i += stride)
+      static_cast<To*>(job.to)[i] = change(static_cast<const From*>(job.from)[i]);
+  }
 
   template <class From, class To = From>
   __host__ __device__ void copy() const {
     using Value = std::conditional_t<(sizeof(From) > sizeof(To)), From, To>;
     using Number = std::conditional_t<std::is_arithmetic_v<Value>, Value, float>;
-    const auto* from = static_cast<const From*>(job.from);
-    auto* to = static_cast<To*>(job.to);
-    for (std::uint64_t i = first; i < job.count; i += stride) {
-      auto value = converted<Value>(from[i]);
-      if (job.factor != 1) {
-        value = converted<Value>(multiplied(converted<Number>(value), job.factor, job.divisor));
-      } else if (job.divisor != 1) {
-        value = converted<Value>(divided(converted<Number>(value), job.divisor));
-      }
-      to[i] = converted<To>(value);
-    }
+    const auto scale_by = [this](const auto& scaled) {
+      transform<From, To>([&](From value) {
+        return converted<To>(converted<Value>(scaled(converted<Number>(converted<Value>(value)))));
+      });
+    };
+    if (job.factor != 1) return scale_by([this](Number value) { return multiplied(value, job.factor, job.divisor); });
+    if (job.divisor != 1) return scale_by([this](Number value) { return divided(value, job.divisor); });
+    transform<From, To>([](From value) { return converted<To>(value); });
   }
 
   template <class T>
   __host__ __device__ void widen() const {
-    const auto* from = static_cast<const T*>(job.from);
-    auto* to = static_cast<IntegerSum<T>*>(job.to);
-    for (std::uint64_t i = first; i < job.count; i += stride) to[i] = widened_integer(from[i], job.factor);
+    transform<T, IntegerSum<T>>([this](T value) { return widened_integer(value, job.factor); });
   }
 
   template <class T>
   __host__ __device__ void narrow() const {
-    const auto* from = static_cast<const IntegerSum<T>*>(job.from);
-    auto* to = static_cast<T*>(job.to);
-    for (std::uint64_t i = first; i < job.count; i += stride)
-      to[i] = narrowed_integer<T>(from[i], job.factor, job.divisor);
+    transform<IntegerSum<T>, T>(
+        [this](IntegerSum<T> sum) { return narrowed_integer<T>(sum, job.factor, job.divisor); });
   }
 
   template <class T>
   __host__ __device__ void fill(T value) const {
     for (std::uint64_t i = first; i < job.count; i += stride) static_cast<T*>(job.to)[i] = value;
-  }
-
-  template <class T>
-  __host__ __device__ void check() const {
-    using Number = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-    constexpr Number kMax = std::numeric_limits<Number>::max();
-    for (std::uint64_t i = first; i < job.count; i += stride) {
-      const auto value = converted<Number>(static_cast<const T*>(job.from)[i]);
-      const bool is_finite = value >= -kMax && value <= kMax;
-      if (!is_finite) *overflow_flag = std::byte{1};
-    }
   }
 
   template <class T>
@@ -110,7 +111,6 @@ struct TransferThread {
 
   template <class T>
   __host__ __device__ void run_on_floats() const {
-    if (job.action == Transfer::Action::check) return check<T>();
     if (job.action == Transfer::Action::fill) return fill(converted<T>(job.factor));
     if constexpr (std::is_arithmetic_v<T>) {
       if (job.action == Transfer::Action::measure) return measure<T>();
@@ -124,7 +124,6 @@ struct TransferThread {
   }
 
   __host__ __device__ void run() const {
-    if (overflow_flag != nullptr && *overflow_flag != std::byte{0}) return;
     // clang-format off
     switch (job.action == Transfer::Action::narrow ? job.to_type : job.from_type) {
       case DType::int8: return run_on_integers<std::int8_t>();

@@ -21,7 +21,7 @@ class GpuStream {
 };
 
 /// Values on this rank's GPU. An operation reads them once all that was in `stream` at the call has been done, and has
-/// written its result when wait() returns. Later work in the stream does not wait for it.
+/// written its result when wait() returns. Later work in the stream waits for it only after Handle::wait_in_stream().
 template <InputElement T>
 class GpuSpan {
  public:

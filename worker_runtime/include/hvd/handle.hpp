@@ -1,5 +1,6 @@
 #pragma once
 
+#include <hvd/buffer.hpp>
 #include <hvd/export.hpp>
 
 #include <chrono>
@@ -30,6 +31,12 @@ class [[nodiscard]] HVD_API Handle {
   void wait();
   /// As wait(), but returns false if the operation is still pending after `timeout`. It then goes on.
   bool wait_for(std::chrono::duration<double> timeout);
+  /// For buffers on the GPU: makes `stream` wait for the operation, or without one the buffers' own streams. The host
+  /// only waits until all ranks have submitted it, and throws as wait() does. The buffers are then the stream's again,
+  /// and the handle can be dropped. Should the transfer fail later, the process exits with status 1. So within an
+  /// elastic::run that can recover, and for whatever goes through host memory, this is the same as wait().
+  /// It returns false if the host would have to wait for longer than `timeout`.
+  bool wait_in_stream(std::optional<GpuStream> stream = {}, std::optional<std::chrono::duration<double>> timeout = {});
   /// Whether wait() would return at once.
   bool ready() const;
 
@@ -43,7 +50,7 @@ class [[nodiscard]] HVD_API Handle {
   /// Otherwise the operation goes on with a copy of its input, and its result is dropped.
   void detach();
 
-  /// After wait(): the rows that came from each rank, in an allgather, a gather, a scatter or an alltoall.
+  /// After a wait: the rows that came from each rank, in an allgather, a gather, a scatter or an alltoall.
   std::vector<std::size_t> splits() const;
   /// After wait(): the source of a recv, or the last rank to join. Otherwise -1.
   int rank() const;
@@ -68,17 +75,27 @@ class [[nodiscard]] Future : public Handle {
   /// Waits. The result lives as long as the future, and can be moved from. After detach() it is empty.
   Result& get() & {
     wait();
-    if (take_ && has_operation()) result_ = take_(*this);
-    take_ = nullptr;
-    return result_;
+    return taken();
   }
   Result get() && { return std::move(get()); }
+  /// Likewise, with wait_in_stream(). The result is ready in the order of the input's stream.
+  Result& get_in_stream() & {
+    wait_in_stream();
+    return taken();
+  }
+  Result get_in_stream() && { return std::move(get_in_stream()); }
 
  private:
   friend class Communicator;
 
   Future(Handle handle, std::function<Result(const Handle&)> take)
       : Handle(std::move(handle)), take_(std::move(take)) {}
+
+  Result& taken() {
+    if (take_ && has_operation()) result_ = take_(*this);
+    take_ = nullptr;
+    return result_;
+  }
 
   std::function<Result(const Handle&)> take_;
   Result result_{};

@@ -1,7 +1,6 @@
-"""Buffers on GPUs. Every test runs against tests/gpu_double; those that take `gpus` also on any real GPUs."""
+"""Collectives on GPU buffers, and their faults."""
 
 import ctypes.util
-import glob
 import json
 import os
 import re
@@ -11,47 +10,12 @@ from pathlib import Path
 
 import pytest
 from elastic import finish, runs_with
+from gpu_double import LOG, work_of
 from jobs import culprits
 
-VISIBLE = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(64))))
-REAL_GPUS = min(len(glob.glob("/dev/nvidia[0-9]*")), len(VISIBLE.split(",")) if VISIBLE else 0)
 BACKENDS = pytest.mark.parametrize("backend", ["--mpi", "--gloo"])
 STALL = ["--stall-check-warning-time-seconds", 2]
 MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-
-
-@pytest.fixture
-def double(prefix):
-    return ["-x", f"LD_LIBRARY_PATH={prefix}/test-programs/gpu-double"]
-
-
-@pytest.fixture(params=["double", "real"] if REAL_GPUS else ["double"])
-def gpus(request, double):
-    """The flags that choose the libraries. Ranks share real GPUs where there are too few."""
-    if request.param == "double":
-        return double
-    return [
-        "--gpus",
-        ",".join(map(str, range(REAL_GPUS))),
-        *(["-x", f"CUDA_VISIBLE_DEVICES={VISIBLE}"] if "CUDA_VISIBLE_DEVICES" in os.environ else []),
-        "-x",
-        f"LD_LIBRARY_PATH={os.environ.get('LD_LIBRARY_PATH', '')}",
-    ]
-
-
-@pytest.fixture
-def suite(prefix):
-    return prefix / "test-programs/gpu_suite"
-
-
-@pytest.fixture
-def scenarios(prefix):
-    return prefix / "test-programs/gpu_scenarios"
-
-
-@pytest.fixture
-def hello(prefix):
-    return prefix / "examples/hello_gpu"
 
 
 @pytest.mark.parametrize(
@@ -152,24 +116,23 @@ def test_the_flags_act(hvdrun, bed, double, scenarios):
     bed.add_nodes(2)
 
     def calls(*flags):
-        shown = ["--output-ranks", 0, "-x", "GPU_DOUBLE_LOG=1", "--log-level", "TRACE"]
+        shown = [*LOG, "--log-level", "TRACE"]
         job = hvdrun(*double, *shown, *flags, "-H", "node1:2,node2:2", scenarios, "many_gradients").exits()
-        return [re.sub(r" type.* among", " among", line) for line in job.lines], job.stderr
+        return [re.sub(r" type.* among", " among", line) for line in work_of(job)], job.stderr
 
     packing = ["kernel of 96", "kernel of 96", "kernel of 8"]
-    check = packing
-    assert calls()[0] == [*packing, "AllReduce 2000 among 4", *check, *packing, "kernel of 1", "AllGather 40 among 4"]
+    assert calls()[0] == [*packing, "AllReduce 2398 among 4", *packing, "kernel of 1", "AllGather 40 among 4"]
     unfused, log = calls("--fusion-threshold-mb", 0, "--num-nccl-streams", 4)
     assert unfused.count("AllReduce 10 among 4") == 200 and log.count("40 bytes, in place, NCCL stream 3") == 50
     assert calls("--hierarchical-allreduce")[0][3:6] == [
-        "Reduce 2000 among 2",
-        "AllReduce 2000 among 2",
-        "Broadcast 8000 among 2",
+        "Reduce 2398 among 2",
+        "AllReduce 2398 among 2",
+        "Broadcast 9592 among 2",
     ]
     assert calls("--torus-allreduce")[0][3:6] == [
-        "ReduceScatter 1000 among 2",
-        "AllReduce 1000 among 2",
-        "AllGather 4000 among 2",
+        "ReduceScatter 1199 among 2",
+        "AllReduce 1199 among 2",
+        "AllGather 4796 among 2",
     ]
     assert calls("--hierarchical-allgather")[0][-3:] == [
         "AllGather 40 among 2",
@@ -187,7 +150,7 @@ def test_the_flags_act(hvdrun, bed, double, scenarios):
         ("libnccl.so.2", "node2 has no NCCL"),
         ("GPU_DOUBLE_DEVICES=0", "node2 has no GPU"),
         ("GPU_DOUBLE_DEVICES=1", "node2 offers 1 GPU, but this rank is to use GPU 1"),
-        ("GPU_DOUBLE_FAULT='old 2 1'", "NCCL on node2 is older than"),
+        ("GPU_DOUBLE_NCCL=22501", "NCCL on node2 is older than 2.26.2, which PyTorch brings from its version 2.7 on"),
         ("GPU_DOUBLE_FAULT='capture 2 1'", "cannot be captured in a CUDA graph"),
     ],
 )
@@ -219,6 +182,7 @@ def test_a_buffer_on_another_gpu(local, double, scenarios):
     [
         ("init-error 1 1", "NCCL failed on localhost, GPU 1: an injected error"),
         ("error 1 9", "NCCL failed on localhost, GPU 1: an injected error"),
+        ("system 1 9", "NCCL failed on localhost, GPU 1: an injected error"),
         ("memory 1 120", "GPU 1 on localhost cannot allocate"),
     ],
 )
