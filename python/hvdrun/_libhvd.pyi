@@ -51,8 +51,8 @@ class Handle:
 
     def wait(self, timeout: float | None = None) -> bool: ...
     def wait_in_stream(self, stream: int, timeout: float | None = None) -> bool:
-        """Leaves the transfer to that CUDA stream to wait for. The handle then counts as ready, and keeps no memory from
-        its owner: that must not be reused ahead of the stream.
+        """Leaves the transfer to that CUDA stream to wait for. The handle then counts as ready, and keeps no memory
+        from its owner: that must not be reused ahead of the stream.
         """
     def ready(self) -> bool: ...
     def on_done(self, callback: Callable[[Exception | None], object], /) -> None: ...

@@ -162,15 +162,15 @@ def test_beside_the_program_s_own_mpi_calls(local, scenarios, form):
 def test_bench_smoke_test(local, prefix):
     lines = local("-np", 4, prefix / "bin/hvd-bench").exits().lines
     assert lines[2].split() == ["#", "size", "count", "type", "op", "time", "algbw", "busbw", "#wrong"]
-    assert sum(line.endswith("4 ranks") for line in lines) == 6 and lines[-1] == "# wrong values: 0 OK"
+    assert sum(line.endswith("4 ranks") for line in lines) == 10 and lines[-1] == "# wrong values: 0 OK"
 
 
 def test_bench_json_for_every_type_and_op(local, prefix):
     flags = ["--json", "-d", "all", "-o", "all", "-b", "0", "-e", "4K", "-f", 4096, "-n", 1, "-w", 1]
     report = json.loads(local("--no-prefix", "-np", 3, prefix / "bin/hvd-bench", *flags).exits().stdout)
-    assert (report["ranks"], report["wrong"], len(report["results"])) == (3, 0, 3 * 12 * (2 * 5 + 3) + 1)
+    assert (report["ranks"], report["wrong"], len(report["results"])) == (3, 0, 3 * 12 * (3 * 5 + 6) + 1)
     for row in report["results"]:
-        factor = {"allreduce": 4 / 3, "broadcast": 1}.get(row["collective"], 2 / 3)
+        factor = {"allreduce": 4 / 3, "broadcast": 1, "reduce": 1, "sendrecv": 1}.get(row["collective"], 2 / 3)
         assert row["algbw"] == pytest.approx(row["size"] / row["time_us"] / 1e3)
         assert row["busbw"] == pytest.approx(row["algbw"] * factor)
 

@@ -47,8 +47,8 @@ class Machine:
         self.ranks = max(self.gpus, 2)
         if self.gpus == 1:
             print(
-                "There is one GPU, so the ranks share it, each with its own NCCL_HOSTID. NCCL then sends through sockets,\n"
-                "and the ranks take turns on the GPU: the speeds compare, but they are not those of a cluster."
+                "There is one GPU, so the ranks share it, each with its own NCCL_HOSTID. NCCL then sends through\n"
+                "sockets, and the ranks take turns on the GPU: the speeds compare, but are not those of a cluster."
             )
 
     def run(

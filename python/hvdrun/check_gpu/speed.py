@@ -57,9 +57,8 @@ def measure_bandwidth(device: torch.device) -> None:
         gigabytes = values.nbytes * 2 * (hvd.size() - 1) / hvd.size() / 1e9
         theirs, ours = (gigabytes / seconds for seconds in median_seconds(device, calls))
         target = f"  target {BANDWIDTH_TARGET}: {verdict(ours >= BANDWIDTH_TARGET * theirs)}"
-        say(
-            f"{mebibytes:6} {theirs:9.2f} {ours:9.2f} {ours / theirs:6.2f}{target if mebibytes >= TARGET_FROM_MEBIBYTES else ''}"
-        )
+        row = f"{mebibytes:6} {theirs:9.2f} {ours:9.2f} {ours / theirs:6.2f}"
+        say(row + target if mebibytes >= TARGET_FROM_MEBIBYTES else row)
 
 
 def training_step(device: torch.device, group: Any) -> Callable[[], None]:

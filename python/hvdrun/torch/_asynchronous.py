@@ -232,7 +232,7 @@ def grouped_reducescatter_async(
 def barrier(process_set: ProcessSet = global_process_set) -> None:
     """Returns once all ranks of the set have called it."""
     with Pending("barrier", None, process_set, blocking=True) as pending:
-        pending.submit(Kind.barrier, [], [], None)
+        pending.submit(Kind.barrier, [], [], [])
     pending.wait()
 
 
@@ -243,6 +243,6 @@ def join(device: int = -1) -> int:
     """
     operator.index(device)
     with Pending("join", None, global_process_set, blocking=True) as pending:
-        handle = pending.submit(Kind.join, [], [], None)
+        handle = pending.submit(Kind.join, [], [], [])
     pending.wait()
     return handle.rank

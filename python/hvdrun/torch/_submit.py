@@ -93,7 +93,7 @@ class Pending:
             if not isinstance(self._name, str):
                 raise UsageError("its name must be a string")
             options["name"] = self._name + part
-        wait = math.inf if self._blocking and not keep[0].is_cuda else None
+        wait = math.inf if self._blocking and not (keep and keep[0].is_cuda) else None
         try:
             handle = self.ranks.submit(kind, inputs, outputs, keep, wait, **options)
         except UsageError as error:

@@ -251,8 +251,8 @@ def test_the_toolkit_s_stub_has_every_function_of_the_driver(local, hello):
     assert "the NVIDIA driver on localhost does not start" in report and "(CUDA error 34)" in report
 
 
-def test_the_double_is_not_found_unless_it_is_asked_for(local, scenarios):
-    assert b"gpu-double" not in local.start("ldd", scenarios).exits().stdout
+def test_the_double_is_not_found_unless_it_is_asked_for(local, prefix):
+    assert b"gpu-double" not in local.start("ldd", prefix / "test-programs/gpu_scenarios").exits().stdout
 
 
 def test_check_build(local):
