@@ -73,7 +73,8 @@ void late_stream() {
   const OwnStream unrelated(session.gpu());
   std::array values = {hvd::GpuVector<std::uint8_t>(session, std::vector<std::uint8_t>(999), early.handle),
                        hvd::GpuVector<std::uint8_t>(session, std::vector<std::uint8_t>(999), late.handle)};
-  unrelated.block_until("finish");
+  // The real driver runs one host function at a time.
+  if (std::getenv("RANKS_APART") == nullptr) unrelated.block_until("finish");
   if (world.rank() == 1) late.block_until("go");
   early.fill(values[0], 3);
   late.fill(values[1], 5);
@@ -143,8 +144,9 @@ void busy_gpu() {
   };
   start(0, 1).wait();
   stream.block_until("go");
-  start(0, 1).wait_in_stream();
   std::vector<hvd::Handle> pending;
+  pending.push_back(start(0, 1));
+  world.barrier();
   for (std::size_t i = 1; i <= 100; ++i) {
     pending.push_back(start(4 * i, 4));
     std::this_thread::sleep_for(std::chrono::microseconds(200));
@@ -157,7 +159,7 @@ void busy_gpu() {
 void bucket_order() {
   hvd::Session session;
   Floats first(session, std::vector(3, 1.0F));
-  Floats large(session, std::vector(3'000'000, 1.0F));
+  Floats large(session, std::vector(5'000'000, 1.0F));
   Floats last(session, std::vector(5, 1.0F));
   session.world().grouped_allreduce({first.span(), large.span(), last.span()}, {.op = Op::sum});
 }

@@ -61,20 +61,23 @@ void PendingOperations::mark_enqueued(Operation& operation) {
 }
 
 Backlog PendingOperations::backlog() const {
-  constexpr std::size_t kFullSpeedBytes = std::size_t{16} << 20;
+  constexpr std::size_t kFullSpeedBytes = std::size_t{25} << 20;
   Backlog backlog;
   std::size_t bytes = 0;
+  bool follows_a_transfer = false;
   for (const OperationPtr& operation : collectives_) {
     if (!operation->is_enqueued) {
       ++backlog.unagreed;
       bytes += operation->signature.bytes();
-      backlog.can_grow &=
-          operation->signature.on_gpu && operation->needed == Stage::submitted && bytes < kFullSpeedBytes;
-    } else if (operation->needed == Stage::done) {
-      backlog.awaited_gpu_round = std::min(operation->gpu_round, backlog.awaited_gpu_round.value_or(UINT64_MAX));
-      backlog.can_grow = false;
+      backlog.can_grow &= operation->signature.on_gpu && operation->needed == Stage::submitted;
+      continue;
     }
+    // One that a stream waits for, as the last step's gradients, ends before that stream produces more.
+    follows_a_transfer |= !operation->is_left_to_stream;
+    if (operation->needed == Stage::done)
+      backlog.awaited_gpu_round = std::min(operation->gpu_round, backlog.awaited_gpu_round.value_or(UINT64_MAX));
   }
+  backlog.can_grow &= follows_a_transfer && bytes < kFullSpeedBytes;
   return backlog;
 }
 

@@ -11,7 +11,8 @@ namespace hvd::detail {
 /// What the pending collectives ask of the next round.
 struct Backlog {
   std::size_t unagreed = 0;
-  /// All of those are on the GPU, nobody waits for any, and together they are too small for NCCL's full speed.
+  /// All of those are on the GPU, behind another transfer. Nobody waits for any, and together they are too small for
+  /// NCCL's full speed.
   bool can_grow = true;
   std::optional<std::uint64_t> awaited_gpu_round;  ///< The oldest whose end the host needs to know.
 };

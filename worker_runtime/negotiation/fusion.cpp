@@ -12,7 +12,7 @@ namespace {
 
 /// In place of FusionLimits::tensor_bytes. A GPU's memory is faster, and a call of NCCL costs some tens of
 /// microseconds.
-constexpr std::size_t kGpuTensorBytes = std::size_t{8} << 20;
+constexpr std::size_t kGpuTensorBytes = std::size_t{16} << 20;
 /// These bound the scratch memory of an average. NCCL needs larger messages than the host to reach its full speed.
 constexpr std::size_t kHostPieceBytes = std::size_t{64} << 20;
 constexpr std::size_t kGpuPieceBytes = std::size_t{256} << 20;

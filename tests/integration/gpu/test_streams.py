@@ -51,7 +51,7 @@ def test_small_operations_are_fused_while_the_gpu_is_busy(local, double, scenari
 def test_a_bucket_goes_when_it_is_full_and_is_packed_with_wide_accesses(local, double, scenarios):
     job = local(*double, *LOG, "-np", 2, scenarios, "bucket_order").exits()
     assert [line.partition(" type")[0] for line in work_of(job)] == [
-        "AllReduce 3000000",
+        "AllReduce 5000000",
         "kernel of 2",
         "AllReduce 9",
         "kernel of 2",
@@ -91,6 +91,6 @@ def test_a_peer_s_death_ends_a_rank_whose_stream_waits(local, double, scenarios)
 def test_a_rank_that_aborts_lets_its_transfers_end(local, gpus, scenarios):
     job = local(*gpus, "-np", 2, scenarios, "aborts_behind_a_transfer").prints("aborting")
     (local.directory / "go").touch()
-    eventually(lambda: job.process.poll() is not None)
+    eventually(lambda: job.process.poll() is not None, job.transcript)
     # If rank 1 hears of the abort first, it cannot know that its result will be right.
     assert job.lines == ["aborting", "saved 2"] or (job.lines == ["aborting"] and EXIT in job.stderr)
