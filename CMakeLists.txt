@@ -11,6 +11,7 @@ include(GNUInstallDirs)
 include(cmake/BuildSettings.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/StaticLibraries.cmake)
+include(cmake/Dygraphs.cmake)
 
 add_subdirectory(common)
 add_subdirectory(worker_runtime)

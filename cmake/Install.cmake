@@ -14,6 +14,7 @@ foreach(library fmt gloo highway)
   file(GLOB licenses "${${library}_SOURCE_DIR}/LICENSE*")
   install(FILES ${licenses} DESTINATION "${CMAKE_INSTALL_DOCDIR}/licenses/${library}")
 endforeach()
+install(FILES "${HVD_DYGRAPHS_LICENSE}" DESTINATION "${CMAKE_INSTALL_DOCDIR}/licenses/dygraphs")
 
 # The pages link to each other and to the samples, so they keep their places.
 install(FILES CHANGELOG.md LICENSE README.md DESTINATION "${CMAKE_INSTALL_DOCDIR}")

@@ -9,7 +9,7 @@ execute_process(COMMAND apt-get indextargets --no-release-info --format "$(REPO_
 string(REGEX MATCH "https?://[^\n]+/debian/" apt_mirror "${apt_repositories}")
 set(HVD_DEBIAN_MIRROR "${apt_mirror}" CACHE STRING "The URL of a Debian mirror; by default, the one that apt uses")
 
-# Sets NAME_SOURCE_DIR.
+# Sets NAME_SOURCE_DIR. Further arguments go to FetchContent_Declare.
 macro(hvd_fetch_source name path sha256)
   string(TOUPPER ${name} upper_name)
   if(NOT HVD_DEBIAN_MIRROR AND NOT FETCHCONTENT_SOURCE_DIR_${upper_name})
@@ -18,7 +18,8 @@ macro(hvd_fetch_source name path sha256)
   endif()
   string(REGEX REPLACE "/$" "" mirror "${HVD_DEBIAN_MIRROR}")
   # SOURCE_SUBDIR names no directory, so that the library's own CMake project is not added.
-  FetchContent_Declare(${name} URL "${mirror}/pool/main/${path}" URL_HASH SHA256=${sha256} SOURCE_SUBDIR none)
+  FetchContent_Declare(${name} URL "${mirror}/pool/main/${path}" URL_HASH SHA256=${sha256} SOURCE_SUBDIR none
+                       ${ARGN})
   FetchContent_MakeAvailable(${name})
 endmacro()
 

@@ -56,10 +56,11 @@ int write_all(int fd, std::string_view bytes) {
   return 0;
 }
 
-int replace_file(const std::string& path, std::string_view bytes) {
+int replace_file(const std::string& path, std::string_view bytes, unsigned mode) {
   std::string temporary = path + ".XXXXXX";
   UniqueFd file(::mkostemp(temporary.data(), O_CLOEXEC));
   if (!file) return errno;
+  ::fchmod(file.get(), mode);
   int error = write_all(file.get(), bytes);
   if (error == 0 && (::close(file.release()) != 0 || ::rename(temporary.c_str(), path.c_str()) != 0)) error = errno;
   if (error != 0) ::unlink(temporary.c_str());

@@ -22,9 +22,8 @@ std::optional<std::string> try_read_file(const std::string& path, std::size_t li
 /// Blocks until everything is written, also on a non-blocking descriptor. Returns 0 or an errno value.
 int write_all(int fd, std::string_view bytes);
 
-/// Writes a file with mode 0600, so that a reader sees either all of it or the earlier one. Returns 0 or an errno
-/// value.
-int replace_file(const std::string& path, std::string_view bytes);
+/// Writes a file so that a reader sees either all of it or the earlier one. Returns 0 or an errno value.
+int replace_file(const std::string& path, std::string_view bytes, unsigned mode = 0600);
 
 /// Both ends are close-on-exec.
 struct Pipe {

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 #include <numeric>
 
@@ -30,6 +32,21 @@ std::string loose_spelling(std::string_view word) {
   std::string loose = lower_case(word.substr(std::min(word.find_first_not_of('-'), word.size()), 100));
   std::replace(loose.begin(), loose.end(), '_', '-');
   return loose;
+}
+
+/// Of the character that the text begins with; 0 if that is not valid.
+std::size_t utf8_length(std::string_view text) {
+  const auto byte = [&](std::size_t at) { return at < text.size() ? static_cast<unsigned char>(text[at]) : 0; };
+  const auto length = static_cast<std::size_t>(std::countl_one(static_cast<unsigned char>(byte(0))));
+  if (length == 0) return 1;
+  if (length == 1 || length > 4) return 0;
+  int code = byte(0) & (0x7f >> length);
+  for (std::size_t at = 1; at < length; ++at) {
+    if ((byte(at) & 0xc0) != 0x80) return 0;
+    code = code << 6 | (byte(at) & 0x3f);
+  }
+  constexpr std::array kLowestCodes = {0, 0, 0x80, 0x800, 0x10000};
+  return code >= kLowestCodes.at(length) && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? length : 0;
 }
 
 }  // namespace
@@ -107,7 +124,11 @@ std::string printable(std::string_view text, std::size_t limit) {
   std::string shown;
   for (const char letter : text.substr(0, limit)) {
     const auto byte = static_cast<unsigned char>(letter);
-    if (byte == '\n') {
+    // Terminals obey U+0080 to U+009F too.
+    if (byte >= 0x80 && byte < 0xa0 && shown.ends_with('\xc2')) {
+      shown.pop_back();
+      shown += fmt::format("\\u{:04x}", byte);
+    } else if (byte == '\n') {
       shown += "\\n";
     } else if ((byte < ' ' && byte != '\t') || byte == 0x7f) {
       shown += fmt::format("\\x{:02x}", byte);
@@ -116,6 +137,16 @@ std::string printable(std::string_view text, std::size_t limit) {
     }
   }
   return text.size() > limit ? shown + "..." : shown;
+}
+
+std::string valid_utf8(std::string_view text) {
+  std::string valid;
+  while (!text.empty()) {
+    const std::size_t length = utf8_length(text);
+    valid += length > 0 ? text.substr(0, length) : "\ufffd";
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return valid;
 }
 
 std::string quote(std::string_view text) { return fmt::format("'{}'", printable(text)); }

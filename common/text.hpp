@@ -39,6 +39,8 @@ std::optional<Number> parse_number(std::string_view text) {
 
 /// Users' text made safe for a message: control characters escaped, and cut after `limit` bytes.
 std::string printable(std::string_view text, std::size_t limit = 200);
+/// With U+FFFD for each byte that is no part of a valid UTF-8 character.
+std::string valid_utf8(std::string_view text);
 /// printable(), in single quotes.
 std::string quote(std::string_view text);
 

@@ -1,3 +1,3 @@
-foreach(directory os wire hosts cli supervisor tracing transport sync checkpoints driver agent)
+foreach(directory os wire hosts cli supervisor tracing transport sync checkpoints history page driver agent)
   add_subdirectory(${directory})
 endforeach()

@@ -6,6 +6,7 @@ if(HVD_HAS_NCCL)
   add_subdirectory(gpu_double)
 endif()
 add_subdirectory(fuzz)
+add_subdirectory(nvml_double)
 add_subdirectory(programs)
 add_subdirectory(unit)
 

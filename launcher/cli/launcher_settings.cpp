@@ -72,8 +72,9 @@ void choose_launcher(OptionValues& values, const Environment& inherited, Setting
         fmt::format("{} is for mpirun, and has no effect under --gloo", settings.mpi.first_unknown));
   }
   if (settings.launcher == Launcher::hvdrun) return apply_synonyms(values, settings);
-  if (values.given("--checkpoint-dir")) {
-    throw UsageError(fmt::format("--checkpoint-dir needs hvdrun to start the ranks, but {} would",
+  for (const std::string_view flag : {"--checkpoint-dir", "--detach", "--metrics-file"}) {
+    if (!values.given(flag)) continue;
+    throw UsageError(fmt::format("{} needs hvdrun to start the ranks, but {} would", flag,
                                  settings.launcher == Launcher::jsrun ? "jsrun" : "mpirun"));
   }
   settings.supervision_flags = flags_that_need_agents(values, settings.launcher);

@@ -14,6 +14,7 @@
 #include "launcher/cli/config_file.hpp"
 #include "launcher/cli/launcher_settings.hpp"
 #include "launcher/cli/limit_settings.hpp"
+#include "launcher/cli/mode_settings.hpp"
 #include "launcher/cli/recovery_settings.hpp"
 #include "launcher/cli/torchrun_flags.hpp"
 
@@ -168,6 +169,7 @@ std::vector<std::string> wanted_interfaces(const OptionValues& values) {
 OutputSettings output_settings(const OptionValues& values) {
   OutputSettings output{.prefix = !values.on("--no-prefix"),
                         .timestamps = values.on("--prefix-output-with-timestamp"),
+                        .is_detached = values.on("--detach"),
                         .directory = values.text("--output-filename")};
   const std::string list = values.text("--output-ranks");
   for (const std::string_view item : split(list, ',')) {
@@ -192,14 +194,6 @@ Verbosity verbosity(const OptionValues& values) {
   const std::string level = values.text("--log-level");
   if (values.on("--verbose") || level == "TRACE" || level == "DEBUG") return Verbosity::verbose;
   return level == "ERROR" || level == "FATAL" ? Verbosity::errors : Verbosity::normal;
-}
-
-Mode mode_of(const OptionValues& values) {
-  if (values.given("--status")) return Mode::status;
-  if (values.on("--dry-run")) return Mode::dry_run;
-  if (values.on("--check-hosts")) return Mode::check_hosts;
-  if (values.on("--json")) throw UsageError("--json goes with --dry-run, --check-hosts or --status");
-  return Mode::run;
 }
 
 void check_rank_bounds(const OptionValues& values) {
@@ -232,9 +226,7 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   }
   check_rank_bounds(values);
 
-  settings.mode = mode_of(values);
-  settings.status_job = values.text("--status");
-  settings.json = values.on("--json");
+  read_mode(line, settings);
   settings.verbosity = verbosity(values);
   settings.ranks = values.integer("--num-proc");
   settings.hosts = values.text("--hosts");
@@ -264,6 +256,7 @@ Settings resolve_settings(CommandLine line, const Environment& inherited) {
   settings.checkpoint_interval = Seconds(values.number("--checkpoint-interval").value());
   settings.standby = values.on("--standby");
   settings.events_file = values.text("--events");
+  settings.metrics_file = values.text("--metrics-file");
   export_variables(values, inherited, settings);
   read_environment_flags(line, inherited, settings);
   read_torchrun_flags(values, settings);

@@ -17,7 +17,7 @@
 
 namespace hvdrun {
 
-enum class Mode : std::uint8_t { run, dry_run, check_hosts, status };
+enum class Mode : std::uint8_t { run, dry_run, check_hosts, status, stacks, attach, stop, history, report };
 enum class Verbosity : std::uint8_t { errors, normal, verbose };
 
 /// Who starts the ranks.
@@ -26,6 +26,7 @@ enum class Launcher : std::uint8_t { hvdrun, mpirun, jsrun };
 struct OutputSettings {
   bool prefix = true;
   bool timestamps = false;
+  bool is_detached = false;  ///< The output goes only to the job's record.
   std::string directory;
   std::vector<std::pair<int, int>> shown_ranks;  ///< Inclusive ranges; empty for all.
 
@@ -41,7 +42,9 @@ struct HostCount {
 /// What the user asked for: flags override the config file, which overrides environment variables.
 struct Settings {
   Mode mode = Mode::run;
-  std::string status_job;
+  std::string job;  ///< The one that the mode is about, as the user has named it.
+  bool watches = false;
+  bool shows_all_output = false;
   bool json = false;
   Verbosity verbosity = Verbosity::normal;
 
@@ -87,9 +90,13 @@ struct Settings {
   std::optional<int> stdin_rank;
   OutputSettings output;
   std::string events_file;
+  std::string metrics_file;
   TracingSettings tracing;
 
   std::vector<std::string> warnings;
+
+  /// The mode is about jobs that have been started before.
+  bool looks_at_jobs() const { return mode >= Mode::status; }
 };
 
 /// Reads the config file, if there is one. Throws UsageError.

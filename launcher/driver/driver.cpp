@@ -15,8 +15,8 @@
 #include "launcher/driver/plan/network_cache.hpp"
 #include "launcher/driver/reports/check_report.hpp"
 #include "launcher/driver/reports/job_records.hpp"
+#include "launcher/driver/reports/job_socket.hpp"
 #include "launcher/driver/reports/status_document.hpp"
-#include "launcher/driver/reports/status_socket.hpp"
 #include "launcher/driver/suspension.hpp"
 #include "launcher/driver/sync/job_snapshot.hpp"
 #include "launcher/driver/sync/sync_sender.hpp"
@@ -31,19 +31,22 @@ namespace {
 
 /// Once the user has asked hvdrun to stop, a reader that takes nothing for this long is not waited for.
 constexpr std::chrono::seconds kStuckReaderTimeout{1};
+/// The Python hook samples five times a second. With the query before it, this makes a stack newer than the question.
+constexpr std::chrono::milliseconds kStacksDelay{100};
 
 class Driver : NonMovable {
  public:
   Driver(const Settings& settings, const JobPlan& plan, LoginOptions login, std::optional<NetworkCache> cache,
-         std::optional<OpenedCheckpoints> checkpoints)
+         std::optional<OpenedCheckpoints> checkpoints, Detachment& detachment)
       : settings_(settings),
         plan_(plan),
+        detachment_(detachment),
         cache_(std::move(cache)),
         job_(plan),
         console_(loop_, plan.check_only ? OutputSettings{} : settings.output,
                  plan.unsized_recovery ? 0 : plan.placement.rank_count(),
                  [this](JobOutcome outcome) { on_output_failure(std::move(outcome)); }),
-        records_(loop_, settings, plan.setup.job_id, [this](const std::string& problem) { warn(problem); }),
+        records_(loop_, settings, plan, [this](const std::string& problem) { warn(problem); }),
         links_(loop_, reaper_, std::move(login), plan.setup.output_window),
         commits_(loop_, links_, std::move(checkpoints), settings.checkpoint_interval,
                  {[this](const std::string& text) {
@@ -52,22 +55,41 @@ class Driver : NonMovable {
                   [this](const action::LogEvent& record) { records_.add(record); },
                   [this](Event event) { dispatch(std::move(event)); }}) {}
 
-  int run(std::optional<StoredSnapshot> snapshot) {
+  int run(std::optional<StoredSnapshot> snapshot, const RecordPlaces& places) {
     if (snapshot) offer(std::move(*snapshot));
     // Only now are signals handled, so that a job_end follows every job_start.
-    records_.start_job(settings_.command);
+    console_.copy_to(records_.start_job(places));
     try {
-      status_server_.emplace(loop_, [this] { dispatch(event::StatusAsked{}); });
+      // In this order, a job that can be found has its id.
+      stacks_socket_.emplace(loop_, std::string(kStacksSocketPrefix) + records_.job_id(), [this] {
+        if (!stacks_timer_.pending()) stacks_timer_.after(kStacksDelay, [this] { dispatch(event::StacksAsked{}); });
+      });
+      status_socket_.emplace(loop_, kStatusSocketName, [this] { dispatch(event::StatusAsked{}); });
     } catch (const std::system_error& error) {
       warn(std::string("hvdrun --status will not find this job: ") + error.what());
     }
-    if (plan_.recovery.has_discovery) discover();
-    dispatch(event::Tick{});
-    loop_.run();
-    return outcome_.value().status;
+    try {
+      if (plan_.recovery.has_discovery) discover();
+      dispatch(event::Tick{});
+      loop_.run();
+    } catch (const std::exception& error) {
+      records_.close({exit_status::kLaunchFailure, error.what()}, false);
+      throw;
+    }
+    const int status = outcome_.value().status;
+    records_.close(outcome_.value(), interrupted_ && status > exit_status::for_signal(0));
+    if (is_detaching_) detachment_.release(records_.job_id());
+    return status;
   }
 
  private:
+  /// The id is given out only when the record can be found by it, and the messages so far have been shown.
+  void detach_once_ranks_run() {
+    if (!settings_.output.is_detached || is_detaching_ || !records_.figures().have_ranks_run()) return;
+    is_detaching_ = true;
+    records_.flush_record([this] { console_.log("", [this] { detachment_.release(records_.job_id()); }); });
+  }
+
   void discover() {
     Discovery::Listener listener{[this](std::vector<Host> hosts) { dispatch(event::Listed{std::move(hosts)}); },
                                  [this](const std::string& problem) {
@@ -148,16 +170,22 @@ class Driver : NonMovable {
                              : entry.severity == action::Severity::notice ? Verbosity::normal
                                                                           : Verbosity::errors;
     if (settings_.verbosity >= needed) console_.log(entry.text);
+    records_.add(entry);
   }
 
   void warn(const std::string& text) { perform(action::Log{action::Severity::notice, "warning: " + text}); }
 
-  void perform(const action::LogEvent& record) { records_.add(record); }
+  void perform(const action::LogEvent& record) {
+    records_.add(record);
+    detach_once_ranks_run();
+  }
 
   void perform(const action::ShowStatus& status) {
-    status_server_.value().answer(
-        status_document(status, settings_.command, Timer::Clock::now() - start_time_ + suspended_time_));
+    const StatusHeader job{records_.job_id(), settings_.command, Timer::Clock::now() - start_time_ + suspended_time_};
+    status_socket_.value().answer(status_document(job, status, records_.figures()));
   }
+
+  void perform(const action::ShowStacks& stacks) { stacks_socket_.value().answer(stacks_document(stacks)); }
 
   void perform(const action::RememberNetwork& remember) {
     if (!cache_) return;
@@ -203,7 +231,8 @@ class Driver : NonMovable {
     outcome_ = outcome;
     mailbox_.post([this] {
       discovery_.reset();
-      status_server_.reset();
+      status_socket_.reset();
+      stacks_socket_.reset();
     });
     // The cached network choice may be the cause of the failure, so the next job probes again.
     if (cache_ && plan_.known_network && outcome.status != exit_status::kSuccess) {
@@ -231,6 +260,9 @@ class Driver : NonMovable {
       Callback return_credit = links_.credit_for(host, *chunk);
       records_.add(job_.host(host).name, std::move(*chunk), std::move(return_credit));
       dispatch(event::Heard{host});
+    } else if (auto* sample = std::get_if<wire::HostSample>(&message)) {
+      records_.add(job_.host(host).name, std::move(*sample));
+      detach_once_ranks_run();
     } else if (const auto* report = std::get_if<wire::SyncReport>(&message); report != nullptr && sync_) {
       dispatch(event::Copying{host});
       sync_->on(host, job_.host(host).name, *report);
@@ -295,6 +327,8 @@ class Driver : NonMovable {
 
   const Settings& settings_;
   const JobPlan& plan_;
+  Detachment& detachment_;
+  bool is_detaching_ = false;
   std::optional<NetworkCache> cache_;
   Job job_;
   std::deque<Event> events_;
@@ -308,7 +342,9 @@ class Driver : NonMovable {
   Seconds deadline_time_{};
   Console console_;
   JobRecords records_;
-  std::optional<StatusServer> status_server_;
+  std::optional<JobSocket> status_socket_;
+  std::optional<JobSocket> stacks_socket_;
+  Timer stacks_timer_{loop_};
   int max_ranks_ = 0;
   std::optional<StdinReader> stdin_;
   int input_host_ = 0;
@@ -337,7 +373,7 @@ class Driver : NonMovable {
 
 }  // namespace
 
-int drive(const Settings& settings, JobPlan plan, const Environment& inherited) {
+int drive(const Settings& settings, JobPlan plan, const Environment& inherited, Detachment& detachment) {
   std::optional<NetworkCache> cache;
   if (settings.use_cache && !plan.check_only && !plan.recovery.is_elastic && plan.placement.host_count() > 1) {
     cache.emplace(inherited, plan.placement.hosts(), plan.interfaces);
@@ -354,8 +390,9 @@ int drive(const Settings& settings, JobPlan plan, const Environment& inherited) 
     if (checkpoints->newest) plan.checkpointed_commits = checkpoints->newest->manifest.commit.stamp.commits;
   }
   std::optional<StoredSnapshot> snapshot = job_snapshot(settings, plan, inherited, log);
-  return Driver(settings, plan, job_login(settings, plan.setup, inherited), std::move(cache), std::move(checkpoints))
-      .run(std::move(snapshot));
+  return Driver(settings, plan, job_login(settings, plan.setup, inherited), std::move(cache), std::move(checkpoints),
+                detachment)
+      .run(std::move(snapshot), RecordPlaces(inherited));
 }
 
 }  // namespace hvdrun

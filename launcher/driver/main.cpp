@@ -10,14 +10,15 @@
 #include "launcher/base/horovod_output_files.hpp"
 #include "launcher/base/usage_error.hpp"
 #include "launcher/cli/help.hpp"
+#include "launcher/driver/commands/commands.hpp"
 #include "launcher/driver/driver.hpp"
-#include "launcher/driver/output/console.hpp"
+#include "launcher/driver/external/hand_over_record.hpp"
 #include "launcher/driver/output/earlier_logs.hpp"
+#include "launcher/driver/output/printing.hpp"
 #include "launcher/driver/plan/discovery.hpp"
 #include "launcher/driver/plan/job_hosts.hpp"
 #include "launcher/driver/plan/job_plan.hpp"
 #include "launcher/driver/reports/dry_run_report.hpp"
-#include "launcher/driver/reports/status_client.hpp"
 #include "launcher/os/python.hpp"
 #include "launcher/os/resource_limits.hpp"
 #include "launcher/os/spawn.hpp"
@@ -26,21 +27,12 @@
 namespace hvdrun {
 namespace {
 
-void print_to_stderr(std::string_view text) { write_all(STDERR_FILENO, log_lines(text)); }
-
-int print(std::string_view text) {
-  const int error = write_all(STDOUT_FILENO, text);
-  if (error == 0) return exit_status::kSuccess;
-  if (error == EPIPE) return exit_status::for_signal(SIGPIPE);
-  print_to_stderr("cannot write to stdout: " + error_text(error));
-  return exit_status::kLaunchFailure;
-}
-
-int show_status(const Settings& settings) {
-  const StatusAnswer answer = ask_for_status(settings.status_job, settings.json);
-  if (answer.found) return print(answer.text);
-  print_to_stderr(answer.text);
-  return exit_status::kNoSuchJob;
+int announce(const DetachedStart& start) {
+  if (start.job_id.empty()) return start.status;
+  const int status = print(start.job_id + "\n");
+  if (status != exit_status::kSuccess || ::isatty(STDOUT_FILENO) != 0)
+    print_to_stderr(fmt::format("the job runs on; hvdrun --attach {} follows it", start.job_id));
+  return status;
 }
 
 /// Open MPI's mpirun writes to DIR/1, MPICH's to DIR, and jsrun to one file.
@@ -54,7 +46,7 @@ void keep_files_of_hand_over(const Settings& settings, const HandOver& hand_over
   keep_earlier_files({logs});
 }
 
-int run(const std::vector<std::string>& arguments) {
+int run(const std::vector<std::string>& arguments, Detachment& detachment) {
   CommandLine line = parse_command_line(arguments);
   if (line.values.on("--help")) return print(help_text());
   if (line.values.on("--version")) return print(fmt::format("{}\n", version()));
@@ -72,7 +64,10 @@ int run(const std::vector<std::string>& arguments) {
     }
   };
   warn(settings.warnings);
-  if (settings.mode == Mode::status) return show_status(settings);
+  if (settings.looks_at_jobs()) return look_at_jobs(settings, inherited);
+  if (settings.output.is_detached && settings.mode == Mode::run) {
+    if (const std::optional<DetachedStart> start = detachment.fork()) return announce(*start);
+  }
   HostList hosts = find_job_hosts(settings, inherited);
   warn(hosts.warnings);
   JobPlan plan = make_job_plan(settings, std::move(hosts), inherited);
@@ -87,16 +82,18 @@ int run(const std::vector<std::string>& arguments) {
   if (settings.mode == Mode::dry_run) return print(dry_run_report(settings, plan, hand_over));
   if (hand_over) {
     keep_files_of_hand_over(settings, *hand_over, plan.directory);
-    return run_hand_over(std::move(*hand_over), plan.directory);
+    return record_hand_over(settings, plan, inherited,
+                            [&] { return run_hand_over(std::move(*hand_over), plan.directory); });
   }
   if (settings.mode == Mode::run && settings.mpi.shows_map) print_to_stderr(placement_table(plan));
   raise_descriptor_limit();
-  return drive(settings, std::move(plan), inherited);
+  return drive(settings, std::move(plan), inherited, detachment);
 }
 
 int run_and_report(const std::vector<std::string>& arguments) {
+  Detachment detachment;
   try {
-    return run(arguments);
+    return run(arguments, detachment);
   } catch (const StoppedBySignal& signal) {
     return exit_status::for_signal(signal.number);
   } catch (const UsageError& error) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -61,12 +62,25 @@ struct LogEvent {
   using Value = std::variant<bool, int, std::int64_t, double, std::string, std::vector<int>, std::vector<std::string>>;
   std::string event;
   std::vector<std::pair<const char*, Value>> fields;
+
+  /// An empty value if the event has no such field.
+  template <class T>
+  T field(std::string_view name) const {
+    for (const auto& [own_name, value] : fields) {
+      if (const T* found = std::get_if<T>(&value); found != nullptr && name == own_name) return *found;
+    }
+    return T{};
+  }
 };
 struct ShowStatus {
   std::string phase;
   std::vector<Host> hosts;  ///< The ranks fill their slots in order.
   RankStatuses ranks;
   std::string shortage;  ///< Why the job waits for slots, if it does.
+};
+struct ShowStacks {
+  std::string text;
+  bool has_stacks = false;  ///< If not, the text says why.
 };
 struct RememberNetwork {
   KnownNetwork network;
@@ -88,7 +102,7 @@ struct Finish {
 
 using Action =
     std::variant<action::Connect, action::Disconnect, action::Send, action::Log, action::LogEvent, action::ShowStatus,
-                 action::RememberNetwork, action::Launched, action::ShowChecks, action::Finish>;
+                 action::ShowStacks, action::RememberNetwork, action::Launched, action::ShowChecks, action::Finish>;
 using Actions = std::vector<Action>;
 
 }  // namespace hvdrun

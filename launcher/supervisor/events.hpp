@@ -59,6 +59,7 @@ struct Resumed {
   Seconds absence{};
 };
 struct StatusAsked {};
+struct StacksAsked {};
 /// --checkpoint-dir has a checkpoint now.
 struct Checkpointed {};
 /// The ending job is still writing its last one, and the agents wait for that.
@@ -70,9 +71,9 @@ struct DriverFailed {
 
 }  // namespace event
 
-using Event =
-    std::variant<event::Tick, event::Awaiting, event::Greeted, event::Received, event::Heard, event::Copying,
-                 event::Closed, event::Listed, event::StopSignal, event::UserSignal, event::Suspending, event::Resumed,
-                 event::StatusAsked, event::Checkpointed, event::Checkpointing, event::DriverFailed>;
+using Event = std::variant<event::Tick, event::Awaiting, event::Greeted, event::Received, event::Heard, event::Copying,
+                           event::Closed, event::Listed, event::StopSignal, event::UserSignal, event::Suspending,
+                           event::Resumed, event::StatusAsked, event::StacksAsked, event::Checkpointed,
+                           event::Checkpointing, event::DriverFailed>;
 
 }  // namespace hvdrun

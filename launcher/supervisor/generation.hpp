@@ -49,6 +49,8 @@ class Generation : NonMovable {
   void review(bool some_host_is_silent);
   /// A ShowStatus follows.
   void ask_status() { stalls_.ask_status(); }
+  /// A ShowStacks follows.
+  void ask_stacks() { stalls_.ask_stacks(); }
 
   /// Takes every step that has become due, and returns what is to be done.
   Actions advance();

@@ -73,6 +73,7 @@ class Job : NonMovable {
   void on(const event::Suspending& suspending);
   void on(const event::Resumed& resumed);
   void on(const event::StatusAsked& /*asked*/) { ranks_.ask_status(); }
+  void on(const event::StacksAsked& /*asked*/) { ranks_.ask_stacks(); }
   void on(const event::Checkpointed& /*written*/) { job_.has_checkpoint = true; }
   void on(const event::Checkpointing& writing);
   void on(const event::DriverFailed& failed);
@@ -88,7 +89,8 @@ class Job : NonMovable {
   void on(int host, const wire::HostLeaving& leaving);
   /// The driver deals with these itself.
   template <OneOf<wire::InputCredit, wire::ClockCheck, wire::TraceChunk, wire::SyncReport, wire::CommitOffer,
-                  wire::PartsSaved, wire::CommitsFinal, protocol::CommitQuery, protocol::ChunkQuery, protocol::Chunk>
+                  wire::PartsSaved, wire::CommitsFinal, wire::HostSample, protocol::CommitQuery, protocol::ChunkQuery,
+                  protocol::Chunk>
                 Message>
   void on(int /*host*/, const Message& /*message*/) {}
   template <class Message>

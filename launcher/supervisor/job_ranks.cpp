@@ -48,6 +48,7 @@ void JobRanks::launch(const HostShares& shares) {
   commits_at_launch_ = commits_;
   has_finished_run_ = false;
   if (is_status_asked_) generation_->ask_status();
+  if (are_stacks_asked_) generation_->ask_stacks();
 
   job_.add(launch_record(generation_->placement(), map.generation));
   job_.send(hosts(), std::move(map));
@@ -94,6 +95,7 @@ void JobRanks::advance() {
   if (!generation_) return;
   for (Action& action : generation_->advance()) {
     if (std::holds_alternative<action::ShowStatus>(action)) is_status_asked_ = false;
+    if (std::holds_alternative<action::ShowStacks>(action)) are_stacks_asked_ = false;
     auto* send = std::get_if<action::Send>(&action);
     if (send == nullptr) {
       job_.add(std::move(action));
@@ -140,6 +142,12 @@ void JobRanks::ask_status() {
   RankStatuses ranks;
   for (int rank = 0; rank < placement.rank_count(); ++rank) ranks.emplace_back(wire::RankStatus{rank});
   job_.add(action::ShowStatus{"starting", placement.hosts(), std::move(ranks)});
+}
+
+void JobRanks::ask_stacks() {
+  if (!generation_) return job_.add(action::ShowStacks{"no rank runs yet"});
+  are_stacks_asked_ = true;
+  generation_->ask_stacks();
 }
 
 bool JobRanks::host_lost(int host, const LinkFailure& failure, bool is_cause) {

@@ -26,6 +26,8 @@ class JobRanks : NonMovable {
   void review();
   /// A ShowStatus follows.
   void ask_status();
+  /// A ShowStacks follows.
+  void ask_stacks();
   /// Returns whether the host had ranks.
   bool host_lost(int host, const LinkFailure& failure, bool is_cause = false);
 
@@ -92,6 +94,7 @@ class JobRanks : NonMovable {
   bool has_used_libhvd_ = false;
   bool has_finished_run_ = false;
   bool is_status_asked_ = false;
+  bool are_stacks_asked_ = false;
   JobOutcome unrecovered_failure_;
 };
 

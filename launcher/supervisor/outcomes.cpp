@@ -116,6 +116,7 @@ JobOutcome start_outcome(const JobContext& job, const std::function<std::optiona
   const HostReports& reports = job.hosts.reports;
   JobOutcome outcome;
   int failing = 0;
+  bool has_failed_login = false;
   for (int host = 0; host < std::ssize(hosts); ++host) {
     const auto failure = failure_of(host);
     if (!failure) continue;
@@ -123,6 +124,8 @@ JobOutcome start_outcome(const JobContext& job, const std::function<std::optiona
     const int status = status_for(host_error);
     if (failing == 0 || status == exit_status::kLaunchFailure) outcome.status = status;
     ++failing;
+    outcome.failed_hosts.push_back(hosts[host].name);
+    has_failed_login |= host_error == wire::HostError::none;
     outcome.report +=
         fmt::format("  {}: {}\n{}", host_label(hosts[host]), failure->cause, indented(failure->printed, "      | "));
     std::string remote = "true";
@@ -137,10 +140,17 @@ JobOutcome start_outcome(const JobContext& job, const std::function<std::optiona
     if (!trial.empty()) outcome.report += fmt::format("      try: {}\n", trial);
   }
   if (failing == 0) return outcome;
+  // A program or a directory that no host has is the user's mistake.
+  if (failing == std::ssize(hosts) && !has_failed_login) outcome.failed_hosts.clear();
   outcome.report = fmt::format(
       "{} of {} failed{}:\n{}", failing, counted(hosts.size(), "host"),
       timed_out ? fmt::format(" or did not answer within {} s (--start-timeout)", job.plan.start_timeout.count()) : "",
       outcome.report);
+  return outcome;
+}
+
+JobOutcome nothing_started(JobOutcome outcome) {
+  outcome.report.insert(0, "nothing was started, because ");
   return outcome;
 }
 

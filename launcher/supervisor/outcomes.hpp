@@ -25,6 +25,9 @@ JobOutcome host_lost(const Placement& placement, int host, const LinkFailure& fa
 JobOutcome start_outcome(const JobContext& job, const std::function<std::optional<LinkFailure>(int host)>& failure_of,
                          bool timed_out);
 
+/// The job's outcome for a start_outcome() that is a failure.
+JobOutcome nothing_started(JobOutcome outcome);
+
 /// Once the hosts have counted them.
 JobOutcome too_few_slots(int ranks, int slots);
 

@@ -15,7 +15,7 @@ namespace hvdrun {
 namespace {
 
 constexpr std::string_view kIgnoredByDefault =
-    ".git\n.ssh/\n__pycache__/\nhvd-checkpoint-*/\nhvd-unfinished-*/\nhvd-lock\n";
+    ".git\n.ssh/\n__pycache__/\nhvd-checkpoint-*/\nhvd-unfinished-*/\nhvd-lock\n**/.local/state/hvdrun/\n";
 constexpr std::size_t kMaxIgnoreFileBytes = std::size_t{1} << 20;
 
 class Scanner {

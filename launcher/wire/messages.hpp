@@ -30,6 +30,7 @@
 #include "launcher/base/process_limits.hpp"
 #include "launcher/base/slot_count.hpp"
 #include "launcher/wire/deflated.hpp"
+#include "launcher/wire/samples.hpp"
 #include "launcher/wire/supervision.hpp"
 #include "launcher/wire/sync.hpp"
 #include "launcher/wire/tracing.hpp"
@@ -37,7 +38,7 @@
 
 namespace hvdrun::wire {
 
-inline constexpr int kProtocolVersion = 9;
+inline constexpr int kProtocolVersion = 10;
 
 enum class Stream : std::uint8_t { out, err, last = err };
 /// `automatic` is MPI if every host has it, and otherwise Gloo.
@@ -364,7 +365,7 @@ using ToDriver =
                  SessionOpened, Departure, AgentKeepalive, RankQueryReply, StackReply, MpiInitStarted, UnknownHeartbeat,
                  ProbesOpen, LaunchConfirmed, Retired, WorkerEnteredElasticRun, Rejoining, ClockCheck, TraceChunk,
                  SyncReport, PythonNotice, TracebackQuery, CommitOffer, PartsSaved, CommitsFinal, HostLeaving,
-                 protocol::CommitQuery, protocol::ChunkQuery, protocol::Chunk, StandbyReport>;
+                 protocol::CommitQuery, protocol::ChunkQuery, protocol::Chunk, StandbyReport, HostSample>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

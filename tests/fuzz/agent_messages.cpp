@@ -5,8 +5,8 @@
 #include <csignal>
 
 #include "common/overloaded.hpp"
+#include "launcher/driver/commands/watch_table.hpp"
 #include "launcher/driver/reports/check_report.hpp"
-#include "launcher/driver/reports/status_client.hpp"
 #include "launcher/driver/reports/status_document.hpp"
 #include "launcher/supervisor/job.hpp"
 #include "launcher/tracing/chrome_trace.hpp"
@@ -87,7 +87,12 @@ class Bench {
                           [this](const action::Send& send) {
                             for (const int host : send.hosts) require(links_.at(host) == Link::greeted, "no link");
                           },
-                          [this](const action::ShowStatus& status) { status_table(status_document(status, {}, now_)); },
+                          [this](const action::ShowStatus& status) {
+                            const JobStatus shown = JobStatus::parse(status_document({"", {}, now_}, status, figures_));
+                            status_table(shown);
+                            watch_table(shown, 0);
+                          },
+                          [this](const action::LogEvent& record) { figures_.add(record, now_.count()); },
                           [this](const action::ShowChecks& checks) {
                             for (const bool json : {false, true}) check_report(checks.report, plan_.placement, json);
                           },
@@ -101,6 +106,7 @@ class Bench {
   std::array<Link, kHosts> links_{};
   ChromeTrace trace_{1'000'000'000};
   Profile profile_{{}};
+  LiveFigures figures_;
   bool has_ended_ = false;
 };
 
@@ -117,7 +123,7 @@ void agent_messages(std::string_view bytes) {
     const int step = choice / kHosts % 8;
     if (step == 5) bench.close(host);
     if (step == 6) bench.wait();
-    if (step == 7) bench.tell(event::StatusAsked{});
+    if (step == 7) bench.tell(host == 0 ? Event(event::StacksAsked{}) : Event(event::StatusAsked{}));
     if (step >= 5) continue;
     wire::ToDriver message;
     try {

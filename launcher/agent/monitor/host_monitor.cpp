@@ -29,12 +29,15 @@ wire::RankStatus HostMonitor::view_of(LocalWorker& worker) const {
 
 void HostMonitor::add_to(wire::AgentKeepalive& keepalive) {
   oom_.poll(Timer::Clock::now());
+  const bool is_sample_due = sampler_.is_due();
   for (auto& [number, worker] : workers_.all()) {
     if (!worker.is_active()) continue;
     const wire::RankStatus view = view_of(worker);
     keepalive.clocks.merge(view.clocks);
     if (view.state == wire::ProcessState::stopped) keepalive.frozen_ranks.push_back(worker.rank);
+    if (is_sample_due && worker.is_running) sampler_.add(worker, view);
   }
+  sampler_.send(true);
   last_keepalive_ = monotonic_seconds();
 }
 
@@ -42,7 +45,10 @@ void HostMonitor::add_to(wire::RankEnded& ended) {
   LocalWorker& worker = workers_.at(ended.worker);
   RankMonitor& monitor = workers_.monitor(ended.worker);
   // This also ends a hold on the timeouts that lasted until the exit.
-  const wire::RankStatus last_view = monitor.sample(false);
+  wire::RankStatus last_view = monitor.sample(false);
+  last_view.rank = worker.rank;
+  if (last_view.progress.steps.done > 0) sampler_.add(worker, last_view);
+  sampler_.send(false);
   traces_.close(ended.worker, last_view.progress);
   ended.marked_steps = last_view.step_source == wire::StepSource::runtime || last_view.progress.steps.done > 0;
   if (last_view.step_source != wire::StepSource::none) ended.steps = last_view.progress.steps.done;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "launcher/agent/monitor/host_sampler.hpp"
 #include "launcher/agent/monitor/oom_watch.hpp"
 #include "launcher/agent/monitor/stack_dumper.hpp"
 #include "launcher/agent/monitor/trace_relay.hpp"
@@ -10,7 +11,7 @@
 
 namespace hvdrun {
 
-/// Tells the driver how this host's ranks are doing: in keepalives, when it asks, and when they exit.
+/// Tells the driver how this host's ranks are doing: in keepalives and samples, when it asks, and when they exit.
 class HostMonitor : NonMovable {
  public:
   HostMonitor(const AgentContext& agent, LocalWorkers& workers, TraceRelay& traces)
@@ -33,6 +34,7 @@ class HostMonitor : NonMovable {
   TraceRelay& traces_;
   Mailbox mailbox_{agent_.loop};
   OomWatch oom_;
+  HostSampler sampler_{agent_};
   double last_keepalive_ = monotonic_seconds();
   std::optional<StackDumper> stacks_;
 };

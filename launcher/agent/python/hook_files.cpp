@@ -2,7 +2,7 @@
 
 #include "common/files.hpp"
 #include "common/text.hpp"
-#include "launcher/agent/embedded_file.hpp"
+#include "launcher/base/embedded_file.hpp"
 
 HVD_EMBED_FILE(python_hook, HVD_HOOK_ARCHIVE)
 

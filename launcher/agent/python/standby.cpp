@@ -9,8 +9,8 @@
 #include "common/files.hpp"
 #include "common/text.hpp"
 #include "common/unix_socket.hpp"
-#include "launcher/agent/embedded_file.hpp"
 #include "launcher/agent/workers/process_table.hpp"
+#include "launcher/base/embedded_file.hpp"
 #include "launcher/os/python.hpp"
 
 HVD_EMBED_FILE(standby_program, HVD_STANDBY_PROGRAM)

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "common/files.hpp"
-#include "launcher/agent/embedded_file.hpp"
+#include "launcher/base/embedded_file.hpp"
 
 HVD_EMBED_FILE(preload_image, HVD_PRELOAD_IMAGE)
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "launcher/agent/monitor/rank_monitor.hpp"
+#include "launcher/agent/monitor/step_meter.hpp"
 #include "launcher/agent/workers/tree_stopper.hpp"
 #include "launcher/agent/workers/worker.hpp"
 
@@ -30,6 +31,7 @@ struct LocalWorker {
   std::string first_interface;         ///< The network interface of its first generation.
   std::optional<RankMonitor> monitor;  ///< From its start.
   std::optional<Worker> process;       ///< Likewise.
+  StepMeter step_meter;
   State state = State::active;
   bool is_running = false;
   bool was_stopped = false;  ///< It was still running when it was told to stop.

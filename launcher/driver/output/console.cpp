@@ -51,10 +51,17 @@ Console::Console(EventLoop& loop, OutputSettings settings, int ranks, std::funct
       rank_digits_(std::to_string(std::max(ranks - 1, 0)).size()) {
   standard_[0] = {std::make_shared<File>(File{"stdout", STDOUT_FILENO}), &out_writer_};
   standard_[1] = {std::make_shared<File>(File{"stderr", STDERR_FILENO}), &err_writer_};
-  if (is_same_file(STDOUT_FILENO, STDERR_FILENO)) {
+  messages_ = standard_[1];
+  if (settings_.is_detached) {
+    // One thread keeps the two streams in order.
+    standard_[0].file->fd = -1;
+    standard_[1] = {std::make_shared<File>(File{"stderr"}), &out_writer_, messages_.lines};
+    messages_.writer = &out_writer_;
+  } else if (is_same_file(STDOUT_FILENO, STDERR_FILENO)) {
     // Two threads on one file would tear each other's lines.
     standard_[1].writer = &out_writer_;
     standard_[1].lines = standard_[0].lines;
+    messages_ = standard_[1];
   }
   for (int rank = 0; rank < ranks && !settings_.directory.empty(); ++rank) add_files(rank);
   for (const Destination& destination : files_) {
@@ -63,6 +70,13 @@ Console::Console(EventLoop& loop, OutputSettings settings, int ranks, std::funct
     // An earlier job's file is about to be renamed. A pipe stays open, or its reader would see its end.
     if (std::filesystem::is_regular_file(file.path)) file.owner.reset();
   }
+}
+
+void Console::copy_to(const Sink& sink) {
+  if (!sink) return;
+  standard_[0].file->copy = [sink](std::string_view text) { sink(wire::Stream::out, text); };
+  standard_[1].file->copy = [sink](std::string_view text) { sink(wire::Stream::err, text); };
+  messages_.file->copy = standard_[1].file->copy;
 }
 
 void Console::add_files(int rank) {
@@ -126,7 +140,7 @@ void Console::log(std::string_view text, Callback written) {
   const auto compose = [text = std::string(text)](LineLabeller& lines) {
     return text.empty() ? "" : lines.fresh_line() + log_lines(text);
   };
-  write(standard_[1], compose, on_completion(std::move(written)));
+  write(messages_, compose, on_completion(std::move(written)));
 }
 
 void Console::print(std::string text) {
@@ -151,7 +165,9 @@ void Console::write(const Destination& destination, std::function<std::string(Li
                     const Completion& completion) {
   destination.writer->enqueue([this, to_loop = mailbox_.sender(), file = destination.file, lines = destination.lines,
                                compose = std::move(compose), completion] {
-    const int error = file->broken ? 0 : write_all(file->fd, compose(*lines));
+    const std::string text = compose(*lines);
+    if (file->copy) file->copy(text);
+    const int error = file->broken || file->fd < 0 ? 0 : write_all(file->fd, text);
     if (error == 0) return;
     file->broken = true;
     to_loop.post([this, file, error] { report_failure(write_failure(file->name, error)); });

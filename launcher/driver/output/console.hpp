@@ -21,9 +21,13 @@ std::string log_lines(std::string_view text);
 /// Threads do the writing, because these descriptors are shared with other programs and must stay blocking.
 class Console : NonMovable {
  public:
+  using Sink = std::function<void(wire::Stream, std::string_view)>;
+
   /// Creates the ranks' files, or throws UsageError. `on_failure` is called for the first write that fails.
   Console(EventLoop& loop, OutputSettings settings, int ranks, std::function<void(JobOutcome)> on_failure);
 
+  /// Before any output. The sink gets what is meant for stdout and stderr, on the writers' threads.
+  void copy_to(const Sink& sink);
   /// Before the output of a generation. The first call moves an earlier job's files aside.
   void begin_ranks(int ranks);
 
@@ -44,6 +48,7 @@ class Console : NonMovable {
     int fd = -1;
     std::string path;  ///< Of a rank's file.
     UniqueFd owner;
+    std::function<void(std::string_view)> copy;
     bool broken = false;  ///< Belongs to the thread that writes the file.
   };
   struct Destination {
@@ -73,6 +78,7 @@ class Console : NonMovable {
   SerialThread err_writer_;
   SerialThread file_writer_;
   std::array<Destination, 2> standard_;  ///< By stream.
+  Destination messages_;                 ///< hvdrun's own. In a detached job, only these reach stderr.
   std::vector<Destination> files_;       ///< By rank, then by stream.
 };
 

@@ -69,6 +69,7 @@ std::vector<std::pair<std::string, int>> named_ranks(const Settings& settings) {
 }
 
 void describe_terminal(const OutputSettings& output, int ranks, wire::JobSetup& setup) {
+  if (output.is_detached) return;
   setup.stdout_is_terminal = ::isatty(STDOUT_FILENO) != 0;
   setup.stderr_is_terminal = ::isatty(STDERR_FILENO) != 0;
   winsize size{};

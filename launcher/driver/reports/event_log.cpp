@@ -7,7 +7,7 @@
 #include "common/files.hpp"
 #include "common/text.hpp"
 #include "launcher/base/usage_error.hpp"
-#include "launcher/os/system.hpp"
+#include "launcher/history/records.hpp"
 #include "launcher/tracing/json_text.hpp"
 
 namespace hvdrun {
@@ -33,6 +33,12 @@ UniqueFd open_event_file(const std::string& path) {
 
 }  // namespace
 
+std::string event_line(const action::LogEvent& record) {
+  Json line = {{"time", unix_seconds()}, {"event", record.event}};
+  add_fields(line, record);
+  return dump(line) + "\n";
+}
+
 EventLog::EventLog(EventLoop& loop, const std::string& path, std::function<void(std::string)> on_failure)
     : path_(path), on_failure_(std::move(on_failure)), mailbox_(loop), timeout_(loop) {
   if (path.empty()) return;
@@ -44,9 +50,7 @@ EventLog::EventLog(EventLoop& loop, const std::string& path, std::function<void(
 
 void EventLog::write(const action::LogEvent& record) {
   if (!file_) return;
-  Json line = {{"time", static_cast<double>(unix_microseconds()) / 1e6}, {"event", record.event}};
-  add_fields(line, record);
-  writer_.enqueue([this, to_loop = mailbox_.sender(), file = file_, text = dump(line) + "\n"] {
+  writer_.enqueue([this, to_loop = mailbox_.sender(), file = file_, text = event_line(record)] {
     const int error = *file ? write_all(file->get(), text) : 0;
     if (error == 0) return;
     file->reset();

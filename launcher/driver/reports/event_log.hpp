@@ -10,7 +10,10 @@
 
 namespace hvdrun {
 
-/// The file of --events: one JSON object a line, each with `time` (Unix seconds) and `event`.
+/// A line with a JSON object, which has `time` (now, in Unix seconds), `event` and the fields.
+std::string event_line(const action::LogEvent& record);
+
+/// The file of --events.
 class EventLog : NonMovable {
  public:
   /// Events and members are only added within a format.

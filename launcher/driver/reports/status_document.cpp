@@ -16,7 +16,32 @@ Json null_unless(bool known, const T& value) {
   return known ? Json(value) : Json();
 }
 
-Json rank_status(int rank, const std::string& host, const std::optional<wire::RankStatus>& answer, bool is_straggler) {
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json gpu_status(const std::string& host, const wire::GpuStatus& gpu) {
+  return {{"host", host},
+          {"gpu", gpu.index},
+          {"name", gpu.name},
+          {"percent", or_null(gpu.utilization_percent)},
+          {"memory_bytes", or_null(gpu.used_bytes)},
+          {"total_memory_bytes", or_null(gpu.total_bytes)},
+          {"celsius", or_null(gpu.celsius)},
+          {"xid_errors", gpu.xid_errors},
+          {"last_xid", null_unless(gpu.xid_errors > 0, gpu.last_xid)},
+          {"uncorrected_ecc_errors", or_null(gpu.uncorrected_ecc_errors)},
+          {"throttled", gpu.is_throttled()},
+          {"lost", gpu.is_lost}};
+}
+
+std::optional<int> gpu_of_rank(int rank, const LiveFigures& figures) {
+  return figures.hosts().has_rank(rank) ? figures.ranks()[rank].sample.value_or(wire::RankSample{}).gpu : std::nullopt;
+}
+
+Json rank_status(int rank, const std::string& host, const std::optional<wire::RankStatus>& answer, bool is_straggler,
+                 std::optional<int> gpu) {
   const wire::RankStatus view = answer.value_or(wire::RankStatus{});
   const protocol::Progress& progress = view.progress;
   const bool is_alive = view.state != wire::ProcessState::starting && view.state != wire::ProcessState::exited;
@@ -34,19 +59,21 @@ Json rank_status(int rank, const std::string& host, const std::optional<wire::Ra
                                        : null_unless(progress.in_untimed_wait(), "join, or the end of the session")},
           {"waited_seconds", wait != nullptr ? Json(wait->seconds) : Json()},
           {"holds_limits", view.clocks.since_timeouts_paused == 0},
-          {"straggler", is_straggler}};
+          {"straggler", is_straggler},
+          {"gpu", or_null(gpu)}};
 }
 
 }  // namespace
 
-std::string status_document(const action::ShowStatus& status, const std::vector<std::string>& command, Seconds uptime) {
+std::string status_document(const StatusHeader& job, const action::ShowStatus& status, const LiveFigures& figures) {
   const std::vector<int> slow = stragglers(status.ranks);
   std::string text = dump({{"format", kStatusFormat},
                            {"job", ::getpid()},
+                           {"id", job.job_id},
                            {"phase", status.phase},
                            {"waiting_for_slots", status.shortage.empty() ? Json() : Json(status.shortage)},
-                           {"seconds", uptime.count()},
-                           {"command", command}});
+                           {"seconds", job.uptime.count()},
+                           {"command", job.command}});
   // Rank by rank: one document of them all would take far more memory than its text.
   text.back() = ',';
   text += "\"ranks\":[";
@@ -54,11 +81,20 @@ std::string status_document(const action::ShowStatus& status, const std::vector<
   for (const Host& host : status.hosts) {
     for (int slot = 0; slot < host.slots; ++slot) {
       const bool is_straggler = std::binary_search(slow.begin(), slow.end(), rank);
-      text += (rank > 0 ? ",\n" : "\n") + dump(rank_status(rank, host.name, status.ranks[rank], is_straggler));
+      text += (rank > 0 ? ",\n" : "\n") +
+              dump(rank_status(rank, host.name, status.ranks[rank], is_straggler, gpu_of_rank(rank, figures)));
       ++rank;
     }
   }
-  return text + "\n]}\n";
+  text += "\n],\"gpus\":[";
+  for (const auto& [host, gpus] : figures.gpus()) {
+    for (const wire::GpuStatus& gpu : gpus) text += (text.back() == '[' ? "\n" : ",\n") + dump(gpu_status(host, gpu));
+  }
+  return text + "]}\n";
+}
+
+std::string stacks_document(const action::ShowStacks& stacks) {
+  return dump({{"format", kStatusFormat}, {"text", stacks.text}, {"has_stacks", stacks.has_stacks}}) + "\n";
 }
 
 }  // namespace hvdrun

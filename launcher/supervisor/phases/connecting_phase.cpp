@@ -112,7 +112,7 @@ Transition ConnectingPhase::conclude() {
   }
   const JobOutcome& outcome = next.login_outcome;
   if (outcome.status == exit_status::kSuccess || plan.check_only) return next;
-  return ToEnding{wire::Ending::finished, {outcome.status, "nothing was started, because " + outcome.report}};
+  return ToEnding{wire::Ending::finished, nothing_started(outcome)};
 }
 
 }  // namespace hvdrun

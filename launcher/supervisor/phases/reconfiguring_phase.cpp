@@ -142,7 +142,7 @@ Transition ReconfiguringPhase::give_up_on_first_launch() const {
   if (outcome.status == exit_status::kSuccess) {
     return ToEnding{wire::Ending::finished, too_few_slots(rules.min_ranks, pool.listed_slots())};
   }
-  return ToEnding{wire::Ending::finished, {outcome.status, "nothing was started, because " + outcome.report}};
+  return ToEnding{wire::Ending::finished, nothing_started(outcome)};
 }
 
 void ReconfiguringPhase::announce_delay() {

@@ -98,6 +98,10 @@ void StallMonitor::review() {
   watchdog_.review(generation_.now, generation_.actions);
 }
 
+void StallMonitor::ask_stacks() {
+  if (all_stacks_ == AllStacks::unasked) all_stacks_ = AllStacks::asked;
+}
+
 void StallMonitor::advance() {
   if (rank_query_.is_complete(generation_.now)) conclude_query();
   if (stack_query_.is_complete(generation_.now)) check_stacks();
@@ -109,7 +113,13 @@ void StallMonitor::advance() {
   }
   const bool is_query_due = generation_.is_healthy() ? generation_.now >= query_due()
                                                      : generation_.is_running() && failed_collectives_.needs_query();
-  if (!rank_query_.is_open() && (is_status_asked_ || is_query_due)) begin_query();
+  if (all_stacks_ != AllStacks::unasked && !generation_.is_healthy()) {
+    if (all_stacks_ == AllStacks::collecting) stack_query_.close();
+    all_stacks_ = AllStacks::unasked;
+    generation_.actions.emplace_back(action::ShowStacks{"the ranks are being stopped or restarted"});
+  }
+  const bool is_asked = is_status_asked_ || (all_stacks_ == AllStacks::asked && !stack_query_.is_open());
+  if (!rank_query_.is_open() && (is_asked || is_query_due)) begin_query();
 }
 
 Seconds StallMonitor::next_deadline() const {
@@ -119,6 +129,7 @@ Seconds StallMonitor::next_deadline() const {
 }
 
 void StallMonitor::begin_query() {
+  if (all_stacks_ == AllStacks::asked) all_stacks_ = AllStacks::querying;
   is_query_after_failure_ = failed_collectives_.needs_query();
   views_.assign(generation_.placement.rank_count(), std::nullopt);
   for (int rank = 0; rank < generation_.placement.rank_count(); ++rank) {
@@ -154,6 +165,11 @@ void StallMonitor::conclude_query() {
     const bool has_python = std::ranges::any_of(views, [](const auto& view) { return view && view->python; });
     if (new_culprits && has_python && !stack_query_.is_open())
       request_stacks(*new_culprits, wire::StackKind::from_hook, kQueryTimeout);
+  }
+  if (all_stacks_ == AllStacks::querying && generation_.is_healthy()) {
+    const bool can_begin = !stack_query_.is_open();
+    if (can_begin) request_stacks({}, wire::StackKind::main_thread, kAllStacksTimeout, kMaxRanks);
+    all_stacks_ = can_begin ? AllStacks::collecting : AllStacks::asked;
   }
   if (!is_status_asked_) return;
   is_status_asked_ = false;
@@ -198,16 +214,19 @@ void StallMonitor::warn_if_no_steps() {
                   "step; --job-timeout limits the whole job");
 }
 
-void StallMonitor::request_stacks(const std::vector<int>& first_wanted, wire::StackKind kind, Seconds timeout) {
+void StallMonitor::request_stacks(const std::vector<int>& first_wanted, wire::StackKind kind, Seconds timeout,
+                                  std::size_t max_stacks) {
+  // An agent serves one request at a time, and the checks come first.
+  if (all_stacks_ == AllStacks::collecting) all_stacks_ = AllStacks::asked;
   std::map<int, std::vector<int>> ranks_by_host;
   std::set<int> chosen;
-  const auto choose = [&](int rank, std::size_t max_stacks) {
-    if (chosen.size() >= max_stacks || !generation_.ranks.is_running(rank) || chosen.contains(rank)) return;
+  const auto choose = [&](int rank, std::size_t limit) {
+    if (chosen.size() >= limit || !generation_.ranks.is_running(rank) || chosen.contains(rank)) return;
     chosen.insert(rank);
     ranks_by_host[generation_.placement.host_of(rank)].push_back(rank);
   };
-  for (const int rank : first_wanted) choose(rank, kMaxStacks / 2);
-  for (int rank = 0; rank < generation_.placement.rank_count(); ++rank) choose(rank, kMaxStacks);
+  for (const int rank : first_wanted) choose(rank, max_stacks / 2);
+  for (int rank = 0; rank < generation_.placement.rank_count(); ++rank) choose(rank, max_stacks);
 
   std::vector<int> hosts;
   hosts.reserve(ranks_by_host.size());
@@ -220,8 +239,22 @@ void StallMonitor::request_stacks(const std::vector<int>& first_wanted, wire::St
   }
 }
 
+void StallMonitor::show_all_stacks() {
+  all_stacks_ = AllStacks::unasked;
+  std::vector<bool> has_answered(generation_.placement.rank_count());
+  for (const wire::RankStack& stack : stacks_) has_answered[stack.rank] = true;
+  for (int rank = 0; rank < generation_.placement.rank_count(); ++rank) {
+    if (has_answered[rank]) continue;
+    stacks_.push_back({rank, {}, generation_.ranks.is_running(rank) ? "its host has sent none" : "it has exited"});
+  }
+  const bool has_stacks = std::ranges::any_of(stacks_, [](const auto& stack) { return !stack.frames.empty(); });
+  generation_.actions.emplace_back(
+      action::ShowStacks{stacks_report(generation_.placement, stacks_, StackDetail::whole), has_stacks});
+}
+
 void StallMonitor::check_stacks() {
   stack_query_.close();
+  if (all_stacks_ == AllStacks::collecting) return show_all_stacks();
   if (stack_kind_ == wire::StackKind::from_hook) {
     if (!stacks_.empty()) generation_.log(action::Severity::notice, stacks_report(generation_.placement, stacks_));
     return;

@@ -12,13 +12,15 @@
 
 namespace hvdrun {
 
-/// Watches a generation for stalls and timeouts. When a check needs them, or for --status, it asks the agents for all
-/// ranks' states, and then for their stacks. What it finds goes into the generation's failures.
+/// Watches a generation for stalls and timeouts. When a check needs them, or for --status or --stacks, it asks the
+/// agents for all ranks' states, and then for their stacks. What it finds goes into the generation's failures.
 class StallMonitor {
  public:
   /// An agent samples the ranks' CPU time for a part of this.
   static constexpr Seconds kQueryTimeout{0.7};
   static constexpr std::size_t kMaxStacks = 64;
+  /// For --stacks.
+  static constexpr Seconds kAllStacksTimeout{20};
 
   explicit StallMonitor(GenerationContext& generation);
 
@@ -36,6 +38,8 @@ class StallMonitor {
   void review();
   /// A ShowStatus follows.
   void ask_status() { is_status_asked_ = true; }
+  /// A ShowStacks follows.
+  void ask_stacks();
   void advance();
   Seconds next_deadline() const;
 
@@ -48,13 +52,18 @@ class StallMonitor {
   void warn_if_no_steps();
 
  private:
+  /// --stacks begins with a query of the ranks, which brings Python's stacks up to date.
+  enum class AllStacks : std::uint8_t { unasked, asked, querying, collecting };
+
   Seconds query_due() const { return std::min({watchdog_.query_due(), transfers_.query_due(), step_check_at_}); }
   void begin_query();
   void conclude_query();
   void warn_of_ranks_without_steps(const RankStatuses& views);
-  /// `first_wanted` get up to half of kMaxStacks.
-  void request_stacks(const std::vector<int>& first_wanted, wire::StackKind kind, Seconds timeout);
+  /// `first_wanted` get up to half of `max_stacks`.
+  void request_stacks(const std::vector<int>& first_wanted, wire::StackKind kind, Seconds timeout,
+                      std::size_t max_stacks = kMaxStacks);
   void check_stacks();
+  void show_all_stacks();
 
   GenerationContext& generation_;
   const Seconds began_ = generation_.now;
@@ -70,6 +79,7 @@ class StallMonitor {
   HostQuery stack_query_;
   wire::StackKind stack_kind_ = wire::StackKind::main_thread;
   std::vector<wire::RankStack> stacks_;
+  AllStacks all_stacks_ = AllStacks::unasked;
 
   bool has_timed_out_ = false;
   std::optional<ExceededLimit>

@@ -125,14 +125,14 @@ std::vector<std::string> own_frames(const wire::RankStack& stack) {
   return outermost == stack.frames.rend() ? stack.frames : std::vector(std::prev(outermost.base()), stack.frames.end());
 }
 
-std::string frame_lines(std::vector<std::string> frames) {
+std::string frame_lines(std::vector<std::string> frames, std::size_t limit) {
   const auto are_unnamed = [](const std::string& a, const std::string& b) { return a == "??" && b == "??"; };
   frames.erase(std::unique(frames.begin(), frames.end(), are_unnamed), frames.end());
   std::string text;
-  for (std::size_t frame = 0; frame < std::min(frames.size(), kFramesShown); ++frame) {
+  for (std::size_t frame = 0; frame < std::min(frames.size(), limit); ++frame) {
     text += fmt::format("  | {}\n", printable(frames[frame]));
   }
-  return frames.size() > kFramesShown ? fmt::format("{}  | and {} more\n", text, frames.size() - kFramesShown) : text;
+  return frames.size() > limit ? fmt::format("{}  | and {} more\n", text, frames.size() - limit) : text;
 }
 
 using StackGroups = std::vector<std::pair<std::vector<int>, std::vector<std::string>>>;
@@ -204,21 +204,23 @@ std::string diagnosis_details(const Placement& placement, const RankStatuses& vi
   return text;
 }
 
-std::string stacks_report(const Placement& placement, const std::vector<wire::RankStack>& stacks) {
+std::string stacks_report(const Placement& placement, const std::vector<wire::RankStack>& stacks, StackDetail detail) {
+  const bool is_whole = detail == StackDetail::whole;
+  const std::size_t limit = is_whole ? stacks.size() : kStacksShown;
   std::map<std::string, std::vector<int>> ranks_by_problem;
   for (const wire::RankStack& stack : stacks) {
     if (stack.frames.empty()) ranks_by_problem[stack.problem].push_back(stack.rank);
   }
   const StackGroups groups = group_stacks(stacks);
   std::string text;
-  for (std::size_t i = 0; i < std::min(groups.size(), kStacksShown); ++i) {
+  for (std::size_t i = 0; i < std::min(groups.size(), limit); ++i) {
     const auto& [ranks, frames] = groups[i];
     const bool is_odd = i == 0 && groups.size() > 1 && ranks.size() < groups[1].first.size();
     text += fmt::format("the stack of {}{}:\n", is_odd ? placement.ranks_label(ranks) : ranks_text(ranks),
                         is_odd ? ", which differs from the others" : "");
-    text += frame_lines(frames);
+    text += frame_lines(frames, is_whole ? frames.size() : kFramesShown);
   }
-  if (groups.size() > kStacksShown) text += fmt::format("and {} other stacks\n", groups.size() - kStacksShown);
+  if (groups.size() > limit) text += fmt::format("and {} other stacks\n", groups.size() - limit);
   for (auto& [problem, ranks] : ranks_by_problem) {
     std::ranges::sort(ranks);
     text += fmt::format("no stack of {}: {}\n", ranks_text(ranks), printable(problem));

@@ -21,8 +21,11 @@ std::string stall_headline(const Placement& placement, const Diagnosis& diagnosi
 /// Indented lines, each with its newline in front: the culprits' states, what they suggest, and who waits.
 std::string diagnosis_details(const Placement& placement, const RankStatuses& views, const Diagnosis& diagnosis);
 
+enum class StackDetail : std::uint8_t { brief, whole };
+
 /// Equal stacks once, the rarest first.
-std::string stacks_report(const Placement& placement, const std::vector<wire::RankStack>& stacks);
+std::string stacks_report(const Placement& placement, const std::vector<wire::RankStack>& stacks,
+                          StackDetail detail = StackDetail::brief);
 /// The ranks whose stacks differ from one that most have; none if there is no such.
 std::vector<int> outlier_ranks(const std::vector<wire::RankStack>& stacks);
 bool is_inside_mpi(const wire::RankStack& stack);
