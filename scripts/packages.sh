@@ -9,12 +9,20 @@
   wheel_packages=(cmake ninja-build pkg-config ccache libopenmpi-dev libpmix-dev python3-venv)
   debian_packages=(dpkg-dev file)
   test_packages=(git make python3-pytest elfutils gdb mpich libmpich-dev python3-mpi4py python3-torch
-    "${debian_packages[@]}" bash-completion zsh man-db)
+    "${debian_packages[@]}" bash-completion zsh man-db chromium chromium-driver python3-selenium
+    fonts-dejavu-core)
   test_host_packages=(openssh-server openssh-client iproute2 nftables tcsh fish slurmctld slurmd slurm-client
     krb5-kdc krb5-admin-server krb5-user)
   horovod_packages=(libtorch-dev pybind11-dev python3-dev python3-venv python3-wheel)
   fuzz_packages=(clang libclang-rt-dev)
   lint_packages=(git clang-format clang-tidy shellcheck python3-venv)
+}
+
+# Debian has promtool only in the package of the server, which installing would start. So that is just unpacked.
+fetch_promtool() {
+  [[ -x $1/usr/bin/promtool ]] || command -v promtool >/dev/null || ! command -v dpkg-deb >/dev/null && return
+  mkdir -p "$1"
+  (cd "$1" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" prometheus && dpkg-deb --extract prometheus_*.deb . && rm prometheus_*.deb)
 }
 
 install_missing() {

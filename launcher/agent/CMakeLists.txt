@@ -12,7 +12,7 @@ hvd_component(hvdrun_agent
           monitor/rank_monitor.cpp monitor/stack_dumper.cpp monitor/trace_relay.cpp monitor/warning_relay.cpp
           output/line_cutter.cpp output/output_pump.cpp
           python/hook_files.cpp python/hook_server.cpp python/python_stack.cpp python/python_worker.cpp
-          python/standby.cpp
+          python/stack_by_signal.cpp python/standby.cpp
           rendezvous/horovod_notices.cpp rendezvous/horovod_server.cpp rendezvous/http_server.cpp
           rendezvous/mpi_environment.cpp rendezvous/mpi_processes.cpp rendezvous/mpi_service.cpp
           rendezvous/pmi_server.cpp rendezvous/session_server.cpp rendezvous/store_packing.cpp

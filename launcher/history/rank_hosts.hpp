@@ -29,6 +29,8 @@ class RankHosts {
   }
   const std::string& name_of(int rank) const { return names_.at(host_of(rank)); }
 
+  bool operator==(const RankHosts&) const = default;
+
  private:
   std::vector<std::string> names_;
   std::vector<int> first_ranks_ = {0};

@@ -7,7 +7,7 @@
 
 namespace hvdrun {
 
-/// Finds the stragglers of one generation in its sample rows, by the rule of --status. A rank counts only once it has
+/// Finds the stragglers of one placement in its sample rows, by the rule of --status. A rank counts only once it has
 /// been slow in several rows running.
 class StragglerTally {
  public:

@@ -71,36 +71,45 @@ function rowsOf(lines) {
 }
 
 function drawMarks(canvas, area, graph) {
+  const [from, to] = graph.xAxisRange();
   for (const [kind, spans] of Object.entries(data.marks)) {
     canvas.fillStyle = style.getPropertyValue(`--${kind}`);
-    for (const [begin, end] of spans) {
+    canvas.font = "11px sans-serif";
+    const lane = { stall: area.y, restart: area.y + 12, checkpoint: area.y + area.h - 8 }[kind];
+    const shown = spans.filter(([begin, end]) => end >= from && begin <= to);
+    for (const [begin, end] of shown) {
       const left = graph.toDomXCoord(begin);
-      const top = kind === "checkpoint" ? area.y + area.h - 8 : area.y;
+      const width = graph.toDomXCoord(end) - left;
+      // Many marks of full height would hide the lines.
+      if (kind === "checkpoint" || shown.length > 20) {
+        canvas.fillRect(left - 0.75, lane, Math.max(width, 1.5), 8);
+        continue;
+      }
+      canvas.fillRect(left - 0.75, area.y, 1.5, area.h);
+      if (shown.length <= 5) canvas.fillText(kind, left + 4, lane + 11);
       canvas.globalAlpha = 0.18;
-      canvas.fillRect(left, area.y, graph.toDomXCoord(end) - left, area.h);
-      canvas.globalAlpha = spans.length > 50 ? 0.4 : 1;
-      canvas.fillRect(left - 0.75, top, 1.5, area.y + area.h - top);
-      canvas.font = "11px sans-serif";
-      if (kind !== "checkpoint" && spans.length <= 5) canvas.fillText(kind, left + 4, kind === "stall" ? 12 : 25);
+      canvas.fillRect(left, area.y, width, area.h);
+      canvas.globalAlpha = 1;
     }
   }
-  canvas.globalAlpha = 1;
 }
 
 function drawLegend(legend, lines) {
   legend.replaceChildren();
-  const values = lines.map((line) => {
+  return lines.map((line) => {
     const entry = element(legend, "span");
     element(entry, "span", { className: "swatch line" }).style.background = line.color;
     entry.append(nameOf(line));
     return element(entry, "b");
   });
+}
+
+function drawKeyOfMarks(parent) {
   for (const kind of Object.keys(data.marks).filter((one) => data.marks[one].length > 0)) {
-    const entry = element(legend, "span");
+    const entry = element(parent, "span");
     element(entry, "span", { className: `swatch ${kind}` });
     entry.append(kind);
   }
-  return values;
 }
 
 function zoomAll(from, to) {
@@ -114,6 +123,7 @@ function drawChart(figure) {
   const plot = element(figure, "div", { className: "plot" });
   const legend = element(figure, "div", { className: "legend" });
   const controls = element(figure, "div", { className: "controls" });
+  drawKeyOfMarks(controls);
   const [summary, outliers] = all.length > COLORS.length ? overview(all) : [[], all];
 
   const figures = known([...summary, ...outliers].flatMap((line) => line.values));

@@ -50,7 +50,7 @@ class SeriesReader {
     if (found == events_.generations.end()) return;
     const RankHosts& hosts = found->second.hosts;
     const std::vector<wire::StepInterval> steps = steps_in(row, hosts.rank_count());
-    if (&hosts != hosts_) end_generation();
+    if (hosts_ != nullptr && hosts != *hosts_) end_placement();
     hosts_ = &hosts;
     JobSeries::Point& point = point_at(row.at("time").get<double>() - started_);
     add_steps(steps, point);
@@ -70,7 +70,7 @@ class SeriesReader {
   }
 
   JobSeries finish() && {
-    end_generation();
+    end_placement();
     return std::move(series_);
   }
 
@@ -99,7 +99,7 @@ class SeriesReader {
     }
   }
 
-  void end_generation() {
+  void end_placement() {
     for (int rank = 0; rank < std::ssize(tally_.ranks()); ++rank) {
       const StragglerTally::Rank& own = tally_.ranks()[rank];
       if (!own.is_straggler) continue;
@@ -117,7 +117,7 @@ class SeriesReader {
   double length_;
   double point_seconds_;
   JobSeries series_;
-  const RankHosts* hosts_ = nullptr;  ///< These two are of the latest row's generation.
+  const RankHosts* hosts_ = nullptr;  ///< These two are of the latest row's placement.
   StragglerTally tally_;
 };
 

@@ -115,17 +115,24 @@ std::string shares_html(const std::vector<TimeShare>& shares, double length) {
 
 std::string goodput_html(const std::vector<TimeShare>& shares, double length, const JobEvents& events, bool has_steps) {
   double work = 0;
-  for (const TimeShare& share : shares) work += share.is_work ? share.seconds : 0;
+  double stalled = 0;
+  for (const TimeShare& share : shares) {
+    work += share.is_work ? share.seconds : 0;
+    stalled += std::string_view(share.style) == "stall" ? share.seconds : 0;
+  }
   const JobEvents::Goodput exact = events.goodput.value_or(JobEvents::Goodput{});
   const double seconds = exact.is_exact ? exact.seconds : length;
   const double kept = std::min(exact.is_exact ? exact.kept_seconds : work, seconds);
   if (seconds <= 0) return "";
   const bool is_bound = !exact.is_exact && (!has_steps || events.generations.size() > 1);
   const char* what = exact.is_exact ? "steps that were kept" : has_steps ? "steps" : "running the ranks";
+  std::string remark;
+  if (exact.is_exact && stalled > 0)
+    remark = fmt::format(" A stalled step counts, and stalls took {}.", time_span_text(stalled));
+  if (is_bound && has_steps) remark = " Without commits, hvdrun cannot see which of them were done again.";
   return fmt::format("<p><strong>{}{:.0f}%</strong>: {} of the job's {} went into {}.{}</p>\n",
                      is_bound ? "At most " : "", 100 * kept / seconds, time_span_text(kept), time_span_text(seconds),
-                     what,
-                     is_bound && has_steps ? " Without commits, hvdrun cannot see which of them were done again." : "");
+                     what, remark);
 }
 
 std::string messages_html(const JobEvents& events) {

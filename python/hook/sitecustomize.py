@@ -1,4 +1,5 @@
-"""What every Python worker runs at its start: waits for `import torch`, and runs the user's own sitecustomize.
+"""What every Python worker runs at its start: offers its stack, waits for `import torch`, and runs the user's own
+sitecustomize.
 
 Any Python that a rank starts reads this file, so its syntax is that of Python 2.7, with the types in comments.
 """
@@ -64,12 +65,29 @@ class ImportWatcher:
         return spec
 
 
+def offer_stack(archive):
+    # type: (str) -> None
+    """The other end of the agent's stack_by_signal.hpp."""
+    signal, faulthandler = __import__("_signal"), __import__("faulthandler")
+    del sys.modules["faulthandler"]
+    path = archive + ".stack." + str(os.getpid())
+    try:
+        file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+        os.unlink(path)
+        signal.signal(signal.SIGRTMAX - 4, lambda *_: faulthandler.dump_traceback(file, False))
+        signal.siginterrupt(signal.SIGRTMAX - 4, False)
+        faulthandler.register(signal.SIGRTMAX - 3, file, False)
+    except (OSError, RuntimeError, ValueError):
+        pass
+
+
 def main():
     # type: () -> None
     archive = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != archive]
     if sys.version_info >= (3, 9) and "--multiprocessing-fork" not in sys.argv:
         sys.meta_path.insert(0, ImportWatcher(archive))
+        offer_stack(archive)
     this = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import copying
 import faults
+import job_record
 import peers
 import python_api
 import python_hook
@@ -30,6 +31,7 @@ PARTS = {
     "balancer": python_api.run_balancer,
     "resume": resume.run_resume,
     "faults": faults.run_faults,
+    "record": job_record.run_job_record,
     "recording": tuning.run_recording,
     "autotuning": tuning.run_autotuning,
     "balancing": tuning.run_balancing,

@@ -1,4 +1,5 @@
-hvd_component(fuzz_targets SOURCES agent_messages.cpp checkpoint.cpp peer_input.cpp targets.cpp user_input.cpp
+hvd_component(fuzz_targets SOURCES agent_messages.cpp checkpoint.cpp peer_input.cpp record.cpp targets.cpp
+  user_input.cpp
   PUBLIC hvdrun_agent hvdrun_driver PRIVATE nlohmann_json::nlohmann_json)
 target_compile_options(fuzz_targets PRIVATE -O0)
 

@@ -13,6 +13,7 @@ const std::map<std::string, Target>& targets() {
                                                     {"host_list", host_list},
                                                     {"name_ranges", name_ranges},
                                                     {"pmi_line", pmi_line},
+                                                    {"record", record},
                                                     {"ssh_config", ssh_config},
                                                     {"worker_text", worker_text}};
   return all;

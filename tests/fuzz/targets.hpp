@@ -25,6 +25,7 @@ void command_line(std::string_view bytes);
 void config_file(std::string_view bytes);
 void ssh_config(std::string_view bytes);
 void checkpoint(std::string_view bytes);
+void record(std::string_view bytes);
 
 void frames(std::string_view bytes);
 void agent_messages(std::string_view bytes);

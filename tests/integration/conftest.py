@@ -169,6 +169,12 @@ def pytorch_version(python):
     return tuple(map(int, subprocess.check_output([python, "-c", code], text=True).split(".")[:2]))
 
 
+@pytest.fixture(scope="session")
+def promtool():
+    """From the PATH, or where scripts/test has put it."""
+    return shutil.which("promtool") or BUILD / "prometheus/usr/bin/promtool"
+
+
 @pytest.fixture
 def script():
     """Copies a file of the checkout to where a launcher's jobs run, and returns its name there."""

@@ -54,7 +54,7 @@ def test_status_of_none_one_and_several_jobs(hvdrun, bed):
     assert [(job["phase"], job["size"]) for job in jobs] == [("starting", 2), ("running", 1)]
     assert "while" in hvdrun("--status").exits().stdout.decode()
     eventually(lambda: status(hvdrun, jobs[1]["job"])["ranks"][0]["cpu_percent"] > 10)
-    assert f"are {jobs[0]['job']}, {jobs[1]['job']}" in hvdrun("--status", "99999").exits(1).stderr
+    assert f"are {jobs[0]['id']}, {jobs[1]['id']}" in hvdrun("--status", "99999").exits(1).stderr
     for job in (starting, busy):
         job.signal(signal.SIGTERM).exits(143)
 

@@ -27,6 +27,9 @@ target_link_libraries(scenarios PRIVATE hvd::hvd MPI::MPI_C)
 add_executable(session_scenarios session_scenarios.cpp sanitizer_settings.cpp)
 target_link_libraries(session_scenarios PRIVATE hvd::hvd)
 
+add_executable(troubled_training troubled_training.cpp)
+target_link_libraries(troubled_training PRIVATE hvd::hvd)
+
 add_executable(stepper stepper.cpp)
 target_link_libraries(stepper PRIVATE hvd::hvd)
 

@@ -38,7 +38,8 @@ std::vector<StackTool> tools_for(pid_t pid, bool only_native) {
   std::vector<StackTool> tools = {StackTool::gdb, StackTool::eu_stack};
   std::error_code ignored;
   const std::string program = std::filesystem::read_symlink(fmt::format("/proc/{}/exe", pid), ignored).filename();
-  if (program.starts_with("python") && !only_native) tools.push_back(StackTool::py_spy);
+  if (program.starts_with("python") && !only_native)
+    tools.insert(tools.end(), {StackTool::python_signal, StackTool::py_spy});
   return tools;
 }
 
@@ -103,10 +104,11 @@ void StackDumper::advance() {
   std::size_t running = 0;
   for (Dump& dump : dumps_) {
     if (dump.tool && !dump.tool->running()) dump.tool.reset();
-    while (done_ && !dump.is_done && !dump.tool && running < kMaxParallelTools) try_next_tool(dump);
+    while (done_ && !dump.is_done && !dump.tool && !dump.awaits_signal && running < kMaxParallelTools)
+      try_next_tool(dump);
     if (dump.tool) ++running;
   }
-  if (running == 0) finish();
+  if (running == 0 && std::ranges::none_of(dumps_, &Dump::awaits_signal)) finish();
 }
 
 void StackDumper::try_next_tool(Dump& dump) {
@@ -114,6 +116,16 @@ void StackDumper::try_next_tool(Dump& dump) {
   if (dump.is_done) return;
   const StackTool tool = dump.untried.back();
   dump.untried.pop_back();
+  if (tool == StackTool::python_signal) {
+    dump.awaits_signal = true;
+    dump.by_signal.emplace(loop_, dump.pid, [this, &dump](std::vector<std::string> frames) {
+      dump.awaits_signal = false;
+      dump.is_done = !frames.empty();
+      dump.stack.frames = std::move(frames);
+      advance();
+    });
+    return;
+  }
   try {
     Pipe pipe;
     const SpawnRequest request{.command = stack_command(tool, dump.pid, all_native_frames_),

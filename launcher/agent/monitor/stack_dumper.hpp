@@ -5,13 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "launcher/agent/python/stack_by_signal.hpp"
 #include "launcher/os/child_reaper.hpp"
 #include "launcher/os/fd_streams.hpp"
 #include "launcher/wire/supervision.hpp"
 
 namespace hvdrun {
 
-enum class StackTool : std::uint8_t { py_spy, eu_stack, gdb };
+enum class StackTool : std::uint8_t { py_spy, python_signal, eu_stack, gdb };
 
 /// The first thread's frames, or all, in a tool's output, without addresses and arguments, which differ between equal
 /// stacks.
@@ -43,6 +44,8 @@ class StackDumper : NonMovable {
     std::string output;
     std::optional<FdReader> reader;
     std::optional<ChildProcess> tool;
+    std::optional<StackBySignal> by_signal;
+    bool awaits_signal = false;
   };
 
   void advance();

@@ -57,11 +57,11 @@ void JobRecorder::write(const action::LogEvent& event) {
 
 void JobRecorder::begin_generation() {
   end_row();
+  if (hosts_ != figures_.hosts()) stragglers_ = {};
   hosts_ = figures_.hosts();
   generation_ = figures_.generation();
   has_stepped_ = false;
   row_ = SampleRow(hosts_);
-  stragglers_ = {};
   summary_.ranks = hosts_.rank_count();
   known_hosts_.insert(hosts_.names().begin(), hosts_.names().end());
 }

@@ -44,7 +44,7 @@ class JobRecorder : NonMovable {
   BlameCounter blame_;
   std::set<std::string> known_hosts_;
 
-  RankHosts hosts_;  ///< These five are of the latest generation.
+  RankHosts hosts_;  ///< These four are of the latest generation.
   int generation_ = 0;
   bool has_stepped_ = false;
   SampleRow row_{hosts_};
