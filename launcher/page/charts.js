@@ -151,18 +151,21 @@ function drawChart(figure) {
         lines.map((line, at) => [`line${at}`, { color: line.color, strokePattern: line.strokePattern ?? null }]),
       ),
       logscale: logarithmic.checked,
-      includeZero: !logarithmic.checked,
+      // The room above the lines is for the marks.
+      valueRange: logarithmic.checked ? null : [0, 1.3 * known(lines.flatMap((line) => line.values)).at(-1) || 1],
       highlightCallback: (event, time, points, row) => show(rows[row]),
       unhighlightCallback: () => show([]),
     };
     if (graph) return graph.updateOptions(options);
     graph = new Dygraph(plot, rows, {
       ...options,
-      axes: { x: { ticker: timeTicks }, y: { axisLabelFormatter: format, axisLabelWidth: 64 } },
+      axes: { x: { ticker: timeTicks }, y: { axisLabelFormatter: format, axisLabelWidth: 64, labelsKMG2: format === memory } },
       dateWindow: [0, data.length],
       legend: "never",
       strokeWidth: 1.5,
       drawPoints: rows.length < 60,
+      pointSize: 2,
+      xRangePad: 4,
       connectSeparatedPoints: true,
       gridLineColor: "#dde1e8",
       axisLineColor: "#aab2c0",

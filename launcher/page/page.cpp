@@ -19,7 +19,7 @@ namespace {
 constexpr std::size_t kPageOutputBytes = std::size_t{32} << 10;
 constexpr std::size_t kPageMessageBytes = std::size_t{64} << 10;
 constexpr std::size_t kPageTextBytes = std::size_t{16} << 10;
-constexpr std::size_t kPageHostNames = 12;
+constexpr std::size_t kPageHostNames = 6;
 
 std::string page_section(std::string_view id, std::string_view title, std::string_view html) {
   return html.empty() ? "" : fmt::format("<section id=\"{}\">\n<h2>{}</h2>\n{}</section>\n", id, title, html);

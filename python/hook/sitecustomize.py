@@ -68,7 +68,7 @@ class ImportWatcher:
 def offer_stack(archive):
     # type: (str) -> None
     """The other end of the agent's stack_by_signal.hpp."""
-    signal, faulthandler = __import__("_signal"), __import__("faulthandler")
+    signal, faulthandler = sys.modules["_signal"], __import__("faulthandler")
     del sys.modules["faulthandler"]
     path = archive + ".stack." + str(os.getpid())
     try:
@@ -87,7 +87,9 @@ def main():
     sys.path[:] = [entry for entry in sys.path if entry != archive]
     if sys.version_info >= (3, 9) and "--multiprocessing-fork" not in sys.argv:
         sys.meta_path.insert(0, ImportWatcher(archive))
-        offer_stack(archive)
+        # An embedded Python may have been told to leave signals alone.
+        if "_signal" in sys.modules:
+            offer_stack(archive)
     this = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")

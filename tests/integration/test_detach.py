@@ -19,7 +19,9 @@ def test_several_attach_and_ctrl_c_leaves_the_job_running(hvdrun, bed):
     bed.add_nodes(2)
     job = detach(hvdrun, "-H", "node1,node2", "sh", "-c", f"echo early; {UNTIL_GO}; echo late; echo oops >&2; exit 7")
     assert re.fullmatch("[a-z][a-z0-9]{9}", job) and newest(hvdrun)["status"] is None
-    visitor, *followers = (hvdrun("--attach", name).prints("early", 2) for name in (job, job[:4], newest(hvdrun)["pid"]))
+    visitor, *followers = (
+        hvdrun("--attach", name).prints("early", 2) for name in (job, job[:4], newest(hvdrun)["pid"])
+    )
     visitor.signal(signal.SIGINT).exits(130)
     (bed.directory / "go").touch()
     for follower in [*followers, hvdrun("--attach", job)]:
@@ -28,7 +30,9 @@ def test_several_attach_and_ctrl_c_leaves_the_job_running(hvdrun, bed):
 
 
 def test_the_job_outlives_its_terminal(local):
-    script = f"{local.path} --detach -np 1 sh -c '{UNTIL_GO}; [ -t 1 ] || echo no terminal; cat' >id; echo back; sleep 900"
+    script = (
+        f"{local.path} --detach -np 1 sh -c '{UNTIL_GO}; [ -t 1 ] || echo no terminal; cat' >id; echo back; sleep 900"
+    )
     terminal = Terminal(local.machine.command(["sh", "-c", script])).shows("back")
     os.killpg(terminal.process.pid, signal.SIGHUP)
     terminal.exits(-signal.SIGHUP)
@@ -91,7 +95,9 @@ def test_output_is_kept_byte_for_byte(local):
 
 def test_stop_waits_for_the_ranks(hvdrun, bed):
     bed.add_nodes(1)
-    write_script(bed.directory / "saver", f"trap 'touch saving; {UNTIL_GO}; echo saved; exit' TERM; echo up; sleep 900 & wait")
+    write_script(
+        bed.directory / "saver", f"trap 'touch saving; {UNTIL_GO}; echo saved; exit' TERM; echo up; sleep 900 & wait"
+    )
     job = detach(hvdrun, "-H", "node1", "--grace-period", 900, "./saver")
     follower = hvdrun("--attach", job).prints("up")
     stopper = hvdrun("--stop", job)

@@ -7,6 +7,7 @@ import signal
 import time
 from pathlib import Path
 
+import pytest
 from jobs import Job, eventually, read_events
 from records import detach, history, newest
 
@@ -17,15 +18,23 @@ IDLE = ["sh", "-c", "echo up; exec sleep 900"]
 def test_a_record_is_private_and_has_no_environment(local):
     script = "seq 1000000; echo 'last words' >&2; exit 3"
     flags = ["-np", 1, "--events", "events", "-x", "ONE=hush-1", "TWO=hush-2"]
-    local.start("sh", "-c", 'umask 0; exec "$@"', "-", local.path, *flags, "sh", "-c", script, env={"THREE": "hush-3"}).exits(3)
+    local.start(
+        "sh", "-c", 'umask 0; exec "$@"', "-", local.path, *flags, "sh", "-c", script, env={"THREE": "hush-3"}
+    ).exits(3)
     job = newest(local)
     assert (job["command"], job["status"], job["outcome"]) == (["sh", "-c", script], 3, "failed")
-    assert (job["hosts"], job["ranks"], job["message"]) == (["localhost"], 1, "rank 0 on localhost exited with status 3")
+    assert (job["hosts"], job["ranks"], job["message"]) == (
+        ["localhost"],
+        1,
+        "rank 0 on localhost exited with status 3",
+    )
     record = Path(job["record"])
     assert record == local.directory / ".local/state/hvdrun" / job["job"]
     assert {path.stat().st_mode & 0o077 for path in [record.parent, record, *record.iterdir()]} == {0}
     content = b"".join(path.read_bytes() for path in record.iterdir())
-    assert b"hush" not in content and b"last words" in content and b":1000000\n" in content and len(content) < 1.1 * 2**20
+    assert (
+        b"hush" not in content and b"last words" in content and b":1000000\n" in content and len(content) < 1.1 * 2**20
+    )
     recorded = [event["event"] for event in read_events(record / "events.jsonl") if event["event"] != "message"]
     assert recorded == [event["event"] for event in read_events(local.directory / "events")]
     assert read_events(local.directory / "events")[0]["id"] == job["job"]
@@ -60,7 +69,9 @@ def test_the_hosts_that_were_to_blame(hvdrun, bed, prefix):
     third.start_sshd(options="-o DenyUsers=root")
     hvdrun(*hosts, "true").exits(125)
     blamed = {host["host"]: host for host in history(hvdrun)["hosts"]}
-    counts = {name: {reason: count for reason, count in host["blame"].items() if count} for name, host in blamed.items()}
+    counts = {
+        name: {reason: count for reason, count in host["blame"].items() if count} for name, host in blamed.items()
+    }
     assert counts == {"node2": {"failures": 2, "stalls": 1}, "node3": {"unreachable": 2}}
     assert hvdrun("--history").exits().stdout.decode().splitlines()[-2].split()[:7] == "node2 2 of 5 jobs 2 1".split()
 
@@ -105,7 +116,10 @@ def test_a_home_that_two_machines_share(hvdrun, bed):
 def test_a_home_that_is_read_only(hvdrun, bed):
     bed.login.sh("mount --bind root root; mount -o remount,bind,ro root")
     job = hvdrun("-np", 1, "sh", "-c", f"echo up; {UNTIL_GO}").says("will have no record").prints("up")
-    assert "has no record" in hvdrun("--attach", json.loads(hvdrun("--status", "--json").exits().stdout)["id"]).exits(1).stderr
+    assert (
+        "has no record"
+        in hvdrun("--attach", json.loads(hvdrun("--status", "--json").exits().stdout)["id"]).exits(1).stderr
+    )
     (bed.directory / "go").touch()
     assert job.exits().stderr.count("Read-only file system") == 1
 

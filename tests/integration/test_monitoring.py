@@ -48,7 +48,9 @@ def test_watch_into_a_file_lists_several_jobs_until_one_is_left(hvdrun):
 
 def test_stacks_of_native_ranks_leave_the_job_running(hvdrun, bed, prefix):
     bed.add_nodes(2)
-    job = hvdrun("--gloo", "-H", "node1:2,node2:2", prefix / "test-programs/stepper", 3, 5, "sleep").prints("misbehaving")
+    job = hvdrun("--gloo", "-H", "node1:2,node2:2", prefix / "test-programs/stepper", 3, 5, "sleep").prints(
+        "misbehaving"
+    )
     for asker in [hvdrun("--stacks") for _ in range(2)]:
         odd, usual = asker.exits().stdout.decode().split("the stack of ")[1:3]
         assert odd.startswith("rank 3 on node2, which differs") and "linger_until_go" in odd

@@ -24,7 +24,13 @@ def browser(tmp_path_factory):
     """It can resolve no name, so it reaches nothing but files."""
     home = tmp_path_factory.mktemp("browser")
     options = webdriver.ChromeOptions()
-    for flag in ("headless", "no-sandbox", "disable-gpu", "window-size=1100,900", "host-resolver-rules=MAP * ~NOTFOUND"):
+    for flag in (
+        "headless",
+        "no-sandbox",
+        "disable-gpu",
+        "window-size=1100,900",
+        "host-resolver-rules=MAP * ~NOTFOUND",
+    ):
         options.add_argument(f"--{flag}")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     service = Service(shutil.which("chromedriver"), env={"PATH": os.environ["PATH"], "HOME": str(home)})
@@ -101,7 +107,9 @@ def test_it_explains_a_straggler_a_stall_and_a_restart(browser, hvdrun, bed, pre
 
 
 def test_the_cause_comes_first_and_text_stays_text(browser, local):
-    script = r"""for _ in 1 2 3; do echo >>$HVD_HEARTBEAT; done; printf '\033[31mred\033[0m \377 %s\n' "$0" >&2; exit 3"""
+    script = (
+        r"""for _ in 1 2 3; do echo >>$HVD_HEARTBEAT; done; printf '\033[31mred\033[0m \377 %s\n' "$0" >&2; exit 3"""
+    )
     local("-np", 1, "sh", "-c", script, MARKUP).exits(3)
     record = Path(newest(local)["record"])
     # No host can have such a name, but a record can.
@@ -129,6 +137,7 @@ def test_a_week_of_1000_ranks_stays_under_5_mb(browser, local, hosts, slots):
     assert "rank 77 on" in page.text("#findings") and "168 stalls and 167 restarts" in page.text("header")
     assert all(page.has_drawn(chart) for chart in ("step", "busy", "memory", "gpu", "gpu_memory"))
     assert "median of 1000" in page.text("[data-chart=busy] .legend") and "rank 77 " in page.text("[data-chart=busy]")
-    page.find("[data-chart=busy] input[type=text]").send_keys("998-999")
+    choice = page.find("[data-chart=busy] .controls input[type=text]")
+    choice.send_keys("998-999")
     assert "rank 999 " in page.text("[data-chart=busy] .legend")
     page.check()
