@@ -44,11 +44,11 @@ std::string read_part(const std::filesystem::path& path, std::uintmax_t offset, 
   return part;
 }
 
-/// Encoded output from which the start is missing, from its first whole line and with the stream of that.
-std::string from_first_line(std::string_view encoded) {
-  if (const std::size_t end = encoded.find('\n'); end < encoded.size() / 2) encoded.remove_prefix(end + 1);
-  const bool is_stderr = encoded.find(kEndStderr) < encoded.find(kBeginStderr);
-  return (is_stderr ? kBeginStderr : kEndStderr) + std::string(encoded);
+/// Replaces the bytes before `start`, and the rest of that line, by `notice` and the mark of the stream that follows.
+void cut_output(std::string& encoded, std::size_t start, const std::string& notice) {
+  if (const std::size_t end = encoded.find('\n', start); end < (start + encoded.size()) / 2) start = end + 1;
+  const bool is_stderr = encoded.find(kEndStderr, start) < encoded.find(kBeginStderr, start);
+  encoded.replace(0, start, notice + (is_stderr ? kBeginStderr : kEndStderr));
 }
 
 }  // namespace
@@ -72,8 +72,7 @@ std::string gap_in_output() {
 }
 
 void keep_end_of_output(std::string& encoded, std::size_t bytes) {
-  if (encoded.size() > bytes)
-    encoded = gap_in_output() + from_first_line(std::string_view(encoded).substr(encoded.size() - bytes));
+  if (encoded.size() > bytes) cut_output(encoded, encoded.size() - bytes, gap_in_output());
 }
 
 int OutputLogWriter::append(std::string_view encoded) {
@@ -132,7 +131,8 @@ std::string OutputLogReader::read_recent(std::size_t bytes) {
     if (number == file_) offset_ = size;
     if (number == 0 && wanted == size) return encoded;
   }
-  return from_first_line(encoded);
+  cut_output(encoded, 0, "");
+  return encoded;
 }
 
 std::string OutputLogReader::read_next() {
@@ -148,7 +148,8 @@ std::string OutputLogReader::read_next() {
     if (!has_gap) continue;
     block = read_part(output_file(record_, file_), 0, kOutputBlockBytes);
     offset_ = block.size();
-    return gap_in_output() + from_first_line(block);
+    cut_output(block, 0, gap_in_output());
+    return block;
   }
 }
 

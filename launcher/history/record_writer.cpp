@@ -44,7 +44,7 @@ class RecordWriter::Queue {
     if (is_closed_) return;
     encode_output(stream, text, output);
     const std::size_t limit = limits_.keeps_all ? kMaxUnwrittenOutput : limits_.file_bytes;
-    if ((!limits_.keeps_all || is_disk_stuck_) && output.size() > 2 * limit) keep_end_of_output(output, limit);
+    if ((!limits_.keeps_all || is_disk_stuck_) && output.size() > 3 * limit) keep_end_of_output(output, limit);
     wake_writer(limits_.keeps_all && output.size() >= limit);
   }
 

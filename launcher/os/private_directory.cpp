@@ -18,6 +18,8 @@ PrivateDirectory::PrivateDirectory(const std::vector<std::string>& parents) {
 }
 
 void PrivateDirectory::remove() const {
+  // This way needs no descriptor.
+  if (::rmdir(path_.c_str()) == 0) return;
   std::error_code ignored;
   std::filesystem::remove_all(path_, ignored);
 }

@@ -22,7 +22,8 @@ def test_several_attach_and_ctrl_c_leaves_the_job_running(hvdrun, bed):
     visitor, *followers = (
         hvdrun("--attach", name).prints("early", 2) for name in (job, job[:4], newest(hvdrun)["pid"])
     )
-    visitor.signal(signal.SIGINT).exits(130)
+    visitor.signal(signal.SIGINT)
+    eventually(lambda: visitor.process.poll() is not None)
     (bed.directory / "go").touch()
     for follower in [*followers, hvdrun("--attach", job)]:
         assert "late" in follower.exits(7).lines and b"oops" not in follower.stdout

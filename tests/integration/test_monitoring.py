@@ -42,7 +42,7 @@ def test_watch_into_a_file_lists_several_jobs_until_one_is_left(hvdrun):
     eventually(lambda: b"PHASE" in watcher.stdout)
     hvdrun("--stop", first).exits()
     eventually(lambda: re.search(rb"localhost +0-59 ", watcher.stdout), watcher.transcript)
-    assert b"\x1b" not in watcher.signal(signal.SIGINT).exits(130).stdout
+    assert b"\x1b" not in watcher.signal(signal.SIGTERM).exits(143).stdout
     hvdrun("--stop", second).exits()
 
 

@@ -45,7 +45,9 @@ JobSocket::JobSocket(EventLoop& loop, std::string_view name, Callback on_asked)
   listener_ = listen_at(path);
   ::chmod(path.c_str(), 0600);
   removed_file_.reset(::open(path.c_str(), O_PATH | O_CLOEXEC));
-  if (!removed_file_) throw_errno("cannot open " + path);
+  const int error = errno;
+  ::unlink(path.c_str());
+  if (!removed_file_) throw std::system_error(error, std::generic_category(), "cannot open " + path);
   watch_.emplace(loop, listener_.get());
   watch_->when_readable([this] { accept(); });
 }
