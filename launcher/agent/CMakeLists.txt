@@ -6,7 +6,7 @@ hvd_component(hvdrun_agent
   SOURCES agent.cpp driver_link.cpp guardian.cpp host_inspection.cpp probes.cpp rank_service.cpp shutdown.cpp
           software_check.cpp sync/copy_layout.cpp sync/sync_receiver.cpp
           commits/commit_server.cpp commits/commit_stores.cpp
-          gpus/gpu_watch.cpp gpus/nvml.cpp
+          gpus/gpu_watch.cpp gpus/nvml.cpp measuring/host_speed.cpp measuring/link_speed.cpp
           monitor/host_sampler.cpp monitor/step_meter.cpp
           monitor/clock_map.cpp monitor/heartbeat.cpp monitor/host_monitor.cpp monitor/oom_watch.cpp
           monitor/rank_monitor.cpp monitor/stack_dumper.cpp monitor/trace_relay.cpp monitor/warning_relay.cpp

@@ -9,6 +9,7 @@
 #include "common/text.hpp"
 #include "launcher/agent/driver_link.hpp"
 #include "launcher/agent/host_inspection.hpp"
+#include "launcher/agent/measuring/host_speed.hpp"
 #include "launcher/agent/monitor/warning_relay.hpp"
 #include "launcher/agent/probes.hpp"
 #include "launcher/agent/rank_service.hpp"
@@ -145,19 +146,25 @@ class Agent : NonMovable {
   }
 
   void send_report(wire::HostReport report) {
+    usable_cores_ = report.usable_cores;
     report.probe_port = probes_ ? probes_->port() : 0;
     report.master_port = master_port_ ? master_port_->port() : 0;
     send(report);
   }
 
   Probes& open_probes() {
-    if (!probes_) probes_.emplace(loop_, required(job_).probe_secret, required(context_).host.host, sender());
+    if (!probes_) probes_.emplace(loop_, required(job_), required(context_).host.host, sender());
     return *probes_;
   }
 
   void on(const wire::OpenProbes& /*open*/) { send(wire::ProbesOpen{open_probes().port()}); }
   void on(const wire::Probe& probe) {
     if (!shutdown_.has_begun()) required(probes_).run(probe);
+  }
+  void on(const wire::MeasureHost& /*measure*/) {
+    mailbox_.offload([this, cores = usable_cores_]() -> Callback {
+      return [this, measured = measure_host(cores)] { send(measured); };
+    });
   }
   void on(const wire::CloseProbes& /*close*/) { probes_.reset(); }
 
@@ -237,6 +244,7 @@ class Agent : NonMovable {
   FdReader guardian_;
   Timer leaving_{loop_};
   bool launched_ = false;
+  int usable_cores_ = 1;
 
   std::optional<wire::JobSetup> job_;
   std::optional<AgentContext> context_;

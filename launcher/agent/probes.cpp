@@ -10,6 +10,7 @@
 #include <deque>
 
 #include "common/text.hpp"
+#include "launcher/agent/measuring/link_speed.hpp"
 
 namespace hvdrun {
 namespace {
@@ -40,12 +41,13 @@ struct Exchange {
 
 class Probes::State : public std::enable_shared_from_this<State> {
  public:
-  State(EventLoop& loop, const std::string& secret, int own_host, std::function<void(wire::ProbeResult)> on_result)
+  State(EventLoop& loop, const wire::JobSetup& job, int own_host, SendToDriver send)
       : loop_(loop),
-        challenge_(secret.substr(0, secret.size() / 2)),
-        proof_(secret.substr(secret.size() / 2)),
+        challenge_(job.probe_secret.substr(0, job.probe_secret.size() / 2)),
+        proof_(job.probe_secret.substr(job.probe_secret.size() / 2)),
         own_host_(own_host),
-        on_result_(std::move(on_result)),
+        answers_tests_(job.measures),
+        send_(std::move(send)),
         acceptor_(loop.context()),
         pause_(loop) {
     error_code no_ipv6;
@@ -70,7 +72,7 @@ class Probes::State : public std::enable_shared_from_this<State> {
 
   void run(const wire::Probe& probe) {
     timeout_seconds_ = probe.timeout_seconds;
-    waiting_.insert(waiting_.end(), probe.targets.begin(), probe.targets.end());
+    for (const wire::ProbeTarget& target : probe.targets) waiting_.push_back({target, probe.measures});
     ask_next();
   }
 
@@ -79,10 +81,15 @@ class Probes::State : public std::enable_shared_from_this<State> {
     acceptor_.close(ignored);
     pause_.cancel();
     waiting_.clear();
-    on_result_ = {};
+    send_ = {};
   }
 
  private:
+  struct Question {
+    wire::ProbeTarget target;
+    bool measures;
+  };
+
   static constexpr std::size_t kMaxAtOnce = 512;
   static constexpr int kMaxOutgoing = 64;
   static constexpr std::chrono::seconds kIncomingTimeout{5};
@@ -105,8 +112,29 @@ class Probes::State : public std::enable_shared_from_this<State> {
                        if (error || exchange->received != self->challenge_) return;
                        exchange->sent = self->answer_of(self->own_host_);
                        asio::async_write(exchange->socket, asio::buffer(exchange->sent),
-                                         [exchange](error_code, std::size_t) {});
+                                         [self, exchange](error_code failure, std::size_t) {
+                                           if (!failure && self->answers_tests_) self->await_test(exchange);
+                                         });
                      });
+  }
+
+  /// A plain probe closes the connection instead.
+  void await_test(const std::shared_ptr<Exchange>& exchange) {
+    exchange->socket.async_wait(tcp::socket::wait_read, [self = shared_from_this(), exchange](error_code error) {
+      if (error || exchange->socket.available(error) == 0) return;
+      self->mailbox_.offload([socket = std::make_shared<UniqueFd>(exchange->socket.release())]() -> Callback {
+        answer_link_test(socket->get());
+        return [] {};
+      });
+    });
+  }
+
+  void measure(tcp::socket& connection, int host) {
+    mailbox_.offload([this, host, socket = std::make_shared<UniqueFd>(connection.release())]() -> Callback {
+      return [this, result = measure_link(socket->get(), host)] {
+        if (send_) send_(result);
+      };
+    });
   }
 
   void ask_next() {
@@ -116,13 +144,14 @@ class Probes::State : public std::enable_shared_from_this<State> {
     }
   }
 
-  void ask(const wire::ProbeTarget& target) {
+  void ask(const Question& question) {
+    const wire::ProbeTarget& target = question.target;
     const auto exchange =
         std::make_shared<Exchange>(loop_, tcp::socket(loop_.context()), to_clock_duration(timeout_seconds_));
     exchange->sent = challenge_;
     exchange->received.resize(answer_of(target.host).size());
-    const auto conclude = [self = shared_from_this(), exchange, target](error_code error, std::size_t = 0) {
-      self->conclude(target, *exchange, error);
+    const auto conclude = [self = shared_from_this(), exchange, question](error_code error, std::size_t = 0) {
+      self->conclude(question, *exchange, error);
     };
     const auto on_sent = [exchange, conclude](error_code error, std::size_t) {
       if (error) return conclude(error);
@@ -135,9 +164,10 @@ class Probes::State : public std::enable_shared_from_this<State> {
                                    });
   }
 
-  void conclude(const wire::ProbeTarget& target, const Exchange& exchange, error_code error) {
+  void conclude(const Question& question, Exchange& exchange, error_code error) {
+    const wire::ProbeTarget& target = question.target;
     --outgoing_;
-    if (!on_result_) return;
+    if (!send_) return;
     wire::ProbeResult result{target.host, target.address, ""};
     if (exchange.timed_out) {
       result.error = fmt::format("no answer within {} s", timeout_seconds_);
@@ -148,7 +178,13 @@ class Probes::State : public std::enable_shared_from_this<State> {
     } else if (exchange.received != answer_of(target.host)) {
       result.error = "something else answered there";
     }
-    on_result_(std::move(result));
+    if (!question.measures) {
+      send_(result);
+    } else if (result.error.empty()) {
+      measure(exchange.socket, target.host);
+    } else {
+      send_(wire::LinkMeasured{.host = target.host, .error = result.error});
+    }
     ask_next();
   }
 
@@ -156,18 +192,19 @@ class Probes::State : public std::enable_shared_from_this<State> {
   std::string challenge_;
   std::string proof_;
   int own_host_;
-  std::function<void(wire::ProbeResult)> on_result_;
+  bool answers_tests_;
+  SendToDriver send_;
   tcp::acceptor acceptor_;
   Timer pause_;
-  std::deque<wire::ProbeTarget> waiting_;
+  std::deque<Question> waiting_;
+  Mailbox mailbox_{loop_};
   double timeout_seconds_ = 0;
   int outgoing_ = 0;
   std::deque<std::weak_ptr<Exchange>> incoming_;
 };
 
-Probes::Probes(EventLoop& loop, const std::string& secret, int own_host,
-               std::function<void(wire::ProbeResult)> on_result)
-    : state_(std::make_shared<State>(loop, secret, own_host, std::move(on_result))) {
+Probes::Probes(EventLoop& loop, const wire::JobSetup& job, int own_host, SendToDriver send)
+    : state_(std::make_shared<State>(loop, job, own_host, std::move(send))) {
   state_->accept();
 }
 

@@ -27,6 +27,7 @@ void check_companions(const OptionValues& values, Mode mode) {
   };
   require("--json", {Mode::dry_run, Mode::check_hosts, Mode::status, Mode::history},
           "--dry-run, --check-hosts, --status or --history");
+  require("--measure", {Mode::check_hosts}, "--check-hosts");
   require("--watch", {Mode::status}, "--status");
   require("--all-output", {Mode::attach}, "--attach");
   require("--detach", {Mode::run, Mode::dry_run}, "a program to run");
@@ -57,6 +58,7 @@ void read_mode(const CommandLine& line, Settings& settings) {
   }
   check_companions(values, settings.mode);
   settings.json = values.on("--json");
+  settings.measures = values.on("--measure");
   settings.watches = values.on("--watch");
   settings.shows_all_output = values.on("--all-output");
 }

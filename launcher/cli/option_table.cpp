@@ -26,6 +26,9 @@ const std::vector<OptionGroup>& option_groups() {
         .help = "Print the placement and the settings, and contact no host."},
        {.spellings = "--check-hosts", .excludes = "mode", .horovod = false,
         .help = "Test every host and every path between them, print a table, and run nothing."},
+       {.spellings = "--measure", .horovod = false,
+        .help = "With --check-hosts, also time the hosts and their links, check the GPUs, and name what is worse than "
+                "its peers."},
        {.spellings = "--json", .horovod = false,
         .help = "Print JSON for --dry-run, --check-hosts, --status and --history."},
        {.spellings = "--verbose",
@@ -256,7 +259,7 @@ const std::vector<OptionGroup>& option_groups() {
        {.spellings = "--fusion-threshold-mb", .kind = Kind::integer, .value_name = "MIB", .default_value = "64",
         .variable = "HOROVOD_FUSION_THRESHOLD", .scale = 1 << 20, .config_keys = "params.fusion_threshold_mb",
         .help = "The size of the tensor fusion buffer; 0 for no fusion."},
-       {.spellings = "--cycle-time-ms", .kind = Kind::number, .value_name = "MS", .default_value = "5",
+       {.spellings = "--cycle-time-ms", .kind = Kind::number, .value_name = "MS", .default_value = "1",
         .variable = "HOROVOD_CYCLE_TIME", .config_keys = "params.cycle_time_ms",
         .help = "The longest that an operation waits for tensor fusion, which trades latency for bandwidth."},
        {.spellings = "--cache-capacity", .kind = Kind::integer, .value_name = "N", .default_value = "1024",

@@ -43,6 +43,7 @@ struct HostCount {
 struct Settings {
   Mode mode = Mode::run;
   std::string job;  ///< The one that the mode is about, as the user has named it.
+  bool measures = false;
   bool watches = false;
   bool shows_all_output = false;
   bool json = false;

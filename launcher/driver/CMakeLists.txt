@@ -10,7 +10,7 @@ hvd_component(hvdrun_driver
           plan/discovery.cpp plan/job_hosts.cpp plan/job_plan.cpp plan/network_cache.cpp
           reports/check_report.cpp reports/dry_run_report.cpp reports/event_log.cpp reports/job_records.cpp
           reports/job_recorder.cpp reports/job_socket.cpp reports/live_figures.cpp reports/metrics_file.cpp
-          reports/metrics_text.cpp reports/status_document.cpp reports/timeline.cpp
+          reports/measurement_report.cpp reports/metrics_text.cpp reports/status_document.cpp reports/timeline.cpp
           sync/job_snapshot.cpp sync/sync_sender.cpp
   PUBLIC hvdrun_checkpoints hvdrun_cli hvdrun_history hvdrun_page hvdrun_supervisor hvdrun_sync
          hvdrun_tracing hvdrun_transport

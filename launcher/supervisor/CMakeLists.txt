@@ -8,5 +8,6 @@ hvd_component(hvdrun_supervisor
           rendezvous/fences.cpp rendezvous/job_store.cpp rendezvous/mpi_init_tracker.cpp
           stalls/deadlock_check.cpp stalls/diagnosis.cpp stalls/stall_monitor.cpp stalls/stall_reports.cpp
           stalls/failed_collectives.cpp stalls/stragglers.cpp stalls/exited_peer_check.cpp stalls/watchdog.cpp
-          startup/admission.cpp startup/core_sharing.cpp startup/network_prober.cpp startup/path_check.cpp
+          startup/admission.cpp startup/core_sharing.cpp startup/measurements.cpp startup/measurer.cpp
+          startup/network_prober.cpp startup/path_check.cpp
   PUBLIC hvdrun_hosts hvdrun_wire)

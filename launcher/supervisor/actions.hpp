@@ -13,6 +13,7 @@
 #include "launcher/hosts/host.hpp"
 #include "launcher/hosts/network_choice.hpp"
 #include "launcher/supervisor/job_outcome.hpp"
+#include "launcher/supervisor/startup/measurements.hpp"
 #include "launcher/wire/messages.hpp"
 
 namespace hvdrun {
@@ -37,6 +38,8 @@ struct HostCheck {
 struct CheckReport {
   std::vector<HostCheck> hosts;
   std::vector<NetworkChoice::Path> broken_paths;
+  std::optional<Measurements> measurements;  ///< Under --measure.
+  std::vector<Finding> findings;
 };
 
 namespace action {

@@ -87,6 +87,11 @@ class Job : NonMovable {
   void on(int host, const wire::ShutdownDone& done);
   void on(int host, const wire::StandbyReport& report);
   void on(int host, const wire::HostLeaving& leaving);
+  template <OneOf<wire::HostMeasured, wire::LinkMeasured> Message>
+  void on(int host, const Message& measured) {
+    auto* probing = in<ProbingPhase>();
+    if (Measurer* measurer = probing != nullptr ? probing->measurer() : nullptr) measurer->record(host, measured);
+  }
   /// The driver deals with these itself.
   template <OneOf<wire::InputCredit, wire::ClockCheck, wire::TraceChunk, wire::SyncReport, wire::CommitOffer,
                   wire::PartsSaved, wire::CommitsFinal, wire::HostSample, protocol::CommitQuery, protocol::ChunkQuery,

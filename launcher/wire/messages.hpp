@@ -30,6 +30,7 @@
 #include "launcher/base/process_limits.hpp"
 #include "launcher/base/slot_count.hpp"
 #include "launcher/wire/deflated.hpp"
+#include "launcher/wire/measurements.hpp"
 #include "launcher/wire/samples.hpp"
 #include "launcher/wire/supervision.hpp"
 #include "launcher/wire/sync.hpp"
@@ -78,6 +79,9 @@ struct JobSetup {
   Tracing tracing;
   bool check_only = false;  ///< --check-hosts.
   std::string python;       ///< For a command that needs one; empty if none is to be added.
+  bool measures = false;    ///< --measure.
+
+  bool may_gain_hosts() const { return is_elastic && !probe_secret.empty(); }
 };
 
 struct HostSetup {
@@ -130,6 +134,7 @@ struct ProbeTarget {
 struct Probe {
   std::vector<ProbeTarget> targets;
   double timeout_seconds = 0;
+  bool measures = false;  ///< Each target then gets a LinkMeasured in place of a ProbeResult.
 };
 
 /// The agent is to take part in probes again, when another host joins the job.
@@ -358,14 +363,15 @@ using ToAgent =
                  End, protocol::StoreEntry, Departure, DriverKeepalive, RankQuery, StackRequest, ForwardSignal,
                  OpenProbes, CloseProbes, Retire, protocol::HostsUpdated, protocol::GenerationOver, ClockCheck,
                  TraceCredit, Snapshot, FileData, TracebackAnswer, CommitSurvey, SaveParts, ReleaseCommits,
-                 protocol::CommitAnswer, protocol::ChunkQuery, protocol::Chunk, ExpectRanks>;
+                 protocol::CommitAnswer, protocol::ChunkQuery, protocol::Chunk, ExpectRanks, MeasureHost>;
 using ToDriver =
     std::variant<HostReport, ProbeResult, RankStarted, RankEnded, RankAborted, Output, InputCredit, FenceEnter,
                  FetchRequest, FetchReply, AgentFailed, ShutdownDone, protocol::StoreEntry, protocol::StoreQuery,
                  SessionOpened, Departure, AgentKeepalive, RankQueryReply, StackReply, MpiInitStarted, UnknownHeartbeat,
                  ProbesOpen, LaunchConfirmed, Retired, WorkerEnteredElasticRun, Rejoining, ClockCheck, TraceChunk,
                  SyncReport, PythonNotice, TracebackQuery, CommitOffer, PartsSaved, CommitsFinal, HostLeaving,
-                 protocol::CommitQuery, protocol::ChunkQuery, protocol::Chunk, StandbyReport, HostSample>;
+                 protocol::CommitQuery, protocol::ChunkQuery, protocol::Chunk, StandbyReport, HostSample, HostMeasured,
+                 LinkMeasured>;
 
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);

@@ -29,6 +29,7 @@ JobPlan plan_of(unsigned kind) {
                .limits = {Seconds(2), Seconds(8), Seconds(7), Seconds(6), Seconds(4), true, true, kNever, Seconds(30)},
                .check_only = (kind & kOnlyChecks) != 0,
                .trial_command = [](const Host& host, const std::string&) { return host.name; }};
+  plan.setup.measures = plan.check_only && (kind & kRestarts) != 0;
   if (plan.check_only) return plan;
   plan.recovery = {.is_elastic = (kind & kElastic) != 0,
                    .initial_ranks = 5,

@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import pytest
+from gpu_double import describe_gpus
 from jobs import eventually, read_events
 from records import detach, history, newest
 from terminal import Terminal
@@ -126,14 +127,7 @@ def test_metrics_that_cannot_be_written(local):
 
 @pytest.fixture
 def gpus(local, prefix):
-    """Two GPUs of the double of NVML. Gives their directory, and the variables that select them."""
-    for number in (0, 1):
-        gpu = local.directory / f"gpus/{number}"
-        gpu.mkdir(parents=True)
-        figures = {"name": "Double", "use": 90 + number, "used": (number + 2) << 30, "total": 8 << 30, "celsius": 60}
-        for name, value in figures.items():
-            (gpu / name).write_text(str(value))
-    return gpu.parent, {"LD_LIBRARY_PATH": prefix / "test-programs/nvml-double", "NVML_DOUBLE": gpu.parent}
+    return describe_gpus(local.directory, prefix)
 
 
 def test_gpu_use_memory_and_errors(local, gpus, promtool):

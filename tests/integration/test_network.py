@@ -9,7 +9,7 @@ SHOW = [
     "-c",
     "echo $GLOO_SOCKET_IFNAME $NCCL_SOCKET_IFNAME $HOROVOD_GLOO_IFACE $OMPI_MCA_btl_tcp_if_include $MASTER_ADDR",
 ]
-INTERFACE = ["printenv", "NCCL_SOCKET_IFNAME"]
+INTERFACE = ["printenv", "GLOO_SOCKET_IFNAME"]
 
 
 @pytest.fixture
@@ -30,13 +30,13 @@ def test_each_host_gets_its_own_interface_name(hvdrun, bed, mpi_runs):
     for node, name in zip(bed.add_nodes(2), ("eno1", "enp5s0"), strict=True):
         node.sh(f"ip link set eth0 down; ip link set eth0 name {name} up")
     assert hvdrun("-H", "node1,node2", *SHOW).exits().lines == [
-        f"{name} {name} {name} 10.213.0.0/16 10.213.1.1" for name in ("eno1", "enp5s0")
+        f"{name} ={name} {name} 10.213.0.0/16 10.213.1.1" for name in ("eno1", "enp5s0")
     ]
     mpi_runs("-H", "node1:2,node2:2")
 
 
 def test_one_machine_uses_loopback(hvdrun):
-    assert hvdrun("-np", 1, *SHOW).exits().lines == ["lo lo lo 127.0.0.0/8 127.0.0.1"]
+    assert hvdrun("-np", 1, *SHOW).exits().lines == ["lo =lo lo 127.0.0.0/8 127.0.0.1"]
     assert hvdrun("-np", 1, "--network-interface", "lan", *INTERFACE).exits().lines == ["lan"]
 
 
@@ -46,7 +46,7 @@ def test_the_user_s_own_settings_win(hvdrun, bed):
     assert hvdrun("-H", "node1,node2", *SHOW, env=env).exits().lines[0] == "eth0 ^docker eth0 10.213.1.1"
     (bed.directory / "root/.openmpi").mkdir()
     (bed.directory / "root/.openmpi/mca-params.conf").write_text("btl_tcp_if_include = eth0\n")
-    assert hvdrun("-H", "node1,node2", *SHOW).exits().lines[0] == "eth0 eth0 eth0 10.213.1.1"
+    assert hvdrun("-H", "node1,node2", *SHOW).exits().lines[0] == "eth0 =eth0 eth0 10.213.1.1"
 
 
 def test_named_interfaces_are_candidates_and_subnets_count(hvdrun, bed, mpi_runs):
@@ -67,7 +67,7 @@ def test_the_same_bridge_address_everywhere_and_names_that_mislead(hvdrun, bed, 
         bed.plug(node, f"d{node.name}", "docker0", "172.17.0.1/16")
         node.sh("echo 127.0.0.1 localhost node1 > /run/hosts; mount --bind /run/hosts /etc/hosts")
     wanted = ["--network-interface", "docker0,eth0", "-H", "node1:2,node2:2"]
-    assert set(hvdrun(*wanted, *SHOW).exits().lines) == {"eth0 eth0 eth0 10.213.0.0/16 10.213.1.1"}
+    assert set(hvdrun(*wanted, *SHOW).exits().lines) == {"eth0 =eth0 eth0 10.213.0.0/16 10.213.1.1"}
     mpi_runs(*wanted)
 
 

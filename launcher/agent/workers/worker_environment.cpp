@@ -9,6 +9,7 @@
 #include "common/devices.hpp"
 #include "common/files.hpp"
 #include "common/ip_address.hpp"
+#include "common/nccl_settings.hpp"
 #include "common/text.hpp"
 
 namespace hvdrun {
@@ -65,6 +66,19 @@ void add_open_mpi_interface(Environment& environment, const InterfaceAddress& ne
   if (network.is_ipv6()) environment.try_emplace("OMPI_MCA_btl_tcp_disable_family", "4");
 }
 
+void add_nccl_interface(Environment& environment, const wire::JobSetup& job, const InterfaceAddress& network,
+                        const HostTraits& traits) {
+  // NCCL reads it once in a process, so a survivor could never reach a new host. Its own choice avoids loopback.
+  if (network.is_loopback() && job.may_gain_hosts()) return;
+  // A variable would beat NCCL's files.
+  const auto set_default = [&](const char* name, const std::string& value) {
+    if (!traits.nccl_settings.contains(name)) environment.try_emplace(name, value);
+  };
+  // Without the "=", it is a prefix.
+  set_default("NCCL_SOCKET_IFNAME", "=" + network.interface);
+  if (network.is_ipv6()) set_default("NCCL_SOCKET_FAMILY", "AF_INET6");
+}
+
 }  // namespace
 
 Environment base_environment(Environment own, const std::string& own_user, const wire::JobSetup& job,
@@ -93,6 +107,7 @@ Environment base_environment(Environment own, const std::string& own_user, const
 
 void read_host_traits(const Environment& environment, HostTraits& traits) {
   traits.has_rdma = hvd::common::has_rdma();
+  traits.nccl_settings = hvd::common::with_nccl_files(environment);
   for (const std::string& path : {lookup(environment, "HOME").value_or("") + "/.openmpi/mca-params.conf",
                                   std::string("/etc/openmpi/openmpi-mca-params.conf")}) {
     const std::string text = try_read_file(path).value_or("");
@@ -122,10 +137,8 @@ void add_host_defaults(Environment& environment, const wire::JobSetup& job, cons
   }
   const std::string& interface = launch.network.interface;
   if (!interface.empty()) {
-    for (const char* name : {"HOROVOD_GLOO_IFACE", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"}) {
-      environment.try_emplace(name, interface);
-    }
-    if (launch.network.is_ipv6()) environment.try_emplace("NCCL_SOCKET_FAMILY", "AF_INET6");
+    for (const char* name : {"HOROVOD_GLOO_IFACE", "GLOO_SOCKET_IFNAME"}) environment.try_emplace(name, interface);
+    add_nccl_interface(environment, job, launch.network, traits);
   }
   if (!job.serves_mpi) return;
   add_open_mpi_interface(environment, launch.network, traits);

@@ -24,9 +24,10 @@ struct HostTraits {
   bool has_rdma = false;
   Environment mca_parameters;  ///< Those that Open MPI's parameter files set.
   std::vector<std::vector<int>> binding_domains;
+  Environment nccl_settings;  ///< The user's variables, and those of NCCL's files.
 };
 
-/// Fills in `has_rdma` and `mca_parameters`. Blocks on the file system.
+/// Fills in `has_rdma`, `mca_parameters` and `nccl_settings`. Blocks on the file system.
 void read_host_traits(const Environment& environment, HostTraits& traits);
 
 /// For the topology that the agent reads, and shares with the ranks. Looks for devices in `root`'s /sys and /dev.

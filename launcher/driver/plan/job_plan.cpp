@@ -173,6 +173,7 @@ JobPlan make_job_plan(const Settings& settings, HostList hosts, const Environmen
   setup.controller = check_only ? wire::Controller::gloo : settings.controller;
   setup.serves_mpi = !check_only && settings.serves_mpi;
   setup.check_only = check_only;
+  setup.measures = settings.measures;
   setup.binding = settings.binding;
   setup.tcp_only = settings.tcp_only;
   setup.grace_seconds = settings.grace_period;

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "common/text.hpp"
+#include "launcher/driver/reports/measurement_report.hpp"
 #include "launcher/supervisor/outcomes.hpp"
 #include "launcher/tracing/json_text.hpp"
 
@@ -102,7 +103,9 @@ std::string check_json(const CheckReport& report, const Placement& placement) {
                      {"address", path.address},
                      {"error", path.error}});
   }
-  return dump({{"hosts", hosts}, {"broken_paths", paths}}, 2) + "\n";
+  Json document = {{"hosts", hosts}, {"broken_paths", paths}};
+  if (report.measurements) add_measurements(document, *report.measurements, report.findings, placement);
+  return dump(document, 2) + "\n";
 }
 
 std::string check_table(const CheckReport& report, const Placement& placement) {
@@ -139,7 +142,7 @@ std::string check_table(const CheckReport& report, const Placement& placement) {
   } else if (answered > 1 && std::none_of(report.hosts.begin(), report.hosts.end(), has_no_address)) {
     text += fmt::format("\nEvery path between the {} hosts that answered works.\n", answered);
   }
-  return text;
+  return report.measurements ? text + measurement_table(*report.measurements, report.findings, placement) : text;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "launcher/driver/reports/gpu_json.hpp"
 #include "launcher/supervisor/stalls/stall_reports.hpp"
 #include "launcher/supervisor/stalls/stragglers.hpp"
 #include "launcher/tracing/json_text.hpp"
@@ -14,26 +15,6 @@ namespace {
 template <class T>
 Json null_unless(bool known, const T& value) {
   return known ? Json(value) : Json();
-}
-
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
-Json gpu_status(const std::string& host, const wire::GpuStatus& gpu) {
-  return {{"host", host},
-          {"gpu", gpu.index},
-          {"name", gpu.name},
-          {"percent", or_null(gpu.utilization_percent)},
-          {"memory_bytes", or_null(gpu.used_bytes)},
-          {"total_memory_bytes", or_null(gpu.total_bytes)},
-          {"celsius", or_null(gpu.celsius)},
-          {"xid_errors", gpu.xid_errors},
-          {"last_xid", null_unless(gpu.xid_errors > 0, gpu.last_xid)},
-          {"uncorrected_ecc_errors", or_null(gpu.uncorrected_ecc_errors)},
-          {"throttled", gpu.is_throttled()},
-          {"lost", gpu.is_lost}};
 }
 
 std::optional<int> gpu_of_rank(int rank, const LiveFigures& figures) {

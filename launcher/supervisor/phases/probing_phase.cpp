@@ -1,5 +1,6 @@
 #include "launcher/supervisor/phases/probing_phase.hpp"
 
+#include "common/text.hpp"
 #include "launcher/base/exit_status.hpp"
 #include "launcher/supervisor/outcomes.hpp"
 
@@ -11,9 +12,20 @@ ProbingPhase::ProbingPhase(JobContext& job, ToProbing logins) : job_(job), login
 
 Transition ProbingPhase::advance() {
   if (!prober_) return conclude_check({.chosen = std::vector<InterfaceAddress>(job_.hosts.size())});
-  const auto outcome = prober_->outcome();
-  if (!outcome) return std::nullopt;
-  return job_.plan.check_only ? conclude_check(*outcome) : conclude(*outcome);
+  if (!measurer_) {
+    const auto outcome = prober_->outcome();
+    if (!outcome) return std::nullopt;
+    if (!job_.plan.check_only) return conclude(*outcome);
+    if (!job_.plan.setup.measures) return conclude_check(*outcome);
+    measured_network_ = *outcome;
+    measurer_.emplace(job_, outcome->chosen);
+  }
+  return measurer_->advance() ? conclude_check(measured_network_) : std::nullopt;
+}
+
+Seconds ProbingPhase::next_deadline() const {
+  if (measurer_) return measurer_->next_deadline();
+  return prober_ ? prober_->next_deadline() : kNever;
 }
 
 Transition ProbingPhase::conclude(const NetworkChoice::Outcome& outcome) {
@@ -47,11 +59,18 @@ Transition ProbingPhase::conclude_check(const NetworkChoice::Outcome& outcome) {
   for (const int host : outcome.without_candidate) {
     report.hosts[host].problem = why_no_candidate(reports[host].value(), job_.plan.interfaces);
   }
+  if (measurer_) {
+    report.measurements = measurer_->measurements();
+    report.findings = findings_in(measurer_->measurements(), [this](int host) { return job_.hosts.label(host); });
+  }
+  const std::size_t findings = report.findings.size();
   job_.add(action::ShowChecks{std::move(report)});
-  if (logins_.login_outcome.status != exit_status::kSuccess || outcome.works()) {
+  if (logins_.login_outcome.status != exit_status::kSuccess || (outcome.works() && findings == 0)) {
     return ToEnding{wire::Ending::finished, logins_.login_outcome};
   }
-  return ToEnding{wire::Ending::finished, {exit_status::kLaunchFailure, "the hosts cannot all reach each other"}};
+  const std::string why =
+      outcome.works() ? "--measure has " + counted(findings, "finding") : "the hosts cannot all reach each other";
+  return ToEnding{wire::Ending::finished, {exit_status::kLaunchFailure, why}};
 }
 
 }  // namespace hvdrun

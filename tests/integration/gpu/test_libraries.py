@@ -1,8 +1,10 @@
 """The rules of the real NCCL and CUDA driver, which the double enforces too."""
 
+import re
 import shutil
 
 import pytest
+from elastic import finish, list_hosts, runs_with
 from gpu_double import LOG, work_of
 
 
@@ -61,3 +63,54 @@ def test_nccl_hostid_decides_whether_ranks_share_a_gpu(hvdrun, bed, double, hell
     command = ["sh", "-c", f"NCCL_HOSTID={host_id} exec {hello}"]
     job = hvdrun(*double, *LOG, "--gpus", 0, "-H", hosts, *command).exits()
     assert any("among 2" in line for line in work_of(job)) == uses_nccl
+
+
+def interfaces_in(job):
+    return re.findall(r"NCCL uses the interface (\S*)", job.exits().stdout.decode())
+
+
+def test_a_job_that_begins_on_one_host_can_grow(hvdrun, bed, double, scenarios):
+    bed.add_nodes(2)
+    discovery = ["--host-discovery-script", list_hosts(bed.directory, "node1:2")]
+    job = hvdrun(*double, *discovery, "-np", 2, "--max-np", 3, scenarios, "elastic_steps")
+    before = runs_with(job, 2)
+    list_hosts(bed.directory, "node1:2", "node2:1")
+    assert runs_with(job, 3)[:2] == before
+    finish(job, bed.directory)
+    assert "<stderr>" not in job.stderr
+
+
+@pytest.fixture
+def two_networks(bed):
+    """Beside each host's eth1, and before it, is an eth10."""
+    for index, node in enumerate(bed.add_nodes(2), 1):
+        bed.plug(node, "slow", "eth10", f"10.215.0.{index}/24")
+        bed.plug(node, "fast", "eth1", f"10.214.0.{index}/24")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "more", "used"),
+    [
+        ("eth1", [], "eth1"),
+        ("10.214.0.0/24", [], "eth1"),
+        ("10.214.0.0/24,eth1", ["--mpi-args=--map-by node"], "eth1"),
+        ("10.214.0.0/24", ["--mpi-args=--map-by node"], "eth0"),
+    ],
+)
+def test_nccl_gets_whole_names_of_interfaces(hvdrun, two_networks, double, hello, wanted, more, used):
+    job = hvdrun(*double, "-x", "GPU_DOUBLE_LOG=1", "--network-interface", wanted, *more, "-H", "node1,node2", hello)
+    assert interfaces_in(job) == [used] * 2
+
+
+@pytest.mark.parametrize("path", ["root/.nccl.conf", "/etc/nccl.conf", "named.conf"])
+def test_nccl_s_files_count_as_the_user_s_setting(hvdrun, bed, two_networks, double, hello, path):
+    setting = "# NCCL_SOCKET_IFNAME=eth0\nNCCL_SOCKET_IFNAME==eth10\n"
+    (bed.directory / path.removeprefix("/")).write_text(setting)
+    for node in bed.nodes if path.startswith("/") else []:
+        node.sh("mkdir /run/etc; cp etc/nccl.conf /run/etc; mount -t overlay none -o lowerdir=/run/etc:/etc /etc")
+    flags = [
+        "-x",
+        "GPU_DOUBLE_LOG=1",
+        *(["-x", f"NCCL_CONF_FILE={bed.directory / path}"] if path == "named.conf" else []),
+    ]
+    assert interfaces_in(hvdrun(*double, *flags, "-H", "node1,node2", hello)) == ["eth10"] * 2
