@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <condition_variable>
+#include <future>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -68,7 +69,7 @@ class RecordWriter::Queue {
     for (const auto& flushed : callbacks) flushed();
   }
 
-  void write_until_closed(RecordFiles& files, const std::function<void(int error)>& on_error) {
+  void write_until_closed(const std::function<void(const RecordUpdate&)>& write) {
     std::unique_lock lock(mutex_);
     while (true) {
       changed_.wait_for(lock, kRecordRenewal, [this] { return is_closed_ || has_changed_; });
@@ -79,7 +80,7 @@ class RecordWriter::Queue {
       has_changed_ = is_urgent_ = is_disk_stuck_ = false;
       taken_.notify_all();
       lock.unlock();
-      if (const int error = files.write(update); error != 0) on_error(error);
+      write(update);
       for (const auto& flushed : callbacks) flushed();
       lock.lock();
     }
@@ -120,10 +121,13 @@ RecordWriter::RecordWriter(const RecordPlaces& places, const Summary& summary, s
         continue;
       }
       if (!problem.empty()) warn(fmt::format("{}the job's record is in {}", problem, quote(place.string())));
-      prune_records(place);
+      // Beside the writing, which a slow pruning must not hold up. A short job waits for it at the end.
+      const std::future<void> pruning = std::async([place] { prune_records(place); });
       bool has_warned = false;
-      return queue->write_until_closed(*files, [&](int error) {
-        if (std::exchange(has_warned, true)) return;
+      return queue->write_until_closed([&](const RecordUpdate& update) {
+        const int error = files->write(update);
+        if (update.is_last) pruning.wait();
+        if (error == 0 || std::exchange(has_warned, true)) return;
         warn(fmt::format("cannot write to {}: {}; the job's record will have gaps", quote(place.string()),
                          error_text(error)));
       });

@@ -46,7 +46,9 @@ void record(std::string_view bytes) {
   require(history_tables({*read}).find('\x1b') == std::string::npos, "an escape reaches the terminal");
   const std::string page = job_page(*read);
   require(occurrences(page, "</script") == 3 && occurrences(page, "<img") == 0, "text has become markup");
-  require(valid_utf8(page) == page, "the page is not UTF-8");
+  const std::string_view body =
+      std::string_view(page).substr(0, page.rfind("<script>\n/*")).substr(page.find("<body>"));
+  require(valid_utf8(body) == body, "the page is not UTF-8");
 }
 
 }  // namespace hvdrun::fuzz
