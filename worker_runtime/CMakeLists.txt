@@ -7,6 +7,7 @@ endforeach()
 
 hvd_component(hvd_core
   SOURCES cpu/adasum.cpp cpu/executor.cpp cpu/float_average.cpp cpu/hierarchical_collectives.cpp
+          cpu/small_operations.cpp
           engine/batch_tensors.cpp engine/callback_thread.cpp engine/coordinator_messages.cpp engine/engine.cpp
           engine/message_transfer.cpp engine/operation.cpp engine/operation_records.cpp engine/pending_operations.cpp
           engine/point_to_point.cpp engine/round_runner.cpp engine/tuning_run.cpp engine/unreported_errors.cpp

@@ -32,7 +32,7 @@ def test_fusion_threshold(local, scenarios):
 
     large = {"1 tensor, 4194304 bytes, in place": 10}
     assert transfers() == {"20 tensors, 81920 bytes, copied": 10, **large}
-    assert transfers("--fusion-threshold-mb", 0) == {"1 tensor, 4096 bytes, in place": 200, **large}
+    assert transfers("--fusion-threshold-mb", 0) == {"1 tensor, 4096 bytes, copied": 200, **large}
     assert transfers("-x", "HOROVOD_FUSION_THRESHOLD=20480") == {"5 tensors, 20480 bytes, copied": 40, **large}
 
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/handles.hpp"
+#include "worker_runtime/backends/attachments.hpp"
 #include "worker_runtime/backends/interruption.hpp"
 #include "worker_runtime/backends/key_value_store.hpp"
 #include "worker_runtime/kernels/dtypes.hpp"
@@ -32,6 +33,9 @@ class Collectives : common::NonMovable {
   /// can be interrupted. The other calls follow it, so in them the peers are known to be on their way.
   virtual void bitwise_and(std::span<std::uint64_t> words) = 0;
 
+  /// The same, but all ranks must call this form.
+  virtual void bitwise_and(std::span<std::uint64_t> words, Attachment own, Attachments& all) = 0;
+
   void barrier() {
     std::uint64_t nothing = 0;
     bitwise_and({&nothing, 1});
@@ -48,6 +52,8 @@ class Collectives : common::NonMovable {
 /// A library that reaches other hosts.
 class Backend : public Collectives {
  public:
+  using Words = std::vector<std::uint64_t>;
+
   /// In place of a rank. kAnyRank can be a source, too.
   static constexpr int kNoRank = -2;
   /// Messages match by their two ranks and their channel, in order. The lower channels are the backend's own.
@@ -69,6 +75,7 @@ class Backend : public Collectives {
 
   /// By dissemination: in step k each rank passes what it knows to the rank 2^k after it.
   void bitwise_and(std::span<std::uint64_t> words) final;
+  void bitwise_and(std::span<std::uint64_t> words, Attachment own, Attachments& all) final;
 
   // The rest is safe from any thread, and beside a collective.
 
@@ -80,8 +87,10 @@ class Backend : public Collectives {
   /// Sends `words` to one rank, and replaces them with as many from another, which it returns. Either can be kNoRank.
   /// It waits as bitwise_and() does. `cancellation` is null, or ends this wait alone; what was to be sent may then
   /// still arrive, and what was to be received may be lost.
-  virtual int exchange(std::vector<std::uint64_t>& words, int to, int from, int channel,
-                       Interruption* cancellation) = 0;
+  int exchange(Words& words, int to, int from, int channel, Interruption* cancellation);
+  /// Likewise, but what comes can be fewer words than `incoming` has. After an exception, both may have been moved
+  /// from.
+  virtual int exchange(Words& outgoing, Words& incoming, int to, int from, int channel, Interruption* cancellation) = 0;
   /// The peer is known to be on its way to the other of these two, with as many bytes.
   virtual void send(ConstBytes data, int to, int channel) = 0;
   virtual void receive(Bytes data, int from, int channel) = 0;
@@ -97,7 +106,9 @@ class Backend : public Collectives {
  private:
   int rank_;
   int size_;
-  std::vector<std::uint64_t> passed_;
+  Words passed_;  ///< These three belong to the thread that calls the collectives.
+  Words received_;
+  Words held_;
 };
 
 /// The process-wide state of a backend that has any, as MPI does. Such a backend cannot start again in a process. The

@@ -25,6 +25,8 @@ HierarchicalCollectives::HierarchicalCollectives(std::unique_ptr<Backend> backen
                   .torus_allreduce = tunables.torus_allreduce == Choice::on,
                   .hierarchical_allgather = tunables.hierarchical_allgather == Choice::on},
       flat_(backend_.get()) {
+  takes_attachments_ =
+      !algorithms_.hierarchical_allreduce && !algorithms_.torus_allreduce && !algorithms_.hierarchical_allgather;
   if (topology_.host_count() == topology_.size) return;
   const bool forces_allreduce = algorithms_.hierarchical_allreduce || algorithms_.torus_allreduce;
   const bool forces_allgather = algorithms_.hierarchical_allgather;
@@ -107,8 +109,11 @@ std::unique_ptr<SharedMemoryStage> HierarchicalCollectives::open_shared_memory(c
                           "give /dev/shm more room",
                           resources.shared_memory_directory));
   }
-  backend_->bitwise_and({&works, 1});
-  every_host_shares_memory_ = works == 1;
+  std::array<std::uint64_t, 2> everywhere = {
+      works, !segment || SharedMemoryStage::takes_attachments(*segment, local_size) ? 1U : 0U};
+  backend_->bitwise_and(everywhere);
+  every_host_shares_memory_ = everywhere[0] == 1;
+  takes_attachments_ &= everywhere[1] == 1;
   if (!segment || !every_host_shares_memory_) return nullptr;
   segment->unlink();
   return std::make_unique<SharedMemoryStage>(std::move(segment), topology_.local_rank, local_size,
@@ -126,6 +131,39 @@ void HierarchicalCollectives::bitwise_and(std::span<std::uint64_t> words) {
   if (topology_.host_count() == 1) return;
   if (topology_.local_rank == 0) cross_->bitwise_and(words);
   local_->bitwise_and(words);
+}
+
+void HierarchicalCollectives::bitwise_and(std::span<std::uint64_t> words, Attachment own, Attachments& all) {
+  if (!every_host_shares_memory_) return backend_->bitwise_and(words, own, all);
+  local_->bitwise_and(words, own, all);
+  if (topology_.host_count() == 1) return;
+  // Each host's first rank attaches the list of its host's, and then hands out the list of all.
+  const auto listed = [this](const Attachments& attachments) {
+    attachment_list_.clear();
+    for (const ConstBytes one : attachments) append_to_list(attachment_list_, one);
+    return attachments.empty() ? Attachment() : std::as_bytes(std::span(attachment_list_));
+  };
+  Attachment handed_out = ConstBytes();
+  if (topology_.local_rank == 0) {
+    cross_->bitwise_and(words, listed(all), by_host_);
+    handed_out = listed(by_host_);
+  }
+  local_->bitwise_and(words, handed_out, by_host_);
+  all.resize(by_host_.empty() ? 0 : topology_.size);
+  if (all.empty()) return;
+  ConstBytes hosts = by_host_.front();
+  for (const std::vector<int>& ranks : topology_.ranks_by_host) {
+    ConstBytes of_host = take_from_list(hosts);
+    for (const int rank : ranks) all[rank] = take_from_list(of_host);
+  }
+}
+
+std::optional<std::size_t> HierarchicalCollectives::attachment_limit() const {
+  // Every rank reads all, which in shared memory soon costs more than the barriers that it saves.
+  constexpr std::size_t kInSharedMemory = std::size_t{17} << 10;
+  const std::size_t share = (topology_.host_count() == 1 ? kInSharedMemory : kMaxAttachedBytes) / topology_.size;
+  if (!takes_attachments_ || topology_.size == 1 || share < kAttachmentOverhead) return std::nullopt;
+  return share - kAttachmentOverhead;
 }
 
 int HierarchicalCollectives::slices_for(std::size_t bytes) const {

@@ -42,6 +42,9 @@ class HierarchicalCollectives : public Collectives {
   /// hosts, it cannot know.
   bool meet_peers();
   void bitwise_and(std::span<std::uint64_t> words) override;
+  void bitwise_and(std::span<std::uint64_t> words, Attachment own, Attachments& all) override;
+  /// The same on every rank. Nothing where attachments are off, as when a flag chooses an algorithm.
+  std::optional<std::size_t> attachment_limit() const;
   void allreduce(Bytes data, Reduction reduction) override;
   void broadcast(Bytes data, int root) override { flat_->broadcast(data, root); }
   void allgather(Bytes data, Sizes blocks) override;
@@ -80,6 +83,9 @@ class HierarchicalCollectives : public Collectives {
   TunedSettings algorithms_;  ///< Only its switches. With both allreduce algorithms, the size decides.
   bool can_change_algorithms_ = false;
   bool every_host_shares_memory_ = false;
+  bool takes_attachments_ = true;
+  Attachments by_host_;
+  Backend::Words attachment_list_;
   SharedMemoryStage* shared_memory_ = nullptr;
   std::unique_ptr<Collectives> local_;  ///< Null where nothing is staged.
   std::unique_ptr<Backend> cross_;      ///< Null on a rank that is in none.

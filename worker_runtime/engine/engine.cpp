@@ -359,7 +359,9 @@ void Engine::drive(Lock& lock) {
 
 void Engine::run_round(Lock& lock) {
   if (gpu_.has_unconfirmed()) wait_for_awaited_gpu_round(lock);
+  const bool is_all_new = pending_.are_all_queued();
   pending_.take_queued(submitted_);
+  if (is_all_new && submitted_.size() == 1) runner_->attach(*submitted_.front());
   lock.unlock();
   // A rank that has gone may have left its ready bits behind, which would lead into a transfer that cannot end.
   interruption_.check_when_due();

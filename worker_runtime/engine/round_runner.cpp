@@ -52,12 +52,14 @@ RoundRunner::RoundRunner(HierarchicalCollectives& collectives, GpuExecutor& gpu_
       recorder_(recorder),
       log_(log),
       negotiation_(collectives.topology().rank, collectives.topology().size, tunables.cache_capacity, host),
-      executor_(collectives, log, recorder) {}
+      executor_(collectives, log, recorder),
+      small_operations_(collectives, log, recorder) {}
 
 Round RoundRunner::negotiate(std::span<OperationPtr> submitted) {
   for (OperationPtr& operation : submitted) negotiation_.submit(std::move(operation));
   if (recorder_ != nullptr) recorder_->mark_cycle();
-  collectives_.bitwise_and(negotiation_.ready_bits(gpu_executor_.count_ended()));
+  collectives_.bitwise_and(negotiation_.ready_bits(gpu_executor_.count_ended()), std::exchange(attachment_, {}),
+                           attached_);
   const Negotiation::Flags flags = negotiation_.match_ready_bits();
   Round round{.had_submissions = flags.had_submissions, .ended_gpu_rounds = flags.ended_gpu_rounds};
   ++rounds_;
@@ -68,6 +70,7 @@ Round RoundRunner::negotiate(std::span<OperationPtr> submitted) {
     negotiation_.apply(std::move(response));
   }
   round.agreed = negotiation_.take_agreed();
+  if (flags.needs_coordinator || flags.has_announcement || round.agreed.size() != 1) attached_.clear();
   retune(flags.has_announcement, round);
   return round;
 }
@@ -103,6 +106,11 @@ void RoundRunner::carry_out(AgreedList& agreed, const OnDone& on_done) {
     complete_batch(all, batch, on_done);
   };
   if (recorder_ != nullptr) last_completion_ = protocol::precise_instant();
+  if (!attached_.empty()) {
+    small_operations_.finish(agreed.front(), attached_);
+    operation_of(agreed.front())->parts_left = 1;
+    return complete(agreed, {Part{}});
+  }
   choose_compression(agreed);
   BatchList batches = plan_batches(agreed, executor_.fusion_limits(tunables_.fusion_bytes));
   for (const Batch& batch : batches) {
@@ -117,7 +125,11 @@ void RoundRunner::carry_out(AgreedList& agreed, const OnDone& on_done) {
       on_gpu.push_back(std::move(batch));
       continue;
     }
-    executor_.run(agreed, batch);
+    if (batch.size() == 1 && decision.error.empty() && small_operations_.is_small_reduction(decision.signature)) {
+      small_operations_.run(agreed[batch.front().operation]);
+    } else {
+      executor_.run(agreed, batch);
+    }
     complete(agreed, batch);
   }
   if (!on_gpu.empty()) gpu_executor_.run(agreed, on_gpu, complete);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "worker_runtime/cpu/executor.hpp"
+#include "worker_runtime/cpu/small_operations.hpp"
 #include "worker_runtime/engine/tuning_run.hpp"
 #include "worker_runtime/gpu/gpu_executor.hpp"
 
@@ -25,6 +26,9 @@ class RoundRunner : common::NonMovable {
   RoundRunner(HierarchicalCollectives& collectives, GpuExecutor& gpu_executor, const SharedTunables& tunables,
               std::unique_ptr<TuningRun> tuning, const std::string& host, Recorder* recorder, Log log);
 
+  /// Before a negotiate() of this one alone, where nothing else waits to be agreed, and while its buffers cannot be
+  /// taken back. If it is small, that round carries its input too.
+  void attach(const Operation& operation) { attachment_ = small_operations_.attachment_of(operation); }
   /// Takes the operations over, and blocks until every rank has come to the round.
   Round negotiate(std::span<OperationPtr> submitted);
   /// Calls `on_done` for each of this rank's operations, once all of its tensors are through. Those that it leaves in
@@ -47,6 +51,9 @@ class RoundRunner : common::NonMovable {
   Log log_;
   Negotiation negotiation_;
   Executor executor_;
+  SmallOperations small_operations_;
+  Attachment attachment_;
+  Attachments attached_;  ///< Of the round's one operation, if it has come with its inputs.
   TunedSettings announcement_;
   protocol::Instant last_completion_ = 0;  ///< Only with a recorder.
   std::size_t rounds_ = 0;

@@ -17,7 +17,10 @@ struct Partition {
         count(total / parts + (index < total % parts ? 1 : 0)) {}
 
   /// For a total that counted elements of `width` bytes.
-  Bytes of(Bytes whole, std::size_t width) const { return whole.subspan(first * width, count * width); }
+  template <class Byte>
+  std::span<Byte> of(std::span<Byte> whole, std::size_t width) const {
+    return whole.subspan(first * width, count * width);
+  }
 
   std::size_t first;
   std::size_t count;

@@ -159,11 +159,11 @@ class GlooBackend : public Backend {
     return connect(ranks, fmt::format("set {}", id), interruption);
   }
 
-  int exchange(std::vector<std::uint64_t>& words, int to, int from, int channel, Interruption* cancellation) override {
+  int exchange(Words& outgoing, Words& incoming, int to, int from, int channel, Interruption* cancellation) override {
     std::list<Exchange> own(1);
     Exchange& buffers = own.front();
-    buffers.outgoing = words;
-    buffers.incoming.resize(words.size());
+    buffers.outgoing.swap(outgoing);
+    buffers.incoming.swap(incoming);
     int source = from;
     bool is_done = false;
     translate_errors([&] {
@@ -187,7 +187,8 @@ class GlooBackend : public Backend {
       cancelled_.splice(cancelled_.end(), own);
       cancellation->check();
     }
-    if (from != kNoRank) words.swap(buffers.incoming);
+    buffers.outgoing.swap(outgoing);
+    buffers.incoming.swap(incoming);
     return source;
   }
 

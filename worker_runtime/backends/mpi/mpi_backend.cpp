@@ -154,19 +154,19 @@ class MpiBackend : public Backend {
     check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, kUnusedTag, comm_, &unused, MPI_STATUS_IGNORE));
   }
 
-  int exchange(std::vector<std::uint64_t>& words, int to, int from, int channel, Interruption* cancellation) override {
+  int exchange(Words& outgoing, Words& incoming, int to, int from, int channel, Interruption* cancellation) override {
     const SigpipeShield shield;
     std::array<MPI_Request, 2> requests = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
     std::array<MPI_Status, 2> statuses{};
     auto& [receiving, sending] = requests;
-    const int count = static_cast<int>(words.size());
-    std::vector<std::uint64_t> incoming(words.size());
+    const auto sent = static_cast<int>(outgoing.size());
+    const auto room = static_cast<int>(incoming.size());
     {
       const auto lock = library_->lock_for_call();
       const int source = from == kAnyRank ? MPI_ANY_SOURCE : from;
       if (from != kNoRank)
-        check_mpi(MPI_Irecv(incoming.data(), count, MPI_UINT64_T, source, channel, comm_, &receiving));
-      if (to != kNoRank) check_mpi(MPI_Isend(words.data(), count, MPI_UINT64_T, to, channel, comm_, &sending));
+        check_mpi(MPI_Irecv(incoming.data(), room, MPI_UINT64_T, source, channel, comm_, &receiving));
+      if (to != kNoRank) check_mpi(MPI_Isend(outgoing.data(), sent, MPI_UINT64_T, to, channel, comm_, &sending));
     }
     try {
       if (!poll(requests, statuses, cancellation)) {
@@ -174,11 +174,10 @@ class MpiBackend : public Backend {
         if (cancel_receive(receiving, statuses.front()) || to != kNoRank) cancellation->check();
       }
     } catch (const Error&) {
-      leave_to_mpi(std::move(words));
+      leave_to_mpi(std::move(outgoing));
       leave_to_mpi(std::move(incoming));
       throw;
     }
-    if (from != kNoRank) words.swap(incoming);
     return statuses.front().MPI_SOURCE;
   }
 

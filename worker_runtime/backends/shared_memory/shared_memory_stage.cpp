@@ -67,7 +67,8 @@ struct SharedMemoryStage::Header {
 struct SharedMemoryStage::Arrival {
   alignas(kCacheLine) std::atomic<std::uint32_t> swap;
   std::atomic<std::uint32_t> promised_swap;
-  std::array<std::uint64_t, 7> words;
+  std::int64_t attached_bytes;  ///< In the outbox; -1 for no attachment.
+  std::array<std::uint64_t, 6> words;
 };
 
 std::unique_ptr<Segment> SharedMemoryStage::create_segment(const std::string& directory, int size,
@@ -179,6 +180,31 @@ void SharedMemoryStage::bitwise_and(std::span<std::uint64_t> words) {
   swap_outboxes();
   for (int peer = 0; peer < size_; ++peer) {
     if (peer != rank_) and_words(words.data(), words.data(), arrival(peer, swaps_).words.data(), words.size());
+  }
+}
+
+bool SharedMemoryStage::takes_attachments(const Segment& segment, int size) {
+  return (segment.bytes().size() - kHeaderBytes) / 2 / size - sizeof(Arrival) >= kMaxAttachedBytes;
+}
+
+void SharedMemoryStage::bitwise_and(std::span<std::uint64_t> words, Attachment own, Attachments& all) {
+  if (words.size() > arrival(rank_, 0).words.size()) {
+    // Only where all have one is it worth a second barrier.
+    wide_words_.assign(words.begin(), words.end());
+    wide_words_.push_back(own ? 1 : 0);
+    bitwise_and(wide_words_);
+    std::copy_n(wide_words_.begin(), words.size(), words.begin());
+    if (wide_words_.back() == 0) return all.clear();
+    words = {};
+  }
+  if (own) copy_bytes(own_outbox(), *own);
+  arrival(rank_, swaps_ + 1).attached_bytes = own ? std::ssize(*own) : -1;
+  bitwise_and(words);
+  all.clear();
+  for (int peer = 0; peer < size_; ++peer) {
+    const std::int64_t bytes = arrival(peer, swaps_).attached_bytes;
+    if (bytes < 0) return all.clear();
+    all.push_back(outbox_of(peer).first(bytes));
   }
 }
 

@@ -30,6 +30,8 @@ class SharedMemoryStage : public Collectives {
                     Interruption& interruption);
 
   void bitwise_and(std::span<std::uint64_t> words) override;
+  /// Only where takes_attachments().
+  void bitwise_and(std::span<std::uint64_t> words, Attachment own, Attachments& all) override;
   void allreduce(Bytes data, Reduction reduction) override;
   void broadcast(Bytes data, int root) override;
   void allgather(Bytes data, Sizes blocks) override;
@@ -38,6 +40,8 @@ class SharedMemoryStage : public Collectives {
   /// An allreduce of floats or doubles, times `factor`. A rank sees all addends of a value at once, so it needs no pass
   /// before or after the sum.
   void average(Bytes data, DType type, double factor);
+
+  static bool takes_attachments(const Segment& segment, int size);
 
   /// Promises to come to the next barrier, and waits a moment. Returns whether all peers have promised or come.
   bool meet_peers();
@@ -81,6 +85,7 @@ class SharedMemoryStage : public Collectives {
   Interruption& interruption_;
   std::size_t slice_bytes_;
   unsigned swaps_ = 0;
+  std::vector<std::uint64_t> wide_words_;
   std::vector<ConstBytes> rows_;  ///< One from each rank. Only the first can be `out`, and only the second `copy`.
 };
 
