@@ -31,14 +31,15 @@ def test_several_attach_and_ctrl_c_leaves_the_job_running(hvdrun, bed):
 
 
 def test_the_job_outlives_its_terminal(local):
-    script = (
-        f"{local.path} --detach -np 1 sh -c '{UNTIL_GO}; [ -t 1 ] || echo no terminal; cat' >id; echo back; sleep 900"
-    )
+    # Like any C program, sed writes line by line only to a terminal.
+    rank = f"(echo early; {UNTIL_GO}; cat; echo late) | sed s/x/y/"
+    script = f"{local.path} --detach -np 1 sh -c '{rank}' >id; echo back; sleep 900"
     terminal = Terminal(local.machine.command(["sh", "-c", script])).shows("back")
     os.killpg(terminal.process.pid, signal.SIGHUP)
     terminal.exits(-signal.SIGHUP)
+    follower = local("--attach", (local.directory / "id").read_text().strip()).prints("early")
     (local.directory / "go").touch()
-    assert local("--attach", (local.directory / "id").read_text().strip()).exits().lines == ["no terminal"]
+    assert follower.exits().lines == ["early", "late"]
 
 
 def test_the_caller_s_pipes_are_let_go_but_stdin_is_read(local):

@@ -69,11 +69,12 @@ std::vector<std::pair<std::string, int>> named_ranks(const Settings& settings) {
 }
 
 void describe_terminal(const OutputSettings& output, int ranks, wire::JobSetup& setup) {
-  if (output.is_detached) return;
-  setup.stdout_is_terminal = ::isatty(STDOUT_FILENO) != 0;
+  // The stdout of --detach is for the id. Without a pty, C's stdio would hold back a rank's lines until it exits.
+  const int screen = output.is_detached ? STDERR_FILENO : STDOUT_FILENO;
+  setup.stdout_is_terminal = ::isatty(screen) != 0;
   setup.stderr_is_terminal = ::isatty(STDERR_FILENO) != 0;
   winsize size{};
-  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return;
+  if (::ioctl(screen, TIOCGWINSZ, &size) != 0) return;
   // A progress bar as wide as the worker's terminal must fit behind the prefix.
   constexpr int kTimestampWidth = 24;
   const int prefix = (output.prefix ? static_cast<int>(fmt::formatted_size("[{}]<stdout>:", ranks - 1)) : 0) +
