@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from jobs import eventually, read_events
@@ -81,6 +82,24 @@ def test_stacks_of_more_python_ranks_than_a_stall_report_takes(local):
     assert "ranks 5-69:\n  | dozing (ranks.py:2)\n  | <module> (ranks.py:10)\n" in stacks
     assert "  | spinning (" in stacks and "  | in_native_code (" in stacks and stacks.count("  | deep (") == 21
     assert "rank 2:\n  | pause" in stacks and "no stack of rank 4: it has exited" in stacks
+    assert "status 9" not in job.signal(signal.SIGTERM).exits(143).stderr
+
+
+NATIVE_SLEEPERS = """import ctypes, os, sys
+libc = ctypes.CDLL(None)
+waits = [lambda: libc.sleep(900), lambda: libc.usleep(900_000_000), lambda: libc.poll(None, 0, 900_000)]
+print("up", os.getpid())
+waits[int(os.environ["RANK"])]()
+sys.exit(9)
+"""
+
+
+def test_stacks_do_not_cut_short_a_sleep_in_native_code_that_python_called(local):
+    job = local("-np", 3, "python3", "-c", NATIVE_SLEEPERS).prints("up", 3)
+    states = [Path("/proc", line.split()[1], "stat") for line in job.lines]
+    for _ in range(2):
+        eventually(lambda: all(") S " in state.read_text() for state in states))
+        assert b"no stack" not in local("--stacks", job.pid).exits().stdout
     assert "status 9" not in job.signal(signal.SIGTERM).exits(143).stderr
 
 

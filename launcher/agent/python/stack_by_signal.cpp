@@ -33,6 +33,24 @@ UniqueFd open_stack_file(pid_t pid) {
   return {};
 }
 
+/// Whether the main thread is in a wait that a signal's handler ends, and after which the program would go on as if its
+/// own signal had come or its time were up. Python's time.sleep() uses none of these, but native code does.
+bool is_woken_by_any_signal(pid_t pid) {
+  if (contains_any(try_read_file(fmt::format("/proc/{}/wchan", pid)).value_or(""), {"pause", "sigsuspend"}))
+    return true;
+  const std::string call = try_read_file(fmt::format("/proc/{}/syscall", pid)).value_or("");
+  const std::vector<std::string_view> words = split_words(call);
+  if (words.size() < 3) return false;
+  const int number = parse_number<int>(words[0]).value_or(-1);
+  // One that a debugger has interrupted no longer says what it is.
+  if (number == SYS_nanosleep || number == SYS_restart_syscall) return true;
+#ifdef SYS_poll
+  if (number == SYS_poll) return words[2] == "0x0";
+#endif
+  // The second argument has the flag for a deadline, or the number of descriptors.
+  return (number == SYS_clock_nanosleep || number == SYS_ppoll) && words[2] == "0x0";
+}
+
 }  // namespace
 
 StackBySignal::StackBySignal(EventLoop& loop, pid_t pid, std::function<void(std::vector<std::string>)> done)
@@ -49,10 +67,8 @@ void StackBySignal::begin() {
 }
 
 bool StackBySignal::send(int signal) const {
-  // Any signal would end a wait for signals, and the program would go on as if its own had come.
-  const std::string kernel_wait = try_read_file(fmt::format("/proc/{}/wchan", pid_)).value_or("");
   return file_ && catches_signal(pid_, signal) && !read_process(pid_).value_or(Process{}).is_stopped() &&
-         !contains_any(kernel_wait, {"pause", "sigsuspend"}) && ::syscall(SYS_tgkill, pid_, pid_, signal) == 0;
+         !is_woken_by_any_signal(pid_) && ::syscall(SYS_tgkill, pid_, pid_, signal) == 0;
 }
 
 void StackBySignal::poll(int polls) {
