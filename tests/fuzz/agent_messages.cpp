@@ -90,7 +90,7 @@ class Bench {
                           [this](const action::ShowStatus& status) {
                             const JobStatus shown = JobStatus::parse(status_document({"", {}, now_}, status, figures_));
                             status_table(shown);
-                            watch_table(shown, 0);
+                            watch_table(shown, 0, 0);
                           },
                           [this](const action::LogEvent& record) { figures_.add(record, now_.count()); },
                           [this](const action::ShowChecks& checks) {

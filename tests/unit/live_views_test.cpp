@@ -18,8 +18,8 @@ JobStatus thousand_ranks() {
 }
 
 /// With single spaces.
-std::vector<std::string> watched_lines(const JobStatus& job, int room) {
-  const std::string text = watch_table(job, room);
+std::vector<std::string> watched_lines(const JobStatus& job, int room, int columns = 119) {
+  const std::string text = watch_table(job, room, columns);
   std::vector<std::string> lines;
   for (const std::string_view line : split(trim(text), '\n'))
     lines.push_back(fmt::format("{}", fmt::join(split_words(line), " ")));
@@ -48,10 +48,25 @@ TEST_CASE("watch: outliers without number leave room for the others") {
   const int every = GENERATE(1, 3);
   for (int rank = 0; rank < 1000; rank += every) job.ranks[rank].state = "stopped";
   const int room = GENERATE(0, 9, 23);
-  const std::vector<std::string> lines = watched_lines(job, room);
+  const int columns = GENERATE(60, 119);
+  const std::vector<std::string> lines = watched_lines(job, room, columns);
   CHECK(std::ssize(lines) <= std::max(room, 8));
   CHECK_THAT(join(lines, "\n"), Catch::Contains("! further outliers"));
   CHECK((lines.back().find('!') == std::string::npos) == (every > 1));
+}
+
+TEST_CASE("watch: in 80 columns, long names of hosts stay apart and an outlier's note shows") {
+  JobStatus job = thousand_ranks();
+  for (int rank = 0; rank < 1000; ++rank)
+    job.ranks[rank].host = fmt::format("language-model-training-worker-{}.jobs.svc.example", rank / 8);
+  job.ranks[77].is_straggler = true;
+  const std::vector<std::string> lines = watched_lines(job, 23, 79);
+  REQUIRE(lines.size() <= 23);
+  CHECK(lines[3] == "lang...-worker-9 77 412 200 ms 50% 1.0 GiB");
+  CHECK(lines[4] == "! straggler: busy for 100 ms; allreduce 'fc1'");
+  CHECK(lines[6] == "in allreduce 'fc1'");
+  const std::string text = watch_table(job, 23, 79);
+  for (const std::string_view line : split(text, '\n')) CHECK(line.size() <= 79);
 }
 
 TEST_CASE("metrics: any host name is a valid label, and a name that is listed twice is one series") {

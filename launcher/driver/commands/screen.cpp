@@ -33,15 +33,17 @@ std::string cut_to_width(std::string_view line, int columns) {
 
 int Screen::lines() { return screen_size().ws_row - 1; }
 
+int Screen::columns() { return screen_size().ws_col - 1; }
+
 std::string Screen::redraw(std::string_view view) {
   const bool is_first = !std::exchange(has_drawn_, true);
   if (::isatty(STDOUT_FILENO) == 0) return (is_first ? "" : "\n") + std::string(view);
-  const int columns = screen_size().ws_col;
+  const int width = columns();
   std::vector<std::string_view> rows = split(view.substr(0, view.rfind('\n')), '\n');
   rows.resize(std::min<std::size_t>(rows.size(), lines()));
   // Scrolling keeps what the terminal has shown so far.
   std::string bytes = std::string(is_first ? lines() : 0, '\n') + "\x1b[H";
-  for (const std::string_view row : rows) bytes += cut_to_width(row, columns - 1) + "\x1b[K\n";
+  for (const std::string_view row : rows) bytes += cut_to_width(row, width) + "\x1b[K\n";
   return bytes + "\x1b[J";
 }
 

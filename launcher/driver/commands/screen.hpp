@@ -11,8 +11,9 @@ namespace hvdrun {
 /// process. Where stdout is no terminal, the views follow each other.
 class Screen {
  public:
-  /// How many a view may have now.
+  /// These two say how many a view may have now.
   static int lines();
+  static int columns();
   /// The bytes that show this view in place of the last.
   std::string redraw(std::string_view view);
 

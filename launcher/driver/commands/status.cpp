@@ -88,7 +88,7 @@ std::string job_list(const std::vector<RunningJob>& running, bool json) {
 std::string watch_view(const std::vector<RunningJob>& jobs) try {
   if (jobs.size() > 1) return job_list(jobs, false);
   return watch_table(JobStatus::parse(ask_one(jobs.front(), &RunningJob::status_socket, kStatusTimeout)),
-                     Screen::lines());
+                     Screen::lines(), Screen::columns());
 } catch (const JobUnavailable& error) {
   return is_suspended(jobs.front().pid) ? std::string(error.what()) + "\n" : "";
 }

@@ -36,10 +36,18 @@ std::string step_range(const Figures& steps) {
   return min == max ? fmt::format("{:.0f}", min) : fmt::format("{:.0f}-{:.0f}", min, max);
 }
 
-std::string hosts_cell(const JobStatus& job, const RankGroup& group) {
+/// Hosts differ before their domain, and mostly at the end of that part.
+std::string short_host_name(std::string_view host, std::size_t width) {
+  if (host.size() > width) host = host.substr(0, host.find('.'));
+  if (host.size() <= width) return printable(host);
+  const std::size_t start = width / 4;
+  return printable(fmt::format("{}...{}", host.substr(0, start), host.substr(host.size() - (width - start - 3))));
+}
+
+std::string hosts_cell(const JobStatus& job, const RankGroup& group, int columns) {
   std::set<std::string_view> hosts;
   for (const int rank : group.ranks) hosts.insert(job.ranks[rank].host);
-  const std::string first = printable(job.ranks[group.ranks.front()].host, 24);
+  const std::string first = short_host_name(job.ranks[group.ranks.front()].host, columns < 100 ? 16 : 24);
   return hosts.size() > 1 ? fmt::format("{} +{}", first, hosts.size() - 1) : first;
 }
 
@@ -66,7 +74,7 @@ std::string waits_cell(const JobStatus& job, const RankGroup& group) {
                      count < group.ranks.size() ? fmt::format(" ({} of {})", count, group.ranks.size()) : "");
 }
 
-std::vector<std::string> group_row(const JobStatus& job, const RankGroup& group) {
+std::vector<std::string> group_row(const JobStatus& job, const RankGroup& group, int columns) {
   using Rank = JobStatus::Rank;
   const auto of_ranks = [&](std::optional<double> Rank::*figure) {
     Figures values;
@@ -84,7 +92,7 @@ std::vector<std::string> group_row(const JobStatus& job, const RankGroup& group)
     }
     return values;
   };
-  std::vector<std::string> row = {hosts_cell(job, group),
+  std::vector<std::string> row = {hosts_cell(job, group, columns),
                                   ranks_cell(group),
                                   step_range(of_ranks(&Rank::step)),
                                   largest(of_ranks(&Rank::step_seconds), time_span_text),
@@ -135,29 +143,57 @@ RankGroups folded_groups(const JobStatus& job, const std::vector<int>& ranks, st
   return groups;
 }
 
-}  // namespace
+using WatchRows = std::vector<std::vector<std::string>>;
 
-std::string watch_table(const JobStatus& job, int lines) {
-  constexpr int kHeaderLines = 3;
-  const std::size_t room = std::max(lines, 8) - kHeaderLines;
-  const std::vector<Outlier> outliers = find_outliers(job);
+/// The heading, and at most `room` more.
+WatchRows watch_rows(const JobStatus& job, const std::vector<Outlier>& outliers, std::size_t room, int columns) {
   std::vector<int> others(job.ranks.size());
   std::iota(others.begin(), others.end(), 0);
   for (const Outlier& outlier : outliers) others[outlier.rank] = -1;
   std::erase(others, -1);
 
-  RankGroups groups = outlier_groups(job, outliers, room - std::min(others.size(), room / 3));
+  RankGroups groups = outlier_groups(job, outliers, room - std::min(others.size(), std::max<std::size_t>(room / 3, 1)));
   if (!others.empty()) std::ranges::move(folded_groups(job, others, room - groups.size()), std::back_inserter(groups));
 
-  std::vector<std::vector<std::string>> rows = {{"HOST", "RANKS", "STEP", "STEP TIME", "CPU", "MEMORY"}};
+  WatchRows rows = {{"HOST", "RANKS", "STEP", "STEP TIME", "CPU", "MEMORY"}};
   if (!job.gpus.empty()) rows.front().insert(rows.front().end(), {"GPU", "GPU MEMORY"});
   rows.front().emplace_back("WAITS IN");
-  for (const RankGroup& group : groups) rows.push_back(group_row(job, group));
+  for (const RankGroup& group : groups) rows.push_back(group_row(job, group, columns));
+  return rows;
+}
+
+/// With each row's last cell on a line of its own, unless it is empty.
+std::string narrow_table(WatchRows rows) {
+  std::vector<std::string> waits;
+  for (std::vector<std::string>& row : rows) {
+    waits.push_back(std::move(row.back()));
+    row.pop_back();
+  }
+  const std::string figures = table(rows);
+  const std::vector<std::string_view> lines = split(figures, '\n');
+  std::string text;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    text += fmt::format("{}\n", lines[i]);
+    if (i > 0 && waits[i] != "-") text += fmt::format("  {}{}\n", waits[i].starts_with('!') ? "" : "in ", waits[i]);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string watch_table(const JobStatus& job, int lines, int columns) {
+  constexpr int kHeaderLines = 3;
+  constexpr std::size_t kMinWaitsWidth = 24;
+  const std::size_t room = std::max(lines, 8) - kHeaderLines;
+  const std::vector<Outlier> outliers = find_outliers(job);
+  std::string body = table(watch_rows(job, outliers, room, columns));
+  if (body.find("WAITS IN") + kMinWaitsWidth > static_cast<std::size_t>(columns))
+    body = narrow_table(watch_rows(job, outliers, room / 2, columns));
   std::set<std::string_view> hosts;
   for (const JobStatus::Rank& rank : job.ranks) hosts.insert(rank.host);
   return fmt::format("{}\n{} on {}, {}{}\n{}", job.title, counted(job.ranks.size(), "rank"),
                      counted(hosts.size(), "host"), counted(outliers.size(), "outlier"),
-                     job.shortage.empty() ? "" : "; waiting: " + job.shortage, table(rows));
+                     job.shortage.empty() ? "" : "; waiting: " + job.shortage, body);
 }
 
 }  // namespace hvdrun
