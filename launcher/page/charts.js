@@ -127,7 +127,8 @@ function drawChart(figure) {
   const [summary, outliers] = all.length > COLORS.length ? overview(all) : [[], all];
 
   const figures = known([...summary, ...outliers].flatMap((line) => line.values));
-  const isSpiky = format === duration && figures.at(-1) > 50 * figures[Math.floor(figures.length * 0.9)];
+  // A first or a stalled step would press all the others, and a straggler's, flat against the axis.
+  const isSpiky = format === duration && figures.at(-1) > 4 * figures[Math.floor(figures.length * 0.8)];
   const logarithmic = element(element(controls, "label"), "input", { type: "checkbox", checked: isSpiky });
   logarithmic.after(" logarithmic");
   const choice = element(element(controls, "label"), "input", { type: "text" });

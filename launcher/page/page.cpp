@@ -17,6 +17,7 @@ namespace hvdrun {
 namespace {
 
 constexpr std::size_t kPageOutputBytes = std::size_t{32} << 10;
+constexpr std::size_t kPageOutputBytesRead = std::size_t{4} << 20;
 constexpr std::size_t kPageMessageBytes = std::size_t{64} << 10;
 constexpr std::size_t kPageTextBytes = std::size_t{16} << 10;
 constexpr std::size_t kPageHostNames = 6;
@@ -145,11 +146,32 @@ std::string messages_html(const JobEvents& events) {
   return text.empty() ? "" : "<pre class=\"log\">" + html_text(text, text.size()) + "</pre>\n";
 }
 
+/// Of a run of lines that end in CR, as a progress bar's do, only the last stays.
+std::string without_redrawn_lines(std::string_view text) {
+  std::string kept;
+  std::size_t redrawn_bytes = 0;
+  while (!text.empty()) {
+    const std::size_t end = std::min(text.find_first_of("\r\n"), text.size() - 1);
+    const bool is_redrawn = text[end] == '\r' && !text.substr(end).starts_with("\r\n");
+    if (is_redrawn) kept.resize(kept.size() - redrawn_bytes);
+    redrawn_bytes = is_redrawn ? end + 1 : 0;
+    kept += text.substr(0, end + 1);
+    text.remove_prefix(end + 1);
+  }
+  return kept;
+}
+
 std::string output_html(const Record& record) {
   std::string text;
-  OutputLogReader(record.path, kPageOutputBytes).read([&](wire::Stream /*stream*/, std::string_view more) {
+  OutputLogReader(record.path, kPageOutputBytesRead).read([&](wire::Stream /*stream*/, std::string_view more) {
     text += more;
   });
+  text = without_redrawn_lines(text);
+  if (text.size() > kPageOutputBytes) {
+    const std::size_t start = text.size() - kPageOutputBytes;
+    const std::size_t line_end = text.find('\n', start);
+    text.erase(0, line_end < start + kPageOutputBytes / 2 ? line_end + 1 : start);
+  }
   return text.empty() ? "" : "<pre class=\"log\">" + html_text(text, text.size()) + "</pre>\n";
 }
 

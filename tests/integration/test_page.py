@@ -123,6 +123,25 @@ def test_the_cause_comes_first_and_text_stays_text(browser, local):
     assert browser.find_elements(By.TAG_NAME, "img") == []
 
 
+def test_a_progress_bar_does_not_crowd_out_the_output(browser, local):
+    script = r"seq 9000; printf 'epoch 1\r\n'; seq -f 'batch %g' 9000 | tr '\n' '\r'; echo done"
+    local("-np", 1, "--no-prefix", "sh", "-c", script).exits()
+    lines = Page(browser, local, newest(local)["job"], "progress").text("#output pre").split("\n")
+    assert lines[-3:] == ["epoch 1", "batch 9000", "done"]
+    assert int(lines[0]) > 1 and lines[:-3] == [str(number) for number in range(int(lines[0]), 9001)]
+
+
+def test_one_long_step_does_not_flatten_the_others(browser, local):
+    record = local.directory / ".local/state/hvdrun" / write_long_record(local.directory, 1, 2)
+    is_logarithmic = "return graphs.slice(0, 2).map((graph) => graph.getOption('logscale'))"
+    Page(browser, local, record.name, "even")
+    assert browser.execute_script(is_logarithmic) == [False, False]
+    samples = record / "samples.jsonl"
+    samples.write_text(samples.read_text().replace("[2500, 2500]", "[250, 250]", 1))
+    Page(browser, local, record.name, "warm-up")
+    assert browser.execute_script(is_logarithmic) == [True, True]
+
+
 def test_a_job_that_never_started(browser, local):
     local("-np", 1, "./missing").exits(127)
     page = Page(browser, local, newest(local)["job"], "unstarted")
