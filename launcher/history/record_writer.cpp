@@ -7,6 +7,7 @@
 #include <mutex>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "common/files.hpp"
 #include "common/text.hpp"
@@ -23,6 +24,25 @@ constexpr std::chrono::milliseconds kRecordBatchTime{100};
 constexpr std::size_t kMaxUnwrittenOutput = std::size_t{2} << 20;
 /// A disk that takes longer for that much is not waited for until it has caught up.
 constexpr std::chrono::seconds kSlowDiskTimeout{10};
+
+/// The values in `env NAME=VALUE PROGRAM` are environment too.
+std::vector<std::string> without_environment(std::vector<std::string> command) {
+  bool is_for_env = false;
+  bool is_flag_value = false;
+  for (std::string& word : command) {
+    if (std::exchange(is_flag_value, false)) continue;
+    const std::size_t equals = word.find('=');
+    if (is_for_env && word.starts_with('-')) {
+      is_flag_value = word == "--unset" || word == "--chdir" ||
+                      (!word.starts_with("--") && word.find_first_of("uC") == word.size() - 1);
+    } else if (is_for_env && equals != std::string::npos) {
+      word.replace(equals + 1, std::string::npos, "...");
+    } else {
+      is_for_env = word == "env" || word.ends_with("bin/env");
+    }
+  }
+  return command;
+}
 
 }  // namespace
 
@@ -169,7 +189,7 @@ Summary begin_summary(std::string id, std::vector<std::string> command, std::str
   for (const Host& host : placement.hosts()) hosts.insert(host.name);
   return {.id = std::move(id),
           .version = std::string(version()),
-          .command = std::move(command),
+          .command = without_environment(std::move(command)),
           .directory = std::move(directory),
           .machine = host_name(),
           .process = ProcessIdentity::of(::getpid()).value_or(ProcessIdentity{.pid = ::getpid()}),

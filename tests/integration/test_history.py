@@ -40,6 +40,14 @@ def test_a_record_is_private_and_has_no_environment(local):
     assert read_events(local.directory / "events")[0]["id"] == job["job"]
 
 
+def test_what_env_sets_is_not_recorded(local):
+    command = "nice /usr/bin/env A={0} env -u B --chdir=. C={0} printenv lr=1 C"
+    assert local("-np", 1, *command.format("hush").split()).exits(1).lines == ["hush"]
+    job = newest(local)
+    assert job["command"] == command.format("...").split()
+    assert not any(b"hush" in Path(job["record"], name).read_bytes() for name in ("job.json", "events.jsonl"))
+
+
 def test_jobs_are_listed_newest_first_and_text_stays_text(local):
     assert b"No job" in local("--history").exits().stdout
     local("-np", 1, "true", "\x1b[31m\u009b\n").exits()
