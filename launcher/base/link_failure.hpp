@@ -11,6 +11,7 @@ struct LinkFailure {
   std::string cause;
   bool is_transient = false;  ///< Worth a retry, as for a host that is still booting.
   std::string printed;        ///< What the login shell, the proxy or the agent printed.
+  double silent_seconds = 0;  ///< If it was given up for not answering.
 };
 
 }  // namespace hvdrun

@@ -24,9 +24,11 @@ class EventReader {
       generation_->first_step = std::max(now_ - bounded_number(event.at("seconds")), generation_->launched);
     if (name == "stall" || name == "stall_shutdown" || name == "step_limit") stall(event);
     if (name == "stall_cleared") end_stall(true);
-    if (name == "stall_shutdown" || name == "step_limit" || name == "host_lost" || name == "job_timeout" ||
+    if (name == "stall_shutdown" || name == "step_limit" || name == "job_timeout" ||
         (name == "rank_exit" && event.at("status").get<double>() != 0 && !event.at("stopped").get<bool>()))
       end_generation();
+    if (name == "host_lost" && !event.at("culprits").empty())
+      end_generation(bounded_number(event.value("silent_seconds", nlohmann::json(0))));
     if (name == "failure") note(Kind::failure, end_generation(), text("message"));
     if (name == "restart" || name == "resize") restart(name == "restart", event);
     if (name == "checkpoint") note(Kind::checkpoint, now_, text("path"));
@@ -75,10 +77,10 @@ class EventReader {
   }
 
   /// Returns when it ended, which may have been before.
-  double end_generation() {
+  double end_generation(double seconds_ago = 0) {
     end_stall(false);
     if (generation_ == nullptr) return now_;
-    if (std::exchange(is_running_, false)) generation_->ended = now_;
+    if (std::exchange(is_running_, false)) generation_->ended = std::max(now_ - seconds_ago, generation_->launched);
     return generation_->ended;
   }
 

@@ -75,8 +75,11 @@ void Generation::host_lost(int host, const LinkFailure& failure, bool is_cause) 
   std::vector<int> ranks = context_.ranks.host_lost(host);
   stalls_.host_lost(host);
   if (!context_.is_running()) return;
-  context_.actions.emplace_back(action::LogEvent{
-      "host_lost", {{"host", context_.placement.hosts()[host].name}, {"culprits", ranks}, {"message", failure.cause}}});
+  context_.actions.emplace_back(action::LogEvent{"host_lost",
+                                                 {{"host", context_.placement.hosts()[host].name},
+                                                  {"culprits", ranks},
+                                                  {"message", failure.cause},
+                                                  {"silent_seconds", failure.silent_seconds}}});
   if (ranks.empty() && !is_cause) {
     return context_.log(action::Severity::notice, fmt::format("lost {} after its ranks had finished: {}",
                                                               context_.placement.label(host), failure.cause));

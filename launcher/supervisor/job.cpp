@@ -122,7 +122,8 @@ void Job::keep_links_alive() {
   next_keepalive_ = job_.now + limits.keepalive();
   for (const int host : job_.links.silent_for(limits.host)) {
     if (auto* ending = in<EndingPhase>()) ending->host_timed_out(host);
-    on(event::Closed{host, {fmt::format("it has not answered for {} s (--host-timeout)", limits.host.count()), true}});
+    const double seconds = limits.host.count();
+    on(event::Closed{host, {fmt::format("it has not answered for {} s (--host-timeout)", seconds), true, "", seconds}});
   }
   job_.send_to_all(wire::DriverKeepalive{is_suspended_});
   ranks_.review();

@@ -106,6 +106,16 @@ def test_it_explains_a_straggler_a_stall_and_a_restart(browser, hvdrun, bed, pre
     page.check()
 
 
+def test_the_wait_for_a_silent_host_is_no_work(browser, hvdrun, bed):
+    _, silent = bed.add_nodes(2)
+    flags = ["-H", "node1,node2", "--host-timeout", 4]
+    job = hvdrun(*flags, "sh", "-c", "echo up; exec sleep 900").prints("up", 2)
+    silent.drop()
+    job.exits(125)
+    page = Page(browser, hvdrun, newest(hvdrun)["job"], "silent")
+    assert page.shares()["Ending, after the failure"] >= 90 * 4 / newest(hvdrun)["seconds"]
+
+
 def test_the_cause_comes_first_and_text_stays_text(browser, local):
     script = (
         r"""for _ in 1 2 3; do echo >>$HVD_HEARTBEAT; done; printf '\033[31mred\033[0m \377 %s\n' "$0" >&2; exit 3"""
