@@ -70,6 +70,13 @@ function rowsOf(lines) {
   return [...rows, ...restarts.map(([, end]) => [end, ...lines.map(() => NaN)])].sort((a, b) => a[0] - b[0]);
 }
 
+// The room around the lines is for the marks.
+function rangeOf(lines, isLogarithmic) {
+  const values = known(lines.flatMap((line) => line.values)).filter((value) => value > 0);
+  const [lowest, highest] = [values[0] ?? 1, values.at(-1) ?? 1];
+  return isLogarithmic ? [lowest / 2, highest * 2] : [0, highest * 1.3];
+}
+
 function drawMarks(canvas, area, graph) {
   const [from, to] = graph.xAxisRange();
   for (const [kind, spans] of Object.entries(data.marks)) {
@@ -128,7 +135,7 @@ function drawChart(figure) {
 
   const figures = known([...summary, ...outliers].flatMap((line) => line.values));
   // A first or a stalled step would press all the others, and a straggler's, flat against the axis.
-  const isSpiky = format === duration && figures.at(-1) > 4 * figures[Math.floor(figures.length * 0.8)];
+  const isSpiky = format === duration && figures.at(-1) > 8 * figures[Math.floor(figures.length * 0.8)];
   const logarithmic = element(element(controls, "label"), "input", { type: "checkbox", checked: isSpiky });
   logarithmic.after(" logarithmic");
   const choice = element(element(controls, "label"), "input", { type: "text" });
@@ -152,8 +159,7 @@ function drawChart(figure) {
         lines.map((line, at) => [`line${at}`, { color: line.color, strokePattern: line.strokePattern ?? null }]),
       ),
       logscale: logarithmic.checked,
-      // The room above the lines is for the marks.
-      valueRange: logarithmic.checked ? null : [0, 1.3 * known(lines.flatMap((line) => line.values)).at(-1) || 1],
+      valueRange: rangeOf(lines, logarithmic.checked),
       highlightCallback: (event, time, points, row) => show(rows[row]),
       unhighlightCallback: () => show([]),
     };

@@ -147,9 +147,10 @@ def test_one_long_step_does_not_flatten_the_others(browser, local):
     Page(browser, local, record.name, "even")
     assert browser.execute_script(is_logarithmic) == [False, False]
     samples = record / "samples.jsonl"
-    samples.write_text(samples.read_text().replace("[2500, 2500]", "[250, 250]", 1))
+    samples.write_text(samples.read_text().replace("[2500, 2500]", "[125, 125]", 1))
     Page(browser, local, record.name, "warm-up")
     assert browser.execute_script(is_logarithmic) == [True, True]
+    assert browser.execute_script("return graphs[0].toPercentYCoord(graphs[0].getValue(1, 1))") < 0.9
 
 
 def test_a_job_that_never_started(browser, local):
