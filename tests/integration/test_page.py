@@ -106,6 +106,16 @@ def test_it_explains_a_straggler_a_stall_and_a_restart(browser, hvdrun, bed, pre
     page.check()
 
 
+def test_the_wait_for_a_silent_host_is_no_work(browser, hvdrun, bed):
+    _, silent = bed.add_nodes(2)
+    flags = ["-H", "node1,node2", "--host-timeout", 4]
+    job = hvdrun(*flags, "sh", "-c", "echo up; exec sleep 900").prints("up", 2)
+    silent.drop()
+    job.exits(125)
+    page = Page(browser, hvdrun, newest(hvdrun)["job"], "silent")
+    assert page.shares()["Ending, after the failure"] >= 90 * 4 / newest(hvdrun)["seconds"]
+
+
 def test_the_cause_comes_first_and_text_stays_text(browser, local):
     script = (
         r"""for _ in 1 2 3; do echo >>$HVD_HEARTBEAT; done; printf '\033[31mred\033[0m \377 %s\n' "$0" >&2; exit 3"""
@@ -121,6 +131,26 @@ def test_the_cause_comes_first_and_text_stays_text(browser, local):
     assert f"red \ufffd {MARKUP}" in page.text("header pre") and MARKUP in page.text("#output")
     assert page.text("[data-chart=step] .legend") == "rank 0 on </script><img src=x>"
     assert browser.find_elements(By.TAG_NAME, "img") == []
+
+
+def test_a_progress_bar_does_not_crowd_out_the_output(browser, local):
+    script = r"seq 9000; printf 'epoch 1\r\n'; seq -f 'batch %g' 9000 | tr '\n' '\r'; echo done"
+    local("-np", 1, "--no-prefix", "sh", "-c", script).exits()
+    lines = Page(browser, local, newest(local)["job"], "progress").text("#output pre").split("\n")
+    assert lines[-3:] == ["epoch 1", "batch 9000", "done"]
+    assert int(lines[0]) > 1 and lines[:-3] == [str(number) for number in range(int(lines[0]), 9001)]
+
+
+def test_one_long_step_does_not_flatten_the_others(browser, local):
+    record = local.directory / ".local/state/hvdrun" / write_long_record(local.directory, 1, 2)
+    is_logarithmic = "return graphs.slice(0, 2).map((graph) => graph.getOption('logscale'))"
+    Page(browser, local, record.name, "even")
+    assert browser.execute_script(is_logarithmic) == [False, False]
+    samples = record / "samples.jsonl"
+    samples.write_text(samples.read_text().replace("[2500, 2500]", "[125, 125]", 1))
+    Page(browser, local, record.name, "warm-up")
+    assert browser.execute_script(is_logarithmic) == [True, True]
+    assert browser.execute_script("return graphs[0].toPercentYCoord(graphs[0].getValue(1, 1))") < 0.9
 
 
 def test_a_job_that_never_started(browser, local):
