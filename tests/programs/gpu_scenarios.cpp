@@ -120,17 +120,35 @@ void stream_waits() {
   std::printf("sums %d %d of %zu\n", gathered.to_host().back(), waited.to_host().back(), gathered.size());
 }
 
-/// With "host" in the environment variable WAITER, the host waits.
+/// On the ranks whose numbers are in the environment variable HOST_WAITS.
+bool waits_on_host(hvd::Session& session) {
+  const char* ranks = std::getenv("HOST_WAITS");
+  return ranks != nullptr && std::strchr(ranks, '0' + session.world().rank()) != nullptr;
+}
+
 void steady_steps() {
   hvd::Session session;
   const OwnStream stream(session.gpu());
   Floats values(session, std::vector(100, 1.0F), stream.handle);
-  const bool host_waits = std::getenv("WAITER") == std::string_view("host");
+  const bool host_waits = waits_on_host(session);
   for (int step = 0; step < 200; ++step) {
     hvd::Handle pending = session.world().allreduce_async(values.span(), {.name = "gradient"});
     host_waits ? pending.wait() : static_cast<void>(pending.wait_in_stream());
   }
   std::printf("%g\n", values.to_host().back());
+}
+
+/// The host is through at once, and the GPU ends a step every fifth of a second.
+void deep_queue() {
+  hvd::Session session;
+  mean_rank(session);
+  const OwnStream stream(session.gpu());
+  Floats values(session, std::vector(100, 1.0F), stream.handle);
+  for (int step = 0; step < 25; ++step) {
+    cuLaunchHostFunc(
+        stream.handle, [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(200)); }, nullptr);
+    session.world().allreduce_async(values.span()).wait_in_stream();
+  }
 }
 
 /// The gradients come one by one while the GPU is at an earlier transfer.
@@ -185,7 +203,8 @@ void saved_sums() {
   Bytes values(session, std::vector<std::uint8_t>(99), stream.handle);
   for (int step = 0; step < 5; ++step) {
     stream.fill(values, 1);
-    session.world().allreduce_async(values.span(), {.name = "step", .op = Op::sum}).wait_in_stream();
+    hvd::Handle pending = session.world().allreduce_async(values.span(), {.name = "step", .op = Op::sum});
+    waits_on_host(session) ? pending.wait() : static_cast<void>(pending.wait_in_stream());
     std::printf("saved %d\n", values.to_host().back());
   }
 }
@@ -202,7 +221,7 @@ void aborts_behind_a_transfer() {
   if (session.world().rank() == 0) {
     std::puts("aborting");
     session.abort("a mistake");
-    return session.shutdown();
+    session.shutdown();
   }
   std::printf("saved %d\n", values.to_host().back());
 }
@@ -368,17 +387,26 @@ void timed_stream() {
 
 int main(int argc, char** argv) try {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  const std::map<std::string, void (*)()> all = {
-      {"late_stream", late_stream},       {"mistakes", mistakes},
-      {"first_call", first_call},         {"another_gpu", another_gpu},
-      {"uneven_data", uneven_data},       {"many_gradients", many_gradients},
-      {"dropped_handle", dropped_handle}, {"threads", threads},
-      {"forked_child", forked_child},     {"elastic_steps", elastic_steps},
-      {"timed_stream", timed_stream},     {"stream_waits", stream_waits},
-      {"steady_steps", steady_steps},     {"busy_gpu", busy_gpu},
-      {"bucket_order", bucket_order},     {"staging", staging},
-      {"saved_sums", saved_sums},         {"aborts_behind_a_transfer", aborts_behind_a_transfer},
-      {"which_nccl", which_nccl}};
+  const std::map<std::string, void (*)()> all = {{"late_stream", late_stream},
+                                                 {"mistakes", mistakes},
+                                                 {"first_call", first_call},
+                                                 {"another_gpu", another_gpu},
+                                                 {"uneven_data", uneven_data},
+                                                 {"many_gradients", many_gradients},
+                                                 {"dropped_handle", dropped_handle},
+                                                 {"threads", threads},
+                                                 {"forked_child", forked_child},
+                                                 {"elastic_steps", elastic_steps},
+                                                 {"timed_stream", timed_stream},
+                                                 {"stream_waits", stream_waits},
+                                                 {"steady_steps", steady_steps},
+                                                 {"busy_gpu", busy_gpu},
+                                                 {"deep_queue", deep_queue},
+                                                 {"bucket_order", bucket_order},
+                                                 {"staging", staging},
+                                                 {"saved_sums", saved_sums},
+                                                 {"aborts_behind_a_transfer", aborts_behind_a_transfer},
+                                                 {"which_nccl", which_nccl}};
   all.at(argc > 1 ? argv[1] : "")();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

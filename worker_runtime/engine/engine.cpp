@@ -16,7 +16,7 @@ constexpr std::size_t kShortRoundBytes = std::size_t{1} << 20;
 /// A rank in a round sees no error of NCCL's, and no end of its GPU's work. So while any is unconfirmed, all ranks come
 /// to a round at least this often.
 constexpr auto kGpuCheckInterval = 100ms;
-/// For a rank that ends its session with an exception: its peers' streams wait for the transfers too.
+/// After a failure. A transfer may still end well, as when a rank has left only after its own part.
 constexpr auto kTimeForLastTransfers = 5s;
 
 bool bind_to_core(std::thread& thread, int core) {
@@ -133,8 +133,8 @@ void Engine::wait(Operation& operation) {
 }
 
 bool Engine::has_reached(const Operation& operation, Stage stage) const {
-  return operation.done ||
-         (stage == Stage::enqueued && operation.is_enqueued && !is_failing_ && !operation.result_error);
+  return operation.done || (stage == Stage::enqueued && operation.is_enqueued && may_streams_wait_ && !is_failing_ &&
+                            !operation.result_error);
 }
 
 void Engine::need(Operation& operation, Stage stage) {
@@ -189,11 +189,11 @@ bool Engine::wait_in_streams(Operation& operation, std::span<void* const> stream
   // Without the background thread, nobody would see a failure.
   const bool may_leave = !operation.done && has_background_thread_ && !gpu_.must_survive_failures();
   const Stage stage = may_leave ? Stage::enqueued : Stage::done;
+  wants_stream_waits_ |= may_leave;
   if (!timeout) wait(lock, operation, stage);
   if (timeout && !wait_for(lock, operation, *timeout, stage)) return false;
   if (operation.done) return true;
   operation.is_left_to_stream = true;
-  has_left_to_streams_ = true;
   progress_writer_.set_awaited(operation.progress_entry, true);
   lock.unlock();
   for (void* stream : streams) {
@@ -362,11 +362,13 @@ void Engine::run_round(Lock& lock) {
   const bool is_all_new = pending_.are_all_queued();
   pending_.take_queued(submitted_);
   if (is_all_new && submitted_.size() == 1) runner_->attach(*submitted_.front());
+  const GpuVote vote{.streams_wait = wants_stream_waits_, .host_waits = pending_.host_waits_for_unagreed()};
   lock.unlock();
   // A rank that has gone may have left its ready bits behind, which would lead into a transfer that cannot end.
   interruption_.check_when_due();
-  Round round = runner_->negotiate(submitted_);
+  Round round = runner_->negotiate(submitted_, vote);
   lock.lock();
+  may_streams_wait_ |= round.gpu.streams_wait;
   if (round.cycle_ms) cycle_ = Milliseconds(*round.cycle_ms);
   for (const Agreed& agreed : round.agreed) {
     if (Operation* operation = operation_of(agreed)) pending_.mark_begun(*operation);
@@ -382,8 +384,12 @@ void Engine::run_round(Lock& lock) {
   lock.lock();
   for (const Agreed& agreed : round.agreed) {
     Operation* operation = operation_of(agreed);
-    if (operation != nullptr && !operation->done) pending_.mark_enqueued(*operation);
+    if (operation == nullptr || operation->done) continue;
+    pending_.mark_enqueued(*operation);
+    // That host needs this rank's confirmation.
+    if (round.gpu.host_waits) operation->needed = Stage::done;
   }
+  if (round.gpu.ended_rounds > 0) pending_.restart_enqueued_clocks();
   if (gpu_.has_unconfirmed()) gpu_check_due_ = Clock::now() + kGpuCheckInterval;
 
   if (!round.leaving_ranks.empty()) {
@@ -394,7 +400,7 @@ void Engine::run_round(Lock& lock) {
     return close({CloseReason::Cause::peer_lost, describe_ranks(round.leaving_ranks) + " left without taking part"});
   }
   const bool waits_only_for_gpus = !pending_.has_queued() && pending_.are_all_queued();
-  idle_rounds_ = round.had_submissions || round.ended_gpu_rounds > 0 || waits_only_for_gpus ? 0 : idle_rounds_ + 1;
+  idle_rounds_ = round.had_submissions || round.gpu.ended_rounds > 0 || waits_only_for_gpus ? 0 : idle_rounds_ + 1;
   if (idle_rounds_ == 0) return;
   // Every rank waits for something that another has not submitted. Rounds grow rarer, so that this costs no CPU.
   const auto pause = std::min<std::chrono::microseconds>(20us * (1 << std::min(idle_rounds_ / 2, 10)), 10ms);
@@ -414,15 +420,14 @@ void Engine::wait_for_awaited_gpu_round(Lock& lock) {
 }
 
 /// An abort lets the streams that wait for a transfer go on with wrong values, on this rank and on its neighbours, and
-/// no error reaches a program that then saves them. Where streams wait, the process therefore ends instead.
+/// no error reaches a program that then saves them. Where any rank's streams wait, the process therefore ends instead.
 void Engine::abort_gpu_work(Lock& lock, const CloseReason& reason) {
   is_failing_ = true;
   const auto is_left = [](const OperationPtr& operation) { return operation->is_left_to_stream.load(); };
   const bool streams_may_wait =
-      gpu_.must_survive_failures() ? std::ranges::any_of(pending_.collectives(), is_left) : has_left_to_streams_;
-  const bool is_own = interruption_.is_own();
+      gpu_.must_survive_failures() ? std::ranges::any_of(pending_.collectives(), is_left) : may_streams_wait_;
   lock.unlock();
-  if (streams_may_wait && !gpu_.has_ended_well(is_own ? kTimeForLastTransfers : 0s) && !is_own) {
+  if (streams_may_wait && !gpu_.has_ended_well(kTimeForLastTransfers)) {
     lock.lock();
     const auto oldest = std::ranges::min_element(pending_.collectives(), {}, [](const OperationPtr& operation) {
       return operation->gpu_round - 1;  // One without a round comes last.

@@ -125,7 +125,8 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   bool background_sleeps_ = false;
   bool background_is_due_late_ = false;  ///< It waits for a time that a new operation must not wait for.
   int waiting_drivers_ = 0;              ///< Callers that will run the next round themselves.
-  bool has_left_to_streams_ = false;     ///< Any operation, at any time.
+  bool wants_stream_waits_ = false;
+  bool may_streams_wait_ = false;  ///< Since all ranks know of it, and so abort no transfer.
   bool is_failing_ = false;
   bool is_synchronized_ = true;
   bool stopped_ = false;

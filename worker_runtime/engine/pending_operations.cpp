@@ -23,6 +23,7 @@ void PendingOperations::add(const OperationPtr& operation) {
     if (!operation->holds_name)
       refuse("an operation with this name is still pending; call wait() on its handle first, or use another name");
   }
+  has_used_gpu_ |= operation->signature.on_gpu;
   is_joining_ |= kind == Kind::join;
   is_leaving_ |= kind == Kind::leave;
   if (!is_point_to_point(kind)) {
@@ -58,6 +59,18 @@ void PendingOperations::mark_begun(Operation& operation) {
 void PendingOperations::mark_enqueued(Operation& operation) {
   operation.is_enqueued = true;
   ++enqueued_;
+}
+
+void PendingOperations::restart_enqueued_clocks() {
+  for (const OperationPtr& operation : collectives_) {
+    if (operation->is_enqueued) progress_writer_.restart_clock(operation->progress_entry);
+  }
+}
+
+bool PendingOperations::host_waits_for_unagreed() const {
+  return has_used_gpu_ && std::ranges::any_of(collectives_, [](const OperationPtr& operation) {
+           return operation->signature.on_gpu && !operation->is_enqueued && operation->needed == Stage::done;
+         });
 }
 
 Backlog PendingOperations::backlog() const {

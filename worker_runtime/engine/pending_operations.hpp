@@ -30,6 +30,8 @@ class PendingOperations : common::NonMovable {
   void take_queued(std::vector<OperationPtr>& taken);
   void mark_begun(Operation& operation);
   void mark_enqueued(Operation& operation);
+  /// When one has ended. Those behind it only begin to wait now, however far the host has run ahead.
+  void restart_enqueued_clocks();
   void remove(const OperationPtr& operation, bool failed);
   /// Apart from remove(), so that whether a name can be used again does not depend on timing, which differs between
   /// ranks.
@@ -40,6 +42,8 @@ class PendingOperations : common::NonMovable {
   /// Of those that are not in GPU streams.
   bool are_all_queued() const { return queued_.size() == collectives_.size() - enqueued_; }
   Backlog backlog() const;
+  /// On the GPU.
+  bool host_waits_for_unagreed() const;
   bool is_leaving() const { return is_leaving_; }
   int job_rank(int rank) const { return job_ranks_[rank]; }
 
@@ -53,6 +57,7 @@ class PendingOperations : common::NonMovable {
   std::vector<OperationPtr> collectives_;  ///< In no order.
   std::vector<OperationPtr> queued_;
   std::size_t enqueued_ = 0;
+  bool has_used_gpu_ = false;
   std::pmr::unsynchronized_pool_resource name_memory_;
   std::pmr::unordered_set<std::string_view> names_{&name_memory_};
   bool is_joining_ = false;

@@ -55,13 +55,13 @@ RoundRunner::RoundRunner(HierarchicalCollectives& collectives, GpuExecutor& gpu_
       executor_(collectives, log, recorder),
       small_operations_(collectives, log, recorder) {}
 
-Round RoundRunner::negotiate(std::span<OperationPtr> submitted) {
+Round RoundRunner::negotiate(std::span<OperationPtr> submitted, GpuVote gpu) {
+  gpu.ended_rounds = gpu_executor_.count_ended();
   for (OperationPtr& operation : submitted) negotiation_.submit(std::move(operation));
   if (recorder_ != nullptr) recorder_->mark_cycle();
-  collectives_.bitwise_and(negotiation_.ready_bits(gpu_executor_.count_ended()), std::exchange(attachment_, {}),
-                           attached_);
+  collectives_.bitwise_and(negotiation_.ready_bits(gpu), std::exchange(attachment_, {}), attached_);
   const Negotiation::Flags flags = negotiation_.match_ready_bits();
-  Round round{.had_submissions = flags.had_submissions, .ended_gpu_rounds = flags.ended_gpu_rounds};
+  Round round{.had_submissions = flags.had_submissions, .gpu = flags.gpu};
   ++rounds_;
   if (flags.needs_coordinator) {
     ++coordinator_rounds_;
@@ -95,7 +95,7 @@ void RoundRunner::execute(Round& round, const OnDone& on_done) {
   const auto confirmed = [&](std::span<const Agreed> agreed, const Batch& batch) {
     complete_batch(agreed, batch, on_done);
   };
-  if (round.ended_gpu_rounds > 0) gpu_executor_.confirm(round.ended_gpu_rounds, confirmed);
+  if (round.gpu.ended_rounds > 0) gpu_executor_.confirm(round.gpu.ended_rounds, confirmed);
   carry_out(round.agreed, on_done);
   if (!round.leaving_ranks.empty()) gpu_executor_.confirm_all(confirmed);
 }

@@ -10,10 +10,10 @@ namespace hvd::detail {
 // NOLINTNEXTLINE(bugprone-exception-escape): moving a small_vector to one of its own capacity allocates nothing.
 struct Round {
   AgreedList agreed;
-  std::vector<int> leaving_ranks;    ///< If there are any, this is the last round.
-  bool had_submissions = false;      ///< On any rank, since the round before.
-  std::size_t ended_gpu_rounds = 0;  ///< Earlier ones, which every rank's streams have now got through.
-  std::optional<double> cycle_ms;    ///< A new cycle time, from the autotuner.
+  std::vector<int> leaving_ranks;  ///< If there are any, this is the last round.
+  bool had_submissions = false;    ///< On any rank, since the round before.
+  GpuVote gpu;
+  std::optional<double> cycle_ms;  ///< A new cycle time, from the autotuner.
 };
 
 /// Negotiates a group's rounds, and carries out what they agree. One thread at a time calls it, and all ranks make the
@@ -30,7 +30,7 @@ class RoundRunner : common::NonMovable {
   /// taken back. If it is small, that round carries its input too.
   void attach(const Operation& operation) { attachment_ = small_operations_.attachment_of(operation); }
   /// Takes the operations over, and blocks until every rank has come to the round.
-  Round negotiate(std::span<OperationPtr> submitted);
+  Round negotiate(std::span<OperationPtr> submitted, GpuVote gpu);
   /// Calls `on_done` for each of this rank's operations, once all of its tensors are through. Those that it leaves in
   /// GPU streams come in a later call, and at the latest in that of the last round.
   void execute(Round& round, const OnDone& on_done);

@@ -136,6 +136,7 @@ bool GpuExecutor::has_ended_well(std::chrono::milliseconds time) noexcept try {
   const auto deadline = std::chrono::steady_clock::now() + time;
   while (!rounds_.has_ended(*gpu_, rounds_.last_number())) {
     if (std::chrono::steady_clock::now() >= deadline) return false;
+    check_communicators();
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   check_communicators();

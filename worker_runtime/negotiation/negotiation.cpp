@@ -10,7 +10,14 @@ namespace {
 
 // The words of the ready bits. Each flag is set for "no", so that it survives the AND only if no rank says yes.
 enum Word : std::size_t { kFlags, kDigest, kInverseDigest, kFirstSlotWord };
-enum Flag : std::uint64_t { kNoRequests = 1, kNoUnnamed = 2, kNoSubmissions = 4, kNoAnnouncement = 8 };
+enum Flag : std::uint64_t {
+  kNoRequests = 1,
+  kNoUnnamed = 2,
+  kNoSubmissions = 4,
+  kNoAnnouncement = 8,
+  kNoStreamWaits = 16,
+  kNoHostWaits = 32
+};
 /// Above the flags, the lowest bits are set, one for each round: their AND is the minimum.
 constexpr int kGpuRoundsShift = 8;
 constexpr std::size_t kMaxGpuRounds = 64 - kGpuRoundsShift;
@@ -46,7 +53,7 @@ bool Negotiation::offers_unnamed() const {
                      [](const RequestPtr& request) { return request->call_error.empty(); });
 }
 
-std::span<std::uint64_t> Negotiation::ready_bits(std::size_t ended_gpu_rounds) {
+std::span<std::uint64_t> Negotiation::ready_bits(GpuVote gpu) {
   ready_bits_.assign(slot_word(cache_.slots() + kSlotsPerWord - 1), 0);
   bool has_requests = !joins_and_leaves_.empty();
   for (Named& named : named_) {
@@ -64,7 +71,8 @@ std::span<std::uint64_t> Negotiation::ready_bits(std::size_t ended_gpu_rounds) {
   }
   ready_bits_[kFlags] = (has_requests ? 0 : +kNoRequests) | (unnamed_.empty() ? +kNoUnnamed : 0) |
                         (has_submissions_ ? 0 : +kNoSubmissions) | (announces_ ? 0 : +kNoAnnouncement);
-  ready_bits_[kFlags] |= ((std::uint64_t{1} << std::min(ended_gpu_rounds, kMaxGpuRounds)) - 1) << kGpuRoundsShift;
+  ready_bits_[kFlags] |= ((std::uint64_t{1} << std::min(gpu.ended_rounds, kMaxGpuRounds)) - 1) << kGpuRoundsShift;
+  ready_bits_[kFlags] |= (gpu.streams_wait ? 0 : +kNoStreamWaits) | (gpu.host_waits ? 0 : +kNoHostWaits);
   has_submissions_ = false;
   announces_ = false;
   return ready_bits_;
@@ -86,8 +94,11 @@ Negotiation::Flags Negotiation::match_ready_bits() {
 
   const std::uint64_t flags = ready_bits_[kFlags];
   const bool needs_coordinator = (flags & kNoRequests) == 0 || ((flags & kNoUnnamed) == 0 && !unnamed_agreed);
-  return {needs_coordinator, needs_coordinator || (flags & kNoSubmissions) == 0, (flags & kNoAnnouncement) == 0,
-          static_cast<std::size_t>(std::countr_one(flags >> kGpuRoundsShift))};
+  return {needs_coordinator,
+          needs_coordinator || (flags & kNoSubmissions) == 0,
+          (flags & kNoAnnouncement) == 0,
+          {static_cast<std::size_t>(std::countr_one(flags >> kGpuRoundsShift)), (flags & kNoStreamWaits) == 0,
+           (flags & kNoHostWaits) == 0}};
 }
 
 void Negotiation::agree_on_unnamed() {

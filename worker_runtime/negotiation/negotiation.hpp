@@ -48,13 +48,21 @@ struct Agreed {
 
 using AgreedList = common::SmallVector<Agreed>;
 
+/// What a rank says of its GPU operations in a round, and what comes of all ranks' words.
+struct GpuVote {
+  std::size_t ended_rounds =
+      0;  ///< Of the unconfirmed ones; on every rank. Of very many, the rest count in the next round.
+  bool streams_wait = false;  ///< On any rank: the program leaves waits to its streams.
+  bool host_waits = false;    ///< On any rank, for an operation that is not yet enqueued.
+};
+
 class Negotiation {
  public:
   struct Flags {
     bool needs_coordinator = false;
     bool had_submissions = false;  ///< If not, every rank waits for something, and another round now would be in vain.
     bool has_announcement = false;
-    std::size_t ended_gpu_rounds = 0;  ///< On every rank. Of very many, the rest count in the next round.
+    GpuVote gpu;
   };
 
   Negotiation(int rank, int size, std::size_t cache_capacity, std::string host = "")
@@ -70,7 +78,7 @@ class Negotiation {
     if (capacity != cache_.capacity()) cache_ = ResponseCache(capacity);
   }
 
-  std::span<std::uint64_t> ready_bits(std::size_t ended_gpu_rounds = 0);
+  std::span<std::uint64_t> ready_bits(GpuVote gpu = {});
   /// Once the ready bits have been combined in place.
   Flags match_ready_bits();
   std::vector<Request> requests();

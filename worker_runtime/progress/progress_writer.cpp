@@ -170,6 +170,10 @@ void GroupProgressWriter::mark_begun(Entry entry) {
   if (entry != kUnlisted) page_->pending[entry].begun.set(true);
 }
 
+void GroupProgressWriter::restart_clock(Entry entry) {
+  if (entry != kUnlisted) page_->pending[entry].since.set(protocol::coarse_instant());
+}
+
 void GroupProgressWriter::publish_gpu_wait(protocol::GpuWait wait) {
   if (page_ != nullptr) page_->gpu_wait.set(wait);
 }

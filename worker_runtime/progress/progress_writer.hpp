@@ -80,6 +80,7 @@ class GroupProgressWriter : common::NonMovable {
   Entry add_wait(std::string_view label, bool in_untimed_wait, std::int64_t allowance_ns = 0);
   void set_awaited(Entry entry, bool awaited);
   void mark_begun(Entry entry);
+  void restart_clock(Entry entry);
   void remove(Entry entry);
   /// Unlike the rest, these two are safe beside other calls.
   void publish_gpu_wait(protocol::GpuWait wait);

@@ -51,9 +51,7 @@ class Machine:
                 "sockets, and the ranks take turns on the GPU: the speeds compare, but are not those of a cluster."
             )
 
-    def run(
-        self, command: Sequence[str], ranks: int, flags: Sequence[str], status: int
-    ) -> subprocess.CompletedProcess[str]:
+    def run(self, command: Sequence[str], ranks: int, flags: Sequence[str]) -> subprocess.CompletedProcess[str]:
         if ranks > self.gpus:
             command = ["sh", "-c", 'NCCL_HOSTID=check-$$ exec "$@"', "sh", *command]
         gpus = ",".join(map(str, range(self.gpus)))
@@ -81,20 +79,18 @@ class Machine:
             except subprocess.TimeoutExpired:
                 job.terminate()
                 raise CheckFailed(f"it has not ended in {SECONDS_FOR_A_PART} s\n{''.join(job.communicate())}") from None
-        if job.returncode != status:
-            raise CheckFailed(f"the job's status is {job.returncode}, not {status}\n{out[-2000:]}{err[-4000:]}")
-        return subprocess.CompletedProcess(command, status, out, err)
+        if job.returncode != 0:
+            raise CheckFailed(f"the job's status is {job.returncode}\n{out[-2000:]}{err[-4000:]}")
+        return subprocess.CompletedProcess(command, 0, out, err)
 
     def run_bench(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         path = ":".join(filter(None, [*self._libraries, os.environ.get("LD_LIBRARY_PATH")]))
         command = ["env", f"LD_LIBRARY_PATH={path}", str(prefix() / "bin/hvd-bench"), "--gpu", "--json", *arguments]
-        return self.run(command, self.ranks, ["--log-level", "INFO"], 0)
+        return self.run(command, self.ranks, ["--log-level", "INFO"])
 
-    def run_python(
-        self, part: str, ranks: int = 0, flags: Sequence[str] = (), status: int = 0
-    ) -> subprocess.CompletedProcess[str]:
+    def run_python(self, part: str, ranks: int = 0, flags: Sequence[str] = ()) -> subprocess.CompletedProcess[str]:
         command = [sys.executable, "-m", f"{__package__}.worker", part, "cpu" if self._is_double else "cuda"]
-        return self.run(command, ranks or self.ranks, flags, status)
+        return self.run(command, ranks or self.ranks, flags)
 
 
 def require(holds: bool, job: subprocess.CompletedProcess[str], expectation: str) -> None:
@@ -114,8 +110,7 @@ def check_python(machine: Machine) -> str:
 
 
 def check_stall(machine: Machine) -> str:
-    flags = ["--stall-check-warning-time-seconds", "2", "--stall-check-shutdown-time-seconds", "3"]
-    job = machine.run_python("stall", flags=flags, status=124)
+    job = machine.run_python("stall", flags=["--stall-check-warning-time-seconds", "2"])
     reports = [
         line for line in job.stderr.splitlines() if "allreduce 'late' has waited" in line and "for rank 1 " in line
     ]

@@ -135,6 +135,18 @@ def check_stream_order(cases: Cases, what: str, start: Callable[[Tensor], Callab
         cases.expect(f"memory that was freed after {what}", torch.cat(reused), torch.full((4 * count,), -1.0))
 
 
+def check_program_order(cases: Cases, group: Any) -> None:
+    """Operations on one tensor follow each other without a wait, and a barrier waits for those of any stream."""
+    values = torch.ones(1000, device=cases.device)
+    finish_work(cases.device)
+    with torch.cuda.stream(torch.cuda.Stream(cases.device)):
+        keep_busy(cases.device, 0.3 if cases.rank == 1 else 0)
+        for _ in range(3):
+            dist.all_reduce(values, group=group, async_op=True)
+    dist.barrier(group)
+    cases.expect("three sums and a barrier", values, torch.full((1000,), float(cases.size**3)))
+
+
 def check_training(cases: Cases, what: str, distribute: Callable[[Any, Any], tuple[Any, Any]]) -> None:
     """The ranks' steps are those of one process with all their samples."""
     torch.manual_seed(0)
@@ -185,6 +197,7 @@ def check_through_backend(cases: Cases, group: Any) -> None:
     if cases.device.type == "cuda":
         check_stream_order(cases, "Work.wait()", wait_of_work)
         check_stream_order(cases, "a future", wait_of_future)
+        check_program_order(cases, group)
     check_training(
         cases,
         "DDP",

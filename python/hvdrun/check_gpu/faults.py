@@ -16,7 +16,7 @@ def stall(device: torch.device) -> None:
     values = torch.ones(1000, device=device)
     hvd.allreduce_(values, name="first")
     finish_work(device)
-    keep_busy(device, 30 if hvd.rank() == 1 else 0)
+    keep_busy(device, 8 if hvd.rank() == 1 else 0)
     hvd.allreduce_(values, name="late")
     finish_work(device)
 

@@ -218,8 +218,7 @@ class Backend(torch._C._distributed_c10d.Backend):
 
         def start(call: Call) -> None:
             call.after += [work.wait_for_end for work in list(self._works.pending) if work.sequence]
-            if (device := self._works.gpu) is not None:
-                call.after.append(lambda: torch.cuda.current_stream(device).synchronize())
+            call.after.append(self._works.wait_for_gpu)
             call.submit(Kind.barrier, None)
 
         return self._run("barrier", options, [], start)

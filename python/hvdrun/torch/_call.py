@@ -15,6 +15,7 @@ from torch import Tensor
 from .._errors import UsageError
 from .._native import libhvd
 from ._tensors import NewRows, buffer_of, copy_result, dense, sparse_parts, sparse_sum
+from ._work import Works
 
 Kind, Op = libhvd.Kind, libhvd.Op
 ReduceOp = dist.ReduceOp.RedOpType
@@ -94,6 +95,8 @@ class Call:
         outputs = [] if target is None else [buffer_of(target, (target.numel(),), op)]
         wait: float | None = self._wait
         if (first := target if source is None else source) is not None and first.is_cuda:
+            if kind not in (Kind.send, Kind.recv):
+                Works.enqueue_last_on_gpu()
             self.on_gpu += [tensor for tensor in (source, target) if tensor is not None]
             # This wait would be the host's. The work's follows at once.
             wait = None if wait else 0

@@ -44,12 +44,14 @@ class Works:
     """A group's. It keeps the asynchronous ones until they end, since a program need not."""
 
     all: weakref.WeakSet[Works] = weakref.WeakSet()
+    last_on_gpu: Work | None = None  # The latest collective of any group, until it is settled.
 
     def __init__(self, group_name: str, timeout: float, is_supervised: bool) -> None:
         self.timeout = timeout
         self.sequence = 0
         self.has_failed = False
         self.gpu: torch.device | None = None  # Once a work has used one.
+        self.gpu_ends: dict[int, torch.cuda.Event] = {}  # By the stream that has waited, the latest work's.
         self.pending: dict[Work, None] = {}
         self.forget_failure: Callable[[], object] | None = None
         self.of_hook: Work | None = None  # The latest whose future a communication hook of DDP's has taken.
@@ -62,6 +64,16 @@ class Works:
         while (oldest := next(iter(self.pending), None)) is not None and oldest.is_completed():
             self.pending.pop(oldest, None)
         self.pending[work] = None
+
+    @staticmethod
+    def enqueue_last_on_gpu() -> None:
+        """Before another. NCCL then gets them in the program's order, which scripts written for it rely on."""
+        if (last := Works.last_on_gpu) is not None:
+            last.enqueue()
+
+    def wait_for_gpu(self) -> None:
+        for end in list(self.gpu_ends.values()):
+            end.synchronize()
 
     def finish_hook(self) -> None:
         """Its callbacks can make collectives, which must come before the next bucket's on every rank."""
@@ -139,6 +151,8 @@ class Work(dist.Work):
         self.on_gpu = on_gpu
         if on_gpu:
             works.gpu = on_gpu[0].device
+        if on_gpu and sequence:
+            Works.last_on_gpu = self
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """After its own timeout, the operation goes on. After the group's, it is given up."""
@@ -152,6 +166,11 @@ class Work(dist.Work):
         if self._gpu_end is not None:
             self._join(self._current_stream())
         return True
+
+    def enqueue(self) -> None:
+        """Settles it without holding up a stream of the program's."""
+        with torch.cuda.stream(future_stream(self._works.gpu)):
+            self.wait_for_end()
 
     def _current_stream(self) -> torch.cuda.Stream:
         return torch.cuda.current_stream(self._works.gpu)
@@ -218,7 +237,7 @@ class Work(dist.Work):
             if self.on_gpu:
                 stream = self._current_stream()
                 keep_for(stream, self.on_gpu + self._outputs)
-                self._gpu_end = stream.record_event()
+                self._gpu_end = self._works.gpu_ends[stream.cuda_stream] = stream.record_event()
             if error is not None:
                 self._error = dist.DistBackendError(f"{self._label()}: {str(error).removeprefix(f'{self.kind}: ')}")
                 if isinstance(error, HorovodInternalError) and not isinstance(error, UsageError):
@@ -231,6 +250,8 @@ class Work(dist.Work):
 
     def _announce(self) -> None:
         self._works.pending.pop(self, None)
+        if Works.last_on_gpu is self:
+            Works.last_on_gpu = None
         with self._lock:
             promise, self._promise = self._promise, None
         if not promise:
@@ -272,8 +293,7 @@ class Work(dist.Work):
 
     def get_future(self) -> Any:
         if self.on_gpu and self.sequence:
-            with torch.cuda.stream(future_stream(self._works.gpu)):
-                self.wait_for_end()
+            self.enqueue()
         elif this_thread.runs_callbacks:
             # The callback may wait for the future, and it holds the thread that would complete it.
             self.wait_for_end()

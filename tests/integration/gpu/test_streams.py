@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from gpu_double import LOG, work_of
-from jobs import culprits, eventually
+from jobs import culprits
 
 EXIT = "Exiting with status 1, since the GPU would go on with wrong values"
 
@@ -32,13 +32,13 @@ def test_a_stall_behind_a_stream_s_wait_is_reported(local, gpus, scenarios):
 
 
 def test_the_confirmation_rides_on_the_next_round(local, gpus, scenarios):
-    def rounds(waiter):
-        job = local(*gpus, "-x", f"WAITER={waiter}", "--log-level", "DEBUG", "-np", 2, scenarios, "steady_steps")
+    def rounds(on_host):
+        job = local(*gpus, "-x", f"HOST_WAITS={on_host}", "--log-level", "DEBUG", "-np", 2, scenarios, "steady_steps")
         assert job.exits().lines == ["1", "1"]
         return int(re.search(r"after (\d+) rounds", job.stderr)[1])
 
     # The steps are 200. A round is added whenever a rank has had none for a tenth of a second.
-    assert rounds("stream") < 300 and rounds("host") >= 400
+    assert rounds("none") < 300 and rounds("01") >= 400 and rounds("1") >= 400
 
 
 def test_small_operations_are_fused_while_the_gpu_is_busy(local, double, scenarios):
@@ -73,9 +73,14 @@ def test_staging_uses_pinned_memory(local, double, scenarios):
     assert "slow: a copy of pageable memory" in lines
 
 
-@pytest.mark.parametrize("fault", ["remote", "system"])
-def test_no_rank_saves_the_result_of_a_failed_transfer(local, double, scenarios, fault):
-    job = local(*double, "-x", f"GPU_DOUBLE_FAULT={fault} 1 3", "-np", 3, scenarios, "saved_sums").exits(1)
+def test_a_long_queue_that_moves_is_no_stall(local, gpus, scenarios):
+    assert local(*gpus, "--stall-check-warning-time-seconds", 3, "-np", 2, scenarios, "deep_queue").exits().stderr == ""
+
+
+@pytest.mark.parametrize(("fault", "on_host"), [("remote", "none"), ("system", "none"), ("remote", "1")])
+def test_no_rank_saves_the_result_of_a_failed_transfer(local, double, scenarios, fault, on_host):
+    flags = ["-x", f"GPU_DOUBLE_FAULT={fault} 1 3", "-x", f"HOST_WAITS={on_host}"]
+    job = local(*double, *flags, "-np", 3, scenarios, "saved_sums").exits(1)
     assert job.lines == ["saved 3"] * 6
     assert re.search(rf"\[1\].*allreduce 'step': NCCL failed on localhost, GPU 1.*{EXIT}", job.stderr)
 
@@ -88,9 +93,12 @@ def test_a_peer_s_death_ends_a_rank_whose_stream_waits(local, double, scenarios)
     assert not [line for line in job.lines if line.startswith("sums")]
 
 
-def test_a_rank_that_aborts_lets_its_transfers_end(local, gpus, scenarios):
-    job = local(*gpus, "-np", 2, scenarios, "aborts_behind_a_transfer").prints("aborting")
-    (local.directory / "go").touch()
-    eventually(lambda: job.process.poll() is not None, job.transcript)
-    # If rank 1 hears of the abort first, it cannot know that its result will be right.
-    assert job.lines == ["aborting", "saved 2"] or (job.lines == ["aborting"] and EXIT in job.stderr)
+@pytest.mark.parametrize("peer_comes", [True, False])
+def test_a_rank_that_aborts_saves_the_right_sum_or_none(local, gpus, scenarios, peer_comes):
+    outlives_the_job = ["sh", "-c", 'trap "" TERM; exec "$@"', "sh"]
+    job = local(*gpus, "-np", 2, *outlives_the_job, scenarios, "aborts_behind_a_transfer").prints("aborting")
+    if peer_comes:
+        (local.directory / "go").touch()
+        assert job.prints("saved", 2).exits().lines == ["aborting", "saved 2", "saved 2"]
+    else:
+        assert job.exits(1).lines == ["aborting"] and EXIT in job.stderr
