@@ -43,11 +43,20 @@ set_target_properties(hvd_highway PROPERTIES UNITY_BUILD OFF)
 
 hvd_fetch_source(gloo g/gloo/gloo_0.0~git20231202.5354032.orig.tar.xz
   66d6fadb7b07cfcff08f74ae2acfab504e780d6b7536ee74d2011718cda25030)
+# Gloo's thread spins while it cannot lock a connection. If it has taken the core from the lock's holder, that lasts for its
+# whole time slice, and makes a small allreduce ten times slower. This copy of the file yields instead.
+file(READ "${gloo_SOURCE_DIR}/gloo/transport/tcp/pair.cc" gloo_pair)
+string(REPLACE "std::try_to_lock);\n  if (!lock) {" "std::try_to_lock);\n  if (!lock) {\n    std::this_thread::yield();"
+  gloo_pair "${gloo_pair}")
+file(WRITE "${gloo_BINARY_DIR}/pair.new" "#include <thread>\n${gloo_pair}")
+file(COPY_FILE "${gloo_BINARY_DIR}/pair.new" "${gloo_BINARY_DIR}/pair.cc" ONLY_IF_DIFFERENT)
 file(GLOB gloo_transport RELATIVE "${gloo_SOURCE_DIR}/gloo"
   "${gloo_SOURCE_DIR}/gloo/transport/*.cc" "${gloo_SOURCE_DIR}/gloo/transport/tcp/*.cc")
+list(REMOVE_ITEM gloo_transport transport/tcp/pair.cc)
 hvd_static_library(hvd_gloo "${gloo_SOURCE_DIR}/gloo" .. ${gloo_transport}
   allgatherv.cc allreduce.cc alltoallv.cc broadcast.cc context.cc types.cc
   common/linux.cc common/logging.cc common/utils.cc rendezvous/context.cc rendezvous/store.cc)
+target_sources(hvd_gloo PRIVATE "${gloo_BINARY_DIR}/pair.cc")
 block()
   set(GLOO_VERSION_MAJOR 0)
   set(GLOO_VERSION_MINOR 5)

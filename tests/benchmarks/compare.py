@@ -23,6 +23,7 @@ from testbed import Testbed
 TABLE_PARTS = {"launch": peers.run_launches, "allreduce": peers.run_allreduces, "recovery": peers.run_recovery}
 PARTS = {
     **TABLE_PARTS,
+    "collectives": peers.run_collectives,
     "examples": peers.run_examples,
     "copying": copying.run_copying,
     "pytorch": python_hook.run_hook,

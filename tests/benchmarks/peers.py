@@ -10,7 +10,7 @@ from collections import Counter
 from elastic import commits, list_hosts, runs_with
 from faults import recovery, start
 from jobs import eventually
-from side_by_side import BINDING_MPIRUN, HOROVOD, HVDRUN, MPIRUN, interleaved, row
+from side_by_side import BINDING_MPIRUN, HOROVOD, HVDRUN, MPIRUN, interleaved, median_ratio, row
 from testbed import Machine, Testbed
 
 SPEED = "test-programs/allreduce_speed"
@@ -41,6 +41,14 @@ def run_launches(bed: Testbed) -> None:
             "Hydra",
             f"mpiexec.hydra {job.replace('-H', '-hosts')}",
             1.2,
+        )
+        race(
+            front,
+            work,
+            f"{HVDRUN} {job}",
+            "Hydra",
+            f"mpiexec.hydra {job.replace('-H', '-hosts')}",
+            0.85 if count == 64 else 1.0,
         )
         race(front, work, f"{HVDRUN} {job}", "mpirun", f"{MPIRUN} {job}", 0.8)
         if count == 16:
@@ -91,7 +99,7 @@ def run_allreduces(bed: Testbed) -> None:
     one_host, two_hosts = "2 ranks on one host", "-np 2 -H node1:1,node2:1"
     large = dict.fromkeys(["256KiB", "4MiB", "64MiB", "resnet50"], 0.67)
     # Left to itself, mpirun binds two ranks to a core each.
-    against_open_mpi(bed, one_host, "-np 2", {"4KiB": 5, **large}, BINDING_MPIRUN)
+    against_open_mpi(bed, one_host, "-np 2", {"4KiB": 0.8, **large}, BINDING_MPIRUN)
     ours, adding, horovod = timed(
         bed,
         [
@@ -105,13 +113,36 @@ def run_allreduces(bed: Testbed) -> None:
         row(title(work, one_host), ours[work], "one core adding", times, None)
     for work, target in (("4KiB", 0.02), ("resnet50", 0.25)):
         row(title(work, one_host), ours[work], "Horovod", horovod[work], target)
-    against_open_mpi(bed, "2 hosts", two_hosts, {"4KiB": 2.5, "256KiB": None, "64MiB": 1.1, "resnet50": 1.1})
+    against_open_mpi(bed, "2 hosts", two_hosts, {"4KiB": 1.1, "256KiB": 0.85, "64MiB": 0.7, "resnet50": 0.7})
     on_limited_links(bed, two_hosts)
     fused, unfused = timed(
         bed, [f"{HVDRUN} {two_hosts} {flags} {SPEED} libhvd 1000x4KiB" for flags in ("", "--fusion-threshold-mb 0")]
     )
     row(title("1000x4KiB", "2 hosts"), fused["1000x4KiB"], "ours without fusion", unfused["1000x4KiB"], 0.2)
     against_open_mpi(bed, "8 ranks on one host", "-np 8", {"resnet50": 1.0})
+    eight_hosts = ",".join(node.name for node in bed.with_nodes(8))
+    against_open_mpi(bed, "8 hosts", f"-np 8 -H {eight_hosts}", {"4MiB": 1.0})
+    (through_gloo,) = timed(bed, [f"{HVDRUN} --gloo {two_hosts} {SPEED} libhvd 4KiB"], rounds=20)
+    times = through_gloo["4KiB"]
+    row(title("4KiB", "2 hosts, `--gloo`, the worst of 20 runs"), [max(times)], "its best run", [min(times)], 2)
+
+
+def run_collectives(bed: Testbed) -> None:
+    """A cell is our time over Open MPI's."""
+    bed.with_nodes(2)
+    kinds, sizes = ["broadcast", "allgather", "reducescatter", "alltoall"], [4, 256, 4096, 65536]
+    works = " ".join(f"{kind}:{size}" for kind in kinds for size in sizes)
+    print("\n| 2 ranks | 4 KiB | 256 KiB | 4 MiB | 64 MiB |\n|---|---|---|---|---|")
+    for place, hosts, mpirun in (("one host", "", BINDING_MPIRUN), ("two hosts", "-H node1:1,node2:1", MPIRUN)):
+        program = f"-np 2 {hosts} test-programs/collective_speed"
+        ours, theirs = timed(bed, [f"{HVDRUN} {program} libhvd {works}", f"{mpirun} {program} mpi {works}"])
+        for kind in kinds:
+            cells = []
+            for size in sizes:
+                ratio = median_ratio(ours[f"{kind}:{size}"], theirs[f"{kind}:{size}"])
+                target = 0.7 if size >= 256 and not hosts else 1.1
+                cells.append(f"**{ratio:.2f}**" if ratio > target else f"{ratio:.2f}")
+            print(f"| {kind}, {place} | {' | '.join(cells)} |", flush=True)
 
 
 def horovod_s_recovery(bed: Testbed) -> float:

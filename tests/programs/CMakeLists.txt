@@ -47,6 +47,9 @@ target_link_libraries(allreduce_speed PRIVATE hvd::hvd MPI::MPI_C)
 # So that its own loop is vectorised.
 target_compile_options(allreduce_speed PRIVATE -O3)
 
+add_executable(collective_speed ../benchmarks/collective_speed.cpp)
+target_link_libraries(collective_speed PRIVATE hvd::hvd MPI::MPI_C)
+
 add_executable(simulated_agent ../benchmarks/simulated_agent.cpp)
 target_link_libraries(simulated_agent PRIVATE hvdrun_wire)
 

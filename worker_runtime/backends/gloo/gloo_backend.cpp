@@ -289,8 +289,6 @@ std::shared_ptr<gloo::transport::Device> open_device(const BackendSettings& sett
   if (settings.interface.empty()) where.hostname = settings.address;
   const SigpipeShield shield;
   try {
-    // The device's thread can preempt its caller, which makes a small allreduce take 4 ms in place of 0.4 ms on a busy
-    // core. SCHED_BATCH would prevent that, but makes large transfers 2.5 times slower.
     return gloo::transport::tcp::CreateDevice(where);
   } catch (const std::exception& error) {
     throw Error(fmt::format("Gloo cannot listen on {}{}: {}", where.iface, where.hostname, error.what()));
