@@ -286,6 +286,8 @@ void Job::on(int host, const wire::HostReport& report) {
   auto* connecting = in<ConnectingPhase>();
   if (connecting == nullptr && (!recovery_ || in<EndingPhase>() != nullptr)) return;
   job_.hosts.reports[host] = report;
+  // Only the first time, or a host that keeps dropping out would hold the start up for ever.
+  if (has_answered_.insert(host).second) job_.start_deadline = job_.now + job_.plan.start_timeout;
   const std::string label = job_.hosts.label(host);
   job_.log(Severity::detail, fmt::format("{} has answered after {:.3f} s", label, job_.now.count()));
   const std::string& given = job_.hosts.entries[host].address;

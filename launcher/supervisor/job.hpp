@@ -25,6 +25,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <variant>
 
 #include "launcher/supervisor/events.hpp"
@@ -128,6 +129,7 @@ class Job : NonMovable {
   std::variant<DonePhase, ConnectingPhase, ProbingPhase, RunningPhase, ReconfiguringPhase, EndingPhase> phase_;
   Seconds next_keepalive_;
   Seconds job_deadline_;
+  std::set<int> has_answered_;
   bool is_suspended_ = false;
   bool has_warned_of_python_ = false;
   bool has_warned_of_standby_ = false;

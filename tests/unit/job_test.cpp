@@ -135,6 +135,26 @@ TEST_CASE("job: the fan-out is bounded and dead hosts do not use it up") {
   CHECK((job.now == ConnectingPhase::kSlowAttempt && job.last.size() == JobPlan::kMaxLogins));
 }
 
+TEST_CASE("job: a start that makes progress outlasts the start timeout") {
+  JobScript job("h[1-4]");
+  job.tell(event::Tick{});
+  for (int host = 0; host < 3; ++host) {
+    for (int second = 0; second < 20; ++second) {
+      job.now += Seconds(1);
+      for (int earlier = 0; earlier < host; ++earlier) job.tell(event::Heard{earlier});
+      job.tell(event::Tick{});
+    }
+    job.answer(host);
+  }
+  const Seconds last_answer = job.now;
+  while (!job.outcome) {
+    job.wait();
+    for (int host = 0; host < 3; ++host) job.tell(event::Heard{host});
+  }
+  CHECK(job.now >= last_answer + Seconds(30));
+  CHECK(job.outcome.value().failed_hosts == std::vector<std::string>{"h4"});
+}
+
 TEST_CASE("job: fences and fetches") {
   JobScript job("a:2,b:1,c:1");
   job.launch();
