@@ -21,14 +21,25 @@ def spoiling(prefix):
 @pytest.mark.parametrize(
     ("hosts", "flags", "size"),
     [
-        (2, [], 2 * SEGMENT + 8),
+        (2, [], SEGMENT),
+        (2, [], 8 * SEGMENT),
+        (2, [], 8 * SEGMENT + 8),
         (2, [], 16 * SEGMENT),
         (2, ["--mpi-threads-disable"], 16 * SEGMENT + 8),
         (3, [], 3 * 19 * SEGMENT - 8),
         (5, [], 5 * 9 * SEGMENT + 24),
         (10, [], 10 * 8 * SEGMENT + 80),
     ],
-    ids=["the least", "a full window", "one more round", "3 hosts", "5 hosts", "the least for 10"],
+    ids=[
+        "one swap",
+        "a window of swaps",
+        "too much to swap",
+        "a full window",
+        "one more round",
+        "3 hosts",
+        "5 hosts",
+        "the least for 10",
+    ],
 )
 def test_every_width_comes_out_right(hvdrun, bed, bench, spoiling, hosts, flags, size):
     names = ",".join(node.name for node in bed.add_nodes(hosts))
@@ -40,8 +51,8 @@ def test_every_width_comes_out_right(hvdrun, bed, bench, spoiling, hosts, flags,
 @pytest.mark.parametrize(
     ("flags", "size", "has_fabric", "is_ring"),
     [
-        ("-H node1,node2", 2 * SEGMENT, False, False),
-        ("-H node1,node2 --mpi-threads-disable", 2 * SEGMENT, False, False),
+        ("-H node1,node2", SEGMENT, False, True),
+        ("-H node1,node2,node3 --mpi-threads-disable", 6 * SEGMENT, False, False),
         ("-H node1,node2,node3", 6 * SEGMENT, False, False),
         ("-H node1:2,node2:2", "2M", False, True),
         ("-H node1:2,node2:2 --no-hierarchical-allreduce", "2M", False, False),
@@ -49,7 +60,7 @@ def test_every_width_comes_out_right(hvdrun, bed, bench, spoiling, hosts, flags,
         ("-H node1,node2 --tcp", "2M", True, True),
     ],
 )
-def test_it_is_only_for_much_data_over_tcp(hvdrun, bed, bench, spoiling, flags, size, has_fabric, is_ring):
+def test_it_is_only_for_two_ranks_or_much_data_over_tcp(hvdrun, bed, bench, spoiling, flags, size, has_fabric, is_ring):
     second = bed.add_nodes(3)[1]
     if has_fabric:
         second.sh("mount -t tmpfs none /sys/class; mkdir -p /sys/class/cxi/cxi0")

@@ -16,7 +16,7 @@ RingAllreduce::~RingAllreduce() {
 bool RingAllreduce::is_faster_for(std::size_t bytes) const {
   // The steps grow with the ranks, and MPI's own only with their logarithm. So a larger ring must fill more of the
   // window.
-  return size_ > 1 && bytes > std::min(size_ - 1, kWindow) * size_ * kSegmentBytes;
+  return size_ == 2 || (size_ > 2 && bytes > std::min(size_ - 1, kWindow) * size_ * kSegmentBytes);
 }
 
 /// Every rank begins its steps in the same order, and MPI keeps the order of messages, so one tag is enough.
@@ -25,8 +25,9 @@ void RingAllreduce::run(Bytes data, Reduction reduction) {
   inboxes_.resize(kWindow * kSegmentBytes);
   data_ = data;
   reduction_ = reduction;
-  rounds_ = (data.size() + size_ * kSegmentBytes - 1) / (size_ * kSegmentBytes);
-  const std::size_t steps = 2 * (size_ - 1);
+  segments_ = size_ == 2 && data.size() <= kWindow * kSegmentBytes ? 1 : size_;
+  rounds_ = (data.size() + segments_ * kSegmentBytes - 1) / (segments_ * kSegmentBytes);
+  const std::size_t steps = segments_ == 1 ? 1 : 2 * (size_ - 1);
   for (std::size_t round = 0; round < std::min(rounds_, kWindow); ++round) begin_step(round, 0);
   for (std::size_t first = 0; first < rounds_; first += kWindow) {
     for (std::size_t step = 0; step < steps; ++step) {
@@ -45,8 +46,8 @@ void RingAllreduce::run(Bytes data, Reduction reduction) {
 
 Bytes RingAllreduce::segment(std::size_t round, std::size_t step) const {
   const std::size_t width = size_of(reduction_.type);
-  const std::size_t index = round * size_ + (rank_ + 2 * size_ - step) % size_;
-  return Partition(data_.size() / width, rounds_ * size_, index).of(data_, width);
+  const std::size_t index = round * segments_ + (rank_ + 2 * size_ - step) % segments_;
+  return Partition(data_.size() / width, rounds_ * segments_, index).of(data_, width);
 }
 
 void RingAllreduce::begin_step(std::size_t round, std::size_t step) {

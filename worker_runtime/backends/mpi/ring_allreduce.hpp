@@ -10,6 +10,8 @@ namespace hvd::detail {
 ///
 /// The data is cut into rounds, and a round into one segment for each rank. A round's segments go round the ring once
 /// to be reduced and once more to be handed out. A window of rounds is under way at a time.
+///
+/// Two ranks send as many bytes if they swap whole rounds and both reduce them. Within one window, they save a step so.
 class RingAllreduce : common::NonMovable {
  public:
   /// No other message on the communicator may have the tag.
@@ -43,6 +45,7 @@ class RingAllreduce : common::NonMovable {
 
   Bytes data_;  ///< Empty again once a run has ended well.
   Reduction reduction_{};
+  std::size_t segments_ = 0;  ///< In a round.
   std::size_t rounds_ = 0;
 };
 
