@@ -13,7 +13,7 @@
     fonts-dejavu-core)
   test_host_packages=(openssh-server openssh-client iproute2 nftables tcsh fish slurmctld slurmd slurm-client
     krb5-kdc krb5-admin-server krb5-user)
-  horovod_packages=(libtorch-dev pybind11-dev python3-dev python3-venv python3-wheel)
+  horovod_packages=(libtorch-dev pybind11-dev python3-dev python3-torchvision python3-venv python3-wheel)
   fuzz_packages=(clang libclang-rt-dev)
   lint_packages=(git clang-format clang-tidy shellcheck python3-venv)
 }
