@@ -244,6 +244,8 @@ def main() -> None:
         print(f"test accuracy {result:.3f}")
         if not options.checkpoint:
             checkpoint.unlink(missing_ok=True)
+    # A Gloo thread that frees the last allreduce's tensor while Python exits would abort the process.
+    dist.barrier()
     dist.destroy_process_group()
 
 
