@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import chart
 import copying
 import faults
 import job_record
@@ -29,6 +30,7 @@ PARTS = {
     "pytorch": python_hook.run_hook,
     "blame": python_hook.run_false_blame,
     "backend": python_api.run_backend,
+    "training": python_api.run_training,
     "balancer": python_api.run_balancer,
     "resume": resume.run_resume,
     "faults": faults.run_faults,
@@ -39,6 +41,7 @@ PARTS = {
     "memory": scale.run_long_jobs,
     "simulated": scale.run_simulated_hosts,
     "hosts": scale.run_real_hosts,
+    "chart": lambda _: chart.write_chart(),
 }
 
 
@@ -52,7 +55,7 @@ def main() -> None:
             shutil.copytree(build / part, Path(directory, part))
         for script in ("benchmarks/horovod_speed.py", "programs/horovod_counter.py", "../examples/pytorch/train.py"):
             shutil.copy(tests / script, directory)
-        for script in ("ddp_steps.py", "ddp_uneven.py", "resume_speed.py", "torch_speed.py"):
+        for script in ("ddp_steps.py", "ddp_uneven.py", "fine_tuning.py", "resume_speed.py", "torch_speed.py"):
             shutil.copy(tests / "benchmarks" / script, directory)
         bed = Testbed(Path(directory))
         try:

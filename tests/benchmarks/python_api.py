@@ -1,10 +1,12 @@
-"""Times the backend "hvd" and DistributedOptimizer beside Gloo, and the example with and without the balancer."""
+"""Times the backend "hvd" and DistributedOptimizer beside Gloo, whole trainings beside torchrun, and the balancer."""
 
 from __future__ import annotations
 
+import itertools
 import re
 import statistics
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from peers import timed
@@ -14,6 +16,7 @@ from testbed import Testbed
 SOURCE = Path(__file__).absolute().parents[2]
 PYTHON = "package/bin/python"
 PLACES = {"one host": "-np 2", "two hosts": "-H node1,node2"}
+MODEL, MODEL_FILES = "sentence-transformers/all-MiniLM-L6-v2", ["config.json", "model.safetensors"]
 
 
 def install_package(bed: Testbed) -> None:
@@ -43,6 +46,38 @@ def run_backend(bed: Testbed) -> None:
                 gloo["update"],
                 None,
             )
+
+
+def under_torchrun(bed: Testbed, place: str, script: str) -> str:
+    """Rank 0's output."""
+    torchrun = f"OMP_NUM_THREADS=1 {PYTHON} -m torch.distributed.run"
+    if place == "one host":
+        return bed.login.sh(f"{torchrun} --master-addr 127.0.0.1 --nproc-per-node 2 {script}")
+    nodes = bed.with_nodes(2)
+    start = f"GLOO_SOCKET_IFNAME=eth0 {torchrun} --nnodes 2 --master-addr {nodes[0].address} --node-rank"
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda rank: nodes[rank].sh(f"{start} {rank} {script}"), (0, 1)))[0]
+
+
+def run_training(bed: Testbed) -> None:
+    install_package(bed)
+    download = f"import huggingface_hub as hub; print(hub.snapshot_download({MODEL!r}, allow_patterns={MODEL_FILES!r}))"
+    model = subprocess.check_output([PYTORCH / "python", "-c", download], text=True).strip()
+    works = {
+        "An epoch of the PyTorch example": ("train.py -e 2 -dbs no", r"epoch 2 took (\S+)"),
+        "A step of fine-tuning MiniLM": (f"fine_tuning.py {model}", r"a step took (\S+)"),
+    }
+
+    def seconds(trial: tuple[bool, str, str]) -> float:
+        is_ours, place, work = trial
+        script, pattern = works[work]
+        ours = f"{HVDRUN} {PLACES[place]} --torch-backend hvd -x OMP_NUM_THREADS=1 {PYTHON} {script}"
+        return float(re.findall(pattern, bed.login.sh(ours) if is_ours else under_torchrun(bed, place, script))[0])
+
+    print(HEADER)
+    for work, place in itertools.product(works, PLACES):
+        ours, theirs = interleaved(seconds, [(True, place, work), (False, place, work)], 3)
+        row(f"{work}, {place}", ours, "torchrun with Gloo", theirs, None)
 
 
 def run_balancer(bed: Testbed) -> None:

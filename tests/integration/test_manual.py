@@ -1,6 +1,7 @@
 """The manual says what is so."""
 
 import re
+import runpy
 import subprocess
 
 # What the snippets use without declaring it.
@@ -41,6 +42,12 @@ def test_the_flag_reference_is_current(local, source):
     text = local("--help").exits().stdout.decode()
     assert max(map(len, text.splitlines())) <= 100
     assert f"```\n{text}```" in (source / "docs/flags.md").read_text(), "run scripts/update-flag-reference"
+
+
+def test_the_chart_is_current(source):
+    draw = runpy.run_path(source / "tests/benchmarks/chart.py")["draw"]
+    page, chart = (source / "docs/performance.md").read_text(), (source / "docs/performance.svg").read_text()
+    assert draw(page) == chart, "run scripts/benchmark chart"
 
 
 def test_every_snippet_compiles(source, prefix):
