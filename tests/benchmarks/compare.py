@@ -41,7 +41,7 @@ PARTS = {
     "memory": scale.run_long_jobs,
     "simulated": scale.run_simulated_hosts,
     "hosts": scale.run_real_hosts,
-    "chart": lambda _: chart.write_chart(),
+    "chart": chart.write_chart,
 }
 
 

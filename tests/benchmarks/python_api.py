@@ -56,7 +56,8 @@ def under_torchrun(bed: Testbed, place: str, script: str) -> str:
     nodes = bed.with_nodes(2)
     start = f"GLOO_SOCKET_IFNAME=eth0 {torchrun} --nnodes 2 --master-addr {nodes[0].address} --node-rank"
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda rank: nodes[rank].sh(f"{start} {rank} {script}"), (0, 1)))[0]
+        first, _ = pool.map(lambda rank: nodes[rank].sh(f"{start} {rank} {script}"), (0, 1))
+    return first
 
 
 def run_training(bed: Testbed) -> None:
