@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import chart
@@ -22,7 +23,7 @@ from side_by_side import HEADER
 from testbed import Testbed
 
 TABLE_PARTS = {"launch": peers.run_launches, "allreduce": peers.run_allreduces, "recovery": peers.run_recovery}
-PARTS = {
+PARTS: dict[str, Callable[[Testbed], None]] = {
     **TABLE_PARTS,
     "collectives": peers.run_collectives,
     "examples": peers.run_examples,
