@@ -64,10 +64,11 @@ void open_communicator(ncclComm& comm, const std::string& path) try {
   const std::string interface = nccl_interface();
   log("NCCL uses the interface " + interface);
   comm.mesh = std::make_unique<Mesh>(path, comm.rank, comm.size, comm.is_aborted);
+  const std::string place = machine + "\n" + interface + "\n" + nccl_host() + " " + std::to_string(comm.device);
   std::map<int, std::string> outgoing;
   std::set<int> everyone;
   for (int peer = 0; peer < comm.size; ++peer) {
-    outgoing[peer] = machine + "\n" + interface + "\n" + nccl_host() + " " + std::to_string(comm.device);
+    outgoing[peer] = place;
     everyone.insert(peer);
   }
   std::set<std::string> machines;

@@ -14,6 +14,7 @@ class EnqueuedRounds : common::NonMovable {
  public:
   using OnBatch = std::function<void(std::span<const Agreed>, const Batch&)>;
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): moving a small_vector to one of its own capacity allocates nothing.
   struct EnqueuedBatch {
     Batch batch;
     std::vector<GpuHandle> inputs;  ///< The callers' events that have not been seen to happen.
@@ -41,6 +42,7 @@ class EnqueuedRounds : common::NonMovable {
   void clear() { rounds_.clear(); }
 
  private:
+  // NOLINTNEXTLINE(bugprone-exception-escape): moving a small_vector to one of its own capacity allocates nothing.
   struct EnqueuedRound {
     AgreedList agreed;
     std::vector<EnqueuedBatch> batches{};

@@ -60,7 +60,7 @@ struct TransferThread {
     using Value = std::conditional_t<(sizeof(From) > sizeof(To)), From, To>;
     using Number = std::conditional_t<std::is_arithmetic_v<Value>, Value, float>;
     const auto scale_by = [this](const auto& scaled) {
-      transform<From, To>([&](From value) {
+      this->transform<From, To>([&](From value) {
         return converted<To>(converted<Value>(scaled(converted<Number>(converted<Value>(value)))));
       });
     };
