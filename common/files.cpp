@@ -12,33 +12,39 @@
 #include <system_error>
 
 namespace hvd::common {
+namespace {
+
+/// Returns 0 or the error number.
+int append_file(const std::string& path, std::size_t limit, std::string& content) {
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
+  if (!file) return errno;
+  std::array<char, 16384> block;
+  while (true) {
+    const ssize_t count = ::read(file.get(), block.data(), block.size());
+    if (count == 0) return 0;
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return errno;
+    content.append(block.data(), count);
+    if (content.size() > limit) return EFBIG;
+  }
+}
+
+}  // namespace
 
 void throw_errno(const std::string& what) { throw std::system_error(errno, std::generic_category(), what); }
 
 std::string error_text(int error_number) { return std::generic_category().message(error_number); }
 
 std::string read_file(const std::string& path, std::size_t limit) {
-  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
-  if (!file) throw_errno(path);
   std::string content;
-  std::array<char, 16384> block;
-  while (true) {
-    const ssize_t count = ::read(file.get(), block.data(), block.size());
-    if (count == 0) return content;
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw_errno(path);
-    content.append(block.data(), count);
-    if (content.size() > limit) throw std::system_error(EFBIG, std::generic_category(), path);
-  }
+  if (const int error = append_file(path, limit, content))
+    throw std::system_error(error, std::generic_category(), path);
+  return content;
 }
 
 std::optional<std::string> try_read_file(const std::string& path, std::size_t limit) {
-  if (::access(path.c_str(), R_OK) != 0) return std::nullopt;
-  try {
-    return read_file(path, limit);
-  } catch (const std::system_error&) {
-    return std::nullopt;
-  }
+  std::string content;
+  return append_file(path, limit, content) == 0 ? std::optional(std::move(content)) : std::nullopt;
 }
 
 int write_all(int fd, std::string_view bytes) {

@@ -15,7 +15,8 @@ hvd_component(hvdrun_agent
           python/stack_by_signal.cpp python/standby.cpp
           rendezvous/horovod_notices.cpp rendezvous/horovod_server.cpp rendezvous/http_server.cpp
           rendezvous/mpi_environment.cpp rendezvous/mpi_processes.cpp rendezvous/mpi_service.cpp
-          rendezvous/pmi_server.cpp rendezvous/session_server.cpp rendezvous/store_packing.cpp
+          rendezvous/pmi_server.cpp rendezvous/pmix_service.cpp rendezvous/session_server.cpp
+          rendezvous/store_packing.cpp
           workers/cpu_binding.cpp workers/ctrl_c.cpp workers/error_file.cpp
           workers/local_workers.cpp workers/process_table.cpp workers/process_tree.cpp workers/address_filter.cpp
           workers/tree_stopper.cpp workers/worker.cpp workers/worker_environment.cpp workers/worker_launcher.cpp
@@ -52,5 +53,13 @@ set_source_files_properties(python/standby.cpp PROPERTIES OBJECT_DEPENDS "${stan
 
 add_executable(hvd-agent main.cpp rendezvous/pmix_gate.cpp)
 target_link_libraries(hvd-agent PRIVATE hvdrun_agent)
-target_link_options(hvd-agent PRIVATE LINKER:--export-dynamic-symbol=accept)
+target_link_options(hvd-agent PRIVATE LINKER:--export-dynamic-symbol=accept,--export-dynamic-symbol=listen)
 add_dependencies(hvd-agent hvd_mpi hvd_pmix)
+
+# Loading libstdc++ would be a sixth of an agent's start. With a copy each, the two count exceptions in flight apart, so
+# neither may ask std::uncaught_exceptions().
+include(CheckLinkerFlag)
+check_linker_flag(CXX -static-libstdc++ HVD_HAS_STATIC_LIBSTDCXX)
+if(HVD_HAS_STATIC_LIBSTDCXX)
+  set_property(TARGET hvd-agent hvd_pmix APPEND PROPERTY LINK_OPTIONS -static-libstdc++ LINKER:--gc-sections)
+endif()

@@ -139,6 +139,16 @@ class Agent : NonMovable {
                               });
       return;
     }
+    PmixService* pmix = required(ranks_).pmix();
+    if (pmix == nullptr || !inspection.report.mpi_error.empty()) return report_and_prepare(inspection);
+    shutdown_.offload([this, pmix, opened = inspection]() mutable -> Callback {
+      opened.report.mpi_error = pmix->open(opened.command.environment);
+      return [this, opened] { report_and_prepare(opened); };
+    });
+  }
+
+  void report_and_prepare(const Inspection& inspection) {
+    if (shutdown_.has_begun()) return;
     send_report(inspection.report);
     // This overlaps with the driver's wait for the other hosts.
     if (inspection.report.host_error == wire::HostError::none)

@@ -8,7 +8,7 @@
 #include "common/files.hpp"
 #include "common/text.hpp"
 #include "common/version.hpp"
-#include "launcher/agent/rendezvous/mpi_service.hpp"
+#include "launcher/agent/rendezvous/pmix_service.hpp"
 #include "launcher/base/usage_error.hpp"
 #include "launcher/os/host_resources.hpp"
 #include "launcher/os/interfaces.hpp"

@@ -38,7 +38,7 @@ void RankService::launch(wire::JobMap map, wire::Launch launch) {
     workers_.assign_rank(worker, rank, launch.network.interface);
     ++rank;
   }
-  if (mpi_) mpi_->begin_generation(map.generation, launch, counts);
+  if (mpi_) mpi_->begin_generation(map, launch);
   if (hooks_) hooks_->begin_generation(std::reduce(counts.begin(), counts.end()));
   horovod_.begin_generation(map.generation, rank_places(counts), launch.workers);
   sessions_.begin_generation({.generation = map.generation,
@@ -130,7 +130,8 @@ void RankService::on(const wire::FenceDone& done) {
 }
 
 void RankService::on(const wire::FetchRequest& request) {
-  launcher_.once_started([request] { MpiService::handle(request); });
+  if (!mpi_) throw protocol::ProtocolError("a fetch in a job without MPI");
+  launcher_.once_started([this, request] { mpi_->pmix().handle(request); });
 }
 
 void RankService::on(const wire::TracebackAnswer& answer) {

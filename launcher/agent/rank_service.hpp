@@ -21,6 +21,8 @@ class RankService : NonMovable {
   LocalWorkers& workers() { return workers_; }
   CommitServer& commit_server() { return commit_server_; }
   bool has_commits() const { return commits_.has_any(); }
+  /// Null under --gloo.
+  PmixService* pmix() { return mpi_ ? &mpi_->pmix() : nullptr; }
   void prepare(const wire::HostReport& report, JobCommand command);
   void add_to(wire::AgentKeepalive& keepalive);
 
@@ -47,7 +49,7 @@ class RankService : NonMovable {
   void on(const protocol::StoreEntry& entry);
   void on(const wire::Departure& departure) { sessions_.handle(departure); }
   void on(const wire::FetchRequest& request);
-  static void on(const wire::FetchReply& reply) { MpiService::handle(reply); }
+  static void on(const wire::FetchReply& reply) { PmixService::handle(reply); }
   void on(const wire::RankQuery& query) { monitor_.answer(query); }
   void on(const wire::StackRequest& request) { monitor_.dump_stacks(request, launcher_.environment()); }
   void on(const wire::ForwardSignal& forward);

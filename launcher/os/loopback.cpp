@@ -21,16 +21,6 @@ sockaddr_in loopback_address(std::uint16_t port) {
   return {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
 }
 
-UniqueFd listen_on_loopback() {
-  UniqueFd socket(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  const sockaddr_in address = loopback_address(0);
-  if (!socket || ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0) {
-    throw_errno("cannot listen on 127.0.0.1");
-  }
-  return socket;
-}
-
 /// The open socket that is connected from `peer` to a port of 127.0.0.1. A closed one would show as root's.
 std::optional<SocketOwner> find_socket(const sockaddr_in& peer, std::uint16_t own_port) {
   struct {
@@ -66,6 +56,17 @@ std::optional<SocketOwner> find_socket(const sockaddr_in& peer, std::uint16_t ow
 
 }  // namespace
 
+LoopbackListener::LoopbackListener() : socket(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)) {
+  sockaddr_in address = loopback_address(0);
+  socklen_t size = sizeof address;
+  if (!socket || ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0 ||
+      ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0) {
+    throw_errno("cannot listen on 127.0.0.1");
+  }
+  port = ntohs(address.sin_port);
+}
+
 std::optional<SocketOwner> owner_in_tcp_table(std::string_view table, std::uint16_t from, std::uint16_t to) {
   const std::size_t at =
       table.find(fmt::format(": {0:08X}:{1:04X} {0:08X}:{2:04X} 01 ", htonl(INADDR_LOOPBACK), from, to));
@@ -81,7 +82,6 @@ Peer identify_peer(int connection) {
   sockaddr_in peer{};
   socklen_t size = sizeof own;
   if (::getsockname(connection, reinterpret_cast<sockaddr*>(&own), &size) != 0) return {};
-  if (own.sin_family != AF_INET || own.sin_addr.s_addr != htonl(INADDR_LOOPBACK)) return {.is_allowed = true};
   if (::getpeername(connection, reinterpret_cast<sockaddr*>(&peer), &size) != 0) return {};
   const std::optional<SocketOwner> owner = find_socket(peer, ntohs(own.sin_port));
   return owner ? Peer{owner->user == ::geteuid(), owner->inode} : Peer{};
@@ -120,21 +120,15 @@ LoopbackServer::LoopbackServer(EventLoop& loop, std::size_t max_clients, Listene
     : loop_(loop),
       max_clients_(max_clients),
       listener_(std::move(listener)),
-      socket_(listen_on_loopback()),
-      watch_(loop, socket_.get()),
+      watch_(loop, listening_.socket.get()),
       mailbox_(loop) {
-  sockaddr_in address{};
-  socklen_t size = sizeof address;
-  if (::getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0)
-    throw_errno("cannot name a socket");
-  port_ = ntohs(address.sin_port);
   watch_.when_readable([this] { accept(); });
 }
 
 LoopbackServer::~LoopbackServer() = default;
 
 void LoopbackServer::accept() {
-  UniqueFd socket(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  UniqueFd socket(::accept4(listening_.socket.get(), nullptr, nullptr, SOCK_CLOEXEC));
   if (!socket && (errno == EMFILE || errno == ENFILE)) throw_errno("cannot accept a worker's connection");
   const Peer peer = socket && connections_.size() < max_clients_ ? identify_peer(socket.get()) : Peer{};
   if (peer.is_allowed) {

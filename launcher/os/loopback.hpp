@@ -9,6 +9,14 @@
 
 namespace hvdrun {
 
+/// A non-blocking socket that listens on a free port. Throws std::system_error.
+struct LoopbackListener {
+  LoopbackListener();
+
+  UniqueFd socket;
+  std::uint16_t port = 0;
+};
+
 /// Serves only this process's user: a connection from another is closed unread.
 class LoopbackServer : NonMovable {
  public:
@@ -24,7 +32,7 @@ class LoopbackServer : NonMovable {
   LoopbackServer(EventLoop& loop, std::size_t max_clients, Listener listener);
   ~LoopbackServer();
 
-  std::uint16_t port() const { return port_; }
+  std::uint16_t port() const { return listening_.port; }
   /// These do nothing for a client that has gone.
   void send(Client client, std::string bytes);
   /// Once all has been sent.
@@ -42,8 +50,7 @@ class LoopbackServer : NonMovable {
   EventLoop& loop_;
   std::size_t max_clients_;
   Listener listener_;
-  UniqueFd socket_;
-  std::uint16_t port_ = 0;
+  LoopbackListener listening_;
   FdWatch watch_;
   Mailbox mailbox_;
   Client last_client_ = 0;
@@ -52,7 +59,7 @@ class LoopbackServer : NonMovable {
 
 /// The other end of an accepted connection.
 struct Peer {
-  bool is_allowed = false;     ///< It is this process's user, or the connection was not accepted on 127.0.0.1.
+  bool is_allowed = false;     ///< It is this process's user.
   std::optional<ino_t> inode;  ///< Of its socket.
 };
 

@@ -57,6 +57,7 @@ void occupy_standard_descriptors() {
 }
 
 void keep_spare_heap() {
+  ::mallopt(M_ARENA_MAX, 1);
   ::mallopt(M_TRIM_THRESHOLD, 4 << 20);
   ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
 }

@@ -31,7 +31,7 @@ std::vector<int> warning_signals();
 /// Opens the null device on each standard descriptor that is closed, so that no other file can take its number.
 void occupy_standard_descriptors();
 /// Has the allocator keep a few freed megabytes. A stream of messages would otherwise make it return the same pages to
-/// the kernel and fault them in again. Call it before any thread starts.
+/// the kernel and fault them in again. All threads share them. Call it before any thread starts.
 void keep_spare_heap();
 
 }  // namespace hvdrun

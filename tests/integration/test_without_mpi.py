@@ -110,4 +110,20 @@ def test_a_sandbox_without_subreapers_in_which_pmix_does_not_start(hvdrun, prefi
     job = hvdrun.start(prefix / "test-programs/restricted_kernel", hvdrun.path, "-np", 2, "sh", "-c", script, env=env)
     assert job.exits().lines[1] == "hello from rank 1 of 2; the ranks sum to 1"
     report = hvdrun("-np", 2, prefix / "test-programs/plain_mpi", env=env).exits(1).stderr
-    assert "on localhost, PMIx cannot start its server" in report
+    assert "localhost cannot load PMIx: PMIx cannot start its server" in report
+
+
+def test_the_first_host_finds_out_for_all_that_pmix_does_not_start(hvdrun, bed):
+    bed.add_nodes(2)
+    for node in bed.nodes:
+        node.start_sshd(port=2222, options="-o SetEnv=HWLOC_COMPONENTS=stop")
+    assert hvdrun("-p", 2222, *HOSTS, *SHOW).exits().lines == ["gloo  pmi"] * 3
+
+
+def test_a_later_host_starts_pmix_only_for_a_rank_that_connects(hvdrun, bed, prefix):
+    """If that fails, the job does, since Open MPI 5 would otherwise run each rank alone."""
+    bed.add_nodes(2)[1].start_sshd(port=2222, options="-o SetEnv=HWLOC_COMPONENTS=stop")
+    bed.nodes[0].start_sshd(port=2222)
+    assert hvdrun("-p", 2222, *HOSTS, *SHOW).exits().lines == ["unset pmix pmi"] * 3
+    job = hvdrun("-p", 2222, *HOSTS, prefix / "test-programs/plain_mpi").exits(125)
+    assert not job.lines and re.search("node2.*PMIx cannot start its server", job.stderr)

@@ -1,4 +1,5 @@
 // The PMIx plug-in's entry point, and its calls into the PMIx library.
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <netinet/in.h>
@@ -6,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -30,18 +32,17 @@ pmix_proc_t process_in(const std::string& job_namespace, int rank) {
   return process;
 }
 
-void free_strings(char** strings) {
-  for (char** text = strings; *text != nullptr; ++text) std::free(*text);
-  std::free(strings);
-}
-
 class Server final : public PmixServer {
  public:
-  Server(PmixHost& agent, const std::string& job_id, wire::HostSetup host, std::string directory)
-      : job_name_("hvdrun-" + job_id), host_(std::move(host)), directory_(std::move(directory)), state_{agent} {}
+  Server(PmixHost& agent, PmixSettings settings) : settings_(std::move(settings)), state_{agent} {}
 
   void start() override;
-  std::vector<Environment> register_job(const wire::JobMap& map, int own_node) override;
+  void register_job(const wire::JobMap& map, int own_node) override;
+  Environment variables(int rank) const override;
+  bool substitute_listener(int socket) override {
+    return awaits_listener_.exchange(false) && ::dup3(settings_.listener, socket, O_CLOEXEC) >= 0;
+  }
+  bool has_job() const override { return has_job_; }
   UniqueFd admit(UniqueFd connection, std::optional<ino_t> peer_socket) override;
   void begin_generation(int generation, int node, int size) override;
   bool finish_fence(const std::string& name, const std::vector<int>& ranks, std::string data) override;
@@ -49,36 +50,64 @@ class Server final : public PmixServer {
   void serve_fetch(const wire::FetchRequest& request) override;
 
  private:
-  std::string namespace_of(int generation) const { return fmt::format("{}-{}", job_name_, generation); }
+  std::string namespace_of(int generation) const { return fmt::format("hvdrun-{}-{}", settings_.job_id, generation); }
+  std::string own_namespace() const { return fmt::format("hvdrun-{}-agents", settings_.job_id); }
   UniqueFd admit_on_loop(UniqueFd connection, std::optional<ino_t> peer_socket, std::string_view handshake) const;
 
-  const std::string job_name_;
-  const wire::HostSetup host_;
-  const std::string directory_;
+  const PmixSettings settings_;
   PmixState state_;
   pmix_server_module_t callbacks_ = pmix_callbacks(state_);
-  std::mutex registering_;
+  const bool has_chosen_security_ = std::getenv("PMIX_MCA_psec") != nullptr;
+  std::atomic<bool> awaits_listener_ = false;
+  std::atomic<bool> has_job_ = false;
+  std::recursive_mutex registering_;
+  bool is_started_ = false;
   int registered_generation_ = -1;
 };
 
 void Server::start() {
+  const std::lock_guard lock(registering_);
+  if (std::exchange(is_started_, true)) return;
   InfoList info;
-  info.add(PMIX_HOSTNAME, host_.node_name);
-  info.add(PMIX_SERVER_TMPDIR, directory_);
-  info.add(PMIX_SYSTEM_TMPDIR, directory_);
-  info.add(PMIX_SERVER_NSPACE, job_name_ + "-agents");
-  const auto own_rank = static_cast<pmix_rank_t>(host_.host);
+  info.add(PMIX_HOSTNAME, settings_.host.node_name);
+  info.add(PMIX_SERVER_TMPDIR, settings_.directory);
+  info.add(PMIX_SYSTEM_TMPDIR, settings_.directory);
+  info.add(PMIX_SERVER_NSPACE, own_namespace());
+  const auto own_rank = static_cast<pmix_rank_t>(settings_.host.host);
   info.add(PMIX_SERVER_RANK, &own_rank, PMIX_PROC_RANK);
   // Saves every rank from reading the topology itself.
   info.add(PMIX_SERVER_SHARE_TOPOLOGY, true);
   const std::span<pmix_info_t> settings = info.seal();
+  awaits_listener_ = true;
   check_pmix(::PMIx_server_init(&callbacks_, settings.data(), settings.size()), "start its server");
+  if (awaits_listener_) throw std::runtime_error("PMIx cannot start its server: it does not listen");
 }
 
-std::vector<Environment> Server::register_job(const wire::JobMap& map, int own_node) {
+/// What PMIx_server_setup_fork() gives, which needs a running server. Clients of every version read these.
+Environment Server::variables(int rank) const {
+  const std::string_view about = ::PMIx_Get_version();
+  const std::string_view version = about.substr(std::min(about.find_first_of("0123456789"), about.size()));
+  Environment all = {{"PMIX_NAMESPACE", state_.job_namespace},
+                     {"PMIX_RANK", std::to_string(rank)},
+                     {"PMIX_HOSTNAME", settings_.host.node_name},
+                     {"PMIX_VERSION", std::string(version.substr(0, version.find(' ')))},
+                     {"PMIX_GDS_MODULE", "hash"},
+                     {"PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC"},
+                     {"PMIX_SERVER_TMPDIR", settings_.directory},
+                     {"PMIX_SYSTEM_TMPDIR", settings_.directory}};
+  if (!has_chosen_security_) all["PMIX_SECURITY_MODE"] = "native";
+  for (const char* protocol : {"2", "21", "3", "4", "41"}) {
+    all[fmt::format("PMIX_SERVER_URI{}", protocol)] =
+        fmt::format("{}.{};tcp4://127.0.0.1:{}", own_namespace(), settings_.host.host, settings_.port);
+  }
+  return all;
+}
+
+void Server::register_job(const wire::JobMap& map, int own_node) {
   const std::lock_guard lock(registering_);
+  start();
   const std::string job_namespace = namespace_of(map.generation);
-  if (map.generation < registered_generation_) return {};
+  if (map.generation < registered_generation_) return;
   if (registered_generation_ >= 0) {
     ::PMIx_server_deregister_nspace(
         process_in(namespace_of(registered_generation_), 0).nspace, [](pmix_status_t, void*) {}, nullptr);
@@ -110,7 +139,7 @@ std::vector<Environment> Server::register_job(const wire::JobMap& map, int own_n
   info.add(PMIX_NODE_MAP, node_map.get(), PMIX_REGEX);
   info.add(PMIX_PROC_MAP, rank_map.get(), PMIX_REGEX);
   // Open MPI has PMIx remove this directory along with the namespace.
-  const std::string session_directory = fmt::format("{}/ompi.{}", directory_, map.generation);
+  const std::string session_directory = fmt::format("{}/ompi.{}", settings_.directory, map.generation);
   std::filesystem::create_directory(session_directory);
   info.add(PMIX_TMPDIR, session_directory);
   info.add(PMIX_NSDIR, session_directory);
@@ -120,18 +149,12 @@ std::vector<Environment> Server::register_job(const wire::JobMap& map, int own_n
                                            job.data(), job.size(), nullptr, nullptr),
              "register the job");
 
-  std::vector<Environment> environments;
   for (const int rank : own_ranks) {
     const pmix_proc_t process = process_in(job_namespace, rank);
     check_pmix(::PMIx_server_register_client(&process, ::geteuid(), ::getegid(), nullptr, nullptr, nullptr),
                "register a rank");
-    char** entries = nullptr;
-    const pmix_status_t status = ::PMIx_server_setup_fork(&process, &entries);
-    const CHandle<char*, free_strings> owner(entries);
-    check_pmix(status, "prepare a rank");
-    environments.push_back(read_environment(entries));
   }
-  return environments;
+  has_job_ = true;
 }
 
 UniqueFd Server::admit(UniqueFd connection, std::optional<ino_t> peer_socket) {
@@ -198,9 +221,8 @@ void Server::serve_fetch(const wire::FetchRequest& request) {
   if (status != PMIX_SUCCESS) on_data(status, nullptr, 0, reply);
 }
 
-PmixServer& create_server(PmixHost& agent, const std::string& job_id, const wire::HostSetup& host,
-                          const std::string& directory) {
-  static auto* const server = std::make_unique<Server>(agent, job_id, host, directory).release();
+PmixServer& create_server(PmixHost& agent, PmixSettings settings) {
+  static auto* const server = std::make_unique<Server>(agent, std::move(settings)).release();
   return *server;
 }
 

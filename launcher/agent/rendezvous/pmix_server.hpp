@@ -37,11 +37,17 @@ class PmixServer : NonMovable {
 
   virtual ~PmixServer() = default;
 
-  /// These two block for tens of milliseconds, and can run on another thread. They throw std::runtime_error.
+  /// These two block for tens of milliseconds, and can run on another thread. They throw std::runtime_error. Only the
+  /// first start() does anything, and register_job() calls it.
   virtual void start() = 0;
-  /// Returns the environment variables with which each of this host's ranks finds the server.
-  virtual std::vector<Environment> register_job(const wire::JobMap& map, int own_node) = 0;
+  virtual void register_job(const wire::JobMap& map, int own_node) = 0;
+  /// With which a rank of the current generation finds the server. It needs no start().
+  virtual Environment variables(int rank) const = 0;
 
+  /// For a call of listen(). If it is PMIx's, makes `socket` the agent's listener, and returns true.
+  virtual bool substitute_listener(int socket) = 0;
+  /// Until then, connections must stay in the listener's queue. For any thread.
+  virtual bool has_job() const = 0;
   /// On PMIx's listener thread, for each accepted connection. Returns the descriptor that PMIx is to serve, or none to
   /// refuse the client.
   virtual UniqueFd admit(UniqueFd connection, std::optional<ino_t> peer_socket) = 0;
@@ -54,16 +60,23 @@ class PmixServer : NonMovable {
   virtual void serve_fetch(const wire::FetchRequest& request) = 0;
 };
 
+struct PmixSettings {
+  std::string job_id;
+  wire::HostSetup host;
+  std::string directory;
+  int listener = -1;  ///< A socket on 127.0.0.1, which stays open.
+  std::uint16_t port = 0;
+};
+
 /// What the plug-in's only function, hvd_pmix_plugin(), points to. The first two members never change.
 struct PmixPlugin {
   /// Raise the first number with any change to this file.
-  static constexpr int kInterfaceVersion = 1 * 1000 + wire::kProtocolVersion;
+  static constexpr int kInterfaceVersion = 2 * 1000 + wire::kProtocolVersion;
 
   int interface_version;
   const char* release;
   /// Call once: PMIx has global state. The server is never destroyed, because finalizing can wait for killed clients.
-  PmixServer& (*create_server)(PmixHost& agent, const std::string& job_id, const wire::HostSetup& host,
-                               const std::string& directory);
+  PmixServer& (*create_server)(PmixHost& agent, PmixSettings settings);
 };
 
 }  // namespace hvdrun

@@ -26,27 +26,17 @@ void keep_files_of_horovod(const SpawnRequest& request, const std::string& job_i
   keep_earlier_files(files);
 }
 
-/// Returns why it has not started, as in gVisor. Only Open MPI's programs need it, so the job goes on.
-std::string start_pmix_server() try {
-  if (PmixServer* pmix = MpiService::pmix_server()) pmix->start();
-  return "";
-} catch (const std::runtime_error& error) {
-  return error.what();
-}
-
 }  // namespace
 
 void WorkerLauncher::prepare(const wire::HostReport& report, JobCommand command) {
   command_ = std::move(command);
   command_.environment["PWD"] = command_.directory;
-  if (mpi_ != nullptr && report.mpi_error.empty()) mpi_->create_pmix_server(environment());
   agent_.offload([this, report]() -> Callback {
     HostTraits traits{agent_.directories.temporary(), agent_.directories.shared_memory(), report.usable_cores};
     read_host_traits(environment(), traits);
     traits.binding_domains = binding_domains(agent_.job.binding, report.cpus);
-    return [this, traits, error = start_pmix_server()] {
+    return [this, traits] {
       traits_ = traits;
-      pmix_start_error_ = error;
       start_when_prepared();
     };
   });
@@ -86,19 +76,12 @@ JobCommand WorkerLauncher::command_for(const wire::Launch& launch) {
 void WorkerLauncher::start_when_prepared() {
   if (expected_ && traits_) workers_.standby().keep_for(command_for(*std::exchange(expected_, {})));
   if (unstarted_.empty() || !traits_) return;
-  if (map_.pmix_error.empty() && !pmix_start_error_.empty())
-    map_.pmix_error = "on " + agent_.host.name + ", " + pmix_start_error_;
-  PmixServer* pmix = MpiService::pmix_server();
   const bool is_any_active = std::ranges::any_of(unstarted_, [this](int worker) { return workers_.is_active(worker); });
-  if (!offers_mpi() || pmix == nullptr || !map_.pmix_error.empty() || !is_any_active) return start_workers({});
-  agent_.offload([this, pmix, map = map_, node = launch_.node]() -> Callback {
-    return [this, generation = map.generation, variables = pmix->register_job(map, node)] {
-      if (generation == map_.generation) start_workers(variables);
-    };
-  });
+  if (!offers_pmix() || !is_any_active) return start_workers();
+  mpi_->pmix().prepare_generation([this] { start_workers(); });
 }
 
-void WorkerLauncher::start_workers(const std::vector<Environment>& pmix_variables) {
+void WorkerLauncher::start_workers() {
   const wire::JobSetup& job = agent_.job;
   const HostTraits& traits = traits_.value();
   const std::vector<RankPlace> places = rank_places(map_.ranks_per_node());
@@ -117,7 +100,7 @@ void WorkerLauncher::start_workers(const std::vector<Environment>& pmix_variable
     const int rank = workers_.rank_of(worker);
     const RankPlace& place = places[rank];
     SpawnRequest request{.command = command_.words, .environment = environment, .directory = command_.directory};
-    if (!pmix_variables.empty()) overlay(request.environment, pmix_variables.at(place.local_rank));
+    if (offers_pmix()) overlay(request.environment, PmixService::server()->variables(rank));
     if (offers_mpi()) mpi_->add_pmi_variables(request.environment, worker);
     horovod_.add_variables(request.environment, worker);
     add_rank_variables(request.environment, job, agent_.host, map_, rank, size, place);

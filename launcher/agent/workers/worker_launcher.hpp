@@ -37,12 +37,12 @@ class WorkerLauncher : NonMovable {
  private:
   /// MPI cannot join new processes to survivors.
   bool offers_mpi() const { return mpi_ != nullptr && !map_.has_survivors; }
+  bool offers_pmix() const { return offers_mpi() && map_.pmix_error.empty() && PmixService::server() != nullptr; }
   std::string why_no_open_mpi() const { return "Open MPI needs PMIx on every host, but " + map_.pmix_error; }
   /// The command with the variables that depend only on the host and its number of ranks.
   JobCommand command_for(const wire::Launch& launch);
   void start_when_prepared();
-  /// `pmix_variables` are by local rank; empty without PMIx.
-  void start_workers(const std::vector<Environment>& pmix_variables);
+  void start_workers();
 
   const AgentContext& agent_;
   LocalWorkers& workers_;
@@ -50,7 +50,6 @@ class WorkerLauncher : NonMovable {
   MpiService* mpi_;
   JobCommand command_;
   std::optional<HostTraits> traits_;  ///< Once the host is prepared.
-  std::string pmix_start_error_;
   std::optional<AddressFilter> address_filter_;
   std::optional<int> stdin_worker_;
   wire::JobMap map_;
