@@ -9,7 +9,8 @@ hvd_component(hvd_core
   SOURCES cpu/adasum.cpp cpu/executor.cpp cpu/float_average.cpp cpu/hierarchical_collectives.cpp
           cpu/small_operations.cpp
           engine/batch_tensors.cpp engine/callback_thread.cpp engine/coordinator_messages.cpp engine/engine.cpp
-          engine/message_transfer.cpp engine/operation.cpp engine/operation_records.cpp engine/pending_operations.cpp
+          engine/gpu_progress.cpp engine/message_transfer.cpp engine/operation.cpp
+          engine/operation_records.cpp engine/pending_operations.cpp
           engine/point_to_point.cpp engine/round_runner.cpp engine/tuning_run.cpp engine/unreported_errors.cpp
           gpu/enqueued_rounds.cpp gpu/gpu_collectives.cpp gpu/gpu_executor.cpp gpu/gpu_queue.cpp
           progress/progress_writer.cpp progress/stall_warner.cpp

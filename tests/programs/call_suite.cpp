@@ -118,6 +118,45 @@ void check_rows(hvd::Communicator& world) {
          "an alltoall of rows");
 }
 
+/// Each call is alone in its round, so its size decides how it travels. The second time, its name is cached.
+void check_blocking_calls(hvd::Communicator& world, std::size_t unit) {
+  const std::size_t rank = world.rank();
+  const std::size_t size = world.size();
+  const auto at = [](std::size_t value) { return static_cast<double>(value); };
+  const auto named = [unit](const char* kind) { return kind + std::to_string(unit); };
+  // Two ranks have as many values for each other, and the last has more than the rest.
+  const auto between = [&](std::size_t a, std::size_t b) { return std::max(a, b) == size - 1 ? unit * 3 / 2 : unit; };
+  for (int time = 0; time < 2; ++time) {
+    Shape splits;
+    Floats sent;
+    Floats expected;
+    for (std::size_t peer = 0; peer < size; ++peer) {
+      splits.push_back(between(rank, peer));
+      std::ranges::copy(counting(splits.back(), at(10 * rank + peer) + time), std::back_inserter(sent));
+      std::ranges::copy(counting(splits.back(), at(10 * peer + rank) + time), std::back_inserter(expected));
+    }
+    SuiteBuffer<float> values(sent);
+    expect(fetched(world.alltoall(values.all(), splits, {named("alltoall")}).values) == expected,
+           "a blocking alltoall");
+    run(world, {.kind = CallKind::alltoall, .inputs = {values.all()}, .outputs = {values.all()}, .splits = splits});
+    expect(values.values() == expected, "an alltoall in place");
+
+    SuiteBuffer<float> own(counting(unit, at(rank * unit) + time));
+    expect(fetched(world.allgather(own.all(), {named("allgather")})) == counting(size * unit, time),
+           "a blocking allgather");
+    world.broadcast(own.all(), 0, {named("broadcast")});
+    expect(own.values() == counting(unit, time), "a blocking broadcast");
+
+    SuiteBuffer<float> table(counting(size * unit + 1, at(2 * rank) + time));
+    const double middle = at(size - 1) + time;
+    expect(fetched(world.reducescatter(table.all(), {named("reducescatter")})) ==
+               (rank == 0 ? counting(unit + 1, middle) : counting(unit, middle + at(rank * unit + 1))),
+           "a blocking reducescatter");
+    world.allreduce(table.all(), {named("allreduce")});
+    expect(table.values() == counting(size * unit + 1, middle), "a blocking allreduce");
+  }
+}
+
 /// Round the ring, in both directions at once, beside a collective.
 void check_ring(hvd::Communicator& world, std::size_t count) {
   const int next = (world.rank() + 1) % world.size();
@@ -169,6 +208,7 @@ void check_calls(hvd::Communicator& world) {
     check_outputs(world, count);
     if (world.size() > 1) check_ring(world, count);
   }
+  for (std::size_t unit = 90; unit < 60'000; unit = unit * 8 / 5) check_blocking_calls(world, unit);
   check_rows(world);
   check_any_source(world);
 }

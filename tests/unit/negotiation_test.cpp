@@ -44,7 +44,7 @@ class Ranks {
       for (Negotiation& rank : ranks_) rank.apply(response);
     }
     agreed.clear();
-    for (Negotiation& rank : ranks_) agreed.push_back(rank.take_agreed());
+    for (Negotiation& rank : ranks_) agreed.push_back(std::exchange(rank.agreed(), {}));
     for (const auto& own : agreed) REQUIRE(spell(own) == spell(agreed[0]));
     return (flags.needs_coordinator ? "*" : "") + spell(agreed[0]);
   }

@@ -4,6 +4,20 @@
 #include "worker_runtime/session/group.hpp"
 
 namespace hvd {
+namespace {
+
+detail::OperationPtr start(detail::Group& group, Call& call) {
+  detail::Engine& engine = group.engine();
+  engine.process().require("communicators");
+  engine.errors().throw_if_kept();
+  const auto timeout = call.timeout ? std::optional(detail::to_timeout(call.timeout->count())) : std::nullopt;
+  const detail::Topology& topology = group.topology();
+  auto operation = detail::make_operation(call, topology.rank, topology.size, *group.gpu());
+  engine.submit(operation, call.blocking, timeout);
+  return operation;
+}
+
+}  // namespace
 
 bool Communicator::included() const { return group_->included(); }
 int Communicator::rank() const { return group_->topology().rank; }
@@ -14,15 +28,13 @@ int Communicator::cross_rank() const { return group_->topology().cross_rank; }
 int Communicator::cross_size() const { return group_->topology().cross_size; }
 detail::RankGpu* Communicator::rank_gpu() const { return group_->gpu(); }
 
-Handle Communicator::submit(Call call) {
-  detail::Engine& engine = group_->engine();
-  engine.process().require("communicators");
-  engine.errors().throw_if_kept();
-  const bool blocking = call.blocking;
-  const auto timeout = call.timeout ? std::optional(detail::to_timeout(call.timeout->count())) : std::nullopt;
-  auto operation = detail::make_operation(std::move(call), rank(), size(), *group_->gpu());
-  engine.submit(operation, blocking, timeout);
-  return Handle(std::move(operation));
+Handle Communicator::submit(Call call) { return Handle(start(*group_, call)); }
+
+int Communicator::run(Call&& call) {
+  call.blocking = true;
+  const detail::OperationPtr operation = start(*group_, call);
+  operation->engine->errors().throw_error_of(*operation);
+  return operation->result_rank;
 }
 
 }  // namespace hvd

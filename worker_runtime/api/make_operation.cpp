@@ -31,7 +31,9 @@ void set_signature(Signature& signature, const Call& call) {
   const Kind kind = signature.kind;
   if (has_root(kind) || is_point_to_point(kind)) signature.root = call.rank;
   if (is_point_to_point(kind)) signature.tag = call.tag;
-  for (const Buffer& buffer : call.inputs.empty() ? call.outputs : call.inputs) {
+  const std::vector<Buffer>& buffers = call.inputs.empty() ? call.outputs : call.inputs;
+  signature.tensors.reserve(buffers.size());
+  for (const Buffer& buffer : buffers) {
     require(buffer.dtype <= DType::float64, "a dtype is none of its enum's values");
     const std::size_t rows = transfer_kind(kind) == Kind::alltoall ? 0 : buffer.rows;
     signature.tensors.push_back({buffer.dtype, rows, buffer.row_shape});
@@ -94,9 +96,8 @@ void set_memory(Operation& operation, Call& call, int rank) {
   const bool reads_input = kind != Kind::recv && (kind != Kind::scatter || rank == call.rank);
   const bool has_result = (kind != Kind::reduce && kind != Kind::gather) || rank == call.rank;
   check_buffer_counts(call, kind, reads_input, has_result);
-  operation.memory.resize(operation.signature.tensors.size());
-  for (std::size_t i = 0; i < operation.memory.size(); ++i) {
-    TensorMemory& memory = operation.memory[i];
+  for (std::size_t i = 0; i < operation.signature.tensors.size(); ++i) {
+    TensorMemory& memory = operation.memory.emplace_back();
     const Buffer& input = call.inputs.empty() ? call.outputs[i] : call.inputs[i];
     if (reads_input) memory.input = bytes_of(input);
     if (!has_result) continue;
@@ -110,7 +111,7 @@ void set_memory(Operation& operation, Call& call, int rank) {
     if (kind == Kind::recv) operation.signature.tensors[i] = {output.dtype, output.rows, output.row_shape};
   }
   operation.takes_any_rows = kind == Kind::recv && call.allocate;
-  operation.allocate = std::move(call.allocate);
+  if (call.allocate) operation.allocate = std::move(call.allocate);
 }
 
 std::vector<std::size_t> rows_to_send(const Call& call, Kind kind, int rank, std::size_t size) {
@@ -169,9 +170,9 @@ void fill(Operation& operation, Call& call, int rank, int size, RankGpu& gpu) {
 
 }  // namespace
 
-std::shared_ptr<Operation> make_operation(Call call, int rank, int size, RankGpu& gpu) {
+std::shared_ptr<Operation> make_operation(Call& call, int rank, int size, RankGpu& gpu) {
   require(call.kind <= CallKind::join, "the kind of a call is none of its enum's values");
-  auto operation = std::make_shared<Operation>();
+  auto operation = std::make_shared_for_overwrite<Operation>();
   operation->signature.kind = static_cast<Kind>(call.kind);
   if (can_have_name(operation->signature.kind)) operation->name = std::move(call.options.name);
   try {

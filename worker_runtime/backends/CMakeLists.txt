@@ -2,10 +2,10 @@ hvd_component(hvd_backend SOURCES backend.cpp interruption.cpp owning_process.cp
   PUBLIC hvd_common hvd_kernels Threads::Threads)
 hvd_component(hvd_backend_factory SOURCES factory.cpp gloo/gloo_backend.cpp gloo/interruptible_device.cpp
   PUBLIC hvd_backend PRIVATE hvd_gloo ${CMAKE_DL_LIBS})
-hvd_component(hvd_backend_shared_memory SOURCES shared_memory/segment.cpp shared_memory/shared_memory_stage.cpp
+hvd_component(hvd_backend_shared_memory SOURCES shared_memory/barrier.cpp shared_memory/segment.cpp shared_memory/shared_memory_stage.cpp
   PUBLIC hvd_backend)
 
-add_library(hvd_mpi MODULE mpi/mpi_backend.cpp mpi/mpi_library.cpp mpi/ring_allreduce.cpp)
+add_library(hvd_mpi MODULE mpi/direct_exchange.cpp mpi/mpi_backend.cpp mpi/mpi_library.cpp mpi/ring_allreduce.cpp)
 target_link_libraries(hvd_mpi PRIVATE hvd_backend)
 target_include_directories(hvd_mpi SYSTEM PRIVATE ${OPEN_MPI_INCLUDE_DIRS})
 target_compile_definitions(hvd_mpi PRIVATE OMPI_SKIP_MPICXX)

@@ -9,13 +9,14 @@
 
 namespace hvd::detail {
 
-/// For all ranks' attachments together, each counted with kAttachmentOverhead. Open MPI sends that much over TCP
-/// without a handshake.
+/// For the attachments in one message together, each counted with kAttachmentOverhead. Open MPI sends that much over
+/// TCP without a handshake.
 inline constexpr std::size_t kMaxAttachedBytes = std::size_t{60} << 10;
 inline constexpr std::size_t kAttachmentOverhead = 4 * sizeof(std::uint64_t);
 
 using Attachment = std::optional<ConstBytes>;
 /// By rank, each aligned for any dtype. Empty unless every rank has attached one. They last until the next collective.
+/// A rank's own can be the very bytes that it has attached.
 using Attachments = std::vector<ConstBytes>;
 
 /// A list of them is, for each, a word with its length, and its bytes in whole words.

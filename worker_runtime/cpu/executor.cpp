@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "worker_runtime/backends/shared_memory/shared_memory_stage.hpp"
 #include "worker_runtime/cpu/adasum.hpp"
 #include "worker_runtime/cpu/float_average.hpp"
 #include "worker_runtime/engine/operation_records.hpp"
@@ -159,6 +160,10 @@ void Executor::allgather() {
   const bool fused = tensors_.size() > 1;
   const Bytes all = fused ? packed_.take(std::reduce(blocks.begin(), blocks.end())) : results.front();
   trace(all.size(), fused, collectives_.allgather_algorithm());
+  if (SharedMemoryStage* stage = fused ? nullptr : collectives_.only_gathering_stage()) {
+    const Activity activity = transferring(all.size());
+    return stage->allgather(tensors_.front().input, all, blocks);
+  }
   Bytes rest = all.subspan(std::reduce(blocks.begin(), blocks.begin() + rank()));
   {
     const Activity activity = copying_in(blocks[rank()]);
@@ -229,9 +234,12 @@ void Executor::pack_for_reducescatter(Bytes packed) const {
 
 void Executor::alltoall(const Tensor& tensor) {
   const AlltoallPlan plan(tensor, collectives_, rank(), size());
-  trace(tensor.input.size(), false, "");
-  const Activity activity = transferring(tensor.input.size());
-  collectives_.alltoall(tensor.input, plan.sent, plan.result, plan.received);
+  const bool is_copied = overlap(tensor.input, plan.result);
+  trace(tensor.input.size(), is_copied, "");
+  const Bytes input = is_copied ? packed_.take(tensor.input.size()) : tensor.input;
+  if (is_copied) copy_bytes(input, tensor.input);
+  const Activity activity = transferring(input.size());
+  collectives_.alltoall(input, plan.sent, plan.result, plan.received);
 }
 
 }  // namespace hvd::detail

@@ -122,7 +122,7 @@ std::unique_ptr<SharedMemoryStage> HierarchicalCollectives::open_shared_memory(c
 
 bool HierarchicalCollectives::meet_peers() {
   return topology_.size == 1 ||
-         (topology_.host_count() == 1 && shared_memory_ != nullptr && shared_memory_->meet_peers());
+         (topology_.host_count() == 1 && shared_memory_ != nullptr && shared_memory_->barrier().meet_peers());
 }
 
 void HierarchicalCollectives::bitwise_and(std::span<std::uint64_t> words) {
@@ -158,12 +158,14 @@ void HierarchicalCollectives::bitwise_and(std::span<std::uint64_t> words, Attach
   }
 }
 
-std::optional<std::size_t> HierarchicalCollectives::attachment_limit() const {
+std::optional<AttachmentLimits> HierarchicalCollectives::attachment_limits() const {
   // Every rank reads all, which in shared memory soon costs more than the barriers that it saves.
   constexpr std::size_t kInSharedMemory = std::size_t{17} << 10;
-  const std::size_t share = (topology_.host_count() == 1 ? kInSharedMemory : kMaxAttachedBytes) / topology_.size;
-  if (!takes_attachments_ || topology_.size == 1 || share < kAttachmentOverhead) return std::nullopt;
-  return share - kAttachmentOverhead;
+  const std::size_t total = topology_.host_count() == 1 ? kInSharedMemory : kMaxAttachedBytes;
+  // A backend passes on at most half of them at once, but a host's first rank hands out all.
+  const std::size_t together = topology_.host_count() == topology_.size ? topology_.size / 2 : topology_.size;
+  if (!takes_attachments_ || topology_.size == 1 || total / together < kAttachmentOverhead) return std::nullopt;
+  return AttachmentLimits{total / together - kAttachmentOverhead, total - together * kAttachmentOverhead};
 }
 
 int HierarchicalCollectives::slices_for(std::size_t bytes) const {
@@ -240,7 +242,7 @@ std::string_view HierarchicalCollectives::allgather_algorithm() const {
 }
 
 void HierarchicalCollectives::abandon() {
-  if (shared_memory_ != nullptr) shared_memory_->abandon();
+  if (shared_memory_ != nullptr) shared_memory_->barrier().abandon();
 }
 
 }  // namespace hvd::detail

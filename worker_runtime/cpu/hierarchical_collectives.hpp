@@ -25,6 +25,11 @@ struct HostResources {
   std::string backend_name;  ///< For the timeline.
 };
 
+struct AttachmentLimits {
+  std::size_t of_each_rank = 0;
+  std::size_t of_one_rank = 0;  ///< Where all others attach no bytes.
+};
+
 class HierarchicalCollectives : public Collectives {
  public:
   /// Every rank of the group constructs it at the same time.
@@ -37,6 +42,8 @@ class HierarchicalCollectives : public Collectives {
   bool is_all_shared_memory() const { return flat_ != backend_.get(); }
   /// Null unless it carries an allreduce alone.
   SharedMemoryStage* only_stage() const { return is_all_shared_memory() ? shared_memory_ : nullptr; }
+  /// Likewise, for an allgather.
+  SharedMemoryStage* only_gathering_stage() const { return gathers_in_shared_memory() ? shared_memory_ : nullptr; }
 
   /// Whether all ranks are about to call bitwise_and(), as this one promises to. It waits a moment for them. Between
   /// hosts, it cannot know.
@@ -44,7 +51,7 @@ class HierarchicalCollectives : public Collectives {
   void bitwise_and(std::span<std::uint64_t> words) override;
   void bitwise_and(std::span<std::uint64_t> words, Attachment own, Attachments& all) override;
   /// The same on every rank. Nothing where attachments are off, as when a flag chooses an algorithm.
-  std::optional<std::size_t> attachment_limit() const;
+  std::optional<AttachmentLimits> attachment_limits() const;
   void allreduce(Bytes data, Reduction reduction) override;
   void broadcast(Bytes data, int root) override { flat_->broadcast(data, root); }
   void allgather(Bytes data, Sizes blocks) override;

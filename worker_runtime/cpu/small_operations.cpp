@@ -14,47 +14,101 @@ WireFormat uncompressed_wire(const Signature& signature) {
   return wire_for(signature.tensors.front().type, signature.op, Compression::none);
 }
 
+/// Aligned to a cache line.
+Bytes room_in(std::vector<std::byte>& memory, std::size_t bytes) {
+  if (memory.size() < bytes + kCacheLine) memory.resize(bytes + kCacheLine);
+  return Bytes(memory).subspan(-reinterpret_cast<std::uintptr_t>(memory.data()) % kCacheLine, bytes);
+}
+
+ConstBytes copied_into(std::vector<std::byte>& memory, ConstBytes bytes) {
+  const Bytes copy = room_in(memory, bytes.size());
+  copy_bytes(copy, bytes);
+  return copy;
+}
+
 void concatenate(Bytes result, std::span<const ConstBytes> parts) {
   for (const ConstBytes part : parts) copy_bytes(take_front(result, part.size()), part);
 }
 
 }  // namespace
 
-Bytes SmallOperations::room_for(std::size_t bytes) {
-  scratch_.resize(std::max(scratch_.size(), bytes / sizeof(std::uint64_t) + 1));
-  return std::as_writable_bytes(std::span(scratch_)).first(bytes);
-}
-
 bool SmallOperations::is_small_reduction(const Signature& signature) const {
-  return limit_ && is_reduction(signature.kind) && signature.tensors.size() == 1 && !signature.on_gpu &&
+  return limits_ && is_reduction(signature.kind) && signature.tensors.size() == 1 && !signature.on_gpu &&
          signature.op != Op::adasum && signature.compression == Compression::none &&
-         signature.tensors.front().count() * uncompressed_wire(signature).width() <= *limit_;
+         signature.tensors.front().count() * uncompressed_wire(signature).width() <= limits_->of_each_rank;
 }
 
-/// A reduction's is in its wire format. An alltoall's, a gather's or a scatter's begins with its rows for each rank.
 Attachment SmallOperations::attachment_of(const Operation& operation) {
   const Signature& signature = operation.signature;
-  if (!limit_ || operation.memory.size() != 1 || signature.on_gpu) return std::nullopt;
+  if (!limits_ || operation.memory.size() != 1 || signature.on_gpu) return std::nullopt;
   if (is_reduction(signature.kind))
     return is_small_reduction(signature) ? pack_reduction(signature, &operation) : std::nullopt;
-  if (signature.kind == Kind::broadcast && collectives_.topology().rank != signature.root) return ConstBytes();
-  const std::array parts = {std::as_bytes(std::span(operation.sent_rows)), ConstBytes(operation.memory.front().input)};
-  if (parts[0].size() + parts[1].size() > *limit_) return std::nullopt;
-  const Bytes attachment = room_for(parts[0].size() + parts[1].size());
-  concatenate(attachment, parts);
-  return attachment;
+  if (transfer_kind(signature.kind) == Kind::alltoall) return pack_rows(operation);
+  const bool is_broadcast = signature.kind == Kind::broadcast;
+  if (is_broadcast && rank() != signature.root) return ConstBytes();
+  const ConstBytes input = operation.memory.front().input;
+  if (input.size() > (is_broadcast ? limits_->of_one_rank : limits_->of_each_rank)) return std::nullopt;
+  return copied_into(attachment_, input);
 }
 
+/// In its wire format. A reducescatter's lacks this rank's part.
 Attachment SmallOperations::pack_reduction(const Signature& signature, const Operation* operation) {
   const TensorShape& shape = signature.tensors.front();
   const WireFormat wire = uncompressed_wire(signature);
-  const Bytes packed = room_for(shape.count() * wire.width());
+  const Bytes packed = room_in(attachment_, shape.count() * wire.width());
   if (operation == nullptr) {
     fill_with_identity(packed, wire.type, signature.op);
-  } else {
-    pack(packed, wire, operation->memory.front().input, shape.type, signature.prescale);
+    return packed;
   }
-  return packed;
+  const ConstBytes input = operation->memory.front().input;
+  Bytes rest = packed;
+  const auto append = [&](ConstBytes values) {
+    const Bytes place = take_front(rest, values.size() / size_of(shape.type) * wire.width());
+    pack(place, wire, values, shape.type, signature.prescale);
+    return place;
+  };
+  if (signature.kind != Kind::reducescatter) return append(input);
+  const ConstBytes own = Partition(shape.rows, collectives_.topology().size, rank()).of(input, shape.row_bytes());
+  append({input.data(), own.data()});
+  append({std::to_address(own.end()), std::to_address(input.end())});
+  kept_ = append(own);
+  return packed.first(packed.size() - kept_.size());
+}
+
+/// Its splits, and then the rows for all other ranks.
+Attachment SmallOperations::pack_rows(const Operation& operation) {
+  const std::vector<std::size_t>& splits = operation.sent_rows;
+  const ConstBytes head = std::as_bytes(std::span(splits));
+  if (head.size() > limits_.value().of_each_rank) return std::nullopt;
+  const std::size_t row_bytes = operation.signature.tensors.front().row_bytes();
+  ConstBytes after = operation.memory.front().input.first(std::reduce(splits.begin(), splits.end()) * row_bytes);
+  const ConstBytes before = take_front(after, std::reduce(splits.begin(), splits.begin() + rank()) * row_bytes);
+  take_front(after, splits[rank()] * row_bytes);
+  const std::size_t bytes = head.size() + before.size() + after.size();
+  if (bytes > limits_.value().of_each_rank) return head;
+  const Bytes attachment = room_in(attachment_, bytes);
+  concatenate(attachment, std::array{head, before, after});
+  return attachment;
+}
+
+bool SmallOperations::has_inputs(Operation& operation, const Attachments& inputs) {
+  if (transfer_kind(operation.signature.kind) != Kind::alltoall) return true;
+  const std::size_t row_bytes = operation.signature.tensors.front().row_bytes();
+  const int size = collectives_.topology().size;
+  bool is_complete = true;
+  operation.received_rows.resize(size);
+  rows_.resize(size);
+  for (int peer = 0; peer < size; ++peer) {
+    ConstBytes rows = inputs[peer];
+    const auto* splits = reinterpret_cast<const std::size_t*>(take_front(rows, size * sizeof(std::size_t)).data());
+    operation.received_rows[peer] = splits[rank()];
+    is_complete &= rows.size() == (std::reduce(splits, splits + size) - splits[peer]) * row_bytes;
+    if (!is_complete) continue;
+    const std::size_t first = std::reduce(splits, splits + rank()) - (peer < rank() ? splits[peer] : 0);
+    if (peer == rank()) rows = operation.memory.front().input;
+    rows_[peer] = rows.subspan(first * row_bytes, splits[rank()] * row_bytes);
+  }
+  return is_complete;
 }
 
 void SmallOperations::run(const Agreed& agreed) {
@@ -67,37 +121,51 @@ void SmallOperations::finish(const Agreed& agreed, const Attachments& inputs) {
   const Signature& signature = agreed.decision->signature;
   const TensorShape& shape = signature.tensors.front();
   const Kind kind = transfer_kind(signature.kind);
-  const std::string label = transfer_label(recorder_, collectives_.medium(kind == Kind::allgather), signature);
-  const Activity activity(recorder_, label, inputs[collectives_.topology().rank].size());
+  if (recorder_ != nullptr) label_ = transfer_label(recorder_, collectives_.medium(kind == Kind::allgather), signature);
+  const Activity activity(recorder_, label_, inputs[rank()].size());
   if (log_.shows(LogLevel::trace))
     log_.write(LogLevel::trace, fmt::format("{}: 1 tensor, {} bytes, copied, to every rank", describe(operation),
                                             operation.signature.bytes()));
 
   const std::optional<Bytes> output = operation.memory.front().output;
-  if (kind == Kind::allreduce && output) reduce(signature, *output, inputs, {shape.count(), 1, 0});
+  if (kind == Kind::allreduce && output) {
+    rows_ = inputs;
+    reduce_rows(signature, *output);
+  }
   if (kind == Kind::broadcast) copy_bytes(output.value(), inputs[signature.root]);
-  if (kind == Kind::alltoall) exchange_rows(operation, inputs);
+  if (kind == Kind::alltoall) {
+    const std::vector<std::size_t>& rows = operation.received_rows;
+    const Bytes result = operation.allocate_result(std::reduce(rows.begin(), rows.end()));
+    if (ConstBytes& own = rows_[rank()]; overlap(own, result)) own = copied_into(scratch_, own);
+    concatenate(result, rows_);
+  }
   if (kind == Kind::allgather) {
     const std::vector<std::uint64_t>& rows = agreed.decision->rows;
     operation.received_rows.assign(rows.begin(), rows.end());
     concatenate(operation.allocate_result(std::reduce(rows.begin(), rows.end())), inputs);
   }
   if (kind == Kind::reducescatter) {
-    Partition own(shape.rows, inputs.size(), collectives_.topology().rank);
-    const Bytes result = operation.allocate_result(own.count);
-    own.first *= shape.row_size();
-    own.count *= shape.row_size();
-    reduce(signature, result, inputs, own);
+    list_own_parts(signature, inputs);
+    reduce_rows(signature, operation.allocate_result(Partition(shape.rows, inputs.size(), rank()).count));
+  }
+}
+
+void SmallOperations::list_own_parts(const Signature& signature, const Attachments& inputs) {
+  const TensorShape& shape = signature.tensors.front();
+  const std::size_t row_bytes = shape.row_size() * uncompressed_wire(signature).width();
+  rows_.assign(inputs.size(), kept_);
+  for (int peer = 0; peer < std::ssize(inputs); ++peer) {
+    Partition own(shape.rows, inputs.size(), rank());
+    if (peer < rank()) own.first -= Partition(shape.rows, inputs.size(), peer).count;
+    if (peer != rank()) rows_[peer] = own.of(inputs[peer], row_bytes);
   }
 }
 
 /// In the order of the ranks, so all get the same bits.
-void SmallOperations::reduce(const Signature& signature, Bytes result, const Attachments& inputs, Partition values) {
+void SmallOperations::reduce_rows(const Signature& signature, Bytes result) {
   const DType type = signature.tensors.front().type;
   const WireFormat wire = uncompressed_wire(signature);
-  rows_.clear();
-  for (const ConstBytes input : inputs) rows_.push_back(values.of(input, wire.width()));
-  const Bytes reduced = wire.is_plain(type) ? result : room_for(rows_.front().size());
+  const Bytes reduced = wire.is_plain(type) ? result : room_in(scratch_, rows_.front().size());
   const ReduceKernel kernel = reduce_kernel(wire.type, transfer_op(signature.op));
   for (std::size_t next = 1; next < rows_.size(); ++next)
     kernel(reduced.data(), next == 1 ? rows_[0].data() : reduced.data(), rows_[next].data(),
@@ -107,20 +175,6 @@ void SmallOperations::reduce(const Signature& signature, Bytes result, const Att
   const int divisor = signature.op == Op::average ? static_cast<int>(rows_.size()) : 1;
   if (wire.is_plain(type)) return scale(result, type, signature.postscale, divisor);
   unpack(result, type, reduced, wire, signature.postscale, divisor);
-}
-
-void SmallOperations::exchange_rows(Operation& operation, const Attachments& inputs) {
-  const int rank = collectives_.topology().rank;
-  const std::size_t row_bytes = operation.signature.tensors.front().row_bytes();
-  rows_.clear();
-  for (ConstBytes input : inputs) {
-    const auto* rows =
-        reinterpret_cast<const std::size_t*>(take_front(input, inputs.size() * sizeof(std::size_t)).data());
-    operation.received_rows.push_back(rows[rank]);
-    rows_.push_back(input.subspan(std::reduce(rows, rows + rank) * row_bytes, rows[rank] * row_bytes));
-  }
-  concatenate(operation.allocate_result(std::reduce(operation.received_rows.begin(), operation.received_rows.end())),
-              rows_);
 }
 
 }  // namespace hvd::detail

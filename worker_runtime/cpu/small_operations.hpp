@@ -11,11 +11,14 @@ namespace hvd::detail {
 class SmallOperations : common::NonMovable {
  public:
   SmallOperations(HierarchicalCollectives& collectives, Log log, Recorder* recorder)
-      : collectives_(collectives), limit_(collectives.attachment_limit()), log_(log), recorder_(recorder) {}
+      : collectives_(collectives), limits_(collectives.attachment_limits()), log_(log), recorder_(recorder) {}
 
-  /// A copy of its input, which lasts until the next call. Nothing if it is not small.
+  /// A copy of what the other ranks need of its input, which lasts until the next call. If that is not small, then
+  /// nothing, or of an alltoall only its splits.
   Attachment attachment_of(const Operation& operation);
-  /// From every rank's attachment_of().
+  /// From every rank's attachment_of(). If some hold only splits, it gives those to the operation, and returns false.
+  bool has_inputs(Operation& operation, const Attachments& inputs);
+  /// After has_inputs().
   void finish(const Agreed& agreed, const Attachments& inputs);
 
   /// Whether run() must carry it out where nothing was attached: the order of a sum must not depend on timing.
@@ -23,16 +26,20 @@ class SmallOperations : common::NonMovable {
   void run(const Agreed& agreed);
 
  private:
-  Bytes room_for(std::size_t bytes);
+  int rank() const { return collectives_.topology().rank; }
   Attachment pack_reduction(const Signature& signature, const Operation* operation);
-  void reduce(const Signature& signature, Bytes result, const Attachments& inputs, Partition values);
-  void exchange_rows(Operation& operation, const Attachments& inputs);
+  Attachment pack_rows(const Operation& operation);
+  void list_own_parts(const Signature& signature, const Attachments& inputs);
+  void reduce_rows(const Signature& signature, Bytes result);
 
   HierarchicalCollectives& collectives_;
-  std::optional<std::size_t> limit_;
+  std::optional<AttachmentLimits> limits_;
   Log log_;
   Recorder* recorder_;
-  std::vector<std::uint64_t> scratch_;
+  std::string label_;
+  std::vector<std::byte> attachment_;
+  std::vector<std::byte> scratch_;
+  ConstBytes kept_;  ///< The part of `attachment_` that is for this rank alone, and is not sent.
   Attachments gathered_;
   std::vector<ConstBytes> rows_;
 };

@@ -10,6 +10,32 @@
 #include "common/text.hpp"
 
 namespace hvd::detail {
+namespace {
+
+void exchange_splits(Operation& operation, Collectives& collectives, int rank, int size) {
+  // A count is only sent where rows can be, so a gather or a scatter takes one message for each rank.
+  const Signature& signature = operation.signature;
+  const Partition root(size, size, signature.root);
+  const Partition all(size, 1, 0);
+  const Partition none(0, 1, 0);
+  const bool is_root = rank == signature.root;
+  Partition receivers = all;
+  Partition senders = all;
+  if (signature.kind == Kind::gather) std::tie(receivers, senders) = std::pair(root, is_root ? all : none);
+  if (signature.kind == Kind::scatter) std::tie(receivers, senders) = std::pair(is_root ? all : none, root);
+  const auto one_count_for = [size](Partition ranks) {
+    std::vector<std::size_t> bytes(size);
+    std::ranges::fill(std::span(bytes).subspan(ranks.first, ranks.count), sizeof(std::size_t));
+    return bytes;
+  };
+  std::vector<std::size_t>& rows = operation.received_rows;
+  rows.resize(size);
+  collectives.alltoall(
+      receivers.of(std::as_bytes(std::span(operation.sent_rows)), sizeof(std::size_t)), one_count_for(receivers),
+      senders.of(std::as_writable_bytes(std::span(rows)), sizeof(std::size_t)), one_count_for(senders));
+}
+
+}  // namespace
 
 void list_tensors(std::span<const Agreed> agreed, const Batch& batch, std::vector<BatchTensor>& tensors) {
   tensors.clear();
@@ -53,26 +79,8 @@ std::vector<std::size_t> reducescatter_blocks(std::span<const BatchTensor> tenso
 
 AlltoallPlan::AlltoallPlan(const BatchTensor& tensor, Collectives& collectives, int rank, int size)
     : sent(tensor.operation->sent_rows) {
-  // A count is only sent where rows can be, so a gather or a scatter takes one message for each rank.
-  const Signature& signature = tensor.signature();
-  const Partition root(size, size, signature.root);
-  const Partition all(size, 1, 0);
-  const Partition none(0, 1, 0);
-  const bool is_root = rank == signature.root;
-  Partition receivers = all;
-  Partition senders = all;
-  if (signature.kind == Kind::gather) std::tie(receivers, senders) = std::pair(root, is_root ? all : none);
-  if (signature.kind == Kind::scatter) std::tie(receivers, senders) = std::pair(is_root ? all : none, root);
-  const auto one_count_for = [size](Partition ranks) {
-    std::vector<std::size_t> bytes(size);
-    std::ranges::fill(std::span(bytes).subspan(ranks.first, ranks.count), sizeof(std::size_t));
-    return bytes;
-  };
-  std::vector<std::size_t>& rows = tensor.operation->received_rows;
-  rows.resize(size);
-  collectives.alltoall(
-      receivers.of(std::as_writable_bytes(std::span(sent)), sizeof(std::size_t)), one_count_for(receivers),
-      senders.of(std::as_writable_bytes(std::span(rows)), sizeof(std::size_t)), one_count_for(senders));
+  const std::vector<std::size_t>& rows = tensor.operation->received_rows;
+  if (rows.empty()) exchange_splits(*tensor.operation, collectives, rank, size);
   received = rows;
   for (int peer = 0; peer < size; ++peer) {
     sent[peer] *= tensor.shape.row_bytes();

@@ -70,7 +70,8 @@ struct AllgatherPlan {
 /// Each rank's bytes of a fused reducescatter.
 std::vector<std::size_t> reducescatter_blocks(std::span<const BatchTensor> tensors, int size);
 
-/// An alltoall's bytes by rank, which the ranks tell each other, and its result, newly allocated.
+/// An alltoall's bytes by rank, which the ranks tell each other unless the negotiation has, and its result, newly
+/// allocated.
 struct AlltoallPlan {
   AlltoallPlan(const BatchTensor& tensor, Collectives& collectives, int rank, int size);
 

@@ -13,11 +13,6 @@ using namespace std::chrono_literals;
 
 /// Beside a longer transfer, handing it to another thread costs next to nothing.
 constexpr std::size_t kShortRoundBytes = std::size_t{1} << 20;
-/// A rank in a round sees no error of NCCL's, and no end of its GPU's work. So while any is unconfirmed, all ranks come
-/// to a round at least this often.
-constexpr auto kGpuCheckInterval = 100ms;
-/// After a failure. A transfer may still end well, as when a rank has left only after its own part.
-constexpr auto kTimeForLastTransfers = 5s;
 
 bool bind_to_core(std::thread& thread, int core) {
   cpu_set_t cores;
@@ -62,14 +57,14 @@ Engine::Engine(HierarchicalCollectives& collectives, GpuExecutor& gpu, std::uniq
                Interruption& interruption, GroupProgressWriter& progress_writer, EngineSettings settings, Log log)
     : collectives_(collectives),
       interruption_(interruption),
-      log_(log),
       progress_writer_(progress_writer),
       has_background_thread_(settings.background_thread),
       errors_(progress_writer.rank_writer().shared_from_this(), log),
       gpu_(gpu),
       runner_(std::move(runner)),
       pending_(progress_writer, collectives.topology().rank, std::move(settings.job_ranks)),
-      cycle_(settings.cycle),
+      gpu_progress_(gpu, pending_, progress_writer, log),
+      cycle_(std::chrono::round<Clock::duration>(settings.cycle)),
       point_to_point_(collectives.backend(), interruption, settings.background_thread, std::move(settings.has_left),
                       {.begun =
                            [this](Operation& operation) {
@@ -108,9 +103,9 @@ void Engine::submit(const OperationPtr& operation, bool blocking, std::optional<
     if (is_limited)
       return static_cast<void>(wait_for(lock, *operation, *timeout, *timeout > 0ms ? Stage::done : Stage::enqueued));
     if (blocking) return wait(lock, *operation);
-    if (is_first_queued) due_ = Clock::now() + std::chrono::round<Clock::duration>(cycle_);
+    if (is_first_queued) due_ = Clock::now() + cycle_;
     if (pending_.is_leaving()) due_ = Clock::now();
-    if (background_sleeps_ || background_is_due_late_ || pending_.is_leaving()) for_background_.notify_one();
+    if (background_wait_ != BackgroundWait::none || pending_.is_leaving()) for_background_.notify_one();
     return;
   }
   if (is_limited) {
@@ -133,8 +128,7 @@ void Engine::wait(Operation& operation) {
 }
 
 bool Engine::has_reached(const Operation& operation, Stage stage) const {
-  return operation.done || (stage == Stage::enqueued && operation.is_enqueued && may_streams_wait_ && !is_failing_ &&
-                            !operation.result_error);
+  return operation.done || (stage == Stage::enqueued && gpu_progress_.can_streams_wait_for(operation));
 }
 
 void Engine::need(Operation& operation, Stage stage) {
@@ -159,7 +153,8 @@ void Engine::wait(Lock& lock, Operation& operation, Stage stage) {
   }
   pending_.free_name(operation);
   if (operation.done) operation.was_awaited.store(true, std::memory_order_release);
-  if (background_sleeps_ && !close_reason_ && !driving_ && has_work()) for_background_.notify_one();
+  if (background_wait_ == BackgroundWait::endless && !close_reason_ && !driving_ && has_work())
+    for_background_.notify_one();
 }
 
 bool Engine::wait_for(Operation& operation, std::chrono::milliseconds timeout) {
@@ -189,7 +184,7 @@ bool Engine::wait_in_streams(Operation& operation, std::span<void* const> stream
   // Without the background thread, nobody would see a failure.
   const bool may_leave = !operation.done && has_background_thread_ && !gpu_.must_survive_failures();
   const Stage stage = may_leave ? Stage::enqueued : Stage::done;
-  wants_stream_waits_ |= may_leave;
+  if (may_leave) gpu_progress_.ask_for_stream_waits();
   if (!timeout) wait(lock, operation, stage);
   if (timeout && !wait_for(lock, operation, *timeout, stage)) return false;
   if (operation.done) return true;
@@ -283,7 +278,7 @@ void Engine::stop() {
   for_callers_.wait(lock, [this] { return !driving_; });
   if (!close_reason_) {
     driving_ = true;
-    abort_gpu_work(lock, {CloseReason::Cause::ended, "the session has ended"});
+    gpu_progress_.abort(lock, "the session has ended", false);
     driving_ = false;
     for_callers_.notify_all();
   }
@@ -303,33 +298,26 @@ bool Engine::is_synchronized() {
   return is_synchronized_;
 }
 
-/// While the GPU is at earlier rounds, a small one would gain nothing, and cost a call of NCCL.
 Engine::Clock::time_point Engine::next_round_due() {
   constexpr Clock::time_point kAtOnce;
   const Clock::time_point for_queued = pending_.are_all_queued() ? due_ : kAtOnce;
   if (!gpu_.has_unconfirmed()) return for_queued;
-  if (interruption_.raised()) return kAtOnce;
-  const Backlog backlog = pending_.backlog();
-  if (backlog.awaited_gpu_round) return kAtOnce;
-  if (backlog.unagreed == 0) return gpu_check_due_;
-  if (!backlog.can_grow || !gpu_.is_busy()) return std::min(for_queued, gpu_check_due_);
-  return std::min(Clock::now() + std::chrono::round<Clock::duration>(std::max<Milliseconds>(cycle_, 100us)),
-                  gpu_check_due_);
+  return interruption_.raised() ? kAtOnce : gpu_progress_.next_round_due(for_queued, cycle_);
 }
 
 void Engine::run_background_thread() {
   Lock lock(mutex_);
   while (!close_reason_) {
     if (driving_ || waiting_drivers_ > 0 || !has_work()) {
-      background_sleeps_ = true;
+      background_wait_ = BackgroundWait::endless;
       for_background_.wait(lock);
     } else if (const Clock::time_point due = next_round_due(); Clock::now() < due) {
-      background_is_due_late_ = !pending_.has_queued();
+      if (!pending_.has_queued()) background_wait_ = BackgroundWait::until_gpu_check;
       for_background_.wait_until(lock, due);
     } else {
       drive(lock);
     }
-    background_sleeps_ = background_is_due_late_ = false;
+    background_wait_ = BackgroundWait::none;
   }
 }
 
@@ -349,7 +337,7 @@ void Engine::drive(Lock& lock) {
   if (failure) {
     // A rank that ends its own session leaves it to the launcher to tell the others, which names the rank.
     if (!interruption_.is_own()) collectives_.abandon();
-    abort_gpu_work(lock, *failure);
+    gpu_progress_.abort(lock, failure->text, failure->cause == CloseReason::Cause::peer_lost);
     is_synchronized_ = false;
     close(std::move(*failure));
   }
@@ -358,39 +346,32 @@ void Engine::drive(Lock& lock) {
 }
 
 void Engine::run_round(Lock& lock) {
-  if (gpu_.has_unconfirmed()) wait_for_awaited_gpu_round(lock);
+  if (gpu_.has_unconfirmed()) gpu_progress_.wait_for_awaited_round(lock);
   const bool is_all_new = pending_.are_all_queued();
   pending_.take_queued(submitted_);
   if (is_all_new && submitted_.size() == 1) runner_->attach(*submitted_.front());
-  const GpuVote vote{.streams_wait = wants_stream_waits_, .host_waits = pending_.host_waits_for_unagreed()};
+  const GpuVote vote = gpu_progress_.vote();
   lock.unlock();
   // A rank that has gone may have left its ready bits behind, which would lead into a transfer that cannot end.
   interruption_.check_when_due();
   Round round = runner_->negotiate(submitted_, vote);
   lock.lock();
-  may_streams_wait_ |= round.gpu.streams_wait;
-  if (round.cycle_ms) cycle_ = Milliseconds(*round.cycle_ms);
+  gpu_progress_.on_negotiated(round);
+  if (round.cycle_ms) cycle_ = std::chrono::round<Clock::duration>(Milliseconds(*round.cycle_ms));
   for (const Agreed& agreed : round.agreed) {
     if (Operation* operation = operation_of(agreed)) pending_.mark_begun(*operation);
   }
-  lock.unlock();
-  runner_->execute(round, [this](const Agreed& agreed) {
-    const OperationPtr operation = std::static_pointer_cast<Operation>(agreed.request);
+  if (!round.is_brief) lock.unlock();
+  runner_->execute(round, [this, &round](const Agreed& agreed) {
+    Operation& operation = *operation_of(agreed);
     const std::string& mismatch = agreed.decision->error;
-    const Lock again(mutex_);
-    operation->error = mismatch.empty() ? operation->result_error : std::make_exception_ptr(UsageError(mismatch));
+    const Lock again = round.is_brief ? Lock() : Lock(mutex_);
+    operation.error = mismatch.empty() ? operation.result_error : std::make_exception_ptr(UsageError(mismatch));
     complete(operation);
   });
-  lock.lock();
-  for (const Agreed& agreed : round.agreed) {
-    Operation* operation = operation_of(agreed);
-    if (operation == nullptr || operation->done) continue;
-    pending_.mark_enqueued(*operation);
-    // That host needs this rank's confirmation.
-    if (round.gpu.host_waits) operation->needed = Stage::done;
-  }
-  if (round.gpu.ended_rounds > 0) pending_.restart_enqueued_clocks();
-  if (gpu_.has_unconfirmed()) gpu_check_due_ = Clock::now() + kGpuCheckInterval;
+  if (!round.is_brief) lock.lock();
+  gpu_progress_.on_executed(round);
+  runner_->end_round();
 
   if (!round.leaving_ranks.empty()) {
     runner_->log_summary();
@@ -407,43 +388,6 @@ void Engine::run_round(Lock& lock) {
   for_driver_.wait_for(lock, pause, [this] { return pending_.has_queued() || interruption_.raised(); });
 }
 
-/// A round before its end would only confirm nothing.
-void Engine::wait_for_awaited_gpu_round(Lock& lock) {
-  const Backlog backlog = pending_.backlog();
-  if (backlog.unagreed > 0 || !backlog.awaited_gpu_round) return;
-  lock.unlock();
-  gpu_.wait_for_round(*backlog.awaited_gpu_round, [this] {
-    const Lock again(mutex_);
-    return pending_.has_queued() || Clock::now() >= gpu_check_due_;
-  });
-  lock.lock();
-}
-
-/// An abort lets the streams that wait for a transfer go on with wrong values, on this rank and on its neighbours, and
-/// no error reaches a program that then saves them. Where any rank's streams wait, the process therefore ends instead.
-void Engine::abort_gpu_work(Lock& lock, const CloseReason& reason) {
-  is_failing_ = true;
-  const auto is_left = [](const OperationPtr& operation) { return operation->is_left_to_stream.load(); };
-  const bool streams_may_wait =
-      gpu_.must_survive_failures() ? std::ranges::any_of(pending_.collectives(), is_left) : may_streams_wait_;
-  lock.unlock();
-  if (streams_may_wait && !gpu_.has_ended_well(kTimeForLastTransfers)) {
-    lock.lock();
-    const auto oldest = std::ranges::min_element(pending_.collectives(), {}, [](const OperationPtr& operation) {
-      return operation->gpu_round - 1;  // One without a round comes last.
-    });
-    const bool has_any = oldest != pending_.collectives().end();
-    if (has_any && reason.cause == CloseReason::Cause::peer_lost) progress_writer_.note_peer_lost(**oldest);
-    log_.write(LogLevel::fatal,
-               fmt::format("{}: {}. Exiting with status 1, since the GPU would go on with wrong values",
-                           has_any ? describe(**oldest) : "a collective", reason.text));
-    std::fflush(nullptr);
-    std::_Exit(EXIT_FAILURE);
-  }
-  gpu_.abort();
-  lock.lock();
-}
-
 void Engine::close(CloseReason reason) {
   if (close_reason_) return;
   close_reason_ = std::move(reason);
@@ -452,7 +396,7 @@ void Engine::close(CloseReason reason) {
   while (!pending_.collectives().empty()) {
     const OperationPtr operation = pending_.collectives().front();
     set_close_error(*operation);
-    complete(operation);
+    complete(*operation);
   }
   // The operations that it holds would keep this engine alive.
   runner_.reset();
@@ -483,18 +427,18 @@ void Engine::complete_point_to_point(const OperationPtr& operation, std::excepti
   if (left_rank) progress_writer_.rank_writer().note_gone(pending_.job_rank(*left_rank));
   if (left_rank || (has_failed && interruption_.raised() && !interruption_.is_own()))
     progress_writer_.note_peer_lost(*operation);
-  complete(operation);
+  complete(*operation);
 }
 
-void Engine::complete(const OperationPtr& operation) {
-  pending_.remove(operation, operation->error != nullptr);
-  if (operation->detached) pending_.free_name(*operation);
-  errors_.on_finished(*operation);
-  std::exception_ptr outcome = operation->error;
-  if (operation->detached && !outcome) outcome = std::make_exception_ptr(Error(describe(*operation) + " was detached"));
-  operation->done = true;
-  if (operation->waiters > 0) for_callers_.notify_all();
-  for (DoneCallback& callback : operation->callbacks) {
+void Engine::complete(Operation& operation) {
+  pending_.remove(operation, operation.error != nullptr);
+  if (operation.detached) pending_.free_name(operation);
+  errors_.on_finished(operation);
+  std::exception_ptr outcome = operation.error;
+  if (operation.detached && !outcome) outcome = std::make_exception_ptr(Error(describe(operation) + " was detached"));
+  operation.done = true;
+  if (operation.waiters > 0) for_callers_.notify_all();
+  for (DoneCallback& callback : operation.callbacks) {
     callbacks_.post([this, outcome, own = std::move(callback)] {
       try {
         own(outcome);
@@ -503,7 +447,7 @@ void Engine::complete(const OperationPtr& operation) {
       }
     });
   }
-  operation->callbacks.clear();
+  operation.callbacks.clear();
 }
 
 }  // namespace hvd::detail

@@ -6,14 +6,13 @@
 // rounds: see point_to_point.hpp.
 //
 // An operation on the GPU is enqueued in one round, and done in a later one that confirms it. Unless the host waits for
-// it, that is simply the next round that other operations bring about.
+// it, that is simply the next round that other operations bring about: see gpu_progress.hpp.
 #pragma once
 
 #include "worker_runtime/backends/owning_process.hpp"
 #include "worker_runtime/engine/callback_thread.hpp"
-#include "worker_runtime/engine/pending_operations.hpp"
+#include "worker_runtime/engine/gpu_progress.hpp"
 #include "worker_runtime/engine/point_to_point.hpp"
-#include "worker_runtime/engine/round_runner.hpp"
 #include "worker_runtime/engine/unreported_errors.hpp"
 
 #include <chrono>
@@ -78,6 +77,8 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
     enum class Cause : std::uint8_t { peer_lost, ended, failure } cause;
     std::string text;
   };
+  /// The background thread's waits that a new operation must end.
+  enum class BackgroundWait : std::uint8_t { none, endless, until_gpu_check };
   class Waiting;
 
   bool has_reached(const Operation& operation, Stage stage) const;
@@ -90,16 +91,13 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   void run_background_thread();
   void drive(Lock& lock);
   void run_round(Lock& lock);
-  void wait_for_awaited_gpu_round(Lock& lock);
-  void abort_gpu_work(Lock& lock, const CloseReason& reason);
   void close(CloseReason reason);
   void set_close_error(Operation& operation);
   void complete_point_to_point(const OperationPtr& operation, std::exception_ptr error, std::optional<int> left_rank);
-  void complete(const OperationPtr& operation);
+  void complete(Operation& operation);
 
   HierarchicalCollectives& collectives_;
   Interruption& interruption_;
-  Log log_;
   GroupProgressWriter& progress_writer_;
   bool has_background_thread_;
   OwningProcess process_;
@@ -112,22 +110,18 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   std::unique_ptr<RoundRunner> runner_;
   std::vector<OperationPtr> submitted_;
   int idle_rounds_ = 0;
-  Clock::time_point gpu_check_due_;  ///< When a round is due for the sake of what is in GPU streams alone.
 
   std::mutex mutex_;
   std::condition_variable for_callers_;
   std::condition_variable for_background_;
   std::condition_variable for_driver_;
   PendingOperations pending_;
-  Milliseconds cycle_;
+  GpuProgress gpu_progress_;
+  Clock::duration cycle_;
   Clock::time_point due_;  ///< When the background thread takes over the queued collectives.
   bool driving_ = false;
-  bool background_sleeps_ = false;
-  bool background_is_due_late_ = false;  ///< It waits for a time that a new operation must not wait for.
-  int waiting_drivers_ = 0;              ///< Callers that will run the next round themselves.
-  bool wants_stream_waits_ = false;
-  bool may_streams_wait_ = false;  ///< Since all ranks know of it, and so abort no transfer.
-  bool is_failing_ = false;
+  BackgroundWait background_wait_ = BackgroundWait::none;
+  int waiting_drivers_ = 0;  ///< Callers that will run the next round themselves.
   bool is_synchronized_ = true;
   bool stopped_ = false;
   std::weak_ptr<Operation> leave_;

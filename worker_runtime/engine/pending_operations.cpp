@@ -94,18 +94,18 @@ Backlog PendingOperations::backlog() const {
   return backlog;
 }
 
-void PendingOperations::remove(const OperationPtr& operation, bool failed) {
-  enqueued_ -= operation->is_enqueued ? 1 : 0;
-  progress_writer_.remove(operation->progress_entry);
-  if (!operation->failed_by_close) progress_writer_.note_finished(*operation);
-  if (recorder_ != nullptr) record_end(*recorder_, *operation, protocol::precise_instant(), failed);
-  if (operation->signature.kind == Kind::join) {
+void PendingOperations::remove(const Operation& operation, bool failed) {
+  enqueued_ -= operation.is_enqueued ? 1 : 0;
+  progress_writer_.remove(operation.progress_entry);
+  if (!operation.failed_by_close) progress_writer_.note_finished(operation);
+  if (recorder_ != nullptr) record_end(*recorder_, operation, protocol::precise_instant(), failed);
+  if (operation.signature.kind == Kind::join) {
     is_joining_ = false;
     progress_writer_.rank_writer().restart_step_clock();
   }
-  if (is_point_to_point(operation->signature.kind)) return;
-  collectives_.back()->pending_index = operation->pending_index;
-  std::swap(collectives_[operation->pending_index], collectives_.back());
+  if (is_point_to_point(operation.signature.kind)) return;
+  collectives_.back()->pending_index = operation.pending_index;
+  std::swap(collectives_[operation.pending_index], collectives_.back());
   collectives_.pop_back();
 }
 

@@ -32,7 +32,7 @@ class PendingOperations : common::NonMovable {
   void mark_enqueued(Operation& operation);
   /// When one has ended. Those behind it only begin to wait now, however far the host has run ahead.
   void restart_enqueued_clocks();
-  void remove(const OperationPtr& operation, bool failed);
+  void remove(const Operation& operation, bool failed);
   /// Apart from remove(), so that whether a name can be used again does not depend on timing, which differs between
   /// ranks.
   void free_name(Operation& operation);

@@ -19,7 +19,7 @@ Response consult_coordinator(Negotiation& negotiation, HierarchicalCollectives& 
 }
 
 /// Those that ask for compression, and have a dtype that it applies to.
-Batch compressible_tensors(const AgreedList& agreed) {
+Batch compressible_tensors(std::span<const Agreed> agreed) {
   Batch parts;
   for (std::size_t operation = 0; operation < agreed.size(); ++operation) {
     const Decision& decision = *agreed[operation].decision;
@@ -69,8 +69,11 @@ Round RoundRunner::negotiate(std::span<OperationPtr> submitted, GpuVote gpu) {
     round.leaving_ranks = response.leaving_ranks;
     negotiation_.apply(std::move(response));
   }
-  round.agreed = negotiation_.take_agreed();
+  round.agreed = negotiation_.agreed();
   if (flags.needs_coordinator || flags.has_announcement || round.agreed.size() != 1) attached_.clear();
+  if (!attached_.empty() && !small_operations_.has_inputs(*operation_of(round.agreed.front()), attached_))
+    attached_.clear();
+  round.is_brief = !attached_.empty() && flags.gpu.ended_rounds == 0 && !operation_of(round.agreed.front())->allocate;
   retune(flags.has_announcement, round);
   return round;
 }
@@ -100,7 +103,7 @@ void RoundRunner::execute(Round& round, const OnDone& on_done) {
   if (!round.leaving_ranks.empty()) gpu_executor_.confirm_all(confirmed);
 }
 
-void RoundRunner::carry_out(AgreedList& agreed, const OnDone& on_done) {
+void RoundRunner::carry_out(std::span<Agreed> agreed, const OnDone& on_done) {
   const auto complete = [&](std::span<const Agreed> all, const Batch& batch) {
     if (recorder_ != nullptr) record_host_transfer(all, batch);
     complete_batch(all, batch, on_done);
@@ -108,8 +111,8 @@ void RoundRunner::carry_out(AgreedList& agreed, const OnDone& on_done) {
   if (recorder_ != nullptr) last_completion_ = protocol::precise_instant();
   if (!attached_.empty()) {
     small_operations_.finish(agreed.front(), attached_);
-    operation_of(agreed.front())->parts_left = 1;
-    return complete(agreed, {Part{}});
+    if (recorder_ != nullptr) record_host_transfer(agreed, {Part{}});
+    return on_done(agreed.front());
   }
   choose_compression(agreed);
   BatchList batches = plan_batches(agreed, executor_.fusion_limits(tunables_.fusion_bytes));
@@ -136,7 +139,7 @@ void RoundRunner::carry_out(AgreedList& agreed, const OnDone& on_done) {
 }
 
 /// One small allreduce finds the range of each tensor's values over all ranks.
-void RoundRunner::choose_compression(AgreedList& agreed) {
+void RoundRunner::choose_compression(std::span<Agreed> agreed) {
   const Batch parts = compressible_tensors(agreed);
   if (parts.empty()) return;
   std::vector<BatchTensor> tensors;

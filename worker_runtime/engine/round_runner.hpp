@@ -7,11 +7,11 @@
 
 namespace hvd::detail {
 
-// NOLINTNEXTLINE(bugprone-exception-escape): moving a small_vector to one of its own capacity allocates nothing.
 struct Round {
-  AgreedList agreed;
+  std::span<Agreed> agreed;        ///< Until end_round().
   std::vector<int> leaving_ranks;  ///< If there are any, this is the last round.
   bool had_submissions = false;    ///< On any rank, since the round before.
+  bool is_brief = false;           ///< execute() waits for nothing, and calls no code of the program's.
   GpuVote gpu;
   std::optional<double> cycle_ms;  ///< A new cycle time, from the autotuner.
 };
@@ -34,13 +34,15 @@ class RoundRunner : common::NonMovable {
   /// Calls `on_done` for each of this rank's operations, once all of its tensors are through. Those that it leaves in
   /// GPU streams come in a later call, and at the latest in that of the last round.
   void execute(Round& round, const OnDone& on_done);
+  /// Lets go of the round's operations.
+  void end_round() { negotiation_.agreed().clear(); }
   /// After the last round.
   void log_summary() const;
 
  private:
   void retune(bool has_announcement, Round& round);
-  void choose_compression(AgreedList& agreed);
-  void carry_out(AgreedList& agreed, const OnDone& on_done);
+  void choose_compression(std::span<Agreed> agreed);
+  void carry_out(std::span<Agreed> agreed, const OnDone& on_done);
   void record_host_transfer(std::span<const Agreed> agreed, const Batch& batch);
 
   HierarchicalCollectives& collectives_;

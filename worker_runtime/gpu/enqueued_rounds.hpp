@@ -27,7 +27,7 @@ class EnqueuedRounds : common::NonMovable {
   bool empty() const { return rounds_.empty(); }
   std::uint64_t last_number() const { return confirmed_ + rounds_.size(); }
 
-  void begin_round(const AgreedList& agreed) { rounds_.push_back({agreed}); }
+  void begin_round(std::span<const Agreed> agreed) { rounds_.push_back({{agreed.begin(), agreed.end()}}); }
   /// To the last round, and to the batch's operations.
   void add(EnqueuedBatch enqueued);
 
@@ -42,7 +42,6 @@ class EnqueuedRounds : common::NonMovable {
   void clear() { rounds_.clear(); }
 
  private:
-  // NOLINTNEXTLINE(bugprone-exception-escape): moving a small_vector to one of its own capacity allocates nothing.
   struct EnqueuedRound {
     AgreedList agreed;
     std::vector<EnqueuedBatch> batches{};

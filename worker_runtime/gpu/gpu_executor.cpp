@@ -49,7 +49,7 @@ GpuExecutor::GpuExecutor(RankGpu& rank_gpu, const SharedTunables& tunables, Hier
       recorder_(progress_writer.rank_writer().recorder()),
       host_executor_(collectives, log_, recorder_) {}
 
-void GpuExecutor::run(const AgreedList& agreed, std::span<const Batch> batches, const OnBatch& done) {
+void GpuExecutor::run(std::span<const Agreed> agreed, std::span<const Batch> batches, const OnBatch& done) {
   if (!gpu_) open();
   std::vector<const Batch*> left;
   bool has_round = false;

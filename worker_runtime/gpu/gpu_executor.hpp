@@ -27,7 +27,7 @@ class GpuExecutor : common::NonMovable {
   ~GpuExecutor() { abort(); }
 
   /// Calls `done` for each batch that has gone through host memory. The others are left in the streams.
-  void run(const AgreedList& agreed, std::span<const Batch> batches, const OnBatch& done);
+  void run(std::span<const Agreed> agreed, std::span<const Batch> batches, const OnBatch& done);
   /// Sets the ranges of those tensors that are on the GPU, rounded down to powers of two.
   void measure(std::span<const BatchTensor> tensors, std::span<MagnitudeRange> ranges);
   /// Whether run() would only put it into a stream, and wait for neither the GPU nor a peer.

@@ -3,12 +3,17 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <functional>
+#include <memory>
 #include <span>
+#include <vector>
 
 namespace hvd::detail {
 
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
+
+inline constexpr std::size_t kCacheLine = 64;
 
 /// Part `index` of `parts` nearly equal ones, the larger ones first.
 struct Partition {
@@ -31,12 +36,23 @@ inline void copy_bytes(Bytes to, ConstBytes from) {
   if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
 }
 
+inline bool overlap(ConstBytes a, ConstBytes b) {
+  return std::less()(a.data(), std::to_address(b.end())) && std::less()(b.data(), std::to_address(a.end()));
+}
+
 /// Takes the first `count` bytes off a span.
 template <class Byte>
 std::span<Byte> take_front(std::span<Byte>& rest, std::size_t count) {
   const std::span<Byte> front = rest.first(count);
   rest = rest.subspan(count);
   return front;
+}
+
+/// Replaces `parts`.
+template <class Byte>
+void cut_into(std::vector<std::span<Byte>>& parts, std::span<Byte> whole, std::span<const std::size_t> sizes) {
+  parts.clear();
+  for (const std::size_t size : sizes) parts.push_back(take_front(whole, size));
 }
 
 template <class Byte, class Call>

@@ -11,10 +11,8 @@ namespace hvd::detail {
 
 inline constexpr std::size_t kDTypes = static_cast<std::size_t>(DType::float64) + 1;
 
-constexpr std::size_t size_of(DType type) {
-  constexpr std::array<std::size_t, kDTypes> kSizes = {1, 1, 2, 2, 4, 4, 8, 8, 1, 2, 2, 4, 8};
-  return kSizes.at(static_cast<std::size_t>(type));
-}
+inline constexpr std::array<std::uint8_t, kDTypes> kDTypeSizes = {1, 1, 2, 2, 4, 4, 8, 8, 1, 2, 2, 4, 8};
+constexpr std::size_t size_of(DType type) { return kDTypeSizes.at(static_cast<std::size_t>(type)); }
 
 constexpr std::string_view name_of(DType type) {
   constexpr std::array<std::string_view, kDTypes> kNames = {"int8",     "uint8",   "int16",  "uint16", "int32",

@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "common/small_vector.hpp"
 #include "worker_runtime/negotiation/negotiation.hpp"
 
 namespace hvd::detail {

@@ -83,14 +83,14 @@ Negotiation::Flags Negotiation::match_ready_bits() {
   const bool unnamed_agreed = (ready_bits_[kDigest] | ready_bits_[kInverseDigest]) == ~std::uint64_t{0};
   if (unnamed_agreed) agree_on_unnamed();
 
-  common::SmallVector<Named> hits;
   std::erase_if(named_, [&](Named& named) {
     if (!named.slot || (ready_bits_[slot_word(*named.slot)] & slot_bit(*named.slot)) == 0) return false;
-    hits.push_back(std::move(named));
+    hits_.push_back(std::move(named));
     return true;
   });
-  std::sort(hits.begin(), hits.end(), [](const Named& a, const Named& b) { return a.slot < b.slot; });
-  for (Named& hit : hits) agreed_.push_back({std::move(hit.request), cache_.use(hit.slot.value())});
+  if (hits_.size() > 1) std::ranges::sort(hits_, {}, &Named::slot);
+  for (Named& hit : hits_) agreed_.push_back({std::move(hit.request), cache_.use(hit.slot.value())});
+  hits_.clear();
 
   const std::uint64_t flags = ready_bits_[kFlags];
   const bool needs_coordinator = (flags & kNoRequests) == 0 || ((flags & kNoUnnamed) == 0 && !unnamed_agreed);

@@ -19,7 +19,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "common/small_vector.hpp"
 #include "worker_runtime/kernels/wire_format.hpp"
 #include "worker_runtime/negotiation/coordinator.hpp"
 #include "worker_runtime/negotiation/response_cache.hpp"
@@ -46,7 +45,7 @@ struct Agreed {
   }
 };
 
-using AgreedList = common::SmallVector<Agreed>;
+using AgreedList = std::vector<Agreed>;
 
 /// What a rank says of its GPU operations in a round, and what comes of all ranks' words.
 struct GpuVote {
@@ -85,8 +84,8 @@ class Negotiation {
   Response decide(std::vector<std::vector<Request>> requests);
   void apply(Response response);
 
-  /// In an order that is the same on every rank.
-  AgreedList take_agreed() { return std::exchange(agreed_, {}); }
+  /// Of this round, in an order that is the same on every rank. The caller empties it before the next.
+  AgreedList& agreed() { return agreed_; }
 
  private:
   struct Named {
@@ -113,6 +112,7 @@ class Negotiation {
   std::unordered_map<std::string, RequestPtr> sent_named_;
   std::deque<RequestPtr> sent_unnamed_;
   RequestPtr sent_join_;
+  std::vector<Named> hits_;
   AgreedList agreed_;
   std::string encoded_;
   std::shared_ptr<const Decision> last_unnamed_;

@@ -26,14 +26,15 @@ std::size_t Signature::bytes() const {
 
 bool Signature::matches(const Signature& other) const {
   if (kind != Kind::allgather || tensors.size() != 1 || other.tensors.size() != 1) return *this == other;
-  Signature with_equal_rows = other;
-  with_equal_rows.tensors[0].rows = tensors[0].rows;
-  return *this == with_equal_rows;
+  const auto all_but_rows = [](const Signature& signature) {
+    return std::tie(signature.kind, signature.tensors[0].type, signature.tensors[0].row_shape, signature.on_gpu);
+  };
+  return all_but_rows(*this) == all_but_rows(other);
 }
 
 std::string_view name_of(Kind kind) {
   // clang-format off
-  constexpr std::array<std::string_view, static_cast<std::size_t>(Kind::last) + 1> kNames = {
+  static constexpr std::array<std::string_view, static_cast<std::size_t>(Kind::last) + 1> kNames = {
       "allreduce", "reduce", "broadcast", "allgather", "gather", "scatter", "alltoall", "reducescatter", "barrier",
       "send", "recv", "join", "leaving", "add_process_set", "remove_process_set"};
   // clang-format on

@@ -110,11 +110,11 @@ GroupProgressWriter::~GroupProgressWriter() {
 
 GroupProgressWriter::Entry GroupProgressWriter::add(const Request& request) {
   const Kind kind = request.signature.kind;
-  const std::string on_gpu = request.signature.on_gpu ? "GPU " + std::string(name_of(kind)) : "";
-  return occupy({.kind = on_gpu.empty() ? name_of(kind) : on_gpu,
-                 .name = request.name,
-                 .shows_name = can_have_name(kind),
-                 .in_untimed_wait = is_join_or_leave(kind)});
+  NewEntry entry{name_of(kind), request.name, can_have_name(kind), is_join_or_leave(kind)};
+  if (!request.signature.on_gpu) return occupy(entry);
+  const std::string label = "GPU " + std::string(entry.kind);
+  entry.kind = label;
+  return occupy(entry);
 }
 
 // No operation's name holds a NUL by accident, so the next two match only their own kind.

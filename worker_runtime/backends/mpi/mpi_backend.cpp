@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "common/version.hpp"
+#include "worker_runtime/backends/mpi/direct_exchange.hpp"
 #include "worker_runtime/backends/mpi/mpi_library.hpp"
 #include "worker_runtime/backends/mpi/mpi_plugin.hpp"
 #include "worker_runtime/backends/mpi/ring_allreduce.hpp"
@@ -66,6 +67,7 @@ class MpiBackend : public Backend {
         hosts_(std::move(hosts)),
         over_tcp_(is_all_over_tcp(hosts_)),
         ring_(*library_, comm, kRingTag, rank(), size()),
+        direct_(*library_, comm, kAlltoallTag, rank(), over_tcp_ ? kSegmentBytes : kMaxBytes),
         interruption_(interruption) {}
 
   ~MpiBackend() override { library_->free(comm_); }
@@ -80,6 +82,7 @@ class MpiBackend : public Backend {
   }
 
   void broadcast(Bytes data, int root) override {
+    if (is_tcp_pair()) return root == rank() ? exchange_in_pair(data, {}) : exchange_in_pair({}, data);
     in_chunks(data, kMaxBytes, [&](Bytes piece) {
       run(MPI_Bcast, MPI_Ibcast, piece.data(), static_cast<int>(piece.size()), MPI_BYTE, root);
     });
@@ -87,6 +90,10 @@ class MpiBackend : public Backend {
 
   void allgather(Bytes data, Sizes blocks) override {
     if (data.empty()) return;
+    if (is_tcp_pair()) {
+      const std::array parts = {data.first(blocks[0]), data.last(blocks[1])};
+      return exchange_in_pair(parts.at(rank()), parts.at(1 - rank()));
+    }
     if (data.size() > INT_MAX) {
       for (int root = 0; root < size(); ++root) broadcast(take_front(data, blocks[root]), root);
       return;
@@ -98,28 +105,12 @@ class MpiBackend : public Backend {
         MPI_BYTE);
   }
 
-  /// Point to point: no rank knows whether another's offsets would overflow MPI_Alltoallv's ints.
   void alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) override {
-    const SigpipeShield shield;
-    std::vector<MPI_Request> requests;
-    for (int peer = 0; peer < size(); ++peer) {
-      const ConstBytes outgoing = take_front(input, sent[peer]);
-      const Bytes incoming = take_front(output, received[peer]);
-      if (peer == rank()) {
-        copy_bytes(incoming, outgoing);
-        continue;
-      }
-      const auto lock = library_->lock_for_call();
-      in_chunks(incoming, kMaxBytes, [&](Bytes piece) {
-        check_mpi(MPI_Irecv(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, peer, kAlltoallTag, comm_,
-                            &requests.emplace_back()));
-      });
-      in_chunks(outgoing, kMaxBytes, [&](ConstBytes piece) {
-        check_mpi(MPI_Isend(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, peer, kAlltoallTag, comm_,
-                            &requests.emplace_back()));
-      });
-    }
-    library_->finish(requests);
+    std::vector<ConstBytes> outgoing;
+    std::vector<Bytes> incoming;
+    cut_into(outgoing, input, sent);
+    cut_into(incoming, output, received);
+    direct_.run(std::move(outgoing), incoming);
   }
 
   std::unique_ptr<Backend> subgroup(const std::vector<int>& ranks, Interruption& interruption) override {
@@ -191,6 +182,17 @@ class MpiBackend : public Backend {
     return std::make_unique<MpiBackend>(library_, part, std::move(hosts), interruption);
   }
 
+  /// There MPI's algorithms are one long message, which takes twice as long as segments do.
+  bool is_tcp_pair() const { return over_tcp_ && size() == 2; }
+
+  void exchange_in_pair(ConstBytes to_peer, Bytes from_peer) {
+    std::vector<ConstBytes> outgoing(2);
+    std::array<Bytes, 2> incoming{};
+    outgoing[1 - rank()] = to_peer;
+    incoming.at(1 - rank()) = from_peer;
+    direct_.run(std::move(outgoing), incoming);
+  }
+
   template <class Blocking, class Starting, class... Arguments>
   void run(Blocking blocking, Starting starting, Arguments... arguments) {
     const SigpipeShield shield;
@@ -245,6 +247,7 @@ class MpiBackend : public Backend {
   Hosts hosts_;
   bool over_tcp_;
   RingAllreduce ring_;
+  DirectExchange direct_;
   Interruption& interruption_;
 };
 

@@ -10,6 +10,9 @@
 
 namespace hvd::detail {
 
+/// With its header, a message stays under Open MPI's limit of 64 KiB for sending over TCP without a handshake.
+inline constexpr std::size_t kSegmentBytes = std::size_t{63} << 10;
+
 /// Throws an Error with MPI's own words. The session then makes no more calls of MPI, since any of them could move on
 /// a transfer whose buffer has gone back to the program.
 void check_mpi(int status);

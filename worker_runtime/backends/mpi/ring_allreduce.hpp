@@ -23,8 +23,6 @@ class RingAllreduce : common::NonMovable {
   void run(Bytes data, Reduction reduction);
 
  private:
-  /// With its header, a message stays under Open MPI's limit of 64 KiB for sending over TCP without a handshake.
-  static constexpr std::size_t kSegmentBytes = std::size_t{63} << 10;
   /// In rounds. More hide a longer delay, but push each other out of the cache.
   static constexpr std::size_t kWindow = 8;
 

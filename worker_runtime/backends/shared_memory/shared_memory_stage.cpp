@@ -1,14 +1,8 @@
 #include "worker_runtime/backends/shared_memory/shared_memory_stage.hpp"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-
 #include <algorithm>
 #include <array>
-#include <climits>
-#include <hvd/error.hpp>
 #include <numeric>
-#include <thread>
 #include <utility>
 
 #include "worker_runtime/kernels/wire_format.hpp"
@@ -16,12 +10,9 @@
 namespace hvd::detail {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr std::size_t kCacheLine = 64;
 /// Half a page. A large buffer from malloc begins 16 bytes into a page, and on some AMD CPUs memcpy is several times
 /// slower when its two sides are that close within their pages.
-constexpr std::size_t kHeaderBytes = 2048;
+constexpr std::size_t kOutboxOffset = 2048;
 constexpr std::size_t kMinSliceBytes = 256;
 /// Up to this many bytes from all ranks together, each rank reduces everything itself, which saves a barrier.
 constexpr std::size_t kWholeReductionBytes = 16384;
@@ -42,34 +33,14 @@ std::span<Byte> window(std::span<Byte> whole, std::size_t offset, std::size_t le
   return rest.first(std::min(length, rest.size()));
 }
 
-void relax_cpu() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
+/// Two outboxes, and in a pair one for attachments. The barrier follows those of all ranks.
+std::size_t boxes_for_each_rank(int size) { return size == 2 ? 3 : 2; }
+
+std::size_t outbox_bytes(const Segment& segment, int size) {
+  return (segment.bytes().size() - kOutboxOffset - SharedBarrier::bytes_for(size)) / boxes_for_each_rank(size) / size;
 }
 
 }  // namespace
-
-struct SharedMemoryStage::Header {
-  std::atomic<std::uint32_t> sleepers;
-  std::atomic<std::uint32_t> wakeups;
-  std::atomic<bool> abandoned;
-
-  void wake_all() {
-    ++wakeups;
-    ::syscall(SYS_futex, &wakeups, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
-  }
-};
-
-/// Each rank has two, which take turns as its outboxes do. They follow the outboxes.
-struct SharedMemoryStage::Arrival {
-  alignas(kCacheLine) std::atomic<std::uint32_t> swap;
-  std::atomic<std::uint32_t> promised_swap;
-  std::int64_t attached_bytes;  ///< In the outbox; -1 for no attachment.
-  std::array<std::uint64_t, 6> words;
-};
 
 std::unique_ptr<Segment> SharedMemoryStage::create_segment(const std::string& directory, int size,
                                                            bool oversubscribed) {
@@ -78,7 +49,8 @@ std::unique_ptr<Segment> SharedMemoryStage::create_segment(const std::string& di
   const std::size_t outbox = oversubscribed ? std::size_t{1} << 20 : std::min(ranks << 15, std::size_t{1} << 20);
   for (std::size_t slice = std::max(std::bit_floor(outbox / ranks), kMinSliceBytes); slice >= kMinSliceBytes;
        slice /= 2) {
-    if (auto segment = Segment::create(directory, kHeaderBytes + 2 * ranks * (ranks * slice + sizeof(Arrival))))
+    const std::size_t boxes = boxes_for_each_rank(size) * ranks * ranks * slice;
+    if (auto segment = Segment::create(directory, kOutboxOffset + boxes + SharedBarrier::bytes_for(size)))
       return segment;
   }
   return nullptr;
@@ -87,13 +59,12 @@ std::unique_ptr<Segment> SharedMemoryStage::create_segment(const std::string& di
 SharedMemoryStage::SharedMemoryStage(std::unique_ptr<Segment> segment, int rank, int size, bool oversubscribed,
                                      Backend& backend, Interruption& interruption)
     : segment_(std::move(segment)),
-      header_(*reinterpret_cast<Header*>(segment_->bytes().data())),
+      barrier_(segment_->bytes().last(SharedBarrier::bytes_for(size)), rank, size, oversubscribed, backend,
+               interruption),
       rank_(rank),
       size_(size),
       oversubscribed_(oversubscribed),
-      backend_(backend),
-      interruption_(interruption),
-      slice_bytes_(((segment_->bytes().size() - kHeaderBytes) / 2 / size - sizeof(Arrival)) / size),
+      slice_bytes_(outbox_bytes(*segment_, size) / size),
       rows_(size) {}
 
 template <class Combine>
@@ -130,7 +101,7 @@ void SharedMemoryStage::reduce_in_pair(Bytes data, const Combine& combine) {
     is_draining = chunk.empty();
     swap_outboxes();
     const Bytes mine = slice_of(chunk, rank_);
-    const Bytes theirs = outbox(peer, swaps_ + 1).first(mine.size());
+    const Bytes theirs = outbox_of(peer).first(mine.size());
     rows_[0] = mine;
     rows_[1] = theirs;
     combine(mine, theirs.data());
@@ -171,7 +142,7 @@ void SharedMemoryStage::fold_rows(Bytes out, ReduceKernel kernel, std::size_t wi
 }
 
 void SharedMemoryStage::bitwise_and(std::span<std::uint64_t> words) {
-  auto& own = arrival(rank_, swaps_ + 1).words;
+  auto& own = barrier_.own_note().words;
   if (words.size() > own.size()) {
     return reduce_whole(std::as_writable_bytes(words),
                         [this](Bytes out, std::byte* /*copy*/) { fold_rows(out, and_words, sizeof(std::uint64_t)); });
@@ -179,16 +150,16 @@ void SharedMemoryStage::bitwise_and(std::span<std::uint64_t> words) {
   std::ranges::copy(words, own.begin());
   swap_outboxes();
   for (int peer = 0; peer < size_; ++peer) {
-    if (peer != rank_) and_words(words.data(), words.data(), arrival(peer, swaps_).words.data(), words.size());
+    if (peer != rank_) and_words(words.data(), words.data(), barrier_.note_of(peer).words.data(), words.size());
   }
 }
 
 bool SharedMemoryStage::takes_attachments(const Segment& segment, int size) {
-  return (segment.bytes().size() - kHeaderBytes) / 2 / size - sizeof(Arrival) >= kMaxAttachedBytes;
+  return outbox_bytes(segment, size) >= kMaxAttachedBytes;
 }
 
 void SharedMemoryStage::bitwise_and(std::span<std::uint64_t> words, Attachment own, Attachments& all) {
-  if (words.size() > arrival(rank_, 0).words.size()) {
+  if (words.size() > barrier_.own_note().words.size()) {
     // Only where all have one is it worth a second barrier.
     wide_words_.assign(words.begin(), words.end());
     wide_words_.push_back(own ? 1 : 0);
@@ -197,14 +168,22 @@ void SharedMemoryStage::bitwise_and(std::span<std::uint64_t> words, Attachment o
     if (wide_words_.back() == 0) return all.clear();
     words = {};
   }
-  if (own) copy_bytes(own_outbox(), *own);
-  arrival(rank_, swaps_ + 1).attached_bytes = own ? std::ssize(*own) : -1;
+  if (own) copy_bytes(size_ == 2 ? attachment_box() : own_outbox(), *own);
+  barrier_.own_note().number = own ? std::ssize(*own) : -1;
   bitwise_and(words);
   all.clear();
+  if (!own) return;
+  // The lines that this rank has written are now in its peers' caches, so it reads none of them back.
   for (int peer = 0; peer < size_; ++peer) {
-    const std::int64_t bytes = arrival(peer, swaps_).attached_bytes;
-    if (bytes < 0) return all.clear();
-    all.push_back(outbox_of(peer).first(bytes));
+    if (peer != rank_ && barrier_.note_of(peer).number < 0) return;
+  }
+  ++attachment_swaps_;
+  all.assign(size_, *own);
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer == rank_) continue;
+    all[peer] = (size_ == 2 ? attachment_box() : outbox_of(peer)).first(barrier_.note_of(peer).number);
+    // They travel while the caller finds out what has been agreed.
+    for (std::size_t at = 0; at < all[peer].size(); at += kCacheLine) __builtin_prefetch(&all[peer][at]);
   }
 }
 
@@ -238,115 +217,67 @@ void SharedMemoryStage::broadcast(Bytes data, int root) {
 }
 
 void SharedMemoryStage::allgather(Bytes data, Sizes blocks) {
+  allgather(data.subspan(std::reduce(blocks.begin(), blocks.begin() + rank_), blocks[rank_]), data, blocks);
+}
+
+void SharedMemoryStage::allgather(ConstBytes own, Bytes data, Sizes blocks) {
+  cut_into(incoming_, data, blocks);
+  outgoing_.assign(size_, own);
+  if (size_ == 2) return exchange();
   const std::size_t step = own_outbox().size();
-  const Bytes mine = data.subspan(std::reduce(blocks.begin(), blocks.begin() + rank_), blocks[rank_]);
-  const std::size_t longest = *std::max_element(blocks.begin(), blocks.end());
+  const std::size_t longest = std::ranges::max(blocks);
   for (std::size_t offset = 0; offset < longest; offset += step) {
-    copy_bytes(own_outbox(), window(mine, offset, step));
+    copy_bytes(own_outbox(), window(own, offset, step));
+    keep_own_part(offset, step);
     swap_outboxes();
-    Bytes rest = data;
     for (int peer = 0; peer < size_; ++peer) {
-      const Bytes chunk = window(take_front(rest, blocks[peer]), offset, step);
+      const Bytes chunk = window(incoming_[peer], offset, step);
       if (peer != rank_) copy_bytes(chunk, outbox_of(peer).first(chunk.size()));
     }
   }
 }
 
 void SharedMemoryStage::alltoall(ConstBytes input, Sizes sent, Bytes output, Sizes received) {
-  std::uint64_t longest = *std::max_element(sent.begin(), sent.end());
-  allreduce(std::as_writable_bytes(std::span(&longest, 1)), {DType::uint64, Op::max});
-  const ConstBytes kept = input.subspan(std::reduce(sent.begin(), sent.begin() + rank_), sent[rank_]);
-  copy_bytes(output.subspan(std::reduce(received.begin(), received.begin() + rank_)), kept);
-  for (std::size_t offset = 0; offset < longest; offset += slice_bytes_) {
-    ConstBytes unsent = input;
-    for (int peer = 0; peer < size_; ++peer) {
-      const ConstBytes chunk = window(take_front(unsent, sent[peer]), offset, slice_bytes_);
-      if (peer != rank_) copy_bytes(own_outbox().subspan(peer * slice_bytes_), chunk);
-    }
-    swap_outboxes();
-    Bytes rest = output;
-    for (int peer = 0; peer < size_; ++peer) {
-      const Bytes chunk = window(take_front(rest, received[peer]), offset, slice_bytes_);
-      if (peer != rank_) copy_bytes(chunk, outbox_of(peer).subspan(rank_ * slice_bytes_, chunk.size()));
-    }
-  }
+  cut_into(outgoing_, input, sent);
+  cut_into(incoming_, output, received);
+  exchange();
 }
 
-void SharedMemoryStage::abandon() {
-  header_.abandoned = true;
-  header_.wake_all();
-}
-
-Bytes SharedMemoryStage::outbox(int rank, unsigned swap) const {
-  const std::size_t bytes = slice_bytes_ * size_;
-  return segment_->bytes().subspan(kHeaderBytes + (2 * static_cast<std::size_t>(rank) + swap % 2) * bytes, bytes);
-}
-
-SharedMemoryStage::Arrival& SharedMemoryStage::arrival(int rank, unsigned swap) const {
-  auto* const end = reinterpret_cast<Arrival*>(std::to_address(segment_->bytes().end()));
-  return *(end - 2 * std::ptrdiff_t{size_ - rank} + swap % 2);
-}
-
-void SharedMemoryStage::swap_outboxes() {
-  ++swaps_;
-  arrival(rank_, swaps_).swap = swaps_;
-  if (!peers_have_arrived()) return wait_for_peers();
-  if (header_.sleepers > 0) header_.wake_all();
-}
-
-bool SharedMemoryStage::peers_have_arrived() const {
-  for (int peer = 0; peer < size_; ++peer) {
-    if (peer != rank_ && arrival(peer, swaps_).swap != swaps_) return false;
-  }
-  return true;
-}
-
-/// Spins while a peer is likely to be moments away, and then yields.
-template <class Condition>
-bool SharedMemoryStage::spin_until(const Condition& holds, std::chrono::microseconds limit) const {
-  for (int spin = 0; !oversubscribed_ && spin < 2000; ++spin) {
-    if (holds()) return true;
-    relax_cpu();
-  }
-  const auto end = std::chrono::steady_clock::now() + (oversubscribed_ ? 100us : limit);
-  while (std::chrono::steady_clock::now() < end) {
-    if (holds()) return true;
-    std::this_thread::yield();
-  }
-  return false;
-}
-
-bool SharedMemoryStage::meet_peers() {
-  const unsigned next = swaps_ + 1;
-  arrival(rank_, next).promised_swap.store(next, std::memory_order_release);
-  const auto are_all_coming = [&] {
-    for (int peer = 0; peer < size_; ++peer) {
-      if (arrival(peer, next).promised_swap != next && arrival(peer, next).swap != next) return false;
-    }
-    return true;
+/// Each two ranks pass the two slices back and forth that they have for each other.
+void SharedMemoryStage::exchange() {
+  const unsigned first_swap = barrier_.count();
+  const std::size_t step = size_ == 2 ? own_outbox().size() : slice_bytes_;
+  const auto slice = [&](int owner, int peer) {
+    return outbox(owner, first_swap).subspan(size_ == 2 ? 0 : peer * step, step);
   };
-  return spin_until(are_all_coming, 1ms);
+  std::int64_t longest = 0;
+  for (std::size_t turn = 0; true; ++turn) {
+    for (int peer = 0; peer < size_; ++peer) {
+      if (peer == rank_) continue;
+      longest = std::max(longest, turn == 1 ? barrier_.note_of(peer).number : std::ssize(outgoing_[peer]));
+      shift_through(turn == 0 ? Bytes() : window(incoming_[peer], (turn - 1) * step, step),
+                    turn % 2 == 0 ? slice(rank_, peer) : slice(peer, rank_),
+                    window(outgoing_[peer], turn * step, step));
+    }
+    const bool is_last = turn > 0 && std::cmp_greater_equal(turn * step, longest);
+    keep_own_part(turn * step, is_last ? SIZE_MAX : step);
+    // The next collective must not begin in the outboxes that are still being read.
+    if (is_last && turn % 2 == 1) return;
+    barrier_.own_note().number = longest;
+    swap_outboxes();
+    if (is_last) return;
+  }
 }
 
-void SharedMemoryStage::wait_for_peers() {
-  // For longer than a peer is preempted for. The kernel would move it to a sleeper's core, and be slow to part them
-  // again.
-  if (spin_until([this] { return peers_have_arrived(); }, 8ms)) return;
-  // The limit paces the calls of make_progress().
-  timespec limit{0, 1'000'000};
-  const Interruption::Waker waker(interruption_, [this] { header_.wake_all(); });
-  ++header_.sleepers;
-  for (std::uint32_t seen = header_.wakeups; !peers_have_arrived(); seen = header_.wakeups) {
-    if (interruption_.raised() || header_.abandoned) break;
-    ::syscall(SYS_futex, &header_.wakeups, FUTEX_WAIT, seen, &limit, nullptr, 0);
-    if (!peers_have_arrived()) backend_.make_progress();
-    limit.tv_nsec = std::min(limit.tv_nsec + limit.tv_nsec / 4, 50'000'000L);
-  }
-  --header_.sleepers;
-  if (peers_have_arrived()) return;
-  // That rank may only have heard a moment sooner of the one that has gone.
-  interruption_.check_when_due();
-  throw PeerLostError("another rank on this host has lost a peer");
+/// Chunk by chunk, an allgather's input is still in the cache.
+void SharedMemoryStage::keep_own_part(std::size_t offset, std::size_t length) {
+  if (incoming_[rank_].data() != outgoing_[rank_].data())
+    copy_bytes(window(incoming_[rank_], offset, length), window(outgoing_[rank_], offset, length));
+}
+
+Bytes SharedMemoryStage::box(std::size_t index) const {
+  const std::size_t bytes = slice_bytes_ * size_;
+  return segment_->bytes().subspan(kOutboxOffset + index * bytes, bytes);
 }
 
 }  // namespace hvd::detail

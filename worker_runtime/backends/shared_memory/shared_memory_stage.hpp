@@ -1,20 +1,20 @@
 // Collectives among the ranks of one host, through shared memory.
 //
 // Each rank has two outboxes, of a size that stays in cache. It writes one while its peers read the other;
-// swap_outboxes(), a barrier, exchanges their roles. So each chunk of a buffer costs one barrier. A rank shows its
-// arrival there in a cache line of its own, which has room for the words of a bitwise_and().
+// swap_outboxes(), a barrier, exchanges their roles. So each chunk of a buffer costs one barrier.
 //
 // For an allreduce an outbox is cut into a slice for each rank. A rank puts its input for the others into their slices,
 // and after the swap reduces its own slice from all outboxes. The result goes into its own slice of its next outbox,
 // beside the next chunk's input, and the peers collect it one swap later.
 //
-// With one peer, its slice takes the whole outbox. The result goes back where its input was, and the next input where
-// that result was. A cache line then changes cores half as often. With more peers that would take a copy for each.
+// Where only one peer reads what a rank writes, that peer writes its own next bytes to the same place. A cache line
+// then changes cores half as often. That holds for an alltoall, and for all that a pair of ranks exchanges, whose one
+// slice takes the whole outbox.
 #pragma once
 
 #include <memory>
 
-#include "worker_runtime/backends/backend.hpp"
+#include "worker_runtime/backends/shared_memory/barrier.hpp"
 #include "worker_runtime/backends/shared_memory/segment.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
@@ -41,28 +41,26 @@ class SharedMemoryStage : public Collectives {
   /// before or after the sum.
   void average(Bytes data, DType type, double factor);
 
+  /// As allgather(), but it also copies this rank's block into `data`.
+  void allgather(ConstBytes own, Bytes data, Sizes blocks);
+
   static bool takes_attachments(const Segment& segment, int size);
 
-  /// Promises to come to the next barrier, and waits a moment. Returns whether all peers have promised or come.
-  bool meet_peers();
-
-  /// Tells the peers that this rank will not come again.
-  void abandon();
+  SharedBarrier& barrier() { return barrier_; }
 
  private:
-  struct Header;
-  struct Arrival;
-
-  Bytes outbox(int rank, unsigned swap) const;
+  Bytes box(std::size_t index) const;
+  Bytes outbox(int rank, unsigned swap) const { return box(2 * rank + swap % 2); }
   /// The one to write now, and those to read now.
-  Bytes own_outbox() const { return outbox(rank_, swaps_); }
-  ConstBytes outbox_of(int rank) const { return outbox(rank, swaps_ + 1); }
-  Arrival& arrival(int rank, unsigned swap) const;
-  void swap_outboxes();
-  template <class Condition>
-  bool spin_until(const Condition& holds, std::chrono::microseconds limit) const;
-  void wait_for_peers();
-  bool peers_have_arrived() const;
+  Bytes own_outbox() const { return outbox(rank_, barrier_.count()); }
+  Bytes outbox_of(int rank) const { return outbox(rank, barrier_.count() + 1); }
+  void swap_outboxes() { barrier_.arrive_and_wait(); }
+  /// In a pair: the one that holds the peer's last attachment, and takes this rank's next.
+  Bytes attachment_box() const { return box(2 * size_ + (rank_ + attachment_swaps_) % 2); }
+
+  /// From `outgoing_` to `incoming_`.
+  void exchange();
+  void keep_own_part(std::size_t offset, std::size_t length);
 
   // `combine(out, copy)` reduces `rows_` into `out`, and into `copy` unless that is null.
   template <class Combine>
@@ -77,14 +75,14 @@ class SharedMemoryStage : public Collectives {
   void fold_rows(Bytes out, ReduceKernel kernel, std::size_t width) const;
 
   std::unique_ptr<Segment> segment_;
-  Header& header_;
+  SharedBarrier barrier_;
   int rank_;
   int size_;
   bool oversubscribed_;
-  Backend& backend_;
-  Interruption& interruption_;
   std::size_t slice_bytes_;
-  unsigned swaps_ = 0;
+  unsigned attachment_swaps_ = 0;
+  std::vector<ConstBytes> outgoing_;  ///< These two are by rank.
+  std::vector<Bytes> incoming_;
   std::vector<std::uint64_t> wide_words_;
   std::vector<ConstBytes> rows_;  ///< One from each rank. Only the first can be `out`, and only the second `copy`.
 };

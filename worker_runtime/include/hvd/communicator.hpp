@@ -185,13 +185,8 @@ class HVD_API Communicator {
 
   explicit Communicator(detail::Group& group) : group_(&group) {}
 
-  /// Returns Handle::rank().
-  int run(Call call) {
-    call.blocking = true;
-    Handle handle = submit(std::move(call));
-    handle.wait();
-    return handle.rank();
-  }
+  /// Blocks, and returns Handle::rank().
+  int run(Call&& call);
 
   template <class T, std::size_t Extent>
   static Buffer read_only(std::span<T, Extent> values) {
