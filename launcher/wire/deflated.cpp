@@ -56,6 +56,7 @@ void PieceDeflater::close_piece() {
   const std::size_t size = open_piece_.size();
   std::string piece = std::exchange(open_piece_, {});
   pieces_.push_back(is_incompressible_ ? Deflated{size, std::move(piece)} : deflated(std::move(piece)));
+  pieces_.back().bytes.shrink_to_fit();
   // The parts are alike, and incompressible data is the slowest to deflate, so one failure ends the attempts.
   is_incompressible_ |= size <= kMaxDeflatedBytes && pieces_.back().bytes.size() == size;
 }

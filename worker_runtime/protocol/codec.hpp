@@ -167,8 +167,9 @@ std::string encode(const Message& message) {
 }
 
 template <class Message>
-std::string encode_frame(const Message& message) {
+std::string encode_frame(const Message& message, std::size_t expected_bytes = 0) {
   std::string frame(kFrameHeaderBytes, '\0');
+  frame.reserve(expected_bytes);
   Encoder(frame).put(message);
   seal_frame(frame);
   return frame;

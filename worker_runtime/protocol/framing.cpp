@@ -23,19 +23,30 @@ void seal_frame(std::string& frame) {
 }
 
 void FrameReader::feed(std::string_view bytes) {
-  constexpr std::size_t kLongFrameBytes = std::size_t{256} << 10;
-  buffer_.erase(0, consumed_);
-  if (consumed_ > kLongFrameBytes) buffer_.shrink_to_fit();
-  consumed_ = 0;
+  buffer_.erase(0, std::exchange(consumed_, 0));
   buffer_ += bytes;
+}
+
+/// A driver has a reader for each of thousands of hosts, so none keeps the room that a long frame has needed.
+void FrameReader::keep_rest(std::size_t room) {
+  constexpr std::size_t kKeptBytes = 4096;
+  if (room <= buffer_.capacity() && buffer_.capacity() <= std::max(room, kKeptBytes) * 2) return;
+  std::string rest;
+  rest.reserve(room);
+  rest.append(buffer_, std::exchange(consumed_, 0));
+  buffer_.swap(rest);
 }
 
 std::optional<std::string_view> FrameReader::next() {
   const std::string_view rest = std::string_view(buffer_).substr(consumed_);
-  if (rest.size() < kFrameHeaderBytes) return std::nullopt;
-  const std::size_t size = boost::endian::load_little_u32(reinterpret_cast<const unsigned char*>(rest.data()));
+  const auto* header = reinterpret_cast<const unsigned char*>(rest.data());
+  const std::size_t size = rest.size() < kFrameHeaderBytes ? 0 : boost::endian::load_little_u32(header);
   check_frame_size(size);
-  if (rest.size() - kFrameHeaderBytes < size) return std::nullopt;
+  if (rest.size() < kFrameHeaderBytes + size) {
+    // The read that ends a frame can bring the beginning of the next.
+    keep_rest(kFrameHeaderBytes + size + size / 16);
+    return std::nullopt;
+  }
   consumed_ += kFrameHeaderBytes + size;
   return rest.substr(kFrameHeaderBytes, size);
 }

@@ -21,10 +21,12 @@ class FrameReader {
  public:
   void feed(std::string_view bytes);
 
-  /// The next whole payload, valid until the next feed(). Throws ProtocolError as soon as a header is too large.
+  /// The next whole payload, valid until the next call. Throws ProtocolError as soon as a header is too large.
   std::optional<std::string_view> next();
 
  private:
+  void keep_rest(std::size_t room);
+
   std::string buffer_;
   std::size_t consumed_ = 0;
 };

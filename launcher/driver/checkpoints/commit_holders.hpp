@@ -25,6 +25,7 @@ class CommitHolders : NonMovable {
 
   void add(int host) { reads_.try_emplace(host); }
   void forget(int host);
+  bool has(int host) const { return reads_.contains(host); }
   std::vector<int> hosts() const;
   void send(int host, const wire::ToAgent& message) { links_.send(host, message); }
 

@@ -52,7 +52,7 @@ bool JobCommits::take(int host, wire::ToDriver& message) {
 }
 
 void JobCommits::forget(int host) {
-  if (std::ranges::count(holders_.hosts(), host) == 0) return;
+  if (!holders_.has(host)) return;
   holders_.forget(host);
   if (writer_) writer_->host_lost(host);
 }
