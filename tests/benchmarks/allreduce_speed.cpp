@@ -1,15 +1,7 @@
 // usage: allreduce_speed libhvd|mpi|add WORK...
-// Prints each work's median time in microseconds, for a float32 sum through libhvd, through plain MPI, or for one core
-// that adds two arrays.
-#include <mpi.h>
-
-#include <chrono>
-#include <cstdio>
-#include <functional>
-#include <hvd/hvd.hpp>
-#include <map>
-#include <string>
-
+// Prints each work's median time in microseconds, as the mean of the ranks, for a float32 sum through libhvd, through
+// plain MPI, or for one core that adds two arrays.
+#include "ranks.hpp"
 #include "resnet50.hpp"
 
 namespace {
@@ -21,14 +13,7 @@ struct Work {
   std::size_t runs;
 };
 
-struct Contender {
-  bool prints;
-  int addends;
-  std::function<void()> barrier;
-  std::function<void(Tensors&)> reduce;
-};
-
-void measure_all(std::span<char*> names, const Contender& contender) {
+void measure_all(std::span<char*> names, const Ranks& ranks, const std::function<void(Tensors&)>& reduce) {
   const std::map<std::string, Work> works = {{"4KiB", {{1 << 10}, 501}},
                                              {"256KiB", {{1 << 16}, 301}},
                                              {"4MiB", {{1 << 20}, 51}},
@@ -38,21 +23,15 @@ void measure_all(std::span<char*> names, const Contender& contender) {
   for (const char* name : names) {
     const Work& work = works.at(name);
     Tensors tensors(work.counts.begin(), work.counts.end());
-    std::vector<double> times(work.runs);
-    for (double& time : times) {
-      contender.barrier();
-      const auto began = std::chrono::steady_clock::now();
-      contender.reduce(tensors);
-      time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - began).count();
-    }
+    const double time = ranks.time(work.runs, [&] { reduce(tensors); });
     for (std::vector<float>& tensor : tensors) std::ranges::fill(tensor, 1);
-    contender.reduce(tensors);
+    reduce(tensors);
     for (const std::vector<float>& tensor : tensors) {
-      if (std::ranges::count(tensor, static_cast<float>(contender.addends)) != std::ssize(tensor))
+      if (std::ranges::count(tensor, static_cast<float>(ranks.size)) != std::ssize(tensor))
         throw std::runtime_error("a wrong sum");
     }
-    std::sort(times.begin(), times.end());
-    if (contender.prints) std::printf("time %s %f\n", name, times[work.runs / 2]);
+    // A rank that leaves the barrier later than its peers waits so much less.
+    ranks.print(name, ranks.combine(time, hvd::Op::sum) / ranks.size);
   }
 }
 
@@ -68,22 +47,16 @@ void through_libhvd(std::span<char*> names) {
     }
     for (hvd::Handle& handle : handles) handle.wait();
   };
-  measure_all(names, {world.rank() == 0, world.size(), [&] { world.barrier(); }, reduce});
+  measure_all(names, ranks_of(world), reduce);
 }
 
 void through_plain_mpi(std::span<char*> names) {
-  MPI_Init(nullptr, nullptr);
-  int rank = 0;
-  int size = 0;
-  MPI_Comm_size(MPI_COMM_WORLD, &size);
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   const auto reduce = [](Tensors& tensors) {
     for (std::vector<float>& tensor : tensors) {
       MPI_Allreduce(MPI_IN_PLACE, tensor.data(), static_cast<int>(tensor.size()), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
     }
   };
-  measure_all(names, {rank == 0, size, [] { MPI_Barrier(MPI_COMM_WORLD); }, reduce});
-  MPI_Finalize();
+  with_plain_mpi([&](const Ranks& ranks) { measure_all(names, ranks, reduce); });
 }
 
 void on_one_core(std::span<char*> names) {
@@ -92,17 +65,11 @@ void on_one_core(std::span<char*> names) {
     for (std::vector<float>& tensor : tensors)
       std::transform(tensor.begin(), tensor.end(), other.begin(), tensor.begin(), std::plus());
   };
-  measure_all(names, {true, 2, [] {}, add});
+  measure_all(names, {.size = 2, .combine = [](double time, hvd::Op) { return 2 * time; }}, add);
 }
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  const std::map<std::string, void (*)(std::span<char*>)> ways = {
-      {"libhvd", through_libhvd}, {"mpi", through_plain_mpi}, {"add", on_one_core}};
-  const auto way = ways.at(argc > 1 ? argv[1] : "");
-  way({argv + 2, argv + argc});
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "%s\n", error.what());
-  return 1;
+int main(int argc, char** argv) {
+  return run_way(argc, argv, {{"libhvd", through_libhvd}, {"mpi", through_plain_mpi}, {"add", on_one_core}});
 }

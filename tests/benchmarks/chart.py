@@ -48,5 +48,5 @@ def draw(page: str) -> str:
     return "\n".join([head, *shapes, "</svg>\n"])
 
 
-def write_chart(_bed: object = None) -> None:
+def write_chart() -> None:
     (DOCS / "performance.svg").write_text(draw((DOCS / "performance.md").read_text()))

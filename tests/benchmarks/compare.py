@@ -11,6 +11,7 @@ from pathlib import Path
 
 import chart
 import copying
+import delays
 import faults
 import job_record
 import peers
@@ -26,6 +27,7 @@ TABLE_PARTS = {"launch": peers.run_launches, "allreduce": peers.run_allreduces, 
 PARTS: dict[str, Callable[[Testbed], None]] = {
     **TABLE_PARTS,
     "collectives": peers.run_collectives,
+    "delays": delays.run_delays,
     "examples": peers.run_examples,
     "copying": copying.run_copying,
     "pytorch": python_hook.run_hook,
@@ -42,7 +44,7 @@ PARTS: dict[str, Callable[[Testbed], None]] = {
     "memory": scale.run_long_jobs,
     "simulated": scale.run_simulated_hosts,
     "hosts": scale.run_real_hosts,
-    "chart": chart.write_chart,
+    "chart": lambda _bed: chart.write_chart(),
 }
 
 

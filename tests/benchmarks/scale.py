@@ -86,12 +86,16 @@ def print_many_logins(bed: Testbed) -> None:
     bed.append("root/.ssh/known_hosts", f"alias* {bed.host_key}\n")
     print("\n| SSH connections, each to an agent that runs `true` | Start to exit, s | Driver's CPU, s | Peak, MB |")
     print("|---|---|---|---|")
-    for count in (few, many):
+    for count, seconds_to_log_in in ((few, 0), (many, 0), (1000, 0.5)):
+        profile = bed.directory / "root/.bashrc"
+        profile.write_text(f"sleep {seconds_to_log_in}\n" if seconds_to_log_in else "")
         began = time.monotonic()
-        job = start(bed, HVDRUN, "--gloo", "--start-timeout", 300, "-H", f"alias[0-{count - 1}]", "true")
+        job = start(bed, HVDRUN, "--gloo", "-H", f"alias[0-{count - 1}]", "true")
         seconds, peak = watch_to_the_end(job, 0)
-        print(f"| {count:,} | {time.monotonic() - began:.1f} | {seconds:.2f} | {peak:.1f} |", flush=True)
+        title = f"{count:,}" + (f", whose logins take {seconds_to_log_in} s more" if seconds_to_log_in else "")
+        print(f"| {title} | {time.monotonic() - began:.1f} | {seconds:.2f} | {peak:.1f} |", flush=True)
         eventually(lambda: not bed.leftovers(), bed.leftovers)
+        profile.unlink()
 
 
 def run_real_hosts(bed: Testbed) -> None:

@@ -205,14 +205,14 @@ class MpiBackend : public Backend {
     library_->finish({&request, 1});
   }
 
-  /// MPI can only be polled. The pauses grow with the wait, so they add at most a sixteenth to it. Returns false if the
-  /// wait was interrupted.
+  /// MPI can only be polled. The pauses begin after more than a slow link's round trip, and grow with the wait. Returns
+  /// false if the wait was interrupted.
   bool poll(std::span<MPI_Request> requests, std::span<MPI_Status> statuses, const Interruption* cancellation) {
     const auto began = std::chrono::steady_clock::now();
     while (!library_->are_done(requests, statuses.data())) {
       if (interruption_.raised() || (cancellation != nullptr && cancellation->raised())) return false;
       const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - began;
-      if (waited < (library_->oversubscribed() ? 200us : 2000us)) continue;
+      if (waited < (library_->oversubscribed() ? 200us : 8000us)) continue;
       std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, 2ms));
     }
     return true;

@@ -1,5 +1,7 @@
 #include "worker_runtime/backends/mpi/ring_allreduce.hpp"
 
+#include <chrono>
+
 #include "worker_runtime/backends/sigpipe_shield.hpp"
 #include "worker_runtime/kernels/kernels.hpp"
 
@@ -16,27 +18,58 @@ RingAllreduce::~RingAllreduce() {
 bool RingAllreduce::is_faster_for(std::size_t bytes) const {
   // The steps grow with the ranks, and MPI's own only with their logarithm. So a larger ring must fill more of the
   // window.
-  return size_ == 2 || (size_ > 2 && bytes > std::min(size_ - 1, kWindow) * size_ * kSegmentBytes);
+  return size_ == 2 || (size_ > 2 && bytes > std::min(size_ - 1, kMinWindow) * size_ * kSegmentBytes);
+}
+
+/// What a fast TCP connection carries during one step's delay. One step alone can find its message waiting, or be held
+/// up by the scheduler, so the quickest of a few pairs counts.
+std::size_t RingAllreduce::measure_window() {
+  constexpr double kBytesPerSecond = 5e9;
+  std::array<MPI_Request, 2> requests{};
+  double delay = std::numeric_limits<double>::infinity();
+  for (int pair = 0; pair < 4; ++pair) {
+    const auto began = std::chrono::steady_clock::now();
+    for (const int distance : {1, -1}) {
+      {
+        const auto lock = library_.lock_for_call();
+        const auto [from, to] =
+            distance == 1 ? std::pair(previous_rank(), next_rank()) : std::pair(next_rank(), previous_rank());
+        check_mpi(MPI_Irecv(nullptr, 0, MPI_BYTE, from, tag_, comm_, &requests.front()));
+        check_mpi(MPI_Isend(nullptr, 0, MPI_BYTE, to, tag_, comm_, &requests.back()));
+      }
+      library_.finish(requests);
+    }
+    delay = std::min(delay, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count() / 2);
+  }
+  wanted_window_ = static_cast<std::uint64_t>(delay * kBytesPerSecond) / kSegmentBytes;
+  {
+    const auto lock = library_.lock_for_call();
+    check_mpi(MPI_Iallreduce(MPI_IN_PLACE, &wanted_window_, 1, MPI_UINT64_T, MPI_MAX, comm_, &requests.front()));
+  }
+  library_.finish(requests);
+  return std::clamp<std::size_t>(wanted_window_, kMinWindow, kMaxWindow);
 }
 
 /// Every rank begins its steps in the same order, and MPI keeps the order of messages, so one tag is enough.
 void RingAllreduce::run(Bytes data, Reduction reduction) {
   const SigpipeShield shield;
-  inboxes_.resize(kWindow * kSegmentBytes);
+  if (window_ == 0) window_ = measure_window();
+  requests_.resize(window_);
+  inboxes_.resize(window_ * kSegmentBytes);
   data_ = data;
   reduction_ = reduction;
-  segments_ = size_ == 2 && data.size() <= kWindow * kSegmentBytes ? 1 : size_;
+  segments_ = size_ == 2 && data.size() <= window_ * kSegmentBytes ? 1 : size_;
   rounds_ = (data.size() + segments_ * kSegmentBytes - 1) / (segments_ * kSegmentBytes);
   const std::size_t steps = segments_ == 1 ? 1 : 2 * (size_ - 1);
-  for (std::size_t round = 0; round < std::min(rounds_, kWindow); ++round) begin_step(round, 0);
-  for (std::size_t first = 0; first < rounds_; first += kWindow) {
+  for (std::size_t round = 0; round < std::min(rounds_, window_); ++round) begin_step(round, 0);
+  for (std::size_t first = 0; first < rounds_; first += window_) {
     for (std::size_t step = 0; step < steps; ++step) {
-      for (std::size_t round = first; round < std::min(rounds_, first + kWindow); ++round) {
+      for (std::size_t round = first; round < std::min(rounds_, first + window_); ++round) {
         end_step(round, step);
         if (step + 1 < steps) {
           begin_step(round, step + 1);
-        } else if (round + kWindow < rounds_) {
-          begin_step(round + kWindow, 0);
+        } else if (round + window_ < rounds_) {
+          begin_step(round + window_, 0);
         }
       }
     }
@@ -53,16 +86,16 @@ Bytes RingAllreduce::segment(std::size_t round, std::size_t step) const {
 void RingAllreduce::begin_step(std::size_t round, std::size_t step) {
   const Bytes outgoing = segment(round, step);
   const Bytes incoming = segment(round, step + 1);
-  auto& [receiving, sending] = requests_.at(round % kWindow);
+  auto& [receiving, sending] = requests_.at(round % window_);
   const auto lock = library_.lock_for_call();
   check_mpi(MPI_Irecv(reduces_in(step) ? inbox(round) : incoming.data(), static_cast<int>(incoming.size()), MPI_BYTE,
-                      static_cast<int>((rank_ + size_ - 1) % size_), tag_, comm_, &receiving));
-  check_mpi(MPI_Isend(outgoing.data(), static_cast<int>(outgoing.size()), MPI_BYTE,
-                      static_cast<int>((rank_ + 1) % size_), tag_, comm_, &sending));
+                      previous_rank(), tag_, comm_, &receiving));
+  check_mpi(
+      MPI_Isend(outgoing.data(), static_cast<int>(outgoing.size()), MPI_BYTE, next_rank(), tag_, comm_, &sending));
 }
 
 void RingAllreduce::end_step(std::size_t round, std::size_t step) {
-  library_.finish(requests_.at(round % kWindow));
+  library_.finish(requests_.at(round % window_));
   if (!reduces_in(step)) return;
   const Bytes own = segment(round, step + 1);
   reduce_kernel(reduction_.type, reduction_.op)(own.data(), own.data(), inbox(round),

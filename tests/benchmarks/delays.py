@@ -1,0 +1,67 @@
+"""Times libhvd beside Open MPI, and its defaults beside other settings, on links with a delay."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import statistics
+from collections.abc import Iterator
+
+from peers import SPEED, timed
+from side_by_side import HVDRUN, MPIRUN, duration, interleaved, median_ratio
+from testbed import Testbed
+from tuning import TWO_HOSTS, step_time
+
+HOSTS = "-np 2 -H node1:1,node2:1"
+WORKS = {
+    SPEED: ["4KiB", "256KiB", "4MiB", "64MiB", "resnet50"],
+    "test-programs/collective_speed": [
+        f"{kind}:{size}" for kind in ("broadcast", "allgather", "reducescatter", "alltoall") for size in (256, 4096)
+    ],
+}
+
+
+@contextlib.contextmanager
+def delayed(bed: Testbed, microseconds: int) -> Iterator[None]:
+    """All frames to and from the second node."""
+    bed.with_nodes(2)
+    bed.login.sh(
+        "ip link add near up type veth peer far; ip link set far master lan up; ip link set lannode2 nomaster;"
+        f"test-programs/delay_line {microseconds} lannode2 near >/dev/null &"
+    )
+    try:
+        yield
+    finally:
+        bed.login.kill("delay_line")
+        bed.login.sh("ip link del near; ip link set lannode2 master lan")
+
+
+def against_open_mpi(bed: Testbed) -> dict[str, str]:
+    cells = {}
+    for program, works in WORKS.items():
+        launchers = {"libhvd": HVDRUN, "mpi": MPIRUN}
+        commands = [f"{launcher} {HOSTS} {program} {way} {' '.join(works)}" for way, launcher in launchers.items()]
+        ours, theirs = timed(bed, commands, rounds=3)
+        for work in works:
+            cells[work] = f"{duration(statistics.median(ours[work]))} ({median_ratio(ours[work], theirs[work]):.2f})"
+    return cells
+
+
+def defaults_against_best(bed: Testbed) -> str:
+    def measure(flags: str) -> float:
+        return step_time(bed, TWO_HOSTS, flags, "layers", 25)
+
+    points = itertools.product((1, 64), (0.1, 0.5, 2, 5, 20))
+    grid = sorted((f"--fusion-threshold-mb {fusion} --cycle-time-ms {cycle}" for fusion, cycle in points), key=measure)
+    own, *others = interleaved(measure, ["", *grid[:3]], 5)
+    return f"{duration(statistics.median(own) / 1e6)} ({median_ratio(own, min(others, key=statistics.median)):.2f})"
+
+
+def run_delays(bed: Testbed) -> None:
+    columns = []
+    for microseconds in (200, 2000):
+        with delayed(bed, microseconds):
+            columns.append({**against_open_mpi(bed), "400 gradients, defaults": defaults_against_best(bed)})
+    print("\n| Delay each way | 0.2 ms | 2 ms |\n|---|---|---|")
+    for work in columns[0]:
+        print(f"| {work} | {' | '.join(column[work] for column in columns)} |")
