@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import statistics
-from collections.abc import Iterator
 
 from peers import SPEED, timed
 from side_by_side import HVDRUN, MPIRUN, duration, interleaved, median_ratio
@@ -19,21 +17,6 @@ WORKS = {
         f"{kind}:{size}" for kind in ("broadcast", "allgather", "reducescatter", "alltoall") for size in (256, 4096)
     ],
 }
-
-
-@contextlib.contextmanager
-def delayed(bed: Testbed, microseconds: int) -> Iterator[None]:
-    """All frames to and from the second node."""
-    bed.with_nodes(2)
-    bed.login.sh(
-        "ip link add near up type veth peer far; ip link set far master lan up; ip link set lannode2 nomaster;"
-        f"test-programs/delay_line {microseconds} lannode2 near >/dev/null &"
-    )
-    try:
-        yield
-    finally:
-        bed.login.kill("delay_line")
-        bed.login.sh("ip link del near; ip link set lannode2 master lan")
 
 
 def against_open_mpi(bed: Testbed) -> dict[str, str]:
@@ -60,7 +43,8 @@ def defaults_against_best(bed: Testbed) -> str:
 def run_delays(bed: Testbed) -> None:
     columns = []
     for microseconds in (200, 2000):
-        with delayed(bed, microseconds):
+        # In real time, since the ranks poll on all cores.
+        with bed.delayed(bed.with_nodes(2)[1], f"chrt --fifo 1 test-programs/delay_line {microseconds}"):
             columns.append({**against_open_mpi(bed), "400 gradients, defaults": defaults_against_best(bed)})
     print("\n| Delay each way | 0.2 ms | 2 ms |\n|---|---|---|")
     for work in columns[0]:

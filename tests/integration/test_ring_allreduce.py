@@ -48,6 +48,16 @@ def test_every_width_comes_out_right(hvdrun, bed, bench, spoiling, hosts, flags,
     assert (report["wrong"], len(report["results"])) == (0, 8)
 
 
+@pytest.mark.parametrize("hosts", [2, 3])
+def test_the_wide_window_of_a_slow_link(hvdrun, bed, prefix, bench, spoiling, hosts):
+    """All ranks must come to the same window, whichever of the links they have."""
+    nodes, size = bed.add_nodes(hosts), hosts * 257 * SEGMENT + 8
+    with bed.delayed(nodes[1], f"{prefix}/test-programs/delay_line 5000"):
+        flags = [*spoiling, "--no-prefix", "-H", ",".join(node.name for node in nodes)]
+        report = json.loads(hvdrun(*flags, *bench, "-b", size, "-e", size).exits().stdout)
+    assert (report["wrong"], len(report["results"])) == (0, 1)
+
+
 @pytest.mark.parametrize(
     ("flags", "size", "has_fabric", "is_ring"),
     [

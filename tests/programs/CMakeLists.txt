@@ -50,7 +50,7 @@ target_compile_options(allreduce_speed PRIVATE -O3)
 add_executable(collective_speed ../benchmarks/collective_speed.cpp)
 target_link_libraries(collective_speed PRIVATE hvd::hvd MPI::MPI_C)
 
-add_executable(delay_line ../benchmarks/delay_line.cpp)
+add_executable(delay_line delay_line.cpp)
 target_link_libraries(delay_line PRIVATE hvd_common)
 
 add_executable(simulated_agent ../benchmarks/simulated_agent.cpp)

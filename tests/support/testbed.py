@@ -13,7 +13,7 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -239,6 +239,21 @@ class Testbed:
         node.sh(
             f"ip addr add {address} dev {interface} {'nodad' if ':' in address else ''}; ip link set {interface} up"
         )
+
+    @contextlib.contextmanager
+    def delayed(self, node: Machine, delay_line: str) -> Iterator[None]:
+        """Passes all of the node's frames through that command, which gets two interfaces as its last arguments."""
+        self._pin_neighbours()
+        port = f"lan{node.name}"
+        self.login.sh(
+            f"ip link add near up type veth peer far; ip link set far master lan up; ip link set {port} nomaster;"
+            f"{delay_line} {port} near >/dev/null & until [ $(wc -l </proc/net/packet) = 3 ]; do kill -0 $!; done"
+        )
+        try:
+            yield
+        finally:
+            self.login.kill("delay_line")
+            self.login.sh(f"ip link del near; ip link set {port} master lan")
 
     def as_user(self, user: str) -> list[str]:
         """The words before a command that make it this user's, who can then log in to the present nodes."""

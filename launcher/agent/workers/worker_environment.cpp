@@ -141,6 +141,8 @@ void add_host_defaults(Environment& environment, const wire::JobSetup& job, cons
     add_nccl_interface(environment, job, launch.network, traits);
   }
   if (!job.serves_mpi) return;
+  // MKL, and with it PyTorch, would take MPI's variables as a reason to use one thread.
+  if (!environment.contains("OMP_NUM_THREADS")) environment.try_emplace("MKL_DYNAMIC", "FALSE");
   add_open_mpi_interface(environment, launch.network, traits);
   // For MPICH's ch3 device, and for libfabric.
   environment.try_emplace("MPIR_CVAR_CH3_INTERFACE_HOSTNAME", launch.network.address);

@@ -64,11 +64,6 @@ JobCommand WorkerLauncher::command_for(const wire::Launch& launch) {
     address_filter_.emplace(launch.network);
   JobCommand command = command_;
   add_host_defaults(command.environment, agent_.job, launch, traits_.value());
-  // When it is loaded, MKL takes its number of threads from these, for want of the first.
-  if (offers_mpi() && !command.environment.contains("OMP_NUM_THREADS")) {
-    for (const char* name : {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"})
-      command.environment[name] = std::to_string(launch.workers.size());
-  }
   if (address_filter_) address_filter_->add_variables(command.environment);
   return command;
 }

@@ -20,6 +20,11 @@ def events(launcher, name):
     return [event for event in read_events(launcher.directory / "events") if event["event"] == name]
 
 
+def test_a_lone_rank_computes_on_all_cores(local, python):
+    threads = ["-np", 1, python, "-c", "import torch; print(torch.get_num_threads())"]
+    assert int(local(*threads).exits().lines[0]) >= int(local("--gloo", *threads).exits().lines[0])
+
+
 def test_the_status_shows_steps_and_the_straggler(local, training):
     job = local("-np", 2, *training, 10**6, "timed").prints("step 10", 2)
 

@@ -41,22 +41,26 @@ std::size_t RingAllreduce::measure_window() {
     }
     delay = std::min(delay, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count() / 2);
   }
-  wanted_window_ = static_cast<std::uint64_t>(delay * kBytesPerSecond) / kSegmentBytes;
+  auto window = static_cast<std::uint64_t>(delay * kBytesPerSecond) / kSegmentBytes;
+  const Bytes bytes = std::as_writable_bytes(std::span(&window, 1));
+  // Those outlast a failure.
+  inboxes_.assign(bytes.begin(), bytes.end());
   {
     const auto lock = library_.lock_for_call();
-    check_mpi(MPI_Iallreduce(MPI_IN_PLACE, &wanted_window_, 1, MPI_UINT64_T, MPI_MAX, comm_, &requests.front()));
+    check_mpi(MPI_Iallreduce(MPI_IN_PLACE, inboxes_.data(), 1, MPI_UINT64_T, MPI_MAX, comm_, &requests.front()));
   }
   library_.finish(requests);
-  return std::clamp<std::size_t>(wanted_window_, kMinWindow, kMaxWindow);
+  copy_bytes(bytes, inboxes_);
+  return std::clamp<std::size_t>(window, kMinWindow, kMaxWindow);
 }
 
 /// Every rank begins its steps in the same order, and MPI keeps the order of messages, so one tag is enough.
 void RingAllreduce::run(Bytes data, Reduction reduction) {
   const SigpipeShield shield;
+  data_ = data;
   if (window_ == 0) window_ = measure_window();
   requests_.resize(window_);
   inboxes_.resize(window_ * kSegmentBytes);
-  data_ = data;
   reduction_ = reduction;
   segments_ = size_ == 2 && data.size() <= window_ * kSegmentBytes ? 1 : size_;
   rounds_ = (data.size() + segments_ * kSegmentBytes - 1) / (segments_ * kSegmentBytes);

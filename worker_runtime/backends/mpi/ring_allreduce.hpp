@@ -45,8 +45,7 @@ class RingAllreduce : common::NonMovable {
   std::size_t rank_;
   std::size_t size_;
   std::vector<std::byte> inboxes_;
-  std::uint64_t wanted_window_ = 0;  ///< A member, since after a failure MPI may still write it.
-  std::size_t window_ = 0;           ///< Until the first run.
+  std::size_t window_ = 0;  ///< Until the first run.
   std::vector<std::array<MPI_Request, 2>> requests_;
 
   Bytes data_;  ///< Empty again once a run has ended well.

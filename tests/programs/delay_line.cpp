@@ -5,7 +5,6 @@
 #include <linux/if_packet.h>
 #include <net/if.h>
 #include <poll.h>
-#include <sched.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -65,9 +64,6 @@ UniqueFd open_interface(const char* name) {
 
 int main(int argc, char** argv) try {
   if (argc != 4) throw std::invalid_argument("usage: delay_line MICROSECONDS INTERFACE INTERFACE");
-  // The ranks poll on all cores.
-  const sched_param priority{1};
-  if (::sched_setscheduler(0, SCHED_FIFO, &priority) != 0) hvd::common::throw_errno("cannot run in real time");
   pass_frames(std::chrono::microseconds(std::stoi(argv[1])), open_interface(argv[2]), open_interface(argv[3]));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
