@@ -29,6 +29,10 @@ def test_scenarios_that_check_themselves(scenario, name):
     assert scenario(2, name).exits().stderr == ""
 
 
+def test_no_round_touches_buffers_that_were_taken_back(scenario):
+    assert scenario(2, "detaching_during_a_round", "--cycle-time-ms", 0.01).exits().stderr == ""
+
+
 def test_callbacks(scenario):
     on_both = ["2 2", "an unnamed broadcast: the ranks differ in the root (0 on rank 0; 1 on rank 1)"]
     assert scenario(2, "callbacks").exits().lines == [*on_both, "from a callback", *on_both]

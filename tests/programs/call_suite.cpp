@@ -1,5 +1,6 @@
 #include "call_suite.hpp"
 
+#include <deque>
 #include <numeric>
 
 #include "expect.hpp"
@@ -157,6 +158,22 @@ void check_blocking_calls(hvd::Communicator& world, std::size_t unit) {
   }
 }
 
+/// Each rank comes to a round with an operation of its own, and attaches its data.
+void check_differing_first_calls(hvd::Communicator& world, std::size_t count) {
+  std::deque<SuiteBuffer<float>> values;
+  std::vector<hvd::Handle> handles;
+  const auto root_of = [&](int call) { return (world.rank() + call) % world.size(); };
+  for (int call = 0; call < world.size(); ++call) {
+    const hvd::Buffer buffer = values.emplace_back(counting(count, world.rank())).all();
+    handles.push_back(world.broadcast_async(buffer, root_of(call), {"from " + std::to_string(root_of(call))}));
+    if (call == 0) std::ignore = handles.front().wait_for(std::chrono::milliseconds(2));
+  }
+  for (int call = 0; call < world.size(); ++call) {
+    handles[call].wait();
+    expect(values[call].values() == counting(count, root_of(call)), "broadcasts in different orders");
+  }
+}
+
 /// Round the ring, in both directions at once, beside a collective.
 void check_ring(hvd::Communicator& world, std::size_t count) {
   const int next = (world.rank() + 1) % world.size();
@@ -208,7 +225,10 @@ void check_calls(hvd::Communicator& world) {
     check_outputs(world, count);
     if (world.size() > 1) check_ring(world, count);
   }
-  for (std::size_t unit = 90; unit < 60'000; unit = unit * 8 / 5) check_blocking_calls(world, unit);
+  for (std::size_t unit = 90; unit < 60'000; unit = unit * 8 / 5) {
+    check_blocking_calls(world, unit);
+    check_differing_first_calls(world, unit);
+  }
   check_rows(world);
   check_any_source(world);
 }

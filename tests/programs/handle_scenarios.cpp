@@ -1,4 +1,6 @@
 // Timed waits, callbacks and detaching, and a session's explicit ends. A message tells a rank when to go on.
+#include <sys/mman.h>
+
 #include <csignal>
 #include <future>
 
@@ -93,6 +95,25 @@ void detaching() {
   expect(values == std::vector(1000, 7) && gathered.get().empty(), "a detached result was written");
 }
 
+/// At all times within the background thread's round. Any later access to the buffers is a crash.
+void detaching_during_a_round() {
+  hvd::Session session;
+  hvd::Communicator& world = session.world();
+  constexpr std::size_t kBytes = 8192;
+  auto* memory = static_cast<char*>(::mmap(nullptr, 2 * kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  for (int round = 0; round < 5000; ++round) {
+    ::mprotect(memory, 2 * kBytes, PROT_READ | PROT_WRITE);
+    hvd::Handle handle = world.submit({.kind = hvd::CallKind::alltoall,
+                                       .inputs = {std::span(memory, kBytes)},
+                                       .outputs = {std::span(memory + kBytes, kBytes)}});
+    const auto end = std::chrono::steady_clock::now() + round * 30ns;
+    while (world.rank() == 0 && std::chrono::steady_clock::now() < end) continue;
+    world.rank() == 0 ? handle.detach() : handle.wait();
+    ::mprotect(memory, 2 * kBytes, PROT_NONE);
+    expect(count_ranks(world) == world.size(), "the allreduce after it");
+  }
+}
+
 void explicit_shutdown() {
   hvd::Session session;
   expect(count_ranks(session.world()) == 2, "before the shutdown");
@@ -140,7 +161,11 @@ void abort_within_a_round() {
 }  // namespace
 
 Scenarios handle_scenarios() {
-  return {{"timed_waits", timed_waits},       {"callbacks", callbacks},
-          {"detaching", detaching},           {"explicit_shutdown", explicit_shutdown},
-          {"explicit_abort", explicit_abort}, {"abort_within_a_round", abort_within_a_round}};
+  return {{"timed_waits", timed_waits},
+          {"callbacks", callbacks},
+          {"detaching", detaching},
+          {"explicit_shutdown", explicit_shutdown},
+          {"detaching_during_a_round", detaching_during_a_round},
+          {"explicit_abort", explicit_abort},
+          {"abort_within_a_round", abort_within_a_round}};
 }

@@ -158,14 +158,14 @@ void HierarchicalCollectives::bitwise_and(std::span<std::uint64_t> words, Attach
   }
 }
 
-std::optional<AttachmentLimits> HierarchicalCollectives::attachment_limits() const {
+std::optional<std::size_t> HierarchicalCollectives::attachment_limit() const {
   // Every rank reads all, which in shared memory soon costs more than the barriers that it saves.
   constexpr std::size_t kInSharedMemory = std::size_t{17} << 10;
   const std::size_t total = topology_.host_count() == 1 ? kInSharedMemory : kMaxAttachedBytes;
   // A backend passes on at most half of them at once, but a host's first rank hands out all.
   const std::size_t together = topology_.host_count() == topology_.size ? topology_.size / 2 : topology_.size;
   if (!takes_attachments_ || topology_.size == 1 || total / together < kAttachmentOverhead) return std::nullopt;
-  return AttachmentLimits{total / together - kAttachmentOverhead, total - together * kAttachmentOverhead};
+  return total / together - kAttachmentOverhead;
 }
 
 int HierarchicalCollectives::slices_for(std::size_t bytes) const {

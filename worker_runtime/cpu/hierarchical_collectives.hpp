@@ -25,11 +25,6 @@ struct HostResources {
   std::string backend_name;  ///< For the timeline.
 };
 
-struct AttachmentLimits {
-  std::size_t of_each_rank = 0;
-  std::size_t of_one_rank = 0;  ///< Where all others attach no bytes.
-};
-
 class HierarchicalCollectives : public Collectives {
  public:
   /// Every rank of the group constructs it at the same time.
@@ -50,8 +45,9 @@ class HierarchicalCollectives : public Collectives {
   bool meet_peers();
   void bitwise_and(std::span<std::uint64_t> words) override;
   void bitwise_and(std::span<std::uint64_t> words, Attachment own, Attachments& all) override;
-  /// The same on every rank. Nothing where attachments are off, as when a flag chooses an algorithm.
-  std::optional<AttachmentLimits> attachment_limits() const;
+  /// The same on every rank and for every kind, since ranks attach before they know each other's operations. Nothing
+  /// where attachments are off, as when a flag chooses an algorithm.
+  std::optional<std::size_t> attachment_limit() const;
   void allreduce(Bytes data, Reduction reduction) override;
   void broadcast(Bytes data, int root) override { flat_->broadcast(data, root); }
   void allgather(Bytes data, Sizes blocks) override;

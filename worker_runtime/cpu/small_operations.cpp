@@ -26,6 +26,19 @@ ConstBytes copied_into(std::vector<std::byte>& memory, ConstBytes bytes) {
   return copy;
 }
 
+ConstBytes rows_kept(const Operation& alltoall, int rank) {
+  const std::vector<std::size_t>& splits = alltoall.sent_rows;
+  const std::size_t row_bytes = alltoall.signature.tensors.front().row_bytes();
+  return alltoall.memory.front().input.subspan(std::reduce(splits.begin(), splits.begin() + rank) * row_bytes,
+                                               splits[rank] * row_bytes);
+}
+
+/// What comes before and after a part of `whole`.
+std::array<ConstBytes, 2> all_but(ConstBytes part, ConstBytes whole) {
+  const std::size_t first = part.data() - whole.data();
+  return {whole.first(first), whole.subspan(first + part.size())};
+}
+
 void concatenate(Bytes result, std::span<const ConstBytes> parts) {
   for (const ConstBytes part : parts) copy_bytes(take_front(result, part.size()), part);
 }
@@ -33,21 +46,20 @@ void concatenate(Bytes result, std::span<const ConstBytes> parts) {
 }  // namespace
 
 bool SmallOperations::is_small_reduction(const Signature& signature) const {
-  return limits_ && is_reduction(signature.kind) && signature.tensors.size() == 1 && !signature.on_gpu &&
+  return limit_ && is_reduction(signature.kind) && signature.tensors.size() == 1 && !signature.on_gpu &&
          signature.op != Op::adasum && signature.compression == Compression::none &&
-         signature.tensors.front().count() * uncompressed_wire(signature).width() <= limits_->of_each_rank;
+         signature.tensors.front().count() * uncompressed_wire(signature).width() <= *limit_;
 }
 
 Attachment SmallOperations::attachment_of(const Operation& operation) {
   const Signature& signature = operation.signature;
-  if (!limits_ || operation.memory.size() != 1 || signature.on_gpu) return std::nullopt;
+  if (!limit_ || operation.memory.size() != 1 || signature.on_gpu) return std::nullopt;
   if (is_reduction(signature.kind))
     return is_small_reduction(signature) ? pack_reduction(signature, &operation) : std::nullopt;
   if (transfer_kind(signature.kind) == Kind::alltoall) return pack_rows(operation);
-  const bool is_broadcast = signature.kind == Kind::broadcast;
-  if (is_broadcast && rank() != signature.root) return ConstBytes();
+  if (signature.kind == Kind::broadcast && rank() != signature.root) return ConstBytes();
   const ConstBytes input = operation.memory.front().input;
-  if (input.size() > (is_broadcast ? limits_->of_one_rank : limits_->of_each_rank)) return std::nullopt;
+  if (input.size() > *limit_) return std::nullopt;
   return copied_into(attachment_, input);
 }
 
@@ -69,8 +81,7 @@ Attachment SmallOperations::pack_reduction(const Signature& signature, const Ope
   };
   if (signature.kind != Kind::reducescatter) return append(input);
   const ConstBytes own = Partition(shape.rows, collectives_.topology().size, rank()).of(input, shape.row_bytes());
-  append({input.data(), own.data()});
-  append({std::to_address(own.end()), std::to_address(input.end())});
+  for (const ConstBytes others : all_but(own, input)) append(others);
   kept_ = append(own);
   return packed.first(packed.size() - kept_.size());
 }
@@ -79,13 +90,12 @@ Attachment SmallOperations::pack_reduction(const Signature& signature, const Ope
 Attachment SmallOperations::pack_rows(const Operation& operation) {
   const std::vector<std::size_t>& splits = operation.sent_rows;
   const ConstBytes head = std::as_bytes(std::span(splits));
-  if (head.size() > limits_.value().of_each_rank) return std::nullopt;
+  if (head.size() > limit_.value()) return std::nullopt;
   const std::size_t row_bytes = operation.signature.tensors.front().row_bytes();
-  ConstBytes after = operation.memory.front().input.first(std::reduce(splits.begin(), splits.end()) * row_bytes);
-  const ConstBytes before = take_front(after, std::reduce(splits.begin(), splits.begin() + rank()) * row_bytes);
-  take_front(after, splits[rank()] * row_bytes);
+  const ConstBytes sent = operation.memory.front().input.first(std::reduce(splits.begin(), splits.end()) * row_bytes);
+  const auto [before, after] = all_but(rows_kept(operation, rank()), sent);
   const std::size_t bytes = head.size() + before.size() + after.size();
-  if (bytes > limits_.value().of_each_rank) return head;
+  if (bytes > limit_.value()) return head;
   const Bytes attachment = room_in(attachment_, bytes);
   concatenate(attachment, std::array{head, before, after});
   return attachment;
@@ -103,9 +113,8 @@ bool SmallOperations::has_inputs(Operation& operation, const Attachments& inputs
     const auto* splits = reinterpret_cast<const std::size_t*>(take_front(rows, size * sizeof(std::size_t)).data());
     operation.received_rows[peer] = splits[rank()];
     is_complete &= rows.size() == (std::reduce(splits, splits + size) - splits[peer]) * row_bytes;
-    if (!is_complete) continue;
+    if (!is_complete || peer == rank()) continue;
     const std::size_t first = std::reduce(splits, splits + rank()) - (peer < rank() ? splits[peer] : 0);
-    if (peer == rank()) rows = operation.memory.front().input;
     rows_[peer] = rows.subspan(first * row_bytes, splits[rank()] * row_bytes);
   }
   return is_complete;
@@ -133,12 +142,7 @@ void SmallOperations::finish(const Agreed& agreed, const Attachments& inputs) {
     reduce_rows(signature, *output);
   }
   if (kind == Kind::broadcast) copy_bytes(output.value(), inputs[signature.root]);
-  if (kind == Kind::alltoall) {
-    const std::vector<std::size_t>& rows = operation.received_rows;
-    const Bytes result = operation.allocate_result(std::reduce(rows.begin(), rows.end()));
-    if (ConstBytes& own = rows_[rank()]; overlap(own, result)) own = copied_into(scratch_, own);
-    concatenate(result, rows_);
-  }
+  if (kind == Kind::alltoall) collect_rows(operation);
   if (kind == Kind::allgather) {
     const std::vector<std::uint64_t>& rows = agreed.decision->rows;
     operation.received_rows.assign(rows.begin(), rows.end());
@@ -148,6 +152,14 @@ void SmallOperations::finish(const Agreed& agreed, const Attachments& inputs) {
     list_own_parts(signature, inputs);
     reduce_rows(signature, operation.allocate_result(Partition(shape.rows, inputs.size(), rank()).count));
   }
+}
+
+void SmallOperations::collect_rows(Operation& operation) {
+  const std::vector<std::size_t>& rows = operation.received_rows;
+  const Bytes result = operation.allocate_result(std::reduce(rows.begin(), rows.end()));
+  const ConstBytes own = rows_kept(operation, rank());
+  rows_[rank()] = overlap(own, result) ? copied_into(scratch_, own) : own;
+  concatenate(result, rows_);
 }
 
 void SmallOperations::list_own_parts(const Signature& signature, const Attachments& inputs) {

@@ -11,12 +11,13 @@ namespace hvd::detail {
 class SmallOperations : common::NonMovable {
  public:
   SmallOperations(HierarchicalCollectives& collectives, Log log, Recorder* recorder)
-      : collectives_(collectives), limits_(collectives.attachment_limits()), log_(log), recorder_(recorder) {}
+      : collectives_(collectives), limit_(collectives.attachment_limit()), log_(log), recorder_(recorder) {}
 
   /// A copy of what the other ranks need of its input, which lasts until the next call. If that is not small, then
   /// nothing, or of an alltoall only its splits.
   Attachment attachment_of(const Operation& operation);
   /// From every rank's attachment_of(). If some hold only splits, it gives those to the operation, and returns false.
+  /// It touches none of the caller's buffers, which can still be taken back.
   bool has_inputs(Operation& operation, const Attachments& inputs);
   /// After has_inputs().
   void finish(const Agreed& agreed, const Attachments& inputs);
@@ -29,11 +30,12 @@ class SmallOperations : common::NonMovable {
   int rank() const { return collectives_.topology().rank; }
   Attachment pack_reduction(const Signature& signature, const Operation* operation);
   Attachment pack_rows(const Operation& operation);
+  void collect_rows(Operation& operation);
   void list_own_parts(const Signature& signature, const Attachments& inputs);
   void reduce_rows(const Signature& signature, Bytes result);
 
   HierarchicalCollectives& collectives_;
-  std::optional<AttachmentLimits> limits_;
+  std::optional<std::size_t> limit_;
   Log log_;
   Recorder* recorder_;
   std::string label_;

@@ -361,15 +361,17 @@ void Engine::run_round(Lock& lock) {
   for (const Agreed& agreed : round.agreed) {
     if (Operation* operation = operation_of(agreed)) pending_.mark_begun(*operation);
   }
-  if (!round.is_brief) lock.unlock();
-  runner_->execute(round, [this, &round](const Agreed& agreed) {
+  // An allocator is the program's code, which may take any lock.
+  const bool is_brief = round.needs_no_peer && !operation_of(round.agreed.front())->allocate;
+  if (!is_brief) lock.unlock();
+  runner_->execute(round, [this, is_brief](const Agreed& agreed) {
     Operation& operation = *operation_of(agreed);
     const std::string& mismatch = agreed.decision->error;
-    const Lock again = round.is_brief ? Lock() : Lock(mutex_);
+    const Lock again = is_brief ? Lock() : Lock(mutex_);
     operation.error = mismatch.empty() ? operation.result_error : std::make_exception_ptr(UsageError(mismatch));
     complete(operation);
   });
-  if (!round.is_brief) lock.lock();
+  if (!is_brief) lock.lock();
   gpu_progress_.on_executed(round);
   runner_->end_round();
 

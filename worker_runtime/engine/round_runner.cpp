@@ -73,7 +73,7 @@ Round RoundRunner::negotiate(std::span<OperationPtr> submitted, GpuVote gpu) {
   if (flags.needs_coordinator || flags.has_announcement || round.agreed.size() != 1) attached_.clear();
   if (!attached_.empty() && !small_operations_.has_inputs(*operation_of(round.agreed.front()), attached_))
     attached_.clear();
-  round.is_brief = !attached_.empty() && flags.gpu.ended_rounds == 0 && !operation_of(round.agreed.front())->allocate;
+  round.needs_no_peer = !attached_.empty() && flags.gpu.ended_rounds == 0;
   retune(flags.has_announcement, round);
   return round;
 }

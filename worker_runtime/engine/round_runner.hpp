@@ -11,7 +11,7 @@ struct Round {
   std::span<Agreed> agreed;        ///< Until end_round().
   std::vector<int> leaving_ranks;  ///< If there are any, this is the last round.
   bool had_submissions = false;    ///< On any rank, since the round before.
-  bool is_brief = false;           ///< execute() waits for nothing, and calls no code of the program's.
+  bool needs_no_peer = false;      ///< Its one operation has come with its inputs, so execute() waits for nothing.
   GpuVote gpu;
   std::optional<double> cycle_ms;  ///< A new cycle time, from the autotuner.
 };

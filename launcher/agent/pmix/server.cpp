@@ -92,6 +92,7 @@ Environment Server::variables(int rank) const {
                      {"PMIX_HOSTNAME", settings_.host.node_name},
                      {"PMIX_VERSION", std::string(version.substr(0, version.find(' ')))},
                      {"PMIX_GDS_MODULE", "hash"},
+                     {"PMIX_MCA_gds", "hash"},
                      {"PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC"},
                      {"PMIX_SERVER_TMPDIR", settings_.directory},
                      {"PMIX_SYSTEM_TMPDIR", settings_.directory}};
