@@ -120,7 +120,7 @@ void SharedMemoryStage::reduce_by_slices(Bytes data, const Combine& combine) {
     rows_ = {mine};
     for (int peer = 0; peer < size_; ++peer) {
       if (peer == rank_) continue;
-      rows_.push_back(outbox_of(peer).subspan(rank_ * slice_bytes_, mine.size()));
+      rows_.emplace_back(outbox_of(peer).subspan(rank_ * slice_bytes_, mine.size()));
       const Bytes theirs = slice_of(previous, peer);
       copy_bytes(theirs, outbox_of(peer).subspan(peer * slice_bytes_, theirs.size()));
     }
