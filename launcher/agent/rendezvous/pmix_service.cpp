@@ -7,9 +7,11 @@
 #include <cstdlib>
 #include <numeric>
 #include <stdexcept>
+#include <system_error>
 
 #include "common/version.hpp"
 #include "launcher/os/plugins.hpp"
+#include "launcher/os/resource_limits.hpp"
 #include "worker_runtime/protocol/error.hpp"
 
 namespace hvdrun {
@@ -26,6 +28,12 @@ const PmixPlugin& load_pmix_plugin(const Environment& environment) {
     throw std::runtime_error(fmt::format("{} is not of the agent's version, {}", kPmixPlugin.file, version()));
   }
   return *plugin;
+}
+
+/// Short of descriptors, PMIx's start crashes or exits.
+void require_descriptors() {
+  constexpr int kForStart = 12;
+  if (is_out_of_descriptors(kForStart)) throw std::system_error(EMFILE, std::generic_category());
 }
 
 PmixServer& required_pmix_server() {
@@ -57,16 +65,19 @@ PmixService::PmixService(const AgentContext& agent, PmixHost& host, const Enviro
   ::setenv("PMIX_MCA_bfrops_base_default_type", "1", 1);
 }
 
-std::string PmixService::open(const Environment& environment) try {
-  global_pmix_server = &load_pmix_plugin(environment)
-                            .create_server(host_, {agent_.job.job_id, agent_.host, agent_.directories.temporary(),
-                                                   listener_.socket.get(), listener_.port});
-  // The first host finds out for all whether PMIx can start in such a system, as in gVisor it cannot.
-  if (agent_.host.host == 0 || agent_.job.controller == wire::Controller::mpi) server()->start();
-  return "";
-} catch (const std::runtime_error& error) {
-  global_pmix_server = nullptr;
-  return error.what();
+std::string PmixService::open(const Environment& environment) {
+  require_descriptors();
+  try {
+    global_pmix_server = &load_pmix_plugin(environment)
+                              .create_server(host_, {agent_.job.job_id, agent_.host, agent_.directories.temporary(),
+                                                     listener_.socket.get(), listener_.port});
+    // The first host finds out for all whether PMIx can start in such a system, as in gVisor it cannot.
+    if (agent_.host.host == 0 || agent_.job.controller == wire::Controller::mpi) server()->start();
+    return "";
+  } catch (const std::runtime_error& error) {
+    global_pmix_server = nullptr;
+    return error.what();
+  }
 }
 
 PmixServer* PmixService::server() { return global_pmix_server; }
@@ -89,6 +100,7 @@ void PmixService::prepare_generation(Callback start_workers) {
 /// A failure ends the agent. If a rank were only refused, Open MPI 5 would run it as a job of one.
 void PmixService::once_registered(Callback work) {
   if (is_registered_) return work();
+  if (!is_needed_) require_descriptors();
   is_needed_ = true;
   after_registration_.push_back(std::move(work));
   if (after_registration_.size() > 1) return;
