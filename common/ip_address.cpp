@@ -9,6 +9,7 @@
 namespace hvd::common {
 
 std::optional<Subnet> Subnet::parse(std::string_view text) {
+  if (text.find('\0') != std::string_view::npos) return std::nullopt;
   const std::size_t slash = text.find('/');
   const std::string address(text.substr(0, slash));
   Subnet subnet;

@@ -113,6 +113,7 @@ class LineParser {
   void set(const std::string& key, std::string_view text) {
     Host& host = entry_.settings;
     if (text.empty()) throw UsageError(fmt::format("{} has no value", quote(key + "=")));
+    if (text.find('\0') != std::string_view::npos) throw UsageError(fmt::format("{} holds a zero byte", quote(text)));
     if (key == "slots" || key == "cpu" || key == "count") {
       set_slots(text);
     } else if (key == "max_slots" || key == "max-slots") {
