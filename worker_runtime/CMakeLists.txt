@@ -33,4 +33,15 @@ target_link_options(hvd PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_
 set_target_properties(hvd PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1
   LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 
+# A small collective is a few hundred nanoseconds of short calls through these. Inlining them saves a fifth. Vectorised
+# copies of their small structs stall on the stores before them.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT has_ipo LANGUAGES CXX)
+foreach(target hvd hvd_backend_shared_memory hvd_core hvd_negotiation)
+  set_property(TARGET ${target} PROPERTY INTERPROCEDURAL_OPTIMIZATION_RELEASE ${has_ipo})
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O3 -fno-plt -fno-tree-slp-vectorize>)
+  # GCC 12 reports reads past Boost's small_vector that cannot occur.
+  target_link_options(${target} PUBLIC $<BUILD_INTERFACE:$<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overread>>)
+endforeach()
+
 add_subdirectory(bench)

@@ -36,7 +36,10 @@ void set_signature(Signature& signature, const Call& call) {
   for (const Buffer& buffer : buffers) {
     require(buffer.dtype <= DType::float64, "a dtype is none of its enum's values");
     const std::size_t rows = transfer_kind(kind) == Kind::alltoall ? 0 : buffer.rows;
-    signature.tensors.push_back({buffer.dtype, rows, buffer.row_shape});
+    TensorShape& tensor = signature.tensors.emplace_back();
+    tensor.type = buffer.dtype;
+    tensor.rows = rows;
+    tensor.row_shape = buffer.row_shape;
     signature.on_gpu |= buffer.stream.has_value();
   }
   if (!is_reduction(kind)) return;
@@ -99,14 +102,16 @@ void set_memory(Operation& operation, Call& call, int rank) {
   for (std::size_t i = 0; i < operation.signature.tensors.size(); ++i) {
     TensorMemory& memory = operation.memory.emplace_back();
     const Buffer& input = call.inputs.empty() ? call.outputs[i] : call.inputs[i];
-    if (reads_input) memory.input = bytes_of(input);
+    const Bytes input_bytes = reads_input ? bytes_of(input) : Bytes();
+    memory.input = input_bytes;
     if (!has_result) continue;
-    if (works_in_place(kind)) memory.output = memory.input;
+    if (works_in_place(kind)) memory.output = input_bytes;
     if (call.outputs.empty()) continue;
     const Buffer& output = call.outputs[i];
     require(output.dtype == input.dtype, "an output has another dtype than its input");
-    memory.output = bytes_of(output);
-    require(!works_in_place(kind) || memory.output->size() == memory.input.size(),
+    const Bytes output_bytes = bytes_of(output);
+    memory.output = output_bytes;
+    require(!works_in_place(kind) || output_bytes.size() == input_bytes.size(),
             "an output has another size than its input");
     if (kind == Kind::recv) operation.signature.tensors[i] = {output.dtype, output.rows, output.row_shape};
   }
