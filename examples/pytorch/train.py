@@ -21,6 +21,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+
+# If it is first imported after init_process_group, as by an optimizer, this module keeps the group alive. A Gloo thread
+# that then frees a tensor while Python exits aborts the process.
+import torch.distributed.nn
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -244,7 +248,6 @@ def main() -> None:
         print(f"test accuracy {result:.3f}")
         if not options.checkpoint:
             checkpoint.unlink(missing_ok=True)
-    # A Gloo thread that frees the last allreduce's tensor while Python exits would abort the process.
     dist.barrier()
     dist.destroy_process_group()
 

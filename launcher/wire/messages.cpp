@@ -1,5 +1,7 @@
 #include "launcher/wire/messages.hpp"
 
+#include <malloc.h>
+
 #include "worker_runtime/protocol/codec.hpp"
 
 namespace hvdrun::wire {
@@ -11,6 +13,9 @@ std::string frame_for_agent(const ToAgent& message) {
   if (const auto* done = std::get_if<FenceDone>(&message)) {
     for (const Deflated& piece : done->data) expected += kFieldBytes + piece.bytes.size();
   }
+  // So long a frame gets pages of its own, on top of those that the hosts' parts have left free in the heap.
+  constexpr std::size_t kLongFrameBytes = std::size_t{1} << 20;
+  if (expected > kLongFrameBytes) ::malloc_trim(0);
   return protocol::encode_frame(message, expected);
 }
 

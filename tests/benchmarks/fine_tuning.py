@@ -8,6 +8,7 @@ import time
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Before init_process_group, as in the example.
 import transformers
 
 SAMPLES, TOKENS, WARM_UP_STEPS, STEPS = 4, 64, 3, 10
