@@ -68,6 +68,9 @@ def main() -> None:
                 print(HEADER)
             for name in names:
                 PARTS[name](bed)
+                # Later parts check that hvdrun leaves no file behind.
+                for machine in [bed.login, *bed.nodes]:
+                    machine.sh("rm -rf /tmp/torchelastic_* /tmp/torchinductor_*")
         finally:
             bed.shut_down()
 
