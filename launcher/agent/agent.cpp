@@ -140,9 +140,10 @@ class Agent : NonMovable {
       return;
     }
     PmixService* pmix = required(ranks_).pmix();
-    if (pmix == nullptr || !inspection.report.mpi_error.empty()) return report_and_prepare(inspection);
+    if (pmix == nullptr || inspection.pmix == nullptr || inspection.report.host_error != wire::HostError::none)
+      return report_and_prepare(inspection);
     shutdown_.offload([this, pmix, opened = inspection]() mutable -> Callback {
-      opened.report.mpi_error = pmix->open(opened.command.environment);
+      opened.report.mpi_error = pmix->open(*opened.pmix);
       return [this, opened] { report_and_prepare(opened); };
     });
   }
@@ -179,7 +180,7 @@ class Agent : NonMovable {
   void on(const wire::CloseProbes& /*close*/) { probes_.reset(); }
 
   /// Only stored: the old generation stays current until the Launch, which may come in another read.
-  void on(wire::JobMap map) { map_ = std::move(map); }
+  void on(wire::JobMap map) { map_ = std::make_shared<const wire::JobMap>(std::move(map)); }
   void on(wire::Launch launch) {
     if (required(job_).has_checkpoints && !launched_ && !shutdown_.has_begun())
       shutdown_.before_confirming(
@@ -188,8 +189,8 @@ class Agent : NonMovable {
     launched_port_ =
         std::exchange(master_port_, required(job_).can_recover ? std::make_unique<PortReservation>() : nullptr);
     // So that the driver knows which commits came before this generation.
-    if (required(map_).generation > 0) keepalive();
-    send(wire::LaunchConfirmed{required(map_).generation, master_port_ ? master_port_->port() : std::uint16_t{0}});
+    if (required(map_)->generation > 0) keepalive();
+    send(wire::LaunchConfirmed{required(map_)->generation, master_port_ ? master_port_->port() : std::uint16_t{0}});
     required(ranks_).launch(required(map_), std::move(launch));
   }
 
@@ -258,7 +259,7 @@ class Agent : NonMovable {
 
   std::optional<wire::JobSetup> job_;
   std::optional<AgentContext> context_;
-  std::optional<wire::JobMap> map_;
+  std::optional<SharedJobMap> map_;
   std::optional<Probes> probes_;
   std::unique_ptr<PortReservation> master_port_;    ///< For the next generation.
   std::unique_ptr<PortReservation> launched_port_;  ///< Held, so that no other job takes it while rank 0 starts.

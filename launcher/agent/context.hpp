@@ -8,6 +8,8 @@
 
 namespace hvdrun {
 
+using SharedJobMap = std::shared_ptr<const wire::JobMap>;
+
 using SendToDriver = std::function<void(const wire::ToDriver&)>;
 
 /// What all parts of the agent share, once the driver has described the job and the host. It outlives them.

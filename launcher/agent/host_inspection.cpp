@@ -103,7 +103,11 @@ Inspection inspect_host(const wire::JobSetup& job, const wire::HostSetup& host, 
   report.network_id = report.boot_id + std::filesystem::read_symlink("/proc/self/ns/net", ignored).string();
   for (const InterfaceAddress& address : report.addresses) report.network_id += " " + address.address;
 
-  if (job.serves_mpi || job.check_only) report.mpi_error = check_pmix_plugin(environment);
+  try {
+    if (job.serves_mpi || job.check_only) inspection.pmix = &load_pmix_plugin(environment);
+  } catch (const std::runtime_error& error) {
+    report.mpi_error = error.what();
+  }
   // A job leaves libmpi to its ranks, since loading it is slow.
   if (job.check_only && report.mpi_error.empty()) report.mpi_error = check_mpi_plugins(environment);
   if (!job.python.empty()) inspection.python = available_python(job.python, environment, directory);

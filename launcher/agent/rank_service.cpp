@@ -26,8 +26,8 @@ void RankService::add_to(wire::AgentKeepalive& keepalive) {
   if (agent_.job.can_recover) keepalive.commit = commits_.newest();
 }
 
-void RankService::launch(wire::JobMap map, wire::Launch launch) {
-  const std::vector<int> counts = map.ranks_per_node();
+void RankService::launch(SharedJobMap map, wire::Launch launch) {
+  const std::vector<int> counts = map->ranks_per_node();
   if (launch.node < 0 || launch.node >= std::ssize(counts) || counts[launch.node] != std::ssize(launch.workers) ||
       launch.worker_slots.size() != launch.workers.size()) {
     throw protocol::ProtocolError("a bad launch");
@@ -40,8 +40,8 @@ void RankService::launch(wire::JobMap map, wire::Launch launch) {
   }
   if (mpi_) mpi_->begin_generation(map, launch);
   if (hooks_) hooks_->begin_generation(std::reduce(counts.begin(), counts.end()));
-  horovod_.begin_generation(map.generation, rank_places(counts), launch.workers);
-  sessions_.begin_generation({.generation = map.generation,
+  horovod_.begin_generation(map->generation, rank_places(counts), launch.workers);
+  sessions_.begin_generation({.generation = map->generation,
                               .ranks_per_host = counts,
                               .address = launch.network.address,
                               .shared_memory_directory = agent_.directories.shared_memory(),
@@ -123,8 +123,8 @@ void RankService::on(const protocol::StoreEntry& entry) {
   sessions_.handle(unpacked(entry));
 }
 
-void RankService::on(const wire::FenceDone& done) {
-  if (mpi_ && MpiService::owns_fence(done.name)) return mpi_->handle(done);
+void RankService::on(wire::FenceDone done) {
+  if (mpi_ && MpiService::owns_fence(done.name)) return mpi_->handle(std::move(done));
   if (done.name.starts_with(HorovodServer::kPrefix)) return horovod_.handle(done);
   sessions_.handle(done);
 }

@@ -34,7 +34,7 @@ class RankService : NonMovable {
   void flush();
 
   /// These throw ProtocolError.
-  void launch(wire::JobMap map, wire::Launch launch);
+  void launch(SharedJobMap map, wire::Launch launch);
   void on(const wire::Retire& retire);
   void on(const protocol::HostsUpdated& due);
   void on(const protocol::GenerationOver& over);
@@ -45,7 +45,7 @@ class RankService : NonMovable {
     sessions_.handle(credit);
   }
   void on(const wire::Input& input) { launcher_.give_input(input.bytes); }
-  void on(const wire::FenceDone& done);
+  void on(wire::FenceDone done);
   void on(const protocol::StoreEntry& entry);
   void on(const wire::Departure& departure) { sessions_.handle(departure); }
   void on(const wire::FetchRequest& request);

@@ -151,6 +151,7 @@ class Driver : NonMovable {
 
   void perform(const action::Send& message) {
     try {
+      make_room_for(wire::least_frame_bytes(message.message));
       std::string bytes = wire::frame_for_agent(message.message);
       const SharedBytes frame = message.hosts.size() > 1 ? share_widely(std::move(bytes)) : share(std::move(bytes));
       for (const int host : message.hosts) links_.send(host, frame);

@@ -56,10 +56,16 @@ void occupy_standard_descriptors() {
   }
 }
 
+constexpr int kOwnPagesBytes = 1 << 20;
+
 void keep_spare_heap() {
   ::mallopt(M_ARENA_MAX, 1);
   ::mallopt(M_TRIM_THRESHOLD, 4 << 20);
-  ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  ::mallopt(M_MMAP_THRESHOLD, kOwnPagesBytes);
+}
+
+void make_room_for(std::size_t bytes) {
+  if (bytes >= kOwnPagesBytes) ::malloc_trim(0);
 }
 
 }  // namespace hvdrun

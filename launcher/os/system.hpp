@@ -33,5 +33,7 @@ void occupy_standard_descriptors();
 /// Has the allocator keep a few freed megabytes. A stream of messages would otherwise make it return the same pages to
 /// the kernel and fault them in again. All threads share them. Call it before any thread starts.
 void keep_spare_heap();
+/// Before allocating so many bytes. A large block gets pages of its own, on top of those that are free in the heap.
+void make_room_for(std::size_t bytes);
 
 }  // namespace hvdrun

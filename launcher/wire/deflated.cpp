@@ -15,7 +15,6 @@ constexpr std::size_t kMinDeflatedBytes = 256;
 constexpr std::size_t kMinPieceBytes = std::size_t{256} << 10;
 
 Bytef* zlib_bytes(std::string& text) { return reinterpret_cast<Bytef*>(text.data()); }
-const Bytef* zlib_bytes(const std::string& text) { return reinterpret_cast<const Bytef*>(text.data()); }
 
 }  // namespace
 
@@ -31,8 +30,8 @@ Deflated deflated(std::string whole) {
   return {whole_size, std::move(whole)};
 }
 
-std::string inflated(const Deflated& value) {
-  if (value.bytes.size() == value.whole_size) return value.bytes;
+std::string inflated(Deflated value) {
+  if (value.bytes.size() == value.whole_size) return std::move(value.bytes);
   std::string whole(std::min<std::uint64_t>(value.whole_size, kMaxDeflatedBytes), '\0');
   uLongf size = whole.size();
   if (::uncompress(zlib_bytes(whole), &size, zlib_bytes(value.bytes), value.bytes.size()) != Z_OK ||
@@ -61,12 +60,12 @@ void PieceDeflater::close_piece() {
   is_incompressible_ |= size <= kMaxDeflatedBytes && pieces_.back().bytes.size() == size;
 }
 
-std::string joined(const std::vector<Deflated>& pieces) {
+std::string joined(std::vector<Deflated> pieces) {
   std::size_t size = 0;
   for (const Deflated& piece : pieces) size += std::min<std::uint64_t>(piece.whole_size, kMaxDeflatedBytes);
   std::string whole;
   whole.reserve(size);
-  for (const Deflated& piece : pieces) whole += inflated(piece);
+  for (Deflated& piece : pieces) whole += inflated(std::move(piece));
   return whole;
 }
 

@@ -21,7 +21,7 @@ struct Deflated {
 /// Leaves text as it is if it is short, does not shrink, or is longer than kMaxDeflatedBytes.
 Deflated deflated(std::string whole);
 /// Throws ProtocolError for what deflated() did not make.
-std::string inflated(const Deflated& value);
+std::string inflated(Deflated value);
 
 /// Deflates a text piece by piece while its parts come, so that no call takes long.
 class PieceDeflater {
@@ -37,7 +37,7 @@ class PieceDeflater {
   bool is_incompressible_ = false;
 };
 
-/// The whole text that a PieceDeflater was given.
-std::string joined(const std::vector<Deflated>& pieces);
+/// The whole text that a PieceDeflater was given. Each piece is freed as soon as it is read.
+std::string joined(std::vector<Deflated> pieces);
 
 }  // namespace hvdrun::wire

@@ -1,22 +1,22 @@
 #include "launcher/wire/messages.hpp"
 
-#include <malloc.h>
+#include <numeric>
 
 #include "worker_runtime/protocol/codec.hpp"
 
 namespace hvdrun::wire {
 
+std::size_t least_frame_bytes(const ToAgent& message) {
+  const auto* done = std::get_if<FenceDone>(&message);
+  return done == nullptr ? 0
+                         : std::transform_reduce(done->data.begin(), done->data.end(), std::size_t{0}, std::plus(),
+                                                 [](const Deflated& piece) { return piece.bytes.size(); });
+}
+
 std::string frame_for_agent(const ToAgent& message) {
   // Growing to the size of a fence's result would hold it twice more.
-  constexpr std::size_t kFieldBytes = 64;
-  std::size_t expected = kFieldBytes;
-  if (const auto* done = std::get_if<FenceDone>(&message)) {
-    for (const Deflated& piece : done->data) expected += kFieldBytes + piece.bytes.size();
-  }
-  // So long a frame gets pages of its own, on top of those that the hosts' parts have left free in the heap.
-  constexpr std::size_t kLongFrameBytes = std::size_t{1} << 20;
-  if (expected > kLongFrameBytes) ::malloc_trim(0);
-  return protocol::encode_frame(message, expected);
+  const std::size_t least = least_frame_bytes(message);
+  return protocol::encode_frame(message, least + least / 64 + 64);
 }
 
 std::string frame_for_driver(const ToDriver& message) { return protocol::encode_frame(message); }

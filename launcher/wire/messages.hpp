@@ -373,6 +373,8 @@ using ToDriver =
                  protocol::CommitQuery, protocol::ChunkQuery, protocol::Chunk, StandbyReport, HostSample, HostMeasured,
                  LinkMeasured>;
 
+/// Without encoding it. It counts only what can be large.
+std::size_t least_frame_bytes(const ToAgent& message);
 /// These four throw protocol::ProtocolError.
 std::string frame_for_agent(const ToAgent& message);
 std::string frame_for_driver(const ToDriver& message);

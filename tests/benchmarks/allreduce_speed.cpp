@@ -13,7 +13,7 @@ struct Work {
   std::size_t runs;
 };
 
-void measure_all(std::span<char*> names, const Ranks& ranks, const std::function<void(Tensors&)>& reduce) {
+void measure_all(std::span<char*> names, const Ranks& ranks, int addends, const std::function<void(Tensors&)>& reduce) {
   const std::map<std::string, Work> works = {{"4KiB", {{1 << 10}, 501}},
                                              {"256KiB", {{1 << 16}, 301}},
                                              {"4MiB", {{1 << 20}, 51}},
@@ -27,7 +27,7 @@ void measure_all(std::span<char*> names, const Ranks& ranks, const std::function
     for (std::vector<float>& tensor : tensors) std::ranges::fill(tensor, 1);
     reduce(tensors);
     for (const std::vector<float>& tensor : tensors) {
-      if (std::ranges::count(tensor, static_cast<float>(ranks.size)) != std::ssize(tensor))
+      if (std::ranges::count(tensor, static_cast<float>(addends)) != std::ssize(tensor))
         throw std::runtime_error("a wrong sum");
     }
     // A rank that leaves the barrier later than its peers waits so much less.
@@ -47,7 +47,7 @@ void through_libhvd(std::span<char*> names) {
     }
     for (hvd::Handle& handle : handles) handle.wait();
   };
-  measure_all(names, ranks_of(world), reduce);
+  measure_all(names, ranks_of(world), world.size(), reduce);
 }
 
 void through_plain_mpi(std::span<char*> names) {
@@ -56,7 +56,7 @@ void through_plain_mpi(std::span<char*> names) {
       MPI_Allreduce(MPI_IN_PLACE, tensor.data(), static_cast<int>(tensor.size()), MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
     }
   };
-  with_plain_mpi([&](const Ranks& ranks) { measure_all(names, ranks, reduce); });
+  with_plain_mpi([&](const Ranks& ranks) { measure_all(names, ranks, ranks.size, reduce); });
 }
 
 void on_one_core(std::span<char*> names) {
@@ -65,7 +65,7 @@ void on_one_core(std::span<char*> names) {
     for (std::vector<float>& tensor : tensors)
       std::transform(tensor.begin(), tensor.end(), other.begin(), tensor.begin(), std::plus());
   };
-  measure_all(names, {.size = 2, .combine = [](double time, hvd::Op) { return 2 * time; }}, add);
+  measure_all(names, {}, 2, add);
 }
 
 }  // namespace

@@ -5,12 +5,11 @@ from __future__ import annotations
 import itertools
 import statistics
 
-from peers import SPEED, timed
+from peers import RANKS_ON_TWO_HOSTS, SPEED, timed
 from side_by_side import HVDRUN, MPIRUN, duration, interleaved, median_ratio
 from testbed import Testbed
 from tuning import TWO_HOSTS, step_time
 
-HOSTS = "-np 2 -H node1:1,node2:1"
 WORKS = {
     SPEED: ["4KiB", "256KiB", "4MiB", "64MiB", "resnet50"],
     "test-programs/collective_speed": [
@@ -23,7 +22,9 @@ def against_open_mpi(bed: Testbed) -> dict[str, str]:
     cells = {}
     for program, works in WORKS.items():
         launchers = {"libhvd": HVDRUN, "mpi": MPIRUN}
-        commands = [f"{launcher} {HOSTS} {program} {way} {' '.join(works)}" for way, launcher in launchers.items()]
+        commands = [
+            f"{launcher} {RANKS_ON_TWO_HOSTS} {program} {way} {' '.join(works)}" for way, launcher in launchers.items()
+        ]
         ours, theirs = timed(bed, commands, rounds=3)
         for work in works:
             cells[work] = f"{duration(statistics.median(ours[work]))} ({median_ratio(ours[work], theirs[work]):.2f})"

@@ -14,6 +14,7 @@ from side_by_side import BINDING_MPIRUN, HOROVOD, HVDRUN, MPIRUN, interleaved, m
 from testbed import Machine, Testbed
 
 SPEED = "test-programs/allreduce_speed"
+RANKS_ON_TWO_HOSTS = "-np 2 -H node1:1,node2:1"
 
 
 def seconds(machine: Machine, command: str) -> float:
@@ -96,7 +97,7 @@ def on_limited_links(bed: Testbed, hosts: str) -> None:
 
 def run_allreduces(bed: Testbed) -> None:
     bed.with_nodes(2)
-    one_host, two_hosts = "2 ranks on one host", "-np 2 -H node1:1,node2:1"
+    one_host, two_hosts = "2 ranks on one host", RANKS_ON_TWO_HOSTS
     large = dict.fromkeys(["256KiB", "4MiB", "64MiB", "resnet50"], 0.67)
     # Left to itself, mpirun binds two ranks to a core each.
     against_open_mpi(bed, one_host, "-np 2", {"4KiB": 0.8, **large}, BINDING_MPIRUN)

@@ -79,6 +79,18 @@ def test_every_rank_on_one_clock(hvdrun, bed, scenarios, backend):
     assert sum(inside) > 10
 
 
+@pytest.mark.parametrize("kibibytes", [4, 4096])
+def test_a_transfer_counts_the_larger_buffer_however_it_travels(local, prefix, kibibytes):
+    kinds = {"broadcast": "BCAST", "allgather": "ALLGATHER", "reducescatter": "REDUCESCATTER", "alltoall": "ALLTOALL"}
+    works = [f"{kind}:{kibibytes}" for kind in kinds]
+    local("-np", 2, *TIMELINE, prefix / "test-programs/collective_speed", "libhvd", *works).exits()
+    ranks = read(local.directory).spans
+    assert len(ranks) == 2
+    for tracks in ranks.values():
+        seen = {(span["name"], span["args"]["bytes"]) for span in tracks["transfers"] if "ALLREDUCE" not in span["name"]}
+        assert seen == {(f"SHARED_MEMORY_{label}", kibibytes << 10) for label in kinds.values()}
+
+
 @pytest.mark.parametrize("ending", ["interrupt", "crash", "killed driver"])
 def test_it_is_whole_however_the_job_ends(hvdrun, bed, prefix, ending):
     bed.add_nodes(2)

@@ -80,7 +80,7 @@ void Executor::broadcast(const Tensor& tensor) {
   const Bytes data = tensor.output.value();
   trace(data.size(), false, "");
   const Activity activity = transferring(data.size());
-  if (rank() == tensor.signature().root && data.data() != tensor.input.data()) copy_bytes(data, tensor.input);
+  if (rank() == tensor.signature().root) copy_bytes(data, tensor.input);
   collectives_.broadcast(data, tensor.signature().root);
 }
 
@@ -90,7 +90,7 @@ void Executor::allreduce_unfused(const Tensor& tensor) {
   trace(data.size(), !tensor.output, allreduce_algorithm(data.size()));
   if (tensor.operation == nullptr) {
     fill_with_identity(data, type, tensor.signature().op);
-  } else if (data.data() != tensor.input.data()) {
+  } else {
     copy_bytes(data, tensor.input);
   }
   if (tensor.wider()) {
@@ -234,10 +234,9 @@ void Executor::pack_for_reducescatter(Bytes packed) const {
 
 void Executor::alltoall(const Tensor& tensor) {
   const AlltoallPlan plan(tensor, collectives_, rank(), size());
-  const bool is_copied = overlap(tensor.input, plan.result);
-  trace(tensor.input.size(), is_copied, "");
-  const Bytes input = is_copied ? packed_.take(tensor.input.size()) : tensor.input;
-  if (is_copied) copy_bytes(input, tensor.input);
+  trace(tensor.input.size(), plan.copies_input, "");
+  const Bytes input = plan.copies_input ? packed_.take(tensor.input.size()) : tensor.input;
+  copy_bytes(input, tensor.input);
   const Activity activity = transferring(input.size());
   collectives_.alltoall(input, plan.sent, plan.result, plan.received);
 }

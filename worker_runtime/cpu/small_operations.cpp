@@ -20,12 +20,6 @@ Bytes room_in(std::vector<std::byte>& memory, std::size_t bytes) {
   return Bytes(memory).subspan(-reinterpret_cast<std::uintptr_t>(memory.data()) % kCacheLine, bytes);
 }
 
-ConstBytes copied_into(std::vector<std::byte>& memory, ConstBytes bytes) {
-  const Bytes copy = room_in(memory, bytes.size());
-  copy_bytes(copy, bytes);
-  return copy;
-}
-
 ConstBytes rows_kept(const Operation& alltoall, int rank) {
   const std::vector<std::size_t>& splits = alltoall.sent_rows;
   const std::size_t row_bytes = alltoall.signature.tensors.front().row_bytes();
@@ -37,6 +31,14 @@ ConstBytes rows_kept(const Operation& alltoall, int rank) {
 std::array<ConstBytes, 2> all_but(ConstBytes part, ConstBytes whole) {
   const std::size_t first = part.data() - whole.data();
   return {whole.first(first), whole.subspan(first + part.size())};
+}
+
+/// As a large transfer counts them.
+std::size_t transferred_bytes(const Operation& operation, const Decision& decision, const WireFormat& wire) {
+  const TensorShape& shape = decision.signature.tensors.front();
+  if (is_reduction(decision.signature.kind)) return shape.count() * wire.width();
+  if (decision.signature.kind != Kind::allgather) return operation.memory.front().input.size();
+  return std::reduce(decision.rows.begin(), decision.rows.end()) * shape.row_bytes();
 }
 
 void concatenate(Bytes result, std::span<const ConstBytes> parts) {
@@ -60,23 +62,25 @@ Attachment SmallOperations::attachment_of(const Operation& operation) {
   if (signature.kind == Kind::broadcast && rank() != signature.root) return ConstBytes();
   const ConstBytes input = operation.memory.front().input;
   if (input.size() > *limit_) return std::nullopt;
-  return copied_into(attachment_, input);
+  const Bytes copy = room_in(attachment_, input.size());
+  copy_bytes(copy, input);
+  return copy;
 }
 
 /// In its wire format. A reducescatter's lacks this rank's part.
 Attachment SmallOperations::pack_reduction(const Signature& signature, const Operation* operation) {
   const TensorShape& shape = signature.tensors.front();
-  const WireFormat wire = uncompressed_wire(signature);
-  const Bytes packed = room_in(attachment_, shape.count() * wire.width());
+  wire_ = uncompressed_wire(signature);
+  const Bytes packed = room_in(attachment_, shape.count() * wire_.width());
   if (operation == nullptr) {
-    fill_with_identity(packed, wire.type, signature.op);
+    fill_with_identity(packed, wire_.type, signature.op);
     return packed;
   }
   const ConstBytes input = operation->memory.front().input;
   Bytes rest = packed;
   const auto append = [&](ConstBytes values) {
-    const Bytes place = take_front(rest, values.size() / size_of(shape.type) * wire.width());
-    pack(place, wire, values, shape.type, signature.prescale);
+    const Bytes place = take_front(rest, values.size() / size_of(shape.type) * wire_.width());
+    pack(place, wire_, values, shape.type, signature.prescale);
     return place;
   };
   if (signature.kind != Kind::reducescatter) return append(input);
@@ -101,7 +105,7 @@ Attachment SmallOperations::pack_rows(const Operation& operation) {
   return attachment;
 }
 
-bool SmallOperations::has_inputs(Operation& operation, const Attachments& inputs) {
+bool SmallOperations::take_inputs(Operation& operation, const Attachments& inputs) {
   if (transfer_kind(operation.signature.kind) != Kind::alltoall) return true;
   const std::size_t row_bytes = operation.signature.tensors.front().row_bytes();
   const int size = collectives_.topology().size;
@@ -130,8 +134,11 @@ void SmallOperations::finish(const Agreed& agreed, const Attachments& inputs) {
   const Signature& signature = agreed.decision->signature;
   const TensorShape& shape = signature.tensors.front();
   const Kind kind = transfer_kind(signature.kind);
-  if (recorder_ != nullptr) label_ = transfer_label(recorder_, collectives_.medium(kind == Kind::allgather), signature);
-  const Activity activity(recorder_, label_, inputs[rank()].size());
+  std::optional<Activity> activity;
+  if (recorder_ != nullptr) {
+    label_ = transfer_label(recorder_, collectives_.medium(kind == Kind::allgather), signature);
+    activity.emplace(recorder_, label_, transferred_bytes(operation, *agreed.decision, wire_));
+  }
   if (log_.shows(LogLevel::trace))
     log_.write(LogLevel::trace, fmt::format("{}: 1 tensor, {} bytes, copied, to every rank", describe(operation),
                                             operation.signature.bytes()));
@@ -157,14 +164,18 @@ void SmallOperations::finish(const Agreed& agreed, const Attachments& inputs) {
 void SmallOperations::collect_rows(Operation& operation) {
   const std::vector<std::size_t>& rows = operation.received_rows;
   const Bytes result = operation.allocate_result(std::reduce(rows.begin(), rows.end()));
+  // These first, as the result can be the input. The others are attachments.
   const ConstBytes own = rows_kept(operation, rank());
-  rows_[rank()] = overlap(own, result) ? copied_into(scratch_, own) : own;
+  const std::size_t rows_before = std::reduce(rows.begin(), rows.begin() + rank());
+  const Bytes own_place = result.subspan(rows_before * operation.signature.tensors.front().row_bytes(), own.size());
+  copy_bytes(own_place, own);
+  rows_[rank()] = own_place;
   concatenate(result, rows_);
 }
 
 void SmallOperations::list_own_parts(const Signature& signature, const Attachments& inputs) {
   const TensorShape& shape = signature.tensors.front();
-  const std::size_t row_bytes = shape.row_size() * uncompressed_wire(signature).width();
+  const std::size_t row_bytes = shape.row_size() * wire_.width();
   rows_.assign(inputs.size(), kept_);
   for (int peer = 0; peer < std::ssize(inputs); ++peer) {
     Partition own(shape.rows, inputs.size(), rank());
@@ -176,17 +187,16 @@ void SmallOperations::list_own_parts(const Signature& signature, const Attachmen
 /// In the order of the ranks, so all get the same bits.
 void SmallOperations::reduce_rows(const Signature& signature, Bytes result) {
   const DType type = signature.tensors.front().type;
-  const WireFormat wire = uncompressed_wire(signature);
-  const Bytes reduced = wire.is_plain(type) ? result : room_in(scratch_, rows_.front().size());
-  const ReduceKernel kernel = reduce_kernel(wire.type, transfer_op(signature.op));
+  const Bytes reduced = wire_.is_plain(type) ? result : room_in(scratch_, rows_.front().size());
+  const ReduceKernel kernel = reduce_kernel(wire_.type, transfer_op(signature.op));
   for (std::size_t next = 1; next < rows_.size(); ++next)
     kernel(reduced.data(), next == 1 ? rows_[0].data() : reduced.data(), rows_[next].data(),
-           reduced.size() / size_of(wire.type));
-  if (wider_wire(type, signature.op, wire) && !are_all_finite(reduced, wire.type))
-    return average_rows(result, type, rows_, wire.type, signature.postscale);
+           reduced.size() / size_of(wire_.type));
+  if (wider_wire(type, signature.op, wire_) && !are_all_finite(reduced, wire_.type))
+    return average_rows(result, type, rows_, wire_.type, signature.postscale);
   const int divisor = signature.op == Op::average ? static_cast<int>(rows_.size()) : 1;
-  if (wire.is_plain(type)) return scale(result, type, signature.postscale, divisor);
-  unpack(result, type, reduced, wire, signature.postscale, divisor);
+  if (wire_.is_plain(type)) return scale(result, type, signature.postscale, divisor);
+  unpack(result, type, reduced, wire_, signature.postscale, divisor);
 }
 
 }  // namespace hvd::detail

@@ -16,10 +16,10 @@ class SmallOperations : common::NonMovable {
   /// A copy of what the other ranks need of its input, which lasts until the next call. If that is not small, then
   /// nothing, or of an alltoall only its splits.
   Attachment attachment_of(const Operation& operation);
-  /// From every rank's attachment_of(). If some hold only splits, it gives those to the operation, and returns false.
-  /// It touches none of the caller's buffers, which can still be taken back.
-  bool has_inputs(Operation& operation, const Attachments& inputs);
-  /// After has_inputs().
+  /// Takes every rank's attachment_of(), and gives an alltoall its splits. Returns false if some hold only splits. It
+  /// touches none of the caller's buffers, which can still be taken back.
+  bool take_inputs(Operation& operation, const Attachments& inputs);
+  /// After take_inputs().
   void finish(const Agreed& agreed, const Attachments& inputs);
 
   /// Whether run() must carry it out where nothing was attached: the order of a sum must not depend on timing.
@@ -41,7 +41,8 @@ class SmallOperations : common::NonMovable {
   std::string label_;
   std::vector<std::byte> attachment_;
   std::vector<std::byte> scratch_;
-  ConstBytes kept_;  ///< The part of `attachment_` that is for this rank alone, and is not sent.
+  WireFormat wire_{};  ///< Of the reduction in `attachment_`.
+  ConstBytes kept_;    ///< The part of `attachment_` that is for this rank alone, and is not sent.
   Attachments gathered_;
   std::vector<ConstBytes> rows_;
 };

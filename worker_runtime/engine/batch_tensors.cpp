@@ -87,6 +87,7 @@ AlltoallPlan::AlltoallPlan(const BatchTensor& tensor, Collectives& collectives, 
     received[peer] *= tensor.shape.row_bytes();
   }
   result = tensor.operation->allocate_result(std::reduce(rows.begin(), rows.end()));
+  copies_input = overlap(tensor.input, result);
 }
 
 void trace_batch(const Log& log, std::span<const BatchTensor> tensors, std::size_t bytes, bool copied,

@@ -78,6 +78,7 @@ struct AlltoallPlan {
   std::vector<std::size_t> sent;
   std::vector<std::size_t> received;
   Bytes result;
+  bool copies_input = false;  ///< The result overlaps it.
 };
 
 void trace_batch(const Log& log, std::span<const BatchTensor> tensors, std::size_t bytes, bool copied,

@@ -71,7 +71,7 @@ Round RoundRunner::negotiate(std::span<OperationPtr> submitted, GpuVote gpu) {
   }
   round.agreed = negotiation_.agreed();
   if (flags.needs_coordinator || flags.has_announcement || round.agreed.size() != 1) attached_.clear();
-  if (!attached_.empty() && !small_operations_.has_inputs(*operation_of(round.agreed.front()), attached_))
+  if (!attached_.empty() && !small_operations_.take_inputs(*operation_of(round.agreed.front()), attached_))
     attached_.clear();
   round.needs_no_peer = !attached_.empty() && flags.gpu.ended_rounds == 0;
   retune(flags.has_announcement, round);

@@ -116,10 +116,9 @@ void GpuQueue::alltoall() {
   host_collectives_.barrier();
   const BatchTensor& tensor = tensors_.front();
   const AlltoallPlan exchange(tensor, host_collectives_, topology_.rank, topology_.size);
-  const bool is_copied = overlap(tensor.input, exchange.result);
-  trace(tensor.input.size(), is_copied);
-  const Bytes input = is_copied ? scratch(tensor.input.size()) : tensor.input;
-  if (is_copied) plan_copy(input, tensor.input, tensor.shape.type);
+  trace(tensor.input.size(), exchange.copies_input);
+  const Bytes input = exchange.copies_input ? scratch(tensor.input.size()) : tensor.input;
+  if (exchange.copies_input) plan_copy(input, tensor.input, tensor.shape.type);
   transfer([&] {
     collectives_.all().exchange(pieces_by_rank(input, exchange.sent),
                                 pieces_by_rank(exchange.result, exchange.received));

@@ -31,9 +31,9 @@ struct Partition {
   std::size_t count;
 };
 
-/// memcpy, but fine with empty spans. Copies `from` to the start of `to`.
+/// Copies `from` to the start of `to`. They can be empty, or overlap.
 inline void copy_bytes(Bytes to, ConstBytes from) {
-  if (!from.empty()) std::memcpy(to.data(), from.data(), from.size());
+  if (!from.empty() && to.data() != from.data()) std::memmove(to.data(), from.data(), from.size());
 }
 
 inline bool overlap(ConstBytes a, ConstBytes b) {

@@ -36,7 +36,7 @@ class Server final : public PmixServer {
  public:
   Server(PmixHost& agent, PmixSettings settings) : settings_(std::move(settings)), state_{agent} {}
 
-  void start() override;
+  void start() override { std::call_once(start_, &Server::start_library, this); }
   void register_job(const wire::JobMap& map, int own_node) override;
   Environment variables(int rank) const override;
   bool substitute_listener(int socket) override {
@@ -50,6 +50,7 @@ class Server final : public PmixServer {
   void serve_fetch(const wire::FetchRequest& request) override;
 
  private:
+  void start_library();
   std::string namespace_of(int generation) const { return fmt::format("hvdrun-{}-{}", settings_.job_id, generation); }
   std::string own_namespace() const { return fmt::format("hvdrun-{}-agents", settings_.job_id); }
   UniqueFd admit_on_loop(UniqueFd connection, std::optional<ino_t> peer_socket, std::string_view handshake) const;
@@ -60,14 +61,12 @@ class Server final : public PmixServer {
   const bool has_chosen_security_ = std::getenv("PMIX_MCA_psec") != nullptr;
   std::atomic<bool> awaits_listener_ = false;
   std::atomic<bool> has_job_ = false;
-  std::recursive_mutex registering_;
-  bool is_started_ = false;
+  std::once_flag start_;
+  std::mutex registering_;
   int registered_generation_ = -1;
 };
 
-void Server::start() {
-  const std::lock_guard lock(registering_);
-  if (std::exchange(is_started_, true)) return;
+void Server::start_library() {
   InfoList info;
   info.add(PMIX_HOSTNAME, settings_.host.node_name);
   info.add(PMIX_SERVER_TMPDIR, settings_.directory);
@@ -105,8 +104,8 @@ Environment Server::variables(int rank) const {
 }
 
 void Server::register_job(const wire::JobMap& map, int own_node) {
-  const std::lock_guard lock(registering_);
   start();
+  const std::lock_guard lock(registering_);
   const std::string job_namespace = namespace_of(map.generation);
   if (map.generation < registered_generation_) return;
   if (registered_generation_ >= 0) {

@@ -10,9 +10,9 @@ MpiService::MpiService(const AgentContext& agent, LocalWorkers& workers, const E
       pmi_(agent, workers, processes_),
       pmix_(agent, processes_, environment) {}
 
-void MpiService::begin_generation(const wire::JobMap& map, const wire::Launch& launch) {
+void MpiService::begin_generation(const SharedJobMap& map, const wire::Launch& launch) {
   processes_.begin_generation();
-  pmi_.begin_generation(map.generation, launch.node, map.ranks_per_node(), launch.workers);
+  pmi_.begin_generation(map->generation, launch.node, map->ranks_per_node(), launch.workers);
   pmix_.begin_generation(map, launch.node);
 }
 
@@ -20,9 +20,9 @@ bool MpiService::owns_fence(const std::string& name) {
   return name.empty() || name == PmiServer::kFence || name.starts_with(PmixServer::kGroupFences);
 }
 
-void MpiService::handle(const wire::FenceDone& done) {
-  if (done.name == PmiServer::kFence) return pmi_.handle(done);
-  PmixService::handle(done);
+void MpiService::handle(wire::FenceDone done) {
+  if (done.name == PmiServer::kFence) return pmi_.handle(std::move(done));
+  PmixService::handle(std::move(done));
 }
 
 void MpiService::remove_files() const {

@@ -16,12 +16,12 @@ class MpiService : NonMovable {
 
   PmixService& pmix() { return pmix_; }
 
-  void begin_generation(const wire::JobMap& map, const wire::Launch& launch);
+  void begin_generation(const SharedJobMap& map, const wire::Launch& launch);
   void add_pmi_variables(Environment& environment, int worker) const { pmi_.add_variables(environment, worker); }
 
   static bool owns_fence(const std::string& name);
   /// Throws ProtocolError.
-  void handle(const wire::FenceDone& done);
+  void handle(wire::FenceDone done);
 
   /// Killed ranks leave their shared memory and session directories behind.
   void remove_files() const;

@@ -19,17 +19,6 @@ namespace {
 
 std::atomic<PmixServer*> global_pmix_server = nullptr;
 
-/// Throws std::runtime_error.
-const PmixPlugin& load_pmix_plugin(const Environment& environment) {
-  void* library = load_plugin(kPmixPlugin, environment);
-  const auto entry = reinterpret_cast<const PmixPlugin* (*)()>(::dlsym(library, "hvd_pmix_plugin"));
-  const PmixPlugin* plugin = entry != nullptr ? entry() : nullptr;
-  if (plugin == nullptr || plugin->interface_version != PmixPlugin::kInterfaceVersion || plugin->release != version()) {
-    throw std::runtime_error(fmt::format("{} is not of the agent's version, {}", kPmixPlugin.file, version()));
-  }
-  return *plugin;
-}
-
 /// Short of descriptors, PMIx's start crashes or exits.
 void require_descriptors() {
   constexpr int kForStart = 12;
@@ -44,11 +33,14 @@ PmixServer& required_pmix_server() {
 
 }  // namespace
 
-std::string check_pmix_plugin(const Environment& environment) try {
-  load_pmix_plugin(environment);
-  return "";
-} catch (const std::runtime_error& error) {
-  return error.what();
+const PmixPlugin& load_pmix_plugin(const Environment& environment) {
+  void* library = load_plugin(kPmixPlugin, environment);
+  const auto entry = reinterpret_cast<const PmixPlugin* (*)()>(::dlsym(library, "hvd_pmix_plugin"));
+  const PmixPlugin* plugin = entry != nullptr ? entry() : nullptr;
+  if (plugin == nullptr || plugin->interface_version != PmixPlugin::kInterfaceVersion || plugin->release != version()) {
+    throw std::runtime_error(fmt::format("{} is not of the agent's version, {}", kPmixPlugin.file, version()));
+  }
+  return *plugin;
 }
 
 PmixService::PmixService(const AgentContext& agent, PmixHost& host, const Environment& environment)
@@ -65,12 +57,11 @@ PmixService::PmixService(const AgentContext& agent, PmixHost& host, const Enviro
   ::setenv("PMIX_MCA_bfrops_base_default_type", "1", 1);
 }
 
-std::string PmixService::open(const Environment& environment) {
+std::string PmixService::open(const PmixPlugin& plugin) {
   require_descriptors();
   try {
-    global_pmix_server = &load_pmix_plugin(environment)
-                              .create_server(host_, {agent_.job.job_id, agent_.host, agent_.directories.temporary(),
-                                                     listener_.socket.get(), listener_.port});
+    global_pmix_server = &plugin.create_server(host_, {agent_.job.job_id, agent_.host, agent_.directories.temporary(),
+                                                       listener_.socket.get(), listener_.port});
     // The first host finds out for all whether PMIx can start in such a system, as in gVisor it cannot.
     if (agent_.host.host == 0 || agent_.job.controller == wire::Controller::mpi) server()->start();
     return "";
@@ -82,13 +73,13 @@ std::string PmixService::open(const Environment& environment) {
 
 PmixServer* PmixService::server() { return global_pmix_server; }
 
-void PmixService::begin_generation(const wire::JobMap& map, int node) {
+void PmixService::begin_generation(const SharedJobMap& map, int node) {
   map_ = map;
   node_ = node;
   is_registered_ = false;
   after_registration_.clear();
-  const std::vector<int> counts = map.ranks_per_node();
-  if (server() != nullptr) server()->begin_generation(map.generation, node, std::reduce(counts.begin(), counts.end()));
+  const std::vector<int> counts = map->ranks_per_node();
+  if (server() != nullptr) server()->begin_generation(map->generation, node, std::reduce(counts.begin(), counts.end()));
 }
 
 void PmixService::prepare_generation(Callback start_workers) {
@@ -105,17 +96,18 @@ void PmixService::once_registered(Callback work) {
   after_registration_.push_back(std::move(work));
   if (after_registration_.size() > 1) return;
   agent_.offload([this, &pmix = required_pmix_server(), map = map_, node = node_]() -> Callback {
-    pmix.register_job(map, node);
-    return [this, generation = map.generation] {
-      if (generation != map_.generation) return;
+    pmix.register_job(*map, node);
+    return [this, generation = map->generation] {
+      if (generation != map_->generation) return;
       is_registered_ = true;
       for (const Callback& waiting : std::exchange(after_registration_, {})) waiting();
     };
   });
 }
 
-void PmixService::handle(const wire::FenceDone& done) {
-  const bool was_entered = required_pmix_server().finish_fence(done.name, done.ranks, wire::joined(done.data));
+void PmixService::handle(wire::FenceDone done) {
+  const bool was_entered =
+      required_pmix_server().finish_fence(done.name, done.ranks, wire::joined(std::move(done.data)));
   if (!was_entered) throw protocol::ProtocolError("the end of a fence that was not entered");
 }
 

@@ -42,7 +42,7 @@ void WorkerLauncher::prepare(const wire::HostReport& report, JobCommand command)
   });
 }
 
-void WorkerLauncher::launch(wire::JobMap map, wire::Launch launch) {
+void WorkerLauncher::launch(SharedJobMap map, wire::Launch launch) {
   map_ = std::move(map);
   launch_ = std::move(launch);
   if (launch_.stdin_worker) stdin_worker_ = launch_.stdin_worker;
@@ -79,15 +79,15 @@ void WorkerLauncher::start_when_prepared() {
 void WorkerLauncher::start_workers() {
   const wire::JobSetup& job = agent_.job;
   const HostTraits& traits = traits_.value();
-  const std::vector<RankPlace> places = rank_places(map_.ranks_per_node());
+  const std::vector<RankPlace> places = rank_places(map_->ranks_per_node());
   const int size = static_cast<int>(places.size());
-  const bool lacks_pmix = !map_.pmix_error.empty();
+  const bool lacks_pmix = !map_->pmix_error.empty();
 
   const JobCommand command = command_for(launch_);
   if (job.standby) workers_.standby().keep_for(command);
   Environment environment = command.environment;
   add_controller_variables(environment, job.controller, lacks_pmix);
-  if (offers_mpi()) add_mpi_defaults(environment, job, launch_, static_cast<int>(map_.nodes.size()), traits);
+  if (offers_mpi()) add_mpi_defaults(environment, job, launch_, static_cast<int>(map_->nodes.size()), traits);
   if (offers_mpi() && lacks_pmix) disable_open_mpi(environment, why_no_open_mpi());
 
   for (const int worker : std::exchange(unstarted_, {})) {
@@ -98,7 +98,7 @@ void WorkerLauncher::start_workers() {
     if (offers_pmix()) overlay(request.environment, PmixService::server()->variables(rank));
     if (offers_mpi()) mpi_->add_pmi_variables(request.environment, worker);
     horovod_.add_variables(request.environment, worker);
-    add_rank_variables(request.environment, job, agent_.host, map_, rank, size, place);
+    add_rank_variables(request.environment, job, agent_.host, *map_, rank, size, place);
     const wire::WorkerSlot& own = launch_.worker_slots[place.local_rank];
     if (!job.assigned.contains(protocol::kGpuVariable))
       request.environment[protocol::kGpuVariable] = std::to_string(own.gpu);
@@ -108,7 +108,7 @@ void WorkerLauncher::start_workers() {
           traits.binding_domains[domain_of_rank(job.binding, own.slot, slots, traits.binding_domains.size())];
     }
     // libhvd keeps its earlier log itself.
-    if (rank == 0 && !map_.has_used_libhvd) keep_files_of_horovod(request, job.job_id);
+    if (rank == 0 && !map_->has_used_libhvd) keep_files_of_horovod(request, job.job_id);
     workers_.start(worker, std::move(request), worker == stdin_worker_);
   }
   for (const Callback& work : std::exchange(deferred_, {})) work();
@@ -129,7 +129,7 @@ void WorkerLauncher::give_input(const std::string& bytes) {
 
 void WorkerLauncher::explain_failure(wire::RankEnded& ended) const {
   const bool failed_in_open_mpi = contains_any(ended.last_errors, {"Local abort before MPI_INIT completed"});
-  if (failed_in_open_mpi && !map_.pmix_error.empty()) ended.error.message = why_no_open_mpi();
+  if (failed_in_open_mpi && !map_->pmix_error.empty()) ended.error.message = why_no_open_mpi();
 }
 
 }  // namespace hvdrun

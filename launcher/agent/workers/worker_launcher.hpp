@@ -25,7 +25,7 @@ class WorkerLauncher : NonMovable {
   /// Does the slow part of a launch ahead of it, on another thread.
   void prepare(const wire::HostReport& report, JobCommand command);
   /// The launch's workers must have their ranks.
-  void launch(wire::JobMap map, wire::Launch launch);
+  void launch(SharedJobMap map, wire::Launch launch);
   /// Under --standby, on a host that may get ranks later.
   void expect(const wire::ExpectRanks& expected);
   /// Input, signals and requests from other hosts can arrive before this host's workers exist.
@@ -36,9 +36,9 @@ class WorkerLauncher : NonMovable {
 
  private:
   /// MPI cannot join new processes to survivors.
-  bool offers_mpi() const { return mpi_ != nullptr && !map_.has_survivors; }
-  bool offers_pmix() const { return offers_mpi() && map_.pmix_error.empty() && PmixService::server() != nullptr; }
-  std::string why_no_open_mpi() const { return "Open MPI needs PMIx on every host, but " + map_.pmix_error; }
+  bool offers_mpi() const { return mpi_ != nullptr && !map_->has_survivors; }
+  bool offers_pmix() const { return offers_mpi() && map_->pmix_error.empty() && PmixService::server() != nullptr; }
+  std::string why_no_open_mpi() const { return "Open MPI needs PMIx on every host, but " + map_->pmix_error; }
   /// The command with the variables that depend only on the host and its number of ranks.
   JobCommand command_for(const wire::Launch& launch);
   void start_when_prepared();
@@ -52,7 +52,7 @@ class WorkerLauncher : NonMovable {
   std::optional<HostTraits> traits_;  ///< Once the host is prepared.
   std::optional<AddressFilter> address_filter_;
   std::optional<int> stdin_worker_;
-  wire::JobMap map_;
+  SharedJobMap map_ = std::make_shared<const wire::JobMap>();
   wire::Launch launch_;
   std::optional<wire::Launch> expected_;
   std::set<int> unstarted_;

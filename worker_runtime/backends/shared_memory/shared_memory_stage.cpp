@@ -271,8 +271,7 @@ void SharedMemoryStage::exchange() {
 
 /// Chunk by chunk, an allgather's input is still in the cache.
 void SharedMemoryStage::keep_own_part(std::size_t offset, std::size_t length) {
-  if (incoming_[rank_].data() != outgoing_[rank_].data())
-    copy_bytes(window(incoming_[rank_], offset, length), window(outgoing_[rank_], offset, length));
+  copy_bytes(window(incoming_[rank_], offset, length), window(outgoing_[rank_], offset, length));
 }
 
 Bytes SharedMemoryStage::box(std::size_t index) const {
