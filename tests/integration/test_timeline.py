@@ -87,7 +87,9 @@ def test_a_transfer_counts_the_larger_buffer_however_it_travels(local, prefix, k
     ranks = read(local.directory).spans
     assert len(ranks) == 2
     for tracks in ranks.values():
-        seen = {(span["name"], span["args"]["bytes"]) for span in tracks["transfers"] if "ALLREDUCE" not in span["name"]}
+        seen = {
+            (span["name"], span["args"]["bytes"]) for span in tracks["transfers"] if "ALLREDUCE" not in span["name"]
+        }
         assert seen == {(f"SHARED_MEMORY_{label}", kibibytes << 10) for label in kinds.values()}
 
 

@@ -26,6 +26,7 @@ from .recorder import Recorder
 from .safety import contained, switch
 from .sampler import Sampler
 from .steps import Steps
+from .store_wait import connect_promptly
 from .training import Phases, Training
 from .wrapping import Wrappers, hide_from_compiler
 
@@ -96,6 +97,7 @@ class Worker:
         flight_recorder = FlightRecorder(torch, (major, minor), groups)
         phases = Phases(torch, self.steps, self.recorder, wrappers) if self.recorder else None
         Training(torch, self.steps, calls, phases, wrappers)
+        connect_promptly(wrappers)
         wrappers.install()
         after_import["torch._dynamo"] = contained(hide_from_compiler)
         if "torch._dynamo" in sys.modules:

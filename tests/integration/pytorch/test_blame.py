@@ -128,6 +128,16 @@ def test_the_rank_that_fails_first_does_not_take_the_blame(start, bed, mistake, 
     assert job.process.returncode != 0 and culprits(bed.directory / "events") == {2}
 
 
+def test_a_late_rank_0_is_blamed_and_the_others_do_not_back_off(start, bed):
+    job = start(
+        "torch_late_store", flags=[*WARN, "-x", "TORCH_CPP_LOG_LEVEL=INFO", "-x", "TORCH_DISTRIBUTED_DEBUG=DETAIL"]
+    )
+    shows(job, r"init_process_group has waited \S+ s for rank 0 on node1\n")
+    (bed.directory / "go").touch()
+    assert job.exits().stdout.count(b"the sum is 3") == 3
+    assert "[c10d" in job.stderr and "will retry" not in job.stderr
+
+
 def test_a_timeout_that_was_handled_explains_no_later_failure(start, bed):
     assert start("torch_mistakes", "caught", 3).exits(1).stderr.endswith("a fault of its own\n")
     assert culprits(bed.directory / "events") == {0}

@@ -1,0 +1,15 @@
+"""Rank 0 opens the TCPStore only once the file `go` exists."""
+
+import os
+import time
+
+import torch
+import torch.distributed as dist
+
+while os.environ["RANK"] == "0" and not os.path.exists("go"):
+    time.sleep(0.01)
+dist.init_process_group("gloo")
+total = torch.ones(1)
+dist.all_reduce(total)
+print(f"the sum is {total.item():.0f}")
+dist.destroy_process_group()
