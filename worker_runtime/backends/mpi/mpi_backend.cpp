@@ -212,6 +212,7 @@ class MpiBackend : public Backend {
     while (!library_->are_done(requests, statuses.data())) {
       if (interruption_.raised() || (cancellation != nullptr && cancellation->raised())) return false;
       const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - began;
+      library_->yield_after(waited);
       if (waited < (library_->oversubscribed() ? 200us : 8000us)) continue;
       std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, 2ms));
     }
