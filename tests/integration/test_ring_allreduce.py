@@ -58,12 +58,6 @@ def test_the_wide_window_of_a_slow_link(hvdrun, bed, prefix, bench, spoiling, ho
     assert (report["wrong"], len(report["results"])) == (0, 1)
 
 
-def test_a_long_wait_leaves_the_core_to_other_threads(hvdrun, bed, prefix, bench, spoiling):
-    with bed.delayed(bed.add_nodes(2)[1], f"{prefix}/test-programs/delay_line 5000"):
-        hvdrun(*spoiling, "-x", "MARK_YIELDS=1", "--no-prefix", "-H", "node1,node2", *bench, "-b", 8, "-e", 8).exits()
-    assert (bed.directory / "yielded").exists()
-
-
 @pytest.mark.parametrize(
     ("flags", "size", "has_fabric", "is_ring"),
     [

@@ -1,20 +1,12 @@
 // For LD_PRELOAD: an MPI whose allreduces raise SIGPIPE, as a write to a lost peer does, and whose large ones are wrong
 // in one value. With FAILING_SEND=N, its Nth long send fails.
 // With EXITING_RANK=R, that rank exits 0 in place of its first broadcast of many bytes.
-// With MARK_YIELDS, a thread that yields between two polls makes the file `yielded`.
 #include <mpi.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
-#include <fstream>
 #include <string>
-
-namespace {
-thread_local bool has_polled_in_vain = false;
-}  // namespace
 
 // NOLINTBEGIN(readability-*)
 extern "C" [[gnu::visibility("default")]] int MPI_Allreduce(const void* input, void* output, int count,
@@ -45,18 +37,5 @@ extern "C" [[gnu::visibility("default")]] int MPI_Isend(const void* data, int co
   const char* failing = std::getenv("FAILING_SEND");
   if (failing != nullptr && count > 10'000 && ++long_sends == std::stoi(failing)) return MPI_ERR_OTHER;
   return PMPI_Isend(data, count, type, to, tag, comm, request);
-}
-
-extern "C" [[gnu::visibility("default")]] int MPI_Testall(int count, MPI_Request* requests, int* done,
-                                                          MPI_Status* statuses) {
-  has_polled_in_vain = false;
-  const int status = PMPI_Testall(count, requests, done, statuses);
-  has_polled_in_vain = *done == 0;
-  return status;
-}
-
-extern "C" [[gnu::visibility("default")]] int sched_yield() noexcept {
-  if (has_polled_in_vain && std::getenv("MARK_YIELDS") != nullptr) std::ofstream("yielded").flush();
-  return static_cast<int>(::syscall(SYS_sched_yield));
 }
 // NOLINTEND(readability-*)

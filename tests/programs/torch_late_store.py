@@ -1,5 +1,6 @@
 """Rank 0 opens the TCPStore only once the file `go` exists."""
 
+import datetime
 import os
 import time
 
@@ -8,7 +9,7 @@ import torch.distributed as dist
 
 while os.environ["RANK"] == "0" and not os.path.exists("go"):
     time.sleep(0.01)
-dist.init_process_group("gloo")
+dist.init_process_group("gloo", timeout=datetime.timedelta(days=20))
 total = torch.ones(1)
 dist.all_reduce(total)
 print(f"the sum is {total.item():.0f}")

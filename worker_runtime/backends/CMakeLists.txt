@@ -6,7 +6,7 @@ hvd_component(hvd_backend_shared_memory SOURCES shared_memory/barrier.cpp shared
   PUBLIC hvd_backend)
 
 add_library(hvd_mpi MODULE mpi/direct_exchange.cpp mpi/mpi_backend.cpp mpi/mpi_library.cpp mpi/ring_allreduce.cpp)
-target_link_libraries(hvd_mpi PRIVATE hvd_backend)
+target_link_libraries(hvd_mpi PRIVATE hvd_backend ${CMAKE_DL_LIBS})
 target_include_directories(hvd_mpi SYSTEM PRIVATE ${OPEN_MPI_INCLUDE_DIRS})
 target_compile_definitions(hvd_mpi PRIVATE OMPI_SKIP_MPICXX)
 target_link_options(hvd_mpi PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)

@@ -33,14 +33,6 @@ std::array<ConstBytes, 2> all_but(ConstBytes part, ConstBytes whole) {
   return {whole.first(first), whole.subspan(first + part.size())};
 }
 
-/// As a large transfer counts them.
-std::size_t transferred_bytes(const Operation& operation, const Decision& decision, const WireFormat& wire) {
-  const TensorShape& shape = decision.signature.tensors.front();
-  if (is_reduction(decision.signature.kind)) return shape.count() * wire.width();
-  if (decision.signature.kind != Kind::allgather) return operation.memory.front().input.size();
-  return std::reduce(decision.rows.begin(), decision.rows.end()) * shape.row_bytes();
-}
-
 void concatenate(Bytes result, std::span<const ConstBytes> parts) {
   for (const ConstBytes part : parts) copy_bytes(take_front(result, part.size()), part);
 }
@@ -137,7 +129,9 @@ void SmallOperations::finish(const Agreed& agreed, const Attachments& inputs) {
   std::optional<Activity> activity;
   if (recorder_ != nullptr) {
     label_ = transfer_label(recorder_, collectives_.medium(kind == Kind::allgather), signature);
-    activity.emplace(recorder_, label_, transferred_bytes(operation, *agreed.decision, wire_));
+    activity.emplace(
+        recorder_, label_,
+        transferred_bytes(*agreed.decision, operation.memory.front().input, shape.count() * wire_.width()));
   }
   if (log_.shows(LogLevel::trace))
     log_.write(LogLevel::trace, fmt::format("{}: 1 tensor, {} bytes, copied, to every rank", describe(operation),

@@ -34,6 +34,12 @@ void record_end(Recorder& recorder, const Operation& operation, protocol::Instan
   if (span.begin != 0) recorder.add_collective(span);
 }
 
+std::size_t transferred_bytes(const Decision& decision, ConstBytes input, std::size_t wire_bytes) {
+  const Signature& signature = decision.signature;
+  if (signature.kind != Kind::allgather) return is_reduction(signature.kind) ? wire_bytes : input.size();
+  return std::reduce(decision.rows.begin(), decision.rows.end()) * signature.tensors.front().row_bytes();
+}
+
 std::string transfer_label(const Recorder* recorder, std::string_view medium, const Signature& signature) {
   if (recorder == nullptr || !recorder->wants_spans()) return "";
   return std::string(medium) + (signature.op == Op::adasum ? "_ADASUM_" : "_") +

@@ -59,7 +59,7 @@ void EnqueuedRounds::record(Gpu& gpu, const EnqueuedRound& round) {
     list_tensors(round.agreed, round.batches[i].batch, tensors);
     std::size_t bytes = 0;
     for (const BatchTensor& tensor : tensors) {
-      bytes += tensor.wire_bytes();
+      bytes += transferred_bytes(tensor.decision, tensor.input, tensor.wire_bytes());
       if (tensor.operation != nullptr) tensor.operation->gpu_ended_at = std::max(tensor.operation->gpu_ended_at, ended);
     }
     const std::string label = transfer_label(recorder_, "NCCL", tensors.front().signature());

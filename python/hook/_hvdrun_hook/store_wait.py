@@ -39,7 +39,7 @@ def wait_for_store(create: Function, args: tuple[Any, ...], kwargs: dict[str, An
     except socket.gaierror:
         return
     began, limit = time.monotonic(), named["timeout"].total_seconds() * TIMEOUT_SHARE
-    while (waited := time.monotonic() - began) < limit and is_refused(places[0][0], places[0][4]):
+    while (waited := time.monotonic() - began) < limit and all(is_refused(place[0], place[4]) for place in places):
         time.sleep(max(SHORTEST_PAUSE, waited * PAUSE_SHARE))
 
 

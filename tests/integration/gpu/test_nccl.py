@@ -269,3 +269,12 @@ def test_a_section_waits_for_its_stream_only_while_it_is_recorded(local, gpus, s
     assert {"kernel", "NCCL_ALLREDUCE"} <= {
         event["name"] for event in json.loads((local.directory / "t.json").read_text())
     }
+
+
+def test_a_transfer_in_the_timeline_counts_the_larger_buffer(local, gpus, prefix):
+    kinds = {"broadcast": "BCAST", "allgather": "ALLGATHER", "reducescatter": "REDUCESCATTER", "alltoall": "ALLTOALL"}
+    trials = ["--gpu", "-c", ",".join(kinds), "-b", 4096, "-e", 4096, "-n", 1, "-w", 0]
+    local(*gpus, "--timeline-filename", "t.json", "-np", 2, prefix / "bin/hvd-bench", *trials).exits()
+    events = json.loads((local.directory / "t.json").read_text())
+    seen = {(event["name"], event["args"]["bytes"]) for event in events if event["name"].startswith("NCCL_")}
+    assert seen == {(f"NCCL_{label}", 4096) for label in kinds.values()}

@@ -22,6 +22,15 @@ def test_an_exception_while_a_peer_waits(local, api, kind):
     assert "hvdrun: rank 1 on localhost exited with status 1: KeyError" in job.stderr
 
 
+@pytest.mark.parametrize(("flags", "yields"), [([], True), (["-x", "OMPI_MCA_mpi_yield_when_idle=0"], False)])
+def test_mpi_leaves_the_core_while_it_waits(local, api, flags, yields):
+    """The session's start has exchanged messages, for which the setting is changed and put back."""
+    code = """import ctypes; from hvdrun._native import libhvd
+session = libhvd.join_launcher()
+print(ctypes.c_bool.in_dll(ctypes.CDLL("libmpi.so.40"), "opal_progress_yield_when_idle").value)"""
+    assert local("--mpi", "-np", 2, *flags, api("checks")[0], "-c", code).exits().lines == [str(yields)] * 2
+
+
 def test_what_other_threads_release_holds_no_python_object(local, api):
     """Such a thread would need the GIL, and abort the process if the interpreter were ending."""
     code = """import sys; from hvdrun._native import libhvd

@@ -138,6 +138,13 @@ def test_a_late_rank_0_is_blamed_and_the_others_do_not_back_off(start, bed):
     assert "[c10d" in job.stderr and "will retry" not in job.stderr
 
 
+def test_a_store_at_the_second_address_of_its_name_is_found(start, bed):
+    """On node2 the first address refuses for good, and the hook would go on waiting for a day."""
+    (bed.directory / "go").touch()
+    bed.append("etc/hosts", f"127.0.1.1 head\n{bed.nodes[0].address} head\n")
+    assert start("torch_late_store", flags=["--master-addr", "head"]).exits().stdout.count(b"the sum is 3") == 3
+
+
 def test_a_timeout_that_was_handled_explains_no_later_failure(start, bed):
     assert start("torch_mistakes", "caught", 3).exits(1).stderr.endswith("a fault of its own\n")
     assert culprits(bed.directory / "events") == {0}

@@ -2,6 +2,7 @@
 #include <climits>
 #include <hvd/error.hpp>
 #include <numeric>
+#include <optional>
 #include <set>
 #include <thread>
 
@@ -10,6 +11,7 @@
 #include "worker_runtime/backends/mpi/mpi_library.hpp"
 #include "worker_runtime/backends/mpi/mpi_plugin.hpp"
 #include "worker_runtime/backends/mpi/ring_allreduce.hpp"
+#include "worker_runtime/backends/mpi/without_yields.hpp"
 #include "worker_runtime/backends/sigpipe_shield.hpp"
 
 namespace hvd::detail {
@@ -205,14 +207,16 @@ class MpiBackend : public Backend {
     library_->finish({&request, 1});
   }
 
-  /// MPI can only be polled. The pauses begin after more than a slow link's round trip, and grow with the wait. Returns
-  /// false if the wait was interrupted.
+  /// MPI can only be polled. The yields begin after a small message's time on a fast link. The pauses begin after more
+  /// than a slow link's round trip, and grow with the wait. Returns false if the wait was interrupted.
   bool poll(std::span<MPI_Request> requests, std::span<MPI_Status> statuses, const Interruption* cancellation) {
     const auto began = std::chrono::steady_clock::now();
+    std::optional<WithoutYields> at_first;
+    if (!library_->oversubscribed()) at_first.emplace();
     while (!library_->are_done(requests, statuses.data())) {
       if (interruption_.raised() || (cancellation != nullptr && cancellation->raised())) return false;
       const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - began;
-      library_->yield_after(waited);
+      if (waited > 50us) at_first.reset();
       if (waited < (library_->oversubscribed() ? 200us : 8000us)) continue;
       std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, 2ms));
     }

@@ -93,6 +93,9 @@ MpiLibrary::MpiLibrary(const BackendSettings& settings)
   mpi_has_failed = false;
   int level = MPI_THREAD_SINGLE;
   if (!mpi_has_started()) {
+    // Open MPI polls while it waits, which in the background would take half a core from the program's computing. It
+    // reads this only from the environment, which MPI_Init changes too.
+    ::setenv("OMPI_MCA_mpi_yield_when_idle", "1", /*replace=*/0);
     check_mpi(MPI_Init_thread(nullptr, nullptr, settings.threads_disabled ? MPI_THREAD_SERIALIZED : MPI_THREAD_MULTIPLE,
                               &level));
   } else {
@@ -164,16 +167,9 @@ bool MpiLibrary::are_done(std::span<MPI_Request> requests, MPI_Status* statuses)
 }
 
 void MpiLibrary::finish(std::span<MPI_Request> requests) {
-  if (are_done(requests)) return;
-  const auto began = std::chrono::steady_clock::now();
-  while (!are_done(requests)) yield_after(std::chrono::steady_clock::now() - began);
-}
-
-/// Polling in the background would take half a core from the program's computing. Open MPI's own yield_when_idle also
-/// yields when a message has come, which makes a small collective over TCP a quarter slower.
-void MpiLibrary::yield_after(std::chrono::nanoseconds waited) const {
-  constexpr std::chrono::microseconds kSmallMessageTime(50);
-  if (is_serialized_ || waited > kSmallMessageTime) std::this_thread::yield();
+  while (!are_done(requests)) {
+    if (is_serialized_) std::this_thread::yield();
+  }
 }
 
 MPI_Op MpiLibrary::operation(Reduction reduction) const {

@@ -3,7 +3,6 @@
 #include <mpi.h>
 
 #include <array>
-#include <chrono>
 #include <mutex>
 
 #include "worker_runtime/backends/backend.hpp"
@@ -56,8 +55,6 @@ class MpiLibrary : public BackendLibrary {
   bool are_done(std::span<MPI_Request> requests, MPI_Status* statuses = MPI_STATUSES_IGNORE);
   /// Cannot be interrupted, since MPI would go on writing to the caller's buffer.
   void finish(std::span<MPI_Request> requests);
-  /// Between two polls, to let other threads have the core, or the lock.
-  void yield_after(std::chrono::nanoseconds waited) const;
 
   /// Our kernels as MPI operations. MPI's own lack the 16-bit floats, and differ between CPUs on overflow and NaN.
   MPI_Op operation(Reduction reduction) const;
