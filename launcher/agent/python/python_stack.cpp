@@ -29,13 +29,14 @@ std::optional<Frame> parse_frame(std::string_view text) {
   constexpr std::string_view kBeforeFile = "  File \"";
   constexpr std::string_view kBeforeLine = "\", line ";
   constexpr std::string_view kBeforeFunction = " in ";
+  if (!text.starts_with(kBeforeFile)) return std::nullopt;
+  text.remove_prefix(kBeforeFile.size());
   const std::size_t file_end = text.rfind(kBeforeLine);
-  const std::size_t line_end = text.find(kBeforeFunction, file_end);
-  if (!text.starts_with(kBeforeFile) || line_end == std::string_view::npos || file_end < kBeforeFile.size())
-    return std::nullopt;
-  return Frame{text.substr(0, file_end).substr(kBeforeFile.size()),
-               text.substr(0, line_end).substr(file_end + kBeforeLine.size()),
-               text.substr(line_end + kBeforeFunction.size())};
+  if (file_end == std::string_view::npos) return std::nullopt;
+  const std::string_view rest = text.substr(file_end + kBeforeLine.size());
+  const std::size_t line_end = rest.find(kBeforeFunction);
+  if (line_end == std::string_view::npos) return std::nullopt;
+  return Frame{text.substr(0, file_end), rest.substr(0, line_end), rest.substr(line_end + kBeforeFunction.size())};
 }
 
 void shorten_path(Frame& frame, std::string_view directory) {
