@@ -78,7 +78,7 @@ void horovod_registration(std::string_view bytes) {
   }
 }
 
-/// As lines of HVD_HEARTBEAT, as PyTorch's error file, and as a value for the store.
+/// As lines of HVD_HEARTBEAT, as PyTorch's error file, as a Python stack, and as a value for the store.
 void worker_text(std::string_view bytes) {
   HeartbeatLog log(0);
   log.feed(bytes, 1);

@@ -78,7 +78,8 @@ class Job:
 
     @property
     def stderr(self) -> str:
-        return _content(self._err).decode(errors="replace")
+        """Without the warning that Open MPI's mpirun prints when its ssh has been quicker than itself."""
+        return re.sub(r"\[\S+\] plm:rsh: Warning: setpgid.*\n", "", _content(self._err).decode(errors="replace"))
 
     @property
     def lines(self) -> list[str]:
