@@ -210,6 +210,15 @@ def groups_of(
     return [ordered[part * len(ordered) // groups : (part + 1) * len(ordered) // groups] for part in range(groups)]
 
 
+def keep_freed_gradients_in_heap() -> None:
+    """glibc gives each step's freed gradients back to the kernel, and the next step faults them in again.
+
+    It raises its thresholds for that to the largest block of up to 32 MiB that has been freed, unless the user has set
+    them. Under DDP, the buckets do the same.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+
+
 def DistributedOptimizer(
     optimizer: torch.optim.Optimizer,
     named_parameters: Iterable[tuple[str, Tensor]] | None = None,
@@ -249,6 +258,8 @@ def DistributedOptimizer(
     own.op, own.process_set = op, process_set
     own.gradient_predivide_factor, own.sparse_as_dense = gradient_predivide_factor, sparse_as_dense
     parameters = own._parameters()
+    if any(parameter.is_cpu for parameter in parameters):
+        keep_freed_gradients_in_heap()
     if op != Adasum:
         reduction = Reduction(op, 1 / gradient_predivide_factor, gradient_predivide_factor)
         own._reducer = GradientReducer(names, reduction, compression, sparse_as_dense, process_set)

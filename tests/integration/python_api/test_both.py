@@ -31,6 +31,15 @@ print(ctypes.c_bool.in_dll(ctypes.CDLL("libmpi.so.40"), "opal_progress_yield_whe
     assert local("--mpi", "-np", 2, *flags, api("checks")[0], "-c", code).exits().lines == [str(yields)] * 2
 
 
+def test_gradients_of_the_distributed_optimizer_come_from_the_heap(local, api):
+    code = """import torch, hvdrun.torch as hvd
+hvd.init(); hvd.DistributedOptimizer(torch.optim.SGD(torch.nn.Linear(1, 1).parameters()))
+gradient = torch.empty(4 << 20)
+(heap,) = (line.split()[0].split("-") for line in open("/proc/self/maps") if "[heap]" in line)
+print(int(heap[0], 16) <= gradient.data_ptr() < int(heap[1], 16))"""
+    assert local("-np", 1, api("checks")[0], "-c", code).exits().lines == ["True"]
+
+
 def test_what_other_threads_release_holds_no_python_object(local, api):
     """Such a thread would need the GIL, and abort the process if the interpreter were ending."""
     code = """import sys; from hvdrun._native import libhvd
