@@ -15,6 +15,8 @@ namespace {
 
 constexpr std::size_t kReadBlockBytes = 65536;
 constexpr std::size_t kMinBorrowedBytes = 16384;
+/// The default of fs.pipe-max-size.
+constexpr int kLargePipeBytes = 1 << 20;
 /// More than a pty or a socket holds; a pipe tells its own size.
 constexpr std::size_t kDefaultDrainBytes = std::size_t{1} << 19;
 
@@ -110,8 +112,20 @@ FdWriter::FdWriter(EventLoop& loop, UniqueFd fd, std::function<void(std::size_t)
 void FdWriter::write(SharedBytes bytes) {
   if (broken_) return;
   const bool was_idle = idle();
+  fit_pipe_to(*bytes);
   queue_.push(std::move(bytes));
   if (was_idle) flush();
+}
+
+/// Waking the readers is half the cost of splicing a long block to thousands, so it gets a large pipe. That counts
+/// against fs.pipe-user-pages-soft, and is given back with a later block. The kernel may refuse either change.
+void FdWriter::fit_pipe_to(const ByteBlock& next) {
+  if (next.file && next.bytes.size() >= kLargePipeBytes) {
+    const int size = ::fcntl(fd_.get(), F_GETPIPE_SZ);
+    if (size<kLargePipeBytes&& ::fcntl(fd_.get(), F_SETPIPE_SZ, kLargePipeBytes)> 0) usual_pipe_bytes_ = size;
+  } else if (usual_pipe_bytes_ > 0 && idle() && ::fcntl(fd_.get(), F_SETPIPE_SZ, usual_pipe_bytes_) > 0) {
+    usual_pipe_bytes_ = 0;
+  }
 }
 
 /// Writes until the pipe is full: turning to another host after each block costs a third more CPU time.

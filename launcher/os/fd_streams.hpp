@@ -73,6 +73,7 @@ class FdWriter : NonMovable {
   bool idle() const { return queue_.empty(); }
 
  private:
+  void fit_pipe_to(const ByteBlock& next);
   void flush();
 
   UniqueFd fd_;
@@ -80,6 +81,7 @@ class FdWriter : NonMovable {
   std::function<void(std::size_t)> on_written_;
   Callback on_broken_;
   ByteQueue queue_;
+  int usual_pipe_bytes_ = 0;  ///< While the pipe is larger than that.
   bool broken_ = false;
 };
 

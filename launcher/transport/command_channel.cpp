@@ -5,8 +5,8 @@
 namespace hvdrun {
 namespace {
 
-/// Pipes, since a wrapper that opens /dev/stdin fails on a socket. They keep their default size: 64 pipes of 1 MiB
-/// would use up fs.pipe-user-pages-soft.
+/// Pipes, since a wrapper that opens /dev/stdin fails on a socket. They start at their default size: 64 pipes of
+/// 1 MiB would use up fs.pipe-user-pages-soft.
 struct StandardPipes {
   Pipe input;
   Pipe output;

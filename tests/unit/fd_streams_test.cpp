@@ -1,0 +1,47 @@
+#include "launcher/os/fd_streams.hpp"
+
+#include <fcntl.h>
+
+#include <numeric>
+
+#include "common/files.hpp"
+#include "tests/unit/catch.hpp"
+
+namespace hvdrun {
+namespace {
+
+TEST_CASE("a pipe is large only for a long block that many get") {
+  EventLoop loop;
+  Pipe pipe;
+  const auto pipe_size = [fd = pipe.write.get()] { return ::fcntl(fd, F_GETPIPE_SZ); };
+  const int usual = pipe_size();
+  std::string sent;
+  std::string received;
+  FdWriter writer(
+      loop, std::move(pipe.write), [](std::size_t) {}, [] { FAIL("the pipe is broken"); });
+  const auto on_data = [&](std::string_view bytes) {
+    received += bytes;
+    if (received.size() == sent.size()) loop.stop();
+  };
+  FdReader reader(loop, std::move(pipe.read), on_data, [] {});
+  const auto size_after_writing = [&](const SharedBytes& block) {
+    sent += block->bytes;
+    writer.write(block);
+    return pipe_size();
+  };
+  std::string text(3 << 20, '\0');
+  std::iota(text.begin(), text.end(), 0);
+
+  CHECK(size_after_writing(share(text)) == usual);
+  CHECK(size_after_writing(share_widely(text.substr(0, 100'000))) == usual);
+  CHECK(size_after_writing(share_widely(text)) == 1 << 20);
+  CHECK(size_after_writing(share_widely(text)) == 1 << 20);
+  CHECK(size_after_writing(share("behind those")) == 1 << 20);
+  loop.run();
+  CHECK(size_after_writing(share("later")) == usual);
+  reader.drain();
+  CHECK((received == sent));
+}
+
+}  // namespace
+}  // namespace hvdrun
