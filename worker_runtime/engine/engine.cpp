@@ -65,6 +65,7 @@ Engine::Engine(HierarchicalCollectives& collectives, GpuExecutor& gpu, std::uniq
       pending_(progress_writer, collectives.topology().rank, std::move(settings.job_ranks)),
       gpu_progress_(gpu, pending_, progress_writer, log),
       cycle_(std::chrono::round<Clock::duration>(settings.cycle)),
+      gpu_cycle_(std::chrono::round<Clock::duration>(settings.gpu_cycle)),
       point_to_point_(collectives.backend(), interruption, settings.background_thread, std::move(settings.has_left),
                       {.begun =
                            [this](Operation& operation) {
@@ -103,7 +104,7 @@ void Engine::submit(const OperationPtr& operation, bool blocking, std::optional<
     if (is_limited)
       return static_cast<void>(wait_for(lock, *operation, *timeout, *timeout > 0ms ? Stage::done : Stage::enqueued));
     if (blocking) return wait(lock, *operation);
-    if (is_first_queued) due_ = Clock::now() + cycle_;
+    if (is_first_queued) due_ = Clock::now() + (operation->signature.on_gpu ? gpu_cycle_ : cycle_);
     if (pending_.is_leaving()) due_ = Clock::now();
     if (background_wait_ != BackgroundWait::none || pending_.is_leaving()) for_background_.notify_one();
     return;
@@ -302,7 +303,7 @@ Engine::Clock::time_point Engine::next_round_due() {
   constexpr Clock::time_point kAtOnce;
   const Clock::time_point for_queued = pending_.are_all_queued() ? due_ : kAtOnce;
   if (!gpu_.has_unconfirmed()) return for_queued;
-  return interruption_.raised() ? kAtOnce : gpu_progress_.next_round_due(for_queued, cycle_);
+  return interruption_.raised() ? kAtOnce : gpu_progress_.next_round_due(for_queued, gpu_cycle_);
 }
 
 void Engine::run_background_thread() {
@@ -357,7 +358,7 @@ void Engine::run_round(Lock& lock) {
   Round round = runner_->negotiate(submitted_, vote);
   lock.lock();
   gpu_progress_.on_negotiated(round);
-  if (round.cycle_ms) cycle_ = std::chrono::round<Clock::duration>(Milliseconds(*round.cycle_ms));
+  if (round.cycle_ms) cycle_ = gpu_cycle_ = std::chrono::round<Clock::duration>(Milliseconds(*round.cycle_ms));
   for (const Agreed& agreed : round.agreed) {
     if (Operation* operation = operation_of(agreed)) pending_.mark_begun(*operation);
   }

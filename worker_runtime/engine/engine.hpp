@@ -26,6 +26,7 @@ using Milliseconds = std::chrono::duration<double, std::milli>;
 
 struct EngineSettings {
   Milliseconds cycle{};
+  Milliseconds gpu_cycle{};
   bool background_thread = true;
   std::optional<int> thread_core;
   std::vector<int> job_ranks;  ///< By rank in the group.
@@ -118,6 +119,7 @@ class Engine : public std::enable_shared_from_this<Engine>, common::NonMovable {
   PendingOperations pending_;
   GpuProgress gpu_progress_;
   Clock::duration cycle_;
+  Clock::duration gpu_cycle_;
   Clock::time_point due_;  ///< When the background thread takes over the queued collectives.
   bool driving_ = false;
   BackgroundWait background_wait_ = BackgroundWait::none;

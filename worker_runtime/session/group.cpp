@@ -35,7 +35,8 @@ void Group::open(std::unique_ptr<Backend> backend, const GroupContext& context) 
   gpu_executor_.emplace(*gpu_, context.tunables.shared, *collectives_, interruption_, progress_writer(), context.log);
   auto runner = std::make_unique<RoundRunner>(*collectives_, *gpu_executor_, context.tunables.shared, std::move(tuning),
                                               context.host, progress_writer().rank_writer().recorder(), context.log);
-  EngineSettings settings{Milliseconds(context.tunables.cycle_ms), context.background_threads,
+  EngineSettings settings{Milliseconds(context.tunables.cycle_ms(topology.host_count() > 1)),
+                          Milliseconds(context.tunables.cycle_ms(false)), context.background_threads,
                           background_core(context, members_[topology.rank]), members_};
   if (context.has_left) settings.has_left = [this, &context](int rank) { return context.has_left(members_[rank]); };
   engine_ = std::make_shared<Engine>(*collectives_, *gpu_executor_, std::move(runner), interruption_, progress_writer(),

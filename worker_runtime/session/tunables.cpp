@@ -23,6 +23,10 @@ class VariableReader {
     if (const auto text = common::lookup(variables_, name)) value = number<Number>(name, *text);
   }
 
+  void read(const char* name, std::optional<double>& value) const {
+    if (const auto text = common::lookup(variables_, name)) value = number<double>(name, *text);
+  }
+
   void read(const char* name, Choice& choice) const {
     if (const auto text = common::lookup(variables_, name))
       choice = number<int>(name, *text) > 0 ? Choice::on : Choice::off;
@@ -72,6 +76,8 @@ void read_autotuning(const common::Environment& variables, Tunables& tunables) {
   const VariableReader reader(variables);
   tunables.autotune = reader.is_on("HOROVOD_AUTOTUNE");
   if (!tunables.autotune) return;
+  // A trial has one cycle time for all operations.
+  tunables.chosen_cycle_ms = tunables.cycle_ms(false);
   tunables.autotune_log = common::lookup(variables, "HOROVOD_AUTOTUNE_LOG").value_or("");
   reader.read("HOROVOD_AUTOTUNE_WARMUP_SAMPLES", tunables.autotune_rules.warmup_samples);
   reader.read("HOROVOD_AUTOTUNE_STEPS_PER_SAMPLE", tunables.autotune_rules.steps_per_sample);
@@ -100,7 +106,7 @@ Tunables read_tunables(const common::Environment& variables) {
   reader.read("HOROVOD_HIERARCHICAL_ALLGATHER", tunables.shared.hierarchical_allgather);
   reader.read("HOROVOD_NUM_NCCL_STREAMS", tunables.shared.nccl_streams);
   tunables.shared.nccl_streams = std::clamp<std::uint64_t>(tunables.shared.nccl_streams, 1, kMaxNcclStreams);
-  reader.read("HOROVOD_CYCLE_TIME", tunables.cycle_ms);
+  reader.read("HOROVOD_CYCLE_TIME", tunables.chosen_cycle_ms);
   reader.read("HOROVOD_GLOO_TIMEOUT_SECONDS", tunables.gloo_timeout_seconds);
   reader.read("HOROVOD_CCL_BGT_AFFINITY", tunables.thread_cores);
   reader.read("HOROVOD_THREAD_AFFINITY", tunables.thread_cores);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "common/environment.hpp"
@@ -22,8 +23,12 @@ struct SharedTunables {
 };
 
 struct Tunables {
+  /// A link between hosts idles while a tensor in host memory is held back, so for those the default is short. Within a
+  /// host or on a GPU, more rounds would take time from the program's own computing.
+  double cycle_ms(bool is_between_hosts) const { return chosen_cycle_ms.value_or(is_between_hosts ? 0.2 : 1); }
+
   SharedTunables shared;
-  double cycle_ms = 1;
+  std::optional<double> chosen_cycle_ms;
   double gloo_timeout_seconds = 30;
   bool stall_check = true;
   double stall_warning_seconds = 60;
