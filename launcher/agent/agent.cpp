@@ -30,8 +30,8 @@ using protocol::ProtocolError;
 /// Kubernetes and the clouds give a machine 30 s at least.
 constexpr std::chrono::seconds kTimeToLeave{25};
 
-template <class T>
-T& required(std::optional<T>& part) {
+/// Of an optional or a pointer.
+auto& required(auto& part) {
   if (!part) throw ProtocolError("a message came out of turn");
   return *part;
 }
@@ -189,9 +189,9 @@ class Agent : NonMovable {
     launched_port_ =
         std::exchange(master_port_, required(job_).can_recover ? std::make_unique<PortReservation>() : nullptr);
     // So that the driver knows which commits came before this generation.
-    if (required(map_)->generation > 0) keepalive();
-    send(wire::LaunchConfirmed{required(map_)->generation, master_port_ ? master_port_->port() : std::uint16_t{0}});
-    required(ranks_).launch(required(map_), std::move(launch));
+    if (required(map_).generation > 0) keepalive();
+    send(wire::LaunchConfirmed{required(map_).generation, master_port_ ? master_port_->port() : std::uint16_t{0}});
+    required(ranks_).launch(map_, std::move(launch));
   }
 
   void on(const wire::End& ending) { end(ending.how); }
@@ -259,7 +259,7 @@ class Agent : NonMovable {
 
   std::optional<wire::JobSetup> job_;
   std::optional<AgentContext> context_;
-  std::optional<SharedJobMap> map_;
+  SharedJobMap map_;
   std::optional<Probes> probes_;
   std::unique_ptr<PortReservation> master_port_;    ///< For the next generation.
   std::unique_ptr<PortReservation> launched_port_;  ///< Held, so that no other job takes it while rank 0 starts.

@@ -39,17 +39,12 @@ void DriverLink::on_bytes(std::string_view bytes) {
   last_heard_ = clock_.elapsed();
   if (has_protocol_error_ || is_lost_) return;
   frames_.feed(bytes);
-  // All are decoded first, so that the room for a long frame is free again when its message is handled.
-  std::vector<wire::ToAgent> messages;
-  std::string error;
   try {
-    while (const auto payload = frames_.next()) messages.push_back(wire::decode_for_agent(*payload));
-  } catch (const std::exception& failure) {
+    while (const auto payload = frames_.next()) deliver(wire::decode_for_agent(*payload));
+  } catch (const std::exception& error) {
     has_protocol_error_ = true;
-    error = failure.what();
+    listener_.protocol_error(error.what());
   }
-  for (wire::ToAgent& message : messages) deliver(std::move(message));
-  if (has_protocol_error_) listener_.protocol_error(error);
 }
 
 /// A handler's exception leaves the framing intact, so later messages, such as End, are still delivered.

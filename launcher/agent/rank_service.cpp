@@ -123,8 +123,8 @@ void RankService::on(const protocol::StoreEntry& entry) {
   sessions_.handle(unpacked(entry));
 }
 
-void RankService::on(wire::FenceDone done) {
-  if (mpi_ && MpiService::owns_fence(done.name)) return mpi_->handle(std::move(done));
+void RankService::on(const wire::FenceDone& done) {
+  if (mpi_ && MpiService::owns_fence(done.name)) return mpi_->handle(done);
   if (done.name.starts_with(HorovodServer::kPrefix)) return horovod_.handle(done);
   sessions_.handle(done);
 }

@@ -45,7 +45,7 @@ class RankService : NonMovable {
     sessions_.handle(credit);
   }
   void on(const wire::Input& input) { launcher_.give_input(input.bytes); }
-  void on(wire::FenceDone done);
+  void on(const wire::FenceDone& done);
   void on(const protocol::StoreEntry& entry);
   void on(const wire::Departure& departure) { sessions_.handle(departure); }
   void on(const wire::FetchRequest& request);

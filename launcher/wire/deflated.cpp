@@ -60,12 +60,12 @@ void PieceDeflater::close_piece() {
   is_incompressible_ |= size <= kMaxDeflatedBytes && pieces_.back().bytes.size() == size;
 }
 
-std::string joined(std::vector<Deflated> pieces) {
+std::string joined(const std::vector<Deflated>& pieces) {
   std::size_t size = 0;
   for (const Deflated& piece : pieces) size += std::min<std::uint64_t>(piece.whole_size, kMaxDeflatedBytes);
   std::string whole;
   whole.reserve(size);
-  for (Deflated& piece : pieces) whole += inflated(std::move(piece));
+  for (const Deflated& piece : pieces) whole += inflated(piece);
   return whole;
 }
 

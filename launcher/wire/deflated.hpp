@@ -37,7 +37,7 @@ class PieceDeflater {
   bool is_incompressible_ = false;
 };
 
-/// The whole text that a PieceDeflater was given. Each piece is freed as soon as it is read.
-std::string joined(std::vector<Deflated> pieces);
+/// The whole text that a PieceDeflater was given.
+std::string joined(const std::vector<Deflated>& pieces);
 
 }  // namespace hvdrun::wire

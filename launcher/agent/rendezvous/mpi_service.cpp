@@ -20,9 +20,9 @@ bool MpiService::owns_fence(const std::string& name) {
   return name.empty() || name == PmiServer::kFence || name.starts_with(PmixServer::kGroupFences);
 }
 
-void MpiService::handle(wire::FenceDone done) {
-  if (done.name == PmiServer::kFence) return pmi_.handle(std::move(done));
-  PmixService::handle(std::move(done));
+void MpiService::handle(const wire::FenceDone& done) {
+  if (done.name == PmiServer::kFence) return pmi_.handle(done);
+  PmixService::handle(done);
 }
 
 void MpiService::remove_files() const {

@@ -21,7 +21,7 @@ class MpiService : NonMovable {
 
   static bool owns_fence(const std::string& name);
   /// Throws ProtocolError.
-  void handle(wire::FenceDone done);
+  void handle(const wire::FenceDone& done);
 
   /// Killed ranks leave their shared memory and session directories behind.
   void remove_files() const;

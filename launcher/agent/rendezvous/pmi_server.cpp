@@ -183,8 +183,8 @@ void PmiServer::remove_shared_memory_files() const {
   for (const char* kind : {"shm", "vci"}) ::shm_unlink(fmt::format("/mpich_{}_{:x}_{}", kind, hash, node_).c_str());
 }
 
-void PmiServer::handle(wire::FenceDone done) {
-  const std::string lines = wire::joined(std::move(done.data));
+void PmiServer::handle(const wire::FenceDone& done) {
+  const std::string lines = wire::joined(done.data);
   for (const std::string_view line : split(lines, '\n')) {
     const std::size_t space = line.find(' ');
     values_[std::string(line.substr(0, space))] = line.substr(space + 1);

@@ -30,7 +30,7 @@ class PmiServer : NonMovable {
   void add_variables(Environment& environment, int worker) const;
   void begin_generation(int generation, int node, const std::vector<int>& ranks_per_node,
                         const std::vector<int>& workers);
-  void handle(wire::FenceDone done);
+  void handle(const wire::FenceDone& done);
   /// MPICH 5 always puts its shared memory in /dev/shm, and leaves it there when its ranks are killed.
   void remove_shared_memory_files() const;
 

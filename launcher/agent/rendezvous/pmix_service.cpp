@@ -105,9 +105,8 @@ void PmixService::once_registered(Callback work) {
   });
 }
 
-void PmixService::handle(wire::FenceDone done) {
-  const bool was_entered =
-      required_pmix_server().finish_fence(done.name, done.ranks, wire::joined(std::move(done.data)));
+void PmixService::handle(const wire::FenceDone& done) {
+  const bool was_entered = required_pmix_server().finish_fence(done.name, done.ranks, wire::joined(done.data));
   if (!was_entered) throw protocol::ProtocolError("the end of a fence that was not entered");
 }
 

@@ -25,7 +25,7 @@ class PmixService : NonMovable {
   void prepare_generation(Callback start_workers);
 
   /// These throw ProtocolError.
-  static void handle(wire::FenceDone done);
+  static void handle(const wire::FenceDone& done);
   void handle(const wire::FetchRequest& request);
   static void handle(const wire::FetchReply& reply);
 

@@ -52,7 +52,7 @@ class WorkerLauncher : NonMovable {
   std::optional<HostTraits> traits_;  ///< Once the host is prepared.
   std::optional<AddressFilter> address_filter_;
   std::optional<int> stdin_worker_;
-  SharedJobMap map_ = std::make_shared<const wire::JobMap>();
+  SharedJobMap map_;  ///< From the first launch on.
   wire::Launch launch_;
   std::optional<wire::Launch> expected_;
   std::set<int> unstarted_;
