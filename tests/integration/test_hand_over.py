@@ -42,7 +42,7 @@ def test_other_arguments_go_to_mpirun(hvdrun, bed, flavour):
     job = hvdrun(*flags, *command, env=variables).exits()
     assert b"1 node2 3 $(x) y\n" in job.stdout and job.stdout.count(b" y\n") == 4
     assert re.fullmatch(
-        r"hvdrun: mpirun starts the job, since only it knows .*, and no effect of --events\n", job.stderr
+        r"hvdrun: mpirun starts the job, since only it knows .*, and no effect of --events\n", job.stderr_under_mpirun
     )
     shown = json.loads(hvdrun("--dry-run", "--json", *flags, *command, env=variables).exits().stdout)["handed_to"]
     assert shown[0] == "mpirun" and shown[-3:] == command and "node1:2,node2:2" in shown and "$(x) y" not in str(shown)

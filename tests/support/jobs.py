@@ -78,8 +78,12 @@ class Job:
 
     @property
     def stderr(self) -> str:
+        return _content(self._err).decode(errors="replace")
+
+    @property
+    def stderr_under_mpirun(self) -> str:
         """Without the warning that Open MPI's mpirun prints when its ssh has been quicker than itself."""
-        return re.sub(r"\[\S+\] plm:rsh: Warning: setpgid.*\n", "", _content(self._err).decode(errors="replace"))
+        return re.sub(r"\[\S+\] plm:rsh: Warning: setpgid.*\n", "", self.stderr)
 
     @property
     def lines(self) -> list[str]:

@@ -62,17 +62,17 @@ Attachment SmallOperations::attachment_of(const Operation& operation) {
 /// In its wire format. A reducescatter's lacks this rank's part.
 Attachment SmallOperations::pack_reduction(const Signature& signature, const Operation* operation) {
   const TensorShape& shape = signature.tensors.front();
-  wire_ = uncompressed_wire(signature);
-  const Bytes packed = room_in(attachment_, shape.count() * wire_.width());
+  const WireFormat wire = uncompressed_wire(signature);
+  const Bytes packed = room_in(attachment_, shape.count() * wire.width());
   if (operation == nullptr) {
-    fill_with_identity(packed, wire_.type, signature.op);
+    fill_with_identity(packed, wire.type, signature.op);
     return packed;
   }
   const ConstBytes input = operation->memory.front().input;
   Bytes rest = packed;
   const auto append = [&](ConstBytes values) {
-    const Bytes place = take_front(rest, values.size() / size_of(shape.type) * wire_.width());
-    pack(place, wire_, values, shape.type, signature.prescale);
+    const Bytes place = take_front(rest, values.size() / size_of(shape.type) * wire.width());
+    pack(place, wire, values, shape.type, signature.prescale);
     return place;
   };
   if (signature.kind != Kind::reducescatter) return append(input);
@@ -129,9 +129,9 @@ void SmallOperations::finish(const Agreed& agreed, const Attachments& inputs) {
   std::optional<Activity> activity;
   if (recorder_ != nullptr) {
     label_ = transfer_label(recorder_, collectives_.medium(kind == Kind::allgather), signature);
-    activity.emplace(
-        recorder_, label_,
-        transferred_bytes(*agreed.decision, operation.memory.front().input, shape.count() * wire_.width()));
+    activity.emplace(recorder_, label_,
+                     transferred_bytes(*agreed.decision, operation.memory.front().input,
+                                       shape.count() * uncompressed_wire(signature).width()));
   }
   if (log_.shows(LogLevel::trace))
     log_.write(LogLevel::trace, fmt::format("{}: 1 tensor, {} bytes, copied, to every rank", describe(operation),
@@ -169,7 +169,7 @@ void SmallOperations::collect_rows(Operation& operation) {
 
 void SmallOperations::list_own_parts(const Signature& signature, const Attachments& inputs) {
   const TensorShape& shape = signature.tensors.front();
-  const std::size_t row_bytes = shape.row_size() * wire_.width();
+  const std::size_t row_bytes = shape.row_size() * uncompressed_wire(signature).width();
   rows_.assign(inputs.size(), kept_);
   for (int peer = 0; peer < std::ssize(inputs); ++peer) {
     Partition own(shape.rows, inputs.size(), rank());
@@ -181,16 +181,17 @@ void SmallOperations::list_own_parts(const Signature& signature, const Attachmen
 /// In the order of the ranks, so all get the same bits.
 void SmallOperations::reduce_rows(const Signature& signature, Bytes result) {
   const DType type = signature.tensors.front().type;
-  const Bytes reduced = wire_.is_plain(type) ? result : room_in(scratch_, rows_.front().size());
-  const ReduceKernel kernel = reduce_kernel(wire_.type, transfer_op(signature.op));
+  const WireFormat wire = uncompressed_wire(signature);
+  const Bytes reduced = wire.is_plain(type) ? result : room_in(scratch_, rows_.front().size());
+  const ReduceKernel kernel = reduce_kernel(wire.type, transfer_op(signature.op));
   for (std::size_t next = 1; next < rows_.size(); ++next)
     kernel(reduced.data(), next == 1 ? rows_[0].data() : reduced.data(), rows_[next].data(),
-           reduced.size() / size_of(wire_.type));
-  if (wider_wire(type, signature.op, wire_) && !are_all_finite(reduced, wire_.type))
-    return average_rows(result, type, rows_, wire_.type, signature.postscale);
+           reduced.size() / size_of(wire.type));
+  if (wider_wire(type, signature.op, wire) && !are_all_finite(reduced, wire.type))
+    return average_rows(result, type, rows_, wire.type, signature.postscale);
   const int divisor = signature.op == Op::average ? static_cast<int>(rows_.size()) : 1;
-  if (wire_.is_plain(type)) return scale(result, type, signature.postscale, divisor);
-  unpack(result, type, reduced, wire_, signature.postscale, divisor);
+  if (wire.is_plain(type)) return scale(result, type, signature.postscale, divisor);
+  unpack(result, type, reduced, wire, signature.postscale, divisor);
 }
 
 }  // namespace hvd::detail

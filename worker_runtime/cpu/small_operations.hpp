@@ -41,8 +41,7 @@ class SmallOperations : common::NonMovable {
   std::string label_;
   std::vector<std::byte> attachment_;
   std::vector<std::byte> scratch_;
-  WireFormat wire_{};  ///< Of the reduction in `attachment_`.
-  ConstBytes kept_;    ///< The part of `attachment_` that is for this rank alone, and is not sent.
+  ConstBytes kept_;  ///< The part of `attachment_` that is for this rank alone, and is not sent.
   Attachments gathered_;
   std::vector<ConstBytes> rows_;
 };

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any
 from . import link
 from .groups import Group, GroupTable, Operation
 from .safety import contained
-from .wrapping import Function, Wrappers
+from .wrapping import Function, Wrappers, arguments_by_name
 
 
 @dataclass
@@ -83,7 +82,7 @@ class ProcessGroups:
     @contained
     def _begin_setup(self, original: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Operation | None:
         """The call is a collective of all ranks, if the groups are the job's."""
-        named = {**dict(zip(inspect.signature(original).parameters, args)), **kwargs}
+        named = arguments_by_name(original, args, kwargs)
         size, kind = self._agent.size, original.__name__
         with self._table.lock:
             self.update()

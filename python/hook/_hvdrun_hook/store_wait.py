@@ -6,14 +6,13 @@ Once refused, PyTorch sleeps for about half a second, and then half as long agai
 from __future__ import annotations
 
 import errno
-import inspect
 import socket
 import sys
 import time
 from typing import Any
 
 from .safety import contained
-from .wrapping import Function, Wrappers
+from .wrapping import Function, Wrappers, arguments_by_name
 
 SHORTEST_PAUSE = 0.005
 # Of the time waited so far, and of the store's timeout, which begins only after this wait.
@@ -31,7 +30,7 @@ def is_refused(family: socket.AddressFamily, address: Any) -> bool:
 @contained
 def wait_for_store(create: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Every failure is left for PyTorch to meet and report."""
-    named = {**dict(zip(inspect.signature(create).parameters, args)), **kwargs}
+    named = arguments_by_name(create, args, kwargs)
     if named["rank"] == 0 or not 0 < named["port"] < 2**16:
         return
     try:

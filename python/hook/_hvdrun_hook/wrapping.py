@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType
@@ -24,6 +25,11 @@ class Handler:
 
     def __reduce__(self) -> tuple[type[bool], tuple[()]]:
         return bool, ()
+
+
+def arguments_by_name(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Without the defaults. A call that does not fit is left for the function itself to refuse."""
+    return {**dict(zip(inspect.signature(function).parameters, args)), **kwargs}
 
 
 def as_base_method(original: Function) -> Function:

@@ -46,7 +46,7 @@ def test_suite_under_mpirun(hvdrun, bed, double, suite):
     bed.add_nodes(2)
     staged = ["-x", "HOROVOD_TORUS_ALLREDUCE=1", "-x", "HOROVOD_HIERARCHICAL_ALLGATHER=1"]
     job = hvdrun.start(*MPIRUN, *double, *staged, "--map-by", "node", "-np", 4, "-H", "node1:2,node2:2", suite).exits()
-    assert (job.stdout.count(b"/4 "), job.stderr) == (4, "")
+    assert (job.stdout.count(b"/4 "), job.stderr_under_mpirun) == (4, "")
 
 
 @pytest.mark.parametrize("sharing", [[], ["--gpus", 0]], ids=["nccl", "host"])
