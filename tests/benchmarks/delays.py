@@ -44,10 +44,10 @@ def defaults_against_best(bed: Testbed) -> str:
 def run_delays(bed: Testbed) -> None:
     columns = []
     # The first shows what the delay line itself costs.
-    for microseconds in (0, 200, 2000):
+    for microseconds in (20, 200, 2000):
         # In real time, since the ranks poll on all cores.
         with bed.delayed(bed.with_nodes(2)[1], f"chrt --fifo 1 test-programs/delay_line {microseconds}"):
             columns.append({**against_open_mpi(bed), "400 gradients, defaults": defaults_against_best(bed)})
-    print("\n| Delay each way | None | 0.2 ms | 2 ms |\n|---|---|---|---|")
+    print("\n| Delay each way | 0.02 ms | 0.2 ms | 2 ms |\n|---|---|---|---|")
     for work in columns[0]:
         print(f"| {work} | {' | '.join(column[work] for column in columns)} |")

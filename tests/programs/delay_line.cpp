@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
+#include <malloc.h>
 #include <net/if.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -64,6 +65,8 @@ UniqueFd open_interface(const char* name) {
 
 int main(int argc, char** argv) try {
   if (argc != 4) throw std::invalid_argument("usage: delay_line MICROSECONDS INTERFACE INTERFACE");
+  // Faulting the frames' memory in again after each burst would take a third of this program's time.
+  ::mallopt(M_TRIM_THRESHOLD, 1 << 30);
   pass_frames(std::chrono::microseconds(std::stoi(argv[1])), open_interface(argv[2]), open_interface(argv[3]));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
