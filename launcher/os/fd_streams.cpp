@@ -15,8 +15,9 @@ namespace {
 
 constexpr std::size_t kReadBlockBytes = 65536;
 constexpr std::size_t kMinBorrowedBytes = 16384;
-/// The default of fs.pipe-max-size.
-constexpr int kLargePipeBytes = 1 << 20;
+/// Above the default of fs.pipe-max-size, so that it cannot use up the fs.pipe-user-pages-soft of a user without
+/// privileges, all of whose new pipes would then be small.
+constexpr int kLargePipeBytes = 2 << 20;
 /// More than a pty or a socket holds; a pipe tells its own size.
 constexpr std::size_t kDefaultDrainBytes = std::size_t{1} << 19;
 
@@ -117,12 +118,13 @@ void FdWriter::write(SharedBytes bytes) {
   if (was_idle) flush();
 }
 
-/// Waking the readers is half the cost of splicing a long block to thousands, so it gets a large pipe. That counts
-/// against fs.pipe-user-pages-soft, and is given back with a later block. The kernel may refuse either change.
+/// Waking the readers is half the cost of splicing a long block to thousands, so it gets a large pipe, which is given
+/// back with a later block. The kernel may refuse either change.
 void FdWriter::fit_pipe_to(const ByteBlock& next) {
   if (next.file && next.bytes.size() >= kLargePipeBytes) {
     const int size = ::fcntl(fd_.get(), F_GETPIPE_SZ);
-    if (size<kLargePipeBytes&& ::fcntl(fd_.get(), F_SETPIPE_SZ, kLargePipeBytes)> 0) usual_pipe_bytes_ = size;
+    if (size >= kLargePipeBytes) return;
+    if (::fcntl(fd_.get(), F_SETPIPE_SZ, kLargePipeBytes) > 0) usual_pipe_bytes_ = size;
   } else if (usual_pipe_bytes_ > 0 && idle() && ::fcntl(fd_.get(), F_SETPIPE_SZ, usual_pipe_bytes_) > 0) {
     usual_pipe_bytes_ = 0;
   }

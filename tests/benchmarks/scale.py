@@ -167,6 +167,7 @@ def run_simulated_hosts(bed: Testbed) -> None:
         "200 bytes a rank, 32 of them random": Scenario(200, 32),
         "540 bytes a rank, 64 of them random": Scenario(540, 64),
         "200 bytes a rank, all random": Scenario(200, 200),
+        "The same, without privileges": Scenario(200, 200, is_privileged=False),
     }
     for title, scenario in scenarios.items():
         measure, counts = functools.partial(simulate, bed, scenario), [400, 4096]

@@ -19,10 +19,10 @@ endfunction()
 hvd_unit_tests(launcher_tests
   SOURCES agent_test.cpp allocation_test.cpp command_line_test.cpp config_file_test.cpp credits_test.cpp
           fd_streams_test.cpp foreign_protocols_test.cpp fuzz_seeds_test.cpp host_list_test.cpp
-          host_properties_test.cpp job_test.cpp history_test.cpp lines_test.cpp live_views_test.cpp measurements_test.cpp mpi_test.cpp
-          network_cache_test.cpp network_choice_test.cpp
-          observation_test.cpp recovery_test.cpp root_cause_test.cpp simulated_cluster.cpp ssh_config_test.cpp
-          supervision_test.cpp sync_scan_test.cpp torchrun_flags_test.cpp tracing_test.cpp wire_test.cpp
+          host_properties_test.cpp job_test.cpp history_test.cpp lines_test.cpp live_views_test.cpp
+          measurements_test.cpp mpi_test.cpp network_cache_test.cpp network_choice_test.cpp observation_test.cpp
+          recovery_test.cpp root_cause_test.cpp simulated_cluster.cpp ssh_config_test.cpp supervision_test.cpp
+          sync_scan_test.cpp torchrun_flags_test.cpp tracing_test.cpp wire_test.cpp
   LIBRARIES fuzz_targets hvdrun_agent hvdrun_driver)
 target_compile_definitions(launcher_tests PRIVATE HVD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 hvd_unit_tests(runtime_tests

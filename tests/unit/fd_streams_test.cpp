@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "common/files.hpp"
@@ -10,11 +11,12 @@
 namespace hvdrun {
 namespace {
 
-TEST_CASE("a pipe is large only for a long block that many get") {
+TEST_CASE("a pipe is large only for a long block that many get, and where the kernel allows 2 MiB") {
   EventLoop loop;
   Pipe pipe;
   const auto pipe_size = [fd = pipe.write.get()] { return ::fcntl(fd, F_GETPIPE_SZ); };
   const int usual = pipe_size();
+  const int large = std::max(usual, ::fcntl(Pipe().write.get(), F_SETPIPE_SZ, 2 << 20));
   std::string sent;
   std::string received;
   FdWriter writer(
@@ -34,9 +36,9 @@ TEST_CASE("a pipe is large only for a long block that many get") {
 
   CHECK(size_after_writing(share(text)) == usual);
   CHECK(size_after_writing(share_widely(text.substr(0, 100'000))) == usual);
-  CHECK(size_after_writing(share_widely(text)) == 1 << 20);
-  CHECK(size_after_writing(share_widely(text)) == 1 << 20);
-  CHECK(size_after_writing(share("behind those")) == 1 << 20);
+  CHECK(size_after_writing(share_widely(text)) == large);
+  CHECK(size_after_writing(share_widely(text)) == large);
+  CHECK(size_after_writing(share("behind those")) == large);
   loop.run();
   CHECK(size_after_writing(share("later")) == usual);
   reader.drain();
