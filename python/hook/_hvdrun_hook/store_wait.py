@@ -9,6 +9,7 @@ import errno
 import socket
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from .safety import contained
@@ -17,14 +18,26 @@ from .wrapping import Function, Wrappers, arguments_by_name
 SHORTEST_PAUSE = 0.005
 # Of the time waited so far, and of the store's timeout, which begins only after this wait.
 PAUSE_SHARE, TIMEOUT_SHARE = 0.05, 0.05
+UNUSABLE = {errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL, errno.ENETUNREACH}
 
 
-def is_refused(family: socket.AddressFamily, address: Any) -> bool:
-    with socket.socket(family) as probe:
-        # It can be given the store's own port, and connect to itself. That must not keep rank 0 from binding.
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        probe.settimeout(1)
-        return probe.connect_ex(address) == errno.ECONNREFUSED
+def try_to_connect(family: socket.AddressFamily, address: Any) -> int | None:
+    """The errno, or 0."""
+    try:
+        with socket.socket(family) as probe:
+            # It can be given the store's own port, and connect to itself. That must not keep rank 0 from binding.
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.settimeout(1)
+            return probe.connect_ex(address)
+    except OSError as error:
+        if error.errno in UNUSABLE:
+            return error.errno
+        raise
+
+
+def is_refused(places: Sequence[tuple[Any, ...]]) -> bool:
+    """At each address that this host can use."""
+    return {try_to_connect(place[0], place[4]) for place in places} - UNUSABLE == {errno.ECONNREFUSED}
 
 
 @contained
@@ -38,7 +51,7 @@ def wait_for_store(create: Function, args: tuple[Any, ...], kwargs: dict[str, An
     except socket.gaierror:
         return
     began, limit = time.monotonic(), named["timeout"].total_seconds() * TIMEOUT_SHARE
-    while (waited := time.monotonic() - began) < limit and all(is_refused(place[0], place[4]) for place in places):
+    while (waited := time.monotonic() - began) < limit and is_refused(places):
         time.sleep(max(SHORTEST_PAUSE, waited * PAUSE_SHARE))
 
 

@@ -145,6 +145,24 @@ def test_a_store_at_the_second_address_of_its_name_is_found(start, bed):
     assert start("torch_late_store", flags=["--master-addr", "head"]).exits().stdout.count(b"the sum is 3") == 3
 
 
+def test_the_store_is_awaited_on_a_kernel_without_ipv6(local, python):
+    """The name has both kinds of address, and its store refuses three times."""
+    code = """import datetime, errno, socket
+from _hvdrun_hook.store_wait import wait_for_store
+answers = [errno.ECONNREFUSED] * 3 + [0]
+class Socket(socket.socket):
+    def __init__(self, family):
+        if family == socket.AF_INET6: raise OSError(errno.EAFNOSUPPORT, "no IPv6")
+        super().__init__(family)
+    def connect_ex(self, address): return answers.pop(0)
+socket.socket = Socket
+socket.getaddrinfo = lambda *_, **__: [(family, 0, 0, "", ()) for family in (socket.AF_INET6, socket.AF_INET)]
+arguments = "head", 1, 1, datetime.timedelta(days=1)
+wait_for_store.__wrapped__(lambda hostname, port, rank, timeout: None, arguments, {})
+print(answers)"""
+    assert local("-np", 1, python, "-c", code).exits().lines == ["[]"]
+
+
 def test_a_timeout_that_was_handled_explains_no_later_failure(start, bed):
     assert start("torch_mistakes", "caught", 3).exits(1).stderr.endswith("a fault of its own\n")
     assert culprits(bed.directory / "events") == {0}
