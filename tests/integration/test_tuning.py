@@ -83,6 +83,7 @@ def test_results_stay_right_while_everything_is_tuned(hvdrun, bed, scenarios, ba
         backend, "-H", hosts, *BRIEFLY, "--log-level", "TRACE", "--output-ranks", 1, scenarios, "checked_steps"
     ).exits()
     assert varied(trials(bed.directory)) == {"cache_enabled", "cycle_time_ms", "tensor_fusion_threshold", *switches}
+    assert trials(bed.directory)[0]["cycle_time_ms"] == ("0.2" if "node2" in hosts else "1")
     forms = set(re.findall(r"allreduce '5'.*, ([a-z ]+)\n", job.stderr))
     assert "backend" in forms and (len(forms) > 1) == bool(switches)
 

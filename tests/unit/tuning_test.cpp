@@ -114,14 +114,14 @@ TEST_CASE("autotuning: samples, windows and the warm-up") {
                        "011773109436035156,20\n"));
 }
 
-TEST_CASE("the cycle time is shorter between hosts, unless it is set or tuned") {
+TEST_CASE("the cycle time is shorter between hosts, unless it is set") {
   const auto within_and_between_hosts = [](const hvd::common::Environment& variables) {
     const Tunables tunables = read_tunables(variables);
     return std::pair(tunables.cycle_ms(false), tunables.cycle_ms(true));
   };
   CHECK(within_and_between_hosts({}) == std::pair(1.0, 0.2));
   CHECK(within_and_between_hosts({{"HOROVOD_CYCLE_TIME", "0"}}) == std::pair(0.0, 0.0));
-  CHECK(within_and_between_hosts({{"HOROVOD_AUTOTUNE", "1"}}) == std::pair(1.0, 1.0));
+  CHECK(within_and_between_hosts({{"HOROVOD_AUTOTUNE", "1"}}) == std::pair(1.0, 0.2));
   CHECK(within_and_between_hosts({{"HOROVOD_AUTOTUNE", "1"}, {"HOROVOD_CYCLE_TIME", "3"}}) == std::pair(3.0, 3.0));
 }
 

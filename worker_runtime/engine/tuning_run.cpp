@@ -18,7 +18,7 @@ constexpr std::size_t kMaxOperationsInAStep = 1 << 16;
 Autotuner make_tuner(const Tunables& tunables, const HierarchicalCollectives& collectives) {
   const SharedTunables& shared = tunables.shared;
   TunedSettings initial{.fusion_bytes = shared.fusion_bytes,
-                        .cycle_ms = tunables.chosen_cycle_ms.value(),
+                        .cycle_ms = tunables.cycle_ms(collectives.topology().host_count() > 1),
                         .cache = shared.cache_capacity > 0};
   std::vector<TunedParameter> parameters = tunables.unset_parameters;
   collectives.describe_algorithms(initial, parameters);

@@ -27,7 +27,8 @@ void Group::open(std::unique_ptr<Backend> backend, const GroupContext& context) 
   collectives_ = std::make_unique<HierarchicalCollectives>(std::move(backend), topology, context.tunables.shared,
                                                            context.resources, interruption_, context.log);
   std::unique_ptr<TuningRun> tuning;
-  if (context.tunables.autotune && id_ == protocol::kWorldGroup && topology.rank == 0) {
+  const bool is_tuned = context.tunables.autotune && id_ == protocol::kWorldGroup;
+  if (is_tuned && topology.rank == 0) {
     tuning = std::make_unique<TuningRun>(context.tunables, *collectives_, progress_writer().rank_writer(), context.log);
     if (context.generation == 0) tuning->write_log();
   }
@@ -35,8 +36,10 @@ void Group::open(std::unique_ptr<Backend> backend, const GroupContext& context) 
   gpu_executor_.emplace(*gpu_, context.tunables.shared, *collectives_, interruption_, progress_writer(), context.log);
   auto runner = std::make_unique<RoundRunner>(*collectives_, *gpu_executor_, context.tunables.shared, std::move(tuning),
                                               context.host, progress_writer().rank_writer().recorder(), context.log);
-  EngineSettings settings{Milliseconds(context.tunables.cycle_ms(topology.host_count() > 1)),
-                          Milliseconds(context.tunables.cycle_ms(false)), context.background_threads,
+  const Milliseconds cycle(context.tunables.cycle_ms(topology.host_count() > 1));
+  // A trial has one cycle time for all operations.
+  const Milliseconds gpu_cycle = is_tuned ? cycle : Milliseconds(context.tunables.cycle_ms(false));
+  EngineSettings settings{cycle, gpu_cycle, context.background_threads,
                           background_core(context, members_[topology.rank]), members_};
   if (context.has_left) settings.has_left = [this, &context](int rank) { return context.has_left(members_[rank]); };
   engine_ = std::make_shared<Engine>(*collectives_, *gpu_executor_, std::move(runner), interruption_, progress_writer(),

@@ -76,8 +76,6 @@ void read_autotuning(const common::Environment& variables, Tunables& tunables) {
   const VariableReader reader(variables);
   tunables.autotune = reader.is_on("HOROVOD_AUTOTUNE");
   if (!tunables.autotune) return;
-  // A trial has one cycle time for all operations.
-  tunables.chosen_cycle_ms = tunables.cycle_ms(false);
   tunables.autotune_log = common::lookup(variables, "HOROVOD_AUTOTUNE_LOG").value_or("");
   reader.read("HOROVOD_AUTOTUNE_WARMUP_SAMPLES", tunables.autotune_rules.warmup_samples);
   reader.read("HOROVOD_AUTOTUNE_STEPS_PER_SAMPLE", tunables.autotune_rules.steps_per_sample);
