@@ -1,5 +1,7 @@
 """What holds under Horovod's API and under torch.distributed alike."""
 
+import os
+
 import pytest
 
 
@@ -29,6 +31,29 @@ def test_mpi_leaves_the_core_while_it_waits(local, api, flags, yields):
 session = libhvd.join_launcher()
 print(ctypes.c_bool.in_dll(ctypes.CDLL("libmpi.so.40"), "opal_progress_yield_when_idle").value)"""
     assert local("--mpi", "-np", 2, *flags, api("checks")[0], "-c", code).exits().lines == [str(yields)] * 2
+
+
+def test_mpi_does_not_yield_only_at_the_beginning_of_a_wait(local, api):
+    """Each loop ends once rank 0 has seen the setting, while its background thread waits."""
+    code = """import ctypes, os, time, torch, hvdrun.torch as hvd
+hvd.init()
+yields = ctypes.c_bool.in_dll(ctypes.CDLL("libmpi.so.40"), "opal_progress_yield_when_idle")
+seen = torch.zeros(1)
+while not seen:
+    handle, has_been_off = hvd.allreduce_async(torch.ones(1)), False
+    while not hvd.poll(handle): has_been_off |= not yields.value
+    hvd.synchronize(handle)
+    seen = hvd.allreduce(torch.tensor([float(has_been_off)]))
+while hvd.rank() == 1 and not os.path.exists("seen"): time.sleep(0.01)
+handle = hvd.allreduce_async(torch.ones(1))
+while hvd.rank() == 0 and not os.path.exists("seen"):
+    time.sleep(0.2)
+    if yields.value: open("seen", "w")
+print(hvd.synchronize(handle).item())"""
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("ranks that share a core always yield")
+    job = local("--mpi", "--no-hierarchical-allreduce", "-np", 2, api("checks")[0], "-c", code)
+    assert job.exits().lines == ["1.0"] * 2
 
 
 def test_gradients_of_the_distributed_optimizer_come_from_the_heap(local, api):
