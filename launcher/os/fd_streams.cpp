@@ -9,15 +9,15 @@
 #include <cerrno>
 
 #include "common/files.hpp"
+#include "launcher/os/resource_limits.hpp"
 
 namespace hvdrun {
 namespace {
 
 constexpr std::size_t kReadBlockBytes = 65536;
 constexpr std::size_t kMinBorrowedBytes = 16384;
-/// Above the default of fs.pipe-max-size, so that it cannot use up the fs.pipe-user-pages-soft of a user without
-/// privileges, all of whose new pipes would then be small.
-constexpr int kLargePipeBytes = 2 << 20;
+/// The default of fs.pipe-max-size.
+constexpr int kLargePipeBytes = 1 << 20;
 /// More than a pty or a socket holds; a pipe tells its own size.
 constexpr std::size_t kDefaultDrainBytes = std::size_t{1} << 19;
 
@@ -119,11 +119,13 @@ void FdWriter::write(SharedBytes bytes) {
 }
 
 /// Waking the readers is half the cost of splicing a long block to thousands, so it gets a large pipe, which is given
-/// back with a later block. The kernel may refuse either change.
+/// back with a later block. Not where that would use up the user's allowance, past which all of that user's new pipes
+/// are small. The kernel may refuse either change.
 void FdWriter::fit_pipe_to(const ByteBlock& next) {
   if (next.file && next.bytes.size() >= kLargePipeBytes) {
+    static const bool may_grow = are_pipe_pages_unlimited();
     const int size = ::fcntl(fd_.get(), F_GETPIPE_SZ);
-    if (size >= kLargePipeBytes) return;
+    if (!may_grow || size >= kLargePipeBytes) return;
     if (::fcntl(fd_.get(), F_SETPIPE_SZ, kLargePipeBytes) > 0) usual_pipe_bytes_ = size;
   } else if (usual_pipe_bytes_ > 0 && idle() && ::fcntl(fd_.get(), F_SETPIPE_SZ, usual_pipe_bytes_) > 0) {
     usual_pipe_bytes_ = 0;

@@ -2,8 +2,11 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -52,6 +55,14 @@ bool is_out_of_descriptors(int wanted) {
     if (!trials.back()) return errno == EMFILE;
   }
   return false;
+}
+
+bool are_pipe_pages_unlimited() {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> capabilities{};
+  ::syscall(SYS_capget, &header, capabilities.data());
+  return (capabilities.front().effective & (CAP_TO_MASK(CAP_SYS_ADMIN) | CAP_TO_MASK(CAP_SYS_RESOURCE))) != 0 ||
+         try_read_file("/proc/sys/fs/pipe-user-pages-soft") == "0\n";
 }
 
 std::string with_descriptor_limit(std::string message) {

@@ -2,21 +2,21 @@
 
 #include <fcntl.h>
 
-#include <algorithm>
 #include <numeric>
 
 #include "common/files.hpp"
+#include "launcher/os/resource_limits.hpp"
 #include "tests/unit/catch.hpp"
 
 namespace hvdrun {
 namespace {
 
-TEST_CASE("a pipe is large only for a long block that many get, and where the kernel allows 2 MiB") {
+TEST_CASE("a pipe is large only for a long block that many get, and with no allowance to use up") {
   EventLoop loop;
   Pipe pipe;
   const auto pipe_size = [fd = pipe.write.get()] { return ::fcntl(fd, F_GETPIPE_SZ); };
   const int usual = pipe_size();
-  const int large = std::max(usual, ::fcntl(Pipe().write.get(), F_SETPIPE_SZ, 2 << 20));
+  const int large = are_pipe_pages_unlimited() ? 1 << 20 : usual;
   std::string sent;
   std::string received;
   FdWriter writer(
