@@ -262,7 +262,7 @@ const std::vector<OptionGroup>& option_groups() {
        {.spellings = "--cycle-time-ms", .kind = Kind::number, .value_name = "MS",
         .variable = "HOROVOD_CYCLE_TIME", .config_keys = "params.cycle_time_ms",
         .help = "The longest that an operation waits for tensor fusion, which trades latency for bandwidth. "
-                "[0.2 between hosts; 1 within a host or on a GPU]"},
+                "By default 0.2 between hosts, and 1 within a host or on a GPU."},
        {.spellings = "--cache-capacity", .kind = Kind::integer, .value_name = "N", .default_value = "1024",
         .variable = "HOROVOD_CACHE_CAPACITY", .config_keys = "params.cache_capacity",
         .help = "The entries of the response cache, with which named operations skip negotiation; 0 for none."},
