@@ -61,7 +61,10 @@ bool are_pipe_pages_unlimited() {
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
   std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> capabilities{};
   ::syscall(SYS_capget, &header, capabilities.data());
-  return (capabilities.front().effective & (CAP_TO_MASK(CAP_SYS_ADMIN) | CAP_TO_MASK(CAP_SYS_RESOURCE))) != 0 ||
+  const bool is_capable =
+      (capabilities.front().effective & (CAP_TO_MASK(CAP_SYS_ADMIN) | CAP_TO_MASK(CAP_SYS_RESOURCE))) != 0;
+  // Only capabilities in the initial user namespace count. That one maps all user ids.
+  return (is_capable && try_read_file("/proc/self/uid_map").value_or("").ends_with(" 4294967295\n")) ||
          try_read_file("/proc/sys/fs/pipe-user-pages-soft") == "0\n";
 }
 

@@ -1,6 +1,9 @@
 #include "launcher/os/fd_streams.hpp"
 
 #include <fcntl.h>
+#include <sched.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <numeric>
 
@@ -43,6 +46,14 @@ TEST_CASE("a pipe is large only for a long block that many get, and with no allo
   CHECK(size_after_writing(share("later")) == usual);
   reader.drain();
   CHECK((received == sent));
+}
+
+TEST_CASE("the capabilities of a user namespace do not lift the limit on pipes") {
+  const pid_t child = ::fork();
+  if (child == 0) ::_exit(::unshare(CLONE_NEWUSER) == 0 && are_pipe_pages_unlimited() ? 1 : 0);
+  int status = 0;
+  REQUIRE(::waitpid(child, &status, 0) == child);
+  CHECK((status == 0 || read_file("/proc/sys/fs/pipe-user-pages-soft", 100) == "0\n"));
 }
 
 }  // namespace
