@@ -99,7 +99,8 @@ const std::vector<OptionGroup>& option_groups() {
         .help = "Use this hvd-agent on the other hosts. By default, hvdrun sends its own to a host that lacks it."},
        {.spellings = "--start-timeout", .kind = Kind::number, .value_name = "SECONDS", .min = 0.001,
         .default_value = "30",
-        .help = "How long the start waits while no further host answers. Also read from HOROVOD_START_TIMEOUT."},
+        .help = "How long the start waits while no further host answers, and no copy to a host makes progress. "
+                "Also read from HOROVOD_START_TIMEOUT."},
     }},
     {"Network and controller", {
        {.spellings = "--network-interface --network-interfaces", .kind = Kind::text, .value_name = "LIST",

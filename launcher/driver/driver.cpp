@@ -130,6 +130,7 @@ class Driver : NonMovable {
     Link::Listener listener{[this, host](std::string cause) {
                               dispatch(event::Awaiting{host, std::move(cause)});
                             },
+                            [this, host] { dispatch(event::Installing{host}); },
                             [this, host](bool local) {
                               if (sync_ && !local) sync_->offer(host);
                               dispatch(event::Greeted{host, local});

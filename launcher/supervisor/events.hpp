@@ -21,6 +21,10 @@ struct Awaiting {
   int host = 0;
   std::string cause;
 };
+/// A host has made progress with its copy of the agent.
+struct Installing {
+  int host = 0;
+};
 struct Greeted {
   int host = 0;
   bool local = false;  ///< The agent is the driver's own child.
@@ -71,9 +75,9 @@ struct DriverFailed {
 
 }  // namespace event
 
-using Event = std::variant<event::Tick, event::Awaiting, event::Greeted, event::Received, event::Heard, event::Copying,
-                           event::Closed, event::Listed, event::StopSignal, event::UserSignal, event::Suspending,
-                           event::Resumed, event::StatusAsked, event::StacksAsked, event::Checkpointed,
-                           event::Checkpointing, event::DriverFailed>;
+using Event = std::variant<event::Tick, event::Awaiting, event::Installing, event::Greeted, event::Received,
+                           event::Heard, event::Copying, event::Closed, event::Listed, event::StopSignal,
+                           event::UserSignal, event::Suspending, event::Resumed, event::StatusAsked, event::StacksAsked,
+                           event::Checkpointed, event::Checkpointing, event::DriverFailed>;
 
 }  // namespace hvdrun

@@ -21,8 +21,10 @@ using action::Severity;
 /// Frequent events that cannot change the usable slots, and so need no review of the hosts.
 bool is_routine(const Event& event) {
   const auto* received = std::get_if<event::Received>(&event);
-  if (received == nullptr)
-    return std::holds_alternative<event::Heard>(event) || std::holds_alternative<event::Copying>(event);
+  if (received == nullptr) {
+    return std::holds_alternative<event::Heard>(event) || std::holds_alternative<event::Installing>(event) ||
+           std::holds_alternative<event::Copying>(event);
+  }
   return std::holds_alternative<wire::AgentKeepalive>(received->message) ||
          std::holds_alternative<wire::RankStarted>(received->message) ||
          std::holds_alternative<protocol::StoreEntry>(received->message) ||
@@ -216,12 +218,20 @@ void Job::on(const event::Copying& copying) {
   on(event::Heard{copying.host});
   if (job_.hosts.reports[copying.host]) return;
   on(event::Awaiting{copying.host, "it is still copying the job's files"});
-  job_.start_deadline = job_.now + job_.plan.start_timeout;
   if (auto* connecting = in<ConnectingPhase>()) connecting->copying();
-  if (recovery_) recovery_->pool().copying(copying.host);
+  note_copying(copying.host);
+}
+
+void Job::note_copying(int host) {
+  // Or a link that breaks in every copy would hold the start up for ever.
+  constexpr std::size_t kMaxCopies = 3;
+  copying_.insert(host);
+  if (lost_copies_.count(host) < kMaxCopies) job_.start_deadline = job_.now + job_.plan.start_timeout;
+  if (recovery_) recovery_->pool().copying(host);
 }
 
 void Job::on(const event::Closed& closed) {
+  if (copying_.erase(closed.host) > 0) lost_copies_.insert(closed.host);
   const LinkState before = job_.links[closed.host];
   job_.disconnect(closed.host);
   if (before == LinkState::closed || before == LinkState::leaving) return;

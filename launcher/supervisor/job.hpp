@@ -63,6 +63,7 @@ class Job : NonMovable {
 
   void on(const event::Tick& /*tick*/) {}
   void on(const event::Awaiting& awaiting);
+  void on(const event::Installing& installing) { note_copying(installing.host); }
   void on(const event::Greeted& greeted);
   void on(const event::Received& received);
   void on(const event::Heard& heard);
@@ -106,6 +107,8 @@ class Job : NonMovable {
 
   /// Takes every step that the last event or the time has made due.
   void advance(bool may_change_hosts);
+  /// --start-timeout begins anew.
+  void note_copying(int host);
   void keep_links_alive();
   void take_counted_slots(int host);
   void enforce_job_timeout();
@@ -130,6 +133,8 @@ class Job : NonMovable {
   Seconds next_keepalive_;
   Seconds job_deadline_;
   std::set<int> has_answered_;
+  std::set<int> copying_;           ///< Hosts whose present link has carried a copy of the agent or the job's files.
+  std::multiset<int> lost_copies_;  ///< A host, for each such link that has closed.
   bool is_suspended_ = false;
   bool has_warned_of_python_ = false;
   bool has_warned_of_standby_ = false;

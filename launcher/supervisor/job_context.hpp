@@ -31,7 +31,7 @@ class JobContext : NonMovable {
 
   const JobPlan& plan;
   RecoveryRules recovery = plan.recovery;       ///< Sized anew as hosts count their slots, until the first launch.
-  Seconds start_deadline = plan.start_timeout;  ///< Later while hosts answer, or --sync makes progress.
+  Seconds start_deadline = plan.start_timeout;  ///< Later while hosts answer, or copies to them make progress.
   bool has_checkpoint = plan.checkpointed_commits.has_value();
   Seconds now{};
   HostTable hosts;

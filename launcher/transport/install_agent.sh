@@ -3,7 +3,7 @@
 # coreutils. The shell reads it from stdin, where the files follow, so nothing may come after its last line.
 #
 # hvdrun sets these before it:
-#   hvd_marker    begins each line that is for hvdrun: "send NUMBER", or "refused WHY"
+#   hvd_marker    begins each line that is for hvdrun: "send NUMBER", "receiving", or "refused WHY"
 #   hvd_id        the hash of the files
 #   hvd_files     SIZE:PATH of each
 #   hvd_platform  `uname -sm` of hvdrun's machine
@@ -32,14 +32,27 @@ hvd_is_usable() {
 
 hvd_start() { hvd_is_own && hvd_is_usable && exec "$hvd_root/$hvd_id/bin/hvd-agent"; }
 
-# Fails with status 3 if the copy is whole, but does not run.
+# hvd_receive FILE SIZE. A file that cannot be written is still read to its end, and then removed.
+hvd_receive() { head -c "$2" | { cat >"$1" || { cat >/dev/null; rm -f "$1"; }; }; }
+
+# Until stdin ends, tells hvdrun of each second in which the file has grown. hvdrun cannot see that itself, since SSH
+# buffers megabytes.
+hvd_report_growth() {
+  known=0
+  while timeout 1 cat; [ $? -eq 124 ] && length=$(wc -c <"$1"); do
+    [ "$length" -eq "$known" ] || echo "$hvd_marker receiving"
+    known=$length
+  done
+}
+
+# Fails with status 3 if the copy is whole, but does not run, and with 4 if the login has ended.
 hvd_install() (
   umask 077
   mkdir -p "$hvd_root" || exit 1
   hvd_is_own || { echo "$hvd_root is a link, or another user's" >&2 && exit 1; }
   new=$(mktemp -d "$hvd_root/new.XXXXXX") || exit 1
   trap 'rm -rf "$new"' EXIT
-  trap 'exit 1' HUP INT PIPE TERM
+  trap 'exit 4' HUP INT PIPE TERM
   copy=$new/$hvd_id
   # By this file the agent knows to renew its copy, and to remove the expired ones.
   mark=$copy/sent-by-hvdrun
@@ -49,9 +62,9 @@ hvd_install() (
   for hvd_file in $hvd_files; do
     size=${hvd_file%%:*} file=$copy/${hvd_file#*:}
     echo "$hvd_marker send $number"
-    # What does not fit on the disk must still be read.
-    head -c "$size" | { cat >"$file" || { cat >/dev/null && false; }; } || exit 1
-    [ "$(wc -c <"$file")" -eq "$size" ] && chmod 700 "$file" || exit 1
+    hvd_receive "$file" "$size" | hvd_report_growth "$file"
+    [ -e "$file" ] && chmod 700 "$file" || exit 1
+    [ "$(wc -c <"$file")" -eq "$size" ] || exit 4
     number=$((number + 1))
   done
   hvd_runs "$copy" || exit 3
@@ -65,6 +78,7 @@ hvd_install_and_start() {
   case $? in
     0) hvd_start ;;
     3) hvd_why="the copy that hvdrun sent does not run there. Install hvdrun from the wheel, or use --agent-path" ;;
+    4) exit 1 ;;
   esac
 }
 

@@ -197,6 +197,8 @@ void Link::on_setup_line(std::string_view line) try {
   } else if (word == "send") {
     listener_.awaiting("the agent is still being copied to it; is the network slow?");
     channel_->write(AgentBundle::get().files().at(parse_number<std::size_t>(rest).value_or(SIZE_MAX)));
+  } else if (word == "receiving") {
+    if (!closed_) listener_.installing();
   } else if (word == "refused") {
     refusal_ = fmt::format("it has no agent of this version, and {}", printable(rest, 1000));
   }

@@ -22,6 +22,7 @@ class Link : NonMovable {
   /// Called on the loop, never from the constructor. None may destroy the link, and none follows `closed`.
   struct Listener {
     std::function<void(std::string cause)> awaiting;
+    Callback installing;  ///< More of the agent's copy has reached the host.
     std::function<void(bool local)> greeted;
     std::function<void(wire::ToDriver)> received;
     std::function<void(LinkFailure)> closed;

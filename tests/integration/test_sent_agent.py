@@ -46,6 +46,31 @@ def test_hosts_that_share_a_home_and_two_jobs_at_once(hvdrun, bed, prefix, flags
     assert (copy / "bin/hvd-agent").stat().st_ctime_ns == before.st_ctime_ns
 
 
+def slow_down(bed, prefix, seconds):
+    """So that the agent takes that long to reach node1."""
+    rate = (prefix / "bin/hvd-agent").stat().st_size * 8 // seconds
+    bed.login.sh(f"tc qdisc add dev lannode1 root tbf rate {rate}bit burst 16kb latency 100ms")
+
+
+@pytest.mark.parametrize(
+    ("way", "kind"), [("libssh", []), ("ssh", ["--min-np", 1, "-np", 1])], ids=["fixed", "elastic"]
+)
+def test_a_slow_copy_outlasts_the_start_timeout(hvdrun, bed, prefix, flags, kind):
+    bare_nodes(bed, prefix, 1)
+    slow_down(bed, prefix, 8)
+    job = hvdrun(*flags, *kind, "--start-timeout", 5, "-H", "node1", "hostname").exits()
+    assert job.lines == ["node1"] and "cannot use" not in job.stderr
+
+
+def test_an_interrupted_copy_leaves_nothing(hvdrun, bed, prefix):
+    (node,) = bare_nodes(bed, prefix, 1)
+    node.make_var_tmp_read_only()
+    slow_down(bed, prefix, 60)
+    hvdrun("-H", "node1", "true").says("still being copied").signal(2).exits(130)
+    eventually(lambda: not bed.leftovers())
+    assert not list(cache(bed).iterdir()) and node.sh("find /tmp /dev/shm -maxdepth 1 -name 'hvdrun-agents-*'") == ""
+
+
 @ALL_WAYS
 def test_an_installed_agent_is_used_and_nothing_is_sent(hvdrun, bed, prefix, flags):
     bed.add_nodes(1)
@@ -74,7 +99,7 @@ def test_it_needs_only_a_shell_and_coreutils(hvdrun, bed, prefix):
     bare_nodes(bed, prefix, 1)
     tools = bed.directory / "tools"
     tools.mkdir()
-    for name in ("cat", "chmod", "head", "mkdir", "mktemp", "mv", "rm", "touch", "uname", "wc"):
+    for name in ("cat", "chmod", "head", "mkdir", "mktemp", "mv", "rm", "timeout", "touch", "uname", "wc"):
         (tools / name).symlink_to(shutil.which(name))
     (bed.directory / "root/.bashrc").write_text(f"PATH={tools}\n")
     assert hvdrun("-H", "node1", "hostname").exits().lines == ["node1"]

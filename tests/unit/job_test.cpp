@@ -155,6 +155,40 @@ TEST_CASE("job: a start that makes progress outlasts the start timeout") {
   CHECK(job.outcome.value().failed_hosts == std::vector<std::string>{"h4"});
 }
 
+TEST_CASE("job: an elastic job gives up no login while other hosts answer") {
+  JobScript job("h[1-4]");
+  job.plan.recovery = {.is_elastic = true, .min_ranks = 4, .max_ranks = 4, .slot_wait_timeout = Seconds(600)};
+  job.plan.recovery.size_for(4);
+  job.plan.listed = job.plan.placement.hosts();
+  job.tell(event::Tick{});
+  for (int host = 0; host < 4; ++host) {
+    for (int second = 0; second < 20; ++second) {
+      job.now += Seconds(1);
+      for (int earlier = 0; earlier < host; ++earlier) job.tell(event::Heard{earlier});
+      REQUIRE(job.tell(event::Tick{}).find("disconnect") == std::string::npos);
+    }
+    std::string actions = job.answer(host);
+    for (int earlier = 0; earlier < host; ++earlier) actions += job.hear(earlier, wire::ProbesOpen{});
+    CHECK(actions.starts_with("launch") == (host == 3));
+  }
+}
+
+TEST_CASE("job: a copy holds the start timeout off, but not for ever if its link keeps breaking") {
+  const Event progress = GENERATE(Event{event::Installing{0}}, Event{event::Copying{0}});
+  const bool breaks = GENERATE(false, true);
+  JobScript job("h1");
+  job.tell(event::Tick{});
+  for (int second = 1; second <= 200 && !job.outcome; ++second) {
+    job.now = Seconds(second);
+    job.tell(event::Tick{});
+    if (second % 20 == 10 && !job.outcome) job.tell(progress);
+    if (second % 20 == 0 && breaks && !job.outcome) job.close(0, {"dropped", true});
+  }
+  CHECK(job.now == Seconds(breaks ? 80 : 200));
+  while (!job.outcome) job.wait();
+  CHECK(job.now == Seconds(breaks ? 80 : 220));
+}
+
 TEST_CASE("job: fences and fetches") {
   JobScript job("a:2,b:1,c:1");
   job.launch();

@@ -131,7 +131,7 @@ void HostPool::advance(bool may_admit) {
   for (int host = 0; host < job_.hosts.size(); ++host) {
     HostState& state = states_[host];
     std::erase_if(state.slot_cooldowns, [this](Seconds end) { return end <= job_.now; });
-    if (state.stage == Stage::connecting && job_.now >= state.last_progress + job_.plan.start_timeout) {
+    if (state.stage == Stage::connecting && job_.now >= login_deadline(state)) {
       failed(host, {state.awaited.empty() ? "no answer" : state.awaited, true}, false);
       drop(host);
     }
@@ -152,6 +152,10 @@ void HostPool::advance(bool may_admit) {
   find_next_deadline();
 }
 
+Seconds HostPool::login_deadline(const HostState& state) const {
+  return std::max(state.last_progress + job_.plan.start_timeout, job_.start_deadline);
+}
+
 void HostPool::find_next_deadline() {
   next_deadline_ = admission_ ? admission_->next_deadline() : kNever;
   for (const HostState& state : states_) {
@@ -161,7 +165,7 @@ void HostPool::find_next_deadline() {
     for (const Seconds end : state.slot_cooldowns) consider(end);
     consider(state.leave_by);
     if (state.stage == Stage::absent && state.is_listed) consider(state.next_attempt);
-    if (state.stage == Stage::connecting) consider(state.last_progress + job_.plan.start_timeout);
+    if (state.stage == Stage::connecting) consider(login_deadline(state));
     if (state.stage == Stage::connecting || state.stage == Stage::answered) {
       consider(state.attempt_began + kSettlingTime);
     }

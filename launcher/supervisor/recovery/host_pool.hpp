@@ -88,6 +88,8 @@ class HostPool : NonMovable {
   };
 
   Seconds next_cooldown(HostState& state);
+  /// Logins slow each other down, so none is given up while other hosts make progress.
+  Seconds login_deadline(const HostState& state) const;
   void find_next_deadline();
   void connect_due_hosts();
   void begin_admission();
