@@ -14,6 +14,8 @@ from side_by_side import BINDING_MPIRUN, HOROVOD, HVDRUN, MPIRUN, interleaved, m
 from testbed import Machine, Testbed
 
 SPEED = "test-programs/allreduce_speed"
+# mpirun cannot know that the hosts share their cores, and its ranks would poll through whole time slices.
+YIELDING_MPIRUN = f"{MPIRUN} --mca mpi_yield_when_idle 1"
 RANKS_ON_TWO_HOSTS = "-np 2 -H node1:1,node2:1"
 
 
@@ -122,7 +124,7 @@ def run_allreduces(bed: Testbed) -> None:
     row(title("1000x4KiB", "2 hosts"), fused["1000x4KiB"], "ours without fusion", unfused["1000x4KiB"], 0.2)
     against_open_mpi(bed, "8 ranks on one host", "-np 8", {"resnet50": 1.0})
     eight_hosts = ",".join(node.name for node in bed.with_nodes(8))
-    against_open_mpi(bed, "8 hosts", f"-np 8 -H {eight_hosts}", {"4MiB": 1.0})
+    against_open_mpi(bed, "8 hosts", f"-np 8 -H {eight_hosts}", {"4MiB": 1.0}, YIELDING_MPIRUN)
     (through_gloo,) = timed(bed, [f"{HVDRUN} --gloo {two_hosts} {SPEED} libhvd 4KiB"], rounds=20)
     times = through_gloo["4KiB"]
     row(title("4KiB", "2 hosts, `--gloo`, the worst of 20 runs"), [max(times)], "its best run", [min(times)], 2)
