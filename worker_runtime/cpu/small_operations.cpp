@@ -54,14 +54,30 @@ Attachment SmallOperations::attachment_of(const Operation& operation) {
   if (signature.kind == Kind::broadcast && rank() != signature.root) return ConstBytes();
   const ConstBytes input = operation.memory.front().input;
   if (input.size() > *limit_) return std::nullopt;
+  if (can_attach_input(operation)) return input;
   const Bytes copy = room_in(attachment_, input.size());
   copy_bytes(copy, input);
   return copy;
 }
 
+/// In place of a copy. It must stay as it is until finish() has read it for the last time.
+bool SmallOperations::can_attach_input(const Operation& operation) const {
+  const Signature& signature = operation.signature;
+  if (!operation.is_held_by_caller || signature.kind == Kind::reducescatter) return false;
+  const auto& [input, output] = operation.memory.front();
+  const bool is_overwritten = output && overlap(*output, input);
+  if (!is_reduction(signature.kind)) return !is_overwritten || signature.kind == Kind::broadcast;
+  const DType type = signature.tensors.front().type;
+  const WireFormat wire = uncompressed_wire(signature);
+  if (!wire.is_plain(type) || signature.prescale != 1) return false;
+  // reduce_rows() reads the first two rows as it first writes the result, and all of them again after an overflow.
+  return !is_overwritten || (rank() < 2 && !wider_wire(type, signature.op, wire));
+}
+
 /// In its wire format. A reducescatter's lacks this rank's part.
 Attachment SmallOperations::pack_reduction(const Signature& signature, const Operation* operation) {
   const TensorShape& shape = signature.tensors.front();
+  if (operation != nullptr && can_attach_input(*operation)) return operation->memory.front().input;
   const WireFormat wire = uncompressed_wire(signature);
   const Bytes packed = room_in(attachment_, shape.count() * wire.width());
   if (operation == nullptr) {

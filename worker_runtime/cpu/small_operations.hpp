@@ -13,8 +13,8 @@ class SmallOperations : common::NonMovable {
   SmallOperations(HierarchicalCollectives& collectives, Log log, Recorder* recorder)
       : collectives_(collectives), limit_(collectives.attachment_limit()), log_(log), recorder_(recorder) {}
 
-  /// A copy of what the other ranks need of its input, which lasts until the next call. If that is not small, then
-  /// nothing, or of an alltoall only its splits.
+  /// What the other ranks need of its input. It lasts until the next call, or until the operation is done. If it is
+  /// not small, then nothing, or of an alltoall only its splits.
   Attachment attachment_of(const Operation& operation);
   /// Takes every rank's attachment_of(), and gives an alltoall its splits. Returns false if some hold only splits. It
   /// touches none of the caller's buffers, which can still be taken back.
@@ -28,6 +28,7 @@ class SmallOperations : common::NonMovable {
 
  private:
   int rank() const { return collectives_.topology().rank; }
+  bool can_attach_input(const Operation& operation) const;
   Attachment pack_reduction(const Signature& signature, const Operation* operation);
   Attachment pack_rows(const Operation& operation);
   void collect_rows(Operation& operation);

@@ -88,7 +88,8 @@ void Engine::submit(const OperationPtr& operation, bool blocking, std::optional<
     throw UsageError(describe(*operation) +
                      ": the asynchronous form needs a thread, so initialize MPI with MPI_THREAD_MULTIPLE");
   }
-  has_been_used_ = true;
+  has_been_used_.store(true, std::memory_order_relaxed);
+  operation->is_held_by_caller = blocking && !is_limited;
   Lock lock(mutex_);
   operation->engine = shared_from_this();
   errors_.on_submitted(*operation);
@@ -439,7 +440,7 @@ void Engine::complete(Operation& operation) {
   errors_.on_finished(operation);
   std::exception_ptr outcome = operation.error;
   if (operation.detached && !outcome) outcome = std::make_exception_ptr(Error(describe(operation) + " was detached"));
-  operation.done = true;
+  operation.done.store(true, std::memory_order_release);
   if (operation.waiters > 0) for_callers_.notify_all();
   for (DoneCallback& callback : operation.callbacks) {
     callbacks_.post([this, outcome, own = std::move(callback)] {

@@ -46,7 +46,8 @@ struct Operation : Request {
   common::SmallVector<TensorMemory> memory;  ///< One for each tensor of the signature.
   std::vector<std::size_t> sent_rows;        ///< By rank, in an alltoall, a gather or a scatter.
   Allocator allocate;
-  bool takes_any_rows = false;  ///< A recv with an allocator.
+  bool takes_any_rows = false;     ///< A recv with an allocator.
+  bool is_held_by_caller = false;  ///< The call returns only when it is done, so its buffers cannot be taken back.
   std::unique_ptr<GpuInput> gpu_input;
   std::function<void()> action;  ///< Of a change to the process sets.
 

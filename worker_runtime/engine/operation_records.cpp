@@ -14,7 +14,7 @@ void record_submission(Recorder& recorder, Operation& operation) {
 
 void record_transfer(Recorder& recorder, std::span<const Agreed> agreed, const Batch& batch, std::int64_t time) {
   const auto weight_of = [&](const Part& part) {
-    const std::vector<TensorShape>& tensors = agreed[part.operation].decision->signature.tensors;
+    const auto& tensors = agreed[part.operation].decision->signature.tensors;
     return static_cast<double>(tensors.empty() ? 1 : tensors[part.tensor].bytes() + 1);
   };
   double total = 0;

@@ -2,9 +2,8 @@
 
 #include "worker_runtime/engine/operation.hpp"
 
-#include <memory_resource>
+#include <boost/unordered/unordered_flat_set.hpp>
 #include <string_view>
-#include <unordered_set>
 
 namespace hvd::detail {
 
@@ -58,8 +57,7 @@ class PendingOperations : common::NonMovable {
   std::vector<OperationPtr> queued_;
   std::size_t enqueued_ = 0;
   bool has_used_gpu_ = false;
-  std::pmr::unsynchronized_pool_resource name_memory_;
-  std::pmr::unordered_set<std::string_view> names_{&name_memory_};
+  boost::unordered_flat_set<std::string_view> names_;
   bool is_joining_ = false;
   bool is_leaving_ = false;
 };

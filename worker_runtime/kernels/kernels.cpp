@@ -38,7 +38,9 @@ void reduce_floats(T* out, const T* a, const T* b, std::size_t count) {
   const hn::ScalableTag<T> wide;
   const hn::CappedTag<T, 1> single;
   std::size_t i = 0;
-  for (; i + hn::Lanes(wide) <= count; i += hn::Lanes(wide)) {
+  const std::size_t whole = count - count % hn::Lanes(wide);
+  HWY_UNROLL(4)
+  for (; i < whole; i += hn::Lanes(wide)) {
     hn::StoreU(combine<Operation>(wide, hn::LoadU(wide, a + i), hn::LoadU(wide, b + i)), wide, out + i);
   }
   for (; i < count; ++i) {

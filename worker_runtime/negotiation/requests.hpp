@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/small_vector.hpp"
 #include "worker_runtime/kernels/dtypes.hpp"
 
 namespace hvd::detail {
@@ -54,7 +55,7 @@ struct TensorShape {
 /// scatter are left at 0.
 struct Signature {
   Kind kind = Kind::barrier;
-  std::vector<TensorShape> tensors;
+  common::SmallVector<TensorShape> tensors;
   Op op = Op::sum;
   double prescale = 1;
   double postscale = 1;

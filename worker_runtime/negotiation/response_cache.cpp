@@ -32,11 +32,13 @@ void ResponseCache::insert(std::shared_ptr<const Decision> decision) {
 }
 
 void ResponseCache::erase(const std::string& name) {
-  const auto entry = slot_of_.extract(name);
-  if (!entry) return;
-  by_age_.erase(slots_[entry.mapped()].age);
-  slots_[entry.mapped()] = {};
-  free_slots_.push_back(entry.mapped());
+  const auto entry = slot_of_.find(name);
+  if (entry == slot_of_.end()) return;
+  const std::size_t slot = entry->second;
+  slot_of_.erase(entry);
+  by_age_.erase(slots_[slot].age);
+  slots_[slot] = {};
+  free_slots_.push_back(slot);
 }
 
 }  // namespace hvd::detail

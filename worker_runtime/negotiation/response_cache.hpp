@@ -1,9 +1,9 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <list>
 #include <memory>
 #include <optional>
-#include <unordered_map>
 
 #include "worker_runtime/negotiation/requests.hpp"
 
@@ -39,7 +39,7 @@ class ResponseCache {
   std::vector<Slot> slots_;
   std::vector<std::size_t> free_slots_;
   std::list<std::size_t> by_age_;
-  std::unordered_map<std::string, std::size_t> slot_of_;
+  boost::unordered_flat_map<std::string, std::size_t> slot_of_;
 };
 
 }  // namespace hvd::detail

@@ -21,6 +21,7 @@
 #include <variant>
 #include <vector>
 
+#include "common/small_vector.hpp"
 #include "worker_runtime/protocol/framing.hpp"
 
 namespace hvd::protocol {
@@ -34,6 +35,10 @@ inline constexpr Enum kLastValue = Enum::last;
 template <class T>
 concept AllIntegers =
     T::kIsAllIntegers && std::has_unique_object_representations_v<T> && std::endian::native == std::endian::little;
+
+template <class T>
+concept Vector = std::same_as<T, std::vector<typename T::value_type>> ||
+    std::same_as<T, common::SmallVector<typename T::value_type>>;
 
 class Encoder {
  public:
@@ -56,10 +61,10 @@ class Encoder {
     put(static_cast<std::uint32_t>(text.size()));
     bytes_ += text;
   }
-  template <class T>
-  void put(const std::vector<T>& items) {
+  template <Vector Items>
+  void put(const Items& items) {
     put(static_cast<std::uint32_t>(items.size()));
-    for (const T& item : items) put(item);
+    for (const auto& item : items) put(item);
   }
   template <AllIntegers T>
   void put(const std::vector<T>& items) {
@@ -111,8 +116,8 @@ class Decoder {
     }
   }
   void get(std::string& text) { text = take(read<std::uint32_t>()); }
-  template <class T>
-  void get(std::vector<T>& items) {
+  template <Vector Items>
+  void get(Items& items) {
     // Grows item by item, so that a false count cannot claim memory that the input does not back.
     for (auto count = read<std::uint32_t>(); count > 0; --count) get(items.emplace_back());
   }

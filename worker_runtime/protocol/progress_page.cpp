@@ -88,16 +88,18 @@ Instant precise_instant() { return read_clock(CLOCK_MONOTONIC); }
 Instant coarse_instant() { return read_clock(CLOCK_MONOTONIC_COARSE); }
 
 void OperationLabel::set(std::string_view kind, std::string_view name, bool can_have_name) {
-  std::array<char, kWords * sizeof(std::uint64_t)> bytes{};
+  std::array<char, kWords * sizeof(std::uint64_t)> bytes;
   kind = kind.substr(0, kMaxKindBytes);
   const std::size_t kept = std::min(name.size(), bytes.size() - kLabelHeadBytes - kind.size());
   const Form form = !can_have_name ? kBare : name.empty() ? kUnnamed : kept == name.size() ? kNamed : kCut;
+  const std::size_t last_word = (kLabelHeadBytes + kind.size() + kept - 1) / sizeof(std::uint64_t);
+  std::memset(&bytes[last_word * sizeof(std::uint64_t)], 0, sizeof(std::uint64_t));
   bytes[0] = static_cast<char>(form);
   bytes[1] = static_cast<char>(kind.size());
   bytes[2] = static_cast<char>(kept);
   kind.copy(bytes.data() + kLabelHeadBytes, kind.size());
   name.copy(bytes.data() + kLabelHeadBytes + kind.size(), kept, name.size() - kept);
-  for (std::size_t i = 0; i * sizeof(std::uint64_t) < kLabelHeadBytes + kind.size() + kept; ++i) {
+  for (std::size_t i = 0; i <= last_word; ++i) {
     std::uint64_t word = 0;
     std::memcpy(&word, &bytes[i * sizeof word], sizeof word);
     words_[i].set(word);
