@@ -88,6 +88,30 @@ void check_outputs(hvd::Communicator& world, std::size_t count) {
          "a reduce into an output");
 }
 
+/// A small blocking call reads its input where it lies, and others read a copy.
+void check_blocking_calls(hvd::Communicator& world) {
+  const Floats own = counting(37, 3 * world.rank(), 0.1);
+  const auto result_of = [&](hvd::Call call, bool is_in_place) {
+    SuiteBuffer<float> input(own);
+    SuiteBuffer<float> output(Floats(own.size(), -1));
+    call.inputs = {input.all()};
+    if (!is_in_place) call.outputs = {output.all()};
+    run(world, std::move(call));
+    return std::pair(input.values(), output.values());
+  };
+  for (const CallKind kind : {CallKind::allreduce, CallKind::reduce, CallKind::broadcast}) {
+    for (const hvd::ReduceOptions& options :
+         {hvd::ReduceOptions{}, {.op = Op::sum}, {.op = Op::max, .prescale = 2}, {.op = Op::sum, .postscale = 3}}) {
+      for (const bool is_in_place : {false, true}) {
+        hvd::Call call{.kind = kind, .options = options, .rank = world.size() - 1};
+        const auto awaited = result_of(call, is_in_place);
+        call.blocking = true;
+        expect(result_of(call, is_in_place) == awaited, "a blocking call differs from one that is awaited");
+      }
+    }
+  }
+}
+
 void check_rows(hvd::Communicator& world) {
   const std::size_t rank = world.rank();
   const std::size_t size = world.size();
@@ -229,6 +253,7 @@ void check_calls(hvd::Communicator& world) {
     check_blocking_calls(world, unit);
     check_differing_first_calls(world, unit);
   }
+  check_blocking_calls(world);
   check_rows(world);
   check_any_source(world);
 }
