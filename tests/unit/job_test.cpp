@@ -189,6 +189,21 @@ TEST_CASE("job: a copy holds the start timeout off, but not for ever if its link
   CHECK(job.now == Seconds(breaks ? 80 : 220));
 }
 
+TEST_CASE("job: an elastic job with enough hosts starts rather than give up over a slow copy") {
+  JobScript job("h[1-2]");
+  job.plan.recovery = {.is_elastic = true, .min_ranks = 1, .max_ranks = 2, .slot_wait_timeout = Seconds(60)};
+  job.plan.recovery.size_for(2);
+  job.plan.listed = job.plan.placement.hosts();
+  job.tell(event::Tick{});
+  std::string actions = job.answer(0);
+  while (actions.empty() && job.now < Seconds(100)) {
+    job.now += Seconds(1);
+    for (const Event& event : {Event{event::Heard{0}}, Event{event::Installing{1}}, Event{}})
+      actions += job.tell(event);
+  }
+  CHECK((actions == "launch 0" && job.now == Seconds(60)));
+}
+
 TEST_CASE("job: fences and fetches") {
   JobScript job("a:2,b:1,c:1");
   job.launch();

@@ -69,7 +69,7 @@ Seconds ReconfiguringPhase::next_deadline() const {
   const auto consider = [&](Seconds time) { next = std::min(next, time > job_.now ? time : kNever); };
   consider(change_.restart_at);
   consider(announce_at_);
-  if (shortage_) consider(shortage_->since + job_.recovery.slot_wait_timeout);
+  consider(shortage_deadline());
   if (is_first_launch()) {
     consider(ConnectingPhase::kFirstProgressNotice);
     consider(job_.start_deadline);
@@ -89,6 +89,13 @@ Transition ReconfiguringPhase::worker_failed(int host, const wire::RankEnded& en
   return std::nullopt;
 }
 
+Seconds ReconfiguringPhase::shortage_deadline() const {
+  if (!shortage_) return kNever;
+  const Seconds end = shortage_->since + job_.recovery.slot_wait_timeout;
+  // A job of a fixed size waits for --start-timeout, which a copy holds off.
+  return job_.recovery.is_elastic ? end : std::max(end, job_.start_deadline);
+}
+
 bool ReconfiguringPhase::has_enough(int usable_slots) const {
   const RecoveryRules& rules = job_.recovery;
   if (usable_slots < rules.min_ranks) return false;
@@ -96,7 +103,8 @@ bool ReconfiguringPhase::has_enough(int usable_slots) const {
   // Enough were listed, but some cannot be reached.
   const HostPool& pool = recovery_.pool();
   return pool.listed_slots() >= rules.initial_ranks &&
-         (job_.now >= job_.start_deadline || pool.listed_slots(true) < rules.initial_ranks);
+         (job_.now >= std::min(job_.start_deadline, shortage_deadline()) ||
+          pool.listed_slots(true) < rules.initial_ranks);
 }
 
 Transition ReconfiguringPhase::wait_for_slots(const HostShares& usable_slots) {
@@ -110,7 +118,7 @@ Transition ReconfiguringPhase::wait_for_slots(const HostShares& usable_slots) {
                                 wanted, unusable_reasons.empty() ? "" : " (" + unusable_reasons + ")");
   const std::string limit = fmt::format("{} s ({})", rules.slot_wait_timeout.count(),
                                         rules.is_elastic ? "--elastic-timeout" : "--start-timeout");
-  if (job_.now >= shortage_->since + rules.slot_wait_timeout) {
+  if (job_.now >= shortage_deadline()) {
     return ToEnding{wire::Ending::stop,
                     {exit_status::kLaunchFailure, fmt::format("giving up after {}: {}", limit, shortage_->text)}};
   }

@@ -33,6 +33,7 @@ class ReconfiguringPhase {
 
   bool is_first_launch() const { return change_.reason == ToReconfiguring::Reason::first_launch; }
   bool has_enough(int usable_slots) const;
+  Seconds shortage_deadline() const;
   Transition wait_for_slots(const HostShares& usable_slots);
   Transition give_up_on_first_launch() const;
   void announce_delay();
