@@ -110,6 +110,11 @@ void check_blocking_calls(hvd::Communicator& world) {
       }
     }
   }
+
+  SuiteBuffer<float> all(counting(world.size(), world.rank(), 0));
+  const auto over_the_input = [&](std::span<const std::size_t> /*shape*/) -> void* { return all.all().data(); };
+  run(world, {.kind = CallKind::allgather, .inputs = {all.part(0, 1)}, .allocate = over_the_input, .blocking = true});
+  expect(all.values() == counting(world.size(), 0), "a blocking allgather over its own input");
 }
 
 void check_rows(hvd::Communicator& world) {

@@ -54,31 +54,18 @@ Attachment SmallOperations::attachment_of(const Operation& operation) {
   if (signature.kind == Kind::broadcast && rank() != signature.root) return ConstBytes();
   const ConstBytes input = operation.memory.front().input;
   if (input.size() > *limit_) return std::nullopt;
-  if (can_attach_input(operation)) return input;
+  if (operation.is_held_by_caller) return input;
   const Bytes copy = room_in(attachment_, input.size());
   copy_bytes(copy, input);
   return copy;
 }
 
-/// In place of a copy. It must stay as it is until finish() has read it for the last time.
-bool SmallOperations::can_attach_input(const Operation& operation) const {
-  const Signature& signature = operation.signature;
-  if (!operation.is_held_by_caller || signature.kind == Kind::reducescatter) return false;
-  const auto& [input, output] = operation.memory.front();
-  const bool is_overwritten = output && overlap(*output, input);
-  if (!is_reduction(signature.kind)) return !is_overwritten || signature.kind == Kind::broadcast;
-  const DType type = signature.tensors.front().type;
-  const WireFormat wire = uncompressed_wire(signature);
-  if (!wire.is_plain(type) || signature.prescale != 1) return false;
-  // reduce_rows() reads the first two rows as it first writes the result, and all of them again after an overflow.
-  return !is_overwritten || (rank() < 2 && !wider_wire(type, signature.op, wire));
-}
-
 /// In its wire format. A reducescatter's lacks this rank's part.
 Attachment SmallOperations::pack_reduction(const Signature& signature, const Operation* operation) {
   const TensorShape& shape = signature.tensors.front();
-  if (operation != nullptr && can_attach_input(*operation)) return operation->memory.front().input;
   const WireFormat wire = uncompressed_wire(signature);
+  const bool is_input = wire.is_plain(shape.type) && signature.prescale == 1 && signature.kind != Kind::reducescatter;
+  if (is_input && operation != nullptr && operation->is_held_by_caller) return operation->memory.front().input;
   const Bytes packed = room_in(attachment_, shape.count() * wire.width());
   if (operation == nullptr) {
     fill_with_identity(packed, wire.type, signature.op);
@@ -163,12 +150,24 @@ void SmallOperations::finish(const Agreed& agreed, const Attachments& inputs) {
   if (kind == Kind::allgather) {
     const std::vector<std::uint64_t>& rows = agreed.decision->rows;
     operation.received_rows.assign(rows.begin(), rows.end());
-    concatenate(operation.allocate_result(std::reduce(rows.begin(), rows.end())), inputs);
+    const Bytes result = operation.allocate_result(std::reduce(rows.begin(), rows.end()));
+    rows_ = inputs;
+    move_own_row_out_of(result);
+    concatenate(result, rows_);
   }
   if (kind == Kind::reducescatter) {
     list_own_parts(signature, inputs);
     reduce_rows(signature, operation.allocate_result(Partition(shape.rows, inputs.size(), rank()).count));
   }
+}
+
+/// This rank's attachment can be the caller's input, which the result may replace.
+void SmallOperations::move_own_row_out_of(ConstBytes result) {
+  ConstBytes& own = rows_[rank()];
+  if (!overlap(own, result)) return;
+  const Bytes copy = room_in(attachment_, own.size());
+  copy_bytes(copy, own);
+  own = copy;
 }
 
 void SmallOperations::collect_rows(Operation& operation) {
@@ -199,11 +198,14 @@ void SmallOperations::reduce_rows(const Signature& signature, Bytes result) {
   const DType type = signature.tensors.front().type;
   const WireFormat wire = uncompressed_wire(signature);
   const Bytes reduced = wire.is_plain(type) ? result : room_in(scratch_, rows_.front().size());
+  const bool can_overflow = wider_wire(type, signature.op, wire).has_value();
+  // The first two rows are read as the result is first written, and all of them again after an overflow.
+  if (rank() > 1 || can_overflow) move_own_row_out_of(reduced);
   const ReduceKernel kernel = reduce_kernel(wire.type, transfer_op(signature.op));
   for (std::size_t next = 1; next < rows_.size(); ++next)
     kernel(reduced.data(), next == 1 ? rows_[0].data() : reduced.data(), rows_[next].data(),
            reduced.size() / size_of(wire.type));
-  if (wider_wire(type, signature.op, wire) && !are_all_finite(reduced, wire.type))
+  if (can_overflow && !are_all_finite(reduced, wire.type))
     return average_rows(result, type, rows_, wire.type, signature.postscale);
   const int divisor = signature.op == Op::average ? static_cast<int>(rows_.size()) : 1;
   if (wire.is_plain(type)) return scale(result, type, signature.postscale, divisor);

@@ -28,9 +28,9 @@ class SmallOperations : common::NonMovable {
 
  private:
   int rank() const { return collectives_.topology().rank; }
-  bool can_attach_input(const Operation& operation) const;
   Attachment pack_reduction(const Signature& signature, const Operation* operation);
   Attachment pack_rows(const Operation& operation);
+  void move_own_row_out_of(ConstBytes result);
   void collect_rows(Operation& operation);
   void list_own_parts(const Signature& signature, const Attachments& inputs);
   void reduce_rows(const Signature& signature, Bytes result);
