@@ -17,7 +17,9 @@ def train(state):
         assert model.weight.item() == state.steps, "a step was lost or repeated"
         model.weight.data += hvd.allreduce(torch.ones(1, 1), name="gradient", op=hvd.Sum) / hvd.size()
         state.steps += 1
-        state.finished = hvd.allreduce(torch.tensor([int(os.path.exists("finish"))]), name="end", op=hvd.Sum).item() > 0
+        # Unanimous, so that a stray value from an allreduce that loses a peer does not end the job.
+        votes = hvd.allreduce(torch.tensor([int(os.path.exists("finish"))]), name="end", op=hvd.Sum)
+        state.finished = votes.item() == hvd.size()
         time.sleep(0.01)
         state.commit()
         process = f"{os.environ['HOROVOD_HOSTNAME']}.{os.getpid()}"
