@@ -51,6 +51,8 @@ struct TensorShape {
   bool operator==(const TensorShape&) const = default;
 };
 
+// NOLINTBEGIN(bugprone-exception-escape): moving a small_vector to one of its own capacity allocates nothing.
+
 /// What the ranks' calls must agree on. Only the rows of an allgather may differ; those of an alltoall, a gather and a
 /// scatter are left at 0.
 struct Signature {
@@ -87,6 +89,8 @@ struct Decision {
   int last_to_join = 0;
   std::string error;
 };
+
+// NOLINTEND(bugprone-exception-escape)
 
 /// The coordinator's answer to one round.
 struct Response {
