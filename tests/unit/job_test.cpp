@@ -155,11 +155,16 @@ TEST_CASE("job: a start that makes progress outlasts the start timeout") {
   CHECK(job.outcome.value().failed_hosts == std::vector<std::string>{"h4"});
 }
 
+void make_elastic(JobPlan& plan, int min_ranks, Seconds timeout) {
+  const int slots = plan.placement.rank_count();
+  plan.recovery = {.is_elastic = true, .min_ranks = min_ranks, .max_ranks = slots, .slot_wait_timeout = timeout};
+  plan.recovery.size_for(slots);
+  plan.listed = plan.placement.hosts();
+}
+
 TEST_CASE("job: an elastic job gives up no login while other hosts answer") {
   JobScript job("h[1-4]");
-  job.plan.recovery = {.is_elastic = true, .min_ranks = 4, .max_ranks = 4, .slot_wait_timeout = Seconds(600)};
-  job.plan.recovery.size_for(4);
-  job.plan.listed = job.plan.placement.hosts();
+  make_elastic(job.plan, 4, Seconds(600));
   job.tell(event::Tick{});
   for (int host = 0; host < 4; ++host) {
     for (int second = 0; second < 20; ++second) {
@@ -191,9 +196,7 @@ TEST_CASE("job: a copy holds the start timeout off, but not for ever if its link
 
 TEST_CASE("job: an elastic job with enough hosts starts rather than give up over a slow copy") {
   JobScript job("h[1-2]");
-  job.plan.recovery = {.is_elastic = true, .min_ranks = 1, .max_ranks = 2, .slot_wait_timeout = Seconds(60)};
-  job.plan.recovery.size_for(2);
-  job.plan.listed = job.plan.placement.hosts();
+  make_elastic(job.plan, 1, Seconds(60));
   job.tell(event::Tick{});
   std::string actions = job.answer(0);
   while (actions.empty() && job.now < Seconds(100)) {
