@@ -119,7 +119,8 @@ def test_small_values_are_still_compressed(scenario):
 
 def test_dropped_handles(scenario):
     assert scenario(3, "dropped_handles").exits().stderr == ""
-    assert scenario(2, "handle_outlives_session").exits().lines == [
+    # With a shorter cycle, a slow rank could learn that the other has left before it leaves itself.
+    assert scenario(2, "handle_outlives_session", "--cycle-time-ms", 60_000).exits().lines == [
         f"barrier '{rank}': the session or process set has ended" for rank in range(2)
     ]
 
