@@ -26,14 +26,16 @@ def train(state):
             optimizer.step()
             scheduler.step()
             state.step += 1
-            state.seen += hvd.allgather_object(sample)
+            state.seen.append(hvd.allgather_object(sample))
             sampler.record_batch(index, 1)
             state.commit()
             print(f"commit {state.step} size {hvd.size()} pid {os.uname().nodename}.{os.getpid()} rank {hvd.rank()}")
             if hvd.broadcast_object(os.path.exists("finish")):
                 return state.step
             time.sleep(0.01)
-        assert set(state.seen) == set(range(60)) and len(state.seen) < 60 + hvd.size()
+        # Only the last step is padded with repeats. It may have had more ranks than there are now.
+        earlier = [sample for step in state.seen[:-1] for sample in step]
+        assert sorted([*earlier, *set(state.seen[-1]).difference(earlier)]) == list(range(60)) and len(earlier) < 60
         state.seen = []
         sampler.set_epoch(sampler.epoch + 1)
 
