@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <utility>
 
 #include "common/ip_address.hpp"
 #include "common/overloaded.hpp"
@@ -223,15 +224,15 @@ void Job::on(const event::Copying& copying) {
 }
 
 void Job::note_copying(int host) {
-  // Or a link that breaks in every copy would hold the start up for ever.
-  constexpr std::size_t kMaxCopies = 3;
-  copying_.insert(host);
-  if (lost_copies_.count(host) < kMaxCopies) job_.start_deadline = job_.now + job_.plan.start_timeout;
+  constexpr int kMaxCopies = 3;
+  StartProgress& progress = start_progress_[host];
+  if (!std::exchange(progress.is_present_link_counted, true)) ++progress.links_with_copy;
+  if (progress.links_with_copy <= kMaxCopies) job_.start_deadline = job_.now + job_.plan.start_timeout;
   if (recovery_) recovery_->pool().copying(host);
 }
 
 void Job::on(const event::Closed& closed) {
-  if (copying_.erase(closed.host) > 0) lost_copies_.insert(closed.host);
+  start_progress_[closed.host].is_present_link_counted = false;
   const LinkState before = job_.links[closed.host];
   job_.disconnect(closed.host);
   if (before == LinkState::closed || before == LinkState::leaving) return;
@@ -296,8 +297,8 @@ void Job::on(int host, const wire::HostReport& report) {
   auto* connecting = in<ConnectingPhase>();
   if (connecting == nullptr && (!recovery_ || in<EndingPhase>() != nullptr)) return;
   job_.hosts.reports[host] = report;
-  // Only the first time, or a host that keeps dropping out would hold the start up for ever.
-  if (has_answered_.insert(host).second) job_.start_deadline = job_.now + job_.plan.start_timeout;
+  if (!std::exchange(start_progress_[host].has_answered, true))
+    job_.start_deadline = job_.now + job_.plan.start_timeout;
   const std::string label = job_.hosts.label(host);
   job_.log(Severity::detail, fmt::format("{} has answered after {:.3f} s", label, job_.now.count()));
   const std::string& given = job_.hosts.entries[host].address;

@@ -24,8 +24,8 @@
 // the part that it concerns.
 #pragma once
 
+#include <map>
 #include <optional>
-#include <set>
 #include <variant>
 
 #include "launcher/supervisor/events.hpp"
@@ -132,9 +132,13 @@ class Job : NonMovable {
   std::variant<DonePhase, ConnectingPhase, ProbingPhase, RunningPhase, ReconfiguringPhase, EndingPhase> phase_;
   Seconds next_keepalive_;
   Seconds job_deadline_;
-  std::set<int> has_answered_;
-  std::set<int> copying_;           ///< Hosts whose present link has carried a copy of the agent or the job's files.
-  std::multiset<int> lost_copies_;  ///< A host, for each such link that has closed.
+  /// How often a host has moved the start's deadline. One that keeps dropping out must not do so for ever.
+  struct StartProgress {
+    bool has_answered = false;
+    int links_with_copy = 0;  ///< Of the agent or the job's files.
+    bool is_present_link_counted = false;
+  };
+  std::map<int, StartProgress> start_progress_;
   bool is_suspended_ = false;
   bool has_warned_of_python_ = false;
   bool has_warned_of_standby_ = false;

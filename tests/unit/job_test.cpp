@@ -207,6 +207,25 @@ TEST_CASE("job: an elastic job with enough hosts starts rather than give up over
   CHECK((actions == "launch 0" && job.now == Seconds(60)));
 }
 
+TEST_CASE("job: a restart waits for a copy to a host that has come back") {
+  const bool makes_progress = GENERATE(false, true);
+  JobScript job("h1");
+  job.plan.recovery = {
+      .initial_ranks = 1, .min_ranks = 1, .max_ranks = 1, .slot_wait_timeout = Seconds(30), .max_restarts = 1};
+  job.launch();
+  job.close(0, {"dropped", true});
+  while (!job.outcome && job.now < Seconds(100)) {
+    job.now += Seconds(1);
+    job.tell(makes_progress ? Event{event::Installing{0}} : Event{});
+  }
+  if (makes_progress) {
+    CHECK(job.answer(0) == "launch 0");
+  } else {
+    CHECK(job.now == Seconds(30));
+    CHECK_MENTIONS(job.outcome.value().report, "giving up after 30 s (--start-timeout)");
+  }
+}
+
 TEST_CASE("job: fences and fetches") {
   JobScript job("a:2,b:1,c:1");
   job.launch();

@@ -28,7 +28,7 @@ class HostPool : NonMovable {
   void list(const std::vector<Host>& hosts);
 
   void awaiting(int host, std::string cause) { states_[host].awaited = std::move(cause); }
-  /// --start-timeout begins anew for it.
+  /// --start-timeout begins anew for this login, also where the copy no longer counts for the start as a whole.
   void copying(int host) { states_[host].last_progress = job_.now; }
   void answered(int host);
   /// Its slots cannot be used any more, and it is dropped once it has neither workers nor the state.
