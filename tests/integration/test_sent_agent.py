@@ -48,8 +48,7 @@ def test_hosts_that_share_a_home_and_two_jobs_at_once(hvdrun, bed, prefix, flags
 
 def slow_down(bed, prefix, seconds):
     """So that the agent takes that long to reach node1."""
-    rate = (prefix / "bin/hvd-agent").stat().st_size * 8 // seconds
-    bed.login.sh(f"tc qdisc add dev lannode1 root tbf rate {rate}bit burst 16kb latency 100ms")
+    bed.limit_rate(bed.nodes[0], (prefix / "bin/hvd-agent").stat().st_size * 8 // seconds)
 
 
 @pytest.mark.parametrize(

@@ -240,14 +240,14 @@ def test_too_much_is_refused_with_the_largest_entries(project):
 def test_a_slow_copy_shows_progress_and_outlasts_the_start_timeout(project, bed):
     project("true").exits()
     project.write({"data": random.Random(2).randbytes(7 << 20)})
-    bed.login.sh("tc qdisc add dev lannode1 root tbf rate 8mbit burst 64kb latency 1s")
+    bed.limit_rate(bed.nodes[0], 8_000_000)
     job = project("--start-timeout", 5, "wc", "-c", "data").exits()
     assert job.lines == [f"{7 << 20} data"] and re.search(r"--sync: sent .* of 7.0 MiB \(\d+%\)", job.stderr)
 
 
 def test_ctrl_c_during_a_copy_leaves_no_job_directory(project, bed):
     project.write({"data": random.Random(2).randbytes(64 << 20)})
-    bed.login.sh("tc qdisc add dev lannode1 root tbf rate 8mbit burst 64kb latency 1s")
+    bed.limit_rate(bed.nodes[0], 8_000_000)
     project("true").says("--sync: sent").signal(2).exits(130)
     eventually(lambda: bed.nodes[0].sh("find root/.local -path '*/jobs/*' -o -name 'new.*'") == "")
 

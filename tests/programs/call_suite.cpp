@@ -89,7 +89,7 @@ void check_outputs(hvd::Communicator& world, std::size_t count) {
 }
 
 /// A small blocking call reads its input where it lies, and others read a copy.
-void check_blocking_calls(hvd::Communicator& world) {
+void check_blocking_against_awaited(hvd::Communicator& world) {
   const Floats own = counting(37, 3 * world.rank(), 0.1);
   const auto result_of = [&](hvd::Call call, bool is_in_place) {
     SuiteBuffer<float> input(own);
@@ -258,7 +258,7 @@ void check_calls(hvd::Communicator& world) {
     check_blocking_calls(world, unit);
     check_differing_first_calls(world, unit);
   }
-  check_blocking_calls(world);
+  check_blocking_against_awaited(world);
   check_rows(world);
   check_any_source(world);
 }

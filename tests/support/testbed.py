@@ -240,6 +240,10 @@ class Testbed:
             f"ip addr add {address} dev {interface} {'nodad' if ':' in address else ''}; ip link set {interface} up"
         )
 
+    def limit_rate(self, node: Machine, bits_per_second: int) -> None:
+        """Of all that is sent to the node."""
+        self.login.sh(f"tc qdisc add dev lan{node.name} root tbf rate {bits_per_second}bit burst 16kb latency 100ms")
+
     @contextlib.contextmanager
     def delayed(self, node: Machine, delay_line: str) -> Iterator[None]:
         """Passes all of the node's frames through that command, which gets two interfaces as its last arguments."""

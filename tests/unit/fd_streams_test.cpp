@@ -50,10 +50,15 @@ TEST_CASE("a pipe is large only for a long block that many get, and with no allo
 
 TEST_CASE("the capabilities of a user namespace do not lift the limit on pipes") {
   const pid_t child = ::fork();
-  if (child == 0) ::_exit(::unshare(CLONE_NEWUSER) == 0 && are_pipe_pages_unlimited() ? 1 : 0);
+  constexpr int kNoNamespace = 2;
+  if (child == 0) ::_exit(::unshare(CLONE_NEWUSER) != 0 ? kNoNamespace : static_cast<int>(are_pipe_pages_unlimited()));
   int status = 0;
-  REQUIRE(::waitpid(child, &status, 0) == child);
-  CHECK((status == 0 || read_file("/proc/sys/fs/pipe-user-pages-soft", 100) == "0\n"));
+  REQUIRE((::waitpid(child, &status, 0) == child && WIFEXITED(status)));
+  if (WEXITSTATUS(status) == kNoNamespace) {
+    WARN("this system allows no user namespace");
+    return;
+  }
+  CHECK((WEXITSTATUS(status) == 1) == (read_file("/proc/sys/fs/pipe-user-pages-soft", 100) == "0\n"));
 }
 
 }  // namespace
