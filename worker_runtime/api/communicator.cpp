@@ -6,7 +6,7 @@
 namespace hvd {
 namespace {
 
-detail::OperationPtr start(detail::Group& group, Call& call) {
+detail::OperationPtr submit_to(detail::Group& group, const detail::CallView& call) {
   detail::Engine& engine = group.engine();
   engine.process().require("communicators");
   engine.errors().throw_if_kept();
@@ -28,11 +28,25 @@ int Communicator::cross_rank() const { return group_->topology().cross_rank; }
 int Communicator::cross_size() const { return group_->topology().cross_size; }
 detail::RankGpu* Communicator::rank_gpu() const { return group_->gpu(); }
 
-Handle Communicator::submit(Call call) { return Handle(start(*group_, call)); }
+Handle Communicator::submit(Call call) {
+  return start({.kind = call.kind,
+                .inputs = call.inputs,
+                .outputs = call.outputs,
+                .allocate = call.allocate ? &call.allocate : nullptr,
+                .name = call.options.name,
+                .reduction = &call.options,
+                .rank = call.rank,
+                .tag = call.tag,
+                .splits = call.splits,
+                .blocking = call.blocking,
+                .timeout = call.timeout});
+}
 
-int Communicator::run(Call&& call) {
+Handle Communicator::start(const CallView& call) { return Handle(submit_to(*group_, call)); }
+
+int Communicator::run(CallView&& call) {
   call.blocking = true;
-  const detail::OperationPtr operation = start(*group_, call);
+  const detail::OperationPtr operation = submit_to(*group_, call);
   operation->engine->errors().throw_error_of(*operation);
   return operation->result_rank;
 }

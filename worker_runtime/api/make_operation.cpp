@@ -12,8 +12,10 @@ namespace {
 
 static_assert(static_cast<Kind>(CallKind::join) == Kind::join);
 
+[[noreturn]] void refuse(const char* problem) { throw UsageError(problem); }
+
 void require(bool holds, const char* problem) {
-  if (!holds) throw UsageError(problem);
+  if (!holds) refuse(problem);
 }
 
 Bytes bytes_of(const Buffer& buffer) {
@@ -27,11 +29,11 @@ Bytes bytes_of(const Buffer& buffer) {
 }
 
 /// Fills in all that the ranks compare, also for an invalid call, so that their messages name what differs.
-void set_signature(Signature& signature, const Call& call) {
+void set_signature(Signature& signature, const CallView& call) {
   const Kind kind = signature.kind;
   if (has_root(kind) || is_point_to_point(kind)) signature.root = call.rank;
   if (is_point_to_point(kind)) signature.tag = call.tag;
-  const std::vector<Buffer>& buffers = call.inputs.empty() ? call.outputs : call.inputs;
+  const std::span<const Buffer> buffers = call.inputs.empty() ? call.outputs : call.inputs;
   signature.tensors.reserve(buffers.size());
   for (const Buffer& buffer : buffers) {
     require(buffer.dtype <= DType::float64, "a dtype is none of its enum's values");
@@ -43,7 +45,7 @@ void set_signature(Signature& signature, const Call& call) {
     signature.on_gpu |= buffer.stream.has_value();
   }
   if (!is_reduction(kind)) return;
-  const ReduceOptions& options = call.options;
+  const ReduceOptions& options = *call.reduction;
   require(options.op <= Op::adasum && options.compression <= Compression::bf16,
           "the op or the compression is none of its enum's values");
   signature.op = options.op;
@@ -67,7 +69,7 @@ void check_reduction(const Signature& signature, int size) {
   }
 }
 
-void check_rank(const Call& call, Kind kind, int rank, int size) {
+void check_rank(const CallView& call, Kind kind, int rank, int size) {
   const bool is_any = kind == Kind::recv && call.rank == kAnyRank;
   if (!is_any && (call.rank < 0 || call.rank >= size)) {
     throw UsageError(
@@ -80,21 +82,21 @@ void check_rank(const Call& call, Kind kind, int rank, int size) {
 
 bool works_in_place(Kind kind) { return transfer_kind(kind) == Kind::allreduce || kind == Kind::broadcast; }
 
-void check_buffer_counts(const Call& call, Kind kind, bool reads_input, bool has_result) {
+void check_buffer_counts(const CallView& call, Kind kind, bool reads_input, bool has_result) {
   if (kind == Kind::barrier || kind == Kind::join)
-    return require(call.inputs.empty() && call.outputs.empty() && !call.allocate, "it takes no buffer");
+    return require(call.inputs.empty() && call.outputs.empty() && call.allocate == nullptr, "it takes no buffer");
   const bool output_stands_in = !reads_input && call.inputs.empty() && call.outputs.size() == 1;
   require(kind == Kind::allreduce || call.inputs.size() == 1 || output_stands_in, "it takes one input");
   if (works_in_place(kind)) {
-    return require(!call.allocate && (call.outputs.empty() || call.outputs.size() == call.inputs.size()),
+    return require(call.allocate == nullptr && (call.outputs.empty() || call.outputs.size() == call.inputs.size()),
                    "it takes an output for each input, or none, and no allocator");
   }
-  const std::size_t results = call.outputs.size() + (call.allocate ? 1 : 0);
+  const std::size_t results = call.outputs.size() + (call.allocate != nullptr ? 1 : 0);
   if (kind == Kind::send) return require(results == 0, "it takes no output and no allocator");
   require(results == 1 || (results == 0 && !has_result), "it takes one output, or an allocator");
 }
 
-void set_memory(Operation& operation, Call& call, int rank) {
+void set_memory(Operation& operation, const CallView& call, int rank) {
   const Kind kind = operation.signature.kind;
   const bool reads_input = kind != Kind::recv && (kind != Kind::scatter || rank == call.rank);
   const bool has_result = (kind != Kind::reduce && kind != Kind::gather) || rank == call.rank;
@@ -115,11 +117,11 @@ void set_memory(Operation& operation, Call& call, int rank) {
             "an output has another size than its input");
     if (kind == Kind::recv) operation.signature.tensors[i] = {output.dtype, output.rows, output.row_shape};
   }
-  operation.takes_any_rows = kind == Kind::recv && call.allocate;
-  if (call.allocate) operation.allocate = std::move(call.allocate);
+  operation.takes_any_rows = kind == Kind::recv && call.allocate != nullptr;
+  if (call.allocate != nullptr) operation.allocate = std::move(*call.allocate);
 }
 
-std::vector<std::size_t> rows_to_send(const Call& call, Kind kind, int rank, std::size_t size) {
+std::vector<std::size_t> rows_to_send(const CallView& call, Kind kind, int rank, std::size_t size) {
   std::vector<std::size_t> splits(size);
   if (kind == Kind::scatter && rank != call.rank) return splits;
   const std::size_t rows = call.inputs.front().rows;
@@ -140,13 +142,13 @@ std::vector<std::size_t> rows_to_send(const Call& call, Kind kind, int rank, std
     if (split > left) throw UsageError(fmt::format("the splits add up to more than the {} {}", rows, unit));
     left -= split;
   }
-  return call.splits;
+  return {call.splits.begin(), call.splits.end()};
 }
 
-std::unique_ptr<GpuInput> record_gpu_input(const Call& call, RankGpu& gpu) {
+std::unique_ptr<GpuInput> record_gpu_input(const CallView& call, RankGpu& gpu) {
   auto input = std::make_unique<GpuInput>(GpuInput{gpu.get()});
-  for (const std::vector<Buffer>* buffers : {&call.inputs, &call.outputs}) {
-    for (const Buffer& buffer : *buffers) {
+  for (const std::span<const Buffer> buffers : {call.inputs, call.outputs}) {
+    for (const Buffer& buffer : buffers) {
       require(buffer.stream.has_value(), "a group's buffers must all be on the GPU, or all in host memory");
       void* stream = buffer.stream->handle();
       input->gpu->check_buffer(bytes_of(buffer), stream);
@@ -158,7 +160,7 @@ std::unique_ptr<GpuInput> record_gpu_input(const Call& call, RankGpu& gpu) {
   return input;
 }
 
-void fill(Operation& operation, Call& call, int rank, int size, RankGpu& gpu) {
+void fill(Operation& operation, const CallView& call, int rank, int size, RankGpu& gpu) {
   Signature& signature = operation.signature;
   const Kind kind = signature.kind;
   set_signature(signature, call);
@@ -175,11 +177,11 @@ void fill(Operation& operation, Call& call, int rank, int size, RankGpu& gpu) {
 
 }  // namespace
 
-std::shared_ptr<Operation> make_operation(Call& call, int rank, int size, RankGpu& gpu) {
+std::shared_ptr<Operation> make_operation(const CallView& call, int rank, int size, RankGpu& gpu) {
   require(call.kind <= CallKind::join, "the kind of a call is none of its enum's values");
   auto operation = std::make_shared_for_overwrite<Operation>();
   operation->signature.kind = static_cast<Kind>(call.kind);
-  if (can_have_name(operation->signature.kind)) operation->name = std::move(call.options.name);
+  if (can_have_name(operation->signature.kind)) operation->name = call.name;
   try {
     fill(*operation, call, rank, size, gpu);
   } catch (const Error& error) {

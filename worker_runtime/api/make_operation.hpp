@@ -9,6 +9,6 @@ namespace hvd::detail {
 
 /// An invalid collective gets a `call_error`, and is still submitted, so that all ranks fail together. An invalid send
 /// or recv throws UsageError. Call it on the caller's thread, whose per-thread stream no other could name.
-std::shared_ptr<Operation> make_operation(Call& call, int rank, int size, RankGpu& gpu);
+std::shared_ptr<Operation> make_operation(const CallView& call, int rank, int size, RankGpu& gpu);
 
 }  // namespace hvd::detail

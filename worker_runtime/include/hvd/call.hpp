@@ -1,11 +1,12 @@
 // The type-erased form of every operation, for bindings to other languages and for tensors whose dtype is only known at
-// run time. Communicator's other functions all make a Call.
+// run time.
 #pragma once
 
 #include <hvd/buffer.hpp>
 
 #include <chrono>
 #include <functional>
+#include <string_view>
 
 namespace hvd {
 
@@ -46,5 +47,25 @@ struct Call {
   /// Limits that wait, as Handle::wait_for() does.
   std::optional<std::chrono::duration<double>> timeout{};
 };
+
+namespace detail {
+
+/// A Call whose parts stay with the caller, so that making one allocates nothing. It is read only during the
+/// submission.
+struct CallView {
+  CallKind kind = CallKind::barrier;
+  std::span<const Buffer> inputs{};
+  std::span<const Buffer> outputs{};
+  Allocator* allocate = nullptr;  ///< It is moved from.
+  std::string_view name{};
+  const ReduceOptions* reduction = nullptr;  ///< A reduction needs it. Its name is not read.
+  int rank = 0;
+  int tag = 0;
+  std::span<const std::size_t> splits{};
+  bool blocking = false;
+  std::optional<std::chrono::duration<double>> timeout{};
+};
+
+}  // namespace detail
 
 }  // namespace hvd
