@@ -168,7 +168,7 @@ TEST_CASE("fusion: merges like with like up to the threshold") {
   std::vector<Agreed> agreed;
   const auto add = [&](std::uint64_t count, Op op, Compression compression = Compression::none) {
     const Signature signature{Kind::allreduce, {{DType::float32, count}}, op, 1, 1, compression};
-    agreed.push_back({nullptr, std::make_shared<Decision>(Decision{.signature = signature})});
+    agreed.push_back({nullptr, boost::make_local_shared<Decision>(Decision{.signature = signature})});
     if (compression != Compression::none) agreed.back().exponents = {0};
   };
   add(10, Op::sum);

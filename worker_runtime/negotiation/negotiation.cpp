@@ -105,7 +105,7 @@ void Negotiation::agree_on_unnamed() {
   for (RequestPtr& request : unnamed_) {
     const Signature& signature = request->signature;
     if (!last_unnamed_ || last_unnamed_->signature != signature) {
-      auto decision = std::make_shared<Decision>(Decision{.signature = signature});
+      auto decision = boost::make_local_shared<Decision>(Decision{.signature = signature});
       if (signature.kind == Kind::allgather) decision->rows.assign(size_, signature.tensors[0].rows);
       last_unnamed_ = std::move(decision);
     }
@@ -141,7 +141,7 @@ void Negotiation::apply(Response response) {
   if (response.cache_suspended) cache_.clear();
   for (const std::string& name : response.evictions) cache_.erase(name);
   for (Decision& decided : response.decisions) {
-    const auto decision = std::make_shared<const Decision>(std::move(decided));
+    const DecisionPtr decision = boost::make_local_shared<Decision>(std::move(decided));
     if (!decision->name.empty() && decision->error.empty() && !response.cache_suspended) cache_.insert(decision);
     agreed_.push_back({take_sent(*decision), decision});
   }

@@ -30,7 +30,7 @@ using RequestPtr = std::shared_ptr<Request>;
 
 struct Agreed {
   RequestPtr request;  ///< Null on a rank that has called join().
-  std::shared_ptr<const Decision> decision;
+  DecisionPtr decision;
   /// With compression, for each tensor, the power of two that scales it into the compressed dtype's range. Nothing for
   /// one that is sent uncompressed. The ranks choose these anew in each round.
   std::vector<std::optional<int>> exponents;
@@ -115,7 +115,7 @@ class Negotiation {
   std::vector<Named> hits_;
   AgreedList agreed_;
   std::string encoded_;
-  std::shared_ptr<const Decision> last_unnamed_;
+  DecisionPtr last_unnamed_;
 };
 
 }  // namespace hvd::detail

@@ -12,12 +12,12 @@ std::optional<std::size_t> ResponseCache::find(const Request& request, int rank)
   return same ? std::optional(found->second) : std::nullopt;
 }
 
-std::shared_ptr<const Decision> ResponseCache::use(std::size_t slot) {
+DecisionPtr ResponseCache::use(std::size_t slot) {
   by_age_.splice(by_age_.end(), by_age_, slots_[slot].age);
   return slots_[slot].decision;
 }
 
-void ResponseCache::insert(std::shared_ptr<const Decision> decision) {
+void ResponseCache::insert(DecisionPtr decision) {
   if (!enabled()) return;
   erase(decision->name);
   if (slot_of_.size() == capacity_) erase(slots_[by_age_.front()].decision->name);

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <boost/smart_ptr/make_local_shared.hpp>
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <list>
-#include <memory>
 #include <optional>
 
 #include "worker_runtime/negotiation/requests.hpp"
 
 namespace hvd::detail {
+
+/// Its count is not atomic: only the thread that runs a group's rounds copies or drops one.
+using DecisionPtr = boost::local_shared_ptr<const Decision>;
 
 /// The latest decisions on named operations, least recently used first out. Every rank changes its copy in the same way
 /// and order, so a slot's number means the same operation everywhere.
@@ -23,15 +26,15 @@ class ResponseCache {
 
   /// The slot of the decision that answers exactly this request of this rank.
   std::optional<std::size_t> find(const Request& request, int rank) const;
-  std::shared_ptr<const Decision> use(std::size_t slot);
+  DecisionPtr use(std::size_t slot);
 
-  void insert(std::shared_ptr<const Decision> decision);
+  void insert(DecisionPtr decision);
   void erase(const std::string& name);
   void clear() { *this = ResponseCache(capacity_); }
 
  private:
   struct Slot {
-    std::shared_ptr<const Decision> decision;
+    DecisionPtr decision;
     std::list<std::size_t>::iterator age;
   };
 
