@@ -135,7 +135,7 @@ class Job : NonMovable {
   /// How often a host has moved the start's deadline. One that keeps dropping out must not do so for ever.
   struct StartProgress {
     bool has_answered = false;
-    int links_with_copy = 0;  ///< Of the agent or the job's files.
+    int links_with_copy = 0;  ///< Of the agent or the job's files, since ranks were last launched.
     bool is_present_link_counted = false;
   };
   std::map<int, StartProgress> start_progress_;

@@ -226,6 +226,22 @@ TEST_CASE("job: a restart waits for a copy to a host that has come back") {
   }
 }
 
+TEST_CASE("job: the copies before earlier restarts do not count against a host") {
+  JobScript job("h1");
+  job.plan.recovery = {
+      .initial_ranks = 1, .min_ranks = 1, .max_ranks = 1, .slot_wait_timeout = Seconds(30), .max_restarts = 5};
+  job.launch();
+  for (int restart = 0; restart < 5; ++restart) {
+    job.close(0, {"dropped", true});
+    for (int second = 0; second < 100 && !job.outcome; ++second) {
+      job.now += Seconds(1);
+      job.tell(event::Installing{0});
+    }
+    REQUIRE(!job.outcome);
+    CHECK(job.answer(0) == "launch 0");
+  }
+}
+
 TEST_CASE("job: fences and fetches") {
   JobScript job("a:2,b:1,c:1");
   job.launch();
