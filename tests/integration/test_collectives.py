@@ -1,5 +1,6 @@
 """One suite and one set of scenarios, on every backend."""
 
+import os
 import re
 import subprocess
 
@@ -28,6 +29,11 @@ def scenario(local, prefix, backend):
 def test_suite_on_one_host(local, suite, backend, ranks, form):
     job = local(backend, *form, "-np", ranks, suite, ranks).exits()
     assert (job.lines, job.stderr) == ([f"{rank}/{ranks} {rank}/{ranks} 0/1" for rank in range(ranks)], "")
+
+
+def test_suite_with_ranks_that_end_up_on_one_core(local, suite, backend):
+    job = local(backend, "-np", 2, "taskset", "-c", min(os.sched_getaffinity(0)), suite).exits()
+    assert (job.lines, job.stderr) == (["0/2 0/2 0/1", "1/2 1/2 0/1"], "")
 
 
 @pytest.mark.parametrize("slots", [(1, 1), (2, 1), (2, 2), (3, 1, 3)], ids=str)

@@ -1,6 +1,7 @@
 #include "worker_runtime/backends/shared_memory/barrier.hpp"
 
 #include <linux/futex.h>
+#include <sched.h>
 #include <sys/syscall.h>
 
 #include <climits>
@@ -22,12 +23,13 @@ void relax_cpu() {
 
 }  // namespace
 
-std::size_t SharedBarrier::bytes_for(int size) { return sizeof(Header) + 2 * sizeof(Arrival) * size; }
+std::size_t SharedBarrier::bytes_for(int size) { return sizeof(Header) + (2 * sizeof(Arrival) + sizeof(Place)) * size; }
 
 SharedBarrier::SharedBarrier(Bytes memory, int rank, int size, bool oversubscribed, Backend& backend,
                              Interruption& interruption)
     : header_(*reinterpret_cast<Header*>(memory.data())),
       arrivals_(reinterpret_cast<Arrival*>(memory.data() + sizeof(Header))),
+      places_(reinterpret_cast<Place*>(arrivals_ + 2 * static_cast<std::size_t>(size))),
       rank_(rank),
       size_(size),
       oversubscribed_(oversubscribed),
@@ -37,6 +39,7 @@ SharedBarrier::SharedBarrier(Bytes memory, int rank, int size, bool oversubscrib
 void SharedBarrier::arrive_and_wait() {
   ++count_;
   arrival(rank_, count_).count = count_;
+  publish_core();
   if (!peers_have_arrived()) return wait_for_peers();
   if (header_.sleepers > 0) wake_all();
 }
@@ -58,10 +61,25 @@ bool SharedBarrier::peers_have_arrived() const {
   return true;
 }
 
-/// Spins while a peer is likely to be moments away, and then yields.
+void SharedBarrier::publish_core() {
+  const int core_plus_one = ::sched_getcpu() + 1;
+  if (core_plus_one == core_plus_one_) return;
+  core_plus_one_ = core_plus_one;
+  places_[rank_].core_plus_one.store(core_plus_one, std::memory_order_relaxed);
+}
+
+bool SharedBarrier::shares_core() const {
+  for (int peer = 0; core_plus_one_ > 0 && peer < size_; ++peer) {
+    if (peer != rank_ && places_[peer].core_plus_one == core_plus_one_) return true;
+  }
+  return false;
+}
+
+/// Spins while a peer is likely to be moments away, and then yields. One on the same core cannot come during a spin.
 template <class Condition>
 bool SharedBarrier::spin_until(const Condition& holds, std::chrono::microseconds limit) const {
-  for (int spin = 0; !oversubscribed_ && spin < 2000; ++spin) {
+  const int spins = oversubscribed_ || shares_core() ? 0 : 2000;
+  for (int spin = 0; spin < spins; ++spin) {
     if (holds()) return true;
     relax_cpu();
   }
@@ -86,9 +104,13 @@ bool SharedBarrier::meet_peers() {
 }
 
 void SharedBarrier::wait_for_peers() {
-  // For longer than a peer is preempted for. The kernel would move it to a sleeper's core, and be slow to part them
+  // The kernel looks for an idle core when it wakes a thread, and otherwise only every few ticks. Where there is none,
+  // a sleep costs several yields, so only some waits try it.
+  constexpr unsigned kWaitsPerSleep = 16;
+  const bool sleeps_at_once = !oversubscribed_ && shares_core() && waits_on_shared_core_++ % kWaitsPerSleep == 0;
+  // The spin outlasts a peer's preemption. The kernel would move it to a sleeper's core, and be slow to part them
   // again.
-  if (spin_until([this] { return peers_have_arrived(); }, 8ms)) return;
+  if (!sleeps_at_once && spin_until([this] { return peers_have_arrived(); }, 8ms)) return;
   // The limit paces the calls of make_progress().
   timespec limit{0, 1'000'000};
   const Interruption::Waker waker(interruption_, [this] { wake_all(); });

@@ -47,8 +47,15 @@ class SharedBarrier : common::NonMovable {
     Note note;
   };
 
+  /// Where a rank last arrived. It rarely changes, so its line stays in the peers' caches.
+  struct alignas(kCacheLine) Place {
+    std::atomic<int> core_plus_one;
+  };
+
   Arrival& arrival(int rank, unsigned count) const { return arrivals_[2 * rank + count % 2]; }
   bool peers_have_arrived() const;
+  void publish_core();
+  bool shares_core() const;
   template <class Condition>
   bool spin_until(const Condition& holds, std::chrono::microseconds limit) const;
   void wait_for_peers();
@@ -56,12 +63,15 @@ class SharedBarrier : common::NonMovable {
 
   Header& header_;
   Arrival* arrivals_;
+  Place* places_;
   int rank_;
   int size_;
   bool oversubscribed_;
   Backend& backend_;
   Interruption& interruption_;
   unsigned count_ = 0;
+  int core_plus_one_ = 0;
+  unsigned waits_on_shared_core_ = 0;
 };
 
 }  // namespace hvd::detail
