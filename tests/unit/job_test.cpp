@@ -207,39 +207,28 @@ TEST_CASE("job: an elastic job with enough hosts starts rather than give up over
   CHECK((actions == "launch 0" && job.now == Seconds(60)));
 }
 
-TEST_CASE("job: a restart waits for a copy to a host that has come back") {
-  const bool makes_progress = GENERATE(false, true);
+TEST_CASE("job: every restart waits for a copy to a host that has come back, while that makes progress") {
   JobScript job("h1");
   job.plan.recovery = {
-      .initial_ranks = 1, .min_ranks = 1, .max_ranks = 1, .slot_wait_timeout = Seconds(30), .max_restarts = 1};
+      .initial_ranks = 1, .min_ranks = 1, .max_ranks = 1, .slot_wait_timeout = Seconds(30), .max_restarts = 6};
   job.launch();
-  job.close(0, {"dropped", true});
-  while (!job.outcome && job.now < Seconds(100)) {
-    job.now += Seconds(1);
-    job.tell(makes_progress ? Event{event::Installing{0}} : Event{});
-  }
-  if (makes_progress) {
-    CHECK(job.answer(0) == "launch 0");
-  } else {
-    CHECK(job.now == Seconds(30));
-    CHECK_MENTIONS(job.outcome.value().report, "giving up after 30 s (--start-timeout)");
-  }
-}
-
-TEST_CASE("job: the copies before earlier restarts do not count against a host") {
-  JobScript job("h1");
-  job.plan.recovery = {
-      .initial_ranks = 1, .min_ranks = 1, .max_ranks = 1, .slot_wait_timeout = Seconds(30), .max_restarts = 5};
-  job.launch();
-  for (int restart = 0; restart < 5; ++restart) {
+  const auto lose_host_and_copy_for = [&](int seconds) {
     job.close(0, {"dropped", true});
-    for (int second = 0; second < 100 && !job.outcome; ++second) {
+    for (int second = 0; second < seconds; ++second) {
       job.now += Seconds(1);
       job.tell(event::Installing{0});
+      REQUIRE(!job.outcome);
     }
-    REQUIRE(!job.outcome);
+  };
+  for (int restart = 0; restart < 5; ++restart) {
+    lose_host_and_copy_for(100);
     CHECK(job.answer(0) == "launch 0");
   }
+  lose_host_and_copy_for(GENERATE(0, 100));
+  const Seconds last_progress = job.now;
+  while (!job.outcome) job.wait();
+  CHECK(job.now == last_progress + Seconds(30));
+  CHECK_MENTIONS(job.outcome.value().report, "giving up after 30 s (--start-timeout) without progress");
 }
 
 TEST_CASE("job: fences and fetches") {

@@ -119,8 +119,9 @@ Transition ReconfiguringPhase::wait_for_slots(const HostShares& usable_slots) {
   const std::string limit = fmt::format("{} s ({})", rules.slot_wait_timeout.count(),
                                         rules.is_elastic ? "--elastic-timeout" : "--start-timeout");
   if (job_.now >= shortage_deadline()) {
-    return ToEnding{wire::Ending::stop,
-                    {exit_status::kLaunchFailure, fmt::format("giving up after {}: {}", limit, shortage_->text)}};
+    const std::string report =
+        fmt::format("giving up after {}{}: {}", limit, rules.is_elastic ? "" : " without progress", shortage_->text);
+    return ToEnding{wire::Ending::stop, {exit_status::kLaunchFailure, report}};
   }
   const bool is_early = pool.listed_slots() >= wanted && job_.now < ConnectingPhase::kFirstProgressNotice;
   const bool is_only_connecting = is_first_launch() && (is_early || pool.is_settling());
