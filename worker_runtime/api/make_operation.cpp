@@ -12,6 +12,7 @@ namespace {
 
 static_assert(static_cast<Kind>(CallKind::join) == Kind::join);
 
+/// Apart from require(), so that the compiler inlines the checks of every call.
 [[noreturn]] void refuse(const char* problem) { throw UsageError(problem); }
 
 void require(bool holds, const char* problem) {

@@ -39,7 +39,7 @@ SharedBarrier::SharedBarrier(Bytes memory, int rank, int size, bool oversubscrib
 void SharedBarrier::arrive_and_wait() {
   ++count_;
   arrival(rank_, count_).count = count_;
-  publish_core();
+  if (!oversubscribed_) publish_core();
   if (!peers_have_arrived()) return wait_for_peers();
   if (header_.sleepers > 0) wake_all();
 }
@@ -77,8 +77,8 @@ bool SharedBarrier::shares_core() const {
 
 /// Spins while a peer is likely to be moments away, and then yields. One on the same core cannot come during a spin.
 template <class Condition>
-bool SharedBarrier::spin_until(const Condition& holds, std::chrono::microseconds limit) const {
-  const int spins = oversubscribed_ || shares_core() ? 0 : 2000;
+bool SharedBarrier::spin_until(const Condition& holds, bool core_is_shared, std::chrono::microseconds limit) const {
+  const int spins = oversubscribed_ || core_is_shared ? 0 : 2000;
   for (int spin = 0; spin < spins; ++spin) {
     if (holds()) return true;
     relax_cpu();
@@ -100,17 +100,18 @@ bool SharedBarrier::meet_peers() {
     }
     return true;
   };
-  return spin_until(are_all_coming, 1ms);
+  return spin_until(are_all_coming, shares_core(), 1ms);
 }
 
 void SharedBarrier::wait_for_peers() {
   // The kernel looks for an idle core when it wakes a thread, and otherwise only every few ticks. Where there is none,
   // a sleep costs several yields, so only some waits try it.
   constexpr unsigned kWaitsPerSleep = 16;
-  const bool sleeps_at_once = !oversubscribed_ && shares_core() && waits_on_shared_core_++ % kWaitsPerSleep == 0;
+  const bool core_is_shared = shares_core();
+  const bool sleeps_at_once = core_is_shared && waits_on_shared_core_++ % kWaitsPerSleep == 0;
   // The spin outlasts a peer's preemption. The kernel would move it to a sleeper's core, and be slow to part them
   // again.
-  if (!sleeps_at_once && spin_until([this] { return peers_have_arrived(); }, 8ms)) return;
+  if (!sleeps_at_once && spin_until([this] { return peers_have_arrived(); }, core_is_shared, 8ms)) return;
   // The limit paces the calls of make_progress().
   timespec limit{0, 1'000'000};
   const Interruption::Waker waker(interruption_, [this] { wake_all(); });

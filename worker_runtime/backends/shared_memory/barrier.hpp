@@ -55,9 +55,10 @@ class SharedBarrier : common::NonMovable {
   Arrival& arrival(int rank, unsigned count) const { return arrivals_[2 * rank + count % 2]; }
   bool peers_have_arrived() const;
   void publish_core();
+  /// False until this rank has published its core, which oversubscribed ranks never do.
   bool shares_core() const;
   template <class Condition>
-  bool spin_until(const Condition& holds, std::chrono::microseconds limit) const;
+  bool spin_until(const Condition& holds, bool core_is_shared, std::chrono::microseconds limit) const;
   void wait_for_peers();
   void wake_all();
 
