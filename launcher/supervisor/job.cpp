@@ -91,7 +91,7 @@ void Job::enter(Transition transition) {
                                    recovery_.emplace(job_, ranks_);
                                    recovery_->pool().assume_ready();
                                  }
-                                 for (auto& [host, progress] : start_progress_) progress.links_with_copy = 0;
+                                 start_progress_.clear();
                                  ranks_.launch(next.shares);
                                  phase_.emplace<RunningPhase>(job_, ranks_, recovery_ ? &*recovery_ : nullptr);
                                },

@@ -132,10 +132,11 @@ class Job : NonMovable {
   std::variant<DonePhase, ConnectingPhase, ProbingPhase, RunningPhase, ReconfiguringPhase, EndingPhase> phase_;
   Seconds next_keepalive_;
   Seconds job_deadline_;
-  /// How often a host has moved the start's deadline. One that keeps dropping out must not do so for ever.
+  /// How often a host has moved the start's deadline since ranks were last launched. One that keeps dropping out must
+  /// not do so for ever.
   struct StartProgress {
     bool has_answered = false;
-    int links_with_copy = 0;  ///< Of the agent or the job's files, since ranks were last launched.
+    int links_with_copy = 0;  ///< Of the agent or the job's files.
     bool is_present_link_counted = false;
   };
   std::map<int, StartProgress> start_progress_;

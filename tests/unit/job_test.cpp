@@ -228,7 +228,34 @@ TEST_CASE("job: every restart waits for a copy to a host that has come back, whi
   const Seconds last_progress = job.now;
   while (!job.outcome) job.wait();
   CHECK(job.now == last_progress + Seconds(30));
-  CHECK_MENTIONS(job.outcome.value().report, "giving up after 30 s (--start-timeout) without progress");
+  CHECK_MENTIONS(job.outcome.value().report, "giving up after 30 s (--start-timeout) in which no further host");
+}
+
+TEST_CASE("job: a restart waits while hosts come back, but not for one that keeps dropping out") {
+  const bool drops_out = GENERATE(false, true);
+  JobScript job("h[1-2]");
+  job.plan.recovery = {
+      .initial_ranks = 2, .min_ranks = 2, .max_ranks = 2, .slot_wait_timeout = Seconds(30), .max_restarts = 1};
+  job.launch();
+  for (const int host : {0, 1}) job.close(host, {"dropped", true});
+  std::string actions;
+  for (int second = 1; second <= 40; ++second) {
+    job.now = Seconds(second);
+    actions += job.tell(event::Tick{});
+    if (second == 20) actions += job.answer(0);
+    if (second == 21 && drops_out) job.close(0, {"dropped", true});
+    if (second > 20 && !drops_out) job.tell(event::Heard{0});
+  }
+  REQUIRE(!job.outcome);
+  actions += job.answer(drops_out ? 0 : 1);
+  if (!drops_out) {
+    actions += job.hear(0, wire::ProbesOpen{});
+    CHECK_MENTIONS(actions, "launch 0, launch 1");
+    return;
+  }
+  while (job.now < Seconds(50)) actions = job.wait();
+  CHECK(job.now == Seconds(50));
+  CHECK_MENTIONS(actions, "stop 0");
 }
 
 TEST_CASE("job: fences and fetches") {

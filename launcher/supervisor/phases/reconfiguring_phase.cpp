@@ -119,8 +119,8 @@ Transition ReconfiguringPhase::wait_for_slots(const HostShares& usable_slots) {
   const std::string limit = fmt::format("{} s ({})", rules.slot_wait_timeout.count(),
                                         rules.is_elastic ? "--elastic-timeout" : "--start-timeout");
   if (job_.now >= shortage_deadline()) {
-    const std::string report =
-        fmt::format("giving up after {}{}: {}", limit, rules.is_elastic ? "" : " without progress", shortage_->text);
+    const char* counted_from = rules.is_elastic ? "" : " in which no further host answered";
+    const std::string report = fmt::format("giving up after {}{}: {}", limit, counted_from, shortage_->text);
     return ToEnding{wire::Ending::stop, {exit_status::kLaunchFailure, report}};
   }
   const bool is_early = pool.listed_slots() >= wanted && job_.now < ConnectingPhase::kFirstProgressNotice;
