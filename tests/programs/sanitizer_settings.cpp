@@ -8,12 +8,14 @@ extern "C" {
 
 /// With several threads in Open MPI, one copies another's message into place (libopen-pal, mca_pml), and tells it so
 /// with instructions that the sanitizer does not see. Suppressing a race for each word of a large copy would take
-/// minutes, so its copies are not tracked at all.
+/// minutes, so its copies are not tracked at all. A wait for a request, which is inlined into the ompi_comm_ functions,
+/// destroys its mutex after polling a flag that the signalling thread clears.
 [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
   return "race:mca_pmix_\nmutex:mca_pmix_\ndeadlock:mca_pmix_\nrace:libpmix.so\nmutex:libpmix.so\n"
          "called_from_lib:libopen-pal.so\ncalled_from_lib:mca_pml_ob1.so\ncalled_from_lib:mca_btl_vader.so\n"
          "mutex:libmpi.so\nmutex:mca_\n"
          "race:mca_pml_\nrace:mca_btl_\nrace:mca_coll_libnbc\nrace:ompi_request_default_wait\nrace:ompi_sync_wait\n"
+         "race:ompi_comm_activate\nrace:ompi_comm_nextcid\n"
          "deadlock:ompi_sync_wait\ndeadlock:mca_btl_\ndeadlock:mca_allocator_\ndeadlock:libevent\n";
 }
 
