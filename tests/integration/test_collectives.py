@@ -31,9 +31,12 @@ def test_suite_on_one_host(local, suite, backend, ranks, form):
     assert (job.lines, job.stderr) == ([f"{rank}/{ranks} {rank}/{ranks} 0/1" for rank in range(ranks)], "")
 
 
-def test_suite_with_ranks_that_end_up_on_one_core(local, suite, backend):
-    job = local(backend, "-np", 2, "taskset", "-c", min(os.sched_getaffinity(0)), suite).exits()
-    assert (job.lines, job.stderr) == (["0/2 0/2 0/1", "1/2 1/2 0/1"], "")
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_suite_with_ranks_that_end_up_on_one_core(local, prefix, suite, backend, ranks):
+    cores = {"LD_PRELOAD": prefix / "test-programs/libmany_cores.so"}
+    pinned = ["env", "-u", "LD_PRELOAD", "taskset", "-c", min(os.sched_getaffinity(0)), suite]
+    job = local(backend, "-np", ranks, *pinned, env=cores).exits()
+    assert (job.lines, job.stderr) == ([f"{rank}/{ranks} {rank}/{ranks} 0/1" for rank in range(ranks)], "")
 
 
 @pytest.mark.parametrize("slots", [(1, 1), (2, 1), (2, 2), (3, 1, 3)], ids=str)

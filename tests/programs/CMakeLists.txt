@@ -15,6 +15,7 @@ add_library(faulty_mpi MODULE faulty_mpi.cpp)
 target_link_libraries(faulty_mpi PRIVATE MPI::MPI_C)
 
 add_library(leaping_clock MODULE leaping_clock.cpp)
+add_library(many_cores MODULE many_cores.cpp)
 
 add_executable(collective_suite average_suite.cpp call_suite.cpp collective_suite.cpp sanitizer_settings.cpp)
 target_link_libraries(collective_suite PRIVATE hvd::hvd)
