@@ -6,13 +6,15 @@ from html import escape
 from pathlib import Path
 
 DOCS = Path(__file__).absolute().parents[2] / "docs"
-# A row's work and peer.
+# A row's work and peer. Of the other collectives, the smallest size is the one where hvdrun is behind.
 ROWS = [
     ("Start `true` on 64 hosts", "mpirun"),
     ("Start `true` on 64 hosts", "Hydra"),
     ("A trivial script, start to exit, `-np 2`", "torchrun"),
     ("Allreduce of 4 KiB, 2 ranks on one host", "Open MPI"),
     ("Allreduce of 4 KiB, 2 hosts", "Open MPI"),
+    ("Alltoall of 4 KiB, one host", "Open MPI"),
+    ("Broadcast of 4 KiB, two hosts", "Open MPI"),
     ("ResNet-50's 161 gradients, 2 ranks on one host", "Open MPI"),
     ("ResNet-50's 161 gradients, 2 hosts", "Open MPI"),
     ("An epoch of the PyTorch example, one host", "torchrun with Gloo"),
@@ -27,6 +29,8 @@ LEFT, BARS, TOP, LINE, PEER_WIDTH = 16, 470, 60, 26, 240
 def draw(page: str) -> str:
     table = [[cell.strip() for cell in line.split("|")[1:-1]] for line in page.splitlines()]
     ratio_of = {(cells[0], cells[2]): cells[4] for cells in table if len(cells) == 6}
+    for kind, _, place, cell in ((*cells[0].partition(", "), cells[1]) for cells in table if len(cells) == 5):
+        ratio_of[f"{kind.capitalize()} of 4 KiB, {place}", "Open MPI"] = cell.strip("*")
     ratios = [float(ratio_of[row]) for row in ROWS]
     width, bottom, peer_x = BARS + PEER_WIDTH * max(1, *ratios) + 60, TOP + LINE * len(ROWS), BARS + PEER_WIDTH
     shapes = [
