@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 
 DOCS = Path(__file__).absolute().parents[2] / "docs"
-# A row's work and peer. Of the other collectives, the smallest size is the one where hvdrun is behind.
+# A row's work and peer. The other collectives come from their first table, where hvdrun is behind at the smallest size.
 ROWS = [
     ("Start `true` on 64 hosts", "mpirun"),
     ("Start `true` on 64 hosts", "Hydra"),
@@ -30,7 +30,7 @@ def draw(page: str) -> str:
     table = [[cell.strip() for cell in line.split("|")[1:-1]] for line in page.splitlines()]
     ratio_of = {(cells[0], cells[2]): cells[4] for cells in table if len(cells) == 6}
     for kind, _, place, cell in ((*cells[0].partition(", "), cells[1]) for cells in table if len(cells) == 5):
-        ratio_of[f"{kind.capitalize()} of 4 KiB, {place}", "Open MPI"] = cell.strip("*")
+        ratio_of.setdefault((f"{kind.capitalize()} of 4 KiB, {place}", "Open MPI"), cell.strip("*"))
     ratios = [float(ratio_of[row]) for row in ROWS]
     width, bottom, peer_x = BARS + PEER_WIDTH * max(1, *ratios) + 60, TOP + LINE * len(ROWS), BARS + PEER_WIDTH
     shapes = [
